@@ -1,0 +1,1 @@
+"""Arithmetic that survives zeros, infinities and NaN."""

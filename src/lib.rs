@@ -1,0 +1,4 @@
+//! The core of nonan: arithmetic that survives zeros, infinities and NaN.
+
+#[cfg(feature = "python")]
+mod python;
