@@ -1,0 +1,56 @@
+"""Dtype resolution agrees with NumPy, and programs spell out their casts."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.special
+
+from nonan._expr import ops
+from nonan._expr.program import CAST, Output, ProgramBuilder
+
+ARRAYS = [np.ones(1, dtype) for dtype in [*"?bBiqQefdFD", ml_dtypes.bfloat16]]
+OPERANDS = [*ARRAYS, True, 1, 1.0, 1j, np.float64(1)]
+
+
+@pytest.mark.parametrize("name", ["add", "divide", "less", "maximum"])
+def test_result_dtypes_are_numpys(name):
+    for operands in itertools.product(ARRAYS, OPERANDS):
+        loop, _ = ops.resolve_call(name, operands)
+        assert loop.result == getattr(np, name)(*operands).dtype, operands
+
+
+def test_where_promotes_its_branches_alone():
+    loop, _ = ops.resolve_call("where", (np.ones(1), np.ones(1, "f"), 0.0))
+    assert loop == ((np.bool, np.float32, np.float32), np.float32)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_reduction_dtypes_are_numpys(reduction):
+    for array in ARRAYS:
+        assert ops.reduction_dtype(reduction, array.dtype) == getattr(array, reduction)().dtype
+
+
+def test_an_integer_out_of_range_compares_as_an_infinity():
+    loop, operands = ops.resolve_call("less", (np.ones(1, "B"), -1))
+    assert (loop.operands[1], operands[1]) == (np.float64, -np.inf)
+
+
+def test_a_namesake_is_not_our_op():
+    assert ops.op_of(np.true_divide) == "divide"
+    assert ops.op_of(scipy.special.xlogy) is scipy.special.xlogy
+    assert ops.op_of(scipy.special.log1p) is scipy.special.log1p
+
+
+def test_casts_are_steps_and_equal_programs_are_one_key():
+    def build():
+        builder = ProgramBuilder()
+        args = [builder.input(np.dtype("?")), builder.scalar(np.dtype("f"))]
+        loop = ops.resolve("multiply", (np.dtype("?"), np.dtype("f")))
+        return builder.finish([Output(builder.apply("multiply", loop, args), "sum", (1,))])
+
+    program = build()
+    assert program.steps[2:] == ((CAST, np.float32, (0,)), ("multiply", np.float32, (2, 1)))
+    assert program.outputs[0].shape((4, 5)) == (4, 1)
+    assert len({program, build()}) == 1
