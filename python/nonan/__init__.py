@@ -1,1 +1,58 @@
-"""Arithmetic that survives zeros, infinities and NaN."""
+"""Arithmetic that survives zeros, infinities and NaN, as NumPy ufuncs.
+
+>>> import nonan
+>>> nonan.div_no_nan([1, 2, 3], [2, 0, 4])
+array([0.5 , 0.  , 0.75])
+"""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from nonan._nonan import __version__ as __version__
+from nonan._nonan import (
+    complex_abs,
+    complex_div,
+    complex_div_smith,
+    div_no_nan,
+    div_or,
+    get_num_threads,
+    mul_no_nan,
+    reciprocal_no_nan,
+    set_num_threads,
+    xdivy,
+    xlog1py,
+    xlogy,
+)
+
+divide_no_nan = div_no_nan
+multiply_no_nan = mul_no_nan
+
+__all__ = [
+    "complex_abs",
+    "complex_div",
+    "complex_div_smith",
+    "div_no_nan",
+    "div_or",
+    "divide_no_nan",
+    "get_num_threads",
+    "mul_no_nan",
+    "multiply_no_nan",
+    "reciprocal_no_nan",
+    "set_num_threads",
+    "xdivy",
+    "xlog1py",
+    "xlogy",
+]
+
+# Loaded at first use, to keep `import nonan` quick.
+_SUBMODULES = ("gpu", "oracle", "testing")
+
+if _TYPE_CHECKING:
+    from nonan import oracle as oracle
+    from nonan import testing as testing
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return _importlib.import_module(f"nonan.{name}")
+        raise AttributeError(f"module 'nonan' has no attribute {name!r}")

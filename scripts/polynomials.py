@@ -1,0 +1,78 @@
+"""Write src/math/coefficients.rs: the constants of the logarithm and the arctangent.
+
+Run from the repository root, with mpmath installed: python scripts/polynomials.py
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from mpmath import atan, atanh, cos, floor, log, lu_solve, matrix, mp, mpf, pi, polyval, sqrt
+
+mp.prec = 300
+GRID_POINTS = 2000
+OUTPUT = Path("src/math/coefficients.rs")
+
+
+def fit_odd(function: Callable[[mpf], mpf], limit: mpf, count: int) -> tuple[list[mpf], mpf]:
+    """Find P, by Remez exchange, so that t + t³·P(t²) has least relative error up to `limit`."""
+    angles = (pi * i / GRID_POINTS for i in range(1, GRID_POINTS + 1))
+    squares = [limit**2 * (1 - cos(angle)) / 2 for angle in angles]
+    excess = [function(sqrt(z)) / sqrt(z) - 1 for z in squares]
+    nodes = [GRID_POINTS * (i + 1) // (count + 1) - 1 for i in range(count + 1)]
+    for _ in range(8):
+        rows = [
+            [squares[node] ** (power + 1) for power in range(count)] + [(-1) ** i]
+            for i, node in enumerate(nodes)
+        ]
+        *coefficients, _ = lu_solve(matrix(rows), matrix([excess[node] for node in nodes]))
+        errors = [
+            z * polyval(coefficients[::-1], z) - wanted
+            for z, wanted in zip(squares, excess, strict=True)
+        ]
+        nodes = [0]
+        for i, error in enumerate(errors):
+            if error * errors[nodes[-1]] < 0:
+                nodes.append(i)
+            elif abs(error) > abs(errors[nodes[-1]]):
+                nodes[-1] = i
+    return coefficients, max(map(abs, errors))
+
+
+def polynomial(name: str, function: Callable[[mpf], mpf], limit: mpf, count: int) -> str:
+    coefficients, error = fit_odd(function, limit, count)
+    rows = "".join(f"        {float(c)!r},\n" for c in coefficients)
+    return (
+        f"    // Relative error 2^{float(log(error, 2)):.1f}.\n"
+        f"    const {name}: &[f64] = &[\n{rows}    ];\n"
+    )
+
+
+def implementation(real: str, ln2_bits: int, log_terms: int, atan_terms: int) -> str:
+    ln2_high = floor(log(2) * 2**ln2_bits) / 2**ln2_bits
+    return (
+        f"\n#[rustfmt::skip]\nimpl Coefficients for {real} {{\n"
+        f"    const LN2_HIGH: f64 = {float(ln2_high)!r};\n"
+        f"    const LN2_LOW: f64 = {float(log(2) - ln2_high)!r};\n"
+        + polynomial("LOG", lambda s: 2 * atanh(s / 2), mpf("0.4001"), log_terms)
+        + polynomial("ATAN", atan, mpf("0.4143"), atan_terms)
+        + "}\n"
+    )
+
+
+HEADER = """\
+//! Written by `scripts/polynomials.py`; do not edit.
+
+/// Polynomials are listed from the constant term up.
+pub trait Coefficients {
+    /// The leading bits of ln 2: few enough that its product with any exponent is exact.
+    const LN2_HIGH: f64;
+    const LN2_LOW: f64;
+    /// `2·atanh(s/2) ≈ s + s³·LOG(s²)` for `|s| ≤ 0.4`.
+    const LOG: &[f64];
+    /// `atan(t) ≈ t + t³·ATAN(t²)` for `|t| ≤ tan(π/8)`.
+    const ATAN: &[f64];
+}
+"""
+
+if __name__ == "__main__":
+    OUTPUT.write_text(HEADER + implementation("f32", 15, 3, 5) + implementation("f64", 41, 8, 11))

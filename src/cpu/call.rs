@@ -1,0 +1,100 @@
+//! One call of a kernel: in what order it may run, and on how many threads.
+#![allow(unsafe_code)]
+
+use super::float_env::DefaultFloatEnv;
+use super::operand::Order;
+use super::{Kernel, Operands, pool, tiles};
+
+/// The work that pays for one more thread, which takes some microseconds to wake.
+const PICOSECONDS_PER_THREAD: usize = 12_000_000;
+/// Enough for a thread that wakes late to leave its share to the others.
+const CHUNKS_PER_THREAD: usize = 8;
+/// Two threads that fault on the same fresh huge page would both clear one.
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+const CACHE_LINE_BYTES: usize = 64;
+/// From here on, aligning the stores saves more than an extra partial vector costs.
+const ALIGNED_FROM_BYTES: usize = 16 << 10;
+
+/// Operands that several threads work on.
+struct Shared<'a>(&'a Operands);
+
+// SAFETY: made only for `Order::Any`, and each thread takes elements of its own.
+unsafe impl Sync for Shared<'_> {}
+
+impl Kernel {
+    /// Computes every element, as a plain loop would, on as many threads as pay.
+    ///
+    /// # Safety
+    /// The first `arity` inputs must be readable, and the output writable, for `len` elements of
+    /// this kernel's dtypes. They may overlap in any way.
+    #[inline]
+    pub unsafe fn call(&self, operands: &Operands) {
+        let useful_threads = operands.len.saturating_mul(self.picoseconds) / PICOSECONDS_PER_THREAD;
+        let threads = if useful_threads < 2 {
+            1
+        } else {
+            useful_threads.min(pool::thread_count())
+        };
+        // SAFETY: the caller's conditions.
+        unsafe { self.call_on(threads, operands) }
+    }
+
+    /// As [`Self::call`], on at most this many threads.
+    ///
+    /// # Safety
+    /// As for [`Self::call`].
+    pub unsafe fn call_on(&self, threads: usize, operands: &Operands) {
+        if operands.len == 0 {
+            return;
+        }
+        let _environment = DefaultFloatEnv::enter();
+        // SAFETY: the caller's conditions, and each arm keeps to what the order allows.
+        unsafe {
+            match operands.order(self.arity, self.input_size, self.output_size) {
+                Order::OneByOne => {
+                    for index in 0..operands.len {
+                        tiles::run(self, &operands.slice(index, 1));
+                    }
+                }
+                Order::Any if threads > 1 => self.split(threads, operands),
+                _ if operands.len * self.output_size < ALIGNED_FROM_BYTES => {
+                    tiles::run(self, operands);
+                }
+                _ => {
+                    let head = self.elements_before_boundary(operands, CACHE_LINE_BYTES);
+                    tiles::run(self, &operands.slice(0, head));
+                    tiles::run(self, &operands.slice(head, operands.len - head));
+                }
+            }
+        }
+    }
+
+    fn elements_before_boundary(&self, operands: &Operands, bytes: usize) -> usize {
+        operands.output.start.addr().wrapping_neg() % bytes / self.output_size
+    }
+
+    /// Cuts the call where a packed output crosses multiples of a power of two.
+    unsafe fn split(&self, threads: usize, operands: &Operands) {
+        let chunk_bytes = (operands.len * self.output_size / (threads * CHUNKS_PER_THREAD))
+            .next_power_of_two()
+            .clamp(CACHE_LINE_BYTES, HUGE_PAGE_BYTES);
+        let chunk = chunk_bytes / self.output_size;
+        let head = self
+            .elements_before_boundary(operands, chunk_bytes)
+            .min(operands.len);
+        let shared = &Shared(operands);
+        pool::for_each(
+            threads,
+            1 + (operands.len - head).div_ceil(chunk),
+            &|index| {
+                let Shared(operands) = shared;
+                let start = (head + index * chunk).saturating_sub(chunk);
+                let end = (head + index * chunk).min(operands.len);
+                if start < end {
+                    // SAFETY: a part of valid operands, which no other index covers.
+                    unsafe { tiles::run(self, &operands.slice(start, end - start)) };
+                }
+            },
+        );
+    }
+}

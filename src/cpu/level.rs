@@ -1,0 +1,83 @@
+//! Which instruction set the kernels use.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use fearless_simd::{Level, Simd};
+
+#[cfg(target_arch = "x86_64")]
+const NAMES: &[&str] = &["baseline", "avx2", "avx512"];
+#[cfg(target_arch = "aarch64")]
+const NAMES: &[&str] = &["baseline", "neon"];
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+const NAMES: &[&str] = &["baseline"];
+
+/// The highest index into `NAMES` that may be used.
+static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a SIMD level of this CPU, which has: {levels}", levels = available().join(", "))]
+pub struct UnavailableLevel(String);
+
+/// The levels that this CPU can run, lowest first.
+pub fn available() -> &'static [&'static str] {
+    #[cfg(target_arch = "x86_64")]
+    return match Level::new() {
+        Level::Avx512(_) => NAMES,
+        Level::Avx2(_) => &NAMES[..2],
+        _ => &NAMES[..1],
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    NAMES
+}
+
+pub fn current() -> &'static str {
+    available()[LIMIT.load(Relaxed).min(available().len() - 1)]
+}
+
+pub fn select(name: &str) -> Result<(), UnavailableLevel> {
+    let index = available().iter().position(|level| *level == name);
+    LIMIT.store(
+        index.ok_or_else(|| UnavailableLevel(name.to_owned()))?,
+        Relaxed,
+    );
+    Ok(())
+}
+
+/// Work that is compiled once for each level.
+pub trait Multiversioned {
+    type Output;
+
+    /// Must be `#[inline(always)]`.
+    fn run<S: Simd>(self, simd: S) -> Self::Output;
+}
+
+/// Runs `work` at the current level.
+#[inline(always)]
+pub fn dispatch<W: Multiversioned>(work: W) -> W::Output {
+    let limit = LIMIT.load(Relaxed);
+    #[cfg(target_arch = "x86_64")]
+    {
+        let detected = Level::new();
+        match (detected.as_avx512(), detected.as_avx2(), detected.as_sse2()) {
+            (Some(simd), ..) if limit >= 2 => run_with(simd, work),
+            (_, Some(simd), _) if limit >= 1 => run_with(simd, work),
+            (.., simd) => run_with(simd.expect("every x86-64 CPU has SSE2"), work),
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        #[cfg(target_arch = "aarch64")]
+        if let Some(simd) = Level::new().as_neon().filter(|_| limit >= 1) {
+            return run_with(simd, work);
+        }
+        run_with(fearless_simd::Fallback::new(), work)
+    }
+}
+
+#[inline(never)]
+fn run_with<S: Simd, W: Multiversioned>(simd: S, work: W) -> W::Output {
+    simd.vectorize(
+        #[inline(always)]
+        || work.run(simd),
+    )
+}

@@ -1,0 +1,177 @@
+//! The private rayon pool, and how many threads may be used.
+//!
+//! The caller always works too, and never waits for a worker to wake. So a pool that is busy, or
+//! that could not be created, costs speed and nothing else.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::num::NonZeroUsize;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::float_env::DefaultFloatEnv;
+
+pub const MAX_THREADS: usize = 1024;
+
+/// How long the caller spins for the last tasks before it sleeps. Waking it takes about as long.
+const SPIN_LIMIT: Duration = Duration::from_micros(200);
+
+/// Zero when the user has not chosen.
+static CHOSEN_THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// What belongs to one process. A forked child has none of the threads, and may have inherited
+/// the lock while it was held, so it leaks all this and starts again.
+struct ProcessState {
+    default_threads: usize,
+    pool: Mutex<Option<Arc<ThreadPool>>>,
+}
+
+static STATE: AtomicPtr<ProcessState> = AtomicPtr::new(ptr::null_mut());
+
+fn state() -> &'static ProcessState {
+    if STATE.load(Acquire).is_null() {
+        forget_state_on_fork();
+        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let fresh = Box::leak(Box::new(ProcessState {
+            default_threads: cores.min(MAX_THREADS),
+            pool: Mutex::new(None),
+        }));
+        // A thread that loses this race leaks a few bytes, once.
+        let _ = STATE.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire);
+    }
+    // SAFETY: a leaked box. Only a fork resets it, in a child whose one thread is not here.
+    unsafe { &*STATE.load(Acquire) }
+}
+
+fn forget_state_on_fork() {
+    #[cfg(all(unix, not(miri)))]
+    {
+        extern "C" fn forget() {
+            STATE.store(ptr::null_mut(), Release);
+        }
+        // SAFETY: the handler only stores to an atomic, so registering it again is harmless too.
+        unsafe { libc::pthread_atfork(None, None, Some(forget)) };
+    }
+}
+
+/// The most threads that a call uses, the caller included.
+pub fn thread_count() -> usize {
+    match CHOSEN_THREADS.load(Relaxed) {
+        0 => state().default_threads,
+        chosen => chosen,
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the number of threads must be a whole number from 1 to {MAX_THREADS}")]
+pub struct BadThreadCount;
+
+pub fn set_thread_count(count: usize) -> Result<(), BadThreadCount> {
+    if !(1..=MAX_THREADS).contains(&count) {
+        return Err(BadThreadCount);
+    }
+    CHOSEN_THREADS.store(count, Relaxed);
+    Ok(())
+}
+
+/// A pool with at least this many workers if they can be had, else the one there was.
+fn pool_with(workers: usize) -> Option<Arc<ThreadPool>> {
+    let mut pool = state().pool.lock().unwrap_or_else(PoisonError::into_inner);
+    if pool
+        .as_ref()
+        .is_none_or(|pool| pool.current_num_threads() < workers)
+    {
+        let builder = ThreadPoolBuilder::new()
+            .num_threads(workers.max(thread_count() - 1))
+            .thread_name(|index| format!("nonan-{index}"));
+        if let Ok(larger) = builder.build() {
+            *pool = Some(Arc::new(larger));
+        }
+    }
+    pool.clone()
+}
+
+type Task<'a> = dyn Fn(usize) + Sync + 'a;
+
+/// Outlives the call when a worker wakes late; that worker then finds no index left.
+struct Job {
+    task: *const Task<'static>,
+    count: usize,
+    next: AtomicUsize,
+    finished: AtomicUsize,
+    caller: thread::Thread,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+// SAFETY: the pointer is to a `Sync` task, and the other fields are `Send` and `Sync`.
+unsafe impl Send for Job {}
+// SAFETY: as above.
+unsafe impl Sync for Job {}
+
+impl Job {
+    fn work(&self) {
+        let _environment = DefaultFloatEnv::enter();
+        loop {
+            let index = self.next.fetch_add(1, Relaxed);
+            if index >= self.count {
+                return;
+            }
+            // SAFETY: `for_each` does not return until this index is counted as finished.
+            let task = unsafe { &*self.task };
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| task(index))) {
+                *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+            }
+            if self.finished.fetch_add(1, Release) + 1 == self.count {
+                self.caller.unpark();
+            }
+        }
+    }
+
+    fn wait(&self) {
+        let start = Instant::now();
+        while self.finished.load(Acquire) < self.count {
+            if start.elapsed() < SPIN_LIMIT {
+                std::hint::spin_loop();
+            } else {
+                thread::park();
+            }
+        }
+    }
+}
+
+/// Runs `task` once for each index below `count`, on up to `threads` threads, each in the default
+/// floating-point environment. Indices are handed out in order.
+pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
+    let job = Arc::new(Job {
+        // SAFETY: only the lifetime changes; `Job::work` says why no use outlives it.
+        task: unsafe { std::mem::transmute::<*const Task<'_>, *const Task<'static>>(task) },
+        count,
+        next: AtomicUsize::new(0),
+        finished: AtomicUsize::new(0),
+        caller: thread::current(),
+        panic: Mutex::new(None),
+    });
+    let workers = threads.min(count).saturating_sub(1);
+    if let Some(pool) = (workers > 0).then(|| pool_with(workers)).flatten() {
+        for _ in 0..workers {
+            let job = Arc::clone(&job);
+            pool.spawn(move || job.work());
+        }
+    }
+    job.work();
+    job.wait();
+    let panic = job
+        .panic
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .take();
+    if let Some(panic) = panic {
+        resume_unwind(panic);
+    }
+}

@@ -1,0 +1,73 @@
+//! C's `clog(y)` and `clog(1 + y)`, within about `6u` in norm.
+
+use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI, SQRT_2};
+
+use fearless_simd::prelude::*;
+
+use super::Complex;
+use super::modulus::rescaling;
+use crate::math::coefficients::Coefficients;
+use crate::math::log::{Logarithm, Reduced, evaluate, reduce};
+use crate::math::two_term;
+use crate::simd::Floats;
+
+#[inline(always)]
+pub fn log<S: Simd, V: Floats<S, Element: Coefficients>>(
+    y: Complex<V>,
+    logarithm: Logarithm,
+) -> Complex<V> {
+    let (one, two) = (y.re.constant(1.0), y.re.constant(2.0));
+    let one_plus = two_term::sum(one, y.re);
+    let z = match logarithm {
+        Logarithm::Plain => y,
+        Logarithm::OfOnePlus => Complex::new(one_plus.rounded, y.im),
+    };
+    let (large, small) = z.sorted_magnitudes();
+    let rescaling = rescaling(large);
+    let scaled = (large * rescaling.factor, small * rescaling.factor);
+
+    // The squared modulus is kept in two terms, so that little is lost near the unit circle.
+    let mut norm = two_term::sum_of_squares(scaled.0, scaled.1);
+    if logarithm == Logarithm::OfOnePlus {
+        let (re, excess) = (z.re * rescaling.factor, one_plus.excess * rescaling.factor);
+        norm.excess = (re + re).fma(excess, (-excess).fma(excess, norm.excess));
+    }
+    let Reduced { k, f, power } = reduce(norm.rounded);
+    let inverse_power = V::from_bits(one.to_bits() + one.to_bits() - power.to_bits());
+    let (high, low) = evaluate(
+        rescaling.exponent.fma(two, k),
+        (-norm.excess).fma(inverse_power, f),
+    );
+
+    let infinity = one.constant(f64::INFINITY);
+    let special = z.is_infinite().select(infinity, -infinity + norm.rounded);
+    let ordinary = z.is_finite() & !z.is_zero();
+    let re = ordinary.select((high + low) * one.constant(0.5), special);
+    Complex::new(re, angle(z, (large, small), scaled))
+}
+
+/// `atan2(z.im, z.re)`, given the sorted magnitudes of the parts, and the same rescaled.
+#[inline(always)]
+fn angle<S: Simd, V: Floats<S, Element: Coefficients>>(
+    z: Complex<V>,
+    (large, small): (V, V),
+    scaled: (V, V),
+) -> V {
+    // Above tan(π/8), measure from the diagonal.
+    let near_diagonal = scaled.1.simd_gt(scaled.0 * large.constant(SQRT_2 - 1.0));
+    let top = near_diagonal.select(scaled.1 - scaled.0, small);
+    let bottom = near_diagonal.select(scaled.1 + scaled.0, large);
+    let both_infinite = small.is_infinite() & large.is_infinite();
+    let tangent = (top / bottom).zero_where(both_infinite | z.is_zero());
+    let square = tangent * tangent;
+    let octant = (tangent * square).fma(square.polynomial(V::Element::ATAN), tangent)
+        + large
+            .constant(FRAC_PI_4)
+            .zero_where(!(near_diagonal | both_infinite));
+
+    let steep = z.re.abs().simd_lt(z.im.abs());
+    let quadrant = steep.select(large.constant(FRAC_PI_2) - octant, octant);
+    (z.re.is_sign_negative())
+        .select(large.constant(PI) - quadrant, quadrant)
+        .copysign(z.im)
+}

@@ -1,0 +1,113 @@
+//! Complex lanes. Throughout, `x = a + bi` and `y = c + di`.
+
+mod double;
+mod log;
+mod modulus;
+mod rules;
+mod scaled;
+mod single;
+mod smith;
+
+use fearless_simd::prelude::*;
+
+pub use log::log;
+pub use modulus::modulus;
+pub use rules::{Precision, divide, multiply};
+pub use smith::divide_by_smith;
+
+use crate::simd::Floats;
+
+/// A complex number, or with vectors for parts, a vector of them.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Complex<V> {
+    pub re: V,
+    pub im: V,
+}
+
+impl<V> Complex<V> {
+    #[inline(always)]
+    pub fn new(re: V, im: V) -> Self {
+        Self { re, im }
+    }
+
+    #[inline(always)]
+    pub fn is_zero<S: Simd>(self) -> V::Mask
+    where
+        V: Floats<S>,
+    {
+        self.re.is_zero() & self.im.is_zero()
+    }
+
+    #[inline(always)]
+    fn is_finite<S: Simd>(self) -> V::Mask
+    where
+        V: Floats<S>,
+    {
+        self.re.is_finite() & self.im.is_finite()
+    }
+
+    /// True if a part is infinite, even beside a NaN.
+    #[inline(always)]
+    fn is_infinite<S: Simd>(self) -> V::Mask
+    where
+        V: Floats<S>,
+    {
+        self.re.is_infinite() | self.im.is_infinite()
+    }
+
+    #[inline(always)]
+    pub fn replace_where<S: Simd>(self, mask: V::Mask, other: Self) -> Self
+    where
+        V: Floats<S>,
+    {
+        Self::new(
+            mask.select(other.re, self.re),
+            mask.select(other.im, self.im),
+        )
+    }
+
+    /// Infinite parts become ±1 and the others ±0, keeping their signs.
+    #[inline(always)]
+    fn boxed<S: Simd>(self) -> Self
+    where
+        V: Floats<S>,
+    {
+        let one = self.re.constant(1.0);
+        Self::new(
+            one.zero_where(!self.re.is_infinite()).copysign(self.re),
+            one.zero_where(!self.im.is_infinite()).copysign(self.im),
+        )
+    }
+
+    /// `self · conj(y)`, with every operation rounded.
+    #[inline(always)]
+    fn times_conjugate<S: Simd>(self, y: Self) -> Self
+    where
+        V: Floats<S>,
+    {
+        Self::new(
+            self.re * y.re + self.im * y.im,
+            self.im * y.re - self.re * y.im,
+        )
+    }
+
+    #[inline(always)]
+    fn times_real<S: Simd>(self, factor: V) -> Self
+    where
+        V: Floats<S>,
+    {
+        Self::new(self.re * factor, self.im * factor)
+    }
+
+    /// The magnitudes of the parts, the larger first. A NaN part stays in one of the two.
+    #[inline(always)]
+    fn sorted_magnitudes<S: Simd>(self) -> (V, V)
+    where
+        V: Floats<S>,
+    {
+        let (re, im) = (self.re.abs(), self.im.abs());
+        let steep = re.simd_lt(im);
+        (steep.select(im, re), steep.select(re, im))
+    }
+}

@@ -1,0 +1,134 @@
+//! The rules of complex multiplication and division, in the order of `docs/functions.md`.
+//!
+//! Finite operands go through up to three stages, each for the lanes that the one before left in
+//! doubt: a cheap estimate, a careful one, and exact integer arithmetic.
+
+use fearless_simd::prelude::*;
+
+use super::Complex;
+use crate::math::coefficients::Coefficients;
+use crate::math::{Pass, exact};
+use crate::simd::{Floats, Real};
+
+pub type Lanes<R, S> = Complex<<R as Real>::Register<S>>;
+type Mask<R, S> = <<R as Real>::Register<S> as SimdBase<S>>::Mask;
+
+/// A product or quotient that is correctly rounded in the `certain` lanes.
+pub struct Estimate<R: Real, S: Simd> {
+    pub value: Lanes<R, S>,
+    pub certain: Mask<R, S>,
+}
+
+/// The estimates for one precision of parts. Where `d` is zero they may give anything. For an
+/// operand that is not finite, the cheap ones must be in doubt; the careful ones need not.
+pub trait Precision: Real + Coefficients {
+    fn cheap_product<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
+    fn cheap_quotient<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
+    fn careful_product<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
+    fn careful_quotient<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
+}
+
+#[inline(always)]
+pub fn multiply<S: Simd, P: Pass, R: Precision>(
+    x: Lanes<R, S>,
+    y: Lanes<R, S>,
+) -> Result<Lanes<R, S>, P::GaveUp> {
+    let Estimate { mut value, certain } = R::cheap_product(x, y);
+    let real_factor = y.im.is_zero();
+    let mut by_real = x.times_real(y.re);
+    if P::THOROUGH {
+        let finite = x.is_finite() & y.is_finite();
+        let doubtful = finite & !(certain | real_factor);
+        if doubtful.any_true() {
+            value = settle::<S, R, false>(x, y, doubtful).replace_where(certain, value);
+        }
+        value = non_finite_product(x, y).replace_where(finite, value);
+        by_real.im = (x.im.is_zero() & !y.re.is_finite()).select(x.im, by_real.im);
+    }
+    // The exception to the rule for a real factor can only replace a NaN.
+    P::give_up_if((certain | (real_factor & !by_real.im.is_nan())).any_false())?;
+    Ok(value.replace_where(real_factor, by_real))
+}
+
+#[inline(always)]
+pub fn divide<S: Simd, P: Pass, R: Precision>(
+    x: Lanes<R, S>,
+    y: Lanes<R, S>,
+) -> Result<Lanes<R, S>, P::GaveUp> {
+    let Estimate { mut value, certain } = R::cheap_quotient(x, y);
+    let real_divisor = y.im.is_zero();
+    P::give_up_if((certain | real_divisor).any_false())?;
+    if P::THOROUGH {
+        let finite = x.is_finite() & y.is_finite();
+        let doubtful = finite & !(certain | real_divisor);
+        if doubtful.any_true() {
+            value = settle::<S, R, true>(x, y, doubtful).replace_where(certain, value);
+        }
+        value = non_finite_quotient(x, y).replace_where(finite, value);
+    }
+    Ok(value.replace_where(real_divisor, Complex::new(x.re / y.re, x.im / y.re)))
+}
+
+/// The correctly rounded product or quotient in the `doubtful` lanes.
+#[inline(never)]
+fn settle<S: Simd, R: Precision, const QUOTIENT: bool>(
+    x: Lanes<R, S>,
+    y: Lanes<R, S>,
+    doubtful: Mask<R, S>,
+) -> Lanes<R, S> {
+    x.re.token().vectorize(
+        #[inline(always)]
+        || {
+            let Estimate { mut value, certain } = match QUOTIENT {
+                true => R::careful_quotient(x, y),
+                false => R::careful_product(x, y),
+            };
+            let exactly = if QUOTIENT {
+                exact::quotient
+            } else {
+                exact::product
+            };
+            let mut lanes = (doubtful & !certain).to_bitmask();
+            while lanes != 0 {
+                let i = lanes.trailing_zeros() as usize;
+                let z = exactly(
+                    Complex::new(x.re[i], x.im[i]),
+                    Complex::new(y.re[i], y.im[i]),
+                );
+                (value.re[i], value.im[i]) = (z.re, z.im);
+                lanes &= lanes - 1;
+            }
+            value
+        },
+    )
+}
+
+/// NaN parts become `+0`, and then an infinite number is boxed. Products with a boxed number are
+/// exact, and a rounded sum has the sign of the exact one.
+#[inline(always)]
+fn direction<S: Simd, V: Floats<S>>(z: Complex<V>) -> Complex<V> {
+    let numbers = Complex::new(
+        z.re.zero_where(z.re.is_nan()),
+        z.im.zero_where(z.im.is_nan()),
+    );
+    numbers.replace_where(z.is_infinite(), numbers.boxed())
+}
+
+#[inline(always)]
+fn non_finite_product<S: Simd, V: Floats<S>>(x: Complex<V>, y: Complex<V>) -> Complex<V> {
+    let (infinity, nan) = (x.re.constant(f64::INFINITY), x.re.constant(f64::NAN));
+    let (p, q) = (direction(x), direction(y));
+    Complex::new(p.re * q.re - p.im * q.im, p.re * q.im + p.im * q.re)
+        .times_real((x.is_infinite() | y.is_infinite()).select(infinity, nan))
+        .replace_where(x.im.is_zero(), y.times_real(x.re))
+}
+
+#[inline(always)]
+fn non_finite_quotient<S: Simd, V: Floats<S>>(x: Complex<V>, y: Complex<V>) -> Complex<V> {
+    let (infinity, nan) = (x.re.constant(f64::INFINITY), x.re.constant(f64::NAN));
+    let zero = x.re.constant(0.0);
+    let sums = direction(x).times_conjugate(direction(y));
+    let zeros = Complex::new(zero.copysign(sums.re), zero.copysign(sums.im));
+    sums.times_real((x.is_infinite() & y.is_finite()).select(infinity, nan))
+        .replace_where(x.is_finite() & y.is_infinite(), zeros)
+}

@@ -1,0 +1,16 @@
+//! Lane functions: arithmetic on whole vectors, with no knowledge of memory or threads.
+//!
+//! Error bounds are written with `u`, half an epsilon: 2^-24 for `f32` and 2^-53 for `f64`.
+
+mod coefficients;
+pub mod complex;
+mod exact;
+mod log;
+mod number;
+mod pass;
+mod two_term;
+
+pub use complex::Complex;
+pub use log::Logarithm;
+pub use number::{Modulus, Number, Vectorized};
+pub use pass::{Pass, Quick, Thorough};

@@ -1,0 +1,89 @@
+//! The thread count and the SIMD level, from Python and from the environment.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyInt;
+
+use crate::cpu::{level, pool};
+
+/// Set the most threads that one call may use, the calling thread included.
+///
+/// The setting is for the whole process, and no result depends on it.
+///
+/// Parameters
+/// ----------
+/// count : int
+///     From 1 to 1024.
+///
+/// Examples
+/// --------
+/// >>> import nonan
+/// >>> before = nonan.get_num_threads()
+/// >>> nonan.set_num_threads(1)
+/// >>> nonan.get_num_threads()
+/// 1
+/// >>> nonan.set_num_threads(before)
+#[pyfunction]
+#[pyo3(signature = (count, /))]
+fn set_num_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
+    let count = count
+        .py()
+        .import("operator")?
+        .call_method1("index", (count,))?;
+    pool::set_thread_count(count.cast::<PyInt>()?.extract().unwrap_or(0))
+        .map_err(|error| PyValueError::new_err(format!("{error}, not {count}")))
+}
+
+/// Return the most threads that one call may use, the calling thread included.
+///
+/// Unless `set_num_threads` or ``NONAN_NUM_THREADS`` says otherwise, it is the
+/// number of cores that the CPU affinity and quota of the process allow.
+///
+/// Examples
+/// --------
+/// >>> import nonan
+/// >>> nonan.get_num_threads() >= 1
+/// True
+#[pyfunction]
+fn get_num_threads() -> usize {
+    pool::thread_count()
+}
+
+#[pyfunction]
+fn simd_levels() -> Vec<&'static str> {
+    level::available().to_vec()
+}
+
+#[pyfunction]
+fn get_simd_level() -> &'static str {
+    level::current()
+}
+
+#[pyfunction]
+fn set_simd_level(name: &str) -> PyResult<()> {
+    level::select(name).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+/// Applies an environment variable, unless it is unset or empty.
+fn apply<E: ToString>(name: &str, setter: impl Fn(&str) -> Result<(), E>) -> PyResult<()> {
+    let value = std::env::var_os(name).unwrap_or_default();
+    let value = value.to_string_lossy();
+    match value.trim() {
+        "" => Ok(()),
+        trimmed => setter(trimmed).map_err(|error| {
+            PyValueError::new_err(format!("{name}={value:?}: {}", error.to_string()))
+        }),
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    apply("NONAN_SIMD", |name| level::select(&name.to_lowercase()))?;
+    apply("NONAN_NUM_THREADS", |count| {
+        pool::set_thread_count(count.parse().unwrap_or(0))
+    })?;
+    module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(get_num_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(simd_levels, module)?)?;
+    module.add_function(wrap_pyfunction!(get_simd_level, module)?)?;
+    module.add_function(wrap_pyfunction!(set_simd_level, module)?)
+}

@@ -1,0 +1,179 @@
+//! The few helpers over `fearless_simd`, and the only intrinsics.
+//!
+//! Whatever runs under a dispatch must be `#[inline(always)]`, or it loses the instruction set.
+
+use fearless_simd::{Level, SimdFloatElement, f32x16, prelude::*};
+use half::{f16, slice::HalfFloatSliceExt};
+
+/// A precision that the hardware computes in.
+pub trait Real: SimdFloatElement + Into<f64> + bytemuck::Pod {
+    /// Stored bits of the significand.
+    const FRACTION_BITS: u32;
+    /// The exponent of the largest number, which is also the bias.
+    const MAX_EXPONENT: i32;
+    /// One register.
+    type Register<S: Simd>: SimdFloat<S, Element = Self, ByteVector = S::u8s>;
+
+    fn nearest(value: f64) -> Self;
+}
+
+impl Real for f32 {
+    const FRACTION_BITS: u32 = 23;
+    const MAX_EXPONENT: i32 = 127;
+    type Register<S: Simd> = S::f32s;
+
+    #[inline(always)]
+    fn nearest(value: f64) -> Self {
+        value as f32
+    }
+}
+
+impl Real for f64 {
+    const FRACTION_BITS: u32 = 52;
+    const MAX_EXPONENT: i32 = 1023;
+    type Register<S: Simd> = S::f64s;
+
+    #[inline(always)]
+    fn nearest(value: f64) -> Self {
+        value
+    }
+}
+
+/// `2^exponent`, for the exponents of normal `f64` numbers.
+#[inline(always)]
+pub const fn pow2(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+/// What the lane functions need of a vector of floats, in either precision and any width.
+pub trait Floats<S: Simd>: SimdFloat<S, Element: Real> {
+    const FRACTION_BITS: u32 = <Self::Element as Real>::FRACTION_BITS;
+    const MAX_EXPONENT: i32 = <Self::Element as Real>::MAX_EXPONENT;
+    const MIN_NORMAL: f64 = pow2(1 - Self::MAX_EXPONENT);
+
+    /// A vector like this one, with `value` in every lane.
+    #[inline(always)]
+    fn constant(self, value: f64) -> Self {
+        Self::splat(self.token(), Real::nearest(value))
+    }
+
+    /// `self · factor + addend`, rounded once at every level.
+    #[inline(always)]
+    fn fma(self, factor: Self, addend: Self) -> Self {
+        #[inline(never)]
+        fn emulated<S: Simd, V: SimdFloat<S>>(a: V, b: V, c: V) -> V {
+            a.mul_add_precise(b, c)
+        }
+        if cfg!(target_arch = "aarch64") || has_avx2(self.token().level()) {
+            self.mul_add_precise(factor, addend)
+        } else {
+            emulated(self, factor, addend)
+        }
+    }
+
+    #[inline(always)]
+    fn is_zero(self) -> Self::Mask {
+        self.simd_eq(self.constant(0.0))
+    }
+
+    #[inline(always)]
+    fn zero_where(self, mask: Self::Mask) -> Self {
+        mask.select(self.constant(0.0), self)
+    }
+
+    #[inline(always)]
+    fn below(self, limit: f64) -> Self::Mask {
+        self.simd_lt(self.constant(limit))
+    }
+
+    #[inline(always)]
+    fn at_least(self, limit: f64) -> Self::Mask {
+        self.simd_ge(self.constant(limit))
+    }
+
+    /// The biased exponent field of a positive number, less `offset`.
+    #[inline(always)]
+    fn exponent_field_less(self, offset: Self) -> Self {
+        // Placed in the last bits of 2^FRACTION_BITS, an integer needs no conversion.
+        let carrier = self.constant(pow2(Self::FRACTION_BITS as i32));
+        let field = self.to_bits() >> Self::FRACTION_BITS;
+        Self::from_bits(field | carrier.to_bits()) - (carrier + offset)
+    }
+
+    /// The polynomial with these coefficients, constant term first.
+    #[inline(always)]
+    fn polynomial(self, coefficients: &[f64]) -> Self {
+        // Horner's rule over pairs of terms, which halves the chain of dependent operations.
+        let square = self * self;
+        let mut sum = None;
+        for pair in coefficients.chunks(2).rev() {
+            let mut term = self.constant(pair[0]);
+            if let Some(&slope) = pair.get(1) {
+                term = self.fma(self.constant(slope), term);
+            }
+            sum = Some(match sum {
+                Some(higher) => square.fma(higher, term),
+                None => term,
+            });
+        }
+        sum.unwrap_or(self.constant(0.0))
+    }
+}
+
+impl<S: Simd, V: SimdFloat<S, Element: Real>> Floats<S> for V {}
+
+#[inline(always)]
+fn has_avx2(_level: Level) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return _level.as_avx2().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+#[inline(always)]
+pub fn widen_f16<S: Simd>(simd: S, halves: [f16; 16]) -> f32x16<S> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = simd.level().as_avx2() {
+        return x86::widen_f16(avx2, halves).simd_into(simd);
+    }
+    let mut singles = [0.0; 16];
+    halves.convert_to_f32_slice(&mut singles);
+    singles.simd_into(simd)
+}
+
+#[inline(always)]
+pub fn narrow_to_f16<S: Simd>(singles: f32x16<S>) -> [f16; 16] {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = singles.simd.level().as_avx2() {
+        return x86::narrow_to_f16(avx2, singles.to_array());
+    }
+    let mut halves = [f16::ZERO; 16];
+    halves.convert_from_f32_slice(singles.as_slice());
+    halves
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use bytemuck::cast;
+    use half::f16;
+    use std::arch::x86_64::*;
+
+    fearless_simd::kernel!(
+        #[inline(always)]
+        pub fn widen_f16(avx2: Avx2, halves: [f16; 16]) -> [f32; 16] {
+            let [low, high]: [__m128i; 2] = cast(halves);
+            cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)])
+        }
+    );
+
+    fearless_simd::kernel!(
+        #[inline(always)]
+        pub fn narrow_to_f16(avx2: Avx2, singles: [f32; 16]) -> [f16; 16] {
+            let [low, high]: [__m256; 2] = cast(singles);
+            cast([
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low),
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high),
+            ])
+        }
+    );
+}
