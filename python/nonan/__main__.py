@@ -1,0 +1,65 @@
+"""``python -m nonan``: nonan beside NumPy on a few telling inputs, and a live timing."""
+
+import timeit
+from collections.abc import Callable
+
+import numpy as np
+
+import nonan
+from nonan import _nonan
+
+_TIMED_ELEMENTS = 2**20
+
+
+def _show_results() -> None:
+    inf, nan, tiny = np.inf, np.nan, 1e-310
+    infinite = complex(inf, inf)
+    rows = [
+        ("div_no_nan(1, 0)", nonan.div_no_nan(1, 0), np.divide(1, 0)),
+        ("mul_no_nan(nan, 0)", nonan.mul_no_nan(nan, 0), np.multiply(nan, 0)),
+        ("xlogy(0, 0)", nonan.xlogy(0, 0), 0 * np.log(0)),
+        ("complex_div(49, 49)", nonan.complex_div(49, 49), np.divide(49, 49 + 0j)),
+        ("complex_div(1e-310, 1e-310)", nonan.complex_div(tiny, tiny), np.divide(tiny, tiny + 0j)),
+        ("complex_div(1, inf+infj)", nonan.complex_div(1, infinite), np.divide(1, infinite)),
+    ]
+    for call, ours, theirs in [("", "nonan", "NumPy's plain op"), *rows]:
+        print(f"{call:<32}{ours!s:<12}{theirs}")
+
+
+def _milliseconds(call: Callable[[], object]) -> float:
+    return min(timeit.repeat(call, number=1, repeat=15)) * 1e3
+
+
+def _show_timings() -> None:
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((2, _TIMED_ELEMENTS), np.float32)
+    y[rng.random(_TIMED_ELEMENTS) < 0.1] = 0
+    z, w = x + 1j * x[::-1], y + 1j * y[::-1]
+    races = [
+        (
+            "float32 div_no_nan",
+            lambda: nonan.div_no_nan(x, y),
+            "np.where(y == 0, 0, x / y)",
+            lambda: np.where(y == 0, 0, x / y),
+        ),
+        ("complex64 complex_div", lambda: nonan.complex_div(z, w), "x / y", lambda: z / w),
+    ]
+    print(f"{_TIMED_ELEMENTS:,} elements, timed just now:")
+    for name, ours, idiom, theirs in races:
+        fast, slow = _milliseconds(ours), _milliseconds(theirs)
+        print(f"{name:<24}{fast:6.2f} ms   {slow / fast:4.1f}x the speed of NumPy's {idiom}")
+
+
+def _main() -> None:
+    print(f"nonan {nonan.__version__} on NumPy {np.__version__}")
+    print(f"SIMD level: {_nonan.get_simd_level()}")
+    print(f"threads: {nonan.get_num_threads()}")
+    with np.errstate(all="ignore"):
+        print()
+        _show_results()
+        print()
+        _show_timings()
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,95 @@
+"""Strides, scalars, overlap and threads give the bits of a packed call."""
+
+import itertools
+
+import nonan
+import numpy as np
+import pytest
+from nonan.testing import assert_same_bits
+from nonan.testing._strategy import LAYOUTS
+from nonan.testing._values import generate
+from ops_table import OPS_AND_DTYPES
+
+every_kernel = pytest.mark.parametrize(("op", "dtype"), OPS_AND_DTYPES, ids=str)
+
+
+def sample(dtype, size, count):
+    base = generate("mixed", np.random.default_rng(7), dtype, min(size, 5003), count)
+    return [np.resize(array, size) for array in base]
+
+
+@every_kernel
+def test_every_layout_of_every_operand(op, dtype):
+    arrays = sample(dtype, 1700, op.arity)
+    expected = op.ufunc(*arrays)
+    for layout, position in itertools.product(LAYOUTS.values(), range(op.arity + 1)):
+        operands = [*arrays, np.ones_like(expected)]
+        operands[position] = layout(operands[position])
+        assert_same_bits(op.ufunc(*operands), expected)
+
+
+@every_kernel
+def test_scalar_operands(op, dtype):
+    arrays = sample(dtype, 300, op.arity)
+    for scalars in itertools.product([False, True], repeat=op.arity):
+        for index in range(8):
+            views = [
+                np.broadcast_to(array[index], 300) if scalar else array
+                for array, scalar in zip(arrays, scalars, strict=True)
+            ]
+            assert_same_bits(op.ufunc(*views), op.ufunc(*(view.copy() for view in views)))
+
+
+@every_kernel
+def test_nothing_is_written_outside_out(op, dtype, simd_level):
+    arrays = sample(dtype, 140, op.arity)
+    expected = op.ufunc(*arrays)
+    for length, step in itertools.product(range(141), (1, 2)):
+        memory, wanted = np.ones((2, 700), expected.dtype)
+        target = slice(200, 200 + length * step, step)
+        wanted[target] = expected[:length]
+        op.ufunc(*(array[:length] for array in arrays), out=memory[target])
+        assert_same_bits(memory, wanted)
+
+
+@every_kernel
+def test_any_number_of_threads(op, dtype):
+    arrays = sample(dtype, 2**21 // dtype.itemsize + 77, op.arity)
+    nonan.set_num_threads(1)
+    expected = op.ufunc(*arrays)
+    for threads in 2, 5:
+        nonan.set_num_threads(threads)
+        assert_same_bits(op.ufunc(*arrays, out=np.ones_like(expected)), expected)
+        backwards = np.ones_like(expected)[::-1]
+        assert_same_bits(op.ufunc(*(a[::-1] for a in arrays), out=backwards), expected[::-1])
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "c16"])
+@pytest.mark.parametrize("length", [5, 300, 600_000])
+def test_overlap_gives_the_result_of_copied_operands(dtype, length):
+    nonan.set_num_threads(4)
+    original, y = sample(np.dtype(dtype), 2 * length + 80, 2)
+
+    def view(memory, offset, step):
+        return memory[offset : offset + length * abs(step)][::step]
+
+    places = [(0, 1), (1, 1), (40, 1), (0, 2), (1, 2), (2, 2), (0, -1), (1, -1)]
+    for source, target in itertools.product(places, repeat=2):
+        memory, wanted = original.copy(), original.copy()
+        view(wanted, *target)[...] = nonan.xdivy(view(original, *source), y[:length])
+        nonan.xdivy(view(memory, *source), y[:length], out=view(memory, *target))
+        assert_same_bits(memory, wanted)
+
+
+def test_a_scalar_operand_inside_out():
+    x = np.arange(1.0, 1001.0)
+    expected = x / 4
+    assert_same_bits(nonan.div_no_nan(x, x[3:4], out=x), expected)
+
+
+@pytest.mark.parametrize("part", ["real", "imag", "front"])
+def test_modulus_stored_over_its_operand(part):
+    (z,) = sample(np.dtype("c8"), 300_000, 1)
+    expected = nonan.complex_abs(z)
+    out = z.view("f4")[: z.size] if part == "front" else getattr(z, part)
+    assert_same_bits(nonan.complex_abs(z, out=out), expected)
