@@ -1,0 +1,54 @@
+"""Times nonan beside its peers. Run nothing else on the machine meanwhile."""
+
+import argparse
+
+import numpy as np
+
+from benches import chart, conditions, peers, report, targets, ufuncs
+from benches.inputs import COMPLEX, DTYPES, REAL
+
+PARTS = ("ufuncs", "stream", "layouts", "data")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benches", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--functions", nargs="+", choices=DTYPES, default=list(DTYPES))
+    parser.add_argument("--dtypes", nargs="+", choices=REAL + COMPLEX, default=REAL + COMPLEX)
+    parser.add_argument("--log2-sizes", nargs="+", type=int, metavar="N")
+    parser.add_argument("--write", action="store_true", help="put the results in docs/")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    print(report.setup())
+    if peers.missing():
+        print(f"Not installed, so not compared (`make peers`): {', '.join(peers.missing())}")
+
+    cells, aims = [], []
+    if "ufuncs" in arguments.parts:
+        sizes = [2**n for n in arguments.log2_sizes] if arguments.log2_sizes else ufuncs.SIZES
+        cells = ufuncs.measure(arguments.functions, arguments.dtypes, sizes)
+        aims += targets.of_cells(cells)
+    if "stream" in arguments.parts:
+        aims.append(conditions.stream())
+    if "layouts" in arguments.parts:
+        aims.append(conditions.layouts())
+    if "data" in arguments.parts:
+        aims += conditions.hard_data()
+
+    if cells:
+        print(ufuncs.table(cells), end="\n\n")
+    if aims:
+        print(targets.table(aims), end="\n\n")
+    if arguments.write and cells:
+        report.replace_section("performance.md", "setup", report.setup())
+        report.replace_section("performance.md", "targets", targets.table(aims))
+        report.replace_section("performance.md", "cells", ufuncs.table(cells))
+        chart.draw(cells, report.DOCS / "performance.png")
+
+
+if __name__ == "__main__":
+    with np.errstate(all="ignore"):
+        main()

@@ -1,0 +1,96 @@
+"""Speed away from the plain case: `out=`, odd operands, and hard data."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+import nonan
+from benches import peers
+from benches.inputs import COMPLEX, DTYPES, REAL, Array, normal, operands
+from benches.targets import Target
+from benches.timing import progress, race
+
+SIZE = 2**20
+
+
+def stream() -> Target:
+    """Against a numba loop on all cores that reads two arrays and writes a third."""
+    measured = {}
+    cases = [(f, d) for f in ("mul_no_nan", "div_no_nan") for d in REAL]
+    for done, (function, dtype) in enumerate(cases if peers.is_installed("numba") else [], 1):
+        x, y = operands(function, dtype, 2**24)
+        out = np.zeros_like(x)
+        loop = peers.parallel_loop("stream", "float64", 2)
+        seconds = race(
+            {
+                "nonan": functools.partial(getattr(nonan, function), x, y, out=out),
+                "stream": functools.partial(loop, *(a.view(np.float64) for a in (out, x, y))),
+            }
+        )
+        measured[f"{function} {dtype}"] = seconds["stream"] / seconds["nonan"]
+        rates = ", ".join(f"{name} {3e-9 * x.nbytes / s:.1f} GB/s" for name, s in seconds.items())
+        progress(done, len(cases), f"{function} {dtype} with out=: {rates}")
+    return Target("2^24 with `out=`, over an all-core stream", 0.9, measured)
+
+
+def _odd_operands(dtype: str) -> Iterator[tuple[str, str, list[Array]]]:
+    x, y = operands("div_no_nan", dtype, SIZE)
+    yield "scalar divisor", "div_no_nan", [x, x[0]]
+    yield "scalar dividend", "div_no_nan", [x[0], y]
+    for width in 8, 128, 4096:
+        rows = x.reshape(-1, width)
+        yield f"(N, {width}) / (N, 1)", "div_no_nan", [rows, y[: len(rows), None]]
+        yield f"(N, {width}) / ({width},)", "div_no_nan", [rows, y[:width]]
+    yield "stride 2", "div_no_nan", [np.repeat(x, 2)[::2], np.repeat(y, 2)[::2]]
+    yield "boolean mask", "mul_no_nan", [x, y != 0]
+    if dtype == "float64":
+        yield "int64 counts", "div_no_nan", [np.ceil(abs(v) * 50).astype(int) for v in (x, y)]
+
+
+def layouts() -> Target:
+    measured = {}
+    cases = [(dtype, *case) for dtype in ("float32", "float64") for case in _odd_operands(dtype)]
+    for done, (dtype, name, function, arrays) in enumerate(cases, 1):
+        ours, idiom = peers.ours(function, arrays), peers.numpy_idiom(function, arrays)
+        seconds = race({"nonan": ours.call, "NumPy": idiom.call})
+        ratio = measured[f"{dtype} {name}"] = seconds["NumPy"] / seconds["nonan"]
+        progress(done, len(cases), f"{dtype} {name}: {ratio:.2f}")
+    return Target("scalars, broadcasts, strides, masks and counts, over the idiom", 2, measured)
+
+
+def _hard_data(clean: list[Array]) -> Iterator[tuple[str, list[Array]]]:
+    rng, dtype = np.random.default_rng(1), clean[0].dtype
+    for name, value in ("NaN", np.nan), ("infinity", np.inf):
+        spoilt = [array.copy() for array in clean]
+        for array in spoilt:
+            array[rng.random(SIZE) < 0.1] = value
+        yield f"10% {name}", spoilt
+    if dtype.name in COMPLEX:
+        part = np.finfo(dtype)
+        yield "real-valued", [array.real.astype(dtype) for array in clean]
+        yield "small integers", [np.round(array * 5) for array in clean]
+        yield "z, z", [clean[0], clean[0].copy()][: len(clean)]
+        exponents = rng.integers(part.minexp - part.nmant, part.maxexp - 3, (len(clean), 2 * SIZE))
+        parts = np.ldexp(normal(rng, part.dtype.name, 2 * SIZE), exponents)
+        yield "whole range", [row.view(dtype) for row in parts]
+
+
+def hard_data() -> list[Target]:
+    """Each against nonan's own speed on clean data."""
+    usual, whole_range = {}, {}
+    cases = [(function, dtype) for function in DTYPES for dtype in DTYPES[function]]
+    for done, (function, dtype) in enumerate(cases, 1):
+        clean = operands(function, dtype, SIZE)
+        kinds = dict(_hard_data(clean), clean=clean)
+        seconds = race({kind: peers.ours(function, arrays).call for kind, arrays in kinds.items()})
+        base = seconds.pop("clean")
+        for kind, taken in seconds.items():
+            group = whole_range if kind == "whole range" else usual
+            group[f"{function} {dtype} {kind}"] = base / taken
+        ratios = ", ".join(f"{kind} {base / taken:.2f}" for kind, taken in seconds.items())
+        progress(done, len(cases), f"{function} {dtype}: {base / SIZE * 1e9:.2f} ns; {ratios}")
+    return [
+        Target("NaN, infinite, real, small-integer or equal operands, over clean", 0.5, usual),
+        Target("complex exponents over the whole range, over clean", 0.1, whole_range),
+    ]

@@ -1,0 +1,51 @@
+"""The functions and dtypes that are timed, and their operands."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+REAL = ("float16", "bfloat16", "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+DTYPES = {
+    "mul_no_nan": REAL + COMPLEX,
+    "div_no_nan": REAL + COMPLEX,
+    "div_or": REAL + COMPLEX,
+    "reciprocal_no_nan": REAL + COMPLEX,
+    "xdivy": REAL + COMPLEX,
+    "xlogy": REAL + COMPLEX,
+    "xlog1py": REAL + COMPLEX,
+    "complex_div": COMPLEX,
+    "complex_div_smith": COMPLEX,
+    "complex_abs": COMPLEX,
+}
+FILL = 1.0
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def normal(rng: np.random.Generator, dtype: str, size: int) -> Array:
+    if dtype in COMPLEX:
+        return rng.standard_normal(2 * size).view(complex).astype(dtype)
+    return rng.standard_normal(size).astype(dtype_named(dtype))
+
+
+def operands(function: str, dtype: str, size: int) -> list[Array]:
+    """Normal values, with 10% zeros in the guarded operand or the divisor.
+
+    Arguments of real logarithms are positive. The fill of `div_or` is the scalar `FILL`.
+    """
+    rng = np.random.default_rng(0)
+    # Values repeat only at a distance that no branch predictor or cache can exploit.
+    fresh = min(size, 2**20)
+    x, y = normal(rng, dtype, fresh), normal(rng, dtype, fresh)
+    if "log" in function and dtype in REAL:
+        y = abs(y)
+    (x if function.startswith("x") else y)[rng.random(fresh) < 0.1] = 0
+    unary = function in ("reciprocal_no_nan", "complex_abs")
+    return [np.tile(array, size // fresh) for array in ([y] if unary else [x, y])]

@@ -1,0 +1,253 @@
+"""Each function as a user of another library would best write it, on that library's arrays.
+
+`make bench` times these and `make verify` measures their accuracy.
+"""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import nonan
+from benches.inputs import COMPLEX, FILL, Array
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+NUMBA_DTYPES = ("float32", "float64", *COMPLEX)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A call on operands that are already converted, and the way back from its result."""
+
+    call: Callable[[], Any]
+    to_numpy: Callable[[Any], Array] = np.asarray
+
+    def result(self) -> Array:
+        return self.to_numpy(self.call())
+
+
+def ours(function: str, arrays: list[Array]) -> Prepared:
+    fill = [arrays[0].dtype.type(FILL)] if function == "div_or" else []
+    return Prepared(functools.partial(getattr(nonan, function), *arrays, *fill))
+
+
+def _with_where(xp: Any, function: str, zero: Any = 0, fill: Any = FILL) -> Callable[..., Any]:
+    """The usual idiom, for a library that spells it as NumPy does."""
+    return {
+        "mul_no_nan": lambda x, y: xp.where(y == 0, zero, x * y),
+        "div_no_nan": lambda x, y: xp.where(y == 0, zero, x / y),
+        "div_or": lambda x, y: xp.where(y == 0, fill, x / y),
+        "reciprocal_no_nan": lambda y: xp.where(y == 0, zero, xp.reciprocal(y)),
+        "xdivy": lambda x, y: xp.where(x == 0, zero, x / y),
+        "xlogy": lambda x, y: xp.where(x == 0, zero, x * xp.log(y)),
+        "xlog1py": lambda x, y: xp.where(x == 0, zero, x * xp.log1p(y)),
+        "complex_div": xp.divide,
+        "complex_div_smith": xp.divide,
+        "complex_abs": xp.abs,
+    }[function]
+
+
+def numpy_idiom(function: str, arrays: list[Array]) -> Prepared:
+    scalar = arrays[0].dtype.type
+    return Prepared(functools.partial(_with_where(np, function, scalar(0), scalar(FILL)), *arrays))
+
+
+def numpy_unguarded(function: str, arrays: list[Array]) -> Prepared:
+    plain = {
+        "mul_no_nan": np.multiply,
+        "reciprocal_no_nan": np.reciprocal,
+        "xlogy": lambda x, y: x * np.log(y),
+        "xlog1py": lambda x, y: x * np.log1p(y),
+        "complex_abs": np.abs,
+    }.get(function, np.divide)
+    return Prepared(functools.partial(plain, *arrays))
+
+
+def scipy_special(function: str, arrays: list[Array]) -> Prepared | None:
+    import scipy.special
+
+    if "log" not in function:
+        return None
+    return Prepared(functools.partial(getattr(scipy.special, function), *arrays))
+
+
+def _scalar_body(function: str, dtype: str) -> Callable[..., Any]:
+    zero, one, fill = map(np.dtype(dtype).type, (0, 1, FILL))
+    return {
+        "mul_no_nan": lambda x, y: zero if y == zero else x * y,
+        "div_no_nan": lambda x, y: zero if y == zero else x / y,
+        "div_or": lambda x, y: fill if y == zero else x / y,
+        "reciprocal_no_nan": lambda y: zero if y == zero else one / y,
+        "xdivy": lambda x, y: zero if x == zero else np.divide(x, y),
+        "xlogy": lambda x, y: zero if x == zero else x * np.log(y),
+        "xlog1py": lambda x, y: zero if x == zero else x * np.log1p(y),
+        "complex_div": lambda x, y: np.divide(x, y),
+        "complex_div_smith": lambda x, y: np.divide(x, y),
+        "complex_abs": lambda y: abs(y),
+        "stream": lambda x, y: x + y,
+    }[function]
+
+
+def _result_dtype(function: str, dtype: str) -> str:
+    return np.finfo(dtype).dtype.name if function == "complex_abs" else dtype
+
+
+@functools.cache
+def _vectorized(function: str, dtype: str, arity: int, target: str) -> Callable[..., Any]:
+    import numba
+
+    signature = f"{_result_dtype(function, dtype)}({', '.join([dtype] * arity)},)"
+    compiled = numba.vectorize([signature], target=target)(_scalar_body(function, dtype))
+    return getattr(compiled, "ufunc", compiled)
+
+
+def numba_vectorize(target: str, function: str, arrays: list[Array]) -> Prepared | None:
+    dtype = arrays[0].dtype.name
+    if dtype not in NUMBA_DTYPES:
+        return None
+    return Prepared(functools.partial(_vectorized(function, dtype, len(arrays), target), *arrays))
+
+
+@functools.cache
+def parallel_loop(function: str, dtype: str, arity: int) -> Callable[..., None]:
+    """A numba loop over all cores, called as `loop(out, *operands)`."""
+    import numba
+
+    body = numba.njit(_scalar_body(function, dtype), inline="always", error_model="numpy")
+
+    def unary(out: Array, y: Array) -> None:
+        for i in numba.prange(out.size):
+            out[i] = body(y[i])
+
+    def binary(out: Array, x: Array, y: Array) -> None:
+        for i in numba.prange(out.size):
+            out[i] = body(x[i], y[i])
+
+    return numba.njit(unary if arity == 1 else binary, parallel=True, error_model="numpy")
+
+
+def hand_written(function: str, arrays: list[Array]) -> Prepared | None:
+    dtype = arrays[0].dtype.name
+    if dtype not in NUMBA_DTYPES:
+        return None
+    loop = parallel_loop(function, dtype, len(arrays))
+    result_dtype = np.dtype(_result_dtype(function, dtype))
+
+    def call() -> Array:
+        # NumPy's allocator asks for huge pages, and numba's does not.
+        out = np.empty(arrays[0].size, result_dtype)
+        loop(out, *arrays)
+        return out
+
+    return Prepared(call)
+
+
+def numexpr_formula(function: str, arrays: list[Array]) -> Prepared | None:
+    import numexpr
+
+    if arrays[0].dtype.name not in ("float32", "float64", "complex128"):
+        return None
+    formula = {
+        "mul_no_nan": "where(y == 0, 0, x * y)",
+        "div_no_nan": "where(y == 0, 0, x / y)",
+        "div_or": f"where(y == 0, {FILL:.0f}, x / y)",
+        "reciprocal_no_nan": "where(y == 0, 0, 1 / y)",
+        "xdivy": "where(x == 0, 0, x / y)",
+        "xlogy": "where(x == 0, 0, x * log(y))",
+        "xlog1py": "where(x == 0, 0, x * log1p(y))",
+        "complex_abs": "real(abs(y))",
+    }.get(function, "x / y")
+    variables = {"x": arrays[0], "y": arrays[-1]}
+    return Prepared(functools.partial(numexpr.evaluate, formula, variables))
+
+
+def torch_eager(function: str, arrays: list[Array]) -> Prepared:
+    import torch
+
+    dtype = arrays[0].dtype
+    if dtype.name == "bfloat16":
+        tensors = [torch.from_numpy(array.view("i2")).view(torch.bfloat16) for array in arrays]
+        to_numpy = lambda tensor: tensor.view(torch.int16).numpy().view(dtype)  # noqa: E731
+    else:
+        tensors, to_numpy = list(map(torch.from_numpy, arrays)), np.asarray
+    if "log" in function and dtype.kind != "c":
+        return Prepared(functools.partial(getattr(torch.special, function), *tensors), to_numpy)
+    return Prepared(functools.partial(_with_where(torch, function), *tensors), to_numpy)
+
+
+def jax_jit(function: str, arrays: list[Array]) -> Prepared:
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    compiled = jax.jit(_with_where(jax.numpy, function))
+    on_device = list(map(jax.numpy.array, arrays))
+    return Prepared(lambda: compiled(*on_device).block_until_ready())
+
+
+def tensorflow_op(function: str, arrays: list[Array]) -> Prepared | None:
+    import tensorflow as tf
+
+    ops, tensors = tf.raw_ops, list(map(tf.constant, arrays))
+    y = tensors[-1]
+    x = tf.ones((), y.dtype) if function == "reciprocal_no_nan" else tensors[0]
+    fill = tf.ones((), y.dtype) * FILL
+    call = {
+        "mul_no_nan": lambda: ops.MulNoNan(x=x, y=y),
+        "div_no_nan": lambda: ops.DivNoNan(x=x, y=y),
+        "div_or": lambda: tf.where(y == 0, fill, x / y),
+        "reciprocal_no_nan": lambda: ops.DivNoNan(x=x, y=y),
+        "xdivy": lambda: ops.Xdivy(x=x, y=y),
+        "xlogy": lambda: ops.Xlogy(x=x, y=y),
+        "xlog1py": lambda: ops.Xlog1py(x=x, y=y),
+        "complex_abs": lambda: ops.ComplexAbs(x=y, Tout=y.dtype.real_dtype),
+    }.get(function, lambda: ops.RealDiv(x=x, y=y))
+    try:
+        call()
+    except tf.errors.NotFoundError:
+        return None
+    return Prepared(call)
+
+
+Preparer = Callable[[str, list[Array]], Prepared | None]
+
+# Each with the module that it needs.
+PEERS: dict[str, tuple[str, Preparer]] = {
+    "NumPy": ("numpy", numpy_idiom),
+    "SciPy": ("scipy", scipy_special),
+    "numba": ("numba", functools.partial(numba_vectorize, "cpu")),
+    "numba parallel": ("numba", functools.partial(numba_vectorize, "parallel")),
+    "numexpr": ("numexpr", numexpr_formula),
+    "PyTorch": ("torch", torch_eager),
+    "JAX": ("jax", jax_jit),
+    "TensorFlow": ("tensorflow", tensorflow_op),
+}
+YARDSTICKS: dict[str, tuple[str, Preparer]] = {
+    "unguarded": ("numpy", numpy_unguarded),
+    "loop": ("numba", hand_written),
+}
+
+
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def missing() -> list[str]:
+    return [name for name, (module, _) in PEERS.items() if not is_installed(module)]
+
+
+def prepare(
+    libraries: dict[str, tuple[str, Preparer]], function: str, arrays: list[Array]
+) -> dict[str, Prepared]:
+    """Those of the libraries that are installed and give this function in nonan's dtype."""
+    dtype = ours(function, [array[:1] for array in arrays]).result().dtype
+    prepared = {}
+    for name, (module, preparer) in libraries.items():
+        candidate = preparer(function, arrays) if is_installed(module) else None
+        if candidate is not None and candidate.result().dtype == dtype:
+            prepared[name] = candidate
+    return prepared

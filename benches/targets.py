@@ -1,0 +1,75 @@
+"""The speeds that nonan aims for, and how the measured cells stand against them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from benches.inputs import COMPLEX, REAL
+from benches.timing import markdown_table
+from benches.ufuncs import Cell
+
+
+@dataclass(frozen=True)
+class Target:
+    description: str
+    at_least: float
+    # Speed-ups, by the name of the case.
+    measured: dict[str, float]
+
+
+def _large(cell: Cell, functions: tuple[str, ...], dtypes: tuple[str, ...], size: int) -> bool:
+    return cell.function in functions and cell.dtype in dtypes and cell.size >= size
+
+
+def of_cells(cells: list[Cell]) -> list[Target]:
+    def target(text: str, least: float, over: str | None, wanted: Callable[[Cell], bool]) -> Target:
+        chosen = [cell for cell in cells if wanted(cell) and (over is None or over in cell.seconds)]
+        return Target(text, least, {cell.label: cell.speedup(over) for cell in chosen})
+
+    guarded, logs = ("mul_no_nan", "div_no_nan"), ("xlogy", "xlog1py")
+    quotients = ("complex_div", "div_no_nan")
+    return [
+        target("every cell, over the fastest peer", 0.95, None, lambda c: True),
+        target("2^24, over the fastest peer", 1.5, None, lambda c: c.size == 2**24),
+        target("2^24, over the hand-written loop", 0.95, "loop", lambda c: c.size == 2**24),
+        target("16 elements, over `np.divide`", 1 / 1.3, "np.divide", lambda c: True),
+        target(
+            "real multiply and divide from 2^14, over the `np.where` idiom",
+            4,
+            "NumPy",
+            lambda c: _large(c, guarded, REAL, 2**14),
+        ),
+        *(
+            target(
+                f"{dtype} division from 2^20, over NumPy's `/`",
+                least,
+                "unguarded",
+                lambda c, dtype=dtype: _large(c, quotients, (dtype,), 2**20),
+            )
+            for dtype, least in zip(COMPLEX, (6, 3.5), strict=True)
+        ),
+        *(
+            target(
+                f"{dtype} logs from 2^20, over SciPy",
+                least,
+                "SciPy",
+                lambda c, dtype=dtype: _large(c, logs, (dtype,), 2**20),
+            )
+            for dtype, least in (("float32", 10), ("float64", 4))
+        ),
+    ]
+
+
+def table(targets: list[Target]) -> str:
+    rows, misses = [], []
+    for target in filter(lambda target: target.measured, targets):
+        speedups = target.measured.values()
+        missed = {case: ratio for case, ratio in target.measured.items() if ratio < target.at_least}
+        figures = target.at_least, min(speedups), geometric_mean(speedups), max(speedups)
+        met = f"{len(speedups) - len(missed)} of {len(speedups)}"
+        rows.append([target.description, met, *(f"{figure:.2f}×" for figure in figures)])
+        if missed:
+            cases = ", ".join(f"{case} ({ratio:.2f}×)" for case, ratio in missed.items())
+            misses.append(f"- Short of {target.at_least:.2f}× for {target.description}: {cases}.")
+    header = ["speed", "cases met", "aim", "least", "geometric mean", "most"]
+    return "\n\n".join(filter(None, [markdown_table(header, rows), "\n".join(misses)]))
