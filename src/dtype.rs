@@ -1,11 +1,11 @@
 //! Storage types, and how they become the lanes that ops compute on.
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use fearless_simd::{f32x8, f32x16, prelude::*, u8x32, u32x8};
+use fearless_simd::{f32x8, f32x16, prelude::*, u8x32, u8x64, u32x8};
 use half::{bf16, f16};
 
 use crate::math::{Complex, Modulus, Vectorized};
-use crate::simd::{Real, narrow_to_f16, widen_f16};
+use crate::simd::{Real, VECTOR_BYTES, in_order, narrow_to_f16, unzip, widen_f16, zip};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DType {
@@ -20,8 +20,8 @@ pub enum DType {
     Complex128,
 }
 
-/// The most bytes that one vector of any storage type takes at any level.
-pub const MAX_VECTOR_BYTES: usize = 128;
+/// The most bytes that one vector of any storage type takes.
+pub const MAX_VECTOR_BYTES: usize = 2 * VECTOR_BYTES;
 
 pub type Lanes<T, S> = <<T as Storage>::Compute as Vectorized>::Lanes<S>;
 
@@ -104,18 +104,12 @@ stored_as_computed!(
     u32 => DType::Integer(4),
     u64 => DType::Integer(8),
     f32 => DType::Float32,
-    f64 => DType::Float64,
-    Modulus<f32> => DType::Float32,
-    Modulus<f64> => DType::Float64
+    f64 => DType::Float64
 );
 
 impl Vectorized for Bool {
-    type Lanes<S: Simd> = S::u8s;
-
-    #[inline(always)]
-    fn lane_count<S: Simd>() -> usize {
-        S::u8s::LEN
-    }
+    type Lanes<S: Simd> = u8x64<S>;
+    const LANES: usize = VECTOR_BYTES;
 }
 
 impl<R: Real> Storage for Complex<R> {
@@ -127,18 +121,32 @@ impl<R: Real> Storage for Complex<R> {
 
     #[inline(always)]
     fn load<S: Simd>(simd: S, bytes: &[u8]) -> Lanes<Self, S> {
-        let (first, second) = bytes.split_at(S::u8s::LEN);
-        let first: R::Register<S> = S::u8s::from_slice(simd, first).bitcast();
-        let second: R::Register<S> = S::u8s::from_slice(simd, second).bitcast();
-        let (re, im) = first.deinterleave(second);
+        let (first, second) = bytes.split_at(VECTOR_BYTES);
+        let first: R::Vector<S> = u8x64::from_slice(simd, first).bitcast();
+        let (re, im) = unzip(first, u8x64::from_slice(simd, second).bitcast());
         Complex { re, im }
     }
 
     #[inline(always)]
     fn store<S: Simd>(lanes: Lanes<Self, S>, bytes: &mut [u8]) {
-        let (first, second) = lanes.re.interleave(lanes.im);
-        let (first_bytes, second_bytes) = bytes.split_at_mut(S::u8s::LEN);
+        let (first, second) = zip(lanes.re, lanes.im);
+        let (first_bytes, second_bytes) = bytes.split_at_mut(VECTOR_BYTES);
         first.to_bytes().store_slice(first_bytes);
         second.to_bytes().store_slice(second_bytes);
+    }
+}
+
+impl<R: Real + Storage> Storage for Modulus<R> {
+    const DTYPE: DType = R::DTYPE;
+    type Compute = Self;
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, bytes: &[u8]) -> Lanes<Self, S> {
+        in_order::<S, R::Vector<S>>(u8x64::from_slice(simd, bytes).bitcast())
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(lanes: Lanes<Self, S>, bytes: &mut [u8]) {
+        in_order(lanes).to_bytes().store_slice(bytes);
     }
 }

@@ -2,8 +2,12 @@
 //!
 //! Whatever runs under a dispatch must be `#[inline(always)]`, or it loses the instruction set.
 
-use fearless_simd::{Level, SimdFloatElement, f32x16, prelude::*};
+use fearless_simd::{Level, SimdFloatElement, f32x16, f64x8, prelude::*, u8x64};
 use half::{f16, slice::HalfFloatSliceExt};
+
+/// The size of a vector, at every level. Where that is several registers, their independent
+/// chains of operations hide each other's latency.
+pub const VECTOR_BYTES: usize = 64;
 
 /// A precision that the hardware computes in.
 pub trait Real: SimdFloatElement + Into<f64> + bytemuck::Pod {
@@ -11,8 +15,7 @@ pub trait Real: SimdFloatElement + Into<f64> + bytemuck::Pod {
     const FRACTION_BITS: u32;
     /// The exponent of the largest number, which is also the bias.
     const MAX_EXPONENT: i32;
-    /// One register.
-    type Register<S: Simd>: SimdFloat<S, Element = Self, ByteVector = S::u8s>;
+    type Vector<S: Simd>: Floats<S, Element = Self>;
 
     fn nearest(value: f64) -> Self;
 }
@@ -20,7 +23,7 @@ pub trait Real: SimdFloatElement + Into<f64> + bytemuck::Pod {
 impl Real for f32 {
     const FRACTION_BITS: u32 = 23;
     const MAX_EXPONENT: i32 = 127;
-    type Register<S: Simd> = S::f32s;
+    type Vector<S: Simd> = f32x16<S>;
 
     #[inline(always)]
     fn nearest(value: f64) -> Self {
@@ -31,7 +34,7 @@ impl Real for f32 {
 impl Real for f64 {
     const FRACTION_BITS: u32 = 52;
     const MAX_EXPONENT: i32 = 1023;
-    type Register<S: Simd> = S::f64s;
+    type Vector<S: Simd> = f64x8<S>;
 
     #[inline(always)]
     fn nearest(value: f64) -> Self {
@@ -45,8 +48,8 @@ pub const fn pow2(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
-/// What the lane functions need of a vector of floats, in either precision and any width.
-pub trait Floats<S: Simd>: SimdFloat<S, Element: Real> {
+/// What the lane functions need of a vector of floats, in either precision.
+pub trait Floats<S: Simd>: SimdFloat<S, Element: Real, ByteVector = u8x64<S>> {
     const FRACTION_BITS: u32 = <Self::Element as Real>::FRACTION_BITS;
     const MAX_EXPONENT: i32 = <Self::Element as Real>::MAX_EXPONENT;
     const MIN_NORMAL: f64 = pow2(1 - Self::MAX_EXPONENT);
@@ -76,10 +79,8 @@ pub trait Floats<S: Simd>: SimdFloat<S, Element: Real> {
         self.simd_eq(self.constant(0.0))
     }
 
-    #[inline(always)]
-    fn zero_where(self, mask: Self::Mask) -> Self {
-        mask.select(self.constant(0.0), self)
-    }
+    /// As `mask.select(0, self)`, in one operation.
+    fn zero_where(self, mask: Self::Mask) -> Self;
 
     #[inline(always)]
     fn below(self, limit: f64) -> Self::Mask {
@@ -120,7 +121,52 @@ pub trait Floats<S: Simd>: SimdFloat<S, Element: Real> {
     }
 }
 
-impl<S: Simd, V: SimdFloat<S, Element: Real>> Floats<S> for V {}
+macro_rules! floats {
+    ($($vector:ty),*) => {$(
+        impl<S: Simd> Floats<S> for $vector {
+            #[inline(always)]
+            fn zero_where(self, mask: Self::Mask) -> Self {
+                Self::from_bits(self.to_bits() & !mask.to_vector().cast_unsigned())
+            }
+        }
+    )*};
+}
+
+floats!(f32x16<S>, f64x8<S>);
+
+/// The even and the odd elements of two vectors, both in an order that is cheap at this level.
+#[inline(always)]
+pub fn unzip<S: Simd, V: Floats<S>>(first: V, second: V) -> (V, V) {
+    #[cfg(target_arch = "x86_64")]
+    if let Level::Avx2(avx2) = first.token().level() {
+        return x86::vectors(
+            first.token(),
+            x86::unzip(avx2, x86::pair(first, second), V::LEN),
+        );
+    }
+    first.deinterleave(second)
+}
+
+/// Undoes [`unzip`].
+#[inline(always)]
+pub fn zip<S: Simd, V: Floats<S>>(even: V, odd: V) -> (V, V) {
+    #[cfg(target_arch = "x86_64")]
+    if let Level::Avx2(avx2) = even.token().level() {
+        return x86::vectors(even.token(), x86::zip(avx2, x86::pair(even, odd), V::LEN));
+    }
+    even.interleave(odd)
+}
+
+/// Puts one result of [`unzip`] in its natural order.
+#[inline(always)]
+pub fn in_order<S: Simd, V: Floats<S>>(unzipped: V) -> V {
+    #[cfg(target_arch = "x86_64")]
+    if let Level::Avx2(avx2) = unzipped.token().level() {
+        let ordered = x86::in_order(avx2, unzipped.to_bytes().to_array());
+        return V::from_bytes(ordered.simd_into(unzipped.token()));
+    }
+    unzipped
+}
 
 #[inline(always)]
 fn has_avx2(_level: Level) -> bool {
@@ -154,9 +200,79 @@ pub fn narrow_to_f16<S: Simd>(singles: f32x16<S>) -> [f16; 16] {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use bytemuck::cast;
-    use half::f16;
     use std::arch::x86_64::*;
+
+    use bytemuck::cast;
+    use fearless_simd::prelude::*;
+    use half::f16;
+
+    use super::{Floats, VECTOR_BYTES};
+
+    type Pair = [[u8; VECTOR_BYTES]; 2];
+
+    #[inline(always)]
+    pub fn pair<S: Simd, V: Floats<S>>(first: V, second: V) -> Pair {
+        [first.to_bytes().to_array(), second.to_bytes().to_array()]
+    }
+
+    #[inline(always)]
+    pub fn vectors<S: Simd, V: Floats<S>>(simd: S, [first, second]: Pair) -> (V, V) {
+        (
+            V::from_bytes(first.simd_into(simd)),
+            V::from_bytes(second.simd_into(simd)),
+        )
+    }
+
+    // These stay within each half of a register: crossing the middle is slow in AVX2.
+    fearless_simd::kernel!(
+        #[inline(always)]
+        pub fn unzip(avx2: Avx2, pair: Pair, lanes: usize) -> Pair {
+            if lanes == 16 {
+                let [p, q, r, s]: [__m256; 4] = cast(pair);
+                let even = [
+                    _mm256_shuffle_ps::<0x88>(p, q),
+                    _mm256_shuffle_ps::<0x88>(r, s),
+                ];
+                cast([
+                    even,
+                    [
+                        _mm256_shuffle_ps::<0xdd>(p, q),
+                        _mm256_shuffle_ps::<0xdd>(r, s),
+                    ],
+                ])
+            } else {
+                let [p, q, r, s]: [__m256d; 4] = cast(pair);
+                let even = [_mm256_unpacklo_pd(p, q), _mm256_unpacklo_pd(r, s)];
+                cast([even, [_mm256_unpackhi_pd(p, q), _mm256_unpackhi_pd(r, s)]])
+            }
+        }
+    );
+
+    fearless_simd::kernel!(
+        #[inline(always)]
+        pub fn zip(avx2: Avx2, pair: Pair, lanes: usize) -> Pair {
+            if lanes == 16 {
+                let [p, r, q, s]: [__m256; 4] = cast(pair);
+                let first = [_mm256_unpacklo_ps(p, q), _mm256_unpackhi_ps(p, q)];
+                cast([first, [_mm256_unpacklo_ps(r, s), _mm256_unpackhi_ps(r, s)]])
+            } else {
+                let [p, r, q, s]: [__m256d; 4] = cast(pair);
+                let first = [_mm256_unpacklo_pd(p, q), _mm256_unpackhi_pd(p, q)];
+                cast([first, [_mm256_unpacklo_pd(r, s), _mm256_unpackhi_pd(r, s)]])
+            }
+        }
+    );
+
+    fearless_simd::kernel!(
+        #[inline(always)]
+        pub fn in_order(avx2: Avx2, unzipped: [u8; VECTOR_BYTES]) -> [u8; VECTOR_BYTES] {
+            let [p, q]: [__m256d; 2] = cast(unzipped);
+            cast([
+                _mm256_permute4x64_pd::<0xd8>(p),
+                _mm256_permute4x64_pd::<0xd8>(q),
+            ])
+        }
+    );
 
     fearless_simd::kernel!(
         #[inline(always)]

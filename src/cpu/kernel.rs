@@ -33,6 +33,8 @@ pub struct Kernel {
     pub input_size: usize,
     pub output_size: usize,
     pub picoseconds: usize,
+    /// The elements in a vector: a power of two.
+    pub(super) lanes: usize,
     /// Its safety conditions are those of [`Block`].
     pub(super) run_block: unsafe fn(&Block),
 }
@@ -71,6 +73,7 @@ impl Visitor for Vec<Function> {
             input_size: size_of::<In>(),
             output_size: size_of::<Out>(),
             picoseconds: O::PICOSECONDS,
+            lanes: In::Compute::LANES,
             run_block: |block| level::dispatch(Loop::<O, In, Out, N>(block, PhantomData)),
         };
         match self.last_mut() {
@@ -98,7 +101,7 @@ where
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let vectors = self.0.len.div_ceil(In::Compute::lane_count::<S>());
+        let vectors = self.0.len.div_ceil(In::Compute::LANES);
         let mut done = 0;
         loop {
             done = self.pass::<S, Quick>(simd, done, vectors);
@@ -128,23 +131,27 @@ where
     /// Computes the vectors from `first` to `end`, and returns the index at which it stopped.
     #[inline(always)]
     fn pass<S: Simd, P: Pass>(&self, simd: S, first: usize, end: usize) -> usize {
-        let lanes = In::Compute::lane_count::<S>();
+        let lanes = In::Compute::LANES;
         let (input_bytes, output_bytes) = (lanes * size_of::<In>(), lanes * size_of::<Out>());
         let Block {
-            inputs,
+            mut inputs,
             repeated,
             output,
             ..
         } = *self.0;
         let steps = repeated.map(|repeated| if repeated { 0 } else { input_bytes });
+        for i in 0..N {
+            inputs[i] = inputs[i].wrapping_add(first * steps[i]);
+        }
 
         for index in first..end {
             let mut operands = [In::load(simd, &[0; MAX_VECTOR_BYTES][..input_bytes]); N];
             for (i, operand) in operands.iter_mut().enumerate() {
                 // SAFETY: within the block. The borrow ends before the output is written.
-                let bytes =
-                    unsafe { slice::from_raw_parts(inputs[i].add(index * steps[i]), input_bytes) };
-                *operand = In::load(simd, bytes);
+                *operand = In::load(simd, unsafe {
+                    slice::from_raw_parts(inputs[i], input_bytes)
+                });
+                inputs[i] = inputs[i].wrapping_add(steps[i]);
             }
             let Ok(result) = O::apply::<S, P>(simd, operands) else {
                 return index;

@@ -39,8 +39,6 @@ pub unsafe fn run(kernel: &Kernel, operands: &Operands) {
 }
 
 unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
-    // A whole number of vectors at every level.
-    let group = MAX_VECTOR_BYTES / SIZE;
     let (inputs, output) = (&operands.inputs[..kernel.arity], operands.output);
     let output_packed = output.stride == kernel.output_size as isize;
     let mut all_direct = output_packed;
@@ -56,7 +54,7 @@ unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
     for (i, input) in inputs.iter().enumerate() {
         if input.stride == 0 || operands.len == 1 {
             let tile = input_tiles[i].start();
-            // SAFETY: the input has an element, and a group fits in a tile.
+            // SAFETY: the input has an element, and a vector fits in a tile.
             unsafe { repeat::<SIZE>(input.start, tile) };
             (block.inputs[i], block.repeated[i]) = (tile, true);
         } else {
@@ -67,11 +65,12 @@ unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
     let mut done = 0;
     while done < operands.len {
         let remaining = operands.len - done;
-        let whole = remaining >= group;
+        let whole = remaining >= kernel.lanes;
+        let in_vectors = remaining & !(kernel.lanes - 1);
         block.len = match (whole, all_direct) {
             (false, _) => remaining,
-            (true, true) => remaining - remaining % group,
-            (true, false) => (remaining - remaining % group).min(TILE_BYTES / SIZE),
+            (true, true) => in_vectors,
+            (true, false) => in_vectors.min(TILE_BYTES / SIZE),
         };
         for (i, input) in inputs.iter().enumerate() {
             let first = input.element(done);
@@ -81,7 +80,7 @@ unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
                 block.inputs[i] = first;
             } else {
                 let tile = input_tiles[i].start();
-                // SAFETY: `block.len` elements remain and fit in a tile, as does a group.
+                // SAFETY: `block.len` elements remain and fit in a tile, as does a vector.
                 unsafe {
                     if !whole {
                         tile.write_bytes(0, MAX_VECTOR_BYTES);
@@ -108,7 +107,7 @@ unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
         } else {
             output_tile.start()
         };
-        // SAFETY: each pointer is a tile or has `block.len` packed elements in whole groups, and
+        // SAFETY: each pointer is a tile or has `block.len` packed elements in whole vectors, and
         // no output element is larger than an input element.
         unsafe {
             (kernel.run_block)(&block);
@@ -122,7 +121,7 @@ unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
 
 #[inline(always)]
 unsafe fn repeat<const SIZE: usize>(element: *const u8, tile: *mut u8) {
-    // SAFETY: the caller's pointers, for one element and one group.
+    // SAFETY: the caller's pointers, for one element and the largest vector.
     unsafe {
         let element = element.cast::<[u8; SIZE]>().read();
         for i in 0..MAX_VECTOR_BYTES / SIZE {

@@ -1,16 +1,15 @@
 //! The arithmetic that real and complex lanes have in common, so that each op is written once.
 
-use fearless_simd::{f32x16, f64x8, prelude::*};
+use fearless_simd::{f32x16, f64x8, prelude::*, u8x64, u16x32, u32x16, u64x8};
 
 use super::complex::{self, Complex, Precision};
 use super::{Logarithm, Pass, log};
-use crate::simd::{Floats, Real};
+use crate::simd::{Floats, Real, VECTOR_BYTES};
 
 /// A type that ops compute in, a vector at a time.
 pub trait Vectorized {
     type Lanes<S: Simd>: Copy;
-
-    fn lane_count<S: Simd>() -> usize;
+    const LANES: usize;
 }
 
 /// A real result in the lanes of the complex operand that it came from.
@@ -20,38 +19,24 @@ macro_rules! vectorized {
     ($($element:ty => $lanes:ty),*) => {$(
         impl Vectorized for $element {
             type Lanes<S: Simd> = $lanes;
-
-            #[inline(always)]
-            fn lane_count<S: Simd>() -> usize {
-                <$lanes>::LEN
-            }
+            const LANES: usize = VECTOR_BYTES / size_of::<Self>();
         }
     )*};
 }
 
-// Real floats take 64 bytes at every level: two independent AVX2 registers hide the latency of
-// the logarithm. Complex arithmetic has independent work enough, and no registers to spare.
 vectorized!(
     f32 => f32x16<S>, f64 => f64x8<S>,
-    u8 => S::u8s, u16 => S::u16s, u32 => S::u32s, u64 => S::u64s
+    u8 => u8x64<S>, u16 => u16x32<S>, u32 => u32x16<S>, u64 => u64x8<S>
 );
 
 impl<R: Real> Vectorized for Modulus<R> {
-    type Lanes<S: Simd> = R::Register<S>;
-
-    #[inline(always)]
-    fn lane_count<S: Simd>() -> usize {
-        R::Register::<S>::LEN
-    }
+    type Lanes<S: Simd> = R::Vector<S>;
+    const LANES: usize = Complex::<R>::LANES;
 }
 
 impl<R: Real> Vectorized for Complex<R> {
-    type Lanes<S: Simd> = Complex<R::Register<S>>;
-
-    #[inline(always)]
-    fn lane_count<S: Simd>() -> usize {
-        R::Register::<S>::LEN
-    }
+    type Lanes<S: Simd> = Complex<R::Vector<S>>;
+    const LANES: usize = VECTOR_BYTES / size_of::<R>();
 }
 
 /// A real or complex floating-point type.
@@ -63,6 +48,9 @@ pub trait Number: Vectorized {
 
     /// `value`, as a real number, in every lane.
     fn splat<S: Simd>(simd: S, value: f64) -> Self::Lanes<S>;
+
+    /// `+0` where `guard` is zero, else `value`.
+    fn zero_guarded<S: Simd>(value: Self::Lanes<S>, guard: Self::Lanes<S>) -> Self::Lanes<S>;
 
     /// `fill` where `guard` is zero, else `value`.
     fn guarded<S: Simd>(
@@ -103,6 +91,11 @@ macro_rules! real_number {
             }
 
             #[inline(always)]
+            fn zero_guarded<S: Simd>(value: $lanes, guard: $lanes) -> $lanes {
+                value.zero_where(guard.is_zero())
+            }
+
+            #[inline(always)]
             fn guarded<S: Simd>(value: $lanes, guard: $lanes, fill: $lanes) -> $lanes {
                 guard.is_zero().select(fill, value)
             }
@@ -138,8 +131,14 @@ impl<R: Precision> Number for Complex<R> {
 
     #[inline(always)]
     fn splat<S: Simd>(simd: S, value: f64) -> Self::Lanes<S> {
-        let re = R::Register::<S>::splat(simd, R::nearest(value));
+        let re = R::Vector::<S>::splat(simd, R::nearest(value));
         Complex::new(re, re.constant(0.0))
+    }
+
+    #[inline(always)]
+    fn zero_guarded<S: Simd>(value: Self::Lanes<S>, guard: Self::Lanes<S>) -> Self::Lanes<S> {
+        let zero = guard.is_zero();
+        Complex::new(value.re.zero_where(zero), value.im.zero_where(zero))
     }
 
     #[inline(always)]
@@ -173,8 +172,7 @@ impl<R: Precision> Number for Complex<R> {
         y: Self::Lanes<S>,
         logarithm: Logarithm,
     ) -> Result<Self::Lanes<S>, P::GaveUp> {
-        let zero = Self::splat(x.re.token(), 0.0);
-        let log = Self::guarded(complex::log(y, logarithm), x, zero);
-        Ok(Self::guarded(Self::multiply::<S, P>(x, log)?, x, zero))
+        let log = Self::zero_guarded(complex::log(y, logarithm), x);
+        Ok(Self::zero_guarded(Self::multiply::<S, P>(x, log)?, x))
     }
 }

@@ -47,8 +47,8 @@ impl<R: Precision> Op<Complex<R>, 1> for ComplexAbs {
     #[inline(always)]
     fn apply<S: Simd, P: Pass>(
         _: S,
-        [z]: [Complex<R::Register<S>>; 1],
-    ) -> Result<R::Register<S>, P::GaveUp> {
+        [z]: [Complex<R::Vector<S>>; 1],
+    ) -> Result<R::Vector<S>, P::GaveUp> {
         complex::modulus::<S, P, _>(z)
     }
 }

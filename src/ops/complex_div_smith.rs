@@ -47,8 +47,8 @@ impl<R: Precision> Op<Complex<R>, 2> for ComplexDivSmith {
     #[inline(always)]
     fn apply<S: Simd, P: Pass>(
         _: S,
-        [x, y]: [Complex<R::Register<S>>; 2],
-    ) -> Result<Complex<R::Register<S>>, P::GaveUp> {
+        [x, y]: [Complex<R::Vector<S>>; 2],
+    ) -> Result<Complex<R::Vector<S>>, P::GaveUp> {
         complex::divide_by_smith::<S, P, _>(x, y)
     }
 }

@@ -1,6 +1,6 @@
 use fearless_simd::Simd;
 
-use super::{Described, Op, Promotion, zero_guarded};
+use super::{Described, Op, Promotion};
 use crate::math::{Number, Pass};
 
 pub struct DivNoNan;
@@ -43,10 +43,7 @@ impl<T: Number> Op<T, 2> for DivNoNan {
     const PICOSECONDS: usize = T::DIVIDE_PICOSECONDS;
 
     #[inline(always)]
-    fn apply<S: Simd, P: Pass>(
-        simd: S,
-        [x, y]: [T::Lanes<S>; 2],
-    ) -> Result<T::Lanes<S>, P::GaveUp> {
-        Ok(zero_guarded::<T, S>(simd, T::divide::<S, P>(x, y)?, y))
+    fn apply<S: Simd, P: Pass>(_: S, [x, y]: [T::Lanes<S>; 2]) -> Result<T::Lanes<S>, P::GaveUp> {
+        Ok(T::zero_guarded(T::divide::<S, P>(x, y)?, y))
     }
 }

@@ -15,7 +15,7 @@ use fearless_simd::Simd;
 use half::{bf16, f16};
 
 use crate::dtype::{Bool, Storage};
-use crate::math::{Complex, Modulus, Number, Pass, Vectorized};
+use crate::math::{Complex, Modulus, Pass, Vectorized};
 
 /// How the dtypes of the operands decide the dtype that an op works in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,14 +108,4 @@ where
 {
     visitor.visit::<O, Complex<f32>, Complex<f32>, N>();
     visitor.visit::<O, Complex<f64>, Complex<f64>, N>();
-}
-
-/// `+0` where `guard` is zero, else `value`.
-#[inline(always)]
-fn zero_guarded<T: Number, S: Simd>(
-    simd: S,
-    value: T::Lanes<S>,
-    guard: T::Lanes<S>,
-) -> T::Lanes<S> {
-    T::guarded(value, guard, T::splat(simd, 0.0))
 }

@@ -1,8 +1,8 @@
 use std::ops::Mul;
 
-use fearless_simd::prelude::*;
+use fearless_simd::{prelude::*, u8x64, u16x32, u32x16, u64x8};
 
-use super::{Described, Op, Promotion, zero_guarded};
+use super::{Described, Op, Promotion};
 use crate::dtype::Bool;
 use crate::math::{Number, Pass};
 
@@ -48,11 +48,8 @@ impl<T: Number> Op<T, 2> for MulNoNan {
     const PICOSECONDS: usize = T::MULTIPLY_PICOSECONDS;
 
     #[inline(always)]
-    fn apply<S: Simd, P: Pass>(
-        simd: S,
-        [x, y]: [T::Lanes<S>; 2],
-    ) -> Result<T::Lanes<S>, P::GaveUp> {
-        Ok(zero_guarded::<T, S>(simd, T::multiply::<S, P>(x, y)?, y))
+    fn apply<S: Simd, P: Pass>(_: S, [x, y]: [T::Lanes<S>; 2]) -> Result<T::Lanes<S>, P::GaveUp> {
+        Ok(T::zero_guarded(T::multiply::<S, P>(x, y)?, y))
     }
 }
 
@@ -72,14 +69,14 @@ macro_rules! integer_product {
 }
 
 integer_product!(
-    Bool => S::u8s: both_true::<S>,
-    u8 => S::u8s: Mul::mul,
-    u16 => S::u16s: Mul::mul,
-    u32 => S::u32s: Mul::mul,
-    u64 => S::u64s: Mul::mul
+    Bool => u8x64<S>: both_true::<S>,
+    u8 => u8x64<S>: Mul::mul,
+    u16 => u16x32<S>: Mul::mul,
+    u32 => u32x16<S>: Mul::mul,
+    u64 => u64x8<S>: Mul::mul
 );
 
 #[inline(always)]
-fn both_true<S: Simd>(x: S::u8s, y: S::u8s) -> S::u8s {
+fn both_true<S: Simd>(x: u8x64<S>, y: u8x64<S>) -> u8x64<S> {
     x.min(y).min(1)
 }

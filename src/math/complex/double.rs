@@ -8,7 +8,7 @@
 //! An exact zero has no tail, so real-valued data and `z / z` are certain. Overflow and operands
 //! that are not finite leave NaN in the tail, which is in doubt.
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, i64x8, mask64x8, prelude::*, u32x16, u64x8};
 
 use super::rules::{Estimate, Lanes, Precision};
 use super::{Complex, scaled};
@@ -64,7 +64,7 @@ impl Precision for f64 {
 
 /// `z.rounded − z.excess · weight`, rounded, and the lanes in which that is certain.
 #[inline(always)]
-pub fn round<S: Simd>(z: TwoTerm<S::f64s>, weight: S::f64s) -> (S::f64s, S::mask64s) {
+pub fn round<S: Simd>(z: TwoTerm<f64x8<S>>, weight: f64x8<S>) -> (f64x8<S>, mask64x8<S>) {
     let near = (-z.excess).fma(weight * (1.0 - MARGIN), z.rounded);
     let far = (-z.excess).fma(weight * (1.0 + MARGIN), z.rounded);
     (near, near.simd_eq(far))
@@ -74,10 +74,10 @@ pub fn round<S: Simd>(z: TwoTerm<S::f64s>, weight: S::f64s) -> (S::f64s, S::mask
 /// `top` and of `inverse` and three roundings add at most `8u` of the tail and `48u²` of the head.
 #[inline(always)]
 pub fn round_ratio<S: Simd>(
-    top: TwoTerm<S::f64s>,
-    norm: TwoTerm<S::f64s>,
-    inverse: S::f64s,
-) -> (S::f64s, S::mask64s) {
+    top: TwoTerm<f64x8<S>>,
+    norm: TwoTerm<f64x8<S>>,
+    inverse: f64x8<S>,
+) -> (f64x8<S>, mask64x8<S>) {
     let rounded = top.rounded * inverse;
     let excess = (-rounded).fma(
         norm.excess,
@@ -88,16 +88,16 @@ pub fn round_ratio<S: Simd>(
 
 /// The lanes in which every part is zero or above `2^exponent`.
 #[inline(always)]
-fn no_tiny_part<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>, exponent: i32) -> S::mask64s {
+fn no_tiny_part<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>, exponent: i32) -> mask64x8<S> {
     /// Drops the sign and wraps zero round to the top. Only the upper word matters, and
     /// minimums of 32 bits are cheap at every level.
     #[inline(always)]
-    fn key<S: Simd>(part: S::f64s) -> S::u32s {
+    fn key<S: Simd>(part: f64x8<S>) -> u32x16<S> {
         ((part.to_bits() << 1) - 1).bitcast()
     }
     let least = key::<S>(x.re)
         .min(key::<S>(x.im))
         .min(key::<S>(y.re).min(key::<S>(y.im)));
-    let least: S::i64s = (least.bitcast::<S::u64s>() >> 1).bitcast();
+    let least: i64x8<S> = (least.bitcast::<u64x8<S>>() >> 1).bitcast();
     least.simd_gt(pow2(exponent).to_bits() as i64 - 1)
 }

@@ -10,8 +10,8 @@ use crate::math::coefficients::Coefficients;
 use crate::math::{Pass, exact};
 use crate::simd::{Floats, Real};
 
-pub type Lanes<R, S> = Complex<<R as Real>::Register<S>>;
-type Mask<R, S> = <<R as Real>::Register<S> as SimdBase<S>>::Mask;
+pub type Lanes<R, S> = Complex<<R as Real>::Vector<S>>;
+type Mask<R, S> = <<R as Real>::Vector<S> as SimdBase<S>>::Mask;
 
 /// A product or quotient that is correctly rounded in the `certain` lanes.
 pub struct Estimate<R: Real, S: Simd> {

@@ -1,7 +1,7 @@
 //! complex128 estimates for any finite operands: exponents are worked apart from significands,
 //! cancellation costs no accuracy, and true ties are recognised when the arithmetic was exact.
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, mask64x8, prelude::*};
 
 use super::Complex;
 use super::double::{round, round_ratio};
@@ -16,16 +16,16 @@ const WIDEST_GAP: f64 = 300.0;
 /// `significand · 2^exponent`: a significand in `±[1, 2)`, or zero with a very low exponent.
 #[derive(Clone, Copy)]
 struct Split<S: Simd> {
-    significand: S::f64s,
-    exponent: S::f64s,
+    significand: f64x8<S>,
+    exponent: f64x8<S>,
 }
 
 /// A sum of two products, as `value · 2^exponent`.
 #[derive(Clone, Copy)]
 struct Sum<S: Simd> {
-    value: TwoTerm<S::f64s>,
-    exponent: S::f64s,
-    exact: S::mask64s,
+    value: TwoTerm<f64x8<S>>,
+    exponent: f64x8<S>,
+    exact: mask64x8<S>,
 }
 
 #[inline(always)]
@@ -48,7 +48,7 @@ pub fn quotient<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> Estimate<f64, S>
 }
 
 #[inline(always)]
-fn combine<S: Simd>(re: (S::f64s, S::mask64s), im: (S::f64s, S::mask64s)) -> Estimate<f64, S> {
+fn combine<S: Simd>(re: (f64x8<S>, mask64x8<S>), im: (f64x8<S>, mask64x8<S>)) -> Estimate<f64, S> {
     Estimate {
         value: Complex::new(re.0, im.0),
         certain: re.1 & im.1,
@@ -66,22 +66,22 @@ impl<S: Simd> Split<S> {
 }
 
 #[inline(always)]
-fn split<S: Simd>(part: S::f64s) -> Split<S> {
+fn split<S: Simd>(part: f64x8<S>) -> Split<S> {
     let subnormal = part.abs().below(f64::MIN_POSITIVE);
     let normal = subnormal.select(part * pow2(64), part);
     let bias = subnormal.select(part.constant(1023.0 + 64.0), part.constant(1023.0));
     let significand = (normal.to_bits() & !f64::INFINITY.to_bits()) | 1.0_f64.to_bits();
     let zero = part.is_zero();
     Split {
-        significand: zero.select(part, S::f64s::from_bits(significand)),
+        significand: zero.select(part, f64x8::from_bits(significand)),
         exponent: zero.select(part.constant(-1e4), normal.abs().exponent_field_less(bias)),
     }
 }
 
 /// `2^exponent`, for whole exponents of normal numbers.
 #[inline(always)]
-fn power_of_two<S: Simd>(exponent: S::f64s) -> S::f64s {
-    S::f64s::from_bits((exponent + (pow2(52) + 1023.0)).to_bits() << 52)
+fn power_of_two<S: Simd>(exponent: f64x8<S>) -> f64x8<S> {
+    f64x8::from_bits((exponent + (pow2(52) + 1023.0)).to_bits() << 52)
 }
 
 #[inline(always)]
@@ -102,13 +102,13 @@ fn dot<S: Simd>(p: Split<S>, q: Split<S>, r: Split<S>, s: Split<S>) -> Sum<S> {
 }
 
 #[inline(always)]
-fn round_sum<S: Simd>(sum: Sum<S>) -> (S::f64s, S::mask64s) {
+fn round_sum<S: Simd>(sum: Sum<S>) -> (f64x8<S>, mask64x8<S>) {
     let (_, certain) = round::<S>(sum.value, sum.exponent.constant(1.0));
     scale::<S>(sum.value.rounded, sum.exponent, certain | sum.exact)
 }
 
 #[inline(always)]
-fn divide<S: Simd>(top: Sum<S>, norm: Sum<S>) -> (S::f64s, S::mask64s) {
+fn divide<S: Simd>(top: Sum<S>, norm: Sum<S>) -> (f64x8<S>, mask64x8<S>) {
     let divisor = norm.value.rounded;
     let (estimate, certain) = round_ratio::<S>(top.value, norm.value, divisor.recip());
 
@@ -127,10 +127,10 @@ fn divide<S: Simd>(top: Sum<S>, norm: Sum<S>) -> (S::f64s, S::mask64s) {
 /// the neighbours of `rounded` give it too.
 #[inline(always)]
 fn scale<S: Simd>(
-    rounded: S::f64s,
-    exponent: S::f64s,
-    certain: S::mask64s,
-) -> (S::f64s, S::mask64s) {
+    rounded: f64x8<S>,
+    exponent: f64x8<S>,
+    certain: mask64x8<S>,
+) -> (f64x8<S>, mask64x8<S>) {
     // `rounded` is zero or between 2^-110 and 2^4, so two steps reach anywhere, the first exactly.
     let exponent = exponent.max(-1300.0).min(1300.0);
     let first = exponent.max(-650.0).min(650.0);

@@ -5,14 +5,14 @@
 //! subnormal results and overflow, and an exact zero has no error. An operand that is not finite
 //! gives NaN at the inner end, which is in doubt.
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, mask64x8, prelude::*};
 
 use super::Complex;
 use super::rules::{Estimate, Lanes, Precision};
 use crate::math::two_term;
 use crate::simd::{Floats, pow2};
 
-type Wide<S> = Complex<<S as Simd>::f64s>;
+type Wide<S> = Complex<f64x8<S>>;
 
 /// `8u`. A product has one rounding, a quotient four, and applying the margin is one more.
 const MARGIN: f64 = pow2(-50);
@@ -96,7 +96,7 @@ fn quotient_ends<S: Simd>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
 /// As [`ends`], but a part with no error has no margin. That settles true ties, which are common
 /// beside a number such as `1 + i`.
 #[inline(always)]
-fn tight_ends<S: Simd>(z: Wide<S>, exact: Complex<S::mask64s>) -> [Wide<S>; 2] {
+fn tight_ends<S: Simd>(z: Wide<S>, exact: Complex<mask64x8<S>>) -> [Wide<S>; 2] {
     let [inner, outer] = ends::<S>(z);
     [
         Complex::new(
