@@ -1,5 +1,7 @@
 //! The `nonan._nonan` extension module: the only code that knows PyO3 or NumPy.
 
+#[cfg(feature = "gpu")]
+mod gpu;
 mod promotion;
 mod settings;
 mod type_numbers;
@@ -10,6 +12,8 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    #[cfg(feature = "gpu")]
+    gpu::register(module)?;
     settings::register(module)?;
     ufunc::register(module)
 }

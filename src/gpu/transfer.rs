@@ -1,0 +1,197 @@
+//! Copies between the host and the device, and within the device.
+//!
+//! Data passes in chunks through reused staging buffers. `Queue::write_buffer` would allocate one
+//! as large as the data, and lose the device if that failed.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use wgpu::{BufferUsages, COPY_BUFFER_ALIGNMENT, MapMode, SubmissionIndex};
+
+use super::memory::create_buffer;
+use super::{Buffer, Device, Error, Interrupted, Result, lock};
+
+const CHUNK: usize = 4 << 20;
+
+/// Enough for the host to fill or empty one buffer while the device copies another.
+const RING_LENGTH: usize = 3;
+
+/// Uploads up to this size skip the ring, and so never wait for the device.
+const SMALL_UPLOAD: usize = 64 << 10;
+
+struct Staging {
+    buffer: wgpu::Buffer,
+    last_use: Option<SubmissionIndex>,
+}
+
+/// Idle staging buffers of one direction, the longest idle first.
+struct Ring {
+    usage: BufferUsages,
+    idle: Mutex<VecDeque<Staging>>,
+}
+
+impl Ring {
+    /// Allocates up front, so that arrays can still be read when memory has run out.
+    fn new(device: &wgpu::Device, usage: BufferUsages) -> Self {
+        let idle = Mutex::default();
+        let ring = Self { usage, idle };
+        lock(&ring.idle).extend((0..RING_LENGTH).map(|_| ring.create(device)));
+        ring
+    }
+
+    fn create(&self, device: &wgpu::Device) -> Staging {
+        Staging {
+            buffer: create_buffer(device, CHUNK as u64, self.usage),
+            last_use: None,
+        }
+    }
+
+    /// The ring runs dry if several threads transfer at once, or a failed transfer dropped some.
+    fn take(&self, device: &Device) -> Result<Staging> {
+        device.guarded(|| {
+            let idle = lock(&self.idle).pop_front();
+            Ok(idle.unwrap_or_else(|| self.create(&device.raw)))
+        })
+    }
+
+    fn put(&self, staging: Staging) {
+        let mut idle = lock(&self.idle);
+        if idle.len() < RING_LENGTH {
+            idle.push_back(staging);
+        }
+    }
+}
+
+pub(super) struct StagingRings {
+    up: Ring,
+    down: Ring,
+}
+
+impl StagingRings {
+    pub(super) fn new(device: &wgpu::Device) -> Self {
+        Self {
+            up: Ring::new(device, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC),
+            down: Ring::new(device, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+        }
+    }
+}
+
+/// The device copies whole words only.
+fn padded(bytes: usize) -> u64 {
+    (bytes as u64).next_multiple_of(COPY_BUFFER_ALIGNMENT)
+}
+
+impl Device {
+    /// Writes `data` at the start of `target`, and may overwrite the rest of its last word.
+    pub fn upload(&self, target: &Buffer, data: &[u8], interrupted: Interrupted) -> Result<()> {
+        if data.len() <= SMALL_UPLOAD {
+            let mut words = data.to_vec();
+            words.resize(padded(data.len()) as usize, 0);
+            return self.paced(interrupted, || {
+                self.queue.write_buffer(target.raw(), 0, &words);
+                self.submit(|_| ()).map(drop)
+            });
+        }
+        for (chunk, offset) in data.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
+            let mut staging = self.staging.up.take(self)?;
+            let size = padded(chunk.len());
+            self.map(&staging, MapMode::Write, size, interrupted)?;
+            self.paced(interrupted, || {
+                let view = staging.buffer.get_mapped_range_mut(..size);
+                let mut view = view.map_err(Error::driver)?;
+                view.slice(..chunk.len()).copy_from_slice(chunk);
+                drop(view);
+                staging.buffer.unmap();
+                staging.last_use = Some(self.submit(|commands| {
+                    commands.copy_buffer_to_buffer(&staging.buffer, 0, target.raw(), offset, size);
+                })?);
+                self.staging.up.put(staging);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Fills `data` from `source`, starting at `offset`, a multiple of 4.
+    pub fn download(
+        &self,
+        source: &Buffer,
+        offset: u64,
+        data: &mut [u8],
+        interrupted: Interrupted,
+    ) -> Result<()> {
+        let mut previous = None;
+        for (chunk, offset) in data.chunks_mut(CHUNK).zip((offset..).step_by(CHUNK)) {
+            let mut staging = self.staging.down.take(self)?;
+            let size = padded(chunk.len());
+            staging.last_use = Some(self.paced(interrupted, || {
+                self.submit(|commands| {
+                    commands.copy_buffer_to_buffer(source.raw(), offset, &staging.buffer, 0, size);
+                })
+            })?);
+            if let Some((staging, chunk)) = previous.replace((staging, chunk)) {
+                self.read_out(staging, chunk, interrupted)?;
+            }
+        }
+        if let Some((staging, chunk)) = previous {
+            self.read_out(staging, chunk, interrupted)?;
+        }
+        Ok(())
+    }
+
+    /// Copies the first `bytes` of `source`, rounded up to a word, to `target`.
+    pub fn copy(
+        &self,
+        source: &Buffer,
+        target: &Buffer,
+        bytes: usize,
+        interrupted: Interrupted,
+    ) -> Result<()> {
+        self.paced(interrupted, || {
+            self.submit(|commands| {
+                commands.copy_buffer_to_buffer(source.raw(), 0, target.raw(), 0, padded(bytes));
+            })
+        })?;
+        Ok(())
+    }
+
+    fn read_out(&self, staging: Staging, chunk: &mut [u8], interrupted: Interrupted) -> Result<()> {
+        let size = padded(chunk.len());
+        self.map(&staging, MapMode::Read, size, interrupted)?;
+        self.guarded(|| {
+            let view = staging.buffer.get_mapped_range(..size);
+            chunk.copy_from_slice(&view.map_err(Error::driver)?[..chunk.len()]);
+            staging.buffer.unmap();
+            self.staging.down.put(staging);
+            Ok(())
+        })
+    }
+
+    fn map(
+        &self,
+        staging: &Staging,
+        mode: MapMode,
+        size: u64,
+        interrupted: Interrupted,
+    ) -> Result<()> {
+        let outcome = Arc::new(OnceLock::new());
+        let report = Arc::clone(&outcome);
+        self.guarded(|| {
+            staging.buffer.map_async(mode, ..size, move |result| {
+                report.get_or_init(|| result);
+            });
+            Ok(())
+        })?;
+        loop {
+            self.wait(staging.last_use.as_ref(), interrupted)?;
+            if let Some(result) = outcome.get() {
+                return result.clone().map_err(Error::driver);
+            }
+            // Another thread's poll has taken the callback, and is about to run it.
+            if interrupted() {
+                return Err(Error::Interrupted);
+            }
+            std::thread::yield_now();
+        }
+    }
+}

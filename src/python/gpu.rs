@@ -1,0 +1,175 @@
+//! The device layer as Python classes, for `nonan.gpu` alone. Every call releases the GIL.
+
+use std::cell::Cell;
+use std::sync::Once;
+
+use numpy::{PyReadonlyArray1, PyReadwriteArray1};
+use pyo3::exceptions::PyMemoryError;
+use pyo3::prelude::*;
+
+use crate::gpu::{self, Error, Interrupted};
+
+pyo3::import_exception!(nonan.gpu, GpuError);
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(gpu_adapters, module)?)?;
+    module.add_class::<GpuDevice>()?;
+    module.add_class::<GpuBuffer>()?;
+    module.add_class::<GpuKernel>()
+}
+
+/// Runs `call` without the GIL. A signal handler that raises, as Ctrl-C's does, ends its waits.
+fn detached<T: Send>(
+    py: Python<'_>,
+    call: impl Send + FnOnce(Interrupted) -> gpu::Result<T>,
+) -> PyResult<T> {
+    py.detach(|| {
+        let raised = Cell::new(None);
+        let interrupted = || match Python::try_attach(|py| py.check_signals()) {
+            Some(Err(exception)) => {
+                raised.set(Some(exception));
+                true
+            }
+            _ => false,
+        };
+        call(&interrupted).map_err(|error| {
+            raised.take().unwrap_or_else(|| match error {
+                Error::OutOfMemory | Error::TooLarge { .. } => {
+                    PyMemoryError::new_err(error.to_string())
+                }
+                _ => GpuError::new_err(error.to_string()),
+            })
+        })
+    })
+}
+
+/// Python's own `atexit` is too early: other handlers and daemon threads may submit work after it.
+#[allow(unsafe_code)]
+fn shut_down_at_exit(_attached: Python<'_>) {
+    extern "C" fn shut_down() {
+        gpu::Device::shut_down();
+    }
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| {
+        // SAFETY: the thread is attached. The callback uses no Python API and catches panics, and
+        // extension modules are never unloaded.
+        unsafe { pyo3::ffi::Py_AtExit(Some(shut_down)) };
+    });
+}
+
+/// The name, back end and whether it is software, of each adapter, best first. Any use of the
+/// GPU starts here.
+#[pyfunction]
+fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<(String, &'static str, bool)>> {
+    let describe = |adapter: &wgpu::Adapter| {
+        let info = adapter.get_info();
+        let is_software = info.device_type == wgpu::DeviceType::Cpu;
+        (info.name, info.backend.to_str(), is_software)
+    };
+    shut_down_at_exit(py);
+    detached(py, |_| Ok(gpu::adapters()?.iter().map(describe).collect()))
+}
+
+#[pyclass(frozen, module = "nonan._nonan")]
+struct GpuBuffer(gpu::Buffer);
+
+#[pyclass(frozen, module = "nonan._nonan")]
+struct GpuKernel(gpu::Kernel);
+
+#[pyclass(frozen, module = "nonan._nonan")]
+struct GpuDevice(&'static gpu::Device);
+
+#[pymethods]
+impl GpuDevice {
+    #[new]
+    fn new(py: Python<'_>, adapter: usize) -> PyResult<Self> {
+        detached(py, |_| gpu::Device::open(adapter)).map(Self)
+    }
+
+    /// The largest binding in bytes, the alignment of its offset, and how many a shader may have.
+    fn binding_limits(&self) -> (u64, u32, u32) {
+        let limits = &self.0.limits;
+        let shared_with_uniforms = limits.max_buffers_and_acceleration_structures_per_shader_stage;
+        (
+            limits.max_storage_buffer_binding_size,
+            limits.min_storage_buffer_offset_alignment,
+            (limits.max_storage_buffers_per_shader_stage).min(shared_with_uniforms - 1),
+        )
+    }
+
+    fn allocate(&self, py: Python<'_>, bytes: u64) -> PyResult<GpuBuffer> {
+        detached(py, |interrupted| self.0.allocate(bytes, interrupted)).map(GpuBuffer)
+    }
+
+    fn upload(
+        &self,
+        py: Python<'_>,
+        target: &GpuBuffer,
+        data: PyReadonlyArray1<u8>,
+    ) -> PyResult<()> {
+        let data = data.as_slice()?;
+        detached(py, |interrupted| {
+            self.0.upload(&target.0, data, interrupted)
+        })
+    }
+
+    fn download(
+        &self,
+        py: Python<'_>,
+        source: &GpuBuffer,
+        offset: u64,
+        mut data: PyReadwriteArray1<u8>,
+    ) -> PyResult<()> {
+        let data = data.as_slice_mut()?;
+        detached(py, |interrupted| {
+            self.0.download(&source.0, offset, data, interrupted)
+        })
+    }
+
+    fn copy(
+        &self,
+        py: Python<'_>,
+        source: &GpuBuffer,
+        target: &GpuBuffer,
+        bytes: usize,
+    ) -> PyResult<()> {
+        detached(py, |interrupted| {
+            self.0.copy(&source.0, &target.0, bytes, interrupted)
+        })
+    }
+
+    fn compile(&self, py: Python<'_>, source: &str, writable: Vec<bool>) -> PyResult<GpuKernel> {
+        detached(py, |_| self.0.compile(source, &writable)).map(GpuKernel)
+    }
+
+    /// `extents` has the offset and size in bytes of the window on each of `buffers`.
+    fn dispatch(
+        &self,
+        py: Python<'_>,
+        kernel: &GpuKernel,
+        parameters: &[u8],
+        buffers: Vec<Bound<'_, GpuBuffer>>,
+        extents: Vec<(u64, wgpu::BufferSize)>,
+        workgroups: u32,
+    ) -> PyResult<()> {
+        let windows: Vec<_> = std::iter::zip(&buffers, extents)
+            .map(|(buffer, (offset, size))| gpu::Window {
+                buffer: &buffer.get().0,
+                offset,
+                size,
+            })
+            .collect();
+        detached(py, |interrupted| {
+            self.0
+                .dispatch(&kernel.0, parameters, &windows, workgroups, interrupted)
+        })
+    }
+
+    fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, |interrupted| self.0.synchronize(interrupted))
+    }
+
+    fn destroy(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, |_| self.0.destroy())
+    }
+}
