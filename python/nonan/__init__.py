@@ -48,6 +48,7 @@ __all__ = [
 _SUBMODULES = ("gpu", "oracle", "testing")
 
 if _TYPE_CHECKING:
+    from nonan import gpu as gpu
     from nonan import oracle as oracle
     from nonan import testing as testing
 else:

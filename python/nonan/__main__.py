@@ -7,6 +7,8 @@ import numpy as np
 
 import nonan
 from nonan import _nonan
+from nonan.gpu import GpuError
+from nonan.gpu._startup import checked_device
 
 _TIMED_ELEMENTS = 2**20
 
@@ -50,10 +52,20 @@ def _show_timings() -> None:
         print(f"{name:<24}{fast:6.2f} ms   {slow / fast:4.1f}x the speed of NumPy's {idiom}")
 
 
+def _describe_gpu() -> str:
+    try:
+        adapter = checked_device().adapter
+    except GpuError as error:
+        return f"none: {error}"
+    caveat = ", a software adapter that runs on the CPU" if adapter.is_software else ""
+    return f"{adapter.name} through {adapter.backend}{caveat}"
+
+
 def _main() -> None:
     print(f"nonan {nonan.__version__} on NumPy {np.__version__}")
     print(f"SIMD level: {_nonan.get_simd_level()}")
     print(f"threads: {nonan.get_num_threads()}")
+    print(f"GPU: {_describe_gpu()}")
     with np.errstate(all="ignore"):
         print()
         _show_results()

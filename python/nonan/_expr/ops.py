@@ -82,11 +82,13 @@ def type_of(operand: Any) -> OperandType:
 
 
 @lru_cache(maxsize=4096)
-def resolve(op: Op, types: tuple[OperandType, ...], dtype: DType | None = None) -> Loop:
-    """The loop that NumPy would pick for these operands and this `dtype=` argument."""
+def resolve(
+    op: Op, types: tuple[OperandType, ...], dtype: DType | None = None, casting: str = "same_kind"
+) -> Loop:
+    """The loop that NumPy would pick for these operands and keyword arguments."""
     ufunc = ufunc_of(op)
     if ufunc is not None:
-        fixed: dict[str, Any] = {}
+        fixed: dict[str, Any] = {"casting": casting}
         if dtype is not None:
             fixed["signature"] = (*[None] * ufunc.nin, dtype)
         *operands, result = ufunc.resolve_dtypes((*types, None), **fixed)
@@ -99,14 +101,14 @@ def resolve(op: Op, types: tuple[OperandType, ...], dtype: DType | None = None) 
 
 
 def resolve_call(
-    op: Op, operands: Sequence[Any], dtype: DType | None = None
+    op: Op, operands: Sequence[Any], dtype: DType | None = None, casting: str = "same_kind"
 ) -> tuple[Loop, Sequence[Any]]:
     """The loop for a call, and the operands to give it.
 
     NumPy compares an integer array with a Python integer of any size. One that the loop cannot
     hold is replaced by an infinity, which compares alike.
     """
-    loop = resolve(op, tuple(map(type_of, operands)), dtype)
+    loop = resolve(op, tuple(map(type_of, operands)), dtype, casting)
     if op in COMPARISONS:
         for position, (operand, held_as) in enumerate(zip(operands, loop.operands, strict=True)):
             if type(operand) is int and held_as.kind in "iu":
@@ -114,7 +116,7 @@ def resolve_call(
                 if not limits.min <= operand <= limits.max:
                     replaced = list(operands)
                     replaced[position] = math.inf if operand > 0 else -math.inf
-                    return resolve_call(op, replaced, dtype)
+                    return resolve_call(op, replaced, dtype, casting)
     return loop, operands
 
 

@@ -1,0 +1,280 @@
+"""The GPU array, and `run`, which runs a program on such arrays."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NoReturn, Self, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nonan._expr.operators import ArrayOperators
+from nonan._expr.ops import DType, Loop, Op, name_of, resolve_call
+from nonan._expr.program import INPUT, Output, Program, ProgramBuilder, Reduction
+from nonan.gpu import _storage
+from nonan.gpu._execute import copy, execute
+from nonan.gpu._layout import Layout, stand_in
+from nonan.gpu._shader.steps import type_name
+from nonan.gpu._startup import checked_device
+from nonan.gpu._storage import HostArray, View
+
+_PYTHON_SCALARS = (bool, int, float, complex)
+
+
+class Array(ArrayOperators):
+    """An array in the GPU's memory. `nonan.gpu.asarray` makes one, and `numpy` brings it back.
+
+    Operations on it are queued, and return without waiting for the device.
+    """
+
+    __module__ = "nonan.gpu"
+    __slots__ = ("__weakref__", "_dtype", "_view")
+    _DESCRIPTION = "GPU arrays"
+
+    _dtype: DType
+    _view: View
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("make a GPU array with nonan.gpu.asarray")
+
+    @classmethod
+    def _of(cls, view: View, dtype: DType) -> Self:
+        array = object.__new__(cls)
+        array._view, array._dtype = view, dtype
+        return array
+
+    def _viewed(self, layout: Layout, dtype: DType | None = None) -> Self:
+        return self._of(View(self._view.buffer, layout), self._dtype if dtype is None else dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The length of each axis."""
+        return self._view.layout.shape
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        """The type of the elements."""
+        return self._dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take."""
+        return self.size * self._dtype.itemsize
+
+    @property
+    def T(self) -> Self:
+        """A view with the axes reversed."""
+        return self._viewed(self._view.layout.transposed())
+
+    @property
+    def real(self) -> Self:
+        """A view of the real parts."""
+        return self._part(0) if self._dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Any:
+        """A view of the imaginary parts; zeros, for a real array."""
+        return self._part(1) if self._dtype.kind == "c" else super().imag
+
+    def _part(self, which: int) -> Self:
+        return self._viewed(self._view.layout.part(which), np.finfo(self._dtype).dtype)
+
+    def reshape(self, shape: SupportsIndex | Sequence[SupportsIndex], /, *more: int) -> Self:
+        """The same elements in C order in another shape: a view if possible, else a copy."""
+        wanted: Any = (shape, *more) if more else shape
+        new_shape = stand_in(self.shape).reshape(wanted).shape
+        layout = self._view.layout.reshaped(new_shape)
+        return self._viewed(layout) if layout else self._copy().reshape(new_shape)
+
+    def __getitem__(self, key: Any) -> Self:
+        key = key if isinstance(key, tuple) else (key,)
+        selected = self._viewed(self._view.layout.indexed(key))
+        # Where NumPy gives a scalar, later writes to this array must not show in the result.
+        is_element = not selected.shape and not any(item is ... for item in key)
+        return selected._copy() if is_element else selected
+
+    def __setitem__(self, key: Any, value: "Array | ArrayLike") -> None:
+        target = self._viewed(self._view.layout.indexed(key if isinstance(key, tuple) else (key,)))
+        source = value if isinstance(value, Array) else asarray(value, self._dtype)
+        # `x[key] += y` has done its work in place before it assigns.
+        if source._view != target._view:
+            _check_fits(source.shape, target)
+            program = _cast_program(source.dtype, self._dtype)
+            execute(program, target.shape, [source._view], out=target._view)
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def numpy(self) -> HostArray:
+        """A copy on the host, in C order. This waits for the device."""
+        source = self if _storage.is_downloadable(self._view.layout) else self._copy()
+        return _storage.download(source._view, self._dtype)
+
+    def item(self) -> Any:
+        """The only element, as a Python scalar. This waits for the device."""
+        if self.size != 1:
+            raise ValueError(f"only an array of one element is a scalar; this has {self.size}")
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __repr__(self) -> str:
+        adapter = checked_device().adapter.name
+        return f"<nonan.gpu.Array shape={self.shape} dtype={self._dtype} on {adapter}>"
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError("a GPU array is not copied to the host implicitly; call its .numpy()")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a GPU array cannot be pickled; pickle its .numpy() instead")
+
+    def _copy(self) -> Self:
+        return self._of(copy(self._view), self._dtype)
+
+    def _cast(self, dtype: DType) -> Self:
+        (view,) = execute(_cast_program(self._dtype, dtype), self.shape, [self._view])
+        return self._of(view, dtype)
+
+    def _reduce(
+        self, reduction: Reduction, axes: tuple[int, ...], dtype: DType, keepdims: bool
+    ) -> Self:
+        program = _cast_program(self._dtype, dtype, reduction, axes)
+        (view,) = execute(program, self.shape, [self._view])
+        if not keepdims:
+            shape = tuple(n for axis, n in enumerate(self.shape) if axis not in axes)
+            view = View(view.buffer, Layout.dense(shape, dtype.itemsize))
+        return self._of(view, dtype)
+
+    def _apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        (out, *_) = options.get("out", (None,))
+        if any(map(_handles_ufuncs_itself, (*operands, out))):
+            return NotImplemented
+        if not isinstance(op, str):
+            raise self._unsupported(name_of(op))
+        for keyword in options.keys() - {"out", "dtype", "casting"}:
+            raise self._unsupported(f"the keyword {keyword!r} of {op}")
+        casting, dtype = options.get("casting", "same_kind"), options.get("dtype")
+        loop, operands = resolve_call(
+            op,
+            [it if type(it) in (Array, *_PYTHON_SCALARS) else _on_host(it) for it in operands],
+            None if dtype is None else np.dtype(dtype),
+            casting,
+        )
+        arrays: list[Array] = []
+        scalars: list[object] = []
+        sources: list[DType | None] = []
+        for operand in operands:
+            if isinstance(operand, Array) or (isinstance(operand, np.ndarray) and operand.ndim):
+                arrays.append(asarray(operand))
+                sources.append(arrays[-1]._dtype)
+            else:
+                scalars.append(operand)
+                sources.append(None)
+        shapes = {array.shape for array in arrays}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        result = loop.result
+        if out is not None:
+            _check_out(op, out, shape, result, casting)
+            shape, result = out.shape, out.dtype
+        program = _one_op_program(op, loop, tuple(sources), result)
+        views = [array._view for array in arrays]
+        (view,) = execute(program, shape, views, scalars, None if out is None else out._view)
+        return self._of(view, result) if out is None else out
+
+
+def asarray(a: Array | ArrayLike, /, dtype: DTypeLike | None = None) -> Array:
+    """`a` on the GPU: a copy of host data, or `a` itself if it is there already in `dtype`."""
+    if isinstance(a, Array):
+        return a if dtype is None else a.astype(dtype, copy=False)
+    host = _on_host(a, dtype)
+    checked_device()
+    return Array._of(_storage.upload(host), host.dtype)
+
+
+def run(
+    program: Program,
+    shape: tuple[int, ...],
+    inputs: Sequence[Array | HostArray],
+    scalars: Sequence[object] = (),
+) -> list[Array]:
+    """Queue `program` over the index space `shape`, and return its outputs as new arrays.
+
+    `inputs` has an array for each input step, of that step's dtype and broadcastable to `shape`;
+    host arrays are uploaded. `scalars` has a value for each scalar step, and is cast to its dtype.
+    Reduced axes are kept at length 1, and equal outputs share memory. The program may be of any
+    size; an op or dtype that the GPU lacks raises a TypeError that names it.
+    """
+    checked_device()
+    arrays = list(map(asarray, inputs))
+    for array, at in zip(arrays, program.positions(INPUT), strict=True):
+        wanted = program.steps[at].dtype
+        if array.dtype != wanted or not _broadcasts(array.shape, shape):
+            raise ValueError(f"{array} does not suit an input of {wanted} over the shape {shape}")
+    views = execute(program, shape, [array._view for array in arrays], scalars)
+    dtypes = (program.steps[output.step].dtype for output in program.outputs)
+    return list(map(Array._of, views, dtypes))
+
+
+def _on_host(value: Any, dtype: DTypeLike | None = None) -> HostArray:
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise TypeError("a MaskedArray would lose its mask on the GPU; pass its .filled()")
+    host = np.asarray(value, dtype)
+    host = host.astype(host.dtype.newbyteorder("="), copy=False)
+    type_name(host.dtype)
+    return host
+
+
+def _handles_ufuncs_itself(operand: object) -> bool:
+    """Whether `operand` is a traced value, or a container that would lose its labels here."""
+    handler = getattr(type(operand), "__array_ufunc__", np.ndarray.__array_ufunc__)
+    return handler is not np.ndarray.__array_ufunc__ and not isinstance(operand, Array)
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(length in (1, wanted) for length, wanted in pairs)
+
+
+def _check_fits(shape: tuple[int, ...], target: Array) -> None:
+    if not _broadcasts(shape, target.shape):
+        raise ValueError(f"could not broadcast shape {shape} to the output's, {target.shape}")
+
+
+def _check_out(op: str, out: object, shape: tuple[int, ...], result: DType, casting: Any) -> None:
+    if not isinstance(out, Array):
+        raise TypeError(
+            f"the output of {op} on GPU arrays must be a GPU array, not {type(out).__name__}; "
+            "call .numpy() on the result to bring it to the host"
+        )
+    _check_fits(shape, out)
+    if not np.can_cast(result, out.dtype, casting):
+        raise TypeError(
+            f"cannot cast the output of {op} from {result} to {out.dtype} by the rule {casting!r}"
+        )
+
+
+@lru_cache(maxsize=1024)
+def _one_op_program(op: str, loop: Loop, sources: tuple[DType | None, ...], out: DType) -> Program:
+    """`sources` has the dtype of each array operand, and None for each scalar."""
+    builder = ProgramBuilder()
+    args = [
+        builder.scalar(wanted) if source is None else builder.input(source)
+        for source, wanted in zip(sources, loop.operands, strict=True)
+    ]
+    return builder.finish([Output(builder.cast(builder.apply(op, loop, args), out))])
+
+
+def _cast_program(
+    source: DType, target: DType, reduction: Reduction | None = None, axes: tuple[int, ...] = ()
+) -> Program:
+    builder = ProgramBuilder()
+    return builder.finish([Output(builder.cast(builder.input(source), target), reduction, axes)])

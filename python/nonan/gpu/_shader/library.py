@@ -1,0 +1,54 @@
+"""The filled-in templates, from which a shader takes only the definitions that it uses."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from nonan.gpu._shader.parameters import instances
+
+_COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
+_DEFINITION_START = re.compile(r"^(?=(?:fn|struct|const|alias) )", re.MULTILINE)
+_WORD = re.compile(r"\w+")
+
+
+@cache
+def definitions() -> dict[str, str]:
+    """The text of each top-level definition, by name."""
+    texts = (_template(name).substitute(values) for name, values in instances())
+    pieces = (piece.strip() for text in texts for piece in _DEFINITION_START.split(text)[1:])
+    return {_WORD.findall(piece)[1]: piece for piece in pieces}
+
+
+def link(source: str) -> str:
+    """`source`, followed by every definition that it needs."""
+    needed: dict[str, str] = {}
+    pending = _mentions(source)
+    while pending:
+        name = pending.pop()
+        if name not in needed:
+            needed[name] = definitions()[name]
+            pending += _mentions(needed[name])
+    return "\n".join([source, *needed.values()])
+
+
+def inlined_size(source: str) -> int:
+    """The words in `source` once every call is inlined: a measure of the work to compile it."""
+    return len(_WORD.findall(source)) + sum(map(_inlined_function_size, _mentions(source)))
+
+
+@cache
+def _inlined_function_size(name: str) -> int:
+    text = definitions()[name]
+    return inlined_size(text.partition("{")[2]) if text.startswith("fn ") else 0
+
+
+def _mentions(source: str) -> list[str]:
+    known = definitions()
+    return [word for word in _WORD.findall(source) if word in known]
+
+
+@cache
+def _template(name: str) -> Template:
+    text = (files(__package__) / "wgsl" / f"{name}.wgsl").read_text(encoding="utf-8")
+    return Template(_COMMENT.sub("", text))

@@ -1,0 +1,133 @@
+"""The values that the templates in `wgsl/` are filled with.
+
+`$w` is a width in bits, `$h` half of it and `$W` twice it; `$t` is a dtype's name and `$T` the
+WGSL type that holds its bits.
+"""
+
+import decimal
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+Values = dict[str, object]
+
+#: The bits of the significand, with the hidden one, and of the exponent.
+FLOATS = {"float16": (11, 5), "bfloat16": (8, 8), "float32": (24, 8), "float64": (53, 11)}
+
+#: The dtype of the parts.
+COMPLEXES = {"complex64": "float32", "complex128": "float64"}
+
+#: The number of bits.
+INTEGERS = {"bool": 1} | {f"{u}int{bits}": bits for u in ("", "u") for bits in (8, 16, 32, 64)}
+
+# By width: the steps of a long division, and the binary places that they give.
+_QUOTIENTS = {32: (2, 30), 64: (3, 54), 128: (5, 90)}
+_ROOT_STEPS = {32: 1, 64: 3}
+
+# By width: enough terms for 2^(4 - width), where s is at most 0.172 and 0.415.
+_ATANH_TERMS = {32: 6, 64: 11}
+_ATAN_TERMS = {32: 11, 64: 22}
+
+
+def instances() -> Iterator[tuple[str, Values]]:
+    """Each template's name, once for each set of values that it is filled with."""
+    for template in ("word", "estimates", "kinds"):
+        yield template, {}
+    for width in (64, 128):
+        yield "multiword", _widths(width)
+    for width, (steps, places) in _QUOTIENTS.items():
+        yield "number", _widths(width) | {"quotient_steps": steps, "quotient_places": places}
+    for width, steps in _ROOT_STEPS.items():
+        yield "product", _widths(width) | {"root_steps": steps}
+        yield "logarithm", _logarithm(width)
+    families = (
+        (FLOATS, _float, ("float", "float_sum", "inexact", "real")),
+        (COMPLEXES, _complex, ("complex_number", "complex", "smith", "inexact")),
+        (INTEGERS, _integer, ("integer", "integer_sum", "real")),
+    )
+    for names, values_of, templates in families:
+        for values in map(values_of, names):
+            yield from ((template, values) for template in (*templates, "any_type"))
+
+
+def _widths(width: int) -> Values:
+    return {"w": width, "h": width // 2, "W": width * 2}
+
+
+def _literal(value: int, width: int) -> str:
+    words = [f"{(value >> shift) & 0xFFFFFFFF:#x}u" for shift in range(0, width, 32)]
+    return words[0] if width == 32 else f"U{width}({', '.join(words)})"
+
+
+def _real(name: str, bits: int, signed: bool) -> Values:
+    width = max(bits, 32)
+    return _widths(width) | {
+        "t": name,
+        "T": f"U{width}",
+        "sign": _literal(signed << (bits - 1), width),
+        "mask": _literal((1 << bits) - 1, width),
+    }
+
+
+def _one(name: str) -> int:
+    precision, exponent_bits = FLOATS[name]
+    return ((1 << (exponent_bits - 1)) - 1) << (precision - 1)
+
+
+def _float(name: str) -> Values:
+    precision, exponent_bits = FLOATS[name]
+    width = max(precision + exponent_bits, 32)
+    top_field = (1 << exponent_bits) - 1
+    fraction_bits = precision - 1
+    return _real(name, precision + exponent_bits, signed=True) | {
+        "precision": precision,
+        "bias": top_field // 2,
+        "top_field": top_field,
+        "field_shift": fraction_bits % 32,
+        "one": _literal(_one(name), width),
+        "infinity": _literal(top_field << fraction_bits, width),
+        "nan": _literal((2 * top_field + 1) << (fraction_bits - 1), width),
+        "to_number64": "widened_32" if width == 32 else "",
+        "from_number64": "narrowed_64" if width == 32 else "",
+    }
+
+
+def _complex(name: str) -> Values:
+    bits = 2 * sum(FLOATS[COMPLEXES[name]])
+    return _float(COMPLEXES[name]) | {
+        "t": name,
+        "T": f"U{bits}",
+        "part": COMPLEXES[name],
+        "one": _literal(_one(COMPLEXES[name]), bits),
+        "wide_quotient_places": _QUOTIENTS[bits][1],
+    }
+
+
+def _integer(name: str) -> Values:
+    bits = INTEGERS[name]
+    return _real(name, bits, signed=name.startswith("int")) | {
+        "addition": "x | y" if name == "bool" else f"add_{max(bits, 32)}(x, y) & MASK_{name}",
+        "to_u64": "" if bits == 64 else "from_word_64",
+        "from_u64": "" if bits == 64 else "lower_64",
+    }
+
+
+def _logarithm(width: int) -> Values:
+    def fixed(value: Fraction, places: int) -> str:
+        return _literal(round(value * 2**places), width)
+
+    def arccot(n: int) -> Fraction:
+        terms = (Fraction((-1) ** k, (2 * k + 1) * n ** (2 * k + 1)) for k in range(20))
+        return sum(terms, Fraction(0))
+
+    root_two = Fraction(math.isqrt(2 << 128), 1 << 64)
+    reciprocals = (fixed(Fraction(1, 2 * k + 1), width - 1) for k in range(_ATAN_TERMS[width]))
+    return _widths(width) | {
+        "atanh_terms": _ATANH_TERMS[width],
+        "atan_terms": _ATAN_TERMS[width],
+        "odd_reciprocals": ", ".join(reciprocals),
+        "log_two": fixed(Fraction(decimal.Context(prec=40).ln(2)), width),
+        "quarter_pi": fixed(4 * arccot(5) - arccot(239), width),  # Machin's formula
+        "root_two": _literal(int(root_two * 2**31), 32),
+        "tan_eighth_pi": _literal(int((root_two - 1) * 2**33), 32),
+    }

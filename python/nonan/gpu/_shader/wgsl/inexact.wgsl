@@ -1,0 +1,19 @@
+// The ops that real and complex $t derive alike from their arithmetic.
+
+fn subtract_$t(x: $T, y: $T) -> $T { return add_$t(x, negative_$t(y)); }
+
+fn log_$t(y: $T) -> $T { return times_log_$t(ONE_$t, y); }
+
+fn log1p_$t(y: $T) -> $T { return times_log1p_$t(ONE_$t, y); }
+
+fn div_or_$t(x: $T, y: $T, fill: $T) -> $T { return select(divide_$t(x, y), fill, is_zero_$t(y)); }
+
+fn div_no_nan_$t(x: $T, y: $T) -> $T { return div_or_$t(x, y, $T()); }
+
+fn reciprocal_no_nan_$t(x: $T) -> $T { return div_no_nan_$t(ONE_$t, x); }
+
+fn xdivy_$t(x: $T, y: $T) -> $T { return select(divide_$t(x, y), $T(), is_zero_$t(x)); }
+
+fn xlogy_$t(x: $T, y: $T) -> $T { return select(times_log_$t(x, y), $T(), is_zero_$t(x)); }
+
+fn xlog1py_$t(x: $T, y: $T) -> $T { return select(times_log1p_$t(x, y), $T(), is_zero_$t(x)); }

@@ -1,0 +1,102 @@
+// Real and complex logarithms of $w-bit numbers.
+//
+// A real one is within 2^(6 - $w) of its value even after a further product. With 8 or more bits
+// beyond the format's, that is under half an ULP, so rounding it is faithful.
+
+const ODD_RECIPROCALS_$w = array($odd_reciprocals);
+
+fn small_integer_$w(n: i32) -> Number$w {
+    return whole_number_$w(n < 0, from_word_$w(u32(abs(n))));
+}
+
+// a / b to 15 places in every 16 bits.
+fn fine_quotient_$w(a: Number$w, b: Number$w) -> Number$w {
+    return long_quotient_$w(a, b, ${w}u / 16u, 15u);
+}
+
+// s + s³/3 + s⁵/5 + ..., which is atanh(s), or atan(s) if the signs alternate. |s| < 1/2.
+fn odd_series_$w(s: Number$w, terms: u32, alternating: bool) -> Number$w {
+    let square = product_$w(s, s);
+    // In fixed point: `ratio` has $w binary places, `total` one fewer.
+    let ratio = shr_sticky_$w(square.significand, u32(-1 - square.exponent));
+    var total = ODD_RECIPROCALS_$w[terms - 1u];
+    for (var i = 2u; i <= terms; i++) {
+        let coefficient = ODD_RECIPROCALS_$w[terms - i];
+        let tail = upper_$W(mul_wide_$w(total, ratio));
+        total = select(add_$w(coefficient, tail), sub_$w(coefficient, tail), alternating);
+    }
+    return product_$w(s, normalized_$w(false, 0, total));
+}
+
+// log(u) = k·log(2) + 2·atanh((m - 1) / (m + 1)), where u = m · 2^k and √½ ≤ m < √2.
+// A caller whose u is rounded passes `excess`, which is u - 1 without that rounding.
+fn logarithm_$w(u: Number$w, excess: Number$w, has_excess: bool) -> Number$w {
+    let k = u.exponent + i32(top_word_$w(u.significand) > $root_two);
+    let m = Number$w(ORDINARY, false, u.exponent - k, u.significand);
+    let above_one = pick_$w(sum_$w(m, unit_$w(ORDINARY, true)), excess, has_excess & (k == 0));
+    let s = fine_quotient_$w(above_one, sum_$w(m, unit_$w(ORDINARY, false)));
+    let log_m = scaled_$w(odd_series_$w(s, ${atanh_terms}u, false), 1);
+    let log_power = product_$w(small_integer_$w(k), Number$w(ORDINARY, false, -1, $log_two));
+    if u.kind == ZERO {
+        return unit_$w(INFINITE, true);
+    }
+    if u.negative | (u.kind != ORDINARY) {
+        return unit_$w(select(u.kind, NAN, u.negative), false);
+    }
+    // Not summed when k is 0, which keeps the sign of log1p(-0).
+    return pick_$w(sum_$w(log_power, log_m), log_m, k == 0);
+}
+
+fn log_$w(y: Number$w) -> Number$w { return logarithm_$w(y, y, false); }
+
+fn log1p_$w(y: Number$w) -> Number$w {
+    return logarithm_$w(sum_$w(unit_$w(ORDINARY, false), y), y, true);
+}
+
+// atan2(z.im, z.re), as a multiple of π/4 plus the arc tangent of at most tan(π/8).
+fn argument_$w(z: Complex$w) -> Number$w {
+    let direction = boxed_if_infinite_$w(z);
+    let steep = smaller_$w(direction.re, direction.im);
+    let small = magnitude_$w(pick_$w(direction.im, direction.re, steep));
+    let large = magnitude_$w(pick_$w(direction.re, direction.im, steep));
+    let threshold = Number$w(ORDINARY, false, -2, from_top_word_$w($tan_eighth_pi));
+    let diagonal = smaller_$w(product_$w(large, threshold), small);
+    var tangent = fine_quotient_$w(
+        pick_$w(small, sum_$w(small, negated_$w(large)), diagonal),
+        pick_$w(large, sum_$w(small, large), diagonal),
+    );
+    tangent.kind = select(tangent.kind, ZERO, small.kind == ZERO);
+    tangent.negative = tangent.negative != (steep != z.re.negative);
+    var eighths = i32(diagonal);
+    eighths = select(eighths, 2 - eighths, steep);
+    eighths = select(eighths, 4 - eighths, z.re.negative);
+    let base = product_$w(small_integer_$w(eighths), Number$w(ORDINARY, false, -1, $quarter_pi));
+    var angle = sum_$w(base, odd_series_$w(tangent, ${atan_terms}u, true));
+    angle.negative = z.im.negative;
+    angle.kind = select(angle.kind, NAN, max(z.re.kind, z.im.kind) == NAN);
+    return angle;
+}
+
+// log(u), given that |u|² - 1 = lead + |y|². Adding the larger square first makes any cancellation
+// exact, so the real part keeps its accuracy near the unit circle.
+fn complex_logarithm_$w(u: Complex$w, lead: Number$w, y: Complex$w) -> Complex$w {
+    let swap = smaller_$w(y.re, y.im);
+    var excess = widened_$w(lead);
+    for (var i = 0u; i < 2u; i++) {
+        let part = pick_$w(y.re, y.im, swap == (i == 0u));
+        excess = sum_$W(excess, exact_product_$w(part, part));
+    }
+    let norm = sum_$w(product_$w(u.re, u.re), product_$w(u.im, u.im));
+    let log_modulus = scaled_$w(logarithm_$w(norm, narrowed_$W(excess), true), -1);
+    let re = pick_$w(log_modulus, unit_$w(INFINITE, false), is_infinite_$w(u));
+    return Complex$w(re, argument_$w(u));
+}
+
+fn complex_log_$w(y: Complex$w) -> Complex$w {
+    return complex_logarithm_$w(y, unit_$w(ORDINARY, true), y);
+}
+
+fn complex_log1p_$w(y: Complex$w) -> Complex$w {
+    let u = Complex$w(sum_$w(unit_$w(ORDINARY, false), y.re), y.im);
+    return complex_logarithm_$w(u, scaled_$w(y.re, 1), y);
+}

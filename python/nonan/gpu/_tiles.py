@@ -1,0 +1,220 @@
+"""Plans the dispatches of one shader's pass over its arrays. Nothing here needs a device.
+
+The index space is simplified, then cut into equal tiles, small enough that the span of every array
+within a tile fits in one binding.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from nonan._expr.program import Program
+from nonan.gpu._device import Limits
+from nonan.gpu._layout import Layout, dense_strides, is_dense
+from nonan.gpu._shader.kernels import VECTOR_BYTES, WORKGROUP_SIZE, Geometry, Kernel, total_size
+
+#: The most terms that one thread adds. It bounds a shader's loops, which llvmpipe cuts short.
+TERMS_PER_THREAD = 32
+
+Shape = tuple[int, ...]
+
+
+class Pass(NamedTuple):
+    """A program to run over `shape`, all its reductions being over the same axes."""
+
+    program: Program
+    shape: Shape
+    #: The layouts and bindings of the outputs, then of the inputs.
+    layouts: tuple[Layout, ...]
+    bindings: tuple[int, ...]
+    #: If the inputs are partial sums, the number of terms that each whole sum has.
+    original_terms: int | None = None
+
+
+class Dispatch(NamedTuple):
+    kernel: Kernel
+    geometry: bytes
+    #: The offset and size in bytes of each binding.
+    windows: list[tuple[int, int]]
+    workgroups: int
+
+
+class Plan(NamedTuple):
+    dispatches: list[Dispatch]
+    #: By output, the partial sums that are written in its place: a row for each of its elements.
+    totals: dict[int, Layout]
+    #: The number of terms in each whole sum.
+    terms: int
+
+
+class _Axis(NamedTuple):
+    length: int
+    #: One for each array.
+    strides: tuple[int, ...]
+
+
+@lru_cache(maxsize=1024)
+def plan(job: Pass, limits: Limits) -> Plan:
+    return _Tiling(job, limits).plan()
+
+
+def _merged(axes: Sequence[_Axis], arrays: int) -> list[_Axis]:
+    """As few axes as visit the same elements in the same order, but at least one."""
+    merged: list[_Axis] = []
+    for length, strides in axes:
+        if merged and merged[-1].strides == tuple(length * stride for stride in strides):
+            merged[-1] = _Axis(merged[-1].length * length, strides)
+        elif length != 1:
+            merged.append(_Axis(length, strides))
+    return merged or [_Axis(1, (0,) * arrays)]
+
+
+def _ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def _dot(indices: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(index * stride for index, stride in zip(indices, strides, strict=True))
+
+
+class _Tiling:
+    def __init__(self, job: Pass, limits: Limits) -> None:
+        self.job, self.limits = job, limits
+        outputs, arrays = job.program.outputs, len(job.layouts)
+        self.sums = [array for array, output in enumerate(outputs) if output.reduction]
+        over = outputs[self.sums[0]].axes if self.sums else ()
+        by_axis = zip(*(layout.strides_over(job.shape) for layout in job.layouts), strict=True)
+        axes = list(map(_Axis, job.shape, by_axis))
+        kept = [axis for at, axis in enumerate(axes) if at not in over]
+        summed = [axes[at] for at in over]
+
+        # Follow memory: the first output's over the kept axes, the largest input's over the rest.
+        inputs = range(len(outputs), arrays)
+        largest = max(inputs, key=lambda array: math.prod(job.layouts[array].shape), default=0)
+        kept.sort(key=lambda axis: -abs(axis.strides[0]))
+        summed.sort(key=lambda axis: -abs(axis.strides[largest]))
+        kept = _merged(kept, arrays)
+        summed = _merged(summed, arrays) if self.sums else []
+        self.kept_rank = len(kept)
+        self.shape = tuple(axis.length for axis in kept + summed)
+        self.strides = list(zip(*(axis.strides for axis in kept + summed), strict=True))
+        innermost = [abs(axis.strides[largest]) or math.inf for axis in (kept[-1], *summed[-1:])]
+        self.parts_adjacent = innermost[-1] <= innermost[0]
+        self.rows = math.prod(self.shape[: self.kept_rank])
+        own_terms = math.prod(self.shape[self.kept_rank :])
+        self.terms = own_terms if job.original_terms is None else job.original_terms
+        self.use_tile(tuple(max(length, 1) for length in self.shape))
+
+    def use_tile(self, tile: Shape) -> None:
+        """Sets the tile's shape, and the arrangement of partial sums that follows from it."""
+        self.tile = tile
+        self.counts = [max(_ceil_div(*pair), 1) for pair in zip(self.shape, tile, strict=True)]
+        self.parts = _ceil_div(math.prod(tile[self.kept_rank :]), TERMS_PER_THREAD)
+        columns = self.parts * math.prod(self.counts[self.kept_rank :])
+        row_stride, self.part_stride = (columns, 1) if self.parts_adjacent else (1, self.rows)
+        self.totals: dict[int, Layout] = {}
+        for array in self.sums if columns > 1 else ():
+            size = total_size(self.job.program.steps[self.job.program.outputs[array].step].dtype)
+            strides = (row_stride, self.part_stride)
+            self.totals[array] = Layout((self.rows, columns), strides, 0, size, self.rows * columns)
+
+    def layout(self, array: int) -> Layout:
+        return self.totals.get(array, self.job.layouts[array])
+
+    def strides_of(self, array: int) -> Shape:
+        scale = self.totals[array].strides[0] if array in self.totals else 1
+        return tuple(scale * stride for stride in self.strides[array])
+
+    def reach_of_parts(self, array: int) -> int:
+        return (self.parts - 1) * self.part_stride if array in self.totals else 0
+
+    def axis_to_cut(self) -> int | None:
+        """The axis most to blame, if the tile is too large."""
+        long_axes = [axis for axis, length in enumerate(self.tile) if length > 1]
+        room = self.limits.binding_bytes - self.limits.alignment - VECTOR_BYTES
+        for array in range(len(self.strides)):
+            strides = self.strides_of(array)
+            reach = {axis: (self.tile[axis] - 1) * abs(strides[axis]) for axis in long_axes}
+            if self.reach_of_parts(array):
+                outermost_summed = next(axis for axis in long_axes if axis >= self.kept_rank)
+                reach[outermost_summed] = self.reach_of_parts(array)
+            if (sum(reach.values()) + 1) * self.layout(array).itemsize > room:
+                return max(reach, key=reach.__getitem__)
+        return long_axes[0] if math.prod(self.tile) > self.limits.elements else None
+
+    def plan(self) -> Plan:
+        if not self.rows:
+            return Plan([], {}, self.terms)
+        while (axis := self.axis_to_cut()) is not None:
+            half = _ceil_div(self.tile[axis], 2)
+            if half > VECTOR_BYTES:  # keep every tile aligned for packed access
+                half += -half % VECTOR_BYTES
+            self.use_tile((*self.tile[:axis], half, *self.tile[axis + 1 :]))
+        return Plan(list(self.dispatches()), self.totals, self.terms)
+
+    def dispatches(self) -> Iterator[Dispatch]:
+        kept = self.kept_rank
+        for place in itertools.product(*map(range, self.counts)):
+            corner = [index * length for index, length in zip(place, self.tile, strict=True)]
+            sides = zip(self.tile, self.shape, corner, strict=True)
+            shape = tuple(min(length, whole - start) for length, whole, start in sides)
+            first_part = self.parts * _dot(place[kept:], dense_strides(tuple(self.counts[kept:])))
+            offsets = [
+                self.layout(array).offset
+                + _dot(corner, self.strides_of(array))
+                + (first_part * self.part_stride if array in self.totals else 0)
+                for array in range(len(self.strides))
+            ]
+            yield self.dispatch(shape, offsets)
+
+    def dispatch(self, shape: Shape, offsets: list[int]) -> Dispatch:
+        job, kept = self.job, self.kept_rank
+        sizes = tuple(self.layout(array).itemsize for array in range(len(offsets)))
+        lanes = 1 if self.sums else VECTOR_BYTES // max(sizes)
+        packed: list[bool] = []
+        windows: dict[int, tuple[int, int]] = {}
+        places = []
+        for array, (offset, binding) in enumerate(zip(offsets, job.bindings, strict=True)):
+            in_place = array >= len(job.program.outputs) > binding
+            packed.append(packed[binding] if in_place else self.packs(array, shape, offset, lanes))
+            windows[binding] = self.window(array, shape, offset)
+            start = offset - windows[binding][0] // sizes[array]
+            places.append((start // lanes if packed[-1] else start, *self.strides_of(array)))
+        kernel = Kernel(
+            job.program,
+            sizes,
+            job.bindings,
+            tuple(packed),
+            lanes,
+            kept,
+            len(shape) - kept,
+            reads_totals=job.original_terms is not None,
+            writes_totals=bool(self.totals),
+        )
+        rows, terms = math.prod(shape[:kept]), math.prod(shape[kept:])
+        spread = (self.parts, self.parts_adjacent, self.part_stride)
+        geometry = Geometry(self.terms, rows, terms, *spread, shape, tuple(places))
+        workgroups = _ceil_div(rows * self.parts, lanes * WORKGROUP_SIZE)
+        return Dispatch(kernel, geometry.to_bytes(), list(windows.values()), workgroups)
+
+    def packs(self, array: int, shape: Shape, offset: int, lanes: int) -> bool:
+        if self.sums or offset % lanes or not is_dense(shape, self.strides[array]):
+            return False
+        # The last thread writes all its lanes, so any spare ones must fall on padding.
+        end = offset + math.prod(shape)
+        is_input = array >= len(self.job.program.outputs)
+        return is_input or end % lanes == 0 or end == self.layout(array).end
+
+    def window(self, array: int, shape: Shape, offset: int) -> tuple[int, int]:
+        layout = self.layout(array)
+        if 0 in layout.shape:
+            return 0, VECTOR_BYTES
+        sides = zip(shape, self.strides_of(array), strict=True)
+        moves = [max(length - 1, 0) * stride for length, stride in sides]
+        first = offset + sum(move for move in moves if move < 0)
+        last = offset + sum(move for move in moves if move > 0) + self.reach_of_parts(array)
+        start, end = first * layout.itemsize, (last + 1) * layout.itemsize
+        start -= start % self.limits.alignment
+        return start, end + -end % VECTOR_BYTES - start
