@@ -9,7 +9,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 # Rust's own tests and benchmarks need neither Python nor a GPU.
 CARGO_KERNELS := --locked --no-default-features
 
-.PHONY: demo test fuzz verify bench peers bench-kernels lint
+.PHONY: demo test fuzz gpu verify bench peers bench-kernels lint
 .SECONDARY:
 
 demo: $(VENV)/nonan.stamp
@@ -21,6 +21,11 @@ test: $(VENV)/nonan.stamp $(VENV)/group-test.stamp
 
 fuzz: $(VENV)/nonan.stamp $(VENV)/group-test.stamp
 	$(BIN)/python -m pytest -q --hypothesis-profile=fuzz --timeout=0 -m hypothesis
+
+# Tests and times this machine's GPU.
+gpu: $(VENV)/nonan.stamp $(VENV)/group-test.stamp
+	NONAN_REQUIRE_GPU=1 $(BIN)/python -m pytest -q tests/gpu
+	$(BIN)/python -m benches.gpu $(ARGS)
 
 verify: $(VENV)/nonan.stamp $(VENV)/group-test.stamp
 	$(BIN)/python -m verify $(ARGS)

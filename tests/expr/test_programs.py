@@ -6,7 +6,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
-
 from nonan._expr import ops
 from nonan._expr.program import CAST, Output, ProgramBuilder
 

@@ -1,0 +1,182 @@
+"""Times nonan on the GPU: resident arrays, transfers, and the cost of a call.
+
+    python -m benches.gpu [--log2-size 26] [--dtypes float32 float64]
+
+Bandwidth counts the bytes that an op must read and write. PyTorch, CuPy and JAX are timed too if
+they are installed and see a GPU.
+"""
+
+import argparse
+import importlib.util
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import ml_dtypes
+import nonan
+import nonan.gpu
+import numpy as np
+from nonan.gpu import _device
+
+DTYPES = {
+    np.dtype(kind).name: np.dtype(kind) for kind in ("f2", ml_dtypes.bfloat16, "f4", "f8", "F", "D")
+}
+
+#: The share of a device-to-device copy's bandwidth that multiply and divide should reach.
+COPY_SHARE_TARGETS = {"float32": 0.70, "float64": 0.40}
+PYTORCH_SPEEDUP_TARGET = 1.5
+
+OPS = {
+    "mul_no_nan": nonan.mul_no_nan,
+    "div_no_nan": nonan.div_no_nan,
+    "xlogy": nonan.xlogy,
+    "x + y": np.add,
+    "x.sum()": np.sum,
+}
+
+
+class Peer(NamedTuple):
+    name: str
+    upload: Callable
+    divide: Callable
+    wait: Callable
+
+
+def guarded_division(where):
+    return lambda x, y: where(y == 0, 0, x / y)
+
+
+def pytorch():
+    import torch
+
+    for name, module in (("cuda", torch.cuda), ("mps", torch.mps)):
+        if module.is_available():
+            upload = partial(torch.as_tensor, device=name)
+            divide = guarded_division(torch.where)
+            return Peer("PyTorch", upload, divide, lambda _, it=module: it.synchronize())
+    return None
+
+
+def cupy():
+    import cupy
+
+    if not cupy.is_available():
+        return None
+    wait = cupy.cuda.runtime.deviceSynchronize
+    return Peer("CuPy", cupy.asarray, guarded_division(cupy.where), lambda _: wait())
+
+
+def jax():
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    if jax.default_backend() == "cpu":
+        return None
+    jax.config.update("jax_enable_x64", True)
+    divide = jax.jit(guarded_division(jax.numpy.where))
+    return Peer("jax.jit", jax.device_put, divide, jax.block_until_ready)
+
+
+def find_peers():
+    makers = {"torch": pytorch, "cupy": cupy, "jax": jax}
+    found = (make() for module, make in makers.items() if importlib.util.find_spec(module))
+    return [peer for peer in found if peer]
+
+
+def seconds(call, wait=lambda _: nonan.gpu.synchronize()):
+    """The best time for one call, in batches of about 50 ms that each end in one wait."""
+
+    def batch(calls):
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = call()
+        wait(result)
+        return (time.perf_counter() - start) / calls
+
+    batch(2)  # compiles, and fills the memory pool
+    calls = max(1, round(0.05 / batch(1)))
+    return min(batch(calls) for _ in range(5))
+
+
+def report(label, elapsed, nbytes, note=""):
+    print(f"  {label:<22}{elapsed * 1e3:10.3f} ms{nbytes / elapsed / 1e9:9.1f} GB/s  {note}")
+
+
+def against(value, target):
+    return "" if target is None else f" (target {'met' if value >= target else 'MISSED'})"
+
+
+def operands(dtype, size):
+    """Positive numbers, a tenth of the divisors being zero."""
+    rng = np.random.default_rng(0)
+    x, y = (rng.random(size, np.float32).astype(dtype) for _ in "xy")
+    if dtype.kind == "c":
+        x.imag, y.imag = rng.random((2, size), np.float32)
+    y[rng.random(size, np.float32) < 0.1] = 0
+    return x, y
+
+
+def bench(dtype, size, peers, judge):
+    print(f"\n{dtype}")
+    host = operands(dtype, size)
+    x, y = map(nonan.gpu.asarray, host)
+    report("upload", seconds(lambda: nonan.gpu.asarray(host[0])), x.nbytes)
+    report("download", seconds(x.numpy), x.nbytes)
+    scratch = nonan.gpu.asarray(host[0])
+    copy = partial(_device.current().driver.copy, x._view.buffer, scratch._view.buffer, x.nbytes)
+    copy_time = seconds(copy)
+    report("device-to-device copy", copy_time, 2 * x.nbytes)
+
+    times = {}
+    for label, function in OPS.items():
+        arrays, traffic = ((x,), 1) if function is np.sum else ((x, y), 3)
+        times[label] = seconds(partial(function, *arrays))
+        share = (traffic / times[label]) / (2 / copy_time)
+        target = COPY_SHARE_TARGETS.get(dtype.name) if judge and "no_nan" in label else None
+        note = f"{share:.0%} of copy{against(share, target)}"
+        report(label, times[label], traffic * x.nbytes, note)
+
+    for peer in peers:
+        try:
+            elapsed = seconds(partial(peer.divide, *map(peer.upload, host)), peer.wait)
+        except (TypeError, ValueError, RuntimeError) as error:
+            print(f"  {peer.name} could not run it: {str(error).splitlines()[0]}")
+            continue
+        speedup = elapsed / times["div_no_nan"]
+        judged = judge and (peer.name, dtype.name) == ("PyTorch", "float32")
+        verdict = against(speedup, PYTORCH_SPEEDUP_TARGET if judged else None)
+        note = f"div_no_nan is {speedup:.2f}× as fast{verdict}"
+        report(f"{peer.name} where(...)", elapsed, 3 * x.nbytes, note)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--log2-size", type=int, help="default: 26, or 18 on a software adapter")
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES))
+    arguments = parser.parse_args()
+    try:
+        nonan.gpu.synchronize()
+    except nonan.gpu.GpuError as error:
+        parser.exit(1, f"{error}\n")
+
+    adapter = _device.current().adapter
+    default_size = 18 if adapter.is_software else 26
+    log2_size = default_size if arguments.log2_size is None else arguments.log2_size
+    print(f"{adapter.name} ({adapter.backend}), 2^{log2_size} elements")
+    if adapter.is_software:
+        print("This is a SOFTWARE adapter. These times say nothing about a GPU's speed.")
+    peers = [] if adapter.is_software else find_peers()
+    judge = not adapter.is_software and log2_size == 26
+    for name in arguments.dtypes:
+        try:
+            bench(DTYPES[name], 1 << log2_size, peers, judge)
+        except MemoryError as error:
+            print(f"  {error}")
+    tiny = nonan.gpu.asarray(np.ones(4, np.float32))
+    print(f"\none call on tiny arrays: {seconds(partial(nonan.xdivy, tiny, tiny)) * 1e6:.0f} µs")
+
+
+if __name__ == "__main__":
+    main()

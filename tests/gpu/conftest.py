@@ -1,0 +1,47 @@
+import os
+
+import nonan.gpu
+import numpy as np
+import pytest
+from nonan.gpu import _device, _storage
+
+pytest.register_assert_rewrite("gpu.support")
+
+
+@pytest.fixture(scope="session")
+def adapter():
+    """The adapter in use. Without one, tests skip, unless NONAN_REQUIRE_GPU is set."""
+    try:
+        nonan.gpu.synchronize()
+    except nonan.gpu.GpuError as error:
+        # An adapter that is there but does not work is a failure everywhere.
+        if os.environ.get("NONAN_REQUIRE_GPU") == "1" or nonan.gpu.adapters():
+            raise
+        pytest.skip(str(error))
+    return _device.current().adapter
+
+
+@pytest.fixture
+def gpu(adapter, monkeypatch):
+    """Fills new memory with a sentinel, since an unwritten zero often looks like an answer."""
+    allocate = _storage.allocate
+
+    def allocate_filled(layout):
+        view = allocate(layout)
+        sentinel = np.full(layout.end * layout.itemsize, 0xA5, np.uint8)
+        _device.current().driver.upload(view.buffer, sentinel)
+        return view
+
+    monkeypatch.setattr(_storage, "allocate", allocate_filled)
+
+
+@pytest.fixture
+def limit(gpu, monkeypatch):
+    """`limit(bindings=4)` makes the device seem smaller than it is."""
+
+    def apply(**limits):
+        device = _device.current()
+        smaller = device._replace(limits=device.limits._replace(**limits))
+        monkeypatch.setattr(_device, "current", lambda: smaller)
+
+    return apply

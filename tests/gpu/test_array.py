@@ -1,0 +1,149 @@
+"""The interface of `nonan.gpu.Array`."""
+
+import dataclasses
+import pickle
+
+import nonan
+import numpy as np
+import pytest
+from gpu.support import ALL_DTYPES, hard_values
+from nonan.gpu import Array, asarray
+from nonan.testing import assert_same_bits
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+def test_a_round_trip_keeps_every_bit(dtype):
+    (host,) = hard_values(dtype, 30, 1)
+    for length in (0, 1, 2, 3, 5, len(host)):
+        assert asarray(host[:length]).numpy().tobytes() == host[:length].tobytes()
+
+
+@pytest.mark.parametrize("nbytes", [2**16 + 1, 2**22, 2**22 + 3, 5 * 2**22 - 1])
+def test_transfers_across_staging_buffers(nbytes):
+    host = np.random.default_rng(0).integers(0, 256, nbytes, np.uint8)
+    assert np.array_equal(asarray(host).numpy(), host)
+
+
+@pytest.mark.parametrize(
+    "host",
+    [2.5, [[1, 2]], np.arange(6.0).reshape(2, 3).T, np.arange(3, dtype=">i4"), np.arange(9)[::-2]],
+)
+def test_asarray_takes_what_numpy_takes(host):
+    assert_same_bits(asarray(host).numpy(), np.asarray(host))
+    assert_same_bits(asarray(host, "float32").numpy(), np.asarray(host, "float32"))
+
+
+def test_asarray_copies_host_data_and_keeps_gpu_arrays():
+    host = np.ones(3)
+    x = asarray(host)
+    host[:] = 0
+    assert asarray(x) is x is asarray(x, float)
+    assert x.astype(float) is not x
+    assert_same_bits(asarray(x, "float32").numpy(), np.ones(3, "float32"))
+
+
+def test_attributes(adapter):
+    x = asarray(np.zeros((3, 5), "float16"))
+    assert (x.shape, x.dtype, x.ndim, x.size, x.nbytes, len(x)) == ((3, 5), "float16", 2, 15, 30, 3)
+    assert (np.shape(x), np.ndim(x)) == ((3, 5), 2)
+    assert repr(x) == f"<nonan.gpu.Array shape=(3, 5) dtype=float16 on {adapter.name}>"
+    assert [row.shape for row in x] == [(5,)] * 3
+    with pytest.raises(AttributeError):
+        x.shape = (15,)
+    for needs_an_axis in (len, iter):
+        with pytest.raises(TypeError, match="0-d"):
+            needs_an_axis(x[0, 0])
+
+
+def test_one_element_converts_to_a_scalar():
+    x = asarray([[2.5]])
+    assert (x.item(), float(x), int(x), complex(x), bool(x)) == (2.5, 2.5, 2, 2.5, True)
+    assert not asarray(0)
+    for convert in (Array.item, float, bool):
+        with pytest.raises(ValueError, match="this has 2"):
+            convert(asarray([1.0, 2.0]))
+
+
+@pytest.mark.parametrize("leave", [np.asarray, np.array, pickle.dumps, lambda x: asarray([x])])
+def test_numpy_is_the_only_way_down(leave):
+    with pytest.raises(TypeError, match=r"\.numpy\(\)"):
+        leave(asarray([1.0]))
+
+
+def test_the_constructor_points_to_asarray():
+    with pytest.raises(TypeError, match="asarray"):
+        Array([1.0])
+
+
+def test_host_operands_are_uploaded():
+    host = np.float32([1, 0, 4])
+    for result in (nonan.div_no_nan(host, asarray(host)), nonan.div_no_nan(asarray(host), host)):
+        assert_same_bits(result.numpy(), np.float32([1, 0, 1]))
+    assert_same_bits((host + asarray(host)).numpy(), host + host)
+    assert_same_bits((asarray(host) + [1, 2, 3]).numpy(), host + [1, 2, 3])  # noqa: RUF005
+
+
+def test_scalars_are_cast_with_numpys_warnings_and_errors():
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        assert (asarray(np.float16([1])) * 1e10).item() == np.inf
+    with pytest.raises(OverflowError):
+        asarray(np.uint8([1])) + 300
+
+
+def test_out_is_filled_cast_and_returned():
+    out = asarray(np.zeros((2, 3), "float16"))
+    assert nonan.div_no_nan(np.float32([1, 2, 3]), 4, out=out) is out
+    assert_same_bits(out.numpy(), np.float16([[0.25, 0.5, 0.75]] * 2))
+
+
+def test_bad_shapes_and_outputs_are_refused():
+    x = asarray(np.ones(3, "float32"))
+    with pytest.raises(ValueError, match="broadcast"):
+        x + np.ones(2)
+    with pytest.raises(ValueError, match="broadcast"):
+        np.add(x, x, out=x[:1])
+    with pytest.raises(ValueError, match="broadcast"):
+        x[:2] = x
+    with pytest.raises(TypeError, match="must be a GPU array"):
+        np.add(x, x, out=np.empty(3))
+    with pytest.raises(TypeError, match="same_kind"):
+        np.add(x, x, out=x.astype(int))
+    with pytest.raises(ValueError, match="reshape"):
+        x.reshape(2, -1)
+    with pytest.raises(IndexError):
+        x[3]
+    with pytest.raises(np.exceptions.AxisError):
+        x.sum(axis=1)
+
+
+def test_a_container_with_its_own_ufuncs_gets_the_call():
+    class Labelled:
+        def __array_ufunc__(self, *args, **kwargs):
+            return "labelled"
+
+    assert asarray([1.0]) + Labelled() == "labelled"
+
+
+def test_views_share_memory_where_numpys_do():
+    host = np.arange(12, dtype="complex64").reshape(3, 4)
+    x = asarray(host)
+    for array in (host, x):
+        element, copied = array[0, 1], array.T.reshape(12)
+        array.reshape(-1)[1:3] += 100
+        array.T[0] = 7
+        array.imag[1:, ...] = array.real[:-1]
+        copied += element
+    assert_same_bits(x.numpy(), host)
+    assert (element.item(), copied[3].item()) == (1, 2)
+
+
+def test_adapters_are_frozen_records_with_hardware_first(adapter):
+    found = nonan.gpu.adapters()
+    assert nonan.gpu.is_available()
+    assert adapter in found
+    assert {it.backend for it in found} <= {"vulkan", "metal", "dx12", "gl"}
+    assert found == sorted(found, key=lambda it: it.is_software)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        adapter.name = "other"

@@ -1,0 +1,215 @@
+"""Missing drivers, full memory, a lost device, forks, signals, threads and exit."""
+
+import os
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import nonan
+import numpy as np
+import pytest
+from nonan.gpu import Adapter, GpuError, _adapters, asarray
+from processes import run_python
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, fork or rlimits")
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np, nonan, nonan.gpu as gpu
+
+def error_of(call, kind=gpu.GpuError):
+    try:
+        call()
+    except kind as error:
+        return str(error)
+    raise AssertionError(f"no {kind.__name__}")
+
+def status(field):
+    with open("/proc/self/status") as lines:
+        return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
+
+def start_slow_op():
+    # One dispatch that takes a software adapter about a second.
+    x = gpu.asarray(np.ones(1 << 24, "float32"))
+    return nonan.xlog1py(x, x, out=x)
+"""
+
+
+def run_script(script, **environment):
+    chosen = {"NONAN_GPU_ADAPTER": os.environ.get("NONAN_GPU_ADAPTER", "")}
+    return run_python(PRELUDE + textwrap.dedent(script), **chosen | environment)
+
+
+@pytest.fixture
+def lavapipe(adapter):
+    if not (adapter.is_software and adapter.backend == "vulkan"):
+        pytest.skip("needs lavapipe, which is slow and whose memory is the process's")
+
+
+@linux_only
+def test_importing_loads_no_driver():
+    run_script("""
+        maps = open("/proc/self/maps").read()
+        assert "libvulkan" not in maps and "libEGL" not in maps
+    """)
+
+
+def test_no_adapter_says_what_to_install():
+    run_script(
+        """
+        assert gpu.adapters() == [] and not gpu.is_available()
+        assert "mesa-vulkan-drivers" in error_of(lambda: gpu.asarray([1.0]))
+        assert nonan.div_no_nan(1, 0) == 0
+        """,
+        WGPU_BACKEND="noop",
+    )
+
+
+def test_the_demo_names_the_adapter_and_says_if_it_is_software(adapter):
+    demo = "import runpy; runpy.run_module('nonan', run_name='__main__')"
+    (line,) = (line for line in run_script(demo).splitlines() if line.startswith("GPU: "))
+    assert adapter.name in line
+    assert ("software" in line) == adapter.is_software
+    assert "GPU: none: no GPU adapter" in run_script(demo, WGPU_BACKEND="noop")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "index"),
+    [("", 0), ("1", 1), ("LLVMpipe", 1), ("4090", 0), ("4", None), ("x!", None)],
+)
+def test_an_adapter_is_chosen_by_index_or_name(wanted, index, monkeypatch):
+    found = [Adapter("GeForce RTX 4090", "vulkan", False), Adapter("llvmpipe", "gl", True)]
+    monkeypatch.setenv("NONAN_GPU_ADAPTER", wanted)
+    if index is None:
+        with pytest.raises(GpuError, match=r"NONAN_GPU_ADAPTER.*1: llvmpipe \(gl\)"):
+            _adapters.choose(found)
+    else:
+        assert _adapters.choose(found) == index
+
+
+def test_every_adapter_can_be_chosen_and_works(adapter):
+    for index, chosen in enumerate(nonan.gpu.adapters()):
+        script = """
+            x = gpu.asarray(np.float16([1, 0, 2]))
+            print(gpu._device.current().adapter, nonan.div_no_nan(x, x).sum().item())
+        """
+        assert run_script(script, NONAN_GPU_ADAPTER=str(index)).strip() == f"{chosen} 2.0"
+
+
+def test_an_array_too_large_for_the_adapter(adapter):
+    column = asarray(np.ones((1 << 24, 1), "float32"))
+    with pytest.raises(MemoryError):
+        column * column.T
+    assert column[-1].item() == 1
+
+
+@linux_only
+def test_running_out_of_memory_spares_earlier_arrays(lavapipe):
+    run_script("""
+        import resource
+        host = np.arange(1 << 23, dtype="int32")
+        x = gpu.asarray(host)
+        (x + 1).numpy()
+        resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + (400 << 20), -1))
+        kept = []
+        def fill():
+            for _ in range(100):
+                kept.append(x + 1)
+        assert "out of memory" in error_of(fill, MemoryError)
+        assert kept[-1][-4:].numpy().tolist() == (host[-4:] + 1).tolist()
+        # The pool now holds all the memory, in buffers too small for the next array.
+        kept.clear()
+        assert (x.reshape(-1, 1) + np.int32([0, 1]))[-1].numpy().tolist() == [host[-1], host.size]
+    """)
+
+
+def test_a_lost_device_gives_errors_and_no_stale_data(adapter):
+    run_script("""
+        x = gpu.asarray(np.ones(100, "float32")) + 1
+        error_of(gpu._device.current().driver.destroy)
+        for call in (x.numpy, lambda: x + 1, x.sum, gpu.synchronize, lambda: gpu.asarray([1])):
+            assert "lost" in error_of(call)
+        assert not gpu.is_available()
+        del x
+    """)
+
+
+@linux_only
+def test_a_forked_child_raises_and_exits(adapter):
+    run_script("""
+        x = gpu.asarray(np.ones(100, "float32")) + 1
+        if os.fork() == 0:
+            signal.alarm(100)
+            for call in (x.numpy, lambda: x + 1, gpu.synchronize, gpu.adapters):
+                assert "spawn" in error_of(call)
+            assert not gpu.is_available()
+            del x
+            sys.exit(7)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        assert x.numpy()[0] == 2
+    """)
+
+
+@linux_only
+def test_a_child_forked_before_first_use_has_its_own_device(adapter):
+    run_script("""
+        if os.fork() == 0:
+            sys.exit(int((gpu.asarray(1.0) + 1).item() != 2))
+        assert os.wait()[1] == 0
+    """)
+
+
+@linux_only
+@pytest.mark.parametrize("wait", ["gpu.synchronize", "x.numpy"])
+def test_ctrl_c_ends_a_wait_that_other_threads_run_through(wait, lavapipe):
+    run_script(f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        x = start_slow_op()
+        threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+        start = time.perf_counter()
+        error_of({wait}, KeyboardInterrupt)
+        interrupted = time.perf_counter()
+        assert abs(x[-1].item() - np.log(2)) < 1e-7
+        assert interrupted - start < time.perf_counter() - interrupted
+    """)
+
+
+def test_exit_with_work_in_flight(adapter):
+    run_script("""
+        x = gpu.asarray(np.ones(100, "float32"))
+        def keep_going():
+            while True:
+                (x + 1).sum().item()
+        threading.Thread(target=keep_going, daemon=True).start()
+        time.sleep(0.05)
+        start_slow_op()
+    """)
+
+
+@linux_only
+def test_no_leak_over_ten_thousand_calls(adapter):
+    run_script("""
+        host = np.ones(2000, "float32")
+        x = gpu.asarray(host)
+        def resident_after(calls):
+            for i in range(calls // 2):
+                nonan.div_no_nan(x[: i % 2000], i)
+                nonan.div_no_nan(x, host)
+            gpu.synchronize()
+            return status("VmRSS")
+        before = resident_after(4000)
+        growth = resident_after(10_000) - before
+        assert growth < 8 << 20, growth
+    """)
+
+
+def test_threads_get_their_own_answers(adapter):
+    def work(seed):
+        host = np.arange(30_000 + seed, dtype="int32")
+        for step in range(40):
+            x = asarray(host) + (seed + step)
+            assert np.array_equal(x.numpy(), host + (seed + step))
+            assert x[:100].sum().item() == 4950 + 100 * (seed + step)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))
