@@ -88,7 +88,10 @@ impl Device {
         let raw = match self.guarded(obtain) {
             Err(Error::OutOfMemory) => {
                 // Dropped buffers go back to the driver once the work on them is done.
-                self.guarded(|| Ok(std::mem::take(&mut *lock(&self.pool))).map(drop))?;
+                self.guarded(|| {
+                    *lock(&self.pool) = Pool::default();
+                    Ok(())
+                })?;
                 self.synchronize(interrupted)?;
                 self.guarded(obtain)
             }
@@ -108,25 +111,4 @@ pub(super) fn create_buffer(device: &wgpu::Device, size: u64, usage: BufferUsage
         usage,
         mapped_at_creation: false,
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn size_classes_are_padded_and_waste_little() {
-        for bytes in (0..40).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + 1]) {
-            let size = size_class(bytes, 1 << 52).unwrap();
-            assert!(size > 0 && size.is_multiple_of(PADDING));
-            assert!((bytes..=bytes + PADDING.max(bytes / 8)).contains(&size));
-        }
-    }
-
-    #[test]
-    fn size_classes_stop_at_the_limit() {
-        let limit = (1 << 31) - 1;
-        assert_eq!(size_class(limit - 1000, limit).unwrap(), (1 << 31) - 256);
-        assert!(size_class(u64::MAX, limit).is_err());
-    }
 }

@@ -36,8 +36,8 @@ pub fn release<T>(object: Option<T>, dispose: impl FnOnce(T)) {
     let _ = catch_panic(|| Ok(object.map(dispose)));
 }
 
-/// Makes a forked child's `exit` flush its streams and stop there. Mesa's exit handlers join threads
-/// that the child does not have, which crashes it.
+/// Makes a forked child's `exit` flush its streams and stop there. Mesa's exit handlers join
+/// threads that the child does not have, which crashes it.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code)]
 pub fn skip_exit_handlers() {

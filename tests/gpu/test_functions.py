@@ -89,6 +89,18 @@ def test_every_mix_of_special_parts(name, dtype):
     assert_agrees_with_cpu(OPS[name], list(parts.reshape(-1, 4).view(dtype).T))
 
 
+@pytest.mark.parametrize(("name", "log"), [("xlogy", np.log), ("xlog1py", np.log1p)])
+def test_float32_logs_are_within_three_quarters_of_an_ulp(name, log):
+    """The margin that logarithm.wgsl claims, over the binades where cancellation is worst."""
+    rng = np.random.default_rng(0)
+    size = 1 << (24 if THOROUGH else 19)
+    x = rng.uniform(1, 2, size).astype("float32")
+    y = (2 ** rng.uniform(-2, 2, size) - (log is np.log1p)).astype("float32")
+    exact = x * log(y, dtype=float)
+    errors = (on_gpu(OPS[name].ufunc, x, y) - exact) / np.ldexp(1.0, np.frexp(exact)[1] - 24)
+    assert abs(errors).max() < 0.75
+
+
 @pytest.fixture
 def replace_definitions(monkeypatch):
     def replace(changed):
@@ -118,6 +130,14 @@ def test_results_survive_the_least_accurate_hardware(ulps, adapter, replace_defi
         with np.errstate(invalid="ignore"):
             assert_same_bits(on_gpu(np.sqrt, x), np.sqrt(x))
     assert_agrees_with_cpu(OPS["complex_div"], hard_values("complex128", 4000))
+
+
+@pytest.mark.parametrize("dtype", COMPLEX, ids=str)
+def test_the_hard_values_need_the_exact_tie_breaker(dtype, replace_definitions):
+    name = f"settled_quotient_{4 * dtype.itemsize}"
+    replace_definitions({name: library.definitions()[name].replace("!(close &", "!(false &")})
+    with pytest.raises(AssertionError, match="differ"):
+        assert_agrees_with_cpu(OPS["complex_div"], hard_values(dtype, 4000, seed=1))
 
 
 def test_far_worse_estimates_would_show(replace_definitions):

@@ -13,9 +13,10 @@ from nonan.gpu._layout import Layout
 from nonan.gpu._segments import Segment, split
 from nonan.gpu._shader.kernels import VECTOR_BYTES
 from nonan.gpu._storage import View
-from nonan.gpu._tiles import Pass, plan
+from nonan.gpu._tiles import Pass, Shape, plan
 
-Shape = tuple[int, ...]
+#: A dtype of each size, to move elements as.
+_BITS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
 
 
 class _Prepared(NamedTuple):
@@ -69,9 +70,6 @@ def copy(view: View) -> View:
     """The same elements in new, dense memory."""
     program = Program((Step(INPUT, _BITS[view.layout.itemsize]),), (Output(0),))
     return execute(program, view.layout.shape, [view])[0]
-
-
-_BITS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
 
 
 @lru_cache(maxsize=1024)
