@@ -1,4 +1,4 @@
-//! The few helpers over `fearless_simd`, and the only intrinsics.
+//! The few helpers over `fearless_simd`, and the only intrinsics that compute.
 //!
 //! Whatever runs under a dispatch must be `#[inline(always)]`, or it loses the instruction set.
 
@@ -104,6 +104,10 @@ pub trait Floats<S: Simd>: SimdFloat<S, Element: Real, ByteVector = u8x64<S>> {
     /// The polynomial with these coefficients, constant term first.
     #[inline(always)]
     fn polynomial(self, coefficients: &[f64]) -> Self {
+        if let [constant, linear, quadratic] = *coefficients {
+            let higher = self.fma(self.constant(quadratic), self.constant(linear));
+            return self.fma(higher, self.constant(constant));
+        }
         // Horner's rule over pairs of terms, which halves the chain of dependent operations.
         let square = self * self;
         let mut sum = None;

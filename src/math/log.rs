@@ -61,15 +61,15 @@ fn reduce_one_plus<S: Simd, V: Floats<S>>(y: V) -> (V, V) {
 #[inline(always)]
 pub fn evaluate<S: Simd, V: Floats<S, Element: Coefficients>>(k: V, f: V) -> (V, V) {
     let (one, half) = (f.constant(1.0), f.constant(0.5));
-    let half_f = f * half;
-    let s = f / (one + half_f);
-    let remainder = (-s).fma(half_f, f - s);
+    let s = f / f.fma(half, one);
+    let half_s = s * half;
+    let remainder = (-half_s).fma(f, f - s);
 
     let ln2_high = f.constant(V::Element::LN2_HIGH);
     let high = k.fma(ln2_high, s);
     let low = k.fma(f.constant(V::Element::LN2_LOW), k.fma(ln2_high, -high) + s);
     // 1 / (1 + f/2) = 1 − s/2, so the rounding of `s` is corrected without a second division.
-    let low = remainder.fma((-s).fma(half, one), low);
+    let low = remainder.fma(one - half_s, low);
     let square = s * s;
     (
         high,

@@ -56,5 +56,6 @@ fn hypotenuse<S: Simd, V: Floats<S>>(large: V, small: V) -> V {
     let remainder = small.fma(small, large_square.rounded - root_square.rounded)
         + (root_square.excess - large_square.excess);
     // The addend only keeps 0 / 0 away.
-    root + remainder / root.fma(root.constant(2.0), root.constant(V::MIN_NORMAL))
+    let slope = root.constant(0.5) / (root + root.constant(V::MIN_NORMAL));
+    remainder.fma(slope, root)
 }
