@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Iterator
 
+import nonan
 import numpy as np
 
-import nonan
 from benches import peers
 from benches.inputs import COMPLEX, DTYPES, REAL, Array, normal, operands
 from benches.targets import Target

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import nonan
 import numpy as np
 
-import nonan
 from benches.inputs import COMPLEX, FILL, Array
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

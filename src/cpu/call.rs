@@ -3,7 +3,7 @@
 
 use super::float_env::DefaultFloatEnv;
 use super::operand::Order;
-use super::{Kernel, Operands, pool, tiles};
+use super::{Kernel, Operands, pages, pool, tiles};
 
 /// The work that pays for one more thread, which takes some microseconds to wake.
 const PICOSECONDS_PER_THREAD: usize = 12_000_000;
@@ -11,6 +11,8 @@ const PICOSECONDS_PER_THREAD: usize = 12_000_000;
 const CHUNKS_PER_THREAD: usize = 8;
 /// Two threads that fault on the same fresh huge page would both clear one.
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// More than the share of a last-level cache that a call can expect.
+const CACHE_BYTES: usize = 40 << 20;
 const CACHE_LINE_BYTES: usize = 64;
 /// From here on, aligning the stores saves more than an extra partial vector costs.
 const ALIGNED_FROM_BYTES: usize = 16 << 10;
@@ -27,7 +29,7 @@ impl Kernel {
     /// # Safety
     /// The first `arity` inputs must be readable, and the output writable, for `len` elements of
     /// this kernel's dtypes. They may overlap in any way.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn call(&self, operands: &Operands) {
         let useful_threads = operands.len.saturating_mul(self.picoseconds) / PICOSECONDS_PER_THREAD;
         let threads = if useful_threads < 2 {
@@ -43,58 +45,90 @@ impl Kernel {
     ///
     /// # Safety
     /// As for [`Self::call`].
+    #[inline(always)]
     pub unsafe fn call_on(&self, threads: usize, operands: &Operands) {
         if operands.len == 0 {
             return;
         }
         let _environment = DefaultFloatEnv::enter();
+        let order = operands.order(self.arity, self.input_size, self.output_size);
+        let small = threads == 1 && operands.len * self.output_size < ALIGNED_FROM_BYTES;
+        // SAFETY: the caller's conditions, and the order is checked or passed on.
+        unsafe {
+            if small && order != Order::OneByOne {
+                tiles::run(self, operands, false);
+            } else {
+                self.call_in(order, threads, operands);
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn call_in(&self, order: Order, threads: usize, operands: &Operands) {
+        let part = |start, len| operands.slice(start, len);
         // SAFETY: the caller's conditions, and each arm keeps to what the order allows.
         unsafe {
-            match operands.order(self.arity, self.input_size, self.output_size) {
+            match order {
                 Order::OneByOne => {
-                    for index in 0..operands.len {
-                        tiles::run(self, &operands.slice(index, 1));
-                    }
+                    (0..operands.len).for_each(|i| tiles::run(self, &part(i, 1), false))
                 }
-                Order::Any if threads > 1 => self.split(threads, operands),
-                _ if operands.len * self.output_size < ALIGNED_FROM_BYTES => {
-                    tiles::run(self, operands);
+                Order::Any if threads > 1 || self.exceeds_cache(operands) => {
+                    self.split(threads, operands)
                 }
                 _ => {
                     let head = self.elements_before_boundary(operands, CACHE_LINE_BYTES);
-                    tiles::run(self, &operands.slice(0, head));
-                    tiles::run(self, &operands.slice(head, operands.len - head));
+                    tiles::run(self, &part(0, head), false);
+                    tiles::run(self, &part(head, operands.len - head), false);
                 }
             }
         }
     }
 
     fn elements_before_boundary(&self, operands: &Operands, bytes: usize) -> usize {
-        operands.output.start.addr().wrapping_neg() % bytes / self.output_size
+        (operands.output.start.addr().wrapping_neg() % bytes / self.output_size).min(operands.len)
+    }
+
+    fn exceeds_cache(&self, operands: &Operands) -> bool {
+        let arrays = operands.inputs[..self.arity]
+            .iter()
+            .filter(|input| input.stride != 0)
+            .count();
+        operands
+            .len
+            .saturating_mul(arrays * self.input_size + self.output_size)
+            >= CACHE_BYTES
     }
 
     /// Cuts the call where a packed output crosses multiples of a power of two.
     unsafe fn split(&self, threads: usize, operands: &Operands) {
-        let chunk_bytes = (operands.len * self.output_size / (threads * CHUNKS_PER_THREAD))
+        let Operands {
+            inputs,
+            output,
+            len,
+        } = *operands;
+        let chunk_bytes = (len * self.output_size / (threads * CHUNKS_PER_THREAD))
             .next_power_of_two()
             .clamp(CACHE_LINE_BYTES, HUGE_PAGE_BYTES);
         let chunk = chunk_bytes / self.output_size;
-        let head = self
-            .elements_before_boundary(operands, chunk_bytes)
-            .min(operands.len);
+        let head = self.elements_before_boundary(operands, chunk_bytes);
+
+        // A page that the kernel has just cleared is in the cache, as is an input that is
+        // overwritten in place. Streaming pays for other large outputs only.
+        let large = self.exceeds_cache(operands) && output.stride == self.output_size as isize;
+        let fresh = large && pages::is_fresh(output.element(len / 2));
+        let stream = large && !fresh && inputs.iter().all(|input| input.start != output.start);
+
         let shared = &Shared(operands);
-        pool::for_each(
-            threads,
-            1 + (operands.len - head).div_ceil(chunk),
-            &|index| {
-                let Shared(operands) = shared;
-                let start = (head + index * chunk).saturating_sub(chunk);
-                let end = (head + index * chunk).min(operands.len);
-                if start < end {
-                    // SAFETY: a part of valid operands, which no other index covers.
-                    unsafe { tiles::run(self, &operands.slice(start, end - start)) };
-                }
-            },
-        );
+        pool::for_each(threads, 1 + (len - head).div_ceil(chunk), &|index| {
+            let Shared(operands) = shared;
+            let start = (head + index * chunk).saturating_sub(chunk);
+            let part = operands.slice(start, (head + index * chunk).min(len) - start);
+            // The two ends of an array are too short for huge pages.
+            if fresh && part.len < chunk {
+                pages::prefault(part.output.start, part.len * self.output_size);
+            }
+            // SAFETY: a part of valid operands, which no other index covers.
+            unsafe { tiles::run(self, &part, stream) };
+        });
     }
 }

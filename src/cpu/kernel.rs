@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use fearless_simd::Simd;
 
 use super::level::{self, Multiversioned};
+use super::streaming;
 use crate::dtype::{DType, MAX_VECTOR_BYTES, Storage};
 use crate::math::{Pass, Quick, Thorough, Vectorized};
 use crate::ops::{self, Op, Promotion, Visitor};
@@ -39,6 +40,26 @@ pub struct Kernel {
     pub(super) run_block: unsafe fn(&Block),
 }
 
+impl Kernel {
+    pub const fn of<O, In, Out, const N: usize>() -> Self
+    where
+        In: Storage,
+        Out: Storage,
+        O: Op<In::Compute, N, Output = Out::Compute>,
+    {
+        Self {
+            arity: N,
+            input: In::DTYPE,
+            output: Out::DTYPE,
+            input_size: size_of::<In>(),
+            output_size: size_of::<Out>(),
+            picoseconds: O::PICOSECONDS,
+            lanes: In::Compute::LANES,
+            run_block: |block| level::dispatch(Loop::<O, In, Out, N>(block, PhantomData)),
+        }
+    }
+}
+
 /// Packed elements. Every pointer must be valid for `len` elements rounded up to whole vectors
 /// (a repeated input for one vector), and the inputs initialised that far. An input may overlap
 /// the output only at or ahead of it.
@@ -48,6 +69,9 @@ pub(super) struct Block {
     pub repeated: [bool; MAX_INPUTS],
     pub output: *mut u8,
     pub len: usize,
+    /// Write around the cache. The output must then be aligned to 32 bytes, and the caller must
+    /// call `streaming::finish` before anything reads it.
+    pub stream: bool,
 }
 
 pub fn functions() -> &'static [Function] {
@@ -66,16 +90,7 @@ impl Visitor for Vec<Function> {
         Out: Storage,
         O: Op<In::Compute, N, Output = Out::Compute>,
     {
-        let kernel = Kernel {
-            arity: N,
-            input: In::DTYPE,
-            output: Out::DTYPE,
-            input_size: size_of::<In>(),
-            output_size: size_of::<Out>(),
-            picoseconds: O::PICOSECONDS,
-            lanes: In::Compute::LANES,
-            run_block: |block| level::dispatch(Loop::<O, In, Out, N>(block, PhantomData)),
-        };
+        let kernel = Kernel::of::<O, In, Out, N>();
         match self.last_mut() {
             Some(function) if function.name == O::NAME => function.kernels.push(kernel),
             _ => self.push(Function {
@@ -137,6 +152,7 @@ where
             mut inputs,
             repeated,
             output,
+            stream,
             ..
         } = *self.0;
         let steps = repeated.map(|repeated| if repeated { 0 } else { input_bytes });
@@ -157,12 +173,15 @@ where
                 return index;
             };
             let mut bytes = [0; MAX_VECTOR_BYTES];
-            Out::store(result, &mut bytes[..output_bytes]);
+            let bytes = &mut bytes[..output_bytes];
+            Out::store(result, bytes);
             // SAFETY: within the block. The output may be uninitialised, so it is not borrowed.
             unsafe {
-                (output.add(index * output_bytes))
-                    .copy_from_nonoverlapping(bytes.as_ptr(), output_bytes)
-            };
+                let target = output.add(index * output_bytes);
+                if !(stream && streaming::store(simd, bytes, target, &inputs[..N])) {
+                    target.copy_from_nonoverlapping(bytes.as_ptr(), output_bytes);
+                }
+            }
         }
         end
     }

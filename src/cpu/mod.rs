@@ -5,7 +5,9 @@ pub mod float_env;
 mod kernel;
 pub mod level;
 mod operand;
+mod pages;
 pub mod pool;
+mod streaming;
 mod tiles;
 
 pub use kernel::{Function, Kernel, MAX_INPUTS, functions};

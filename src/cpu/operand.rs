@@ -66,7 +66,7 @@ impl Operands {
     }
 
     /// `len` must not be zero.
-    #[inline]
+    #[inline(always)]
     pub fn order(&self, arity: usize, input_size: usize, output_size: usize) -> Order {
         let (output, step) = (self.output, self.output.stride.unsigned_abs());
         if step < output_size {

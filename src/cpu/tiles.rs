@@ -5,7 +5,7 @@
 use std::mem::MaybeUninit;
 
 use super::kernel::Block;
-use super::{Kernel, MAX_INPUTS, Operand, Operands};
+use super::{Kernel, MAX_INPUTS, Operand, Operands, streaming};
 use crate::dtype::MAX_VECTOR_BYTES;
 
 /// Small, so that gathering, computing and storing overlap in the memory system.
@@ -15,41 +15,69 @@ const TILE_BYTES: usize = 768;
 struct Tile(MaybeUninit<[u8; TILE_BYTES]>);
 
 impl Tile {
-    const EMPTY: Self = Self(MaybeUninit::uninit());
+    #[inline(always)]
+    fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
 
     fn start(&mut self) -> *mut u8 {
         self.0.as_mut_ptr().cast()
     }
 }
 
+/// With `stream`, a packed and aligned output is written around the cache.
+///
 /// # Safety
 /// The operands must be valid for their elements, and their order `Any` or `Forward`, or their
 /// length 1.
-pub unsafe fn run(kernel: &Kernel, operands: &Operands) {
+#[inline(always)]
+pub unsafe fn run(kernel: &Kernel, operands: &Operands, stream: bool) {
+    let Operands {
+        inputs,
+        output,
+        len,
+    } = *operands;
+    let packed = |input: &Operand| input.stride == kernel.input_size as isize;
+    let plain = !stream
+        && len & (kernel.lanes - 1) == 0
+        && output.stride == kernel.output_size as isize
+        && inputs[..kernel.arity].iter().all(packed);
     // SAFETY: the caller's conditions, and the size is the kernel's.
     unsafe {
         match kernel.input_size {
-            1 => run_sized::<1>(kernel, operands),
-            2 => run_sized::<2>(kernel, operands),
-            4 => run_sized::<4>(kernel, operands),
-            8 => run_sized::<8>(kernel, operands),
-            _ => run_sized::<16>(kernel, operands),
+            _ if plain => (kernel.run_block)(&Block {
+                inputs: inputs.map(|input| input.start.cast_const()),
+                repeated: [false; MAX_INPUTS],
+                output: output.start,
+                len,
+                stream,
+            }),
+            1 => run_sized::<1>(kernel, operands, stream),
+            2 => run_sized::<2>(kernel, operands, stream),
+            4 => run_sized::<4>(kernel, operands, stream),
+            8 => run_sized::<8>(kernel, operands, stream),
+            _ => run_sized::<16>(kernel, operands, stream),
         }
     }
 }
 
-unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
+#[inline(never)]
+unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands, stream: bool) {
+    if operands.len == 0 {
+        return;
+    }
     let (inputs, output) = (&operands.inputs[..kernel.arity], operands.output);
     let output_packed = output.stride == kernel.output_size as isize;
     let mut all_direct = output_packed;
 
-    let mut input_tiles = [Tile::EMPTY; MAX_INPUTS];
-    let mut output_tile = Tile::EMPTY;
+    let mut input_tiles = [Tile::new(), Tile::new(), Tile::new()];
+    let mut output_tile = Tile::new();
     let mut block = Block {
         inputs: [std::ptr::null(); MAX_INPUTS],
         repeated: [false; MAX_INPUTS],
         output: output.start,
         len: 0,
+        stream: false,
     };
     for (i, input) in inputs.iter().enumerate() {
         if input.stride == 0 || operands.len == 1 {
@@ -107,6 +135,7 @@ unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
         } else {
             output_tile.start()
         };
+        block.stream = stream && direct && target.start.addr() % streaming::ALIGNMENT == 0;
         // SAFETY: each pointer is a tile or has `block.len` packed elements in whole vectors, and
         // no output element is larger than an input element.
         unsafe {
@@ -116,6 +145,9 @@ unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands) {
             }
         }
         done += block.len;
+    }
+    if stream {
+        streaming::finish();
     }
 }
 

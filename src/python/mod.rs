@@ -2,10 +2,12 @@
 
 #[cfg(feature = "gpu")]
 mod gpu;
+mod loops;
 mod promotion;
 mod settings;
 mod type_numbers;
 mod ufunc;
+mod ufunc_api;
 
 use pyo3::prelude::*;
 

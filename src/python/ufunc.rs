@@ -1,32 +1,31 @@
 //! Makes each function a real `numpy.ufunc`: a loop for each dtype, and one promoter.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::{self, NonNull};
+use std::ptr::{self, null_mut};
 use std::slice;
+use std::sync::{Mutex, PoisonError};
 
-use numpy::PyArrayDescrMethods;
-use numpy::npyffi::{PY_UFUNC_API, PyUFuncGenericFunction, npy_intp};
-use pyo3::exceptions::PyRuntimeError;
+use numpy::npyffi::{PY_ARRAY_API, PY_UFUNC_API, PyUFuncGenericFunction, PyUFuncObject};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyTuple, PyType};
+use pyo3::types::PyType;
 
+use super::loops::{internal_error, legacy_loop, strided_loop};
 use super::promotion::{self, Choice};
 use super::type_numbers::type_numbers;
-use crate::cpu::{Function, Kernel, MAX_INPUTS, Operand, Operands, functions};
+use super::ufunc_api::{add_loop, add_promoter};
+use crate::cpu::{Function, functions};
 use crate::dtype::DType;
 
 /// `PyUFunc_None`: no identity, and a reduction may not be reordered.
 const NO_IDENTITY: c_int = -1;
-/// Where `PyUFunc_AddPromoter` is in NumPy's API table. The `numpy` crate does not bind it.
-const ADD_PROMOTER_SLOT: usize = 44;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     for function in functions() {
         let ufunc = create(module.py(), function)?;
-        add_promoter(&ufunc, function.kernels[0].arity)?;
+        add_promoter(&ufunc, function.kernels[0].arity, promoter)?;
         // Pickles name the function by this module, so it must never change.
         ufunc.setattr("__module__", "nonan")?;
         ufunc.setattr("__qualname__", function.name)?;
@@ -35,97 +34,74 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     Ok(())
 }
 
+/// The ufunc is made empty and given NumPy 2's kind of loops, which cost less to call. Its table
+/// of the older kind is filled in afterwards, as `ufunc.types` and other libraries read that.
 fn create<'py>(py: Python<'py>, function: &'static Function) -> PyResult<Bound<'py, PyAny>> {
     let arity = function.kernels[0].arity;
+    let (name, doc) = (CString::new(function.name)?, CString::new(function.doc)?);
+    // SAFETY: there are no loops to describe. NumPy keeps the strings, so they are leaked.
+    let ufunc = unsafe {
+        let (nin, name, doc) = (arity as c_int, name.into_raw(), doc.into_raw());
+        let (loops, data, types) = (null_mut(), null_mut(), null_mut());
+        let ufunc = PY_UFUNC_API.PyUFunc_FromFuncAndData(
+            py,
+            loops,
+            data,
+            types,
+            0,
+            nin,
+            1,
+            NO_IDENTITY,
+            name,
+            doc,
+            0,
+        );
+        Bound::from_owned_ptr_or_err(py, ufunc)?
+    };
+
     let (mut kernels, mut types) = (Vec::new(), Vec::new());
     for kernel in &function.kernels {
         for (input, output) in type_numbers(kernel.input).zip(type_numbers(kernel.output)) {
+            let numbers = std::iter::repeat_n(input, arity).chain([output]);
+            let classes = numbers.clone().map(|number| dtype_class(py, number));
+            add_kernel(
+                &ufunc,
+                function,
+                kernel.input,
+                &classes.collect::<PyResult<Vec<_>>>()?,
+            )?;
             kernels.push(ptr::from_ref(kernel).cast_mut().cast::<c_void>());
-            types.extend(std::iter::repeat_n(input as c_char, arity).chain([output as c_char]));
+            types.extend(numbers.map(|number| number as c_char));
         }
     }
-    let loops: Vec<PyUFuncGenericFunction> = vec![Some(inner_loop); kernels.len()];
-    let count = loops.len() as c_int;
-    // SAFETY: the arrays describe `count` loops. NumPy keeps the pointers, so they are leaked.
-    unsafe {
-        let ufunc = PY_UFUNC_API.PyUFunc_FromFuncAndData(
-            py,
-            loops.leak().as_mut_ptr(),
-            kernels.leak().as_mut_ptr(),
-            types.leak().as_mut_ptr(),
-            count,
-            arity as c_int,
-            1,
-            NO_IDENTITY,
-            CString::new(function.name)?.into_raw(),
-            CString::new(function.doc)?.into_raw(),
-            0,
-        );
-        Bound::from_owned_ptr_or_err(py, ufunc)
-    }
+    let loops: Vec<PyUFuncGenericFunction> = vec![Some(legacy_loop); kernels.len()];
+    // SAFETY: these are public fields of a ufunc that nothing else has seen. NumPy never frees
+    // the arrays, which are leaked.
+    let fields = unsafe { &mut (*ufunc.as_ptr().cast::<PyUFuncObject>()).fields };
+    fields.ntypes = loops.len() as c_int;
+    fields.functions = loops.leak().as_mut_ptr();
+    fields.data = kernels.leak().as_mut_ptr();
+    fields.types = types.leak().as_mut_ptr();
+    Ok(ufunc)
 }
 
-/// NumPy calls this, mostly without the GIL, with the kernel as `data`.
-unsafe extern "C" fn inner_loop(
-    args: *mut *mut c_char,
-    dimensions: *mut npy_intp,
-    steps: *mut npy_intp,
-    data: *mut c_void,
-) {
-    // SAFETY: NumPy passes a pointer and a stride for each input and the output, valid for
-    // `dimensions[0]` elements of the dtypes that the kernel was registered with.
-    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
-        let kernel = &*data.cast::<Kernel>();
-        let operand = |i| Operand {
-            start: args.add(i).read().cast(),
-            stride: steps.add(i).read(),
-        };
-        let mut inputs = [Operand::UNUSED; MAX_INPUTS];
-        for (i, input) in inputs.iter_mut().enumerate().take(kernel.arity) {
-            *input = operand(i);
-        }
-        kernel.call(&Operands {
-            inputs,
-            output: operand(kernel.arity),
-            len: *dimensions as usize,
-        });
-    }));
-    if outcome.is_err() {
-        Python::attach(|py| internal_error().restore(py));
-    }
-}
-
-fn internal_error() -> PyErr {
-    PyRuntimeError::new_err("nonan met an internal error; please report the call that caused it")
-}
-
-fn add_promoter(ufunc: &Bound<'_, PyAny>, arity: usize) -> PyResult<()> {
-    type AddPromoter = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> c_int;
-    const CAPSULE_NAME: &CStr = c"numpy._ufunc_promoter";
-
-    let py = ufunc.py();
-    let api = py
-        .import("numpy._core._multiarray_umath")?
-        .getattr("_UFUNC_API")?;
-    let table: NonNull<AddPromoter> = api.cast::<PyCapsule>()?.pointer_checked(None)?.cast();
-    let any_dtypes = PyTuple::new(py, (0..arity + 1).map(|_| py.None()))?;
-    // SAFETY: NumPy 2 has that function in that slot, and `promoter` has the signature that it
-    // expects in a capsule of this name.
-    let status = unsafe {
-        let capsule =
-            pyo3::ffi::PyCapsule_New(promoter as *mut c_void, CAPSULE_NAME.as_ptr(), None);
-        let capsule = Bound::from_owned_ptr_or_err(py, capsule)?;
-        table.add(ADD_PROMOTER_SLOT).read()(ufunc.as_ptr(), any_dtypes.as_ptr(), capsule.as_ptr())
+fn dtype_class(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyType>> {
+    // SAFETY: returns a new reference to a dtype, or null with an error set.
+    let dtype = unsafe {
+        Bound::from_owned_ptr_or_err(py, PY_ARRAY_API.PyArray_DescrFromType(py, number).cast())
     };
-    check(py, status)
+    Ok(dtype?.get_type())
 }
 
-fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
-    if status < 0 {
-        Err(PyErr::fetch(py))
-    } else {
-        Ok(())
-    }
+fn add_kernel(
+    ufunc: &Bound<'_, PyAny>,
+    function: &Function,
+    input: DType,
+    classes: &[Bound<'_, PyType>],
+) -> PyResult<()> {
+    let strided_loop = strided_loop(function.name, input).ok_or_else(internal_error)?;
+    // SAFETY: both callers derive the classes from the kernel for `input`.
+    unsafe { add_loop(ufunc, classes, strided_loop) }
 }
 
 /// NumPy calls this, once, for DTypes that no loop matches exactly.
@@ -171,6 +147,7 @@ fn promote<'py>(
 ) -> PyResult<Vec<Bound<'py, PyType>>> {
     let name = ufunc.getattr("__name__")?.to_string();
     let function = functions().iter().find(|function| function.name == name);
+    let function = function.ok_or_else(internal_error)?;
     let arity = operands.len() - 1;
     // A reduction leaves the first input out.
     let known = operands[..arity].iter().flatten().cloned();
@@ -179,29 +156,18 @@ fn promote<'py>(
         kernel,
         input,
         output,
-    } = promotion::choose(
-        function.ok_or_else(internal_error)?,
-        &inputs,
-        signature[arity].as_ref(),
-    )?;
-
-    if kernel.input == DType::BFloat16 {
-        let mut types = vec![input.num(); arity + 1];
-        // SAFETY: `types` has an entry for each operand and is copied; the kernel is static.
-        // Registering the same loop again only replaces it.
-        let status = unsafe {
-            PY_UFUNC_API.PyUFunc_RegisterLoopForType(
-                ufunc.py(),
-                ufunc.as_ptr().cast(),
-                input.num(),
-                Some(inner_loop),
-                types.as_mut_ptr(),
-                ptr::from_ref(kernel).cast_mut().cast(),
-            )
-        };
-        check(ufunc.py(), status)?;
-    }
-    Ok(std::iter::repeat_n(input.get_type(), arity)
+    } = promotion::choose(function, &inputs, signature[arity].as_ref())?;
+    let classes: Vec<_> = std::iter::repeat_n(input.get_type(), arity)
         .chain([output.get_type()])
-        .collect())
+        .collect();
+
+    // NumPy has no bfloat16 of its own, so that loop is added when the dtype is first seen.
+    static ADDED: Mutex<Vec<(&str, usize)>> = Mutex::new(Vec::new());
+    let added = || ADDED.lock().unwrap_or_else(PoisonError::into_inner);
+    let key = (function.name, classes[0].as_ptr().addr());
+    if kernel.input == DType::BFloat16 && !added().contains(&key) {
+        add_kernel(ufunc, function, kernel.input, &classes)?;
+        added().push(key);
+    }
+    Ok(classes)
 }

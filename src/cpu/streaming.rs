@@ -1,0 +1,43 @@
+//! Non-temporal stores, which spare a large output the read that an ordinary store begins with.
+#![allow(unsafe_code)]
+
+use fearless_simd::Simd;
+
+pub const ALIGNMENT: usize = 32;
+
+/// Writes `bytes` around the cache and prefetches ahead of `inputs`; or, at a level that cannot,
+/// does nothing and returns false.
+///
+/// # Safety
+/// `target` must be writable for `bytes`, both its address and their length multiples of
+/// [`ALIGNMENT`], and [`finish`] must be called before that memory is used again.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub unsafe fn store<S: Simd>(simd: S, bytes: &[u8], target: *mut u8, inputs: &[*const u8]) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm256_stream_si256};
+        const PREFETCH_DISTANCE: usize = 1024;
+        // SAFETY: the level has AVX, a prefetch never faults, and the rest is the caller's.
+        unsafe {
+            for input in inputs {
+                _mm_prefetch::<_MM_HINT_T0>(input.wrapping_add(PREFETCH_DISTANCE).cast());
+            }
+            for (i, piece) in bytes.chunks_exact(ALIGNMENT).enumerate() {
+                let place = target.add(i * ALIGNMENT).cast();
+                _mm256_stream_si256(place, bytemuck::pod_read_unaligned(piece));
+            }
+        }
+        return true;
+    }
+    false
+}
+
+/// Orders this thread's streamed stores before whatever it does next.
+pub fn finish() {
+    // SAFETY: every x86-64 CPU has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}

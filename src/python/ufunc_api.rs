@@ -1,0 +1,102 @@
+//! The two calls of NumPy 2's ufunc API that the `numpy` crate does not bind.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{self, NonNull};
+
+use numpy::npyffi::{NPY_ARRAYMETHOD_FLAGS, NPY_CASTING, PyArrayMethod_Spec};
+use pyo3::ffi::{PyCapsule_New, PyObject, PyType_Slot};
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyTuple, PyType};
+
+use super::loops::StridedLoop;
+
+const ADD_LOOP_FROM_SPEC: usize = 43;
+const ADD_PROMOTER: usize = 44;
+const STRIDED_LOOP_SLOT: c_int = 5;
+
+/// NumPy's `PyArrayMethod_PromoterFunction`.
+pub type Promoter = unsafe extern "C" fn(
+    ufunc: *mut PyObject,
+    operands: *const *mut PyObject,
+    signature: *const *mut PyObject,
+    promoted: *mut *mut PyObject,
+) -> c_int;
+
+/// # Safety
+/// `F` must be the type of the function at this index of the table.
+unsafe fn function<F: Copy>(py: Python<'_>, index: usize) -> PyResult<F> {
+    let api = py
+        .import("numpy._core._multiarray_umath")?
+        .getattr("_UFUNC_API")?;
+    let table: NonNull<F> = api.cast::<PyCapsule>()?.pointer_checked(None)?.cast();
+    // SAFETY: the `_core` package exists from NumPy 2, whose table has both indices.
+    Ok(unsafe { table.add(index).read() })
+}
+
+fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
+    if status < 0 {
+        Err(PyErr::fetch(py))
+    } else {
+        Ok(())
+    }
+}
+
+/// Adds a loop that raises no floating-point error, so that NumPy need not look for one.
+///
+/// # Safety
+/// `classes` must be the DTypes of the inputs and the output that `strided_loop` works on.
+pub unsafe fn add_loop(
+    ufunc: &Bound<'_, PyAny>,
+    classes: &[Bound<'_, PyType>],
+    strided_loop: StridedLoop,
+) -> PyResult<()> {
+    type AddLoop = unsafe extern "C" fn(*mut PyObject, *mut PyArrayMethod_Spec) -> c_int;
+    let mut dtypes: Vec<_> = classes.iter().map(|class| class.as_ptr().cast()).collect();
+    let mut slots = [
+        PyType_Slot {
+            slot: STRIDED_LOOP_SLOT,
+            pfunc: strided_loop as *mut c_void,
+        },
+        PyType_Slot {
+            slot: 0,
+            pfunc: ptr::null_mut(),
+        },
+    ];
+    let mut spec = PyArrayMethod_Spec {
+        name: c"nonan".as_ptr(),
+        nin: classes.len() as c_int - 1,
+        nout: 1,
+        casting: NPY_CASTING::NPY_NO_CASTING,
+        flags: NPY_ARRAYMETHOD_FLAGS::NPY_METH_NO_FLOATINGPOINT_ERRORS,
+        dtypes: dtypes.as_mut_ptr(),
+        slots: slots.as_mut_ptr(),
+    };
+    // SAFETY: NumPy copies what it keeps of the spec.
+    let status = unsafe {
+        function::<AddLoop>(ufunc.py(), ADD_LOOP_FROM_SPEC)?(ufunc.as_ptr(), &raw mut spec)
+    };
+    check(ufunc.py(), status)
+}
+
+/// Has NumPy ask `promoter` about all DTypes that no loop matches exactly.
+pub fn add_promoter(ufunc: &Bound<'_, PyAny>, arity: usize, promoter: Promoter) -> PyResult<()> {
+    type AddPromoter = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> c_int;
+    let py = ufunc.py();
+    let any_dtypes = PyTuple::new(py, (0..arity + 1).map(|_| py.None()))?;
+    // SAFETY: a capsule of this name must hold a `Promoter`.
+    let status = unsafe {
+        let capsule = PyCapsule_New(
+            promoter as *mut c_void,
+            c"numpy._ufunc_promoter".as_ptr(),
+            None,
+        );
+        let capsule = Bound::from_owned_ptr_or_err(py, capsule)?;
+        function::<AddPromoter>(py, ADD_PROMOTER)?(
+            ufunc.as_ptr(),
+            any_dtypes.as_ptr(),
+            capsule.as_ptr(),
+        )
+    };
+    check(py, status)
+}
