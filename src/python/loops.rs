@@ -70,7 +70,7 @@ pub fn strided_loop(name: &str, dtype: DType) -> Option<StridedLoop> {
     search.1
 }
 
-/// The older kind of loop, for libraries that read a ufunc's table. `data` is the kernel.
+/// The older kind of loop, for bfloat16 and for libraries that read a ufunc's table. `data` is the kernel.
 pub unsafe extern "C" fn legacy_loop(
     args: *mut *mut c_char,
     dimensions: *mut npy_intp,

@@ -5,8 +5,8 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, null_mut};
 use std::slice;
-use std::sync::{Mutex, PoisonError};
 
+use numpy::PyArrayDescrMethods;
 use numpy::npyffi::{PY_ARRAY_API, PY_UFUNC_API, PyUFuncGenericFunction, PyUFuncObject};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
@@ -15,7 +15,7 @@ use pyo3::types::PyType;
 use super::loops::{internal_error, legacy_loop, strided_loop};
 use super::promotion::{self, Choice};
 use super::type_numbers::type_numbers;
-use super::ufunc_api::{add_loop, add_promoter};
+use super::ufunc_api::{add_loop, add_promoter, check};
 use crate::cpu::{Function, functions};
 use crate::dtype::DType;
 
@@ -64,12 +64,10 @@ fn create<'py>(py: Python<'py>, function: &'static Function) -> PyResult<Bound<'
         for (input, output) in type_numbers(kernel.input).zip(type_numbers(kernel.output)) {
             let numbers = std::iter::repeat_n(input, arity).chain([output]);
             let classes = numbers.clone().map(|number| dtype_class(py, number));
-            add_kernel(
-                &ufunc,
-                function,
-                kernel.input,
-                &classes.collect::<PyResult<Vec<_>>>()?,
-            )?;
+            let classes = classes.collect::<PyResult<Vec<_>>>()?;
+            let entry = strided_loop(function.name, kernel.input).ok_or_else(internal_error)?;
+            // SAFETY: the classes and the loop come from the same kernel.
+            unsafe { add_loop(&ufunc, &classes, entry)? };
             kernels.push(ptr::from_ref(kernel).cast_mut().cast::<c_void>());
             types.extend(numbers.map(|number| number as c_char));
         }
@@ -91,17 +89,6 @@ fn dtype_class(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyType>> {
         Bound::from_owned_ptr_or_err(py, PY_ARRAY_API.PyArray_DescrFromType(py, number).cast())
     };
     Ok(dtype?.get_type())
-}
-
-fn add_kernel(
-    ufunc: &Bound<'_, PyAny>,
-    function: &Function,
-    input: DType,
-    classes: &[Bound<'_, PyType>],
-) -> PyResult<()> {
-    let strided_loop = strided_loop(function.name, input).ok_or_else(internal_error)?;
-    // SAFETY: both callers derive the classes from the kernel for `input`.
-    unsafe { add_loop(ufunc, classes, strided_loop) }
 }
 
 /// NumPy calls this, once, for DTypes that no loop matches exactly.
@@ -157,17 +144,26 @@ fn promote<'py>(
         input,
         output,
     } = promotion::choose(function, &inputs, signature[arity].as_ref())?;
-    let classes: Vec<_> = std::iter::repeat_n(input.get_type(), arity)
-        .chain([output.get_type()])
-        .collect();
 
-    // NumPy has no bfloat16 of its own, so that loop is added when the dtype is first seen.
-    static ADDED: Mutex<Vec<(&str, usize)>> = Mutex::new(Vec::new());
-    let added = || ADDED.lock().unwrap_or_else(PoisonError::into_inner);
-    let key = (function.name, classes[0].as_ptr().addr());
-    if kernel.input == DType::BFloat16 && !added().contains(&key) {
-        add_kernel(ufunc, function, kernel.input, &classes)?;
-        added().push(key);
+    // NumPy has no bfloat16 of its own, so that loop is added when the dtype is first seen. It is
+    // of the older kind, which NumPy also finds when the signature leaves nothing to promote.
+    if kernel.input == DType::BFloat16 {
+        let mut types = vec![input.num(); arity + 1];
+        // SAFETY: `types` has an entry for each operand and is copied; the kernel is static.
+        // Registering the same loop again only replaces it.
+        let status = unsafe {
+            PY_UFUNC_API.PyUFunc_RegisterLoopForType(
+                ufunc.py(),
+                ufunc.as_ptr().cast(),
+                input.num(),
+                Some(legacy_loop),
+                types.as_mut_ptr(),
+                ptr::from_ref(kernel).cast_mut().cast(),
+            )
+        };
+        check(ufunc.py(), status)?;
     }
-    Ok(classes)
+    Ok(std::iter::repeat_n(input.get_type(), arity)
+        .chain([output.get_type()])
+        .collect())
 }

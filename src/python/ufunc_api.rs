@@ -34,7 +34,7 @@ unsafe fn function<F: Copy>(py: Python<'_>, index: usize) -> PyResult<F> {
     Ok(unsafe { table.add(index).read() })
 }
 
-fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
+pub fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
     if status < 0 {
         Err(PyErr::fetch(py))
     } else {

@@ -1,4 +1,4 @@
-// Complex multiplication and division, by the rules in docs/semantics.md, for x = a + bi and
+// Complex multiplication and division, by the rules in docs/functions.md, for x = a + bi and
 // y = c + di with parts of $precision bits. Each part of a result is correct to its sticky bit.
 
 struct Complex$w {
