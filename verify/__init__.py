@@ -1,0 +1,1 @@
+"""The long checks: `make verify` runs them all."""

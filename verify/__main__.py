@@ -1,0 +1,89 @@
+"""Runs the long checks, and fails if any result is outside the contract."""
+
+import argparse
+import itertools
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+from benches import peers, report
+from benches.inputs import COMPLEX
+from benches.timing import markdown_table
+from verify import comparison, exhaustive, large, sampled
+from verify.findings import Finding
+
+LOGS = ("xlogy", "xlog1py")
+HALVES = ("float16", "bfloat16")
+
+# The function, the dtype, the operands that were tried, and what was found.
+Row = tuple[str, str, str, Finding]
+
+
+def pairs() -> Iterator[Row]:
+    for case in itertools.product(["mul_no_nan", "div_no_nan"], HALVES):
+        yield *case, "every pair", exhaustive.every_pair(*case)
+
+
+def products() -> Iterator[Row]:
+    for case in itertools.product(["mul_no_nan", "complex_div"], COMPLEX):
+        yield *case, "sampled", sampled.check(*case, 25_000_000)
+
+
+def logs() -> Iterator[Row]:
+    for case in itertools.product(LOGS, [*HALVES, "float32"]):
+        yield *case, "every `y`, five `x`", exhaustive.every_argument(*case)
+
+
+def faithful() -> Iterator[Row]:
+    for case in itertools.product(LOGS, ["float32", "float64"]):
+        yield *case, "sampled", sampled.check(*case, 2_200_000)
+    for case in itertools.product(LOGS, COMPLEX):
+        yield *case, "sampled", sampled.check(*case, 275_000)
+    for case in itertools.product(["complex_abs"], COMPLEX):
+        yield *case, "sampled", sampled.check(*case, 2_200_000)
+
+
+def size() -> Iterator[Row]:
+    yield "multiply and divide", "float16", "arrays over 2^31", large.beyond_32_bits()
+
+
+CHECKS = {check.__name__: check for check in (pairs, products, logs, faithful, size)}
+
+
+def cells(row: Row) -> list[str]:
+    function, dtype, operands, found = row
+    unit = "ε in norm" if function in LOGS and dtype in COMPLEX else "ULP"
+    worst = "" if found.worst_error is None else f"{found.worst_error:.3f} {unit}"
+    example = found.example and f"`{found.example}`"
+    return [function, dtype, operands, f"{found.checked:,}", str(found.wrong), worst, example]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m verify", description=__doc__)
+    parts = [*CHECKS, "peers"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--write", action="store_true", help="put the results in docs/")
+    arguments = parser.parse_args()
+
+    rows, sections = [], {"setup": report.setup()}
+    for row in itertools.chain(*(CHECKS[part]() for part in arguments.parts if part in CHECKS)):
+        rows.append(row)
+        print(", ".join(filter(None, cells(row))), file=sys.stderr, flush=True)
+    if rows:
+        header = ["function", "dtype", "operands", "results", "wrong", "worst error", "at"]
+        sections["checks"] = markdown_table(header, list(map(cells, rows)))
+    if "peers" in arguments.parts:
+        if peers.missing():
+            print(f"Not installed, so not compared (`make peers`): {', '.join(peers.missing())}")
+        sections["peers"] = comparison.tables()
+    for name, text in sections.items():
+        print(text, end="\n\n")
+        if arguments.write:
+            report.replace_section("accuracy.md", name, text)
+    return int(any(found.wrong for *_, found in rows))
+
+
+if __name__ == "__main__":
+    with np.errstate(all="ignore"):
+        sys.exit(main())
