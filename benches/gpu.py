@@ -51,12 +51,19 @@ def guarded_division(where):
 def pytorch():
     import torch
 
-    for name, module in (("cuda", torch.cuda), ("mps", torch.mps)):
-        if module.is_available():
-            upload = partial(torch.as_tensor, device=name)
-            divide = guarded_division(torch.where)
-            return Peer("PyTorch", upload, divide, lambda _, it=module: it.synchronize())
-    return None
+    if torch.cuda.is_available():
+        device, wait = "cuda", torch.cuda.synchronize
+    elif torch.backends.mps.is_available():
+        device, wait = "mps", torch.mps.synchronize
+    else:
+        return None
+
+    def upload(host):
+        if host.dtype == ml_dtypes.bfloat16:  # PyTorch does not know ml_dtypes
+            return upload(host.view(np.int16)).view(torch.bfloat16)
+        return torch.as_tensor(host, device=device)
+
+    return Peer("PyTorch", upload, guarded_division(torch.where), lambda _: wait())
 
 
 def cupy():
@@ -79,10 +86,26 @@ def jax():
     return Peer("jax.jit", jax.device_put, divide, jax.block_until_ready)
 
 
+PEERS = {"torch": pytorch, "cupy": cupy, "jax": jax}
+
+
+def first_line(error):
+    return f"{type(error).__name__}: {error}".strip().splitlines()[0]
+
+
 def find_peers():
-    makers = {"torch": pytorch, "cupy": cupy, "jax": jax}
-    found = (make() for module, make in makers.items() if importlib.util.find_spec(module))
-    return [peer for peer in found if peer]
+    """The peers that work here. Each installed one that is left out says why."""
+    peers = []
+    for module in filter(importlib.util.find_spec, PEERS):
+        try:
+            peer, reason = PEERS[module](), "it sees no GPU"
+        except Exception as error:  # a mismatched CUDA install fails in many ways
+            peer, reason = None, first_line(error)
+        if peer:
+            peers.append(peer)
+        else:
+            print(f"{module} is left out: {reason}")
+    return peers
 
 
 def seconds(call, wait=lambda _: nonan.gpu.synchronize()):
@@ -141,8 +164,8 @@ def bench(dtype, size, peers, judge):
     for peer in peers:
         try:
             elapsed = seconds(partial(peer.divide, *map(peer.upload, host)), peer.wait)
-        except (TypeError, ValueError, RuntimeError) as error:
-            print(f"  {peer.name} could not run it: {str(error).splitlines()[0]}")
+        except Exception as error:  # each library has its own classes, as for failed compiles
+            print(f"  {peer.name} could not run it: {first_line(error)}")
             continue
         speedup = elapsed / times["div_no_nan"]
         judged = judge and (peer.name, dtype.name) == ("PyTorch", "float32")
