@@ -1,6 +1,9 @@
 """The interface of `nonan.gpu.Array`."""
 
+import collections
+import copy
 import dataclasses
+import operator
 import pickle
 
 import nonan
@@ -42,6 +45,63 @@ def test_asarray_copies_host_data_and_keeps_gpu_arrays():
     assert asarray(x) is x is asarray(x, float)
     assert x.astype(float) is not x
     assert_same_bits(asarray(x, "float32").numpy(), np.ones(3, "float32"))
+
+
+MASKED = np.ma.array([1.0, 2.0], mask=[False, True])
+
+
+class ReadsAsMasked:
+    """Like a netCDF variable."""
+
+    def __array__(self, dtype=None, copy=None):
+        return MASKED
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        MASKED,
+        np.ma.masked,
+        [MASKED, MASKED],
+        ([[1.0, 2.0], MASKED],),
+        collections.deque([MASKED]),
+        ReadsAsMasked(),
+        [ReadsAsMasked()],
+    ],
+    ids=lambda host: type(host).__name__,
+)
+def test_a_mask_is_never_dropped(host):
+    x = asarray(np.ones((1, 2, 2)))
+    for upload in (
+        lambda: asarray(host),
+        lambda: asarray(host, "float32"),
+        lambda: nonan.div_no_nan(x, host),
+        lambda: np.where(x, host, 0),
+        lambda: operator.setitem(x, ..., host),
+    ):
+        with pytest.raises(TypeError, match=r"lose its mask.*\.filled\(\)"):
+            upload()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_has_its_own_memory(duplicate):
+    x = asarray([1.0, 2.0])
+    other = duplicate(x)
+    x += 1
+    assert other.numpy().tolist() == [1, 2]
+
+
+def test_public_names():
+    def public(it):
+        return {name for name in dir(it) if not name.startswith("_")}
+
+    assert public(nonan.gpu) == set(nonan.gpu.__all__)
+    assert public(Array) == {
+        *("shape", "dtype", "ndim", "size", "nbytes", "T", "real", "imag", "reshape"),
+        *("astype", "conj", "sum", "mean", "item", "numpy"),
+    }
+    # Pickles and tracebacks record where a class lives.
+    assert {it.__module__ for it in (Array, nonan.gpu.Adapter, nonan.gpu.GpuError)} == {"nonan.gpu"}
 
 
 def test_attributes(adapter):
@@ -92,6 +152,20 @@ def test_scalars_are_cast_with_numpys_warnings_and_errors():
         asarray(np.uint8([1])) + 300
 
 
+@pytest.mark.parametrize("casting", ["no", "equiv", b"equiv", "safe", "same_kind"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_casting_rules_treat_scalars_as_numpy_does(dtype, casting):
+    host = np.ones(3, dtype)
+    for scalar in (True, 2, 2.0, np.float32(2)):
+        try:
+            expected = np.add(host, scalar, casting=casting)
+        except TypeError:
+            with pytest.raises(TypeError, match="cast"):
+                np.add(asarray(host), scalar, casting=casting)
+        else:
+            assert_same_bits(np.add(asarray(host), scalar, casting=casting).numpy(), expected)
+
+
 def test_out_is_filled_cast_and_returned():
     out = asarray(np.zeros((2, 3), "float16"))
     assert nonan.div_no_nan(np.float32([1, 2, 3]), 4, out=out) is out
@@ -137,6 +211,25 @@ def test_views_share_memory_where_numpys_do():
         copied += element
     assert_same_bits(x.numpy(), host)
     assert (element.item(), copied[3].item()) == (1, 2)
+
+
+def test_parts_can_be_assigned():
+    host = np.complex64([1 + 2j, 3j])
+    x = asarray(host)
+    for array in (host, x):
+        array.real += 1
+        array.imag = [5, 6]
+    assert_same_bits(x.numpy(), host)
+    with pytest.raises(TypeError, match="no imaginary parts"):
+        x.real.imag = 1
+
+
+def test_assignment_drops_leading_axes_of_length_one():
+    x = asarray(np.zeros(3))
+    x[:] = asarray([[[1.0, 2, 3]]])
+    assert x.numpy().tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match=r"\(1, 2, 3\)"):
+        x[:] = np.ones((1, 2, 3))
 
 
 def test_adapters_are_frozen_records_with_hardware_first(adapter):

@@ -115,6 +115,7 @@ def test_unguarded_logs_differ_only_at_zero(op, guarded):
         lambda x, y: nonan.mul_no_nan(x, y.astype("int32") * 3),
         lambda x, y: (x + 1j * y).conj().imag + np.real(x) + np.imag(y),
         lambda x, y: np.add(x, y, dtype="float64"),
+        lambda x, y: np.add(x, y, dtype=np.dtypes.Float64DType),
         lambda x, y: np.add(x, y, dtype="int8", casting="unsafe"),
         lambda x, y: nonan.complex_div(x, 2),
         lambda x, y: nonan.div_no_nan(x.astype("float16"), 1e-8),
@@ -137,6 +138,7 @@ def test_integers_compare_exactly_whatever_their_signs():
 def test_any_nonzero_byte_of_a_mask_is_true():
     mask = np.uint8([0, 1, 2, 255]).view(bool)
     assert_same_bits(on_gpu(operator.invert, mask), [True, False, False, False])
+    assert (asarray([True]) & mask[2, ...]).item()
 
 
 @pytest.mark.parametrize(
@@ -157,7 +159,7 @@ def test_any_nonzero_byte_of_a_mask_is_true():
         (lambda x: x.astype(object), "object"),
         (lambda x: x.astype(x.dtype.newbyteorder()), "f4"),
         (lambda x: x + np.array(["a"]), "U1"),
-        (lambda x: x + np.ma.array([1.0, 2]), "MaskedArray"),
+        (lambda x: x + np.array(["a"], "T"), "StringDType"),
         (lambda x: x[x > 0], "np.where"),
         (lambda x: x[[0]], "list"),
         (lambda x: x.mean(dtype=int), "mean"),

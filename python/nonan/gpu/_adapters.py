@@ -26,6 +26,8 @@ class Adapter:
     `backend` is "vulkan", "metal", "dx12" or "gl".
     """
 
+    __module__ = "nonan.gpu"
+
     name: str
     backend: str
     is_software: bool

@@ -12,8 +12,8 @@ from nonan._expr.ops import DType, Loop, Op, name_of, resolve_call
 from nonan._expr.program import INPUT, Output, Program, ProgramBuilder, Reduction
 from nonan.gpu import _storage
 from nonan.gpu._execute import copy, execute
+from nonan.gpu._host import to_host
 from nonan.gpu._layout import Layout, stand_in
-from nonan.gpu._shader.steps import type_name
 from nonan.gpu._startup import checked_device
 from nonan.gpu._storage import HostArray, View
 
@@ -70,10 +70,20 @@ class Array(ArrayOperators):
         """A view of the real parts."""
         return self._part(0) if self._dtype.kind == "c" else self
 
+    @real.setter
+    def real(self, value: "Array | ArrayLike") -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> Any:
         """A view of the imaginary parts; zeros, for a real array."""
         return self._part(1) if self._dtype.kind == "c" else super().imag
+
+    @imag.setter
+    def imag(self, value: "Array | ArrayLike") -> None:
+        if self._dtype.kind != "c":
+            raise TypeError(f"an array of {self._dtype} has no imaginary parts to set")
+        self.imag[...] = value
 
     def _part(self, which: int) -> Self:
         return self._viewed(self._view.layout.part(which), np.finfo(self._dtype).dtype)
@@ -95,6 +105,9 @@ class Array(ArrayOperators):
     def __setitem__(self, key: Any, value: "Array | ArrayLike") -> None:
         target = self._viewed(self._view.layout.indexed(key if isinstance(key, tuple) else (key,)))
         source = value if isinstance(value, Array) else asarray(value, self._dtype)
+        spare_axes = source.shape[: max(source.ndim - target.ndim, 0)]
+        if set(spare_axes) == {1}:
+            source = source.reshape(source.shape[len(spare_axes) :])
         # `x[key] += y` has done its work in place before it assigns.
         if source._view != target._view:
             _check_fits(source.shape, target)
@@ -137,6 +150,12 @@ class Array(ArrayOperators):
     def __reduce__(self) -> NoReturn:
         raise TypeError("a GPU array cannot be pickled; pickle its .numpy() instead")
 
+    def __copy__(self) -> Self:
+        return self._copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self._copy()
+
     def _copy(self) -> Self:
         return self._of(copy(self._view), self._dtype)
 
@@ -162,13 +181,9 @@ class Array(ArrayOperators):
             raise self._unsupported(name_of(op))
         for keyword in options.keys() - {"out", "dtype", "casting"}:
             raise self._unsupported(f"the keyword {keyword!r} of {op}")
-        casting, dtype = options.get("casting", "same_kind"), options.get("dtype")
-        loop, operands = resolve_call(
-            op,
-            [it if type(it) in (Array, *_PYTHON_SCALARS) else _on_host(it) for it in operands],
-            None if dtype is None else np.dtype(dtype),
-            casting,
-        )
+        casting = options.get("casting", "same_kind")
+        operands = [it if type(it) in (Array, *_PYTHON_SCALARS) else to_host(it) for it in operands]
+        loop, operands = _resolve(op, operands, options.get("dtype"), casting)
         arrays: list[Array] = []
         scalars: list[object] = []
         sources: list[DType | None] = []
@@ -195,7 +210,7 @@ def asarray(a: Array | ArrayLike, /, dtype: DTypeLike | None = None) -> Array:
     """`a` on the GPU: a copy of host data, or `a` itself if it is there already in `dtype`."""
     if isinstance(a, Array):
         return a if dtype is None else a.astype(dtype, copy=False)
-    host = _on_host(a, dtype)
+    host = to_host(a, dtype)
     checked_device()
     return Array._of(_storage.upload(host), host.dtype)
 
@@ -224,13 +239,21 @@ def run(
     return list(map(Array._of, views, dtypes))
 
 
-def _on_host(value: Any, dtype: DTypeLike | None = None) -> HostArray:
-    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-        raise TypeError("a MaskedArray would lose its mask on the GPU; pass its .filled()")
-    host = np.asarray(value, dtype)
-    host = host.astype(host.dtype.newbyteorder("="), copy=False)
-    type_name(host.dtype)
-    return host
+def _resolve(
+    op: str, operands: Sequence[Any], dtype: Any, casting: Any
+) -> tuple[Loop, Sequence[Any]]:
+    """`resolve_call`, given a ufunc's keywords as the caller wrote them."""
+    is_dtype_class = isinstance(dtype, type(np.dtype))  # such as np.dtypes.Float64DType
+    dtype = None if dtype is None else np.dtype(dtype.type if is_dtype_class else dtype)
+    if casting not in ("equiv", b"equiv"):
+        return resolve_call(op, operands, dtype, casting)
+    # NumPy's `resolve_dtypes` crashes where "equiv" refuses a Python scalar. With every operand in
+    # native byte order, that refusal is all that sets the rule apart from "no".
+    loop, operands = resolve_call(op, operands, dtype, "no")
+    for kind, wanted in zip(map(type, operands), loop.operands, strict=True):
+        if kind in _PYTHON_SCALARS and np.dtype(kind) != wanted:
+            raise TypeError(f"cannot cast a Python {kind.__name__} to {wanted} by the rule 'equiv'")
+    return loop, operands
 
 
 def _handles_ufuncs_itself(operand: object) -> bool:

@@ -201,10 +201,10 @@ class _Writer:
                 value = low_item(f"p.scalar{at}", VECTOR_BYTES, step.dtype.itemsize)
             elif step.op == INPUT:
                 value = self.load(self.array_of_input[at])
-                if step.dtype.kind == "b":
-                    value = f"min({value}, 1u)"  # NumPy takes any other byte for true
             else:
                 value = expression(step, self.steps)
+            if step.op in (SCALAR, INPUT) and step.dtype.kind == "b":
+                value = f"min({value}, 1u)"  # NumPy takes any other byte for true
             yield f"let v{at} = {value};"
 
     def load(self, array: int) -> str:
