@@ -7,7 +7,7 @@ use support::{Random, Values, call_packed, generate, kernels, unify_nans};
 
 /// Of the results on x86-64 with AVX2, which the Python tests hold to the oracle. It changes when
 /// an op is added, or when a faithful kernel changes a last bit.
-const DIGEST: u64 = 0x6019_e96c_6faf_5b8e;
+const DIGEST: u64 = 0x698e_2ec1_eb7f_ebf3;
 
 const LEN: usize = 4099;
 

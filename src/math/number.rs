@@ -81,9 +81,9 @@ pub trait Number: Vectorized {
 macro_rules! real_number {
     ($($real:ty => $lanes:ty),*) => {$(
         impl Number for $real {
-            const MULTIPLY_PICOSECONDS: usize = 30 * size_of::<Self>();
-            const DIVIDE_PICOSECONDS: usize = 40 * size_of::<Self>();
-            const LOG_PICOSECONDS: usize = 200 * size_of::<Self>();
+            const MULTIPLY_PICOSECONDS: usize = 45 * size_of::<Self>();
+            const DIVIDE_PICOSECONDS: usize = 50 * size_of::<Self>();
+            const LOG_PICOSECONDS: usize = 220 * size_of::<Self>();
 
             #[inline(always)]
             fn splat<S: Simd>(simd: S, value: f64) -> $lanes {
@@ -125,9 +125,9 @@ macro_rules! real_number {
 real_number!(f32 => f32x16<S>, f64 => f64x8<S>);
 
 impl<R: Precision> Number for Complex<R> {
-    const MULTIPLY_PICOSECONDS: usize = 110 * size_of::<Self>();
-    const DIVIDE_PICOSECONDS: usize = 180 * size_of::<Self>();
-    const LOG_PICOSECONDS: usize = 600 * size_of::<Self>();
+    const MULTIPLY_PICOSECONDS: usize = 160 * size_of::<Self>();
+    const DIVIDE_PICOSECONDS: usize = 210 * size_of::<Self>();
+    const LOG_PICOSECONDS: usize = 350 * size_of::<Self>();
 
     #[inline(always)]
     fn splat<S: Simd>(simd: S, value: f64) -> Self::Lanes<S> {
@@ -137,8 +137,7 @@ impl<R: Precision> Number for Complex<R> {
 
     #[inline(always)]
     fn zero_guarded<S: Simd>(value: Self::Lanes<S>, guard: Self::Lanes<S>) -> Self::Lanes<S> {
-        let zero = guard.is_zero();
-        Complex::new(value.re.zero_where(zero), value.im.zero_where(zero))
+        value.zero_where(guard.is_zero())
     }
 
     #[inline(always)]
@@ -172,7 +171,6 @@ impl<R: Precision> Number for Complex<R> {
         y: Self::Lanes<S>,
         logarithm: Logarithm,
     ) -> Result<Self::Lanes<S>, P::GaveUp> {
-        let log = Self::zero_guarded(complex::log(y, logarithm), x);
-        Ok(Self::zero_guarded(Self::multiply::<S, P>(x, log)?, x))
+        complex::times_log::<S, P, R>(x, y, logarithm)
     }
 }

@@ -1,4 +1,5 @@
-//! C's `clog(y)` and `clog(1 + y)`, within about `6u` in norm.
+//! `x` times C's `clog(y)` or `clog(1 + y)`. In norm, the logarithm is within about `5u` and the
+//! product adds `2u`.
 
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI, SQRT_2};
 
@@ -6,13 +7,39 @@ use fearless_simd::prelude::*;
 
 use super::Complex;
 use super::modulus::rescaling;
+use super::rules::{Lanes, Precision, multiply};
 use crate::math::coefficients::Coefficients;
 use crate::math::log::{Logarithm, Reduced, evaluate, reduce};
-use crate::math::two_term;
-use crate::simd::Floats;
+use crate::math::{Pass, two_term};
+use crate::simd::{Floats, pow2};
 
 #[inline(always)]
-pub fn log<S: Simd, V: Floats<S, Element: Coefficients>>(
+pub fn times_log<S: Simd, P: Pass, R: Precision>(
+    x: Lanes<R, S>,
+    y: Lanes<R, S>,
+    logarithm: Logarithm,
+) -> Result<Lanes<R, S>, P::GaveUp> {
+    let log = log(y, logarithm);
+    let real_log = log.im.is_zero();
+    let mut product = Complex::new(
+        x.re.fma(log.re, -(x.im * log.im)),
+        x.re.fma(log.im, x.im * log.re),
+    )
+    .replace_where(real_log, x.times_real(log.re));
+
+    // Near the ends of the range, and beyond them, only the exact product will do.
+    let size = product.re.abs() + product.im.abs();
+    let clear_of_underflow = size.at_least(pow2(R::FRACTION_BITS as i32 + 2 - R::MAX_EXPONENT));
+    let good = (size.below(f64::INFINITY) & (clear_of_underflow | real_log)) | x.is_zero();
+    P::give_up_if(good.any_false())?;
+    if P::THOROUGH {
+        product = multiply::<S, P, R>(x, log.zero_where(good))?.replace_where(good, product);
+    }
+    Ok(product.zero_where(x.is_zero()))
+}
+
+#[inline(always)]
+fn log<S: Simd, V: Floats<S, Element: Coefficients>>(
     y: Complex<V>,
     logarithm: Logarithm,
 ) -> Complex<V> {

@@ -10,7 +10,7 @@ mod smith;
 
 use fearless_simd::prelude::*;
 
-pub use log::log;
+pub use log::times_log;
 pub use modulus::modulus;
 pub use rules::{Precision, divide, multiply};
 pub use smith::divide_by_smith;
@@ -65,6 +65,14 @@ impl<V> Complex<V> {
             mask.select(other.re, self.re),
             mask.select(other.im, self.im),
         )
+    }
+
+    #[inline(always)]
+    pub fn zero_where<S: Simd>(self, mask: V::Mask) -> Self
+    where
+        V: Floats<S>,
+    {
+        Self::new(self.re.zero_where(mask), self.im.zero_where(mask))
     }
 
     /// Infinite parts become ±1 and the others ±0, keeping their signs.
