@@ -5,8 +5,8 @@ use super::float_env::DefaultFloatEnv;
 use super::operand::Order;
 use super::{Kernel, Operands, pages, pool, tiles};
 
-/// The work that pays for one more thread, which takes some microseconds to wake.
-const PICOSECONDS_PER_THREAD: usize = 12_000_000;
+/// The work that pays for one more thread, which costs the caller about 10 µs if it is asleep.
+const PICOSECONDS_PER_THREAD: usize = 10_000_000;
 /// Enough for a thread that wakes late to leave its share to the others.
 const CHUNKS_PER_THREAD: usize = 8;
 /// Two threads that fault on the same fresh huge page would both clear one.

@@ -6,6 +6,7 @@ mod kernel;
 pub mod level;
 mod operand;
 mod pages;
+mod placement;
 pub mod pool;
 mod streaming;
 mod tiles;

@@ -16,6 +16,7 @@ use std::{ptr, thread};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::float_env::DefaultFloatEnv;
+use super::placement;
 
 pub const MAX_THREADS: usize = 1024;
 
@@ -159,9 +160,15 @@ pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
     });
     let workers = threads.min(count).saturating_sub(1);
     if let Some(pool) = (workers > 0).then(|| pool_with(workers)).flatten() {
+        let core = placement::current_core();
         for _ in 0..workers {
             let job = Arc::clone(&job);
-            pool.spawn(move || job.work());
+            pool.spawn(move || {
+                if let Some(core) = core {
+                    placement::leave(core);
+                }
+                job.work();
+            });
         }
     }
     job.work();

@@ -42,7 +42,7 @@ array([ 5., inf])
 
 impl<R: Precision> Op<Complex<R>, 1> for ComplexAbs {
     type Output = Modulus<R>;
-    const PICOSECONDS: usize = 20 * size_of::<R>().pow(2);
+    const PICOSECONDS: usize = 180 * size_of::<R>();
 
     #[inline(always)]
     fn apply<S: Simd, P: Pass>(

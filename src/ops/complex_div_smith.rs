@@ -42,7 +42,7 @@ array([2.-1.5j])
 
 impl<R: Precision> Op<Complex<R>, 2> for ComplexDivSmith {
     type Output = Complex<R>;
-    const PICOSECONDS: usize = 8 * size_of::<R>().pow(2) + 400;
+    const PICOSECONDS: usize = 250 * size_of::<R>();
 
     #[inline(always)]
     fn apply<S: Simd, P: Pass>(
