@@ -6,28 +6,32 @@ from collections.abc import Callable, Mapping
 
 Call = Callable[[], object]
 
-BATCH_SECONDS = 0.004
+BATCH_SECONDS = 0.002
 
 
-def race(calls: Mapping[str, Call], rounds: int = 7, patience: float = 3.0) -> dict[str, float]:
+def race(calls: Mapping[str, Call], rounds: int = 15, patience: float = 3.0) -> dict[str, float]:
     """Return the seconds that each call takes at its best.
 
-    The calls take turns, so that a change in the machine's speed touches them alike. A turn is an
-    untimed call and a timed batch. A call that takes over a quarter of a second, and is more than
-    `patience` times slower than the second fastest, gets only one turn.
+    The calls take turns, so that a change in the machine's speed touches them alike. A turn is a
+    warm-up and a timed batch. A call more than `patience` times slower than the second fastest
+    stops after a third of the rounds, or after one if it takes over a tenth of a second.
     """
     best = dict.fromkeys(calls, float("inf"))
     for turn in range(rounds):
         runner_up = sorted(best.values())[:2][-1]
         for name, call in calls.items():
-            if turn == 0 or best[name] < max(0.25, patience * runner_up):
+            far_behind = best[name] > patience * runner_up
+            if not (far_behind and (best[name] > 0.1 or turn >= rounds / 3)):
                 _wait_until_idle()
                 best[name] = min(best[name], _time_batch(call))
     return best
 
 
 def _time_batch(call: Call) -> float:
-    count = max(1, int(BATCH_SECONDS / _time(call, 1)))
+    warm_up = _time(call, 1)
+    if warm_up > 0.1:
+        return warm_up
+    count = max(1, int(BATCH_SECONDS / warm_up))
     if count > 1:
         count = max(1, int(BATCH_SECONDS / _time(call, count)))
     return _time(call, count)
@@ -42,10 +46,10 @@ def _time(call: Call, count: int) -> float:
 
 def _wait_until_idle() -> None:
     """The last library's threads spin for a while, and would take cores from the next."""
-    for _ in range(100):
+    for _ in range(250):
         before = time.process_time()
-        time.sleep(0.005)
-        if time.process_time() - before < 0.001:
+        time.sleep(0.002)
+        if time.process_time() - before < 0.0005:
             return
 
 
