@@ -1,7 +1,7 @@
 //! Storage types, and how they become the lanes that ops compute on.
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use fearless_simd::{f32x8, f32x16, prelude::*, u8x32, u8x64, u32x8};
+use fearless_simd::{f32x8, f32x16, f64x8, i64x8, prelude::*, u8x32, u8x64, u32x8};
 use half::{bf16, f16};
 
 use crate::math::{Complex, Modulus, Vectorized};
@@ -74,6 +74,26 @@ impl Storage for bf16 {
         let (even, odd) = (bits + 0x7fff + ((bits >> 16) & 1)).split();
         let pairs = (even >> 16) | (odd & 0xffff_0000);
         pairs.to_bytes().store_slice(bytes);
+    }
+}
+
+/// A signed 64-bit integer that is worked in `f64`, converted as NumPy's cast would.
+pub struct Count(pub i64);
+
+impl Storage for Count {
+    const DTYPE: DType = DType::Integer(8);
+    type Compute = f64;
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, bytes: &[u8]) -> f64x8<S> {
+        u8x64::from_slice(simd, bytes)
+            .bitcast::<i64x8<S>>()
+            .to_float()
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(lanes: f64x8<S>, bytes: &mut [u8]) {
+        lanes.to_int::<i64x8<S>>().to_bytes().store_slice(bytes);
     }
 }
 

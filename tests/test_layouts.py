@@ -64,6 +64,22 @@ def test_any_number_of_threads(op, dtype):
         assert_same_bits(op.ufunc(*(a[::-1] for a in arrays), out=backwards), expected[::-1])
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("xdivy", "f2"), ("mul_no_nan", "c16"), ("complex_abs", "c8")]
+)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_calls_larger_than_the_cache(name, dtype, threads):
+    """Their stores depend on whether `out` has pages yet, and on its alignment."""
+    nonan.set_num_threads(threads)
+    function, size = getattr(nonan, name), 2**25 // np.dtype(dtype).itemsize + 77
+    arrays = sample(np.dtype(dtype), size, function.nin)
+    expected = np.resize(function(*(array[:5003] for array in arrays)), size)
+    assert_same_bits(function(*arrays), expected)
+    for offset in 0, 8:
+        out = np.ones(expected.nbytes + offset, np.uint8)[offset:].view(expected.dtype)
+        assert_same_bits(function(*arrays, out=out), expected)
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "c16"])
 @pytest.mark.parametrize("length", [5, 300, 600_000])
 def test_overlap_gives_the_result_of_copied_operands(dtype, length):

@@ -51,6 +51,18 @@ def test_one_operand_follows_its_reciprocal():
         assert nonan.complex_abs(x).dtype == np.finfo(as_complex(dtype)).dtype, x
 
 
+@pytest.mark.parametrize("name", ["div_no_nan", "xdivy"])
+def test_int64_operands_are_rounded_to_float64_first(name, simd_level):
+    rng, limits = np.random.default_rng(8), np.iinfo(np.int64)
+    x, y = rng.integers(limits.min, limits.max, (2, 200_001)) >> rng.integers(0, 64, (2, 200_001))
+    x[:4] = y[4:8] = limits.min, limits.max, 2**53 + 1, -(2**54) - 2
+    function = getattr(nonan, name)
+    expected = function(x.astype(float), y.astype(float))
+    assert_same_bits(function(x, y), expected)
+    assert_same_bits(function(x[::-3], y[::-3]), expected[::-3])
+    assert_same_bits(function(x, y, out=x.view(float)), expected)
+
+
 def test_python_integers_need_not_fit_the_other_operand():
     assert_same_bits(nonan.div_no_nan(np.uint8([250]), -1000), [-0.25])
     assert_same_bits(nonan.div_no_nan(np.float32([2.0**70]), 2**70), np.float32([1]))

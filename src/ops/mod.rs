@@ -14,7 +14,7 @@ mod xlogy;
 use fearless_simd::Simd;
 use half::{bf16, f16};
 
-use crate::dtype::{Bool, Storage};
+use crate::dtype::{Bool, Count, Storage};
 use crate::math::{Complex, Modulus, Pass, Vectorized};
 
 /// How the dtypes of the operands decide the dtype that an op works in.
@@ -73,6 +73,13 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     complex::<complex_div_smith::ComplexDivSmith, 2>(visitor);
     visitor.visit::<complex_abs::ComplexAbs, Complex<f32>, Modulus<f32>, 1>();
     visitor.visit::<complex_abs::ComplexAbs, Complex<f64>, Modulus<f64>, 1>();
+}
+
+/// Ratios of counts, straight from int64. They give what a cast to float64 and the kernel above
+/// would, but on all threads, where NumPy casts in small pieces on one.
+pub fn visit_count_shortcuts(visitor: &mut impl Visitor) {
+    visitor.visit::<div_no_nan::DivNoNan, Count, f64, 2>();
+    visitor.visit::<xdivy::Xdivy, Count, f64, 2>();
 }
 
 /// An op whose result has the dtype of its operands.

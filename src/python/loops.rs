@@ -67,6 +67,7 @@ pub fn strided_loop(name: &str, dtype: DType) -> Option<StridedLoop> {
 
     let mut search = Search((name, dtype), None);
     ops::visit_all(&mut search);
+    ops::visit_count_shortcuts(&mut search);
     search.1
 }
 

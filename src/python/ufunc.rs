@@ -6,8 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, null_mut};
 use std::slice;
 
-use numpy::PyArrayDescrMethods;
 use numpy::npyffi::{PY_ARRAY_API, PY_UFUNC_API, PyUFuncGenericFunction, PyUFuncObject};
+use numpy::{PyArrayDescrMethods, dtype};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
@@ -17,7 +17,8 @@ use super::promotion::{self, Choice};
 use super::type_numbers::type_numbers;
 use super::ufunc_api::{add_loop, add_promoter, check};
 use crate::cpu::{Function, functions};
-use crate::dtype::DType;
+use crate::dtype::{Count, DType, Storage};
+use crate::ops::Promotion;
 
 /// `PyUFunc_None`: no identity, and a reduction may not be reordered.
 const NO_IDENTITY: c_int = -1;
@@ -25,6 +26,7 @@ const NO_IDENTITY: c_int = -1;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     for function in functions() {
         let ufunc = create(module.py(), function)?;
+        add_count_shortcut(&ufunc, function)?;
         add_promoter(&ufunc, function.kernels[0].arity, promoter)?;
         // Pickles name the function by this module, so it must never change.
         ufunc.setattr("__module__", "nonan")?;
@@ -81,6 +83,19 @@ fn create<'py>(py: Python<'py>, function: &'static Function) -> PyResult<Bound<'
     fields.data = kernels.leak().as_mut_ptr();
     fields.types = types.leak().as_mut_ptr();
     Ok(ufunc)
+}
+
+fn add_count_shortcut(ufunc: &Bound<'_, PyAny>, function: &Function) -> PyResult<()> {
+    let entry = strided_loop(function.name, Count::DTYPE);
+    let Some(entry) = entry.filter(|_| function.promotion == Promotion::Quotient) else {
+        return Ok(());
+    };
+    let (count, ratio) = (
+        dtype::<i64>(ufunc.py()).get_type(),
+        dtype::<f64>(ufunc.py()).get_type(),
+    );
+    // SAFETY: a quotient's only loop for 8-byte integers is the shortcut, which has these dtypes.
+    unsafe { add_loop(ufunc, &[count.clone(), count, ratio], entry) }
 }
 
 fn dtype_class(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyType>> {

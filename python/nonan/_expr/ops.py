@@ -92,6 +92,9 @@ def resolve(
         if dtype is not None:
             fixed["signature"] = (*[None] * ufunc.nin, dtype)
         *operands, result = ufunc.resolve_dtypes((*types, None), **fixed)
+        if op in FUNCTIONS and operands[0].kind == "i":
+            # The ufuncs' shortcut from int64 to a float64 ratio means a cast and then the op.
+            operands = [result] * len(operands)
         return Loop(tuple(operands), result)
     if op == "where":
         result = np.result_type(*(_WEAK_SAMPLES.get(kind, kind) for kind in types[1:]))
