@@ -1,0 +1,52 @@
+"""Every example in the manual and in the docstrings runs, and prints what it says."""
+
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+
+import nonan
+import nonan.oracle
+import nonan.testing
+
+ROOT = Path(__file__).parents[1]
+# The GPU's page needs an adapter, so it runs with the GPU tests.
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs" / "gpu.md"})]
+DOCUMENTED = {
+    **{module.__name__: module for module in (nonan, nonan.oracle)},
+    **{name: getattr(m, name) for m in (nonan, nonan.testing) for name in m.__all__},
+}
+
+
+def examples_of(page):
+    blocks = re.findall(r"^```pycon\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    return "\n".join(blocks)
+
+
+def run_examples(text, name):
+    test = doctest.DocTestParser().get_doctest(text, {"__name__": "__main__"}, name, name, 0)
+    failed, attempted = doctest.DocTestRunner().run(test)
+    assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.name)
+def test_page(page):
+    run_examples(examples_of(page), page.name)
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_docstring(name):
+    run_examples(DOCUMENTED[name].__doc__, name)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "docs" / "gpu.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere_and_no_example_escapes_the_tests(page):
+    text = page.read_text(encoding="utf-8")
+    assert "```python" not in text
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
