@@ -1,4 +1,4 @@
-//! Whether an output's pages exist yet. Both functions are hints, and change no value.
+//! Which pages exist, and whether more can be had. These are hints, and change no value.
 #![allow(unsafe_code)]
 
 /// A multiple of every page size that Linux uses for ordinary memory.
@@ -27,4 +27,20 @@ pub fn prefault(_start: *mut u8, _bytes: usize) {
         // SAFETY: this advice changes no contents. Kernels before 5.14 refuse it, which is fine.
         unsafe { libc::madvise(page.cast(), bytes, libc::MADV_POPULATE_WRITE) };
     }
+}
+
+/// False if a limit on the memory of this process leaves less than `bytes`.
+pub fn has_room(_bytes: usize) -> bool {
+    #[cfg(all(target_os = "linux", not(miri)))]
+    {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: maps a range that nothing uses, and unmaps the same range untouched.
+        unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), _bytes, access, flags, -1, 0);
+            start != libc::MAP_FAILED && libc::munmap(start, _bytes) == 0
+        }
+    }
+    #[cfg(not(all(target_os = "linux", not(miri))))]
+    true
 }

@@ -16,12 +16,15 @@ use std::{ptr, thread};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::float_env::DefaultFloatEnv;
-use super::placement;
+use super::{pages, placement};
 
 pub const MAX_THREADS: usize = 1024;
 
 /// How long the caller spins for the last tasks before it sleeps. Waking it takes about as long.
 const SPIN_LIMIT: Duration = Duration::from_micros(200);
+
+/// The address space that a worker may take: its stack, and the 64 MiB arena that glibc reserves.
+const WORKER_BYTES: usize = 68 << 20;
 
 /// Zero when the user has not chosen.
 static CHOSEN_THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -84,14 +87,19 @@ pub fn set_thread_count(count: usize) -> Result<(), BadThreadCount> {
 /// A pool with at least this many workers if they can be had, else the one there was.
 fn pool_with(workers: usize) -> Option<Arc<ThreadPool>> {
     let mut pool = state().pool.lock().unwrap_or_else(PoisonError::into_inner);
-    if pool
-        .as_ref()
-        .is_none_or(|pool| pool.current_num_threads() < workers)
-    {
+    let present = pool.as_ref().map_or(0, |pool| pool.current_num_threads());
+    if present < workers {
+        // A thread that gets its stack but nothing more aborts the process as it starts.
+        let mut wanted = workers.max(thread_count() - 1);
+        while wanted > present && !pages::has_room(wanted * WORKER_BYTES) {
+            wanted /= 2;
+        }
         let builder = ThreadPoolBuilder::new()
-            .num_threads(workers.max(thread_count() - 1))
+            .num_threads(wanted)
             .thread_name(|index| format!("nonan-{index}"));
-        if let Ok(larger) = builder.build() {
+        if wanted > present
+            && let Ok(larger) = builder.build()
+        {
             *pool = Some(Arc::new(larger));
         }
     }

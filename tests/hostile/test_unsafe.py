@@ -1,0 +1,38 @@
+"""`unsafe` stays in a few named files. Clippy makes each block there give its safety argument."""
+
+import re
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+ALLOWED = {
+    "cpu/call.rs": "splits raw operands between threads",
+    "cpu/float_env.rs": "reads and writes the floating-point control registers",
+    "cpu/kernel.rs": "loads and stores vectors through raw pointers, which may alias",
+    "cpu/pages.rs": "system calls about pages",
+    "cpu/placement.rs": "system calls about which core a worker runs on",
+    "cpu/pool.rs": "lends a task to the workers, and forgets the pool after a fork",
+    "cpu/streaming.rs": "non-temporal stores",
+    "cpu/tiles.rs": "gathers and scatters strided operands",
+    "gpu/kernel.rs": "compiles our own shaders without run-time checks",
+    "gpu/process.rs": "skips the driver's exit handlers in a forked child",
+    "python/gpu.rs": "registers an exit handler",
+    "python/loops.rs": "the loops that NumPy calls",
+    "python/ufunc.rs": "makes the ufuncs through NumPy's C API",
+    "python/ufunc_api.rs": "the calls of that API that the numpy crate lacks",
+}
+
+
+def test_only_the_named_files_use_unsafe():
+    found = {
+        path.relative_to(ROOT / "src").as_posix()
+        for path in ROOT.glob("src/**/*.rs")
+        if re.search(r"^[^/\n]*\bunsafe", path.read_text("utf-8"), re.MULTILINE)
+    }
+    assert found == ALLOWED.keys()
+
+
+def test_the_lints_that_enforce_this_are_on():
+    lints = tomllib.loads((ROOT / "Cargo.toml").read_text("utf-8"))["lints"]
+    assert lints["rust"]["unsafe_code"] == lints["clippy"]["undocumented_unsafe_blocks"] == "deny"
