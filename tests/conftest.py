@@ -1,3 +1,5 @@
+import os
+
 import hypothesis
 import nonan
 import pytest
@@ -13,6 +15,15 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+def pytest_sessionfinish(session):
+    """With NONAN_REQUIRE_LIBRARIES=1, a test that skipped for want of a library fails the run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("NONAN_REQUIRE_LIBRARIES") == "1" and reporter:
+        reasons = {report.longrepr[2] for report in reporter.stats.get("skipped", ())}
+        if missing := sorted(reason for reason in reasons if "could not import" in reason):
+            pytest.exit(f"NONAN_REQUIRE_LIBRARIES is set: {missing}", pytest.ExitCode.TESTS_FAILED)
+
+
 @pytest.fixture(params=_nonan.simd_levels())
 def simd_level(request):
     """Runs the test once at each SIMD level of this CPU."""
@@ -26,3 +37,17 @@ def _restore_settings():
     yield
     nonan.set_num_threads(threads)
     _nonan.set_simd_level(level)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A client of two dask worker processes on the loopback interface."""
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 2, "threads_per_worker": 2, "memory_limit": 0}
+    # Even without a dashboard the scheduler serves HTTP, by default on a fixed port.
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        yield client

@@ -6,7 +6,7 @@ array([0.5 , 0.  , 0.75])
 """
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from nonan._nonan import __version__ as __version__
 from nonan._nonan import (
@@ -23,6 +23,10 @@ from nonan._nonan import (
     xlog1py,
     xlogy,
 )
+from nonan._threadpoolctl import register_if_imported as _register_if_imported
+from nonan._threadpoolctl import register_threadpoolctl
+
+_register_if_imported()
 
 divide_no_nan = div_no_nan
 multiply_no_nan = mul_no_nan
@@ -38,6 +42,7 @@ __all__ = [
     "mul_no_nan",
     "multiply_no_nan",
     "reciprocal_no_nan",
+    "register_threadpoolctl",
     "set_num_threads",
     "xdivy",
     "xlog1py",
@@ -47,7 +52,7 @@ __all__ = [
 # Loaded at first use, to keep `import nonan` quick.
 _SUBMODULES = ("gpu", "oracle", "testing")
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from nonan import gpu as gpu
     from nonan import oracle as oracle
     from nonan import testing as testing
