@@ -1,18 +1,22 @@
+from typing import final
+
 import numpy as np
 from numpy.typing import NDArray
 
+from nonan._ufunc_types import Binary, ComplexQuotient, Modulus, Ternary, Unary
+
 __version__: str
 
-complex_abs: np.ufunc
-complex_div: np.ufunc
-complex_div_smith: np.ufunc
-div_no_nan: np.ufunc
-div_or: np.ufunc
-mul_no_nan: np.ufunc
-reciprocal_no_nan: np.ufunc
-xdivy: np.ufunc
-xlog1py: np.ufunc
-xlogy: np.ufunc
+complex_abs: Modulus
+complex_div: ComplexQuotient
+complex_div_smith: ComplexQuotient
+div_no_nan: Binary
+div_or: Ternary
+mul_no_nan: Binary
+reciprocal_no_nan: Unary
+xdivy: Binary
+xlog1py: Binary
+xlogy: Binary
 
 def get_num_threads() -> int: ...
 def set_num_threads(count: int, /) -> None: ...
@@ -21,9 +25,13 @@ def get_simd_level() -> str: ...
 def set_simd_level(name: str) -> None: ...
 def gpu_adapters() -> list[tuple[str, str, bool]]: ...
 
+@final
 class GpuBuffer: ...
+
+@final
 class GpuKernel: ...
 
+@final
 class GpuDevice:
     def __new__(cls, adapter: int) -> GpuDevice: ...
     def binding_limits(self) -> tuple[int, int, int]: ...

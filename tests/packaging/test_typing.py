@@ -1,0 +1,25 @@
+"""The installed package's stubs and annotations."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+SAMPLE = Path(__file__).with_name("sample_program.py")
+
+
+def assert_succeeds(directory, *module_and_arguments):
+    command = [sys.executable, "-m", *module_and_arguments]
+    process = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=False)
+    assert process.returncode == 0, process.stdout + process.stderr
+
+
+def test_a_users_program_type_checks_and_runs(tmp_path):
+    assert_succeeds(tmp_path, "mypy", "--strict", SAMPLE)
+    runpy.run_path(str(SAMPLE), run_name="__main__")
+
+
+def test_the_stubs_match_the_extension(tmp_path):
+    # PyO3 lists every name of the extension there.
+    (tmp_path / "allowed").write_text("nonan._nonan.__all__")
+    assert_succeeds(tmp_path, "mypy.stubtest", "nonan", "--allowlist", "allowed")
