@@ -1,5 +1,7 @@
 """``python -m nonan``: nonan beside NumPy on a few telling inputs, and a live timing."""
 
+import os
+import tempfile
 import timeit
 from collections.abc import Callable
 
@@ -54,7 +56,10 @@ def _show_timings() -> None:
 
 def _describe_gpu() -> str:
     try:
-        adapter = checked_device().adapter
+        # Mesa looks here for a Wayland display, and prints an error where the variable is unset.
+        with tempfile.TemporaryDirectory() as empty:
+            os.environ.setdefault("XDG_RUNTIME_DIR", empty)
+            adapter = checked_device().adapter
     except GpuError as error:
         return f"none: {error}"
     caveat = ", a software adapter that runs on the CPU" if adapter.is_software else ""
