@@ -1,63 +1,99 @@
-# Every target sets up what it needs in .venv. Only Rust and Python 3.11+ must be there already.
+# Every target sets up what it needs in .venv. Only Rust and Python 3.11+ must be there already,
+# except for the last group of targets, whose tools docs/platforms.md lists.
 
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python
+PYTEST := $(BIN)/python -m pytest -q
+IN_PARALLEL := -n auto --maxprocesses 8 --dist loadfile
 SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 	$(shell find src python -type f -not -name '*.pyc' -not -name '*.so')
 
+NONAN := $(VENV)/nonan.stamp
+groups = $(1:%=$(VENV)/group-%.stamp)
+
 # Rust's own tests and benchmarks need neither Python nor a GPU.
 CARGO_KERNELS := --locked --no-default-features
+CARGO_TEST := cargo test $(CARGO_KERNELS) --release
 
-.PHONY: demo test fuzz gpu verify bench peers bench-kernels lint
+.PHONY: demo wheel test tensors fuzz gpu verify bench peers bench-kernels lint
+.PHONY: valgrind aarch64 old-cpu versions installs
 .SECONDARY:
 
-demo: $(VENV)/nonan.stamp
+demo: $(NONAN)
 	$(BIN)/python -m nonan
 
-test: $(VENV)/nonan.stamp $(VENV)/group-test.stamp
-	cargo test $(CARGO_KERNELS) --profile quick --lib --tests
-	$(BIN)/python -m pytest -q
+# Builds it in dist/, and installs it.
+wheel: $(NONAN)
 
-fuzz: $(VENV)/nonan.stamp $(VENV)/group-test.stamp
-	$(BIN)/python -m pytest -q --hypothesis-profile=fuzz --timeout=0 -m hypothesis
+test: $(NONAN) $(call groups,test ecosystem)
+	$(CARGO_TEST) --test '*'
+	$(PYTEST) $(IN_PARALLEL) $(ARGS)
+
+# PyTorch and JAX, without which their tests skip: several gigabytes.
+tensors: $(call groups,tensors)
+
+fuzz: $(NONAN) $(call groups,test)
+	$(PYTEST) --hypothesis-profile=fuzz --timeout=0 -m hypothesis
 
 # Tests and times this machine's GPU.
-gpu: $(VENV)/nonan.stamp $(VENV)/group-test.stamp
-	NONAN_REQUIRE_GPU=1 $(BIN)/python -m pytest -q tests/gpu
+gpu: $(NONAN) $(call groups,test)
+	NONAN_REQUIRE_GPU=1 $(PYTEST) tests/gpu
 	$(BIN)/python -m benches.gpu $(ARGS)
 
-verify: $(VENV)/nonan.stamp $(VENV)/group-test.stamp
+verify: $(NONAN) $(call groups,test)
 	$(BIN)/python -m verify $(ARGS)
 
-bench: $(VENV)/nonan.stamp $(VENV)/group-bench.stamp
+bench: $(NONAN) $(call groups,bench)
 	$(BIN)/python -m benches $(ARGS)
 
 # The libraries that `bench` and `verify` compare with: several gigabytes.
-peers: $(VENV)/group-peers.stamp
+peers: $(call groups,peers)
 
 bench-kernels:
 	cargo bench $(CARGO_KERNELS) --bench kernels -- $(ARGS)
 
-lint: $(VENV)/group-lint.stamp $(VENV)/group-test.stamp
+lint: $(call groups,lint test)
 	cargo fmt --check
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --all-targets -- -D warnings
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+valgrind:
+	$(CARGO_TEST) --test memory \
+		--config 'target."cfg(unix)".runner="valgrind --error-exitcode=1 --partial-loads-ok=no"'
+
+aarch64:
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
+		$(CARGO_TEST) --test '*' --target aarch64-unknown-linux-gnu
+
+# A child process would leave the emulator, so only tests that start none are run in it.
+OLD_CPU_TESTS := hard_cases layouts promotion properties ufunc
+old-cpu: $(NONAN) $(call groups,test)
+	qemu-x86_64 -cpu Nehalem $(PYTEST) $(OLD_CPU_TESTS:%=tests/test_%.py) $(ARGS)
+
+PYTHONS ?= python3.11 python3.12 python3.13
+versions: $(NONAN)
+	scripts/test-versions.sh $(BIN)/uv dist/*.whl '$(PYTHONS)' $(ARGS)
+
+installs: $(NONAN)
+	$(BIN)/python scripts/check_installs.py dist/*.whl
+
 $(VENV)/tools.stamp:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q 'pip>=25.1' 'maturin>=1.9,<2'
+	$(BIN)/python -m pip install -q uv 'maturin>=1.9,<2'
 	touch $@
 
+# uv locks the environment, so `make -j` may install while cargo builds.
 $(VENV)/group-%.stamp: pyproject.toml $(VENV)/tools.stamp
-	$(BIN)/python -m pip install -q --group $*
+	$(INSTALL) --group $*
 	touch $@
 
-$(VENV)/nonan.stamp: $(SOURCES) $(VENV)/tools.stamp
+$(NONAN): $(SOURCES) $(VENV)/tools.stamp
 	rm -rf dist
 	$(BIN)/maturin build --release --locked --interpreter $(BIN)/python --out dist
-	$(BIN)/python -m pip install -q --force-reinstall --no-deps dist/*.whl
-	$(BIN)/python -m pip install -q dist/*.whl
+	$(INSTALL) --reinstall-package nonan dist/*.whl
 	touch $@

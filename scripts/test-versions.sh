@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Tests one wheel on several Pythons, each with the oldest and the newest libraries it may have.
+# Usage: test-versions.sh UV WHEEL 'PYTHON...' [PYTEST_ARGUMENT...]
+set -euo pipefail
+uv=$1 wheel=$2 pythons=$3
+shift 3
+
+# The minimums that pyproject.toml states.
+oldest=(numpy==2.2.0 ml_dtypes==0.5.0 threadpoolctl==3.2.0)
+newest=(--upgrade)
+
+environments=$(mktemp -d)
+trap 'rm -rf "$environments"' EXIT
+for python in $pythons; do
+    for choice in 'oldest[@]' 'newest[@]'; do
+        "$uv" venv -q --clear --no-python-downloads --python "$python" "$environments/venv"
+        interpreter=$environments/venv/bin/python
+        "$uv" pip install -q --python "$interpreter" --group test "$wheel" "${!choice}"
+        "$interpreter" -c 'import ml_dtypes, numpy, platform
+print(f"Python {platform.python_version()}, NumPy {numpy.__version__}, ml_dtypes {ml_dtypes.__version__}")'
+        "$interpreter" -m pytest -q "$@"
+    done
+done
