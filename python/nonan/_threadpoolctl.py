@@ -18,6 +18,14 @@ def register_threadpoolctl() -> None:
     ------
     ImportError
         If threadpoolctl 3.2 or later is not installed.
+
+    Examples
+    --------
+    >>> import nonan, threadpoolctl
+    >>> nonan.register_threadpoolctl()
+    >>> with threadpoolctl.threadpool_limits(1):
+    ...     nonan.get_num_threads()
+    1
     """
     _register_once()
 
@@ -31,7 +39,7 @@ def register_if_imported() -> None:
 @cache
 def _register_once() -> None:
     try:
-        from threadpoolctl import LibController, register
+        from threadpoolctl import LibController, register  # type: ignore[import-untyped]
     except ImportError as error:
         raise ImportError("register_threadpoolctl needs threadpoolctl 3.2 or later") from error
 

@@ -1,5 +1,6 @@
 # What type checkers know of the ufuncs. Each class's overloads go from the most informative to
 # the least: the last takes whatever may override the call, such as a pandas Series.
+# mypy: disable-error-code="overload-overlap"
 
 from typing import (
     Any,
