@@ -1,9 +1,9 @@
 """A slice of each check behind `make verify` passes, and fails when results are one step off."""
 
+import nonan
 import numpy as np
 import pytest
 
-import nonan
 from verify import exhaustive, sampled
 
 SLICES = {

@@ -4,15 +4,15 @@ import doctest
 import re
 from pathlib import Path
 
-import pytest
-
 import nonan
 import nonan.oracle
 import nonan.testing
+import pytest
 
 ROOT = Path(__file__).parents[1]
 # The GPU's page needs an adapter, so it runs with the GPU tests.
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs" / "gpu.md"})]
+OPTIONAL_LIBRARIES = "dask", "jax", "pandas", "polars", "torch", "xarray"
 DOCUMENTED = {
     **{module.__name__: module for module in (nonan, nonan.oracle)},
     **{name: getattr(m, name) for m in (nonan, nonan.testing) for name in m.__all__},
@@ -32,6 +32,9 @@ def run_examples(text, name):
 
 @pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.name)
 def test_page(page):
+    for library in OPTIONAL_LIBRARIES:
+        if re.search(rf"import .*\b{library}\b", examples_of(page)):
+            pytest.importorskip(library)
     run_examples(examples_of(page), page.name)
 
 
