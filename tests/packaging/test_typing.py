@@ -22,4 +22,4 @@ def test_a_users_program_type_checks_and_runs(tmp_path):
 def test_the_stubs_match_the_extension(tmp_path):
     # PyO3 lists every name of the extension there.
     (tmp_path / "allowed").write_text("nonan._nonan.__all__")
-    assert_succeeds(tmp_path, "mypy.stubtest", "nonan", "--allowlist", "allowed")
+    assert_succeeds(tmp_path, "mypy.stubtest", "nonan._nonan", "--allowlist", "allowed")
