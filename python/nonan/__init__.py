@@ -8,6 +8,8 @@ array([0.5 , 0.  , 0.75])
 import importlib as _importlib
 import typing as _typing
 
+from nonan._fuse.constant import constant
+from nonan._fuse.function import fuse
 from nonan._nonan import __version__ as __version__
 from nonan._nonan import (
     complex_abs,
@@ -23,6 +25,7 @@ from nonan._nonan import (
     xlog1py,
     xlogy,
 )
+from nonan._reductions import cross_entropy, normalize, weighted_mean, weighted_sum
 from nonan._threadpoolctl import register_if_imported as _register_if_imported
 from nonan._threadpoolctl import register_threadpoolctl
 
@@ -35,15 +38,21 @@ __all__ = [
     "complex_abs",
     "complex_div",
     "complex_div_smith",
+    "constant",
+    "cross_entropy",
     "div_no_nan",
     "div_or",
     "divide_no_nan",
+    "fuse",
     "get_num_threads",
     "mul_no_nan",
     "multiply_no_nan",
+    "normalize",
     "reciprocal_no_nan",
     "register_threadpoolctl",
     "set_num_threads",
+    "weighted_mean",
+    "weighted_sum",
     "xdivy",
     "xlog1py",
     "xlogy",

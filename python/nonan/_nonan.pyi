@@ -1,4 +1,5 @@
-from typing import final
+from collections.abc import Callable, Sequence
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,23 @@ def set_num_threads(count: int, /) -> None: ...
 def simd_levels() -> list[str]: ...
 def get_simd_level() -> str: ...
 def set_simd_level(name: str) -> None: ...
+def with_default_float_modes(function: Callable[..., Any], /, *args: object) -> Any: ...
+
+@final
+class Stage:
+    def __new__(
+        cls,
+        steps: Sequence[tuple[str | None, np.ufunc | None, int, np.dtype[Any], Sequence[int]]],
+        outputs: Sequence[tuple[int, str | None]],
+        shape: Sequence[int],
+        order: Sequence[int],
+        axes: Sequence[int],
+        sources: Sequence[int | tuple[int, int]],
+        feeds: Sequence[tuple[Stage, Sequence[int | None]]],
+        /,
+    ) -> Stage: ...
+    def run(self, arrays: list[Any], outputs: Sequence[NDArray[Any]], /) -> None: ...
+
 def gpu_adapters() -> list[tuple[str, str, bool]]: ...
 
 @final

@@ -2,12 +2,15 @@
 
 #[cfg(feature = "gpu")]
 mod gpu;
+mod interpreter;
 mod loops;
 mod promotion;
 mod settings;
+mod stage;
 mod type_numbers;
 mod ufunc;
 mod ufunc_api;
+mod ufunc_loop;
 
 use pyo3::prelude::*;
 
@@ -17,5 +20,6 @@ fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     #[cfg(feature = "gpu")]
     gpu::register(module)?;
     settings::register(module)?;
+    stage::register(module)?;
     ufunc::register(module)
 }

@@ -11,8 +11,16 @@ import nonan
 
 DType: TypeAlias = np.dtype[Any]
 
+
+class ResultOf(NamedTuple):
+    """One result of a ufunc that has several."""
+
+    ufunc: np.ufunc
+    which: int
+
+
 #: A name below, or any other ufunc as itself. Only the CPU can run the latter.
-Op: TypeAlias = str | np.ufunc
+Op: TypeAlias = str | np.ufunc | ResultOf
 
 #: An operand as promotion sees it: a dtype, or `int`, `float` or `complex` for a weak scalar.
 OperandType: TypeAlias = DType | type
@@ -61,15 +69,17 @@ def op_of(ufunc: np.ufunc) -> Op:
 
 def ufunc_of(op: Op) -> np.ufunc | None:
     """The ufunc whose dtype rules `op` follows, if there is one."""
-    if isinstance(op, np.ufunc):
-        return op
+    if not isinstance(op, str):
+        return op.ufunc if isinstance(op, ResultOf) else op
     name = UNGUARDED_LOGS.get(op, op)
     home = np if name in PLAIN_UFUNCS else nonan if name in FUNCTIONS else None
     return getattr(home, name, None)
 
 
 def name_of(op: Op) -> str:
-    return op if isinstance(op, str) else op.__name__
+    if isinstance(op, str):
+        return op
+    return (op.ufunc if isinstance(op, ResultOf) else op).__name__
 
 
 def type_of(operand: Any) -> OperandType:
@@ -91,11 +101,13 @@ def resolve(
         fixed: dict[str, Any] = {"casting": casting}
         if dtype is not None:
             fixed["signature"] = (*[None] * ufunc.nin, dtype)
-        *operands, result = ufunc.resolve_dtypes((*types, None), **fixed)
+        dtypes = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), **fixed)
+        operands = dtypes[: ufunc.nin]
+        result = dtypes[ufunc.nin + (op.which if isinstance(op, ResultOf) else 0)]
         if op in FUNCTIONS and operands[0].kind == "i":
             # The ufuncs' shortcut from int64 to a float64 ratio means a cast and then the op.
-            operands = [result] * len(operands)
-        return Loop(tuple(operands), result)
+            operands = (result,) * len(operands)
+        return Loop(operands, result)
     if op == "where":
         result = np.result_type(*(_WEAK_SAMPLES.get(kind, kind) for kind in types[1:]))
         return Loop((np.dtype(bool), result, result), result)
@@ -104,13 +116,18 @@ def resolve(
 
 
 def resolve_call(
-    op: Op, operands: Sequence[Any], dtype: DType | None = None, casting: str = "same_kind"
+    op: Op, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind"
 ) -> tuple[Loop, Sequence[Any]]:
-    """The loop for a call, and the operands to give it.
+    """The loop for a call with a ufunc's keywords as they were written, and its operands.
 
     NumPy compares an integer array with a Python integer of any size. One that the loop cannot
     hold is replaced by an infinity, which compares alike.
     """
+    if dtype is not None:
+        is_dtype_class = isinstance(dtype, type(np.dtype))  # such as np.dtypes.Float64DType
+        dtype = np.dtype(dtype.type if is_dtype_class else dtype)
+    if casting in ("equiv", b"equiv"):
+        return _resolve_equivalent(op, operands, dtype)
     loop = resolve(op, tuple(map(type_of, operands)), dtype, casting)
     if op in COMPARISONS:
         for position, (operand, held_as) in enumerate(zip(operands, loop.operands, strict=True)):
@@ -120,6 +137,16 @@ def resolve_call(
                     replaced = list(operands)
                     replaced[position] = math.inf if operand > 0 else -math.inf
                     return resolve_call(op, replaced, dtype, casting)
+    return loop, operands
+
+
+def _resolve_equivalent(op: Op, operands: Sequence[Any], dtype: Any) -> tuple[Loop, Sequence[Any]]:
+    # NumPy's `resolve_dtypes` crashes where "equiv" refuses a Python scalar. With every operand in
+    # native byte order, that refusal is all that sets the rule apart from "no".
+    loop, operands = resolve_call(op, operands, dtype, "no")
+    for kind, wanted in zip(map(type, operands), loop.operands, strict=True):
+        if kind in (bool, *_WEAK_SAMPLES) and np.dtype(kind) != wanted:
+            raise TypeError(f"cannot cast a Python {kind.__name__} to {wanted} by the rule 'equiv'")
     return loop, operands
 
 

@@ -16,7 +16,8 @@ INPUT = "input"
 SCALAR = "scalar"
 CAST = "cast"
 
-Reduction = Literal["sum", "mean"]
+#: A residual is what the rounding of a sum of 64-bit floats loses. Only the CPU has it.
+Reduction = Literal["sum", "mean", "residual"]
 
 
 class Step(NamedTuple):

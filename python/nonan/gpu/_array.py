@@ -183,7 +183,7 @@ class Array(ArrayOperators):
             raise self._unsupported(f"the keyword {keyword!r} of {op}")
         casting = options.get("casting", "same_kind")
         operands = [it if type(it) in (Array, *_PYTHON_SCALARS) else to_host(it) for it in operands]
-        loop, operands = _resolve(op, operands, options.get("dtype"), casting)
+        loop, operands = resolve_call(op, operands, options.get("dtype"), casting)
         arrays: list[Array] = []
         scalars: list[object] = []
         sources: list[DType | None] = []
@@ -237,23 +237,6 @@ def run(
     views = execute(program, shape, [array._view for array in arrays], scalars)
     dtypes = (program.steps[output.step].dtype for output in program.outputs)
     return list(map(Array._of, views, dtypes))
-
-
-def _resolve(
-    op: str, operands: Sequence[Any], dtype: Any, casting: Any
-) -> tuple[Loop, Sequence[Any]]:
-    """`resolve_call`, given a ufunc's keywords as the caller wrote them."""
-    is_dtype_class = isinstance(dtype, type(np.dtype))  # such as np.dtypes.Float64DType
-    dtype = None if dtype is None else np.dtype(dtype.type if is_dtype_class else dtype)
-    if casting not in ("equiv", b"equiv"):
-        return resolve_call(op, operands, dtype, casting)
-    # NumPy's `resolve_dtypes` crashes where "equiv" refuses a Python scalar. With every operand in
-    # native byte order, that refusal is all that sets the rule apart from "no".
-    loop, operands = resolve_call(op, operands, dtype, "no")
-    for kind, wanted in zip(map(type, operands), loop.operands, strict=True):
-        if kind in _PYTHON_SCALARS and np.dtype(kind) != wanted:
-            raise TypeError(f"cannot cast a Python {kind.__name__} to {wanted} by the rule 'equiv'")
-    return loop, operands
 
 
 def _handles_ufuncs_itself(operand: object) -> bool:

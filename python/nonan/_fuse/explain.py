@@ -1,0 +1,85 @@
+"""A graph, its rewrites and its stages as text. Values keep their traced numbers throughout."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nonan._expr.ops import ResultOf, name_of
+from nonan._expr.program import CAST, INPUT, SCALAR
+from nonan._fuse.constant import is_constant
+from nonan._fuse.feeds import choose_feeds
+from nonan._fuse.graph import BROADCAST, GUARDS, REDUCTIONS, Graph, Node
+from nonan._fuse.rewrite import Rewritten, rewrite
+from nonan._fuse.stages import Stage, cut_into_stages
+
+
+def explain(traced: Graph, values: Sequence[Any], on_gpu: bool) -> str:
+    rewritten = rewrite(traced)
+    rules = [
+        f"%{origin} ({name_of(traced.nodes[origin].op)}) {note}" for origin, note in rewritten.notes
+    ]
+    sections = {
+        "traced": _traced_lines(traced, values),
+        "rules": rules or ["none fired"],
+        f"stages on the {'GPU' if on_gpu else 'CPU'}": _stage_lines(rewritten, values, on_gpu),
+    }
+    return "\n".join("\n  ".join([f"{heading}:", *lines]) for heading, lines in sections.items())
+
+
+def _traced_lines(traced: Graph, values: Sequence[Any]) -> Iterator[str]:
+    for position, node in enumerate(traced.nodes):
+        if node.op == INPUT:
+            text = "constant" if is_constant(values[node.detail]) else "input"
+        elif node.op == SCALAR:
+            text = f"scalar {values[node.detail][()]!s}"
+        else:
+            text = _call(node, [f"%{arg}" for arg in node.args])
+        yield f"%{position}: {node.dtype}{list(node.shape)} = {text}"
+    yield f"return {', '.join(f'%{result}' for result in traced.results) or 'nothing traced'}"
+
+
+def _call(node: Node, args: Sequence[str]) -> str:
+    if node.op in REDUCTIONS:
+        return f"{node.op}({args[0]}, axis={node.detail})"
+    if node.op == CAST:
+        return f"cast({args[0]}, {node.dtype})"
+    which = f"[{node.op.which}]" if isinstance(node.op, ResultOf) else ""
+    return f"{name_of(node.op)}({', '.join(args[:1] if node.op == BROADCAST else args)}){which}"
+
+
+def _stage_lines(rewritten: Rewritten, values: Sequence[Any], on_gpu: bool) -> Iterator[str]:
+    graph, all_values = rewritten.graph, [*values, *rewritten.literals]
+    stages = cut_into_stages(graph, on_gpu=on_gpu)
+    feeds = set() if on_gpu else choose_feeds(graph, stages)
+    names = [
+        str(all_values[node.detail][()]) if node.op == SCALAR else f"%{origin}"
+        for node, origin in zip(graph.nodes, rewritten.origins, strict=True)
+    ]
+    for index, stage in enumerate(stages):
+        how = ", a block at a time as it is needed" if index in feeds else ""
+        yield f"stage {index + 1}, over {list(stage.shape)}{how}:"
+        for position in _computed_by(stage, graph):
+            node = graph.nodes[position]
+            yield f"  {names[position]} = {_expression(node, [names[arg] for arg in node.args])}"
+        if index not in feeds:
+            yield f"  store {', '.join(names[node] for node in stage.writes)}"
+
+
+def _computed_by(stage: Stage, graph: Graph) -> list[int]:
+    """Broadcasts too, though they are no step of the program."""
+    read, computed, pending = set(stage.reads), set(), list(stage.writes)
+    while pending:
+        position = pending.pop()
+        if position not in computed and position not in read:
+            computed.add(position)
+            pending += graph.nodes[position].args
+    return sorted(computed)
+
+
+def _expression(node: Node, args: list[str]) -> str:
+    guard = GUARDS.get(node.op)
+    if guard is None:
+        return _call(node, args)
+    operands = ["1", *args] if len(args) == 1 else args[:2]
+    fill = args[2] if len(args) == 3 else "0"
+    unguarded = f"{guard.unguarded}({', '.join(operands)})"
+    return f"select({args[guard.operand]} == 0, {fill}, {unguarded})"

@@ -1,0 +1,129 @@
+"""The decorator."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from nonan._fuse.call import Call
+from nonan._fuse.explain import explain
+from nonan._fuse.plan import plan_for
+from nonan._nonan import with_default_float_modes
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Fused(Generic[P, R]):
+    """What `fuse` returns."""
+
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        functools.update_wrapper(self, function)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = with_default_float_modes(_run, self.__wrapped__, args, kwargs)
+        return result
+
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Describe what a call with these arguments would do, without computing it.
+
+        Returns
+        -------
+        str
+            The graph as traced, the rules that fired, and the stages that would run. The wording
+            is for people, and may change.
+
+        Examples
+        --------
+        >>> import numpy as np, nonan
+        >>> halve = nonan.fuse(lambda x: nonan.div_no_nan(x, 2))
+        >>> print(halve.explain(np.ones(3)))
+        traced:
+          %0: float64[3] = input
+          %1: float64[] = scalar 2.0
+          %2: float64[3] = div_no_nan(%0, %1)
+          return %2
+        rules:
+          %2 (div_no_nan) is guarded by no zero: the guard is dropped
+        stages on the CPU:
+          stage 1, over [3]:
+            %2 = divide(%0, 2.0)
+            store %2
+        """
+        text: str = with_default_float_modes(_explain, self.__wrapped__, args, kwargs)
+        return text
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Fused[..., R]":
+        return self if instance is None else Fused(types.MethodType(self.__wrapped__, instance))
+
+    def __repr__(self) -> str:
+        return f"nonan.fuse({self.__wrapped__!r})"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name: str = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            if self.__module__ != "__main__":
+                return name
+            # cloudpickle must be handed a script's function, to send its code. pickle then looks
+            # it up by its name, which this object has taken.
+            self.__wrapped__.__qualname__ = f"{name}.__wrapped__"
+        return fuse, (self.__wrapped__,)
+
+
+def _run(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    call = Call(body, args, kwargs)
+    return call.returned if call.graph is None else call.finish(plan_for(call.graph, call.on_gpu))
+
+
+def _explain(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    call = Call(body, args, kwargs)
+    if call.graph is None:
+        raise TypeError("explain takes arrays, not the traced values of another fused function")
+    return explain(call.graph, call.values, call.on_gpu)
+
+
+def fuse(function: Callable[P, R], /) -> Fused[P, R]:
+    """Make a formula run in one pass over its arrays, with no temporaries.
+
+    The body runs on every call, on stand-ins for its array arguments that record what is done with
+    them. They support nonan's functions, arithmetic, comparisons, ``np.where``, ``astype``, ``sum``
+    and ``mean``, and on the CPU any other element-wise ufunc. Each element-wise step gives the bits
+    of that op run alone; sums accumulate wide, and do not depend on the thread count.
+
+    Parameters
+    ----------
+    function : callable
+        Takes arrays and anything else, and returns an array, or several in a tuple, list or dict.
+        It may not branch on an array's values; use ``np.where``.
+
+    Returns
+    -------
+    callable
+        Takes the same arguments, and runs on the GPU if an array is a `nonan.gpu.Array`. Its
+        ``explain`` method takes them too, and describes what would run.
+
+    See Also
+    --------
+    constant, weighted_mean
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> @nonan.fuse
+    ... def masked_mean(loss, w):
+    ...     return nonan.div_no_nan(nonan.mul_no_nan(loss, w).sum(axis=-1), w.sum(axis=-1))
+    >>> masked_mean(np.array([[1.0, np.nan], [2.0, 3.0]]), np.array([[1.0, 0.0], [0.0, 0.0]]))
+    array([1., 0.])
+    """
+    if not callable(function):
+        raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
+    return Fused(function)
+
+
+fuse.__module__ = "nonan"

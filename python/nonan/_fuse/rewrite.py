@@ -1,0 +1,122 @@
+"""Simplifies a graph without changing a bit of any result."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nonan._expr.ops import DType
+from nonan._expr.program import CAST, SCALAR
+from nonan._fuse.graph import BROADCAST, GUARDS, LEAVES, Graph, Node, Zeros
+from nonan._fuse.order import order_of_node
+
+
+class Rewritten(NamedTuple):
+    #: Every node is needed and has its order, and no result is a leaf.
+    graph: Graph
+    #: The values of the leaves that the rules added, which follow those of the call.
+    literals: tuple[NDArray[Any], ...]
+    #: For each node, the traced node that it stands for; None for a literal.
+    origins: tuple[int | None, ...]
+    #: What became of some traced nodes, in words.
+    notes: tuple[tuple[int, str], ...]
+
+
+def rewrite(traced: Graph, *, use_rules: bool = True) -> Rewritten:
+    """Without `use_rules`, only what no result needs is dropped."""
+    rewriter = _Rewriter(traced, use_rules)
+    for origin, node in enumerate(traced.nodes):
+        rewriter.visit(origin, node)
+    return rewriter.finish()
+
+
+class _Rewriter:
+    def __init__(self, traced: Graph, use_rules: bool) -> None:
+        self._traced = traced
+        self._use_rules = use_rules
+        self._leaves = sum(node.op in LEAVES for node in traced.nodes)
+        self._nodes: list[Node] = []
+        self._origins: list[int | None] = []
+        self._positions: dict[Node, int] = {}
+        #: For each traced node: where its value now is, and itself with its order.
+        self._replacements: list[int] = []
+        self._ordered: list[Node] = []
+        self._literals: dict[tuple[int, DType], int] = {}
+        self._all_zero: set[int] = set()
+        self._notes: list[tuple[int, str]] = []
+
+    def visit(self, origin: int, node: Node) -> None:
+        order = order_of_node(node, [self._ordered[arg] for arg in node.args])
+        args = tuple(self._replacements[arg] for arg in node.args)
+        if node.op == BROADCAST:
+            args = args[:1]
+        node = Node(node.op, node.dtype, node.shape, args, node.detail, order)
+        self._ordered.append(node)
+        if self._use_rules and node.op in GUARDS:
+            node = self._apply_constant_rules(origin, node)
+        position = self._add(node, origin)
+        if self._origins[position] != origin:
+            self._notes.append(
+                (origin, f"is the same as %{self._origins[position]}, and is shared")
+            )
+        if node.op in (BROADCAST, CAST) and node.args[0] in self._all_zero:
+            self._all_zero.add(position)
+        self._replacements.append(position)
+
+    def _apply_constant_rules(self, origin: int, node: Node) -> Node:
+        guard = GUARDS[node.op]
+        zeros = Zeros.EVERYWHERE if node.args[guard.operand] in self._all_zero else node.detail
+        if zeros is Zeros.EVERYWHERE:
+            fill = node.args[2:] or (self._literal(0, node.dtype),)
+            becomes = "its fill" if node.args[2:] else "+0"
+            self._notes.append((origin, f"is guarded by all zeros, and becomes {becomes}"))
+            return node._replace(op=BROADCAST, args=fill, detail=None)
+        if zeros is Zeros.NOWHERE:
+            self._notes.append((origin, "is guarded by no zero: the guard is dropped"))
+            dividend = (self._literal(1, node.dtype),) if len(node.args) == 1 else ()
+            return node._replace(op=guard.unguarded, args=dividend + node.args[:2], detail=None)
+        if zeros is Zeros.IN_PLACES:
+            self._notes.append((origin, "is guarded by some zeros: the guard stays"))
+        return node._replace(detail=None)
+
+    def _literal(self, value: int, dtype: DType) -> int:
+        place = self._literals.setdefault((value, dtype), self._leaves + len(self._literals))
+        position = self._add(Node(SCALAR, dtype, (), (), place), None)
+        if value == 0:
+            self._all_zero.add(position)
+        return position
+
+    def _add(self, node: Node, origin: int | None) -> int:
+        if not self._use_rules or node not in self._positions:
+            self._positions[node] = len(self._nodes)
+            self._nodes.append(node)
+            self._origins.append(origin)
+        return self._positions[node]
+
+    def _result(self, origin: int) -> int:
+        """A result is new memory, even if it is an argument."""
+        position = self._replacements[origin]
+        node = self._nodes[position]
+        if node.op not in LEAVES:
+            return position
+        return self._add(node._replace(op=BROADCAST, args=(position,), detail=None), origin)
+
+    def finish(self) -> Rewritten:
+        results = list(map(self._result, self._traced.results))
+        needed = set(results)
+        for position in reversed(range(len(self._nodes))):
+            if position in needed:
+                needed.update(self._nodes[position].args)
+            elif (origin := self._origins[position]) is not None:
+                self._notes.append((origin, "is not needed, and is not evaluated"))
+        renumbered = {old: new for new, old in enumerate(sorted(needed))}
+        nodes = tuple(
+            self._nodes[old]._replace(args=tuple(renumbered[arg] for arg in self._nodes[old].args))
+            for old in renumbered
+        )
+        return Rewritten(
+            Graph(nodes, tuple(renumbered[result] for result in results)),
+            tuple(np.asarray(value, dtype) for value, dtype in self._literals),
+            tuple(self._origins[old] for old in renumbered),
+            tuple(self._notes),
+        )

@@ -1,0 +1,83 @@
+"""The recipes on dask arrays. Imported only once a reduction is given one.
+
+A partial sum travels as two 64-bit words, its rounded value and what the rounding lost, so that
+the blocks may cancel each other. An array of them has two more axes: the sum, and the word.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import dask.array
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import NDArray
+
+from nonan._expr.operators import Axis
+from nonan._expr.ops import DType
+from nonan._fuse.function import fuse
+from nonan._fuse.operands import as_array
+from nonan._reductions.recipes import Recipe
+
+da: Any = dask.array
+Axes = tuple[int, ...]
+
+
+def lazily(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: Any) -> Any:
+    for operand in operands:
+        as_array(getattr(operand, "_meta", operand))
+    arrays = [da.asarray(it if isinstance(it, da.Array) else np.asarray(it)) for it in operands]
+    ndim = max(array.ndim for array in arrays)
+    axes = tuple(sorted(range(ndim) if axis is None else normalize_axis_tuple(axis, ndim)))
+    wide = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
+
+    partial_sums = _blockwise(
+        partial(_sum_block, recipe, dtype, wide, axes),
+        arrays,
+        wide,
+        new_axes={ndim: recipe.sums, ndim + 1: 2},
+        adjust_chunks=dict.fromkeys(axes, 1),
+    )
+    words = da.reduction(
+        partial_sums, _merge, _merge, axes, keepdims=True, dtype=wide, meta=partial_sums._meta
+    )
+    kept = [slice(None) if keepdims or axis not in axes else 0 for axis in range(ndim)]
+    sums = [words[(*kept, index, 0)] for index in range(recipe.sums)]
+    values = sums + arrays if recipe.rereads else sums
+    return _blockwise(partial(_finish_block, recipe, dtype), values, dtype)
+
+
+def _blockwise(
+    function: Callable[..., Any], arrays: Sequence[Any], dtype: DType, **options: Any
+) -> Any:
+    """Broadcasts as an element-wise op does, which works where chunk sizes are unknown too."""
+    ndim = max(array.ndim for array in arrays)
+    indices = (*range(ndim), *options.get("new_axes", ()))
+    pairs = [it for array in arrays for it in (array, indices[ndim - array.ndim : ndim])]
+    meta = np.empty((0,) * len(indices), dtype)
+    return da.blockwise(function, indices, *pairs, dtype=dtype, meta=meta, **options)
+
+
+def _sum_block(recipe: Recipe, dtype: DType, wide: DType, axes: Axes, *blocks: Any) -> NDArray[Any]:
+    def sum_terms(*operands: Any) -> list[tuple[Any, Any]]:
+        return [_words(terms, axes, wide) for terms in recipe.terms(operands, dtype)]
+
+    sums = fuse(sum_terms)(*map(as_array, blocks))
+    return np.stack([_joined(*words) for words in sums], axis=-2)
+
+
+def _merge(partial_sums: NDArray[Any], axis: Axes, keepdims: bool) -> NDArray[Any]:
+    axes = (*axis, partial_sums.ndim - 1)
+    return _joined(*fuse(_words)(partial_sums, axes, partial_sums.dtype))[..., 0, :]
+
+
+def _words(terms: Any, axes: Axes, wide: DType) -> tuple[Any, Any]:
+    return terms._reduce("sum", axes, wide, True), terms._reduce("residual", axes, wide, True)
+
+
+def _joined(high: NDArray[Any], low: NDArray[Any]) -> NDArray[Any]:
+    return np.stack([high, np.nan_to_num(low, nan=0, posinf=0, neginf=0)], axis=-1)
+
+
+def _finish_block(recipe: Recipe, dtype: DType, *blocks: Any) -> Any:
+    return fuse(recipe.finish)(tuple(map(as_array, blocks)), dtype)

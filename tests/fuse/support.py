@@ -1,0 +1,67 @@
+"""What the tests of fused formulas share. The references use none of the executor."""
+
+import math
+from fractions import Fraction
+
+import ml_dtypes
+import nonan
+import numpy as np
+from nonan._fuse.call import Call
+from nonan._fuse.plan import Plan
+from nonan.testing._values import generate
+
+
+def hard_values(dtype, size, count=2, seed=0):
+    return generate("mixed", np.random.default_rng(seed), dtype, size, count)
+
+
+def whole_numbers(shape, dtype="float32", seed=0):
+    """So small that sums of them are exact in any order."""
+    return np.random.default_rng(seed).integers(-3, 5, shape).astype(dtype)
+
+
+def without_rules(body, *args):
+    call = Call(body, args, {})
+    return call.finish(Plan(call.graph, call.on_gpu, use_rules=False))
+
+
+def stages_of(body, *args):
+    return nonan.fuse(body).explain(*args).partition("stages on the")[2]
+
+
+def unfused(ufunc, *operands):
+    """One op alone: NumPy's own, except where nonan defines the result."""
+    with np.errstate(all="ignore"):
+        plain = ufunc(*operands)
+        if ufunc not in (np.log, np.log1p, np.minimum, np.maximum, np.multiply, np.divide, np.abs):
+            return plain
+        dtype = operands[0].dtype if ufunc is np.abs else plain.dtype
+        x, y = (np.asarray(it, dtype) for it in (operands[0], operands[-1]))
+        if ufunc in (np.log, np.log1p):
+            return (nonan.xlogy if ufunc is np.log else nonan.xlog1py)(np.ones((), dtype), x)
+        if ufunc in (np.minimum, np.maximum):
+            if dtype.kind in "biu":
+                return plain
+            signed = np.where(np.signbit(x) == (ufunc is np.minimum), x, y)
+            return np.where((x == 0) & (y == 0), signed, plain)
+        if dtype.kind != "c":
+            return plain
+        if ufunc is np.multiply:
+            by_zero = np.empty(plain.shape, dtype)
+            by_zero.real, by_zero.imag = x.real * y.real, x.imag * y.real
+            return np.where(y == 0, by_zero, nonan.mul_no_nan(x, y))
+        return nonan.complex_abs(x) if ufunc is np.abs else nonan.complex_div(x, y)
+
+
+def ulp_of(exact, dtype):
+    info = ml_dtypes.finfo(dtype)
+    binade = Fraction(2) ** (math.frexp(exact)[1] - 1) if exact else 0
+    return max(binade * Fraction(float(info.eps)), Fraction(float(info.smallest_subnormal)))
+
+
+def assert_sum_within_bound(got, terms, divisor=1):
+    """One ULP, plus n·ε²·Σ|terms|."""
+    exact = [Fraction(float(term)) / divisor for term in np.ravel(terms)]
+    epsilon, total = Fraction(float(ml_dtypes.finfo(got.dtype).eps)), sum(exact)
+    bound = ulp_of(total, got.dtype) + len(exact) * epsilon**2 * sum(map(abs, exact))
+    assert abs(Fraction(float(got)) - total) <= bound

@@ -1,0 +1,139 @@
+"""Each element-wise step gives the bits of that op run alone."""
+
+import itertools
+import warnings
+
+import nonan
+import numpy as np
+import pytest
+import scipy.special
+from fuse.formulas import PLAIN
+from fuse.support import hard_values, unfused, whole_numbers
+from nonan.testing import assert_same_bits
+from nonan.testing._strategy import LAYOUTS
+from ops_table import FLOATING, INTEGER, OPS_AND_DTYPES
+
+ALL_DTYPES = (np.dtype(bool), *INTEGER, *FLOATING)
+
+
+@pytest.mark.parametrize(("op", "dtype"), OPS_AND_DTYPES, ids=str)
+def test_our_functions(op, dtype):
+    arrays = hard_values(dtype, 2501, op.arity)
+    assert_same_bits(nonan.fuse(op.ufunc)(*arrays), op.ufunc(*arrays))
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+def test_plain_ops(dtype, simd_level):
+    x, y = hard_values(dtype, 2501)
+    for ufunc in PLAIN:
+        operands = (x, y)[: ufunc.nin]
+        if dtype.kind == "c" and ufunc in (np.minimum, np.maximum):
+            with pytest.raises(TypeError, match="not defined for complex"):
+                nonan.fuse(ufunc)(*operands)
+            continue
+        try:
+            expected = unfused(ufunc, *operands)
+        except TypeError:
+            with pytest.raises(TypeError, match=ufunc.__name__):
+                nonan.fuse(ufunc)(*operands)
+        else:
+            assert_same_bits(nonan.fuse(ufunc)(*operands), expected)
+    one, mask = y[:1], hard_values(bool, 2501)[0]
+    for operands in itertools.product([mask, mask[:1], ~mask[:1]], [x, x[:1]], [y, one]):
+        assert_same_bits(nonan.fuse(np.where)(*operands), np.where(*operands))
+    for part in np.real, np.imag:
+        assert_same_bits(nonan.fuse(part)(x), part(x))
+
+
+@pytest.mark.parametrize("source", ALL_DTYPES, ids=str)
+def test_casts(source, simd_level):
+    (values,) = hard_values(source, 3001, 1)
+    for target in ALL_DTYPES:
+        x = values
+        with warnings.catch_warnings(action="ignore"):
+            if source in FLOATING and target in INTEGER:
+                # Out of range, what NumPy gives depends on the machine.
+                limits, real = np.iinfo(target), x.real.astype(float)
+                x = x[(real > limits.min - 1.0) & (real < limits.max + 1.0)]
+            expected = x.astype(target)
+        assert_same_bits(nonan.fuse(np.astype)(x, target), expected)
+
+
+def test_a_cast_to_float16_rounds_once():
+    tie = 1 + 2.0**-11
+    x = np.array([tie, tie + 2.0**-40, tie - 2.0**-40, 65520 - 1e-9, 2.0**-25 * (1 + 2.0**-40)])
+    assert_same_bits(nonan.fuse(np.astype)(x, "float16"), x.astype("float16"))
+
+
+def test_a_result_may_be_byte_swapped():
+    x = whole_numbers(9, ">i2")
+    got = nonan.fuse(np.astype)(x, ">c8")
+    assert (got.dtype.str, got.tobytes()) == (">c8", x.astype(">c8").tobytes())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "complex128"])
+def test_layouts_and_broadcasts_across_tiles_and_blocks(layout, dtype):
+    formula = lambda x, y: x - y  # noqa: E731
+    for shape in (9001, 3), (700, 50), (3, 33_000), (41, 7, 130), (300, 40, 2, 2):
+        x = LAYOUTS[layout](whole_numbers(shape, dtype))
+        for kept in itertools.product([False, True], repeat=len(shape)):
+            y = whole_numbers(
+                [n if keep else 1 for n, keep in zip(shape, kept, strict=True)], dtype
+            )
+            assert_same_bits(nonan.fuse(formula)(x, y), formula(x, y))
+
+
+def test_results_follow_the_order_of_the_inputs():
+    x = whole_numbers((4, 5, 6)).transpose(2, 0, 1)
+    formula = lambda x: (x + 1, x.sum(1), x.sum(0, keepdims=True) * 2)  # noqa: E731
+    for got, expected in zip(nonan.fuse(formula)(x), formula(x), strict=True):
+        assert_same_bits(got, expected)
+        assert got.squeeze().strides == expected.squeeze().strides
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "ufunc",
+    [np.exp, np.tanh, np.floor_divide, np.arctan2, scipy.special.gammaln, np.modf, np.frexp],
+)
+def test_other_ufuncs_run_their_own_loops(ufunc, dtype):
+    nonan.set_num_threads(3)
+    operands = hard_values(dtype, 100_001, ufunc.nin)
+    with np.errstate(all="ignore"):
+        expected = ufunc(*operands)
+    got = nonan.fuse(ufunc)(*operands)
+    for pair in zip(got, expected, strict=True) if ufunc.nout > 1 else [(got, expected)]:
+        assert_same_bits(*pair)
+
+
+@pytest.mark.parametrize("where", [0, 500_000, -1])
+def test_an_exception_from_another_loop_is_raised_whichever_thread_meets_it(where):
+    nonan.set_num_threads(4)
+    exponents = np.ones(1_000_000, int)
+    exponents[where] = -1
+    for formula in (lambda n: 2**n), (lambda n: (2**n).sum()):
+        with pytest.raises(ValueError, match="negative integer powers"):
+            nonan.fuse(formula)(exponents)
+    with pytest.raises(ValueError, match="negative integer powers"):
+        nonan.fuse(lambda n: 2**n)(np.array([-1]))
+
+
+@pytest.mark.parametrize("exponent", [2, -1, 0.5, 3])
+def test_powers_take_numpys_shortcuts(exponent):
+    for x in np.array([-np.inf, -0.0, 0.1, 3]), np.array([0.1 + 0.3j, complex(np.inf, 1)]):
+        with np.errstate(all="ignore"):
+            assert_same_bits(nonan.fuse(lambda x: x**exponent)(x), x**exponent)
+
+
+def test_nothing_warns_about_a_value():
+    formula = nonan.fuse(lambda x: (1 / x, np.log(x - 1), np.exp(x * 1e3), np.sqrt(-x).mean()))
+    with np.errstate(all="raise"):
+        quotient, *_ = formula(np.array([0.0, 1, np.inf]))
+        assert_same_bits(quotient + 0, [np.inf, 1, 0])
+
+
+def test_integers_compare_exactly():
+    x, y = np.array([-1, 2**62]), np.array([2**64 - 1, 2**62], "uint64")
+    formula = lambda x, y: (x < y, x == y, x < 2**70, y > -1)  # noqa: E731
+    assert_same_bits(nonan.fuse(formula)(x, y), formula(x, y))
