@@ -4,10 +4,10 @@ import argparse
 
 import numpy as np
 
-from benches import chart, conditions, peers, report, targets, ufuncs
+from benches import chart, conditions, fusion, peers, report, targets, ufuncs
 from benches.inputs import COMPLEX, DTYPES, REAL
 
-PARTS = ("ufuncs", "stream", "layouts", "data")
+PARTS = ("ufuncs", "stream", "layouts", "data", "fusion")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -42,6 +42,10 @@ def main() -> None:
         print(ufuncs.table(cells), end="\n\n")
     if aims:
         print(targets.table(aims), end="\n\n")
+    if "fusion" in arguments.parts:
+        table = fusion.run()
+        if arguments.write:
+            report.replace_section("fusion.md", "figures", f"{report.setup()}\n\n{table}")
     if arguments.write and cells:
         report.replace_section("performance.md", "setup", report.setup())
         report.replace_section("performance.md", "targets", targets.table(aims))

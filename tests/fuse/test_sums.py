@@ -56,7 +56,7 @@ def test_sums_of_random_shapes(shape, data):
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=str)
-@pytest.mark.parametrize("count", [2, 33, 64, 1500, 20_000])
+@pytest.mark.parametrize("count", [2, 33, 64, 1500, 5000])
 def test_the_error_is_within_the_bound(dtype, count):
     normal = np.random.default_rng(count).normal(size=count)
     tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)

@@ -19,8 +19,17 @@ ALLOWED = {
     "gpu/process.rs": "skips the driver's exit handlers in a forked child",
     "python/gpu.rs": "registers an exit handler",
     "python/loops.rs": "the loops that NumPy calls",
+    "python/stage.rs": "hands the memory of NumPy arrays to a stage",
     "python/ufunc.rs": "makes the ufuncs through NumPy's C API",
     "python/ufunc_api.rs": "the calls of that API that the numpy crate lacks",
+    "python/ufunc_loop.rs": "calls the inner loops of other ufuncs",
+    "stage/adder.rs": "reads a tile as terms",
+    "stage/cast.rs": "converts tiles through raw pointers",
+    "stage/operation.rs": "runs a step on tiles",
+    "stage/run.rs": "shares a stage's arrays between threads",
+    "stage/total.rs": "writes rounded sums to the outputs",
+    "stage/walk.rs": "gathers tiles from strided inputs",
+    "stage/worker.rs": "runs a program on each tile of a block",
 }
 
 

@@ -82,8 +82,8 @@ class Call:
 
 
 def _is_computed_array(value: Any) -> bool:
-    """An array of objects might hide traced values."""
-    return is_array_like(value) and getattr(value, "dtype", object) != np.dtype(object)
+    """A container, or an array of objects, might hide traced values."""
+    return is_array_like(value) and as_array(value).dtype.kind != "O"
 
 
 def _arguments(

@@ -1,7 +1,8 @@
 """The recipes on dask arrays. Imported only once a reduction is given one.
 
 A partial sum travels as two 64-bit words, its rounded value and what the rounding lost, so that
-the blocks may cancel each other. An array of them has two more axes: the sum, and the word.
+the blocks may cancel each other. A scaled-down copy goes with it, in case a part overflows where
+the whole does not. An array of them has two more axes: the sums, then their copies; and the word.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,10 +18,13 @@ from nonan._expr.operators import Axis
 from nonan._expr.ops import DType
 from nonan._fuse.function import fuse
 from nonan._fuse.operands import as_array
+from nonan._nonan import mul_no_nan
 from nonan._reductions.recipes import Recipe
 
 da: Any = dask.array
 Axes = tuple[int, ...]
+
+_SCALE = 2.0**-64
 
 
 def lazily(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: Any) -> Any:
@@ -35,14 +39,14 @@ def lazily(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: 
         partial(_sum_block, recipe, dtype, wide, axes),
         arrays,
         wide,
-        new_axes={ndim: recipe.sums, ndim + 1: 2},
+        new_axes={ndim: 2 * recipe.sums, ndim + 1: 2},
         adjust_chunks=dict.fromkeys(axes, 1),
     )
     words = da.reduction(
         partial_sums, _merge, _merge, axes, keepdims=True, dtype=wide, meta=partial_sums._meta
     )
     kept = [slice(None) if keepdims or axis not in axes else 0 for axis in range(ndim)]
-    sums = [words[(*kept, index, 0)] for index in range(recipe.sums)]
+    sums = [words[(*kept, index, 0)] for index in range(2 * recipe.sums)]
     values = sums + arrays if recipe.rereads else sums
     return _blockwise(partial(_finish_block, recipe, dtype), values, dtype)
 
@@ -59,11 +63,19 @@ def _blockwise(
 
 
 def _sum_block(recipe: Recipe, dtype: DType, wide: DType, axes: Axes, *blocks: Any) -> NDArray[Any]:
-    def sum_terms(*operands: Any) -> list[tuple[Any, Any]]:
-        return [_words(terms, axes, wide) for terms in recipe.terms(operands, dtype)]
+    @fuse
+    def words_of_sums(*operands: Any, scaled: bool) -> list[tuple[Any, Any]]:
+        all_terms = recipe.terms(operands, dtype)
+        return [_words(it * _SCALE if scaled else it, axes, wide) for it in all_terms]
 
-    sums = fuse(sum_terms)(*map(as_array, blocks))
-    return np.stack([_joined(*words) for words in sums], axis=-2)
+    def partial_sums(scaled: bool) -> NDArray[Any]:
+        sums = words_of_sums(*map(as_array, blocks), scaled=scaled)
+        return np.stack([_joined(*words) for words in sums], axis=-2)
+
+    plain = partial_sums(scaled=False)
+    may_have_overflowed = dtype == wide and not np.isfinite(plain).all()
+    copies = partial_sums(True) if may_have_overflowed else mul_no_nan(plain, _SCALE)
+    return np.concatenate([plain, copies], axis=-2)
 
 
 def _merge(partial_sums: NDArray[Any], axis: Axes, keepdims: bool) -> NDArray[Any]:
@@ -80,4 +92,10 @@ def _joined(high: NDArray[Any], low: NDArray[Any]) -> NDArray[Any]:
 
 
 def _finish_block(recipe: Recipe, dtype: DType, *blocks: Any) -> Any:
-    return fuse(recipe.finish)(tuple(map(as_array, blocks)), dtype)
+    @fuse
+    def finish(*values: Any) -> Any:
+        pairs = zip(values[: recipe.sums], values[recipe.sums :], strict=False)
+        sums = [np.where(np.isfinite(plain), plain, copy / _SCALE) for plain, copy in pairs]
+        return recipe.finish([*sums, *values[2 * recipe.sums :]], dtype)
+
+    return finish(*map(as_array, blocks))
