@@ -6,7 +6,7 @@ uv=$1 wheel=$2 pythons=$3
 shift 3
 
 # The minimums that pyproject.toml states.
-oldest=(numpy==2.2.0 ml_dtypes==0.5.0 threadpoolctl==3.2.0)
+oldest=(numpy==2.2.0 ml_dtypes==0.7.0 threadpoolctl==3.2.0)
 newest=(--upgrade)
 
 environments=$(mktemp -d)
