@@ -18,7 +18,7 @@ CARGO_KERNELS := --locked --no-default-features
 CARGO_TEST := cargo test $(CARGO_KERNELS) --release
 
 .PHONY: demo wheel test tensors fuzz gpu verify bench peers bench-kernels lint
-.PHONY: valgrind aarch64 old-cpu versions installs
+.PHONY: valgrind aarch64 cross-check old-cpu versions installs
 .SECONDARY:
 
 demo: $(NONAN)
@@ -69,6 +69,9 @@ aarch64:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
 		$(CARGO_TEST) --test '*' --target aarch64-unknown-linux-gnu
+
+cross-check:
+	PYO3_NO_PYTHON=1 cargo check --locked --target x86_64-pc-windows-msvc --target aarch64-apple-darwin
 
 # A child process would leave the emulator, so only tests that start none are run in it.
 OLD_CPU_TESTS := hard_cases layouts promotion properties ufunc
