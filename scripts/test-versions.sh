@@ -11,6 +11,7 @@ newest=(--upgrade)
 
 environments=$(mktemp -d)
 trap 'rm -rf "$environments"' EXIT
+status=0
 for python in $pythons; do
     for choice in 'oldest[@]' 'newest[@]'; do
         "$uv" venv -q --clear --no-python-downloads --python "$python" "$environments/venv"
@@ -18,6 +19,7 @@ for python in $pythons; do
         "$uv" pip install -q --python "$interpreter" --group test "$wheel" "${!choice}"
         "$interpreter" -c 'import ml_dtypes, numpy, platform
 print(f"Python {platform.python_version()}, NumPy {numpy.__version__}, ml_dtypes {ml_dtypes.__version__}")'
-        "$interpreter" -m pytest -q "$@"
+        "$interpreter" -m pytest -q "$@" || status=1
     done
 done
+exit "$status"

@@ -34,6 +34,17 @@ def as_ufuncs() -> None:
     assert nonan.div_no_nan.reduce([8, 2]) == 4
 
 
+@nonan.fuse
+def share(part: NDArray[np.float32], rest: NDArray[np.float32]) -> NDArray[np.float32]:
+    return nonan.div_no_nan(part, part + rest)
+
+
+def with_fusion(x: NDArray[np.float32]) -> None:
+    assert assert_type(share(x, rest=x), NDArray[np.float32]).dtype == np.float32
+    assert "div_no_nan" in assert_type(share.explain(x, x), str)
+    assert nonan.weighted_mean(x, nonan.constant([1, 0]), axis=0) == 1
+
+
 def with_settings() -> None:
     nonan.set_num_threads(assert_type(nonan.get_num_threads(), int))
 
@@ -49,6 +60,7 @@ def with_mistakes(x: NDArray[np.float32]) -> None:
     nonan.div_or(x, x, fill=0)  # type: ignore[call-overload]
     nonan.xlogy(x, None)  # type: ignore[call-overload]
     nonan.xlogy(x, x, casting="lossy")  # type: ignore[call-overload]
+    share(x)  # type: ignore[call-arg]
     nonan.set_num_threads("2")  # type: ignore[arg-type]
     nonan.div_no_nann(x, x)  # type: ignore[attr-defined]
 
@@ -57,4 +69,5 @@ if __name__ == "__main__":
     on_arrays(np.ones(2, np.float32), np.ones(2, bool), np.ones(2, np.complex64))
     on_scalars()
     as_ufuncs()
+    with_fusion(np.ones(2, np.float32))
     with_settings()

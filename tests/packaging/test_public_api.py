@@ -60,7 +60,8 @@ def test_nothing_else_looks_public(module):
     assert defined_here == set(module.__all__)
 
 
-def test_a_stored_pickle_still_loads():
-    functions, fused = pickle.loads(STORED)
-    assert functions == {name: getattr(nonan, name) for name in functions}
+def test_a_stored_fused_function_still_loads():
+    """The stored bytes of the plain functions are pinned beside their other tests."""
+    fused = pickle.loads(b"cnonan\nfuse\np0\n(cnonan\ndiv_no_nan\np1\ntp2\nRp3\n.")
     assert fused([1, 2], [0, 4]).tolist() == [0, 0.5]
+    assert "div_no_nan" in fused.explain(np.ones(2), np.ones(2))
