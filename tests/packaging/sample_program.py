@@ -35,12 +35,12 @@ def as_ufuncs() -> None:
 
 
 @nonan.fuse
-def share(part: NDArray[np.float32], rest: NDArray[np.float32]) -> NDArray[np.float32]:
-    return nonan.div_no_nan(part, part + rest)
+def share(part: NDArray[np.float32], whole: NDArray[np.float32]) -> NDArray[np.float32]:
+    return nonan.div_no_nan(part, whole)
 
 
 def with_fusion(x: NDArray[np.float32]) -> None:
-    assert assert_type(share(x, rest=x), NDArray[np.float32]).dtype == np.float32
+    assert assert_type(share(x, whole=x), NDArray[np.float32]).dtype == np.float32
     assert "div_no_nan" in assert_type(share.explain(x, x), str)
     assert nonan.weighted_mean(x, nonan.constant([1, 0]), axis=0) == 1
 
