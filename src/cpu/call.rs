@@ -10,7 +10,7 @@ const PICOSECONDS_PER_THREAD: usize = 10_000_000;
 /// Enough for a thread that wakes late to leave its share to the others.
 const CHUNKS_PER_THREAD: usize = 8;
 /// Two threads that fault on the same fresh huge page would both clear one.
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// More than the share of a last-level cache that a call can expect.
 const CACHE_BYTES: usize = 40 << 20;
 const CACHE_LINE_BYTES: usize = 64;
@@ -61,6 +61,17 @@ impl Kernel {
                 self.call_in(order, threads, operands);
             }
         }
+    }
+
+    /// As [`Self::call`], on this thread and with no checks, for many short calls in a row.
+    ///
+    /// # Safety
+    /// As for [`Self::call`], but the output must be apart from the inputs, and the thread in the
+    /// default floating-point environment.
+    #[inline(always)]
+    pub unsafe fn call_unchecked(&self, operands: &Operands) {
+        // SAFETY: the caller's conditions, by which the order is `Any`.
+        unsafe { tiles::run(self, operands, false) }
     }
 
     #[inline(never)]

@@ -5,11 +5,12 @@ pub mod float_env;
 mod kernel;
 pub mod level;
 mod operand;
-mod pages;
+pub mod pages;
 mod placement;
 pub mod pool;
 mod streaming;
 mod tiles;
 
+pub use call::HUGE_PAGE_BYTES;
 pub use kernel::{Function, Kernel, MAX_INPUTS, functions};
 pub use operand::{Operand, Operands};

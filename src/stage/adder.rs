@@ -83,15 +83,19 @@ impl Adder {
         let len = len * element.parts();
         if scaled && element.part().dtype == DType::Float64 {
             // SAFETY: the caller's conditions.
-            let terms: &[f64] = unsafe { slice::from_raw_parts(terms.cast(), len) };
-            let smaller: Vec<_> = terms.iter().map(|term| term * OVERFLOW_SCALE).collect();
-            return level::dispatch(Addition(self, &smaller));
+            return self.add_scaled(unsafe { slice::from_raw_parts(terms.cast(), len) });
         }
         with_term!(element, |T| {
             // SAFETY: the caller's conditions.
             let terms: &[T] = unsafe { slice::from_raw_parts(terms.cast(), len) };
-            level::dispatch(Addition(self, terms));
+            level::dispatch(&mut Addition(self, terms));
         });
+    }
+
+    #[cold]
+    fn add_scaled(&mut self, terms: &[f64]) {
+        let smaller: Vec<_> = terms.iter().map(|term| term * OVERFLOW_SCALE).collect();
+        level::dispatch(&mut Addition(self, &smaller));
     }
 
     #[inline(always)]
@@ -103,6 +107,17 @@ impl Adder {
             ..
         } = self.shape;
         let group_len = rows * columns;
+        // The middle of a long row, which is most tiles of most sums.
+        if (lanes, columns) == (BUNDLE, 1)
+            && (self.seen | terms.len()).is_multiple_of(BUNDLE)
+            && self.seen + terms.len() < group_len
+        {
+            self.seen += terms.len();
+            return add_bundles(
+                self.lanes.words().slice::<T>(0, BUNDLE),
+                terms.as_chunks().0,
+            );
+        }
         while !terms.is_empty() {
             let mut totals = self.totals.words();
             let first = self.group * columns;
@@ -142,14 +157,15 @@ impl Adder {
     }
 }
 
+/// Dispatched by reference: copying fields that were just written stalls the processor.
 struct Addition<'a, T>(&'a mut Adder, &'a [T]);
 
-impl<T: Term> Multiversioned for Addition<'_, T> {
+impl<T: Term> Multiversioned for &mut Addition<'_, T> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
-        let Self(adder, terms) = self;
+        let (adder, terms) = (&mut *self.0, self.1);
         adder.add_terms(terms);
         if T::COMPENSATED {
             let mut huge = 0;
@@ -198,7 +214,10 @@ fn add_small_groups<T: Term>(mut totals: Words<'_>, terms: &[T], rows: usize, co
 #[inline(always)]
 fn add_cyclically<T: Term>(totals: &mut Words<'_>, seen: usize, mut terms: &[T]) {
     let period = totals.high.len();
-    let mut phase = if seen < period { seen } else { seen % period };
+    let mut phase = match period.is_power_of_two() {
+        true => seen & (period - 1),
+        false => seen % period,
+    };
     while !terms.is_empty() {
         if period == BUNDLE && phase == 0 && terms.len() >= BUNDLE {
             let (bundles, rest) = terms.as_chunks();
@@ -209,9 +228,15 @@ fn add_cyclically<T: Term>(totals: &mut Words<'_>, seen: usize, mut terms: &[T])
         let (now, rest) = terms.split_at(terms.len().min(period - phase));
         let mut totals = totals.slice::<T>(phase, now.len());
         let (bundles, singles) = now.as_chunks();
-        for (i, bundle) in bundles.iter().enumerate() {
+        let highs = totals.high.as_chunks_mut::<BUNDLE>().0.iter_mut();
+        let mut lows = totals.low.as_chunks_mut::<BUNDLE>().0.iter_mut();
+        for (high, bundle) in highs.zip(bundles) {
+            let low = match T::COMPENSATED {
+                true => lows.next().map_or(&mut [][..], |low| low),
+                false => &mut [],
+            };
             add_bundles(
-                totals.slice::<T>(i * BUNDLE, BUNDLE),
+                Words { high, low }.slice::<T>(0, BUNDLE),
                 slice::from_ref(bundle),
             );
         }

@@ -40,6 +40,6 @@ impl Element {
     }
 
     pub fn parts(self) -> usize {
-        self.size() / self.part().size()
+        1 + usize::from(self.part() != self)
     }
 }

@@ -11,8 +11,8 @@ use super::adder::{Groups, lanes_for};
 
 /// Elements in a block. A feed leaves its inputs in the second-level cache for the reader.
 const BLOCK_LEN: usize = 1 << 15;
-/// The most columns that are summed at once. Their totals stay in the first-level cache.
-const MAX_COLUMNS: usize = 2048;
+/// The most columns that are summed at once. Their totals stay in the cache.
+const MAX_COLUMNS: usize = 4096;
 /// Segments give threads work when there are few results, at the price of a total for each.
 const MAX_SEGMENT_TOTALS: usize = 1 << 15;
 const MAX_SEGMENTS: usize = 1024;

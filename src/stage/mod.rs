@@ -11,6 +11,7 @@ mod element;
 mod grid;
 mod operation;
 mod plain;
+mod prefetch;
 mod program;
 mod run;
 mod space;

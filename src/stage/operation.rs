@@ -19,7 +19,7 @@ pub trait Operation: Send + Sync {
     /// # Safety
     /// The operands must have `len` aligned elements of the types that this was made for. Each
     /// input is packed, or has stride 0; if all have, `len` is 1. The output is packed, and apart
-    /// from the inputs.
+    /// from the inputs. The thread is in the default floating-point environment.
     unsafe fn apply(&self, inputs: &[Operand], output: Operand, len: usize) -> Result<(), Error>;
 
     /// Roughly what an element takes on one core, from cache.
@@ -71,15 +71,14 @@ fn find_kernel(name: &str, inputs: &[Element], output: Element) -> Option<&'stat
 
 impl Operation for &'static Kernel {
     unsafe fn apply(&self, inputs: &[Operand], output: Operand, len: usize) -> Result<(), Error> {
-        let inputs: [_; MAX_INPUTS] =
-            std::array::from_fn(|i| inputs.get(i).copied().unwrap_or(Operand::UNUSED));
+        let inputs: [_; MAX_INPUTS] = std::array::from_fn(|i| inputs[i.min(inputs.len() - 1)]);
         let operands = Operands {
             inputs,
             output,
             len,
         };
         // SAFETY: the caller's conditions.
-        unsafe { self.call_on(1, &operands) };
+        unsafe { self.call_unchecked(&operands) };
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use super::operation::{MOVE_PICOSECONDS, Operation, find_operation};
 use super::total::{Reduction, term_type};
 use super::{Element, Error, require};
 
-/// The widest value's share of a tile. A few of these fit the first-level cache.
-const TILE_BYTES: usize = 4096;
+/// The widest value's share of a tile. Less costs more in calls; more cannot be prefetched in time.
+const TILE_BYTES: usize = 2048;
 /// Tiles shrink to keep one thread's registers within this.
 const REGISTER_FILE_BYTES: usize = 256 << 10;
 const SHORTEST_TILE: usize = 16;
@@ -88,6 +88,12 @@ impl Program {
 
     pub(super) fn reduces(&self) -> bool {
         matches!(self.outputs.first(), Some((_, Some(_))))
+    }
+
+    /// How many times a tile is gone through: once for each operation, and for each sum.
+    pub(super) fn passes(&self) -> usize {
+        let passes = |it: &Instruction| usize::from(!it.args.is_empty()) + it.sums.len();
+        self.instructions.iter().map(passes).sum()
     }
 
     fn push(&mut self, step: Step) -> Result<usize, Error> {

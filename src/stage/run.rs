@@ -9,7 +9,7 @@ use super::total::{Rounding, Totals};
 use super::worker::Worker;
 use super::{Error, Source, Stage, Strided, require};
 use crate::cpu::float_env::DefaultFloatEnv;
-use crate::cpu::pool;
+use crate::cpu::{HUGE_PAGE_BYTES, pages, pool};
 
 /// The work that pays for one more thread, which must wake and make its own registers.
 const PICOSECONDS_PER_THREAD: usize = 20_000_000;
@@ -92,6 +92,7 @@ impl<'a> Binding<'a> {
             let run_share = |index: usize| {
                 let idle = lock(&idle_workers).pop();
                 let mut worker = idle.map_or_else(|| Worker::new(self, host), Ok)?;
+                job.prefault_ends(index == 0, (index + 1) * share >= units);
                 worker.run_units(job, index * share..units.min((index + 1) * share))?;
                 lock(&idle_workers).push(worker);
                 Ok(())
@@ -173,6 +174,26 @@ impl<'a> Job<'a> {
     /// The address of a result.
     pub fn result(&self, output: usize, index: usize) -> *mut u8 {
         self.outputs[output].wrapping_add(index * self.stage.program.outputs[output].0.size())
+    }
+
+    /// The ends of a large output are too short for huge pages, and would fault a page at a time.
+    fn prefault_ends(&self, head: bool, tail: bool) {
+        for output in 0..self.outputs.len() {
+            let (start, end) = (
+                self.result(output, 0),
+                self.result(output, self.grid.results),
+            );
+            if end.addr() - start.addr() < 2 * HUGE_PAGE_BYTES {
+                continue;
+            }
+            if head {
+                pages::prefault(start, start.addr().wrapping_neg() % HUGE_PAGE_BYTES);
+            }
+            if tail {
+                let bytes = end.addr() % HUGE_PAGE_BYTES;
+                pages::prefault(end.wrapping_sub(bytes), bytes);
+            }
+        }
     }
 
     /// Takes a unit's totals for an output.

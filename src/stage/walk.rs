@@ -58,6 +58,12 @@ impl Walk {
         self.row.len
     }
 
+    /// The whole block, if it is packed.
+    pub fn packed(&self) -> Option<Operand> {
+        let is_packed = self.outer.is_empty() && self.row.stride == self.element.size() as isize;
+        is_packed.then(|| self.locate(0).0)
+    }
+
     /// The `len` elements from `first` on, aligned, and packed or with stride 0: where they are if
     /// possible, else in `buffer`.
     ///

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::adder::Adder;
 use super::grid::{Region, Unit, volume};
+use super::prefetch::{CACHE_LINE_BYTES, Prefetcher};
 use super::program::{Action, Place};
 use super::run::Job;
 use super::walk::{OVERRUN_BYTES, Walk, pack};
@@ -13,7 +14,8 @@ use super::{Binding, Error, Feed, Host, Source, resize};
 use crate::cpu::Operand;
 
 const PICOSECONDS_BETWEEN_POLLS: usize = 50_000_000;
-const CACHE_LINE_BYTES: usize = 64;
+/// A stage with fewer elements is likely to find them in the cache.
+const PREFETCH_FROM_LEN: usize = 1 << 18;
 
 /// Zeroed memory that starts on a cache line.
 #[derive(Default)]
@@ -81,6 +83,7 @@ pub struct Worker<'a> {
     adders: Vec<Adder>,
     feeds: Vec<FedPart<'a>>,
     block: Region,
+    prefetcher: Prefetcher,
     picoseconds_since_poll: usize,
 }
 
@@ -108,6 +111,7 @@ impl<'a> Worker<'a> {
                 strides: vec![0; stage.lens.len()],
             })
         };
+        let most_args = program.instructions.iter().map(|it| it.args.len()).max();
         let summed = program.outputs.iter().filter(|output| output.1.is_some());
         Ok(Self {
             binding,
@@ -115,7 +119,7 @@ impl<'a> Worker<'a> {
             registers,
             register_bytes,
             values: vec![Operand::UNUSED; program.instructions.len()],
-            args: Vec::new(),
+            args: vec![Operand::UNUSED; most_args.unwrap_or(0)],
             walks: program.inputs.iter().copied().map(Walk::new).collect(),
             adders: summed.map(|output| Adder::new(output.0)).collect(),
             feeds: binding
@@ -124,6 +128,7 @@ impl<'a> Worker<'a> {
                 .map(fed_part)
                 .collect::<Result<_, _>>()?,
             block: vec![0..0; stage.lens.len()],
+            prefetcher: Prefetcher::new(tile_len, program.passes()),
             picoseconds_since_poll: 0,
         })
     }
@@ -137,6 +142,7 @@ impl<'a> Worker<'a> {
             for reduced_block in unit.reduced_blocks.clone() {
                 job.grid.enter_reduced_block(reduced_block, &mut self.block);
                 self.aim_walks()?;
+                self.aim_prefetcher(job, &unit);
                 self.run_block(job, &unit)?;
             }
             for (output, adder) in self.adders.iter_mut().enumerate() {
@@ -170,6 +176,26 @@ impl<'a> Worker<'a> {
             }
         }
         Ok(())
+    }
+
+    fn aim_prefetcher(&mut self, job: &Job<'_>, unit: &Unit) {
+        let (stage, views) = (self.binding.stage, &self.binding.views);
+        self.prefetcher.begin_block();
+        if stage.lens.iter().product::<usize>() < PREFETCH_FROM_LEN {
+            return;
+        }
+        let arrays = self.walks.iter().zip(views).filter(|it| it.1.is_some());
+        (self.prefetcher.streams).extend(arrays.filter_map(|(walk, _)| walk.packed()));
+        if !stage.program.reduces() {
+            let outputs = stage
+                .output_sizes()
+                .enumerate()
+                .map(|(output, size)| Operand {
+                    start: job.result(output, unit.first_result),
+                    stride: size as isize,
+                });
+            self.prefetcher.streams.extend(outputs);
+        }
     }
 
     fn run_block(&mut self, job: &Job<'_>, unit: &Unit) -> Result<(), Error> {
@@ -215,6 +241,7 @@ impl<'a> Worker<'a> {
         len: usize,
     ) -> Result<(), Error> {
         let registers = self.registers.start();
+        self.prefetcher.begin_tile(first + len);
         for (position, instruction) in self.binding.stage.program.instructions.iter().enumerate() {
             let place = Operand {
                 start: match instruction.place {
@@ -233,10 +260,14 @@ impl<'a> Worker<'a> {
                 match &instruction.action {
                     Action::Load { input } => value = self.walks[*input].tile(first, len, place),
                     Action::Apply(operation) => {
-                        self.args.clear();
-                        (self.args).extend(instruction.args.iter().map(|&arg| self.values[arg]));
-                        let repeats = self.args.iter().all(|arg| arg.stride == 0);
-                        operation.apply(&self.args, place, if repeats { 1 } else { len })?;
+                        self.prefetcher.step();
+                        let args = &mut self.args[..instruction.args.len()];
+                        let mut repeats = true;
+                        for (operand, &arg) in args.iter_mut().zip(&instruction.args) {
+                            *operand = self.values[arg];
+                            repeats &= operand.stride == 0;
+                        }
+                        operation.apply(args, place, if repeats { 1 } else { len })?;
                         value.stride = if repeats { 0 } else { place.stride };
                     }
                 }
@@ -248,6 +279,7 @@ impl<'a> Worker<'a> {
                     value = place;
                 }
                 for &output in &instruction.sums {
+                    self.prefetcher.step();
                     self.adders[output].add(value.start, len, job.scaled);
                 }
                 self.values[position] = value;

@@ -26,6 +26,7 @@ ALLOWED = {
     "stage/adder.rs": "reads a tile as terms",
     "stage/cast.rs": "converts tiles through raw pointers",
     "stage/operation.rs": "runs a step on tiles",
+    "stage/prefetch.rs": "prefetch instructions",
     "stage/run.rs": "shares a stage's arrays between threads",
     "stage/total.rs": "writes rounded sums to the outputs",
     "stage/walk.rs": "gathers tiles from strided inputs",

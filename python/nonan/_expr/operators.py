@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
@@ -17,6 +17,15 @@ Axis = int | tuple[int, ...] | None
 
 _METHODS = {np.sum: "sum", np.mean: "mean", np.astype: "astype"}
 _ATTRIBUTES = {np.real: "real", np.imag: "imag", np.shape: "shape", np.ndim: "ndim"}
+
+
+def sorted_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+    """The axes that a reduction's `axis` names, none of them negative."""
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
 class ArrayOperators(NDArrayOperatorsMixin):
@@ -97,9 +106,8 @@ class ArrayOperators(NDArrayOperatorsMixin):
     def _reduce_over(
         self, reduction: Reduction, axis: Axis, dtype: DTypeLike | None, keepdims: bool
     ) -> Self:
-        axes = range(self.ndim) if axis is None else normalize_axis_tuple(axis, self.ndim)
         result = reduction_dtype(reduction, self.dtype, None if dtype is None else np.dtype(dtype))
-        return self._reduce(reduction, tuple(sorted(axes)), result, bool(keepdims))
+        return self._reduce(reduction, sorted_axes(axis, len(self.shape)), result, bool(keepdims))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":

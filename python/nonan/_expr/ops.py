@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-import nonan
+from nonan import _nonan
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -72,7 +72,7 @@ def ufunc_of(op: Op) -> np.ufunc | None:
     if not isinstance(op, str):
         return op.ufunc if isinstance(op, ResultOf) else op
     name = UNGUARDED_LOGS.get(op, op)
-    home = np if name in PLAIN_UFUNCS else nonan if name in FUNCTIONS else None
+    home = np if name in PLAIN_UFUNCS else _nonan if name in FUNCTIONS else None
     return getattr(home, name, None)
 
 

@@ -24,7 +24,7 @@ class Fused(Generic[P, R]):
         functools.update_wrapper(self, function)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = with_default_float_modes(_run, self.__wrapped__, args, kwargs)
+        result: R = run_fused(self.__wrapped__, args, kwargs)
         return result
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
@@ -79,6 +79,10 @@ class Fused(Generic[P, R]):
 def _run(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     call = Call(body, args, kwargs)
     return call.returned if call.graph is None else call.finish(plan_for(call.graph, call.on_gpu))
+
+
+#: Calls a body, with a sequence of arguments and a mapping of keywords, as a fused function.
+run_fused = functools.partial(with_default_float_modes, _run)
 
 
 def _explain(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:

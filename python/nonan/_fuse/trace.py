@@ -1,13 +1,25 @@
 """The values that a formula's body sees, and the record of what it does with them."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from nonan._expr.operators import ArrayOperators
-from nonan._expr.ops import DType, Op, ResultOf, name_of, resolve_call
+from nonan._expr.ops import (
+    COMPARISONS,
+    FUNCTIONS,
+    PLAIN_UFUNCS,
+    DType,
+    Op,
+    ResultOf,
+    name_of,
+    resolve,
+    resolve_call,
+    type_of,
+    ufunc_of,
+)
 from nonan._expr.program import CAST, INPUT, SCALAR, Reduction
 from nonan._fuse.constant import Constant, is_constant, zeros_after
 from nonan._fuse.graph import BROADCAST, GUARDS, Node, Shape, Zeros
@@ -25,6 +37,20 @@ _POWERS: dict[tuple[type, object], np.ufunc] = {
 
 _broadcast_shapes = lru_cache(maxsize=256)(np.broadcast_shapes)
 
+_NAMED_UFUNCS: dict[object, str] = {ufunc_of(name): name for name in FUNCTIONS | PLAIN_UFUNCS}
+#: Makes a `Node` from all its fields, three times as fast as its constructor.
+_node: Callable[[tuple[Any, ...]], Node] = partial(tuple.__new__, Node)
+
+
+def _operators(op: str) -> tuple[Any, Any]:
+    def forward(self: "Traced", other: Any) -> "Traced":
+        return self.trace.apply(op, (self, other))
+
+    def reflected(self: "Traced", other: Any) -> "Traced":
+        return self.trace.apply(op, (other, self))
+
+    return forward, reflected
+
 
 class Traced(ArrayOperators):
     """An array inside a fused function: a shape and a dtype, but no values yet."""
@@ -39,13 +65,25 @@ class Traced(ArrayOperators):
     def __init__(self, trace: "Trace", node: Node, fingerprint: int) -> None:
         self.trace = trace
         self.node = trace.record(node)
-        self.shape, self.dtype = node.shape, node.dtype
+        self.dtype, self.shape = node[1], node[2]
         #: Equal for values that were computed alike. Nothing goes wrong if it is for others too.
         self.fingerprint = fingerprint
         #: The constant that this is, and the casts that it has been through.
         self.constant: tuple[Constant, tuple[DType, ...]] | None = None
         #: False if the memory that NumPy would write to is seen through something else too.
         self.writable = True
+
+    # Shortcuts past NumPy's dispatch and `op_of`, which would double the time that a trace takes.
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        op = _NAMED_UFUNCS.get(ufunc)
+        if op is None or options or method != "__call__":
+            return super().__array_ufunc__(ufunc, method, *inputs, **options)
+        return self.trace.apply(op, inputs)
 
     def _apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
         if type(op) is not str:
@@ -96,7 +134,7 @@ class Traced(ArrayOperators):
         return self
 
     def _derive(self, op: str, dtype: DType, shape: Shape, detail: Any = None) -> "Traced":
-        node = Node(op, dtype, shape, (self.node,), detail)
+        node = _node((op, dtype, shape, (self.node,), detail, None))
         return Traced(self.trace, node, hash((op, self.fingerprint)))
 
     def _cast(self, dtype: DType) -> "Traced":
@@ -155,7 +193,9 @@ class Traced(ArrayOperators):
         return f"<traced value shape={self.shape} dtype={self.dtype}>"
 
 
-_NEED_NO_CONVERSION = frozenset({Traced, bool, int, float, complex})
+_WEAK = frozenset({int, float, complex})
+_REAL_ONLY = frozenset({"minimum", "maximum"})
+_GUARDED_OPERANDS = {op: guard.operand for op, guard in GUARDS.items()}
 
 
 class Trace:
@@ -170,7 +210,7 @@ class Trace:
         self._limit = MAX_NODES
         # Both are keyed by identity, and hold the object so that no other takes its place.
         self._closed_over: dict[int, tuple[object, Traced]] = {}
-        self._scalars: dict[tuple[int, int, DType], tuple[object, int]] = {}
+        self._scalars: dict[tuple[int, int, DType], tuple[int, Any, object]] = {}
 
     def record(self, node: Node) -> int:
         position = len(self.nodes)
@@ -195,7 +235,7 @@ class Trace:
             order = order_of_array(array)
         place = len(self.values)
         self.values.append(array)
-        value = Traced(self, Node(INPUT, array.dtype, array.shape, (), place, order), place)
+        value = Traced(self, _node((INPUT, array.dtype, array.shape, (), place, order)), place)
         value.writable = False
         if type(array) is Constant and is_constant(array):
             value.constant = array, ()
@@ -204,40 +244,51 @@ class Trace:
     def apply(
         self, op: Op, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind"
     ) -> Traced:
-        if not _NEED_NO_CONVERSION.issuperset(map(type, operands)):
-            operands = list(map(self._operand, operands))
-        loop, operands = resolve_call(op, operands, dtype, casting)
-        if op in ("minimum", "maximum") and loop.result.kind == "c":
+        types: list[Any] = []
+        marks: list[object] = [op]
+        for operand in operands:
+            kind = type(operand)
+            if kind is Traced:
+                types.append(operand.dtype)
+                marks.append(operand.fingerprint)
+            elif kind in _WEAK or isinstance(operand, bool | np.generic):
+                types.append(kind if kind in _WEAK else type_of(operand))
+                marks.append(id(operand))
+            else:
+                return self.apply(op, list(map(self._operand, operands)), dtype, casting)
+        if dtype is None and casting == "same_kind" and op not in COMPARISONS:
+            held_types, result = resolve(op, tuple(types))
+        else:
+            (held_types, result), operands = resolve_call(op, operands, dtype, casting)
+        if op in _REAL_ONLY and result.kind == "c":
             raise TypeError(f"{op} is not defined for complex numbers")
-        parts = [it.fingerprint if type(it) is Traced else id(it) for it in operands]
-        fingerprint = hash((op, *parts))
-        guard = GUARDS.get(op)
-        guarded = guard.operand if guard else -1
+
+        fingerprint = hash(tuple(marks))
+        guarded = _GUARDED_OPERANDS.get(op)
         args: list[int] = []
         shape: Shape = ()
         zeros = None
-        for operand, held_as in zip(operands, loop.operands, strict=True):
+        for position, operand in enumerate(operands):
+            held_as = held_types[position]
             if type(operand) is not Traced:
-                arg = self._scalar(operand, held_as, fingerprint)
-                if len(args) == guarded:
-                    zeros = (
-                        Zeros.NOWHERE if self.values[self.nodes[arg].detail] else Zeros.EVERYWHERE
-                    )
+                arg, value = self._scalar(operand, held_as, fingerprint)
+                if position == guarded:
+                    zeros = Zeros.NOWHERE if value else Zeros.EVERYWHERE
                 args.append(arg)
                 continue
             if operand.trace is not self:
                 raise foreign_value_error()
             if operand.dtype is not held_as and operand.dtype != held_as:
                 operand = operand._cast(held_as)
-            if len(args) == guarded and operand.constant:
+            if operand.constant and position == guarded:
                 zeros = zeros_after(*operand.constant)
             if operand.shape != shape:
                 shape = _broadcast_shapes(shape, operand.shape) if shape else operand.shape
             args.append(operand.node)
-        return Traced(self, Node(op, loop.result, shape, tuple(args), zeros), fingerprint)
+        return Traced(self, _node((op, result, shape, tuple(args), zeros, None)), fingerprint)
 
     def _operand(self, operand: Any) -> Any:
-        if type(operand) in _NEED_NO_CONVERSION or isinstance(operand, np.generic):
+        if type(operand) in _WEAK or isinstance(operand, Traced | bool | np.generic):
             return operand
         if not isinstance(operand, np.ndarray | ArrayOperators):
             return self.input(as_array(operand))
@@ -245,19 +296,19 @@ class Trace:
             self._closed_over[id(operand)] = operand, self.input(as_array(operand))
         return self._closed_over[id(operand)][1]
 
-    def _scalar(self, scalar: Any, dtype: DType, user: int) -> int:
-        """A leaf, shared only between repeats of one op on the same object.
+    def _scalar(self, scalar: Any, dtype: DType, user: int) -> tuple[int, Any]:
+        """A leaf and its value, shared only between repeats of one op on the same object.
 
         Sharing by value would give a new graph whenever two scalars happened to be equal.
         """
         key = user, id(scalar), dtype
-        if key not in self._scalars:
-            self.values.append(np.asarray(scalar, dtype))
-            self._scalars[key] = (
-                scalar,
-                self.record(Node(SCALAR, dtype, (), (), len(self.values) - 1)),
-            )
-        return self._scalars[key][1]
+        known = self._scalars.get(key)
+        if known is None:
+            value = np.asarray(scalar, dtype)
+            position = self.record(_node((SCALAR, dtype, (), (), len(self.values), None)))
+            self.values.append(value)
+            known = self._scalars[key] = position, value, scalar
+        return known[:2]
 
 
 def foreign_value_error() -> TypeError:

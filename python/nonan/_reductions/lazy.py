@@ -11,10 +11,9 @@ from typing import Any
 
 import dask.array
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import NDArray
 
-from nonan._expr.operators import Axis
+from nonan._expr.operators import Axis, sorted_axes
 from nonan._expr.ops import DType
 from nonan._fuse.function import fuse
 from nonan._fuse.operands import as_array
@@ -32,7 +31,7 @@ def lazily(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: 
         as_array(getattr(operand, "_meta", operand))
     arrays = [da.asarray(it if isinstance(it, da.Array) else np.asarray(it)) for it in operands]
     ndim = max(array.ndim for array in arrays)
-    axes = tuple(sorted(range(ndim) if axis is None else normalize_axis_tuple(axis, ndim)))
+    axes = sorted_axes(axis, ndim)
     wide = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
 
     partial_sums = _blockwise(

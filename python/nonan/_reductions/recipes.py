@@ -1,13 +1,14 @@
 """Each ready-made reduction as terms to add up and what to do with the sums."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nonan._expr.operators import Axis
 from nonan._expr.ops import DType
-from nonan._fuse.function import fuse
+from nonan._fuse.function import run_fused
 from nonan._nonan import div_no_nan, mul_no_nan, xlogy
 
 
@@ -31,19 +32,22 @@ class Recipe:
 
     def finish(self, values: Sequence[Any], dtype: DType) -> Any:
         result = self._finish(*_in_working_dtype(values, dtype))
-        # Adding +0 changes nothing but -0.
-        return result.astype(dtype, copy=False) + dtype.type(0)
+        # Adding a zero, of a type that promotes nothing, changes only -0.
+        return result.astype(dtype, copy=False) + False
 
 
 def _in_working_dtype(values: Sequence[Any], dtype: DType) -> list[Any]:
     working = np.dtype(np.float32) if dtype.itemsize < 4 else dtype
-    return [value.astype(working, copy=False) for value in values]
+    return [value if value.dtype == working else value.astype(working) for value in values]
 
 
-@fuse
-def in_memory(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: Any) -> Any:
+def _reduce(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: Any) -> Any:
     sums = [terms.sum(axis, keepdims=keepdims) for terms in recipe.terms(operands, dtype)]
     return recipe.finish([*sums, *operands] if recipe.rereads else sums, dtype)
+
+
+def in_memory(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: Any) -> Any:
+    return run_fused(partial(_reduce, recipe, dtype, axis, keepdims), operands, {})
 
 
 def _products(x: Any, w: Any) -> tuple[Any]:
