@@ -226,25 +226,23 @@ fn add_cyclically<T: Term>(totals: &mut Words<'_>, seen: usize, mut terms: &[T])
             continue;
         }
         let (now, rest) = terms.split_at(terms.len().min(period - phase));
-        let mut totals = totals.slice::<T>(phase, now.len());
-        let (bundles, singles) = now.as_chunks();
-        let highs = totals.high.as_chunks_mut::<BUNDLE>().0.iter_mut();
-        let mut lows = totals.low.as_chunks_mut::<BUNDLE>().0.iter_mut();
-        for (high, bundle) in highs.zip(bundles) {
-            let low = match T::COMPENSATED {
-                true => lows.next().map_or(&mut [][..], |low| low),
-                false => &mut [],
-            };
-            add_bundles(
-                Words { high, low }.slice::<T>(0, BUNDLE),
-                slice::from_ref(bundle),
-            );
-        }
-        let mut totals = totals.slice::<T>(bundles.len() * BUNDLE, singles.len());
-        for (i, term) in singles.iter().enumerate() {
-            totals.set::<T>(i, term.add_to(totals.get::<T>(i)));
-        }
+        let Words { high, low } = totals.slice::<T>(phase, now.len());
+        add_each(high, low, now);
         (phase, terms) = (0, rest);
+    }
+}
+
+/// Separate arguments tell the compiler that the slices are apart.
+#[inline(always)]
+fn add_each<T: Term>(high: &mut [f64], low: &mut [f64], terms: &[T]) {
+    if T::COMPENSATED {
+        for ((high, low), term) in high.iter_mut().zip(low).zip(terms) {
+            (*high, *low) = term.add_to((*high, *low));
+        }
+    } else {
+        for (high, term) in high.iter_mut().zip(terms) {
+            *high = term.add_to((*high, 0.0)).0;
+        }
     }
 }
 

@@ -8,11 +8,13 @@
 use crate::cpu::Operand;
 
 pub const CACHE_LINE_BYTES: usize = 64;
+/// More would push each other out of the first-level cache.
+const MAX_STREAMS: usize = 8;
 
 #[derive(Default)]
 pub struct Prefetcher {
     /// Packed operands, from the start of the block.
-    pub streams: Vec<Operand>,
+    streams: Vec<Operand>,
     /// Elements of the block up to here have been asked for, and up to `limit` may be.
     cursor: usize,
     limit: usize,
@@ -30,8 +32,9 @@ impl Prefetcher {
         }
     }
 
-    pub fn begin_block(&mut self) {
+    pub fn begin_block(&mut self, streams: impl Iterator<Item = Operand>) {
         self.streams.clear();
+        self.streams.extend(streams.take(MAX_STREAMS));
         self.cursor = self.distance;
     }
 

@@ -180,22 +180,24 @@ impl<'a> Worker<'a> {
 
     fn aim_prefetcher(&mut self, job: &Job<'_>, unit: &Unit) {
         let (stage, views) = (self.binding.stage, &self.binding.views);
-        self.prefetcher.begin_block();
         if stage.lens.iter().product::<usize>() < PREFETCH_FROM_LEN {
-            return;
+            return self.prefetcher.begin_block(std::iter::empty());
         }
+        // A feed has often just read this block, so it is the next one that is missing.
+        let skipped = volume(&self.block) * usize::from(!self.feeds.is_empty());
         let arrays = self.walks.iter().zip(views).filter(|it| it.1.is_some());
-        (self.prefetcher.streams).extend(arrays.filter_map(|(walk, _)| walk.packed()));
-        if !stage.program.reduces() {
-            let outputs = stage
-                .output_sizes()
-                .enumerate()
-                .map(|(output, size)| Operand {
-                    start: job.result(output, unit.first_result),
-                    stride: size as isize,
-                });
-            self.prefetcher.streams.extend(outputs);
-        }
+        let inputs = arrays
+            .filter_map(|(walk, _)| walk.packed())
+            .map(|block| Operand {
+                start: block.element(skipped),
+                ..block
+            });
+        let stored = stage.output_sizes().filter(|_| !stage.program.reduces());
+        let outputs = stored.enumerate().map(|(output, size)| Operand {
+            start: job.result(output, unit.first_result),
+            stride: size as isize,
+        });
+        self.prefetcher.begin_block(inputs.chain(outputs));
     }
 
     fn run_block(&mut self, job: &Job<'_>, unit: &Unit) -> Result<(), Error> {
