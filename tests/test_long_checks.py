@@ -1,10 +1,14 @@
 """A slice of each check behind `make verify` passes, and fails when results are one step off."""
 
+import re
+
 import nonan
 import numpy as np
 import pytest
 
-from verify import exhaustive, sampled
+from benches.inputs import dtype_named
+from benches.report import DOCS
+from verify import exhaustive, findings, reference, sampled
 
 SLICES = {
     "pairs": ("div_no_nan", 1, lambda f: exhaustive._pairs_from(f, "bfloat16", 16_000)),
@@ -36,3 +40,18 @@ def test_a_check_finds_a_wrong_result_and_no_other(name, monkeypatch):
         assert check(function).wrong == 0
         monkeypatch.setattr(nonan, function, Nudged(getattr(nonan, function), steps))
         assert check(function).wrong > 0
+
+
+def test_the_stated_worst_errors_are_those_of_these_kernels():
+    page = (DOCS / "accuracy.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (\w+) \| (\w+) \|.* \| ([\d.]+) [^|]+ \| `(.*)` \|$", page, re.M)
+    assert {function for function, *_ in rows} == {"xlogy", "xlog1py", "complex_abs"}
+    for function, dtype, stated, operands in rows:
+        number = complex if "complex" in dtype else float
+        arrays = [np.array([number(text)], dtype_named(dtype)) for text in operands.split(", ")]
+        got, values = getattr(nonan, function)(*arrays), reference.true_values(function, arrays)
+        if got.dtype.kind == "c":
+            (error,) = reference.norm_errors(got, values)
+        else:
+            (error,) = findings.ulp_errors(got, *reference.two_terms(values))
+        assert f"{error:.3f}" == stated, (function, dtype)

@@ -5,6 +5,13 @@
 //! and a low part, and the low one is at most 1.4% of the sum, so its roundings (about six), the
 //! polynomial and the part of the rounding of `s` that is not corrected come to less than `u/4`.
 //! Anything below `u/2` makes the last rounding faithful.
+//!
+//! The worst errors that `make verify` finds are at subnormal results, which are rounded twice:
+//! - `f32`: 0.756 ULP for `xlogy(1.3e-38, 1.5764555)`, and 0.759 for
+//!   `xlog1py(-1.6897731e-38, -0.3523511)`;
+//! - `f64`: 0.747 ULP for `xlogy(8.735153233592724e-309, 4.253631591796875)`, and 0.750 for
+//!   `xlog1py(-1.0212649294880405e-154, 1.2317213468646275e-154)`;
+//! - the 16-bit types stay under 0.501 ULP.
 
 use fearless_simd::prelude::*;
 

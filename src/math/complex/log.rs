@@ -1,5 +1,12 @@
 //! `x` times C's `clog(y)` or `clog(1 + y)`. In norm, the logarithm is within about `5u` and the
 //! product adds `2u`.
+//!
+//! The worst errors that `make verify` finds, in epsilons, are:
+//! - `f32`: 1.787 for `xlogy(-0.7646672 + 1.8954835i, 0.9982958 − 0.42535266i)`, and 1.900 for
+//!   `xlog1py(0.1187534 + 0.39873394i, -0.004924985 − 0.44003436i)`;
+//! - `f64`: 1.788 for `xlogy(0.0962525189320344 − 1.1180594306472564i,
+//!   0.9999999888676442 + 0.5475044622827573i)`, and 1.706 for `xlog1py(0.31225656738667534 −
+//!   0.9698188318535836i, 8.180875852211239e-14 + 0.009117859385520842i)`.
 
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI, SQRT_2};
 

@@ -2,6 +2,9 @@
 //!
 //! The first root is within `2u`, and the step leaves an error of order `u²` before the last
 //! rounding. A subnormal result is rounded a second time, which keeps it faithful.
+//!
+//! The worst errors that `make verify` finds are 0.741 ULP at `1.1166947e-40 + 7.031612e-39i` for
+//! `f32`, and 0.727 ULP at `-8.085589033558e-311 − 2.046603265930155e-308i` for `f64`.
 
 use fearless_simd::prelude::*;
 
