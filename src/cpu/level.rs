@@ -7,9 +7,7 @@ use fearless_simd::{Level, Simd};
 #[cfg(target_arch = "x86_64")]
 const NAMES: &[&str] = &["baseline", "avx2", "avx512"];
 #[cfg(target_arch = "aarch64")]
-const NAMES: &[&str] = &["baseline", "neon"];
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-const NAMES: &[&str] = &["baseline"];
+const NAMES: &[&str] = &["neon"];
 
 /// The highest index into `NAMES` that may be used.
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
@@ -34,8 +32,11 @@ pub fn current() -> &'static str {
     available()[LIMIT.load(Relaxed).min(available().len() - 1)]
 }
 
+/// `baseline` is the lowest level everywhere: on aarch64 that is NEON, which every CPU has.
 pub fn select(name: &str) -> Result<(), UnavailableLevel> {
-    let index = available().iter().position(|level| *level == name);
+    let index = available()
+        .iter()
+        .position(|level| *level == name || name == "baseline");
     LIMIT.store(
         index.ok_or_else(|| UnavailableLevel(name.to_owned()))?,
         Relaxed,
@@ -54,24 +55,20 @@ pub trait Multiversioned {
 /// Runs `work` at the current level.
 #[inline(always)]
 pub fn dispatch<W: Multiversioned>(work: W) -> W::Output {
-    let limit = LIMIT.load(Relaxed);
     #[cfg(target_arch = "x86_64")]
     {
-        let detected = Level::new();
+        let (limit, detected) = (LIMIT.load(Relaxed), Level::new());
         match (detected.as_avx512(), detected.as_avx2(), detected.as_sse2()) {
             (Some(simd), ..) if limit >= 2 => run_with(simd, work),
             (_, Some(simd), _) if limit >= 1 => run_with(simd, work),
             (.., simd) => run_with(simd.expect("every x86-64 CPU has SSE2"), work),
         }
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    {
-        #[cfg(target_arch = "aarch64")]
-        if let Some(simd) = Level::new().as_neon().filter(|_| limit >= 1) {
-            return run_with(simd, work);
-        }
-        run_with(fearless_simd::Fallback::new(), work)
-    }
+    #[cfg(target_arch = "aarch64")]
+    run_with(
+        Level::new().as_neon().expect("every aarch64 CPU has NEON"),
+        work,
+    )
 }
 
 #[inline(never)]
