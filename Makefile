@@ -73,7 +73,7 @@ aarch64:
 cross-check:
 	PYO3_NO_PYTHON=1 cargo check --locked --target x86_64-pc-windows-msvc --target aarch64-apple-darwin
 
-# A child process would leave the emulator, so only tests that start none are run in it.
+# Child processes run outside the emulator, so the files that rely on them are left out.
 OLD_CPU_TESTS := hard_cases layouts promotion properties ufunc
 old-cpu: $(NONAN) $(call groups,test)
 	qemu-x86_64 -cpu Nehalem $(PYTEST) $(OLD_CPU_TESTS:%=tests/test_%.py) $(ARGS)

@@ -44,7 +44,7 @@ _Out = TypeVar("_Out", bound=NDArray[Any] | GpuArray)
 
 @type_check_only
 class Unary(np.ufunc):  # type: ignore[misc]
-    @overload  # type: ignore[override]
+    @overload
     def __call__(self, x: _Operand, /, out: _Out, **options: Unpack[_Options]) -> _Out: ...
     @overload
     def __call__(self, x: NDArray[_Inexact], /) -> NDArray[_Inexact]: ...
@@ -59,7 +59,7 @@ class Unary(np.ufunc):  # type: ignore[misc]
 
 @type_check_only
 class Modulus(np.ufunc):  # type: ignore[misc]
-    @overload  # type: ignore[override]
+    @overload
     def __call__(self, z: _Operand, /, out: _Out, **options: Unpack[_Options]) -> _Out: ...
     @overload
     def __call__(self, z: NDArray[np.complex64], /) -> NDArray[np.float32]: ...
@@ -76,7 +76,7 @@ class Modulus(np.ufunc):  # type: ignore[misc]
 
 @type_check_only
 class Binary(np.ufunc):  # type: ignore[misc]
-    @overload  # type: ignore[override]
+    @overload
     def __call__(
         self, x: _Operand, y: _Operand, /, out: _Out, **options: Unpack[_Options]
     ) -> _Out: ...
@@ -101,7 +101,7 @@ class Binary(np.ufunc):  # type: ignore[misc]
 
 @type_check_only
 class ComplexQuotient(np.ufunc):  # type: ignore[misc]
-    @overload  # type: ignore[override]
+    @overload
     def __call__(
         self, x: _Operand, y: _Operand, /, out: _Out, **options: Unpack[_Options]
     ) -> _Out: ...
@@ -126,7 +126,7 @@ class ComplexQuotient(np.ufunc):  # type: ignore[misc]
 
 @type_check_only
 class Ternary(np.ufunc):  # type: ignore[misc]
-    @overload  # type: ignore[override]
+    @overload
     def __call__(
         self, x: _Operand, y: _Operand, fill: _Operand, /, out: _Out, **options: Unpack[_Options]
     ) -> _Out: ...
