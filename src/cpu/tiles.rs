@@ -135,7 +135,7 @@ unsafe fn run_sized<const SIZE: usize>(kernel: &Kernel, operands: &Operands, str
         } else {
             output_tile.start()
         };
-        block.stream = stream && direct && target.start.addr() % streaming::ALIGNMENT == 0;
+        block.stream = stream && direct && target.start.addr().is_multiple_of(streaming::ALIGNMENT);
         // SAFETY: each pointer is a tile or has `block.len` packed elements in whole vectors, and
         // no output element is larger than an input element.
         unsafe {
