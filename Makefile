@@ -35,7 +35,7 @@ test: $(NONAN) $(call groups,test ecosystem)
 tensors: $(call groups,tensors)
 
 fuzz: $(NONAN) $(call groups,test)
-	$(PYTEST) --hypothesis-profile=fuzz --timeout=0 -m hypothesis
+	$(PYTEST) --hypothesis-profile=fuzz --timeout=0 -m hypothesis $(ARGS)
 
 # Tests and times this machine's GPU.
 gpu: $(NONAN) $(call groups,test)
