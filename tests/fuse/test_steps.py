@@ -137,3 +137,14 @@ def test_integers_compare_exactly():
     x, y = np.array([-1, 2**62]), np.array([2**64 - 1, 2**62], "uint64")
     formula = lambda x, y: (x < y, x == y, x < 2**70, y > -1)  # noqa: E731
     assert_same_bits(nonan.fuse(formula)(x, y), formula(x, y))
+
+
+@pytest.mark.parametrize("integer", [-3, 70_000, 2**70])
+def test_where_treats_an_integer_that_does_not_fit_as_numpy_does(integer):
+    def outcome(function):
+        try:
+            return repr(function(np.array([True, False]), np.uint16([1, 2]), integer))
+        except OverflowError:
+            return "refused"
+
+    assert outcome(nonan.fuse(np.where)) == outcome(np.where)

@@ -36,6 +36,9 @@ FUNCTIONS = frozenset(
 _ORDERINGS = frozenset({"less", "less_equal", "greater", "greater_equal"})
 COMPARISONS = _ORDERINGS | {"equal", "not_equal"}
 
+#: The ops for which `resolve_call` may replace an operand. For the rest, `resolve` is enough.
+ADAPTING_SCALARS = COMPARISONS | {"where"}
+
 #: NumPy's ufuncs whose results nonan defines, under NumPy's names.
 PLAIN_UFUNCS = COMPARISONS | {
     *("add", "subtract", "multiply", "divide", "negative", "absolute", "conjugate"),
@@ -137,6 +140,11 @@ def resolve_call(
                     replaced = list(operands)
                     replaced[position] = math.inf if operand > 0 else -math.inf
                     return resolve_call(op, replaced, dtype, casting)
+    if op == "where":
+        # Whether it wraps an integer that does not fit, or refuses it, depends on NumPy's version.
+        other = np.zeros((), loop.result)
+        choices = (np.where(True, it, other)[()] if type(it) is int else it for it in operands[1:])
+        operands = (operands[0], *choices)
     return loop, operands
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nonan._expr.operators import ArrayOperators
 from nonan._expr.ops import (
-    COMPARISONS,
+    ADAPTING_SCALARS,
     FUNCTIONS,
     PLAIN_UFUNCS,
     DType,
@@ -256,7 +256,7 @@ class Trace:
                 marks.append(id(operand))
             else:
                 return self.apply(op, list(map(self._operand, operands)), dtype, casting)
-        if dtype is None and casting == "same_kind" and op not in COMPARISONS:
+        if dtype is None and casting == "same_kind" and op not in ADAPTING_SCALARS:
             held_types, result = resolve(op, tuple(types))
         else:
             (held_types, result), operands = resolve_call(op, operands, dtype, casting)
