@@ -38,7 +38,7 @@ def normal(rng: np.random.Generator, dtype: str, size: int) -> Array:
 def operands(function: str, dtype: str, size: int) -> list[Array]:
     """Normal values, with 10% zeros in the guarded operand or the divisor.
 
-    Arguments of real logarithms are positive. The fill of `div_or` is `FILL`, as a 0-d array.
+    Arguments of real logarithms are positive. The fill of `div_or` is the scalar `FILL`.
     """
     rng = np.random.default_rng(0)
     # Values repeat only at a distance that no branch predictor or cache can exploit.

@@ -32,7 +32,7 @@ class Prepared:
 
 
 def ours(function: str, arrays: list[Array]) -> Prepared:
-    fill = [np.array(FILL, arrays[0].dtype)] if function == "div_or" else []
+    fill = [arrays[0].dtype.type(FILL)] if function == "div_or" else []
     return Prepared(functools.partial(getattr(nonan, function), *arrays, *fill))
 
 
@@ -244,11 +244,10 @@ def prepare(
     libraries: dict[str, tuple[str, Preparer]], function: str, arrays: list[Array]
 ) -> dict[str, Prepared]:
     """Those of the libraries that are installed and give this function in nonan's dtype."""
-    samples = [array[:16] for array in arrays]
-    dtype = ours(function, samples).result().dtype
+    dtype = ours(function, [array[:1] for array in arrays]).result().dtype
     prepared = {}
     for name, (module, preparer) in libraries.items():
-        trial = preparer(function, samples) if is_installed(module) else None
-        if trial is not None and trial.result().dtype == dtype:
-            prepared[name] = preparer(function, arrays)
+        candidate = preparer(function, arrays) if is_installed(module) else None
+        if candidate is not None and candidate.result().dtype == dtype:
+            prepared[name] = candidate
     return prepared

@@ -29,8 +29,7 @@ def race(calls: Mapping[str, Call], rounds: int = 15, patience: float = 3.0) -> 
 
 def _time_batch(call: Call) -> float:
     warm_up = _time(call, 1)
-    # Too long for a warm-up or a compilation to matter.
-    if warm_up > 0.5:
+    if warm_up > 0.1:
         return warm_up
     count = max(1, int(BATCH_SECONDS / warm_up))
     if count > 1:

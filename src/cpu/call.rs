@@ -130,7 +130,7 @@ impl Kernel {
         let stream = large && !fresh && inputs.iter().all(|input| input.start != output.start);
 
         let shared = &Shared(operands);
-        pool::for_each_in_shares(threads, 1 + (len - head).div_ceil(chunk), &|index| {
+        pool::for_each(threads, 1 + (len - head).div_ceil(chunk), &|index| {
             let Shared(operands) = shared;
             let start = (head + index * chunk).saturating_sub(chunk);
             let part = operands.slice(start, (head + index * chunk).min(len) - start);

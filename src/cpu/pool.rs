@@ -190,27 +190,3 @@ pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
         resume_unwind(panic);
     }
 }
-
-/// As [`for_each`], but each thread starts on a run of indices of its own, and only then helps
-/// with the others'. Successive calls on the same arrays so find their part in that core's cache.
-pub fn for_each_in_shares(threads: usize, count: usize, task: &Task<'_>) {
-    /// The next index of a share, on cache lines of its own.
-    #[repr(align(128))]
-    struct Next(AtomicUsize);
-
-    let start = |share| share * count / threads;
-    let shares: Vec<_> = (0..threads)
-        .map(|share| Next(start(share).into()))
-        .collect();
-    for_each(threads, threads, &|first| {
-        for share in (first..threads).chain(0..first) {
-            let (next, end) = (&shares[share].0, start(share + 1));
-            while next.load(Relaxed) < end {
-                let index = next.fetch_add(1, Relaxed);
-                if index < end {
-                    task(index);
-                }
-            }
-        }
-    });
-}
