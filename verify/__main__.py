@@ -45,7 +45,7 @@ def faithful() -> Iterator[Row]:
 
 
 def size() -> Iterator[Row]:
-    yield "multiply and divide", "float16", "arrays over 2^31", large.beyond_32_bits()
+    yield "ufuncs and `fuse`", "float16", "arrays over 2^31", large.beyond_32_bits()
 
 
 CHECKS = {check.__name__: check for check in (pairs, products, logs, faithful, size)}

@@ -27,5 +27,12 @@ def beyond_32_bits() -> Finding:
     compare(nonan.mul_no_nan(x[::-1], 2, out=out), values[::-1] * 2)
     compare(nonan.xdivy(x, x, out=out), np.sign(values))
     del out
+    compare(nonan.fuse(lambda x: x * 2 + 1)(x), values * 2 + 1)
+    # The values are whole numbers, so these sums are exact.
+    total = nonan.fuse(lambda x: x.sum(dtype=np.float64))
+    columns = nonan.fuse(lambda x: x.sum(axis=0, dtype=np.float64))
+    exact = np.arange(PERIOD) * ROWS
+    wrong += (total(x) != exact.sum()) + np.count_nonzero(columns(x.reshape(ROWS, -1)) != exact)
+    checked += 1 + PERIOD
     compare(nonan.div_no_nan(x, -2, out=x), values / -2)
     return Finding(checked, wrong)
