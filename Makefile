@@ -15,9 +15,9 @@ groups = $(1:%=$(VENV)/group-%.stamp)
 
 # Rust's own tests and benchmarks need neither Python nor a GPU.
 CARGO_KERNELS := --locked --no-default-features
-CARGO_TEST := cargo test $(CARGO_KERNELS) --release
+CARGO_TEST := cargo test $(CARGO_KERNELS) --profile checked
 
-.PHONY: demo wheel test tensors fuzz gpu verify bench peers bench-kernels lint
+.PHONY: demo wheel test tensors fuzz gpu verify bench peers bench-kernels pins lint
 .PHONY: valgrind aarch64 cross-check old-cpu versions installs
 .SECONDARY:
 
@@ -54,6 +54,13 @@ peers: $(call groups,peers)
 bench-kernels:
 	cargo bench $(CARGO_KERNELS) --bench kernels -- $(ARGS)
 
+# After an op is added: its export, its type, and its lines among the pinned bits and names.
+pins: $(NONAN) $(call groups,test)
+	$(BIN)/python scripts/sync_with_table.py
+	$(MAKE) wheel
+	$(BIN)/python tests/packaging/test_public_api.py
+	NONAN_ADD_PINS=1 $(CARGO_TEST) --test kernels
+
 lint: $(call groups,lint test)
 	cargo fmt --check
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --all-targets -- -D warnings
@@ -62,7 +69,7 @@ lint: $(call groups,lint test)
 	$(BIN)/mypy
 
 valgrind:
-	$(CARGO_TEST) --test memory \
+	$(CARGO_TEST) --test memory --test stages \
 		--config 'target."cfg(unix)".runner="valgrind --error-exitcode=1 --partial-loads-ok=no"'
 
 aarch64:

@@ -4,23 +4,18 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from nonan._ir.ops import TABLE, Kind
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
 REAL = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
+#: The dtypes of each function's operands.
 DTYPES = {
-    "mul_no_nan": REAL + COMPLEX,
-    "div_no_nan": REAL + COMPLEX,
-    "div_or": REAL + COMPLEX,
-    "reciprocal_no_nan": REAL + COMPLEX,
-    "xdivy": REAL + COMPLEX,
-    "xlogy": REAL + COMPLEX,
-    "xlog1py": REAL + COMPLEX,
-    "complex_div": COMPLEX,
-    "complex_div_smith": COMPLEX,
-    "complex_abs": COMPLEX,
+    op.name: tuple(it for it in REAL + COMPLEX if any(it in inputs for inputs, _ in op.signatures))
+    for op in TABLE.values()
+    if op.kind is Kind.FUNCTION
 }
 FILL = 1.0
 
@@ -47,5 +42,5 @@ def operands(function: str, dtype: str, size: int) -> list[Array]:
     if "log" in function and dtype in REAL:
         y = abs(y)
     (x if function.startswith("x") else y)[rng.random(fresh) < 0.1] = 0
-    unary = function in ("reciprocal_no_nan", "complex_abs")
+    unary = TABLE[function].arity == 1
     return [np.tile(array, size // fresh) for array in ([y] if unary else [x, y])]

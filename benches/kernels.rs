@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use nonan::cpu::level;
+use nonan::dtype::DType;
 use support::{Random, Values, call_packed, generate, kernels};
 
 const LEN: usize = 2048;
@@ -19,10 +20,9 @@ fn bare_kernels(criterion: &mut Criterion) {
         group.throughput(Throughput::Elements(LEN as u64));
         for (name, kernel) in kernels() {
             let mut random = Random(1);
-            let bytes = LEN * kernel.input_size;
-            let array = |_| generate(Values::Ordinary, kernel.input, bytes, &mut random);
-            let arrays: Vec<_> = (0..kernel.arity).map(array).collect();
-            let mut output = vec![0; LEN * kernel.output_size];
+            let array = |&it: &DType| generate(Values::Ordinary, it, LEN * it.size(), &mut random);
+            let arrays: Vec<_> = kernel.inputs().iter().map(array).collect();
+            let mut output = vec![0; LEN * kernel.output.size()];
             group.bench_function(name, |bencher| {
                 bencher.iter(|| call_packed(kernel, black_box(&arrays), black_box(&mut output)));
             });

@@ -12,6 +12,7 @@ from typing import Any
 
 import nonan
 import numpy as np
+from nonan._ir.ops import TABLE
 
 from benches.inputs import COMPLEX, FILL, Array
 
@@ -36,8 +37,8 @@ def ours(function: str, arrays: list[Array]) -> Prepared:
     return Prepared(functools.partial(getattr(nonan, function), *arrays, *fill))
 
 
-def _with_where(xp: Any, function: str, zero: Any = 0, fill: Any = FILL) -> Callable[..., Any]:
-    """The usual idiom, for a library that spells it as NumPy does."""
+def idioms(xp: Any, zero: Any = 0, fill: Any = FILL) -> dict[str, Callable[..., Any]]:
+    """The usual idiom of each function, for a library that spells it as NumPy does."""
     return {
         "mul_no_nan": lambda x, y: xp.where(y == 0, zero, x * y),
         "div_no_nan": lambda x, y: xp.where(y == 0, zero, x / y),
@@ -49,12 +50,13 @@ def _with_where(xp: Any, function: str, zero: Any = 0, fill: Any = FILL) -> Call
         "complex_div": xp.divide,
         "complex_div_smith": xp.divide,
         "complex_abs": xp.abs,
-    }[function]
+        "complex_from_parts": getattr(xp, "complex", lambda x, y: x + 1j * y),
+    }
 
 
 def numpy_idiom(function: str, arrays: list[Array]) -> Prepared:
     scalar = arrays[0].dtype.type
-    return Prepared(functools.partial(_with_where(np, function, scalar(0), scalar(FILL)), *arrays))
+    return Prepared(functools.partial(idioms(np, scalar(0), scalar(FILL))[function], *arrays))
 
 
 def numpy_unguarded(function: str, arrays: list[Array]) -> Prepared:
@@ -64,6 +66,7 @@ def numpy_unguarded(function: str, arrays: list[Array]) -> Prepared:
         "xlogy": lambda x, y: x * np.log(y),
         "xlog1py": lambda x, y: x * np.log1p(y),
         "complex_abs": np.abs,
+        "complex_from_parts": lambda x, y: x + 1j * y,
     }.get(function, np.divide)
     return Prepared(functools.partial(plain, *arrays))
 
@@ -89,12 +92,14 @@ def _scalar_body(function: str, dtype: str) -> Callable[..., Any]:
         "complex_div": lambda x, y: np.divide(x, y),
         "complex_div_smith": lambda x, y: np.divide(x, y),
         "complex_abs": lambda y: abs(y),
+        "complex_from_parts": lambda x, y: complex(x, y),
         "stream": lambda x, y: x + y,
     }[function]
 
 
 def _result_dtype(function: str, dtype: str) -> str:
-    return np.finfo(dtype).dtype.name if function == "complex_abs" else dtype
+    signatures = TABLE[function].signatures if function in TABLE else ()
+    return next((result for inputs, result in signatures if inputs[0] == dtype), dtype)
 
 
 @functools.cache
@@ -161,6 +166,7 @@ def numexpr_formula(function: str, arrays: list[Array]) -> Prepared | None:
         "xlogy": "where(x == 0, 0, x * log(y))",
         "xlog1py": "where(x == 0, 0, x * log1p(y))",
         "complex_abs": "real(abs(y))",
+        "complex_from_parts": "complex(x, y)",
     }.get(function, "x / y")
     variables = {"x": arrays[0], "y": arrays[-1]}
     return Prepared(functools.partial(numexpr.evaluate, formula, variables))
@@ -177,14 +183,14 @@ def torch_eager(function: str, arrays: list[Array]) -> Prepared:
         tensors, to_numpy = list(map(torch.from_numpy, arrays)), np.asarray
     if "log" in function and dtype.kind != "c":
         return Prepared(functools.partial(getattr(torch.special, function), *tensors), to_numpy)
-    return Prepared(functools.partial(_with_where(torch, function), *tensors), to_numpy)
+    return Prepared(functools.partial(idioms(torch)[function], *tensors), to_numpy)
 
 
 def jax_jit(function: str, arrays: list[Array]) -> Prepared:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    compiled = jax.jit(_with_where(jax.numpy, function))
+    compiled = jax.jit((idioms(jax.numpy) | {"complex_from_parts": jax.lax.complex})[function])
     on_device = list(map(jax.numpy.array, arrays))
     return Prepared(lambda: compiled(*on_device).block_until_ready())
 
@@ -205,6 +211,7 @@ def tensorflow_op(function: str, arrays: list[Array]) -> Prepared | None:
         "xlogy": lambda: ops.Xlogy(x=x, y=y),
         "xlog1py": lambda: ops.Xlog1py(x=x, y=y),
         "complex_abs": lambda: ops.ComplexAbs(x=y, Tout=y.dtype.real_dtype),
+        "complex_from_parts": lambda: tf.complex(x, y),
     }.get(function, lambda: ops.RealDiv(x=x, y=y))
     try:
         call()

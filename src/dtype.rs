@@ -1,17 +1,16 @@
-//! Storage types, and how they become the lanes that ops compute on.
-
-use bytemuck::{bytes_of, pod_read_unaligned};
-use fearless_simd::{f32x8, f32x16, f64x8, i64x8, prelude::*, u8x32, u8x64, u32x8};
-use half::{bf16, f16};
-
-use crate::math::{Complex, Modulus, Vectorized};
-use crate::simd::{Real, VECTOR_BYTES, in_order, narrow_to_f16, unzip, widen_f16, zip};
+//! The types of array elements. Byte order is no part of them: swapping is an op.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DType {
     Bool,
-    /// An integer of this many bytes. Wrapping products do not depend on signedness.
-    Integer(usize),
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    UInt8,
+    UInt16,
+    UInt32,
+    UInt64,
     Float16,
     BFloat16,
     Float32,
@@ -20,153 +19,84 @@ pub enum DType {
     Complex128,
 }
 
-/// The most bytes that one vector of any storage type takes.
-pub const MAX_VECTOR_BYTES: usize = 2 * VECTOR_BYTES;
-
-pub type Lanes<T, S> = <<T as Storage>::Compute as Vectorized>::Lanes<S>;
-
-/// An element of an array. Slices hold exactly one vector, and need no alignment.
-pub trait Storage {
-    const DTYPE: DType;
-    type Compute: Vectorized;
-
-    fn load<S: Simd>(simd: S, bytes: &[u8]) -> Lanes<Self, S>;
-    fn store<S: Simd>(lanes: Lanes<Self, S>, bytes: &mut [u8]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Bool,
+    Signed,
+    Unsigned,
+    Float,
+    Complex,
 }
 
-/// NumPy's boolean: any byte but 0 is true.
-#[derive(Clone, Copy)]
-pub struct Bool(pub u8);
+/// In the order of the variants, with NumPy's names.
+const FACTS: [(DType, &str, Family, usize); 15] = [
+    (DType::Bool, "bool", Family::Bool, 1),
+    (DType::Int8, "int8", Family::Signed, 1),
+    (DType::Int16, "int16", Family::Signed, 2),
+    (DType::Int32, "int32", Family::Signed, 4),
+    (DType::Int64, "int64", Family::Signed, 8),
+    (DType::UInt8, "uint8", Family::Unsigned, 1),
+    (DType::UInt16, "uint16", Family::Unsigned, 2),
+    (DType::UInt32, "uint32", Family::Unsigned, 4),
+    (DType::UInt64, "uint64", Family::Unsigned, 8),
+    (DType::Float16, "float16", Family::Float, 2),
+    (DType::BFloat16, "bfloat16", Family::Float, 2),
+    (DType::Float32, "float32", Family::Float, 4),
+    (DType::Float64, "float64", Family::Float, 8),
+    (DType::Complex64, "complex64", Family::Complex, 8),
+    (DType::Complex128, "complex128", Family::Complex, 16),
+];
 
-/// float16 is worked in `f32`. With more than twice the digits, rounding a product or quotient
-/// twice gives what rounding it once would, and a faithful result stays faithful.
-impl Storage for f16 {
-    const DTYPE: DType = DType::Float16;
-    type Compute = f32;
+impl DType {
+    pub const COUNT: usize = FACTS.len();
 
-    #[inline(always)]
-    fn load<S: Simd>(simd: S, bytes: &[u8]) -> f32x16<S> {
-        widen_f16(simd, pod_read_unaligned(bytes))
-    }
-
-    #[inline(always)]
-    fn store<S: Simd>(lanes: f32x16<S>, bytes: &mut [u8]) {
-        bytes.copy_from_slice(bytes_of(&narrow_to_f16(lanes)));
-    }
-}
-
-/// bfloat16 is worked in `f32` too; where that is subnormal it still has 16 more bits, which is
-/// enough. The lanes hold the even elements, then the odd ones, which needs no shuffle.
-impl Storage for bf16 {
-    const DTYPE: DType = DType::BFloat16;
-    type Compute = f32;
-
-    #[inline(always)]
-    fn load<S: Simd>(simd: S, bytes: &[u8]) -> f32x16<S> {
-        let pairs: u32x8<S> = u8x32::from_slice(simd, bytes).bitcast();
-        f32x8::from_bits(pairs << 16).combine(f32x8::from_bits(pairs & 0xffff_0000))
-    }
-
-    #[inline(always)]
-    fn store<S: Simd>(lanes: f32x16<S>, bytes: &mut [u8]) {
-        // No NaN can carry into the sign: those from an operand or the hardware end in 16 zeros.
-        let bits = lanes.to_bits();
-        let (even, odd) = (bits + 0x7fff + ((bits >> 16) & 1)).split();
-        let pairs = (even >> 16) | (odd & 0xffff_0000);
-        pairs.to_bytes().store_slice(bytes);
-    }
-}
-
-/// A signed 64-bit integer that is worked in `f64`, converted as NumPy's cast would.
-pub struct Count(pub i64);
-
-impl Storage for Count {
-    const DTYPE: DType = DType::Integer(8);
-    type Compute = f64;
-
-    #[inline(always)]
-    fn load<S: Simd>(simd: S, bytes: &[u8]) -> f64x8<S> {
-        u8x64::from_slice(simd, bytes)
-            .bitcast::<i64x8<S>>()
-            .to_float()
-    }
-
-    #[inline(always)]
-    fn store<S: Simd>(lanes: f64x8<S>, bytes: &mut [u8]) {
-        lanes.to_int::<i64x8<S>>().to_bytes().store_slice(bytes);
-    }
-}
-
-/// Types whose lanes are their bytes.
-macro_rules! stored_as_computed {
-    ($($element:ty => $dtype:expr),*) => {$(
-        impl Storage for $element {
-            const DTYPE: DType = $dtype;
-            type Compute = Self;
-
-            #[inline(always)]
-            fn load<S: Simd>(simd: S, bytes: &[u8]) -> Lanes<Self, S> {
-                Bytes::from_bytes(SimdBase::from_slice(simd, bytes))
-            }
-
-            #[inline(always)]
-            fn store<S: Simd>(lanes: Lanes<Self, S>, bytes: &mut [u8]) {
-                lanes.to_bytes().store_slice(bytes);
-            }
+    pub const ALL: [Self; Self::COUNT] = {
+        let (mut all, mut i) = ([Self::Bool; _], 0);
+        while i < Self::COUNT {
+            all[i] = FACTS[i].0;
+            assert!(all[i] as usize == i);
+            i += 1;
         }
-    )*};
-}
-
-stored_as_computed!(
-    Bool => DType::Bool,
-    u8 => DType::Integer(1),
-    u16 => DType::Integer(2),
-    u32 => DType::Integer(4),
-    u64 => DType::Integer(8),
-    f32 => DType::Float32,
-    f64 => DType::Float64
-);
-
-impl Vectorized for Bool {
-    type Lanes<S: Simd> = u8x64<S>;
-    const LANES: usize = VECTOR_BYTES;
-}
-
-impl<R: Real> Storage for Complex<R> {
-    const DTYPE: DType = match size_of::<R>() {
-        4 => DType::Complex64,
-        _ => DType::Complex128,
+        all
     };
-    type Compute = Self;
 
-    #[inline(always)]
-    fn load<S: Simd>(simd: S, bytes: &[u8]) -> Lanes<Self, S> {
-        let (first, second) = bytes.split_at(VECTOR_BYTES);
-        let first: R::Vector<S> = u8x64::from_slice(simd, first).bitcast();
-        let (re, im) = unzip(first, u8x64::from_slice(simd, second).bitcast());
-        Complex { re, im }
+    pub const fn name(self) -> &'static str {
+        FACTS[self as usize].1
     }
 
     #[inline(always)]
-    fn store<S: Simd>(lanes: Lanes<Self, S>, bytes: &mut [u8]) {
-        let (first, second) = zip(lanes.re, lanes.im);
-        let (first_bytes, second_bytes) = bytes.split_at_mut(VECTOR_BYTES);
-        first.to_bytes().store_slice(first_bytes);
-        second.to_bytes().store_slice(second_bytes);
-    }
-}
-
-impl<R: Real + Storage> Storage for Modulus<R> {
-    const DTYPE: DType = R::DTYPE;
-    type Compute = Self;
-
-    #[inline(always)]
-    fn load<S: Simd>(simd: S, bytes: &[u8]) -> Lanes<Self, S> {
-        in_order::<S, R::Vector<S>>(u8x64::from_slice(simd, bytes).bitcast())
+    pub const fn family(self) -> Family {
+        FACTS[self as usize].2
     }
 
     #[inline(always)]
-    fn store<S: Simd>(lanes: Lanes<Self, S>, bytes: &mut [u8]) {
-        in_order(lanes).to_bytes().store_slice(bytes);
+    pub const fn size(self) -> usize {
+        FACTS[self as usize].3
+    }
+
+    /// Whether it is a real or complex floating-point type.
+    pub const fn is_inexact(self) -> bool {
+        matches!(self.family(), Family::Float | Family::Complex)
+    }
+
+    /// The type of each part of a complex number; any other type is its own.
+    #[inline(always)]
+    pub const fn part(self) -> Self {
+        match self {
+            Self::Complex64 => Self::Float32,
+            Self::Complex128 => Self::Float64,
+            _ => self,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn parts(self) -> usize {
+        self.size() / self.part().size()
+    }
+
+    /// Whether every value of the inexact type `other` is one of this type's.
+    pub fn holds(self, other: Self) -> bool {
+        let as_precise = self.part() == other.part() || self.part().size() > other.part().size();
+        self.is_inexact() && other.is_inexact() && as_precise && self.parts() >= other.parts()
     }
 }

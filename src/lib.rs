@@ -1,6 +1,6 @@
 //! The core of nonan: arithmetic that survives zeros, infinities and NaN.
 //!
-//! Imports go one way: `python → stage → cpu → ops → {dtype, math} → simd`, and `python → gpu`.
+//! Imports go one way: `python → ops → cpu → storage → {dtype, math} → simd`, and `python → gpu`.
 
 pub mod cpu;
 pub mod dtype;
@@ -11,4 +11,4 @@ pub mod ops;
 #[cfg(feature = "python")]
 mod python;
 pub mod simd;
-pub mod stage;
+pub mod storage;

@@ -5,7 +5,7 @@ import nonan
 import pytest
 from nonan import _nonan
 
-pytest.register_assert_rewrite("ops_table")
+pytest.register_assert_rewrite("ops_table", "fuse.support", "fuse.reference")
 
 _COMMON = {"deadline": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("quick", max_examples=30, derandomize=True, **_COMMON)

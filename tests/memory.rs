@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use support::{Random, Values, call_packed, generate, kernels, unify_nans};
 
-/// Where an operand lies: its offset is in input elements, and its step in its own.
+/// Where an operand lies: its offset is in the widest elements, and its step in its own.
 #[derive(Clone, Copy, Debug)]
 struct Place {
     /// Operands in the same block may overlap.
@@ -30,14 +30,12 @@ fn places() -> impl Strategy<Value = [Place; MAX_INPUTS + 1]> {
 
 /// The call must leave memory as a plain loop over the elements would.
 fn check(kernel: &Kernel, places: &[Place], len: usize, threads: usize) {
-    let (unit, output) = (kernel.input_size, places[kernel.arity]);
-    let size_of = |i| {
-        if i == kernel.arity {
-            kernel.output_size
-        } else {
-            unit
-        }
-    };
+    let (arity, dtypes) = (
+        kernel.inputs().len(),
+        [kernel.inputs(), &[kernel.output]].concat(),
+    );
+    let size_of = |i: usize| dtypes[i].size();
+    let (unit, output) = ((0..=arity).map(size_of).max().unwrap(), places[arity]);
     let start_of = |i: usize, index: usize| {
         let Place { offset, step, .. } = places[i];
         let position = if step < 0 { len - 1 - index } else { index };
@@ -47,13 +45,13 @@ fn check(kernel: &Kernel, places: &[Place], len: usize, threads: usize) {
     let mut random = Random(len as u64);
     let mut blocks: Vec<Vec<u8>> = (0..6)
         .map(|block| {
-            let inside = (0..=kernel.arity).filter(|&i| places[i].block == block);
+            let inside = (0..=arity).filter(|&i| places[i].block == block);
             let end = inside
                 .map(|i| start_of(i, 0).max(start_of(i, len - 1)) + size_of(i))
                 .max();
             generate(
                 Values::Ordinary,
-                kernel.input,
+                dtypes[arity - 1],
                 end.unwrap_or(0),
                 &mut random,
             )
@@ -62,10 +60,11 @@ fn check(kernel: &Kernel, places: &[Place], len: usize, threads: usize) {
 
     let mut expected = blocks.clone();
     for index in 0..len {
-        let element = |i: usize| expected[places[i].block][start_of(i, index)..][..unit].to_vec();
-        let elements: Vec<_> = (0..kernel.arity).map(element).collect();
-        let target = &mut expected[output.block][start_of(kernel.arity, index)..];
-        call_packed(kernel, &elements, &mut target[..kernel.output_size]);
+        let element =
+            |i: usize| expected[places[i].block][start_of(i, index)..][..size_of(i)].to_vec();
+        let elements: Vec<_> = (0..arity).map(element).collect();
+        let target = &mut expected[output.block][start_of(arity, index)..];
+        call_packed(kernel, &elements, &mut target[..size_of(arity)]);
     }
 
     let bases: Vec<_> = blocks.iter_mut().map(Vec::as_mut_ptr).collect();
@@ -74,7 +73,7 @@ fn check(kernel: &Kernel, places: &[Place], len: usize, threads: usize) {
         stride: places[i].step * size_of(i) as isize,
     };
     let inputs = std::array::from_fn(|i| {
-        if i < kernel.arity {
+        if i < arity {
             operand(i)
         } else {
             Operand::UNUSED
@@ -86,7 +85,7 @@ fn check(kernel: &Kernel, places: &[Place], len: usize, threads: usize) {
             threads,
             &Operands {
                 inputs,
-                output: operand(kernel.arity),
+                output: operand(arity),
                 len,
             },
         )
@@ -120,7 +119,7 @@ proptest! {
 #[test]
 fn an_output_too_large_for_the_cache_is_streamed_within_its_bounds() {
     let (_, kernel) = kernels()
-        .find(|(name, _)| name == "div_no_nan/Float64")
+        .find(|(name, _)| name == "div_no_nan(float64,float64)")
         .unwrap();
     let len = (1 << 21) + 5;
     let bytes = |values: &mut dyn Iterator<Item = f64>| values.flat_map(f64::to_ne_bytes).collect();

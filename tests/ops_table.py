@@ -1,13 +1,12 @@
-"""The table of ops and dtypes that the tests run over, and the check against the oracle."""
+"""The functions and dtypes that the tests run over, and the check against the oracle."""
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 
 import ml_dtypes
-import nonan
 import numpy as np
 from nonan import oracle
+from nonan._ir.ops import TABLE, Accuracy, Kind
 from nonan.oracle import _faithful, _scalars
 from nonan.testing._compare import same_bits
 
@@ -18,39 +17,23 @@ FLOATING = REAL + COMPLEX
 INTEGER = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 
 
-@dataclass(frozen=True)
 class Op:
-    name: str
-    arity: int
-    dtypes: tuple
-    exact: bool = True
+    """A row of the table, for one of nonan's functions."""
+
+    def __init__(self, row):
+        self.name, self.arity, self.ufunc = row.name, row.arity, row.ufunc
+        self.exact = row.accuracy is not Accuracy.FAITHFUL
+        self._results = {np.dtype(inputs[0]): np.dtype(result) for inputs, result in row.signatures}
+        self.dtypes = tuple(self._results)
 
     def __str__(self):
         return self.name
 
-    @property
-    def ufunc(self):
-        return getattr(nonan, self.name)
-
     def result_dtype(self, dtype):
-        return np.finfo(dtype).dtype if self.name == "complex_abs" else dtype
+        return self._results[dtype]
 
 
-OPS = {
-    op.name: op
-    for op in [
-        Op("mul_no_nan", 2, (*FLOATING, np.dtype(bool), *INTEGER)),
-        Op("div_no_nan", 2, FLOATING),
-        Op("div_or", 3, FLOATING),
-        Op("reciprocal_no_nan", 1, FLOATING),
-        Op("xdivy", 2, FLOATING),
-        Op("complex_div", 2, COMPLEX),
-        Op("complex_div_smith", 2, COMPLEX),
-        Op("xlogy", 2, FLOATING, exact=False),
-        Op("xlog1py", 2, FLOATING, exact=False),
-        Op("complex_abs", 1, COMPLEX, exact=False),
-    ]
-}
+OPS = {row.name: Op(row) for row in TABLE.values() if row.kind is Kind.FUNCTION}
 OPS_AND_DTYPES = [(op, dtype) for op in OPS.values() for dtype in op.dtypes]
 
 

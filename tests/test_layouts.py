@@ -109,3 +109,12 @@ def test_modulus_stored_over_its_operand(part):
     expected = nonan.complex_abs(z)
     out = z.view("f4")[: z.size] if part == "front" else getattr(z, part)
     assert_same_bits(nonan.complex_abs(z, out=out), expected)
+
+
+@pytest.mark.parametrize("length", [5, 300, 300_000])
+def test_a_wider_result_stored_over_its_operands(length):
+    nonan.set_num_threads(3)
+    for parts in (lambda z: (z.imag, z.real)), (lambda z: z.view("f4").reshape(2, -1)):
+        (z,) = sample(np.dtype("c8"), length, 1)
+        expected = nonan.complex_from_parts(*parts(z))
+        assert_same_bits(nonan.complex_from_parts(*parts(z), out=z), expected)

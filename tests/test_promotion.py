@@ -35,6 +35,15 @@ def test_complex_division_is_always_complex(name):
         assert getattr(nonan, name)(x, y).dtype == as_complex(np.divide(x, y).dtype), (x, y)
 
 
+def test_parts_are_real_and_give_the_dtype_of_complex_div():
+    for x, y in PAIRS:
+        if np.iscomplexobj(x) or np.iscomplexobj(y):
+            with pytest.raises(TypeError, match="complex_from_parts"):
+                nonan.complex_from_parts(x, y)
+        else:
+            assert_same_bits(nonan.complex_from_parts(x, y), nonan.complex_div(x, y) * (1 + 1j))
+
+
 def test_div_or_promotes_the_quotient_with_the_fill():
     for (x, y), fill in itertools.product(PAIRS, OPERANDS):
         assert nonan.div_or(x, y, fill).dtype == (np.divide(x, y) + fill).dtype, (x, y, fill)

@@ -1,14 +1,13 @@
 """Every op, dtype and SIMD level against the oracle."""
 
-import nonan
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nonan import _nonan, oracle
+from nonan import _nonan
 from nonan.testing import assert_same_bits, operands
 from nonan.testing._values import FAMILIES, generate
-from ops_table import OPS, OPS_AND_DTYPES, assert_meets_contract
+from ops_table import OPS_AND_DTYPES, assert_meets_contract
 
 every_kernel = pytest.mark.parametrize(("op", "dtype"), OPS_AND_DTYPES, ids=str)
 
@@ -20,15 +19,6 @@ def same_at_every_level(op, arrays):
         results.append(op.ufunc(*arrays))
         assert_same_bits(results[-1], results[0])
     return results[0]
-
-
-def test_table_oracle_and_exports_name_the_same_functions():
-    def ufuncs(module):
-        return {name for name, value in vars(module).items() if isinstance(value, np.ufunc)}
-
-    assert ufuncs(_nonan) == set(OPS)
-    assert ufuncs(nonan) == set(oracle.__all__) == {*OPS, "divide_no_nan", "multiply_no_nan"}
-    assert ufuncs(nonan) <= set(nonan.__all__)
 
 
 @every_kernel

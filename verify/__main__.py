@@ -16,6 +16,10 @@ from verify.findings import Finding
 LOGS = ("xlogy", "xlog1py")
 HALVES = ("float16", "bfloat16")
 
+#: For each faithful function, how many operands of each dtype are sampled.
+_LOG_SAMPLES = {"float32": 2_200_000, "float64": 2_200_000} | dict.fromkeys(COMPLEX, 275_000)
+SAMPLES = dict.fromkeys(LOGS, _LOG_SAMPLES) | {"complex_abs": dict.fromkeys(COMPLEX, 2_200_000)}
+
 # The function, the dtype, the operands that were tried, and what was found.
 Row = tuple[str, str, str, Finding]
 
@@ -36,12 +40,9 @@ def logs() -> Iterator[Row]:
 
 
 def faithful() -> Iterator[Row]:
-    for case in itertools.product(LOGS, ["float32", "float64"]):
-        yield *case, "sampled", sampled.check(*case, 2_200_000)
-    for case in itertools.product(LOGS, COMPLEX):
-        yield *case, "sampled", sampled.check(*case, 275_000)
-    for case in itertools.product(["complex_abs"], COMPLEX):
-        yield *case, "sampled", sampled.check(*case, 2_200_000)
+    for function, counts in SAMPLES.items():
+        for dtype, count in counts.items():
+            yield function, dtype, "sampled", sampled.check(function, dtype, count)
 
 
 def size() -> Iterator[Row]:

@@ -100,7 +100,7 @@ class Binary(np.ufunc):  # type: ignore[misc]
     ) -> Any: ...
 
 @type_check_only
-class ComplexQuotient(np.ufunc):  # type: ignore[misc]
+class BinaryToComplex(np.ufunc):  # type: ignore[misc]
     @overload
     def __call__(
         self, x: _Operand, y: _Operand, /, out: _Out, **options: Unpack[_Options]

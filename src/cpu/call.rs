@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::float_env::DefaultFloatEnv;
-use super::operand::Order;
-use super::{Kernel, Operands, pages, pool, tiles};
+use super::operand::Sequence;
+use super::{CACHE_LINE_BYTES, Kernel, Operands, pages, pool, tiles};
 
 /// The work that pays for one more thread, which costs the caller about 10 µs if it is asleep.
 const PICOSECONDS_PER_THREAD: usize = 10_000_000;
@@ -13,21 +13,20 @@ const CHUNKS_PER_THREAD: usize = 8;
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// More than the share of a last-level cache that a call can expect.
 const CACHE_BYTES: usize = 40 << 20;
-const CACHE_LINE_BYTES: usize = 64;
 /// From here on, aligning the stores saves more than an extra partial vector costs.
 const ALIGNED_FROM_BYTES: usize = 16 << 10;
 
 /// Operands that several threads work on.
 struct Shared<'a>(&'a Operands);
 
-// SAFETY: made only for `Order::Any`, and each thread takes elements of its own.
+// SAFETY: made only for `Sequence::Any`, and each thread takes elements of its own.
 unsafe impl Sync for Shared<'_> {}
 
 impl Kernel {
     /// Computes every element, as a plain loop would, on as many threads as pay.
     ///
     /// # Safety
-    /// The first `arity` inputs must be readable, and the output writable, for `len` elements of
+    /// The inputs that it takes must be readable, and the output writable, for `len` elements of
     /// this kernel's dtypes. They may overlap in any way.
     #[inline(always)]
     pub unsafe fn call(&self, operands: &Operands) {
@@ -51,14 +50,14 @@ impl Kernel {
             return;
         }
         let _environment = DefaultFloatEnv::enter();
-        let order = operands.order(self.arity, self.input_size, self.output_size);
-        let small = threads == 1 && operands.len * self.output_size < ALIGNED_FROM_BYTES;
-        // SAFETY: the caller's conditions, and the order is checked or passed on.
+        let sequence = operands.sequence(self.inputs(), self.output);
+        let small = threads == 1 && operands.len * self.output.size() < ALIGNED_FROM_BYTES;
+        // SAFETY: the caller's conditions, and the sequence is checked or passed on.
         unsafe {
-            if small && order != Order::OneByOne {
+            if small && sequence != Sequence::OneByOne {
                 tiles::run(self, operands, false);
             } else {
-                self.call_in(order, threads, operands);
+                self.call_in(sequence, threads, operands);
             }
         }
     }
@@ -66,24 +65,25 @@ impl Kernel {
     /// As [`Self::call`], on this thread and with no checks, for many short calls in a row.
     ///
     /// # Safety
-    /// As for [`Self::call`], but the output must be apart from the inputs, and the thread in the
-    /// default floating-point environment.
+    /// As for [`Self::call`], but the output must be apart from the inputs, the length not
+    /// zero, and the thread in the default floating-point environment.
     #[inline(always)]
     pub unsafe fn call_unchecked(&self, operands: &Operands) {
-        // SAFETY: the caller's conditions, by which the order is `Any`.
+        debug_assert!(operands.sequence(self.inputs(), self.output) == Sequence::Any);
+        // SAFETY: the caller's conditions, by which the sequence is `Any`.
         unsafe { tiles::run(self, operands, false) }
     }
 
     #[inline(never)]
-    unsafe fn call_in(&self, order: Order, threads: usize, operands: &Operands) {
+    unsafe fn call_in(&self, sequence: Sequence, threads: usize, operands: &Operands) {
         let part = |start, len| operands.slice(start, len);
-        // SAFETY: the caller's conditions, and each arm keeps to what the order allows.
+        // SAFETY: the caller's conditions, and each arm keeps to what the sequence allows.
         unsafe {
-            match order {
-                Order::OneByOne => {
+            match sequence {
+                Sequence::OneByOne => {
                     (0..operands.len).for_each(|i| tiles::run(self, &part(i, 1), false))
                 }
-                Order::Any if threads > 1 || self.exceeds_cache(operands) => {
+                Sequence::Any if threads > 1 || self.exceeds_cache(operands) => {
                     self.split(threads, operands)
                 }
                 _ => {
@@ -96,18 +96,13 @@ impl Kernel {
     }
 
     fn elements_before_boundary(&self, operands: &Operands, bytes: usize) -> usize {
-        (operands.output.start.addr().wrapping_neg() % bytes / self.output_size).min(operands.len)
+        (operands.output.start.addr().wrapping_neg() % bytes / self.output.size()).min(operands.len)
     }
 
     fn exceeds_cache(&self, operands: &Operands) -> bool {
-        let arrays = operands.inputs[..self.arity]
-            .iter()
-            .filter(|input| input.stride != 0)
-            .count();
-        operands
-            .len
-            .saturating_mul(arrays * self.input_size + self.output_size)
-            >= CACHE_BYTES
+        let arrays = (operands.inputs.iter().zip(self.inputs())).filter(|it| it.0.stride != 0);
+        let read: usize = arrays.map(|(_, dtype)| dtype.size()).sum();
+        operands.len.saturating_mul(read + self.output.size()) >= CACHE_BYTES
     }
 
     /// Cuts the call where a packed output crosses multiples of a power of two.
@@ -117,15 +112,15 @@ impl Kernel {
             output,
             len,
         } = *operands;
-        let chunk_bytes = (len * self.output_size / (threads * CHUNKS_PER_THREAD))
+        let chunk_bytes = (len * self.output.size() / (threads * CHUNKS_PER_THREAD))
             .next_power_of_two()
             .clamp(CACHE_LINE_BYTES, HUGE_PAGE_BYTES);
-        let chunk = chunk_bytes / self.output_size;
+        let chunk = chunk_bytes / self.output.size();
         let head = self.elements_before_boundary(operands, chunk_bytes);
 
         // A page that the kernel has just cleared is in the cache, as is an input that is
         // overwritten in place. Streaming pays for other large outputs only.
-        let large = self.exceeds_cache(operands) && output.stride == self.output_size as isize;
+        let large = self.exceeds_cache(operands) && output.stride == self.output.size() as isize;
         let fresh = large && pages::is_fresh(output.element(len / 2));
         let stream = large && !fresh && inputs.iter().all(|input| input.start != output.start);
 
@@ -136,7 +131,7 @@ impl Kernel {
             let part = operands.slice(start, (head + index * chunk).min(len) - start);
             // The two ends of an array are too short for huge pages.
             if fresh && part.len < chunk {
-                pages::prefault(part.output.start, part.len * self.output_size);
+                pages::prefault(part.output.start, part.len * self.output.size());
             }
             // SAFETY: a part of valid operands, which no other index covers.
             unsafe { tiles::run(self, &part, stream) };

@@ -27,6 +27,13 @@ impl Drop for DefaultFloatEnv {
     }
 }
 
+/// Forgets the exceptions that earlier arithmetic has met, for code that looks at them. Only for
+/// use while a [`DefaultFloatEnv`] lives.
+#[inline]
+pub fn clear_status() {
+    registers::write(registers::DEFAULT);
+}
+
 #[cfg(target_arch = "x86_64")]
 mod registers {
     use std::arch::asm;
@@ -34,10 +41,12 @@ mod registers {
     /// MXCSR.
     pub type State = u32;
 
+    /// Every trap is masked.
+    pub const DEFAULT: State = 0x1f80;
+
     pub fn with_default_modes(state: State) -> State {
         const STATUS_FLAGS: u32 = 0x3f;
-        const ALL_TRAPS_MASKED: u32 = 0x1f80;
-        (state & STATUS_FLAGS) | ALL_TRAPS_MASKED
+        (state & STATUS_FLAGS) | DEFAULT
     }
 
     #[inline]
@@ -61,6 +70,8 @@ mod registers {
 
     /// FPCR and FPSR.
     pub type State = (u64, u64);
+
+    pub const DEFAULT: State = (0, 0);
 
     pub fn with_default_modes((_, status): State) -> State {
         (0, status)

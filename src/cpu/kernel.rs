@@ -1,38 +1,98 @@
-//! Block kernels: one op on one dtype over whole vectors, and the table of them all.
+//! Kernels: a lane function on given dtypes, looped over whole vectors at each SIMD level.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::slice;
-use std::sync::LazyLock;
 
 use fearless_simd::Simd;
 
 use super::level::{self, Multiversioned};
-use super::streaming;
-use crate::dtype::{DType, MAX_VECTOR_BYTES, Storage};
+use super::{MAX_INPUTS, streaming};
+use crate::dtype::DType;
 use crate::math::{Pass, Quick, Thorough, Vectorized};
-use crate::ops::{self, Op, Promotion, Visitor};
-
-pub const MAX_INPUTS: usize = 3;
+use crate::storage::{Lanes, MAX_VECTOR_BYTES, Storage};
 
 /// Vectors that the thorough pass takes once the quick one gives up. Special values seldom come
 /// alone, and each change of pass costs a mispredicted branch.
 const THOROUGH_RUN: usize = 32;
 
-/// An op under its Python name, with a kernel for each dtype.
-pub struct Function {
-    pub name: &'static str,
-    pub doc: &'static str,
-    pub promotion: Promotion,
-    pub kernels: Vec<Kernel>,
+/// What an op computes from operands that are worked in `In`. It never sees pointers or threads.
+pub trait LaneFunction<In: Vectorized> {
+    type Output: Vectorized;
+    /// Roughly what an element takes on one core, from cache. It decides when threads pay.
+    const PICOSECONDS: usize;
+
+    fn apply<S: Simd, P: Pass>(
+        simd: S,
+        operands: In::Lanes<S>,
+    ) -> Result<<Self::Output as Vectorized>::Lanes<S>, P::GaveUp>;
 }
 
+/// How a kernel's operands are stored: an array of one storage type, or a tuple of several.
+pub trait Inputs {
+    const DTYPES: &[DType];
+    type Compute: Vectorized;
+
+    /// # Safety
+    /// Each operand must have a whole vector at its start.
+    unsafe fn load<S: Simd>(
+        simd: S,
+        starts: &[*const u8; MAX_INPUTS],
+    ) -> <Self::Compute as Vectorized>::Lanes<S>;
+}
+
+#[inline(always)]
+unsafe fn load<T: Storage, S: Simd>(simd: S, start: *const u8) -> Lanes<T, S> {
+    let bytes = T::Compute::LANES * T::DTYPE.size();
+    // SAFETY: the caller's pointer. The borrow ends before any output is written.
+    T::load(simd, unsafe { slice::from_raw_parts(start, bytes) })
+}
+
+impl<T: Storage, const N: usize> Inputs for [T; N] {
+    const DTYPES: &[DType] = &[T::DTYPE; N];
+    type Compute = [T::Compute; N];
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, starts: &[*const u8; MAX_INPUTS]) -> [Lanes<T, S>; N] {
+        // SAFETY: the caller's conditions. A closure would lose the instruction set.
+        unsafe {
+            let mut operands = [load::<T, S>(simd, starts[0]); N];
+            for i in 1..N {
+                operands[i] = load::<T, S>(simd, starts[i]);
+            }
+            operands
+        }
+    }
+}
+
+/// Operands of different dtypes that are worked in one.
+impl<A, B, C> Inputs for (A, B, C)
+where
+    A: Storage,
+    B: Storage<Compute = A::Compute>,
+    C: Storage<Compute = A::Compute>,
+{
+    const DTYPES: &[DType] = &[A::DTYPE, B::DTYPE, C::DTYPE];
+    type Compute = [A::Compute; 3];
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, &[a, b, c]: &[*const u8; MAX_INPUTS]) -> [Lanes<A, S>; 3] {
+        // SAFETY: the caller's conditions.
+        unsafe {
+            [
+                load::<A, S>(simd, a),
+                load::<B, S>(simd, b),
+                load::<C, S>(simd, c),
+            ]
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Kernel {
-    pub arity: usize,
-    pub input: DType,
+    inputs: [DType; MAX_INPUTS],
+    arity: usize,
     pub output: DType,
-    pub input_size: usize,
-    pub output_size: usize,
     pub picoseconds: usize,
     /// The elements in a vector: a power of two.
     pub(super) lanes: usize,
@@ -41,22 +101,40 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub const fn of<O, In, Out, const N: usize>() -> Self
+    pub const fn of<F, In: Inputs, Out: Storage>() -> Self
     where
-        In: Storage,
-        Out: Storage,
-        O: Op<In::Compute, N, Output = Out::Compute>,
+        F: LaneFunction<In::Compute, Output = Out::Compute>,
     {
+        assert!(In::Compute::LANES == Out::Compute::LANES);
+        let mut inputs = [DType::Bool; MAX_INPUTS];
+        (inputs.split_at_mut(In::DTYPES.len()).0).copy_from_slice(In::DTYPES);
         Self {
-            arity: N,
-            input: In::DTYPE,
+            inputs,
+            arity: In::DTYPES.len(),
             output: Out::DTYPE,
-            input_size: size_of::<In>(),
-            output_size: size_of::<Out>(),
-            picoseconds: O::PICOSECONDS,
+            picoseconds: F::PICOSECONDS,
             lanes: In::Compute::LANES,
-            run_block: |block| level::dispatch(Loop::<O, In, Out, N>(block, PhantomData)),
+            run_block: run_block::<F, In, Out>,
         }
+    }
+
+    /// The same code for another dtype whose bits it treats alike, in place of its output's. The
+    /// first `kept` inputs stay as they are.
+    pub const fn reused_for(mut self, dtype: DType, kept: usize) -> Self {
+        let mut i = kept;
+        while i < self.arity {
+            assert!(self.inputs[i].size() == dtype.size());
+            self.inputs[i] = dtype;
+            i += 1;
+        }
+        assert!(self.output.size() == dtype.size());
+        self.output = dtype;
+        self
+    }
+
+    #[inline(always)]
+    pub const fn inputs(&self) -> &[DType] {
+        self.inputs.split_at(self.arity).0
     }
 }
 
@@ -74,43 +152,20 @@ pub(super) struct Block {
     pub stream: bool,
 }
 
-pub fn functions() -> &'static [Function] {
-    static FUNCTIONS: LazyLock<Vec<Function>> = LazyLock::new(|| {
-        let mut functions = Vec::new();
-        ops::visit_all(&mut functions);
-        functions
-    });
-    &FUNCTIONS
-}
-
-impl Visitor for Vec<Function> {
-    fn visit<O, In, Out, const N: usize>(&mut self)
-    where
-        In: Storage,
-        Out: Storage,
-        O: Op<In::Compute, N, Output = Out::Compute>,
-    {
-        let kernel = Kernel::of::<O, In, Out, N>();
-        match self.last_mut() {
-            Some(function) if function.name == O::NAME => function.kernels.push(kernel),
-            _ => self.push(Function {
-                name: O::NAME,
-                doc: O::DOC,
-                promotion: O::PROMOTION,
-                kernels: vec![kernel],
-            }),
-        }
-    }
+unsafe fn run_block<F, In: Inputs, Out: Storage>(block: &Block)
+where
+    F: LaneFunction<In::Compute, Output = Out::Compute>,
+{
+    debug_assert!(!block.stream || block.output.addr().is_multiple_of(streaming::ALIGNMENT));
+    level::dispatch(Loop::<F, In, Out>(block, PhantomData));
 }
 
 /// Made only by `run_block`, so the conditions of the block hold.
-struct Loop<'a, O, In, Out, const N: usize>(&'a Block, PhantomData<(O, In, Out)>);
+struct Loop<'a, F, In, Out>(&'a Block, PhantomData<(F, In, Out)>);
 
-impl<O, In, Out, const N: usize> Multiversioned for Loop<'_, O, In, Out, N>
+impl<F, In: Inputs, Out: Storage> Multiversioned for Loop<'_, F, In, Out>
 where
-    In: Storage,
-    Out: Storage,
-    O: Op<In::Compute, N, Output = Out::Compute>,
+    F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
     type Output = ();
 
@@ -128,11 +183,9 @@ where
     }
 }
 
-impl<O, In, Out, const N: usize> Loop<'_, O, In, Out, N>
+impl<F, In: Inputs, Out: Storage> Loop<'_, F, In, Out>
 where
-    In: Storage,
-    Out: Storage,
-    O: Op<In::Compute, N, Output = Out::Compute>,
+    F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
     /// Out of line, so that it takes no registers from the quick pass.
     #[inline(never)]
@@ -146,8 +199,8 @@ where
     /// Computes the vectors from `first` to `end`, and returns the index at which it stopped.
     #[inline(always)]
     fn pass<S: Simd, P: Pass>(&self, simd: S, first: usize, end: usize) -> usize {
-        let lanes = In::Compute::LANES;
-        let (input_bytes, output_bytes) = (lanes * size_of::<In>(), lanes * size_of::<Out>());
+        let (arity, lanes) = (In::DTYPES.len(), In::Compute::LANES);
+        let output_bytes = lanes * Out::DTYPE.size();
         let Block {
             mut inputs,
             repeated,
@@ -155,21 +208,20 @@ where
             stream,
             ..
         } = *self.0;
-        let steps = repeated.map(|repeated| if repeated { 0 } else { input_bytes });
-        for i in 0..N {
+        let stream = stream && output_bytes.is_multiple_of(streaming::ALIGNMENT);
+        let mut steps = [0; MAX_INPUTS];
+        for i in 0..arity {
+            steps[i] = usize::from(!repeated[i]) * lanes * In::DTYPES[i].size();
             inputs[i] = inputs[i].wrapping_add(first * steps[i]);
         }
 
         for index in first..end {
-            let mut operands = [In::load(simd, &[0; MAX_VECTOR_BYTES][..input_bytes]); N];
-            for (i, operand) in operands.iter_mut().enumerate() {
-                // SAFETY: within the block. The borrow ends before the output is written.
-                *operand = In::load(simd, unsafe {
-                    slice::from_raw_parts(inputs[i], input_bytes)
-                });
+            // SAFETY: within the block.
+            let operands = unsafe { In::load(simd, &inputs) };
+            for i in 0..arity {
                 inputs[i] = inputs[i].wrapping_add(steps[i]);
             }
-            let Ok(result) = O::apply::<S, P>(simd, operands) else {
+            let Ok(result) = F::apply::<S, P>(simd, operands) else {
                 return index;
             };
             let mut bytes = [0; MAX_VECTOR_BYTES];
@@ -178,7 +230,7 @@ where
             // SAFETY: within the block. The output may be uninitialised, so it is not borrowed.
             unsafe {
                 let target = output.add(index * output_bytes);
-                if !(stream && streaming::store(simd, bytes, target, &inputs[..N])) {
+                if !(stream && streaming::store(simd, bytes, target, &inputs[..arity])) {
                     target.copy_from_nonoverlapping(bytes.as_ptr(), output_bytes);
                 }
             }

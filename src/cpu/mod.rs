@@ -1,16 +1,23 @@
-//! Runs ops over memory: instruction sets, strides, overlap and threads.
+//! Runs ops over memory: instruction sets, strides, casts, overlap and threads.
 
 mod call;
+pub mod cast;
+pub mod fingerprint;
 pub mod float_env;
+mod gather;
 mod kernel;
 pub mod level;
 mod operand;
 pub mod pages;
 mod placement;
 pub mod pool;
+pub mod stage;
 mod streaming;
 mod tiles;
+mod walk;
 
 pub use call::HUGE_PAGE_BYTES;
-pub use kernel::{Function, Kernel, MAX_INPUTS, functions};
-pub use operand::{Operand, Operands};
+pub use kernel::{Inputs, Kernel, LaneFunction};
+pub use operand::{MAX_INPUTS, Operand, Operands, Strided};
+
+const CACHE_LINE_BYTES: usize = 64;

@@ -109,7 +109,7 @@ fn pool_with(workers: usize) -> Option<Arc<ThreadPool>> {
 type Task<'a> = dyn Fn(usize) + Sync + 'a;
 
 /// Outlives the call when a worker wakes late; that worker then finds no index left.
-struct Job {
+struct Batch {
     task: *const Task<'static>,
     count: usize,
     next: AtomicUsize,
@@ -119,11 +119,11 @@ struct Job {
 }
 
 // SAFETY: the pointer is to a `Sync` task, and the other fields are `Send` and `Sync`.
-unsafe impl Send for Job {}
+unsafe impl Send for Batch {}
 // SAFETY: as above.
-unsafe impl Sync for Job {}
+unsafe impl Sync for Batch {}
 
-impl Job {
+impl Batch {
     fn work(&self) {
         let _environment = DefaultFloatEnv::enter();
         loop {
@@ -157,8 +157,8 @@ impl Job {
 /// Runs `task` once for each index below `count`, on up to `threads` threads, each in the default
 /// floating-point environment. Indices are handed out in order.
 pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
-    let job = Arc::new(Job {
-        // SAFETY: only the lifetime changes; `Job::work` says why no use outlives it.
+    let batch = Arc::new(Batch {
+        // SAFETY: only the lifetime changes; `Batch::work` says why no use outlives it.
         task: unsafe { std::mem::transmute::<*const Task<'_>, *const Task<'static>>(task) },
         count,
         next: AtomicUsize::new(0),
@@ -170,18 +170,18 @@ pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
     if let Some(pool) = (workers > 0).then(|| pool_with(workers)).flatten() {
         let core = placement::current_core();
         for _ in 0..workers {
-            let job = Arc::clone(&job);
+            let batch = Arc::clone(&batch);
             pool.spawn(move || {
                 if let Some(core) = core {
                     placement::leave(core);
                 }
-                job.work();
+                batch.work();
             });
         }
     }
-    job.work();
-    job.wait();
-    let panic = job
+    batch.work();
+    batch.wait();
+    let panic = batch
         .panic
         .lock()
         .unwrap_or_else(PoisonError::into_inner)

@@ -8,7 +8,7 @@ use wgpu::{ErrorFilter, PollError, PollType, SubmissionIndex};
 
 use super::memory::Pool;
 use super::transfer::StagingRings;
-use super::{Error, Result, adapters, kernel, lock, process};
+use super::{Error, Result, adapters, lock, pipeline, process};
 
 /// Asked, with no lock held, between the slices of a wait. `true` abandons the wait.
 pub type Interrupted<'a> = &'a dyn Fn() -> bool;
@@ -69,7 +69,7 @@ impl Device {
             report.get_or_init(|| format!("{reason:?} {message}").trim_end().to_owned());
         });
         let (staging, parameters) = capture_errors(&raw, || {
-            Ok((StagingRings::new(&raw), kernel::parameter_buffer(&raw)))
+            Ok((StagingRings::new(&raw), pipeline::parameter_buffer(&raw)))
         })?;
         Ok(Self {
             raw,

@@ -4,8 +4,8 @@
 
 mod adapters;
 mod device;
-mod kernel;
 mod memory;
+mod pipeline;
 mod process;
 mod transfer;
 
@@ -13,8 +13,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use adapters::adapters;
 pub use device::{Device, Interrupted};
-pub use kernel::{Kernel, Window};
 pub use memory::Buffer;
+pub use pipeline::{Pipeline, Window};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -12,5 +12,5 @@ mod two_term;
 
 pub use complex::Complex;
 pub use log::Logarithm;
-pub use number::{Modulus, Number, Vectorized};
+pub use number::{Number, Part, Vectorized};
 pub use pass::{Pass, Quick, Thorough};

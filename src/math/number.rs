@@ -12,8 +12,8 @@ pub trait Vectorized {
     const LANES: usize;
 }
 
-/// A real result in the lanes of the complex operand that it came from.
-pub struct Modulus<R>(pub R);
+/// A real number in the lanes of a complex one, whose order depends on the level.
+pub struct Part<R>(pub R);
 
 macro_rules! vectorized {
     ($($element:ty => $lanes:ty),*) => {$(
@@ -24,12 +24,14 @@ macro_rules! vectorized {
     )*};
 }
 
-vectorized!(
-    f32 => f32x16<S>, f64 => f64x8<S>,
-    u8 => u8x64<S>, u16 => u16x32<S>, u32 => u32x16<S>, u64 => u64x8<S>
-);
+vectorized!(u8 => u8x64<S>, u16 => u16x32<S>, u32 => u32x16<S>, u64 => u64x8<S>);
 
-impl<R: Real> Vectorized for Modulus<R> {
+impl<R: Real> Vectorized for R {
+    type Lanes<S: Simd> = R::Vector<S>;
+    const LANES: usize = VECTOR_BYTES / size_of::<R>();
+}
+
+impl<R: Real> Vectorized for Part<R> {
     type Lanes<S: Simd> = R::Vector<S>;
     const LANES: usize = Complex::<R>::LANES;
 }
@@ -37,6 +39,12 @@ impl<R: Real> Vectorized for Modulus<R> {
 impl<R: Real> Vectorized for Complex<R> {
     type Lanes<S: Simd> = Complex<R::Vector<S>>;
     const LANES: usize = VECTOR_BYTES / size_of::<R>();
+}
+
+/// The operands of a function, all of one type.
+impl<T: Vectorized, const N: usize> Vectorized for [T; N] {
+    type Lanes<S: Simd> = [T::Lanes<S>; N];
+    const LANES: usize = T::LANES;
 }
 
 /// A real or complex floating-point type.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::exceptions::PyMemoryError;
@@ -15,7 +16,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(gpu_adapters, module)?)?;
     module.add_class::<GpuDevice>()?;
     module.add_class::<GpuBuffer>()?;
-    module.add_class::<GpuKernel>()
+    module.add_class::<GpuPipeline>()
 }
 
 /// Runs `call` without the GIL. A signal handler that raises, as Ctrl-C's does, ends its waits.
@@ -71,10 +72,23 @@ fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<(String, &'static str, bool)>> {
 }
 
 #[pyclass(frozen, module = "nonan._nonan")]
-struct GpuBuffer(gpu::Buffer);
+struct GpuBuffer(gpu::Buffer, AtomicU64);
+
+#[pymethods]
+impl GpuBuffer {
+    /// How many times an op has written over its contents.
+    #[getter]
+    fn overwrites(&self) -> u64 {
+        self.1.load(Relaxed)
+    }
+
+    fn note_overwrite(&self) {
+        self.1.fetch_add(1, Relaxed);
+    }
+}
 
 #[pyclass(frozen, module = "nonan._nonan")]
-struct GpuKernel(gpu::Kernel);
+struct GpuPipeline(gpu::Pipeline);
 
 #[pyclass(frozen, module = "nonan._nonan")]
 struct GpuDevice(&'static gpu::Device);
@@ -98,7 +112,8 @@ impl GpuDevice {
     }
 
     fn allocate(&self, py: Python<'_>, bytes: u64) -> PyResult<GpuBuffer> {
-        detached(py, |interrupted| self.0.allocate(bytes, interrupted)).map(GpuBuffer)
+        let buffer = detached(py, |interrupted| self.0.allocate(bytes, interrupted))?;
+        Ok(GpuBuffer(buffer, AtomicU64::new(0)))
     }
 
     fn upload(
@@ -138,15 +153,15 @@ impl GpuDevice {
         })
     }
 
-    fn compile(&self, py: Python<'_>, source: &str, writable: Vec<bool>) -> PyResult<GpuKernel> {
-        detached(py, |_| self.0.compile(source, &writable)).map(GpuKernel)
+    fn compile(&self, py: Python<'_>, source: &str, writable: Vec<bool>) -> PyResult<GpuPipeline> {
+        detached(py, |_| self.0.compile(source, &writable)).map(GpuPipeline)
     }
 
     /// `extents` has the offset and size in bytes of the window on each of `buffers`.
     fn dispatch(
         &self,
         py: Python<'_>,
-        kernel: &GpuKernel,
+        pipeline: &GpuPipeline,
         parameters: &[u8],
         buffers: Vec<Bound<'_, GpuBuffer>>,
         extents: Vec<(u64, wgpu::BufferSize)>,
@@ -161,7 +176,7 @@ impl GpuDevice {
             .collect();
         detached(py, |interrupted| {
             self.0
-                .dispatch(&kernel.0, parameters, &windows, workgroups, interrupted)
+                .dispatch(&pipeline.0, parameters, &windows, workgroups, interrupted)
         })
     }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::stage::{Error, Host};
+use crate::cpu::stage::{Error, Host};
 
 /// Looking for signals takes the GIL, which a busy thread may keep for 5 ms.
 const MILLISECONDS_BETWEEN_CHECKS: u64 = 50;
@@ -34,7 +34,7 @@ impl Interpreter {
     }
 
     /// The outcome of the call, with the first exception as the reason for a stop.
-    pub fn conclude(self, outcome: Result<(), Error>) -> PyResult<()> {
+    pub fn conclude<T>(self, outcome: Result<T, Error>) -> PyResult<T> {
         match self.exception.into_inner() {
             Some(exception) => Err(exception),
             None => Ok(outcome?),

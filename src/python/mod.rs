@@ -1,16 +1,19 @@
 //! The `nonan._nonan` extension module: the only code that knows PyO3 or NumPy.
 
+mod arrays;
+mod borrowed_loop;
+mod entry_points;
+mod exit;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod interpreter;
-mod loops;
 mod promotion;
 mod settings;
 mod stage;
+mod table;
 mod type_numbers;
 mod ufunc;
 mod ufunc_api;
-mod ufunc_loop;
 
 use pyo3::prelude::*;
 
@@ -19,6 +22,9 @@ fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     #[cfg(feature = "gpu")]
     gpu::register(module)?;
+    module.add_class::<borrowed_loop::BorrowedLoop>()?;
+    module.add_function(wrap_pyfunction!(arrays::fingerprint, module)?)?;
+    module.add_function(wrap_pyfunction!(table::op_table, module)?)?;
     settings::register(module)?;
     stage::register(module)?;
     ufunc::register(module)

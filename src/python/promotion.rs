@@ -4,59 +4,49 @@
 //! here: if the GIL were released, two threads could both add the answer to NumPy's cache, which
 //! is an error.
 
-use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyFloat, PyInt, PyTuple, PyType};
 
 use super::type_numbers::dtype_of;
-use crate::cpu::{Function, Kernel};
-use crate::ops::Promotion;
+use crate::cpu::Kernel;
+use crate::dtype::DType;
+use crate::ops::{Op, Promotion};
 
-/// The kernel for a call, with its input and output dtypes.
+/// The kernel for a call, with the dtypes of its inputs and then of its output.
 pub struct Choice<'py> {
     pub kernel: &'static Kernel,
-    pub input: Bound<'py, PyArrayDescr>,
-    pub output: Bound<'py, PyArrayDescr>,
+    pub dtypes: Vec<Bound<'py, PyArrayDescr>>,
 }
 
-/// `operands` are the DType classes of the inputs; `fixed` is the one that `dtype=`
-/// asks for.
+/// `operands` are the DType classes of the inputs; `fixed` is the one that `dtype=` asks for.
 pub fn choose<'py>(
-    function: &'static Function,
+    op: &'static Op,
     operands: &[Bound<'py, PyType>],
     fixed: Option<&Bound<'py, PyType>>,
 ) -> PyResult<Choice<'py>> {
     let py = operands[0].py();
     let operands = (operands.iter().map(operand_dtype)).collect::<PyResult<Vec<_>>>()?;
-    let mut input = match fixed {
+    let asked: Bound<'py, PyArrayDescr> = match fixed {
         Some(class) => operand_dtype(class)?.cast_into()?,
-        None => common_dtype(function.promotion, &operands)?,
+        None => common_dtype(op.promotion().unwrap_or(Promotion::Divide), &operands)?,
     };
-    let mut output = input.clone();
-    if matches!(
-        function.promotion,
-        Promotion::Complex | Promotion::ComplexToReal
-    ) {
-        let single = input.itemsize() <= if input.kind() == b'c' { 8 } else { 4 };
-        input = PyArrayDescr::new(py, if single { "complex64" } else { "complex128" })?;
-        output = match function.promotion {
-            Promotion::Complex => input.clone(),
-            _ => PyArrayDescr::new(py, if single { "float32" } else { "float64" })?,
-        };
-    }
-    let dtype = dtype_of(&input)?;
-    match function
-        .kernels
-        .iter()
-        .find(|kernel| Some(kernel.input) == dtype)
-    {
-        Some(kernel) => Ok(Choice {
-            kernel,
-            input,
-            output,
-        }),
-        None => Err(unsupported(py, &input.to_string())),
-    }
+    let dtype = dtype_of(&asked);
+    let kernel = dtype.and_then(|dtype| match fixed {
+        Some(_) => op.own_kernels().find(|kernel| kernel.output == dtype),
+        None => op.kernel_holding(dtype),
+    });
+    let kernel = kernel.ok_or_else(|| unsupported(py, dtype.map_or("that", DType::name)))?;
+    // Only NumPy's own object tells `long` from `long long`, or is bfloat16.
+    let descr = |wanted: &DType| match Some(*wanted) == dtype {
+        true => Ok(asked.clone()),
+        false => PyArrayDescr::new(py, wanted.name()),
+    };
+    let dtypes = kernel.inputs().iter().chain([&kernel.output]).map(descr);
+    Ok(Choice {
+        kernel,
+        dtypes: dtypes.collect::<PyResult<_>>()?,
+    })
 }
 
 /// What `ufunc.resolve_dtypes` takes for a DType class: a dtype, or a Python scalar's type.
@@ -72,7 +62,7 @@ fn operand_dtype<'py>(class: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyAny>>
         return Ok(scalar);
     }
     match PyArrayDescr::new(py, &scalar) {
-        Ok(dtype) if dtype_of(&dtype)?.is_some() => Ok(dtype.into_any()),
+        Ok(dtype) if dtype_of(&dtype).is_some() => Ok(dtype.into_any()),
         _ => Err(unsupported(py, &class.name()?.to_string())),
     }
 }
@@ -82,12 +72,7 @@ fn common_dtype<'py>(
     operands: &[Bound<'py, PyAny>],
 ) -> PyResult<Bound<'py, PyArrayDescr>> {
     let py = operands[0].py();
-    let like = if promotion == Promotion::Product {
-        "multiply"
-    } else {
-        "divide"
-    };
-    let like = py.import("numpy")?.getattr(like)?;
+    let like = py.import("numpy")?.getattr(promotion.numpy_name())?;
     let (mut common, rest) = match operands {
         [_] => (py.get_type::<PyInt>().into_any(), operands),
         _ => (operands[0].clone(), &operands[1..]),

@@ -1,9 +1,11 @@
-//! The thread count and the SIMD level, from Python and from the environment.
+//! The thread count, the SIMD level and the floating-point modes.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
+use super::exit;
+use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::{level, pool};
 
 /// Set the most threads that one call may use, the calling thread included.
@@ -26,10 +28,7 @@ use crate::cpu::{level, pool};
 #[pyfunction]
 #[pyo3(signature = (count, /))]
 fn set_num_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
-    let count = count
-        .py()
-        .import("operator")?
-        .call_method1("index", (count,))?;
+    let count = exit::call(&count.py().import("operator")?.getattr("index")?, [count])?;
     pool::set_thread_count(count.cast::<PyInt>()?.extract().unwrap_or(0))
         .map_err(|error| PyValueError::new_err(format!("{error}, not {count}")))
 }
@@ -64,6 +63,33 @@ fn set_simd_level(name: &str) -> PyResult<()> {
     level::select(name).map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
+/// A `with` block in which subnormals are kept and rounding is to nearest, whatever other code
+/// left set.
+#[pyclass(module = "nonan._nonan")]
+struct DefaultFloatModes(Option<DefaultFloatEnv>);
+
+#[pymethods]
+impl DefaultFloatModes {
+    #[new]
+    fn new() -> Self {
+        Self(None)
+    }
+
+    fn __enter__(&mut self) {
+        self.0 = Some(DefaultFloatEnv::enter());
+    }
+
+    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    fn __exit__(
+        &mut self,
+        _kind: &Bound<'_, PyAny>,
+        _error: &Bound<'_, PyAny>,
+        _traceback: &Bound<'_, PyAny>,
+    ) {
+        self.0 = None;
+    }
+}
+
 /// Applies an environment variable, unless it is unset or empty.
 fn apply<E: ToString>(name: &str, setter: impl Fn(&str) -> Result<(), E>) -> PyResult<()> {
     let value = std::env::var_os(name).unwrap_or_default();
@@ -81,6 +107,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     apply("NONAN_NUM_THREADS", |count| {
         pool::set_thread_count(count.parse().unwrap_or(0))
     })?;
+    module.add_class::<DefaultFloatModes>()?;
     module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(get_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(simd_levels, module)?)?;

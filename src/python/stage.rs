@@ -5,37 +5,31 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use numpy::npyffi::NPY_ARRAY_WRITEABLE;
-use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::PyList;
 
+use super::arrays::strided;
+use super::borrowed_loop::BorrowedLoop;
 use super::interpreter::Interpreter;
 use super::type_numbers::dtype_of;
-use super::ufunc_loop::UfuncLoop;
-use crate::cpu::float_env::DefaultFloatEnv;
-use crate::stage::{
-    self, Binding, Element, Feed, Output, Program, Reduction, Source, Step, Strided,
-};
+use crate::cpu::stage::Error::{self, Inconsistent};
+use crate::cpu::stage::{Binding, Feed, Output, Program, Routine, Sizes, Source, Stage, Step};
+use crate::dtype::DType;
+use crate::ops::{Kind, Op, TABLE};
 
 /// Shorter calls keep the GIL, since getting it back may take far longer than they do.
 const PICOSECONDS_WITH_GIL: usize = 2_000_000;
-/// Guesses at an element of NumPy's plain arithmetic, and of any other ufunc.
-const PLAIN_PICOSECONDS: usize = 200;
-const FOREIGN_PICOSECONDS: usize = 5_000;
 
-type Dtype<'py> = Bound<'py, PyArrayDescr>;
-
-/// `(name, ufunc, which result, dtype, arguments)`. The ufunc serves where we have no code for the
-/// name; a foreign ufunc has no name.
+/// An op's id, or a loop to run in its place.
 #[derive(FromPyObject)]
-struct StepFields<'py>(
-    Option<String>,
-    Bound<'py, PyAny>,
-    usize,
-    Dtype<'py>,
-    Vec<usize>,
-);
+enum Code<'py> {
+    Borrowed(Bound<'py, BorrowedLoop>),
+    Own(usize),
+}
+
+type StepFields<'py> = (Code<'py>, Bound<'py, PyArrayDescr>, Vec<usize>);
 
 #[derive(FromPyObject)]
 enum SourceFields {
@@ -44,33 +38,31 @@ enum SourceFields {
 }
 
 #[pyclass(frozen, module = "nonan._nonan")]
-struct Stage {
-    stage: Arc<stage::Stage>,
+struct CpuStage {
+    stage: Arc<Stage>,
     /// The numbers of the arrays that it and its feeds read.
     arrays: Vec<usize>,
     may_raise: bool,
 }
 
 #[pymethods]
-impl Stage {
+impl CpuStage {
+    /// `space` is the shape, the order of its axes, and those that are reduced.
     #[new]
-    #[pyo3(signature = (steps, outputs, shape, order, axes, sources, feeds, /))]
+    #[pyo3(signature = (steps, outputs, space, sources, feeds, shrunk, /))]
     fn new(
         steps: Vec<StepFields<'_>>,
-        outputs: Vec<(usize, Option<String>)>,
-        shape: Vec<usize>,
-        order: Vec<usize>,
-        axes: Vec<usize>,
+        outputs: Vec<(usize, Option<usize>)>,
+        space: (Vec<usize>, Vec<usize>, Vec<usize>),
         sources: Vec<SourceFields>,
         feeds: Vec<(Bound<'_, Self>, Vec<Option<usize>>)>,
+        shrunk: bool,
     ) -> PyResult<Self> {
-        let mut may_raise = steps.iter().any(|step| step.0.is_none());
-        let made = steps.iter().map(|step| make_step(step, &steps));
-        let outputs: Vec<_> = outputs
-            .into_iter()
-            .map(make_output)
-            .collect::<PyResult<_>>()?;
-        let program = Program::new(made.collect::<PyResult<_>>()?, &outputs)?;
+        let raises =
+            |step: &StepFields<'_>| matches!(&step.0, Code::Borrowed(it) if it.get().may_raise());
+        let mut may_raise = steps.iter().any(raises);
+        let sizes = if shrunk { Sizes::SHRUNK } else { Sizes::TUNED };
+        let program = make_program(&steps, &outputs, sizes)?;
 
         let mut arrays = Vec::new();
         let sources = sources.into_iter().map(|source| match source {
@@ -87,7 +79,8 @@ impl Stage {
             let stage = Arc::clone(&feed.get().stage);
             Feed { stage, follows }
         });
-        let stage = stage::Stage::new(program, shape, &order, &axes, sources, feeds.collect())?;
+        let (shape, order, axes) = space;
+        let stage = Stage::new(program, shape, &order, &axes, sources, feeds.collect())?;
         Ok(Self {
             stage: Arc::new(stage),
             arrays,
@@ -95,116 +88,108 @@ impl Stage {
         })
     }
 
+    /// How many times over each feed is computed: each is followed by its own, in the same way.
+    fn feed_repeats(&self) -> Vec<usize> {
+        self.stage.feed_repeats()
+    }
+
     /// Reads the arrays at its sources' places in `arrays`, and fills `outputs`, which must be new.
+    /// Returns the number of elements that its steps went through.
     #[pyo3(signature = (arrays, outputs, /))]
     fn run<'py>(
         &self,
         arrays: &Bound<'py, PyList>,
-        outputs: Vec<Bound<'py, PyUntypedArray>>,
-    ) -> PyResult<()> {
+        outputs: &Bound<'py, PyList>,
+    ) -> PyResult<usize> {
         let mut held: BTreeMap<usize, Bound<'py, PyUntypedArray>> = BTreeMap::new();
         for &number in &self.arrays {
             held.insert(number, arrays.get_item(number)?.cast_into()?);
         }
-        let binding = Binding::new(&self.stage, &|number| held.get(&number).map(strided))?;
-        let fits = |(output, size): (&Bound<'_, PyUntypedArray>, usize)| {
+        let binding = Binding::new(&self.stage, &|number| strided(held.get(&number)?))?;
+        let outputs = outputs.iter().map(|it| it.cast_into::<PyUntypedArray>());
+        let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
+        let start_of = |(output, dtype): (&Bound<'_, PyUntypedArray>, DType)| {
             // SAFETY: a live array.
-            let writable =
-                unsafe { (*output.as_array_ptr()).fields.flags } & NPY_ARRAY_WRITEABLE != 0;
-            (writable && output.is_c_contiguous() && output.is_aligned())
-                && (output.len(), output.dtype().itemsize()) == (self.stage.result_len(), size)
+            let flags = unsafe { (*output.as_array_ptr()).fields.flags };
+            let fits = flags & NPY_ARRAY_WRITEABLE != 0
+                && (output.is_c_contiguous() && output.is_aligned())
+                && output.len() == self.stage.result_len();
+            Some(
+                strided(output)
+                    .filter(|it| fits && it.dtype == dtype)?
+                    .start,
+            )
         };
-        let sizes = self.stage.output_sizes();
-        if sizes.len() != outputs.len() || !outputs.iter().zip(sizes).all(fits) {
-            return Err(PyValueError::new_err("the outputs do not suit the stage"));
-        }
+        let dtypes = self.stage.output_dtypes();
+        let starts = (dtypes.len() == outputs.len())
+            .then(|| outputs.iter().zip(dtypes).map(start_of).collect())
+            .flatten()
+            .ok_or_else(|| PyValueError::new_err("the outputs do not suit the stage"))?;
 
         struct Starts(Vec<*mut u8>);
         // SAFETY: only the calling thread uses the list.
         unsafe impl Sync for Starts {}
-        let starts = &Starts(outputs.iter().map(|it| strided(it).start).collect());
+        let starts = &Starts(starts);
         let host = Interpreter::new(self.may_raise);
         let run = || {
             let Starts(starts) = starts;
             // SAFETY: the arrays are held until this returns, and the outputs are new and fit.
             unsafe { binding.run(starts, &host) }
         };
-        let outcome = match self.stage.picoseconds() > PICOSECONDS_WITH_GIL {
-            true => arrays.py().detach(run),
-            false => run(),
-        };
+        // Another thread may need the GIL, to run a loop that can raise.
+        let outcome =
+            match self.stage.threads() > 1 || self.stage.picoseconds() > PICOSECONDS_WITH_GIL {
+                true => arrays.py().detach(run),
+                false => run(),
+            };
         host.conclude(outcome)
     }
 }
 
-fn strided<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Strided<'a> {
-    Strided {
-        // SAFETY: a live array.
-        start: unsafe { (*array.as_array_ptr()).fields.data.cast() },
-        element_size: array.dtype().itemsize(),
-        shape: array.shape(),
-        strides: array.strides(),
-    }
+fn op(id: usize) -> Result<&'static Op, Error> {
+    TABLE.get(id).ok_or(Inconsistent("no such op"))
 }
 
-fn element_of(dtype: &Dtype<'_>) -> PyResult<Element> {
-    let unsupported = || PyTypeError::new_err(format!("a formula cannot compute with {dtype}"));
-    Ok(Element {
-        dtype: dtype_of(dtype)?.ok_or_else(unsupported)?,
-        unsigned: dtype.kind() == b'u',
-        byte_swapped: dtype.is_native_byteorder() == Some(false),
-    })
-}
-
-fn make_step<'py>(step: &StepFields<'py>, all: &[StepFields<'py>]) -> PyResult<Step> {
-    let StepFields(name, ufunc, which, dtype, args) = step;
-    let element = element_of(dtype)?;
-    let dtypes: Option<Vec<_>> = args.iter().map(|&arg| Some(&all.get(arg)?.3)).collect();
-    let dtypes = dtypes.ok_or(stage::Error::Inconsistent("no such step"))?;
-    let inputs: Vec<_> = dtypes
-        .iter()
-        .copied()
-        .map(element_of)
-        .collect::<PyResult<_>>()?;
-    let find = |name: &String| stage::find_operation(name, &inputs, element);
-    let mut operation = name.as_ref().and_then(find);
-    if operation.is_none() && !args.is_empty() {
-        let picoseconds = name
-            .as_ref()
-            .map_or(FOREIGN_PICOSECONDS, |_| PLAIN_PICOSECONDS);
-        let theirs = UfuncLoop::new(ufunc, &dtypes, (*which, dtype), picoseconds)?;
-        operation = Some(Box::new(theirs));
-    }
-    Ok(Step {
-        operation,
-        element,
-        args: args.clone(),
-    })
-}
-
-fn make_output((step, reduction): (usize, Option<String>)) -> PyResult<Output> {
-    let reduction = match reduction.as_deref() {
-        None => None,
-        Some("sum") => Some(Reduction::Sum),
-        Some("mean") => Some(Reduction::Mean),
-        Some("residual") => Some(Reduction::Residual),
-        Some(_) => return Err(stage::Error::Inconsistent("no such reduction").into()),
+fn make_program(
+    steps: &[StepFields<'_>],
+    outputs: &[(usize, Option<usize>)],
+    sizes: Sizes,
+) -> Result<Program, Error> {
+    let dtype = |step: usize| {
+        let step = steps.get(step).ok_or(Inconsistent("no such step"))?;
+        dtype_of(&step.1).ok_or(Inconsistent("no such dtype"))
     };
-    Ok(Output { step, reduction })
-}
-
-/// Calls a function with subnormals kept and rounding to nearest, whatever other code left set.
-#[pyfunction]
-#[pyo3(signature = (function, /, *args))]
-fn with_default_float_modes<'py>(
-    function: &Bound<'py, PyAny>,
-    args: &Bound<'py, PyTuple>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let _environment = DefaultFloatEnv::enter();
-    function.call1(args)
+    let make_step = |(position, (code, _, args)): (usize, &StepFields<'_>)| {
+        let inputs = args.iter().map(|&arg| dtype(arg));
+        let (inputs, dtype) = (inputs.collect::<Result<Vec<_>, _>>()?, dtype(position)?);
+        let missing = Inconsistent("an op has no code for its dtypes");
+        let routine: Option<Box<dyn Routine>> = match code {
+            Code::Own(id) if matches!(op(*id)?.kind, Kind::Leaf) => None,
+            Code::Own(id) => Some(op(*id)?.routine(&inputs, dtype).ok_or(missing)?),
+            Code::Borrowed(it) if it.get().suits(&inputs, dtype) => {
+                Some(Box::new(it.get().clone()))
+            }
+            Code::Borrowed(_) => return Err(missing),
+        };
+        Ok(Step {
+            routine,
+            dtype,
+            args: args.clone(),
+        })
+    };
+    let make_output = |&(step, reduction): &(usize, Option<usize>)| {
+        let reducer = |id| (op(id)?.reducer(dtype(step)?)).ok_or(Inconsistent("no such reduction"));
+        let reducer = reduction.map(reducer).transpose()?;
+        Ok(Output { step, reducer })
+    };
+    let steps = steps.iter().enumerate().map(make_step);
+    Program::new(
+        steps.collect::<Result<_, _>>()?,
+        outputs.iter().map(make_output).collect::<Result<_, _>>()?,
+        sizes,
+    )
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<Stage>()?;
-    module.add_function(wrap_pyfunction!(with_default_float_modes, module)?)
+    module.add_class::<CpuStage>()
 }

@@ -9,11 +9,11 @@ use pyo3::ffi::{PyCapsule_New, PyObject, PyType_Slot};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple, PyType};
 
-use super::loops::StridedLoop;
+use super::entry_points::get_loop;
 
 const ADD_LOOP_FROM_SPEC: usize = 43;
 const ADD_PROMOTER: usize = 44;
-const STRIDED_LOOP_SLOT: c_int = 5;
+const GET_LOOP_SLOT: c_int = 3;
 
 /// NumPy's `PyArrayMethod_PromoterFunction`.
 pub type Promoter = unsafe extern "C" fn(
@@ -45,18 +45,15 @@ pub fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
 /// Adds a loop that raises no floating-point error, so that NumPy need not look for one.
 ///
 /// # Safety
-/// `classes` must be the DTypes of the inputs and the output that `strided_loop` works on.
-pub unsafe fn add_loop(
-    ufunc: &Bound<'_, PyAny>,
-    classes: &[Bound<'_, PyType>],
-    strided_loop: StridedLoop,
-) -> PyResult<()> {
+/// The ufunc must be ours, and `classes` the DTypes of the inputs and the output of one of its
+/// kernels.
+pub unsafe fn add_loop(ufunc: &Bound<'_, PyAny>, classes: &[Bound<'_, PyType>]) -> PyResult<()> {
     type AddLoop = unsafe extern "C" fn(*mut PyObject, *mut PyArrayMethod_Spec) -> c_int;
     let mut dtypes: Vec<_> = classes.iter().map(|class| class.as_ptr().cast()).collect();
     let mut slots = [
         PyType_Slot {
-            slot: STRIDED_LOOP_SLOT,
-            pfunc: strided_loop as *mut c_void,
+            slot: GET_LOOP_SLOT,
+            pfunc: get_loop as *mut c_void,
         },
         PyType_Slot {
             slot: 0,

@@ -1,110 +1,200 @@
 """Random formulas, which run alike on traced values and, op by op, on arrays."""
 
+import operator
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import nonan
 import numpy as np
-from fuse.support import unfused
-from hypothesis import strategies as st
+import scipy.special
+from nonan._ir.ops import TABLE, Kind
 from nonan.testing._strategy import LAYOUTS
 from nonan.testing._values import FAMILIES, generate
 from ops_table import FLOATING, OPS
 
-PLAIN = [
-    *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.abs, np.conj, np.log, np.log1p),
-    *(np.sqrt, np.minimum, np.maximum, np.less, np.greater_equal, np.equal, np.not_equal),
-    *(np.isnan, np.isfinite, np.invert, np.bitwise_and),
+PLAIN = [op.ufunc for op in TABLE.values() if op.kind in (Kind.PLAIN, Kind.COMPARISON)]
+REDUCTIONS = [getattr(np, op.name) for op in TABLE.values() if op.reduction and op.name in vars(np)]
+FOREIGN = [np.floor, np.logical_or, np.exp, np.power, np.power, np.tanh, np.arctan2, np.square]
+FOREIGN += [scipy.special.expit, scipy.special.gammaln]
+ARITHMETIC = [np.add, np.subtract, np.multiply, np.divide, np.maximum]
+DTYPES = [
+    *FLOATING,
+    *map(np.dtype, ["f4", "f8"] * 3 + ["bool", "int8", "uint16", "int64"]),
 ]
-# Exact ones, since the last bit of NumPy's others may depend on the strides.
-FOREIGN = [np.floor, np.logical_or, np.rint]
-UFUNCS = PLAIN + FOREIGN + [op.ufunc for op in OPS.values()] * 3
-DTYPES = [*FLOATING, *map(np.dtype, ["float32", "float64", "bool", "int8", "uint16", "int64"])]
-SCALARS = [0, 0.0, -0.0, 0j, 1, 2.5, -3, 1e-60, 1j, True, False, np.nan, np.inf, np.float32(0)]
-SHAPES = [(), (7,), (70,), (0, 3), (3, 5), (2, 3, 17), (67, 3), (2, 1100)]
+SCALARS = [0, 0.0, -0.0, 0j, 1, 2, 0.5, -3, 1e-60, 1j, True, False, np.nan, np.inf, np.float32(0)]
+
+#: With the executor's thresholds shrunk, these reach its tiles, blocks, segments and threads.
+SMALL = [(), (7,), (0, 3), (3, 5), (700,), (67, 3), (2, 300), (40, 41), (9, 8, 40), (20, 3, 2, 17)]
+#: And these reach the real ones.
+LARGE = [(300_001,), (200_001, 3), (5, 70_001), (9, 8, 9000)]
+
+
+@dataclass(frozen=True)
+class Step:
+    """`function(*operands, **keywords)`; the operands are positions among the values so far."""
+
+    function: object
+    args: tuple
+    keywords: dict
+
+    def __call__(self, values):
+        return self.function(*(values[arg] for arg in self.args), **self.keywords)
+
+    def __repr__(self):
+        return f"{getattr(self.function, '__name__', self.function)}{self.args} {self.keywords}"
 
 
 @dataclass
 class Formula:
-    """Each step is a function and the positions of its operands among the values so far."""
-
     arrays: list
     constants: list
     steps: list
     results: list
 
-    def __call__(self, *arrays):
+    def every_value(self, *arrays):
         values = [*arrays, *self.constants]
-        for function, args in self.steps:
-            values.append(function(*(values[arg] for arg in args)))
-        return tuple(values[result] for result in self.results)
+        for step in self.steps:
+            values.append(step(values))
+        return values
+
+    def __call__(self, *arrays):
+        values = self.every_value(*arrays)
+        return [values[result] for result in self.results]
+
+    def __repr__(self):
+        given = [f"{it.dtype}{it.shape} {it.strides}" for it in self.arrays] + self.constants
+        lines = (f"%{at} = {it!r}" for at, it in enumerate([*given, *self.steps]))
+        return "\n".join([*lines, f"return {self.results}"])
 
 
-def alone(function, operands):
-    with warnings.catch_warnings(action="ignore"):
-        if isinstance(function, np.ufunc):
-            return np.asarray(unfused(function, *operands))
-        return np.asarray(function(*operands))
+def cast(x, dtype):
+    return x.astype(dtype)
 
 
-@st.composite
-def _arrays(draw, shape, rng):
-    own = [n if draw(st.integers(0, 3)) else 1 for n in shape]
-    own = own[draw(st.sampled_from([0, 0, 0, 1])) :]
-    family, dtype = draw(st.sampled_from(FAMILIES)), draw(st.sampled_from(DTYPES))
-    (values,) = generate(family, rng, dtype, int(np.prod(own)), 1)
-    return LAYOUTS[draw(st.sampled_from(list(LAYOUTS)))](values.reshape(own))
+def index(x, key):
+    return x[key]
 
 
-@st.composite
-def _constants(draw, shape, rng):
-    if draw(st.booleans()):
-        return draw(st.sampled_from(SCALARS))
-    choices = draw(st.sampled_from([[0, -0.0], [1, np.nan, -2], [0, 3], [1e-60]]))
-    return nonan.constant(rng.choice(choices, shape[-1:]).astype(draw(st.sampled_from(FLOATING))))
+def reshape(x, shape):
+    return x.reshape(shape)
 
 
-@st.composite
-def _functions(draw, ndim, with_sums):
-    kind = draw(st.integers(0, 11))
-    if kind == 0:
-        return np.where, 3
-    if kind == 1:
-        dtype = draw(st.sampled_from([*FLOATING, bool]))
-        return (lambda x: x.astype(dtype)), 1
-    if kind == 2:
-        return draw(st.sampled_from([np.real, np.imag])), 1
-    if kind <= 5 and with_sums:
-        reduce, keepdims = draw(st.sampled_from([np.sum, np.mean])), draw(st.booleans())
-        axes = tuple(draw(st.sets(st.integers(-max(ndim, 1), -1))))
-        return (lambda x: reduce(x, axis=axes, keepdims=keepdims)), 1
-    ufunc = draw(st.sampled_from(UFUNCS))
-    return ufunc, ufunc.nin
+def add_in_place(x, y):
+    return operator.iadd(x.copy(), y)
 
 
-@st.composite
-def formulas(draw, with_sums=False):
-    """A formula, and what its results are when each op runs alone."""
-    shape = draw(st.sampled_from(SHAPES))
-    rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
-    arrays = draw(st.lists(_arrays(shape, rng), min_size=1, max_size=3))
-    constants = draw(st.lists(_constants(shape, rng), min_size=1, max_size=3))
-    values, steps = [*arrays, *constants], []
-    traced = list(range(len(arrays)))
-    for _ in range(draw(st.integers(1, 14))):
-        function, arity = draw(_functions(len(shape), with_sums))
-        args = [draw(st.integers(0, len(values) - 1)) for _ in range(arity)]
-        args[draw(st.integers(0, arity - 1))] = draw(st.sampled_from(traced[::-1]))
-        if steps and not draw(st.integers(0, 7)):
-            function, args = draw(st.sampled_from(steps))
-        try:
-            value = alone(function, [values[arg] for arg in args])
-        except (TypeError, ValueError, OverflowError):
-            continue
-        if value.dtype.kind == "c" and function in (np.minimum, np.maximum):
-            continue
-        traced.append(len(values))
-        values.append(value)
-        steps.append((function, args))
-    results = [traced[-1], *draw(st.lists(st.sampled_from(traced), max_size=3))]
-    return Formula(arrays, constants, steps, results), [values[result] for result in results]
+class _Writer:
+    def __init__(self, seed, shapes, on_gpu):
+        self.rng, self.on_gpu = np.random.default_rng(seed), on_gpu
+        self.shape = self.pick(shapes)
+
+    def pick(self, choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def array(self, whole):
+        own = [n if whole or self.chance(0.7) else 1 for n in self.shape]
+        own = own[not whole and self.chance(0.25) :]
+        # A single NaN would hide all the other terms of a sum.
+        family = self.pick(FAMILIES) if self.chance(0.4) else "ordinary"
+        size = int(np.prod(own))
+        (values,) = generate(family, self.rng, self.pick(DTYPES), min(size, 5003), 1)
+        return self.pick(list(LAYOUTS.values()))(np.resize(values, own))
+
+    def constant(self):
+        if self.chance(0.6):
+            return self.pick(SCALARS)
+        choices = self.pick([[0, -0.0], [1, np.nan, -2], [0, 3], [1e-60]])
+        values = self.rng.choice(choices, self.shape[-1:]).astype(self.pick(FLOATING))
+        return nonan.constant(values) if self.chance(0.7) else values
+
+    def key(self, shape):
+        def item(n):
+            if n and self.chance(0.15):
+                return int(self.rng.integers(-n, n))
+            cuts = [slice(1, None), slice(None, -1), slice(None, None, 2), slice(-2, 0, -3)]
+            return self.pick([slice(None)] * 4 + [slice(None, None, -1), slice(1), *cuts])
+
+        items = list(map(item, shape))
+        if self.chance(0.3):
+            items[: self.rng.integers(len(items) + 1)] = [...]
+        if self.chance(0.3):
+            items.insert(self.rng.integers(len(items) + 1), None)
+        return tuple(items)
+
+    def view(self, shape):
+        if self.chance(0.5):
+            return index, {"key": self.key(shape)}
+        if self.chance(0.5):
+            return np.transpose, {"axes": tuple(map(int, self.rng.permutation(len(shape))))}
+        shapes = [-1, (*shape[:-2], -1), (-1, *shape[2:]), shape[::-1], (*shape, 1), self.shape]
+        return reshape, {"shape": self.pick(shapes)}
+
+    def function(self, shape):
+        """A function, its arity and its keywords, for a first operand of this shape."""
+        kind = self.rng.integers(20)
+        if kind < 5:
+            axis = tuple(at for at in range(len(shape)) if self.chance(0.4))
+            keywords = {"axis": axis, "keepdims": self.chance(0.7)}
+            return self.pick([np.sum, np.mean, *REDUCTIONS]), 1, keywords
+        if kind < 8:
+            function, keywords = self.view(shape)
+            return function, 1, keywords
+        if kind == 8:
+            return cast, 1, {"dtype": self.pick([*FLOATING, bool])}
+        if kind == 9:
+            others = (np.where, 3), (np.clip, 3), (np.real, 1), (np.imag, 1), (add_in_place, 2)
+            return *self.pick(others), {}
+        families = [ARITHMETIC, ARITHMETIC, PLAIN, [op.ufunc for op in OPS.values()]]
+        ufunc = self.pick(self.pick(families if self.on_gpu else [*families, FOREIGN]))
+        return ufunc, ufunc.nin, {}
+
+    def is_defined(self, step, operands, value):
+        """Whether nonan has the step, which NumPy has just computed."""
+        dtypes = [np.result_type(it) for it in (*operands, value)]
+        if any(it.kind == "O" for it in dtypes) or value.size > 2 * max(np.prod(self.shape), 500):
+            return False
+        refused = [np.minimum, np.maximum, np.max, np.min, np.clip]
+        if self.on_gpu:
+            refused += [np.sqrt, np.less, np.less_equal, np.greater, np.greater_equal]
+        if step.function in refused and any(it.kind == "c" for it in dtypes):
+            return False
+        # Whether an integer power raises depends on values that a view may leave uncomputed.
+        return not (step.function is np.power and value.dtype.kind in "biu")
+
+    def formula(self, most_steps):
+        arrays = [self.array(whole=not at) for at in range(self.rng.integers(1, 4))]
+        constants = [self.constant() for _ in range(self.rng.integers(1, 4))]
+        values, steps = [*arrays, *constants], []
+        traced = list(range(len(arrays)))
+        for _ in range(self.rng.integers(1, most_steps + 1)):
+            first = self.pick([traced[-1], traced[-1], self.pick(traced), 0])
+            function, arity, keywords = self.function(values[first].shape)
+            others = (self.pick([0, self.rng.integers(len(values))]) for _ in range(arity - 1))
+            args = [first, *map(int, others)]
+            if function is not add_in_place:
+                self.rng.shuffle(args)
+            step = Step(function, tuple(args), keywords)
+            if steps and self.chance(0.1):
+                step = self.pick(steps)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    value = step(values)
+            except (TypeError, ValueError, OverflowError):
+                continue
+            if self.is_defined(step, [values[arg] for arg in step.args], value):
+                traced.append(len(values))
+                values.append(value)
+                steps.append(step)
+        others = [self.pick(traced) for _ in range(self.pick([0, 0, 1, 3]))]
+        return Formula(arrays, constants, steps, [traced[-1], *others])
+
+
+def random_formula(seed, shapes=SMALL, on_gpu=False, most_steps=18):
+    return _Writer(seed, shapes, on_gpu).formula(most_steps)
+
+
+gpu_formula = partial(random_formula, on_gpu=True, most_steps=9)

@@ -6,8 +6,11 @@ from fractions import Fraction
 import ml_dtypes
 import nonan
 import numpy as np
+from nonan._fuse import cpu, feeds, stages
 from nonan._fuse.call import Call
 from nonan._fuse.plan import Plan
+from nonan._ir.ops import VIEW
+from nonan.testing import assert_same_bits
 from nonan.testing._values import generate
 
 
@@ -20,9 +23,32 @@ def whole_numbers(shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).integers(-3, 5, shape).astype(dtype)
 
 
-def without_rules(body, *args):
-    call = Call(body, args, {})
-    return call.finish(Plan(call.graph, call.on_gpu, use_rules=False))
+class Run:
+    """One call with a plan of its own, and what that took."""
+
+    def __init__(self, body, *args, use_rules=True):
+        call = Call(body, args, {})
+        plan, nodes = Plan(call.graph, call.on_gpu, use_rules=use_rules), call.graph.nodes
+        self.results = call.finish(plan)
+        self.evaluations = plan.runner.evaluations
+        #: The elements that NumPy would go through, op by op, and then to copy the results.
+        ops = (it for it in nodes if it.args and it.op is not VIEW)
+        self.work = sum(max(it.size, *(nodes[arg].size for arg in it.args)) for it in ops)
+        self.work += sum(nodes[result].size for result in call.graph.results)
+
+
+def shrink_thresholds(monkeypatch):
+    """For plans made by `Run` and `explain`."""
+    monkeypatch.setattr(cpu, "SHRUNK", True)
+    monkeypatch.setattr(feeds, "_STORED_BYTES", 0)
+    for module in feeds, stages:
+        monkeypatch.setattr(module, "LARGE", 16)
+
+
+def assert_is_its_body(body, *args):
+    got, expected = nonan.fuse(body)(*args), body(*args)
+    for pair in zip(got, expected, strict=True) if type(got) is tuple else [(got, expected)]:
+        assert_same_bits(*pair)
 
 
 def stages_of(body, *args):

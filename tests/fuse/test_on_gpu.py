@@ -1,19 +1,25 @@
 """Formulas on GPU arrays. Each new shader takes a software driver up to two seconds."""
 
+import operator
+
 import nonan
 import numpy as np
 import pytest
-from fuse.formulas import formulas
+from fuse.formulas import gpu_formula
+from fuse.reference import check_steps
 from fuse.support import assert_sum_within_bound, hard_values, stages_of, whole_numbers
+from fuse.test_extremes import special_cases
+from fuse.test_is_its_body import rewriting
 from fuse.test_reductions import CASES
+from fuse.test_views import VALUES, VIEWS
 from gpu.conftest import adapter, gpu  # noqa: F401
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from nonan.gpu import Array, _device, _storage, asarray
 from nonan.testing import assert_same_bits
+from ops_table import BFLOAT16
 
 pytestmark = pytest.mark.usefixtures("gpu")
-
-INEXACT = (nonan.xlogy, nonan.xlog1py, nonan.complex_abs, np.log, np.log1p, np.abs)
 
 
 def assert_agrees_with_cpu(formula, *arrays):
@@ -23,19 +29,66 @@ def assert_agrees_with_cpu(formula, *arrays):
         assert_same_bits(got.numpy(), expected)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@settings(max_examples=settings().max_examples // 6)
-@given(formulas())
-def test_random_formulas(drawn):
-    formula, expected = drawn
-    assume(not any(function in INEXACT for function, _ in formula.steps))
-    try:
-        results = nonan.fuse(formula)(*map(asarray, formula.arrays))
-    except TypeError as error:
-        assume("not supported on the GPU" not in str(error))
-        raise
-    for got, wanted in zip(results, expected, strict=True):
-        assert_same_bits(got.numpy(), wanted)
+def to_host(value):
+    return value.numpy() if isinstance(value, Array) else value
+
+
+@settings(max_examples=max(settings().max_examples // 10, 40))
+@given(st.integers(0, 2**32 - 1))
+def test_random_formulas(seed):
+    formula = gpu_formula(seed)
+    arrays = list(map(asarray, formula.arrays))
+    values = list(map(to_host, nonan.fuse(formula.every_value)(*arrays)))
+    check_steps(formula, values, on_gpu=True)
+    # Another plan may add the terms of a floating sum in another order.
+    if not any(step.function in (np.sum, np.mean) for step in formula.steps):
+        for got, result in zip(nonan.fuse(formula)(*arrays), formula.results, strict=True):
+            assert_same_bits(got.numpy(), values[result])
+
+
+def test_views_of_arguments_computed_values_and_sums():
+    def formula(x, y):
+        return [view(VALUES["broadcast"](x, y)) for view in VIEWS[::4]] + [x.sum(1).T[1:] * 2]
+
+    assert_agrees_with_cpu(formula, whole_numbers((4, 3, 6)), whole_numbers((4, 1, 6), "int8"))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float64"])
+def test_extremes(dtype):
+    cases = special_cases(np.dtype(dtype))
+    x = np.array([np.repeat(np.resize(np.array(it[0], dtype), 12), 9) for it in cases])
+    assert_agrees_with_cpu(lambda x: (x.max(1), x.min(1), x.any(1), x.all(1)), x)
+
+
+def test_no_terms_are_all_true():
+    assert_agrees_with_cpu(lambda x: (x.any(0), x.all(0)), np.ones((0, 2), bool))
+
+
+def test_casts_round_once_and_the_complex_log_keeps_its_zeros():
+    def formula(x, n, z):
+        return x.astype(BFLOAT16), n.astype(BFLOAT16), np.log(z).imag, np.log(np.log(z)).imag > 0
+
+    z = np.complex64([0.5, complex(0.5, -0.0)])
+    assert_agrees_with_cpu(
+        formula, np.array([1 + 2**-8 + 2**-30]), np.array([2**62 + 2**54 + 1]), z
+    )
+
+
+def test_a_gpu_array_that_the_body_rewrites():
+    x = asarray(np.ones(1, "float32"))
+    small, large = (asarray(np.zeros(size, "float32")) for size in (4, 1 << 17))
+    assert nonan.fuse(rewriting(small, operator.mul))(x).numpy().tolist() == [6] * 4
+    for buffer in large, x:
+        with pytest.raises(ValueError, match="was written to"):
+            nonan.fuse(rewriting(buffer, operator.mul))(x)
+
+
+def test_no_scalar_warns_and_equal_dtypes_stay_apart():
+    x = asarray(np.float16([1]))
+    with np.errstate(all="raise"):
+        assert nonan.fuse(lambda x: x * 1e10)(x).item() == (x * 1e10).item() == np.inf
+    for code in "lql":
+        assert nonan.fuse(np.negative)(asarray(np.ones(1, code))).dtype.char == code
 
 
 def test_rules_host_operands_and_several_results():
@@ -60,8 +113,10 @@ def test_one_stage_between_reductions():
 
 def test_results_never_share_memory():
     x = asarray(np.ones(3, "float32"))
-    results = nonan.fuse(lambda x: (x, x.astype("float32"), x + 1, x + 1, x.sum(()), x.sum(())))(x)
-    assert len({id(array._view.buffer) for array in (x, *results)}) == 7
+    results = nonan.fuse(lambda x: (x, x, x.T, x.astype("f"), x + 1, x + 1, x.sum(()), x.sum(())))(
+        x
+    )
+    assert len({id(array._view.buffer) for array in (x, *results)}) == 9
 
 
 @pytest.mark.parametrize(("function", "operands", "expected"), CASES[:7] + CASES[-5:])

@@ -1,34 +1,62 @@
+"""Random formulas on the CPU, checked step by step and then as a whole."""
+
 import nonan
 import pytest
-from fuse.formulas import formulas
-from fuse.support import without_rules
+from fuse.formulas import LARGE, random_formula
+from fuse.reference import check_steps
+from fuse.support import Run, shrink_thresholds
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from nonan import _nonan
 from nonan.testing import assert_same_bits
 
-# The casts of scalars warn, as they do unfused.
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-many = settings(max_examples=max(settings().max_examples, 400))
+seeds = st.integers(0, 2**32 - 1)
 
 
-@many
-@given(formulas())
-def test_fused_gives_the_bits_of_each_op_alone(drawn):
-    formula, expected = drawn
-    for got, wanted in zip(nonan.fuse(formula)(*formula.arrays), expected, strict=True):
-        assert_same_bits(got, wanted)
+@pytest.fixture
+def shrunk(monkeypatch):
+    shrink_thresholds(monkeypatch)
 
 
-@many
-@given(formulas(with_sums=True))
-def test_neither_the_rules_nor_the_instruction_set_change_a_bit(drawn):
-    formula, unfused = drawn
-    expected = without_rules(formula, *formula.arrays)
-    assert [(it.shape, it.dtype.char) for it in expected] == [
-        (it.shape, it.dtype.char) for it in unfused
-    ]
-    for level in _nonan.simd_levels():
+def check(formula):
+    """With every value a result, each step can be judged alone. With few, the plan is another, with
+    feeds and values that are never stored, and must give the same bits."""
+    nonan.set_num_threads(3)
+    values = Run(formula.every_value, *formula.arrays).results
+    for array, returned in zip(formula.arrays, values, strict=False):
+        assert_same_bits(returned, array)
+    check_steps(formula, [*formula.arrays, *values[len(formula.arrays) :]])
+
+    def agrees(run):
+        for got, result in zip(run.results, formula.results, strict=True):
+            assert_same_bits(got, values[result])
+
+    agrees(Run(formula, *formula.arrays, use_rules=False))
+    for threads, level in zip([4, 2, 3], _nonan.simd_levels(), strict=False):
+        nonan.set_num_threads(threads)
         _nonan.set_simd_level(level)
-        for got, wanted in zip(nonan.fuse(formula)(*formula.arrays), expected, strict=True):
-            assert_same_bits(got, wanted)
+        agrees(Run(formula, *formula.arrays))
+    nonan.set_num_threads(1)
+    agrees(run := Run(formula, *formula.arrays))
+    assert run.evaluations <= 8 * run.work, formula
     assert "stage 1" in nonan.fuse(formula).explain(*formula.arrays)
+
+
+@settings(max_examples=max(settings().max_examples, 1000))
+@given(seeds)
+def test_small_arrays_with_the_thresholds_shrunk(shrunk, seed):
+    check(random_formula(seed))
+
+
+@settings(max_examples=max(settings().max_examples // 10, 25))
+@given(seeds)
+def test_large_arrays(seed):
+    check(random_formula(seed, LARGE, most_steps=12))
+
+
+def test_the_formulas_reach_every_kind_of_plan(shrunk):
+    formulas = map(random_formula, range(400))
+    plans = [nonan.fuse(it).explain(*it.arrays).partition("stages on the")[2] for it in formulas]
+    for text, times in [("a block at a time", 3), ("view(", 3), ("stage ", 6), ("power(", 1)]:
+        assert any(plan.count(text) >= times for plan in plans), text
+    assert sum("a block at a time" in plan for plan in plans) > 40

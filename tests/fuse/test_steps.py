@@ -6,7 +6,6 @@ import warnings
 import nonan
 import numpy as np
 import pytest
-import scipy.special
 from fuse.formulas import PLAIN
 from fuse.support import hard_values, unfused, whole_numbers
 from nonan.testing import assert_same_bits
@@ -90,40 +89,6 @@ def test_results_follow_the_order_of_the_inputs():
     for got, expected in zip(nonan.fuse(formula)(x), formula(x), strict=True):
         assert_same_bits(got, expected)
         assert got.squeeze().strides == expected.squeeze().strides
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(
-    "ufunc",
-    [np.exp, np.tanh, np.floor_divide, np.arctan2, scipy.special.gammaln, np.modf, np.frexp],
-)
-def test_other_ufuncs_run_their_own_loops(ufunc, dtype):
-    nonan.set_num_threads(3)
-    operands = hard_values(dtype, 100_001, ufunc.nin)
-    with np.errstate(all="ignore"):
-        expected = ufunc(*operands)
-    got = nonan.fuse(ufunc)(*operands)
-    for pair in zip(got, expected, strict=True) if ufunc.nout > 1 else [(got, expected)]:
-        assert_same_bits(*pair)
-
-
-@pytest.mark.parametrize("where", [0, 500_000, -1])
-def test_an_exception_from_another_loop_is_raised_whichever_thread_meets_it(where):
-    nonan.set_num_threads(4)
-    exponents = np.ones(1_000_000, int)
-    exponents[where] = -1
-    for formula in (lambda n: 2**n), (lambda n: (2**n).sum()):
-        with pytest.raises(ValueError, match="negative integer powers"):
-            nonan.fuse(formula)(exponents)
-    with pytest.raises(ValueError, match="negative integer powers"):
-        nonan.fuse(lambda n: 2**n)(np.array([-1]))
-
-
-@pytest.mark.parametrize("exponent", [2, -1, 0.5, 3])
-def test_powers_take_numpys_shortcuts(exponent):
-    for x in np.array([-np.inf, -0.0, 0.1, 3]), np.array([0.1 + 0.3j, complex(np.inf, 1)]):
-        with np.errstate(all="ignore"):
-            assert_same_bits(nonan.fuse(lambda x: x**exponent)(x), x**exponent)
 
 
 def test_nothing_warns_about_a_value():

@@ -6,7 +6,7 @@ import ml_dtypes
 import nonan
 import numpy as np
 import pytest
-from fuse.support import assert_sum_within_bound, stages_of, whole_numbers, without_rules
+from fuse.support import Run, assert_sum_within_bound, stages_of, whole_numbers
 from hypothesis import given
 from hypothesis import strategies as st
 from nonan import _nonan
@@ -131,7 +131,7 @@ def test_the_bits_do_not_depend_on_threads_instruction_set_or_rules(dtype, shape
         terms = nonan.mul_no_nan(other, 0) + x
         return [it.sum(axes) for it in (x, terms) for axes in (None, 0, -1, (0, -1))]
 
-    expected = without_rules(formula, x, other)
+    expected = Run(formula, x, other, use_rules=False).results
     for threads, level in zip([1, 2, 7], itertools.cycle(_nonan.simd_levels())):
         nonan.set_num_threads(threads)
         _nonan.set_simd_level(level)

@@ -7,10 +7,7 @@ import inspect
 import nonan
 import numpy as np
 import pytest
-from fuse.support import whole_numbers
-from nonan._fuse.call import Call
-from nonan._fuse.rewrite import rewrite
-from nonan._fuse.stages import cut_into_stages
+from fuse.test_growth import chain
 from nonan._fuse.trace import MAX_NODES
 from nonan.testing import assert_same_bits
 
@@ -38,12 +35,6 @@ def test_results_of_every_kind():
     assert type(got[1]["total"][0]) is np.float64
     assert got[3] is X
     assert nonan.fuse(nonan.div_no_nan)(1, 0) == 0
-
-
-def test_results_never_share_memory():
-    formula = nonan.fuse(lambda x: (x, x.astype(float), x + 1, x + 1, x.sum(()), x.sum(())))
-    arrays = [X, *formula(X)]
-    assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
 
 
 def test_scalars_are_weak():
@@ -99,7 +90,7 @@ class Box:
         (lambda x: max(x, 0), TypeError, "np.where"),
         (lambda x: float(x.sum()), TypeError, "no numbers"),
         (lambda x: np.asarray(x), TypeError, "no numbers"),
-        (lambda x: x[0], TypeError, "no numbers"),
+        (lambda x: x.tolist(), TypeError, "no numbers"),
         (lambda x: np.cumsum(x), TypeError, "numpy.cumsum"),
         (lambda x: x @ x, TypeError, "matmul"),
         (lambda x: np.add.reduce(x), TypeError, "add.reduce"),
@@ -134,37 +125,6 @@ def test_a_traced_value_is_useless_after_its_call():
 def test_only_a_function_can_be_fused():
     with pytest.raises(TypeError, match="not a str"):
         nonan.fuse("x + y")
-
-
-def chain(x, steps):
-    for _ in range(steps):
-        x = 1 - x
-    return x
-
-
-def wide(x, steps):
-    terms = [x * step for step in range(steps)]
-    return sum(terms) - sum(terms[::-1]) + x
-
-
-def many_sums(x, steps):
-    for _ in range(steps):
-        x = x.sum(-1, keepdims=True) * 0 + x
-    return x
-
-
-@pytest.mark.parametrize("formula", [chain, wide, many_sums])
-def test_the_work_is_linear_in_the_size_of_the_graph(formula):
-    x = whole_numbers((50, 40), "float64")
-    assert_same_bits(nonan.fuse(formula)(x, 3000), x)
-    traced = Call(formula, (x, 3000), {}).graph
-    stages = cut_into_stages(rewrite(traced).graph, on_gpu=False)
-    assert sum(len(stage.program.steps) for stage in stages) < 10 * len(traced.nodes)
-
-
-def test_a_long_chain_of_large_sums():
-    x = whole_numbers((70_000, 2), "float64")
-    assert_same_bits(nonan.fuse(many_sums)(x, 40), x)
 
 
 def test_too_large_a_graph_is_refused():

@@ -2,8 +2,9 @@
 
 import numpy as np
 from hypothesis import settings
-from nonan._expr.ops import resolve
-from nonan._expr.program import ProgramBuilder
+from nonan._ir.ops import TABLE
+from nonan._ir.program import ProgramBuilder
+from nonan._ir.promotion import Loop, resolve
 from nonan.gpu import Array, asarray
 from nonan.testing._values import FAMILIES, generate
 from ops_table import FLOATING, INTEGER
@@ -37,4 +38,6 @@ def counting(shape, dtype):
 
 class Builder(ProgramBuilder):
     def call(self, op, *args):
-        return self.apply(op, resolve(op, tuple(self._steps[arg].dtype for arg in args)), args)
+        op = TABLE.get(op, op)
+        dtypes = [self._steps[arg].dtype for arg in args]
+        return self.apply(op, resolve(op, dtypes) if op.ufunc else Loop(dtypes, dtypes[0]), args)

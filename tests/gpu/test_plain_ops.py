@@ -7,14 +7,19 @@ import nonan
 import numpy as np
 import pytest
 from gpu.support import ALL_DTYPES, Builder, hard_values, on_gpu
-from nonan._expr.ops import COMPARISONS, PLAIN_UFUNCS, REAL_ONLY, resolve
-from nonan._expr.program import Output
+from nonan._ir.ops import TABLE, ComplexOperands, Kind
+from nonan._ir.program import Output
+from nonan._ir.promotion import resolve
 from nonan.gpu import asarray
 from nonan.gpu._array import run
 from nonan.testing import assert_same_bits
 from ops_table import COMPLEX, FLOATING, OPS, assert_meets_contract
 
 pytestmark = pytest.mark.usefixtures("gpu")
+
+COMPARISONS = {op.name for op in TABLE.values() if op.kind is Kind.COMPARISON}
+PLAIN_UFUNCS = COMPARISONS | {op.name for op in TABLE.values() if op.kind is Kind.PLAIN}
+REAL_ONLY = {op.name for op in TABLE.values() if op.complex is not ComplexOperands.DEFINED}
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +35,7 @@ def has_numpys_bits(name, dtype):
     if dtype.kind == "c" and name in REAL_ONLY | {"multiply", "divide", "absolute"}:
         return False
     try:
-        resolve(name, (dtype,) * getattr(np, name).nin)
+        resolve(TABLE[name], (dtype,) * getattr(np, name).nin)
     except TypeError:
         return False
     return True
@@ -154,7 +159,7 @@ def test_any_nonzero_byte_of_a_mask_is_true():
         (lambda x: np.add(x, x, where=True), "'where'"),
         (lambda x: np.sqrt(x + 1j), "sqrt of complex"),
         (lambda x: x < 1j, "less of complex"),
-        (lambda x: np.minimum(x, 1j), "minimum of complex"),
+        (lambda x: np.minimum(x, 1j), "minimum is not defined for complex"),
         (lambda x: x & x, "bitwise_and"),
         (lambda x: x.astype(object), "object"),
         (lambda x: x.astype(x.dtype.newbyteorder()), "f4"),

@@ -7,15 +7,17 @@ import numpy as np
 import pytest
 from gpu.support import Builder, counting, hard_values, on_gpu
 from nonan import oracle
-from nonan._expr.program import Output
+from nonan._ir.ops import TABLE, foreign
+from nonan._ir.program import Output
 from nonan.gpu import _device, _segments, _startup, asarray
 from nonan.gpu._array import run
 from nonan.gpu._layout import Layout
-from nonan.gpu._shader import kernels, library
-from nonan.gpu._tiles import TERMS_PER_THREAD, Pass, plan
+from nonan.gpu._shader import library, writer
+from nonan.gpu._tiles import TERMS_PER_THREAD, Launch, schedule
 from nonan.testing import assert_same_bits
 
 FLOAT32, INT64 = np.dtype("float32"), np.dtype("int64")
+SUM = TABLE["sum"]
 
 
 def iou_program():
@@ -58,11 +60,11 @@ def test_stored_and_summed_outputs_together(gpu):
     weight = builder.input(w.dtype)
     product = builder.call("multiply", builder.input(INT64), weight)
     outputs = [
-        Output(product, "sum", (1,)),
+        Output(product, SUM, (1,)),
         Output(weight),
-        Output(builder.cast(weight, INT64), "sum", (1,)),
-        Output(product, "sum", (0,)),
-        Output(builder.scalar(INT64), "sum", (0, 1)),
+        Output(builder.cast(weight, INT64), SUM, (1,)),
+        Output(product, SUM, (0,)),
+        Output(builder.scalar(INT64), SUM, (0, 1)),
     ]
     spread = np.broadcast_to(w, x.shape)
     expected = [
@@ -94,7 +96,7 @@ def test_ten_thousand_steps(gpu):
 def test_the_most_loop_iterations_that_a_thread_can_have(gpu):
     """llvmpipe silently stops a thread's loops after 65,535 iterations."""
     x = asarray(np.linspace(2, 3, TERMS_PER_THREAD))
-    programs = (chain("xlogy", x.dtype, n, reduction="sum", axes=(0,)) for n in range(30, 0, -1))
+    programs = (chain("xlogy", x.dtype, n, reduction=SUM, axes=(0,)) for n in range(30, 0, -1))
     program = next(it for it in programs if len(_segments.split(it, 8)) == 1)
     expected = x
     for _ in program.steps[1:]:
@@ -111,10 +113,10 @@ def test_inputs_must_suit_the_program(gpu):
 def test_a_foreign_ufunc_is_named_unless_it_is_dead():
     builder = Builder()
     x = builder.input(FLOAT32)
-    foreign = builder.call(np.tanh, x)
+    tanh = builder.call(foreign(np.tanh, 0, (False,)), x)
     assert len(_segments.split(builder.finish([Output(x)]), 8)) == 1
     with pytest.raises(TypeError, match="tanh"):
-        _segments.split(builder.finish([Output(foreign)]), 8)
+        _segments.split(builder.finish([Output(tanh)]), 8)
 
 
 def test_a_formula_is_one_shader_with_16_byte_loads():
@@ -122,9 +124,9 @@ def test_a_formula_is_one_shader_with_16_byte_loads():
     steps, outputs = segment.program
     sizes = [steps[output.step].dtype.itemsize for output in outputs] + [4] * 3
     layouts = tuple(Layout.dense((1000, 999), size) for size in sizes)
-    job = Pass(segment.program, (1000, 999), layouts, tuple(range(5)))
-    (dispatch,) = plan(job, _device.Limits(1 << 27, 256, 8)).dispatches
-    source = kernels.source(dispatch.kernel)
+    launch = Launch(segment.program, (1000, 999), layouts, tuple(range(5)))
+    (dispatch,) = schedule(launch, _device.Limits(1 << 27, 256, 8)).dispatches
+    source = writer.source(dispatch.shader)
     assert source.count("array<U128>") == 4
     assert "fn div_or_float32" in source
     assert "float64" not in source

@@ -2,15 +2,39 @@
 #![allow(unsafe_code, dead_code, reason = "each target uses a part")]
 
 use half::{bf16, f16};
-use nonan::cpu::{Kernel, MAX_INPUTS, Operand, Operands, functions};
+use nonan::cpu::stage::{Error, Host};
+use nonan::cpu::{Kernel, MAX_INPUTS, Operand, Operands};
 use nonan::dtype::DType;
+use nonan::ops::{Op, TABLE};
+
+pub fn op(name: &str) -> &'static Op {
+    TABLE.iter().find(|op| op.name == name).expect(name)
+}
+
+/// As in `div_or(float32,float32,float32)`.
+pub fn label(name: &str, dtypes: &[DType]) -> String {
+    let names: Vec<_> = dtypes.iter().map(|dtype| dtype.name()).collect();
+    format!("{name}({})", names.join(","))
+}
 
 pub fn kernels() -> impl Iterator<Item = (String, &'static Kernel)> {
-    functions().iter().flat_map(|function| {
-        let named =
-            |kernel: &'static Kernel| (format!("{}/{:?}", function.name, kernel.input), kernel);
-        function.kernels.iter().map(named)
+    TABLE.iter().flat_map(|op| {
+        let kernels = op.own_kernels().chain(op.shortcut_kernels());
+        kernels.map(|kernel| (label(op.name, kernel.inputs()), kernel))
     })
+}
+
+/// A host that never stops a stage.
+pub struct Patient;
+
+impl Host for Patient {
+    fn poll(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn supervise(&self, task: &(dyn Fn() -> Result<(), Error> + Sync)) -> Result<(), Error> {
+        task()
+    }
 }
 
 /// SplitMix64: written out so that the sequence can never change.
@@ -35,16 +59,6 @@ pub enum Values {
     RawBits,
 }
 
-fn part_size(dtype: DType) -> usize {
-    match dtype {
-        DType::Bool => 1,
-        DType::Integer(size) => size,
-        DType::Float16 | DType::BFloat16 => 2,
-        DType::Float32 | DType::Complex64 => 4,
-        DType::Float64 | DType::Complex128 => 8,
-    }
-}
-
 /// The bytes of an array of `dtype`.
 pub fn generate(values: Values, dtype: DType, bytes: usize, random: &mut Random) -> Vec<u8> {
     const SPECIAL: [f64; 10] = [
@@ -59,7 +73,7 @@ pub fn generate(values: Values, dtype: DType, bytes: usize, random: &mut Random)
         f64::NEG_INFINITY,
         f64::NAN,
     ];
-    let size = part_size(dtype);
+    let size = dtype.part().size();
     let mut part = || {
         let bits = random.bits();
         let value = match values {
@@ -67,12 +81,14 @@ pub fn generate(values: Values, dtype: DType, bytes: usize, random: &mut Random)
             Values::FewBits => ((bits as i64) >> (62 - 3 * size - size / 8)) as f64,
             Values::Special => SPECIAL[(bits % 10) as usize],
         };
-        match (values, dtype) {
-            (Values::RawBits, _) | (_, DType::Bool | DType::Integer(_)) => bits,
+        match (values, dtype.part()) {
+            (Values::RawBits, _) => bits,
             (_, DType::Float16) => f16::from_f32(value as f32).to_bits().into(),
             (_, DType::BFloat16) => bf16::from_f32(value as f32).to_bits().into(),
-            (_, DType::Float32 | DType::Complex64) => (value as f32).to_bits().into(),
-            (_, DType::Float64 | DType::Complex128) => value.to_bits(),
+            (_, DType::Float32) => (value as f32).to_bits().into(),
+            (_, DType::Float64) => value.to_bits(),
+            (Values::Special, _) => bits % 3,
+            _ => bits,
         }
     };
     let mut array = Vec::with_capacity(bytes);
@@ -84,14 +100,14 @@ pub fn generate(values: Values, dtype: DType, bytes: usize, random: &mut Random)
 
 /// Gives every NaN the same bits, as the contract leaves them open.
 pub fn unify_nans(dtype: DType, bytes: &mut [u8]) {
-    let infinity: u64 = match dtype {
-        DType::Bool | DType::Integer(_) => return,
+    let infinity: u64 = match dtype.part() {
         DType::Float16 => f16::INFINITY.to_bits().into(),
         DType::BFloat16 => bf16::INFINITY.to_bits().into(),
-        DType::Float32 | DType::Complex64 => f32::INFINITY.to_bits().into(),
-        DType::Float64 | DType::Complex128 => f64::INFINITY.to_bits(),
+        DType::Float32 => f32::INFINITY.to_bits().into(),
+        DType::Float64 => f64::INFINITY.to_bits(),
+        _ => return,
     };
-    for part in bytes.chunks_exact_mut(part_size(dtype)) {
+    for part in bytes.chunks_exact_mut(dtype.part().size()) {
         let bits = part
             .iter()
             .rev()
@@ -104,19 +120,13 @@ pub fn unify_nans(dtype: DType, bytes: &mut [u8]) {
 
 /// Runs a kernel on packed arrays, on this thread.
 pub fn call_packed(kernel: &Kernel, arrays: &[Vec<u8>], output: &mut [u8]) {
-    let len = output.len() / kernel.output_size;
+    let len = output.len() / kernel.output.size();
     let mut inputs = [Operand::UNUSED; MAX_INPUTS];
-    for (input, array) in inputs.iter_mut().zip(&arrays[..kernel.arity]) {
-        assert_eq!(array.len(), len * kernel.input_size);
-        *input = Operand {
-            start: array.as_ptr().cast_mut(),
-            stride: kernel.input_size as isize,
-        };
+    for (i, dtype) in kernel.inputs().iter().enumerate() {
+        assert_eq!(arrays[i].len(), len * dtype.size());
+        inputs[i] = Operand::packed(arrays[i].as_ptr().cast_mut(), dtype.size());
     }
-    let output = Operand {
-        start: output.as_mut_ptr(),
-        stride: kernel.output_size as isize,
-    };
+    let output = Operand::packed(output.as_mut_ptr(), kernel.output.size());
     // SAFETY: every array holds `len` packed elements.
     unsafe {
         kernel.call_on(

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from nonan._fuse.graph import Graph
+from nonan._fuse.nests import can_be_rebuilt, is_list_of_numbers, is_nest, map_items
 from nonan._fuse.operands import as_array, is_array_like
 from nonan._fuse.plan import Plan
-from nonan._fuse.trace import Trace, Traced, foreign_value_error
+from nonan._fuse.trace import Trace, foreign_value_error
+from nonan._fuse.traced import Traced
+from nonan._ir.dtypes import require_supported
+from nonan._ir.graph import Graph
 
-_NUMBERS = (int, float, complex, np.number, np.bool_)
-_INERT = (*_NUMBERS, np.generic, str, bytes, type(None), np.dtype)
+_INERT = (int, float, complex, np.generic, str, bytes, type(None), np.dtype)
 
 
 class _InsideAnotherCall(Exception):
@@ -20,49 +22,60 @@ class _InsideAnotherCall(Exception):
 
 
 class Call:
-    """Runs the body. If an argument is traced already, the body joins that trace instead."""
+    """Runs the body. If an argument is traced already, the body joins that trace instead.
+
+    A `trusted` body is nonan's own, and writes to no array.
+    """
 
     __slots__ = ("_results", "graph", "on_gpu", "returned", "values")
 
     def __init__(
-        self, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+        self,
+        body: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        trusted: bool = False,
     ) -> None:
         #: None if the body joined another trace; then `returned` is all there is.
         self.graph: Graph | None = None
         trace = Trace()
         try:
-            args, kwargs = _arguments(trace, args, kwargs)
+            args, kwargs = _arguments(trace, trace.input, args, kwargs)
         except _InsideAnotherCall as outer:
             trace = outer.trace
         else:
-            self._record(trace, body, args, kwargs)
+            self._record(trace, body, args, kwargs, trusted)
             return
         try:
-            args, kwargs = _arguments(trace, args, kwargs)
+            args, kwargs = _arguments(trace, trace.closed_over, args, kwargs)
         except _InsideAnotherCall:
             raise foreign_value_error() from None
-        self.returned = body(*args, **kwargs)
+        self.returned = _map(body(*args, **kwargs), _as_result)
 
     def _record(
-        self, trace: Trace, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+        self,
+        trace: Trace,
+        body: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        trusted: bool,
     ) -> None:
-        self._results: dict[int, Traced] = {}
+        self._results: list[Traced] = []
         try:
+            for array in () if trusted else trace.values:
+                trace.watch.argument(array)
             self.returned = body(*args, **kwargs)
+            trace.watch.check()
             _map(self.returned, self._collect)
             self.values, self.on_gpu = trace.values, trace.on_gpu
         finally:
             trace.close()
-        results = []
-        for result in self._results.values():
-            if result.trace is not trace:
-                raise foreign_value_error()
-            results.append(result.node)
-        self.graph = Graph(tuple(trace.nodes), tuple(results))
+        self.graph = Graph(tuple(trace.nodes), tuple(map(trace.node_of, self._results)))
 
     def _collect(self, value: Any) -> Any:
         if type(value) is Traced:
-            self._results[id(value)] = value
+            require_supported(value.dtype)
+            self._results.append(value)
         elif not isinstance(value, _INERT) and not _is_computed_array(value):
             raise TypeError(
                 "a fused function returns arrays and scalars, alone or in tuples, lists and dicts, "
@@ -72,13 +85,11 @@ class Call:
 
     def finish(self, plan: Plan) -> Any:
         """What the body returned, with the traced values computed."""
-        arrays = plan.run(self.values)
-        if not self.on_gpu:
-            arrays = [array if array.shape else array[()] for array in arrays]
+        arrays = plan.run(self.values, [result.dtype for result in self._results])
         if type(self.returned) is Traced:
             return arrays[0]
-        computed = dict(zip(self._results, arrays, strict=True))
-        return _map(self.returned, lambda value: computed.get(id(value), value))
+        computed = iter(arrays)
+        return _map(self.returned, lambda value: next(computed) if type(value) is Traced else value)
 
 
 def _is_computed_array(value: Any) -> bool:
@@ -86,48 +97,32 @@ def _is_computed_array(value: Any) -> bool:
     return is_array_like(value) and as_array(value).dtype.kind != "O"
 
 
+def _as_result(value: Any) -> Any:
+    """As it would be if the inner function had run by itself: in memory of its own."""
+    return value._copy() if type(value) is Traced else value
+
+
 def _arguments(
-    trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any]
+    trace: Trace, leaf: Callable[[Any], Traced], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    args = [trace.input(it) if type(it) is np.ndarray else _argument(trace, it) for it in args]
-    return args, kwargs and {name: _argument(trace, it) for name, it in kwargs.items()}
+    args = [leaf(it) if type(it) is np.ndarray else _argument(trace, leaf, it) for it in args]
+    return args, kwargs and {name: _argument(trace, leaf, it) for name, it in kwargs.items()}
 
 
-def _argument(trace: Trace, value: Any) -> Any:
+def _argument(trace: Trace, leaf: Callable[[Any], Traced], value: Any) -> Any:
     if isinstance(value, _INERT):
         return value
     if type(value) is Traced:
         if value.trace is not trace:
             raise _InsideAnotherCall(value.trace)
         return value
-    if is_array_like(value) or _is_list_of_numbers(value):
-        return trace.input(as_array(value))
-    return _map_items(value, lambda item: _argument(trace, item))
-
-
-def _is_list_of_numbers(value: Any) -> bool:
-    """Or of lists of them. Tuples stay tuples, as they are often axes."""
-    first = value
-    while type(first) is list and first:
-        first = first[0]
-    return first is not value and isinstance(first, _NUMBERS)
+    if is_array_like(value) or is_list_of_numbers(value):
+        return leaf(as_array(value))
+    return map_items(value, lambda item: _argument(trace, leaf, item)) if is_nest(value) else value
 
 
 def _map(value: Any, function: Callable[[Any], Any]) -> Any:
-    """`function` applied to whatever is not a tuple, list or dict, however deep."""
-    if isinstance(value, tuple) or type(value) in (list, dict):
-        return _map_items(value, lambda item: _map(item, function))
+    """`function` applied to whatever is not a container, however deep."""
+    if type(value) is not Traced and can_be_rebuilt(value):
+        return map_items(value, lambda item: _map(item, function))
     return function(value)
-
-
-def _map_items(value: Any, function: Callable[[Any], Any]) -> Any:
-    """A like container with `function` applied to each item; `value` itself if none changes."""
-    if not isinstance(value, tuple) and type(value) not in (list, dict):
-        return value
-    old = list(value.values() if type(value) is dict else value)
-    new = list(map(function, old))
-    if all(after is before for after, before in zip(new, old, strict=True)):
-        return value
-    if type(value) is dict:
-        return dict(zip(value, new, strict=True))
-    return getattr(type(value), "_make", type(value))(new)

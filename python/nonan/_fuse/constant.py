@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nonan._expr.ops import DType
-from nonan._fuse.graph import Zeros
 from nonan._fuse.operands import PLAIN_ARRAYS, as_array
+from nonan._ir.dtypes import DType
+from nonan._ir.graph import Zeros
+from nonan._nonan import fingerprint
 
 _EXAMINED_AT_ONCE = 1 << 16
 
@@ -18,6 +19,8 @@ class Constant(np.ndarray[Any, DType]):
 
     #: What has been worked out about the values; None unless they are constant.
     facts: dict[object, Any] | None = None
+    #: Of its bytes when it was made. `ufunc.at` and other libraries ignore that it is read-only.
+    fingerprint = 0
 
     def __array_wrap__(
         self, array: NDArray[Any], context: Any = None, return_scalar: bool = False, /
@@ -74,11 +77,15 @@ def constant(array: ArrayLike, /) -> NDArray[Any]:
         raise TypeError(f"a constant holds numbers or booleans, not {values.dtype}")
     # NumPy refuses to make an array over bytes writable again.
     frozen = Constant(values.shape, values.dtype, values.tobytes())
-    frozen.facts = {}
+    frozen.facts, frozen.fingerprint = {}, _fingerprint(frozen)
     return frozen
 
 
 constant.__module__ = "nonan"
+
+
+def _fingerprint(frozen: Constant) -> int:
+    return fingerprint(np.frombuffer(frozen.base, np.uint8), True)  # type: ignore[arg-type]
 
 
 def is_constant(value: object) -> bool:
@@ -89,6 +96,11 @@ def remembered(array: Any, question: object, answer: Callable[[], Any]) -> Any:
     """`answer()`, worked out only once if `array` is a constant."""
     if not is_constant(array):
         return answer()
+    if _fingerprint(array) != array.fingerprint:
+        raise ValueError(
+            "a nonan.constant has been written to; make a new one with "
+            "nonan.constant(np.array(it)), or use a plain array"
+        )
     # NumPy lets even a read-only array be given another shape or dtype.
     key = question, array.shape, array.dtype
     if key not in array.facts:

@@ -1,16 +1,24 @@
-"""Runs stages on NumPy arrays, through the executor in `src/stage`."""
+"""Runs stages on NumPy arrays, through the executor in `src/cpu/stage`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nonan import _nonan
-from nonan._expr.ops import DType, ResultOf, ufunc_of
-from nonan._expr.program import Step
-from nonan._fuse.feeds import Follows, choose_feeds, follows
-from nonan._fuse.graph import Graph, Node, Order, Shape
-from nonan._fuse.stages import Stage, last_read_by, places
+from nonan._fuse.feeds import Follows, choose_feeds, follows, too_often, written_node
+from nonan._fuse.runner import Runner, Sweep
+from nonan._fuse.stages import Stage
+from nonan._ir.dtypes import DType
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import Accuracy, Foreign, Kind
+from nonan._ir.program import Step
+from nonan._ir.shapes import Order, Shape
+from nonan._ir.views import Move
+from nonan._nonan import BorrowedLoop, CpuStage
+
+#: Tests set it, to reach blocks, segments and threads with a few hundred elements.
+SHRUNK = False
 
 
 class _Output(NamedTuple):
@@ -21,75 +29,126 @@ class _Output(NamedTuple):
     axes: Order
 
 
-class CpuRunner:
+class _Compiled(NamedTuple):
+    stage: CpuStage
+    #: The nodes that it and its feeds take from the list of values.
+    reads: list[int]
+    #: The stages that are its feeds, each followed by its own.
+    feeds: list[int]
+
+
+class CpuRunner(Runner):
     def __init__(self, graph: Graph, stages: Sequence[Stage], leaves: int) -> None:
-        self._place_of = places(graph, stages, leaves)
-        self._results = [self._place_of[result] for result in graph.results]
-        self._blanks = [None] * sum(len(stage.writes) for stage in stages)
-        self._nodes = graph.nodes
-        #: For each node that a feed writes: that stage, compiled too, and the places that it reads.
-        self._fed: dict[int, tuple[Stage, _nonan.Stage, list[int]]] = {}
+        super().__init__(graph, stages, leaves)
+        self._stages = stages
+        self._writers = {node: index for index, it in enumerate(stages) for node in it.writes}
+        #: The positions of the stages that are feeds.
+        self.feeds = choose_feeds(graph, stages)
+        #: The elements that the steps of all its calls have gone through.
+        self.evaluations = 0
+        while True:
+            compiled: list[_Compiled] = []
+            for stage in stages:
+                compiled.append(self._compile(stage, compiled))
+            roots = {index: it for index, it in enumerate(compiled) if index not in self.feeds}
+            repeats = (
+                pair
+                for root in roots.values()
+                for pair in zip(root.feeds, root.stage.feed_repeats(), strict=True)
+            )
+            if not (wasteful := too_often(repeats)):
+                break
+            self.feeds -= wasteful
+        self._arrange(self._sweep(stages[index], root) for index, root in roots.items())
 
-        feeds = choose_feeds(graph, stages)
-        passes, reads = [], []
-        for index, stage in enumerate(stages):
-            compiled, read = self._compile(stage)
-            if index in feeds:
-                self._fed.update(dict.fromkeys(stage.writes, (stage, compiled, read)))
-            else:
-                outputs = [_output(self._place_of[it], graph.nodes[it]) for it in stage.writes]
-                passes.append((compiled.run, outputs))
-                reads.append(read)
-        self._passes = list(zip(passes, last_read_by(reads, self._results), strict=True))
-
-    def _compile(self, stage: Stage) -> tuple[_nonan.Stage, list[int]]:
+    def _compile(self, stage: Stage, earlier: Sequence[_Compiled]) -> _Compiled:
         sources: list[int | tuple[int, int]] = []
-        feeds: dict[tuple[_nonan.Stage, Follows], int] = {}
-        read = []
+        feeds: dict[tuple[int, Follows], int] = {}
+        reads, below = [], []
         for node in stage.reads:
-            if node not in self._fed:
+            written = written_node(self._nodes, node)
+            writer = self._writers.get(written)
+            if writer is None or writer not in self.feeds:
                 sources.append(self._place_of[node])
-                read.append(self._place_of[node])
+                reads.append(node)
                 continue
-            feed, compiled, read_by_feed = self._fed[node]
-            key = compiled, follows(feed, self._nodes[node].shape, stage)
-            if key not in feeds:
-                feeds[key] = len(feeds)
-                read += read_by_feed
-            sources.append((feeds[key], feed.writes.index(node)))
-        compiled = _nonan.Stage(
-            list(map(_step_fields, stage.program.steps)),
-            [(output.step, output.reduction) for output in stage.program.outputs],
-            stage.shape,
-            stage.order or tuple(range(len(stage.shape))),
-            stage.axes or (),
+            mapping = follows(self._nodes, self._stages[writer], node, stage)
+            assert mapping is not None
+            if (writer, mapping) not in feeds:
+                feeds[writer, mapping] = len(feeds)
+                reads += earlier[writer].reads
+                below += [writer, *earlier[writer].feeds]
+            sources.append((feeds[writer, mapping], self._stages[writer].writes.index(written)))
+        steps, outputs = stage.program
+        compiled = CpuStage(
+            [(_code(step, steps), step.dtype, step.args) for step in steps],
+            [(step, op.id if op else None) for step, op, _ in outputs],
+            (stage.shape, stage.order or tuple(range(len(stage.shape))), stage.axes or ()),
             sources,
-            list(feeds),
+            [(earlier[writer].stage, mapping) for writer, mapping in feeds],
+            SHRUNK,
         )
-        return compiled, read
+        return _Compiled(compiled, reads, below)
 
-    def __call__(self, values: list[Any]) -> list[Any]:
-        """The results, given the leaves' values in a list that it may use up."""
-        values += self._blanks
-        for (run, outputs), spent in self._passes:
-            arrays = []
-            for place, shape, dtype, axes in outputs:
-                arrays.append(np.empty(shape, dtype))
-                values[place] = arrays[-1].transpose(axes) if axes else arrays[-1]
-            run(values, arrays)
-            for place in spent:
-                values[place] = None
-        return [values[place] for place in self._results]
+    def _sweep(self, stage: Stage, compiled: _Compiled) -> Sweep:
+        outputs = [_output(self._place_of[it], self._nodes[it]) for it in stage.writes]
+        return Sweep(partial(self._run, compiled.stage, outputs), compiled.reads)
+
+    def _run(self, stage: CpuStage, outputs: list[_Output], values: list[Any]) -> None:
+        arrays = []
+        for place, shape, dtype, axes in outputs:
+            arrays.append(np.empty(shape, dtype))
+            values[place] = arrays[-1].transpose(axes) if axes else arrays[-1]
+        self.evaluations += stage.run(values, arrays)
+
+    def _move(self, array: Any, move: Move) -> Any:
+        return move.of_array(array)
+
+    def as_result(self, array: Any, dtype: DType) -> Any:
+        if array.dtype is not dtype:
+            array = array.view(dtype)
+        return array if array.shape else array[()]
 
 
 def _output(place: int, node: Node) -> _Output:
+    # A plan serves every dtype that equals this one, so it keeps nothing that sets them apart.
+    dtype = np.dtype(node.dtype.type if node.dtype.kind == "V" else node.dtype.str)
     if node.order is None:
-        return _Output(place, node.shape, node.dtype, None)
+        return _Output(place, node.shape, dtype, None)
     inverse = tuple(map(node.order.index, range(len(node.order))))
-    return _Output(place, tuple(node.shape[axis] for axis in node.order), node.dtype, inverse)
+    return _Output(place, tuple(node.shape[axis] for axis in node.order), dtype, inverse)
 
 
-def _step_fields(step: Step) -> tuple[str | None, np.ufunc | None, int, DType, tuple[int, ...]]:
-    name = step.op if isinstance(step.op, str) else None
-    which = step.op.which if isinstance(step.op, ResultOf) else 0
-    return name, ufunc_of(step.op), which, step.dtype, step.args
+def _code(step: Step, steps: Sequence[Step]) -> int | BorrowedLoop:
+    """The op's id, or the loop of its ufunc where it has no code of its own."""
+    op, inputs = step.op, [steps[arg].dtype for arg in step.args]
+    if isinstance(op, Foreign):
+        return _borrow(op.ufunc, inputs, step.dtype, op.which, op.scalars, op.is_stranger)
+    if op.ufunc is None or op.kind is Kind.FUNCTION or op.accuracy is Accuracy.FAITHFUL:
+        return op.id
+    if (tuple(it.name for it in inputs), step.dtype.name) in op.signatures:
+        return op.id
+    return _borrow(op.ufunc, inputs, step.dtype, 0, None, False)
+
+
+def _borrow(
+    ufunc: np.ufunc,
+    inputs: list[DType],
+    result: DType,
+    which: int,
+    scalars: tuple[bool, ...] | None,
+    is_stranger: bool,
+) -> BorrowedLoop:
+    # Fixing the inputs too would tell `long` from `long long`, which dtypes do not.
+    fixed = tuple(result if at == ufunc.nin + which else None for at in range(ufunc.nargs))
+    private: Any = ufunc
+    dtypes, capsule = private._resolve_dtypes_and_context(
+        (*inputs, *[None] * ufunc.nout), signature=fixed
+    )
+    results = dtypes[ufunc.nin :]
+    if [*dtypes[: ufunc.nin], results[which]] != [*inputs, result] or any(
+        it.hasobject for it in results
+    ):
+        raise TypeError(f"{ufunc.__name__} has no loop for these dtypes that a formula can use")
+    private._get_strided_loop(capsule)
+    return BorrowedLoop(capsule, inputs, results, which, scalars, is_stranger)

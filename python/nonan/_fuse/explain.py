@@ -3,20 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nonan._expr.ops import ResultOf, name_of
-from nonan._expr.program import CAST, INPUT, SCALAR
 from nonan._fuse.constant import is_constant
-from nonan._fuse.feeds import choose_feeds
-from nonan._fuse.graph import BROADCAST, GUARDS, REDUCTIONS, Graph, Node
+from nonan._fuse.cpu import CpuRunner
 from nonan._fuse.rewrite import Rewritten, rewrite
 from nonan._fuse.stages import Stage, cut_into_stages
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import BROADCAST, CAST, INPUT, SCALAR, VIEW
 
 
 def explain(traced: Graph, values: Sequence[Any], on_gpu: bool) -> str:
     rewritten = rewrite(traced)
-    rules = [
-        f"%{origin} ({name_of(traced.nodes[origin].op)}) {note}" for origin, note in rewritten.notes
-    ]
+    rules = [f"%{origin} ({traced.nodes[origin].op}) {note}" for origin, note in rewritten.notes]
     sections = {
         "traced": _traced_lines(traced, values),
         "rules": rules or ["none fired"],
@@ -27,9 +24,9 @@ def explain(traced: Graph, values: Sequence[Any], on_gpu: bool) -> str:
 
 def _traced_lines(traced: Graph, values: Sequence[Any]) -> Iterator[str]:
     for position, node in enumerate(traced.nodes):
-        if node.op == INPUT:
+        if node.op is INPUT:
             text = "constant" if is_constant(values[node.detail]) else "input"
-        elif node.op == SCALAR:
+        elif node.op is SCALAR:
             text = f"scalar {values[node.detail][()]!s}"
         else:
             text = _call(node, [f"%{arg}" for arg in node.args])
@@ -38,22 +35,27 @@ def _traced_lines(traced: Graph, values: Sequence[Any]) -> Iterator[str]:
 
 
 def _call(node: Node, args: Sequence[str]) -> str:
-    if node.op in REDUCTIONS:
+    if node.op.reduction:
         return f"{node.op}({args[0]}, axis={node.detail})"
-    if node.op == CAST:
+    if node.op is CAST:
         return f"cast({args[0]}, {node.dtype})"
-    which = f"[{node.op.which}]" if isinstance(node.op, ResultOf) else ""
-    return f"{name_of(node.op)}({', '.join(args[:1] if node.op == BROADCAST else args)}){which}"
+    if node.op is VIEW:
+        return f"view({args[0]}, {', '.join(map(str, node.detail))})"
+    which = f"[{node.op.which}]" if node.op.ufunc and node.op.ufunc.nout > 1 else ""
+    return f"{node.op}({', '.join(args[:1] if node.op is BROADCAST else args)}){which}"
 
 
 def _stage_lines(rewritten: Rewritten, values: Sequence[Any], on_gpu: bool) -> Iterator[str]:
     graph, all_values = rewritten.graph, [*values, *rewritten.literals]
     stages = cut_into_stages(graph, on_gpu=on_gpu)
-    feeds = set() if on_gpu else choose_feeds(graph, stages)
+    feeds = set() if on_gpu else CpuRunner(graph, stages, len(all_values)).feeds
     names = [
-        str(all_values[node.detail][()]) if node.op == SCALAR else f"%{origin}"
+        str(all_values[node.detail][()]) if node.op is SCALAR else f"%{origin}"
         for node, origin in zip(graph.nodes, rewritten.origins, strict=True)
     ]
+    for position, node in enumerate(graph.nodes):
+        if node.op is VIEW:
+            names[position] = _call(node, [names[node.args[0]]])
     for index, stage in enumerate(stages):
         how = ", a block at a time as it is needed" if index in feeds else ""
         yield f"stage {index + 1}, over {list(stage.shape)}{how}:"
@@ -76,7 +78,7 @@ def _computed_by(stage: Stage, graph: Graph) -> list[int]:
 
 
 def _expression(node: Node, args: list[str]) -> str:
-    guard = GUARDS.get(node.op)
+    guard = node.op.guard
     if guard is None:
         return _call(node, args)
     operands = ["1", *args] if len(args) == 1 else args[:2]

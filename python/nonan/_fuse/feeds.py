@@ -6,41 +6,61 @@ row be summed and then used while it is still in the cache.
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from nonan._fuse.graph import Graph, Shape
 from nonan._fuse.stages import LARGE, Stage
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import VIEW
+from nonan._ir.views import Selection
 
 #: What all the intermediates that are stored by choice may take.
 _STORED_BYTES = 4 << 20
 #: Each reader computes a feed anew. Beyond these limits, storing it is the smaller evil.
 _MAX_RUNS = 8
 _MAX_DEPTH = 8
+#: So may each row of one reader, where its blocks come back to the same part of the feed.
+_MAX_REPEATS = 3
 
 #: For each axis of a feed, the axis of its reader that it is; None if it has one result along it.
 Follows = tuple[int | None, ...]
 
 
-def follows(feed: Stage, written: Shape, reader: Stage) -> Follows:
-    """`written` is the shape of the node that is read, which may lack the reduced axes."""
+def written_node(nodes: Sequence[Node], read: int) -> int:
+    """The node whose memory a stage sees when it reads this one."""
+    return nodes[read].args[0] if nodes[read].op is VIEW else read
+
+
+def follows(nodes: Sequence[Node], feed: Stage, read: int, reader: Stage) -> Follows | None:
+    """None if the node that is read is a view that does more than rename the feed's axes."""
+    written, shape = nodes[written_node(nodes, read)].shape, nodes[read].shape
+    seen_as: Sequence[int | None] = range(len(shape))
+    if nodes[read].op is VIEW:
+        move, *more = nodes[read].detail
+        if more or not isinstance(move, Selection) or not move.takes_all():
+            return None
+        seen_as = move.axes
+    # What is written may lack the reduced axes.
     axes = range(len(feed.shape))
     kept = axes if len(written) == len(axes) else [it for it in axes if it not in (feed.axes or ())]
-    added = len(reader.shape) - len(written)
-    ours = {axis: added + own for own, axis in enumerate(kept) if written[own] != 1}
-    return tuple(map(ours.get, axes))
+    added = len(reader.shape) - len(shape)
+    long_axes = [(at, own) for at, own in enumerate(seen_as) if own is not None and shape[at] != 1]
+    return tuple(map({kept[own]: added + at for at, own in long_axes}.get, axes))
 
 
 def choose_feeds(graph: Graph, stages: Sequence[Stage]) -> set[int]:
-    """The positions of the stages that are feeds."""
+    """The positions of the stages that are feeds, but for those that `too_often` then finds."""
+    nodes = graph.nodes
     writers = {node: index for index, stage in enumerate(stages) for node in stage.writes}
-    results = set(graph.results)
+    # A view of a view needs the first in memory.
+    viewed_twice = (it.args[0] for it in nodes if it.op is VIEW and nodes[it.args[0]].op is VIEW)
+    whole = {*graph.results, *(written_node(nodes, it) for it in viewed_twice)}
     readers: dict[int, set[tuple[int, Follows]]] = defaultdict(set)
     runs, depths = [1] * len(stages), [0] * len(stages)
     feeds, room = set(), _STORED_BYTES
     for index in reversed(range(len(stages))):
         stage = stages[index]
-        if results.isdisjoint(stage.writes):
-            written = [graph.nodes[node] for node in stage.writes]
+        if whole.isdisjoint(stage.writes):
+            written = [nodes[node] for node in stage.writes]
             size = sum(node.size * node.dtype.itemsize for node in written)
             run_count = sum(runs[reader] for reader, _ in readers[index])
             depth = 1 + max(depths[reader] for reader, _ in readers[index])
@@ -53,10 +73,24 @@ def choose_feeds(graph: Graph, stages: Sequence[Stage]) -> set[int]:
             else:
                 room -= size
         for node in stage.reads:
-            if node in writers:
-                mapping = follows(stages[writers[node]], graph.nodes[node].shape, stage)
-                readers[writers[node]].add((index, mapping))
+            if (writer := writers.get(written_node(nodes, node))) is not None:
+                if (found := follows(nodes, stages[writer], node, stage)) is None:
+                    whole.update(stages[writer].writes)
+                else:
+                    readers[writer].add((index, found))
     return feeds
+
+
+def too_often(repeats: Iterable[tuple[int, int]]) -> set[int]:
+    """The feeds to store after all, given how many times over each reader computes each."""
+    totals: dict[int, list[int]] = defaultdict(list)
+    for feed, count in repeats:
+        totals[feed].append(count)
+    return {
+        feed
+        for feed, counts in totals.items()
+        if max(counts) > _MAX_REPEATS or sum(counts) > _MAX_RUNS
+    }
 
 
 def _shares_rows(feed: Stage, reader: Stage, mapping: Follows) -> bool:

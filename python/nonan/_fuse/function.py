@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from nonan._fuse.call import Call
 from nonan._fuse.explain import explain
 from nonan._fuse.plan import plan_for
-from nonan._nonan import with_default_float_modes
+from nonan._nonan import DefaultFloatModes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,8 +53,11 @@ class Fused(Generic[P, R]):
             %2 = divide(%0, 2.0)
             store %2
         """
-        text: str = with_default_float_modes(_explain, self.__wrapped__, args, kwargs)
-        return text
+        with DefaultFloatModes():
+            call = Call(self.__wrapped__, args, kwargs)
+            if call.graph is None:
+                raise TypeError("explain takes arrays, not the values of another fused function")
+            return explain(call.graph, call.values, call.on_gpu)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Fused[..., R]":
         return self if instance is None else Fused(types.MethodType(self.__wrapped__, instance))
@@ -76,29 +79,24 @@ class Fused(Generic[P, R]):
         return fuse, (self.__wrapped__,)
 
 
-def _run(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    call = Call(body, args, kwargs)
-    return call.returned if call.graph is None else call.finish(plan_for(call.graph, call.on_gpu))
-
-
-#: Calls a body, with a sequence of arguments and a mapping of keywords, as a fused function.
-run_fused = functools.partial(with_default_float_modes, _run)
-
-
-def _explain(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    call = Call(body, args, kwargs)
-    if call.graph is None:
-        raise TypeError("explain takes arrays, not the traced values of another fused function")
-    return explain(call.graph, call.values, call.on_gpu)
+def run_fused(
+    body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], trusted: bool = False
+) -> Any:
+    with DefaultFloatModes():
+        call = Call(body, args, kwargs, trusted)
+        if call.graph is None:
+            return call.returned
+        return call.finish(plan_for(call.graph, call.on_gpu))
 
 
 def fuse(function: Callable[P, R], /) -> Fused[P, R]:
     """Make a formula run in one pass over its arrays, with no temporaries.
 
     The body runs on every call, on stand-ins for its array arguments that record what is done with
-    them. They support nonan's functions, arithmetic, comparisons, ``np.where``, ``astype``, ``sum``
-    and ``mean``, and on the CPU any other element-wise ufunc. Each element-wise step gives the bits
-    of that op run alone; sums accumulate wide, and do not depend on the thread count.
+    them. They support nonan's functions, arithmetic, comparisons, ``np.where``, ``astype``, basic
+    indexing, ``reshape``, ``transpose``, the reductions ``sum``, ``mean``, ``max``, ``min``,
+    ``any`` and ``all``, and on the CPU any other element-wise ufunc. Each element-wise step gives
+    the bits of that op run alone; sums accumulate wide, and do not depend on the thread count.
 
     Parameters
     ----------

@@ -4,53 +4,62 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from nonan._expr.program import INPUT, SCALAR, Program
 from nonan._fuse.constant import remembered
-from nonan._fuse.graph import Graph
-from nonan._fuse.stages import Stage, last_read_by, places
-from nonan.gpu._array import asarray, run
+from nonan._fuse.runner import Runner, Sweep
+from nonan._fuse.stages import Stage
+from nonan._ir.dtypes import DType, native
+from nonan._ir.graph import Graph
+from nonan._ir.ops import CAST, INPUT, SCALAR, SWAP_BYTES
+from nonan._ir.program import Program, Step
+from nonan._ir.views import Move
+from nonan.gpu._array import Array, asarray, run
 
 
-class GpuRunner:
+class GpuRunner(Runner):
     def __init__(self, graph: Graph, stages: Sequence[Stage], leaves: int) -> None:
-        place_of = places(graph, stages, leaves)
-        self._arrays = [node.detail for node in graph.nodes if node.op == INPUT]
-        self._results = [place_of[result] for result in graph.results]
-        self._blanks = [None] * sum(len(stage.writes) for stage in stages)
-        reads = [[place_of[node] for node in stage.reads] for stage in stages]
-        self._passes = []
-        for stage, spent in zip(stages, last_read_by(reads, self._results), strict=True):
-            inputs, scalars = (
-                [place_of[stage.step_nodes[step]] for step in stage.program.positions(op)]
-                for op in (INPUT, SCALAR)
-            )
-            outputs = [(place_of[node], graph.nodes[node].shape) for node in stage.writes]
-            program = _in_native_order(stage.program)
-            self._passes.append((program, stage.shape, inputs, scalars, outputs, spent))
+        super().__init__(graph, stages, leaves)
+        self._arrays = [node.detail for node in graph.nodes if node.op is INPUT]
+        self._arrange(map(self._sweep, stages))
 
-    def __call__(self, values: list[Any]) -> list[Any]:
-        """The results, given the leaves' values in a list that it may use up."""
-        for place in self._arrays:
-            values[place] = remembered(values[place], "on the GPU", partial(asarray, values[place]))
-        values += self._blanks
-        for program, shape, inputs, scalars, outputs, spent in self._passes:
+    def _sweep(self, stage: Stage) -> Sweep:
+        program = _in_native_order(stage.program)
+        inputs, scalars = (
+            [self._place_of[stage.step_nodes[step]] for step in program.positions(op)]
+            for op in (INPUT, SCALAR)
+        )
+        outputs = [(self._place_of[node], self._nodes[node].shape) for node in stage.writes]
+
+        def run_stage(values: list[Any]) -> None:
             arrays = run(
-                program, shape, [values[it] for it in inputs], [values[it] for it in scalars]
+                program, stage.shape, [values[it] for it in inputs], [values[it] for it in scalars]
             )
             # Equal outputs share memory there, and results must not.
             written = set()
             for (place, wanted), array, output in zip(
                 outputs, arrays, program.outputs, strict=True
             ):
-                array = array.astype(array.dtype, copy=output in written)
+                array = array.copy() if output in written else array
                 values[place] = array if array.shape == wanted else array.reshape(wanted)
                 written.add(output)
-            for place in spent:
-                values[place] = None
-        return [values[place] for place in self._results]
+
+        return Sweep(run_stage, stage.reads)
+
+    def __call__(self, values: list[Any]) -> list[Any]:
+        for place in self._arrays:
+            values[place] = remembered(values[place], "on the GPU", partial(asarray, values[place]))
+        return super().__call__(values)
+
+    def _move(self, array: Any, move: Move) -> Any:
+        return asarray(array)._move(move)
+
+    def as_result(self, array: Any, dtype: DType) -> Any:
+        return Array._computed(array._view, native(dtype))
 
 
 def _in_native_order(program: Program) -> Program:
     """An upload swaps the bytes of a host array that needs it."""
-    steps = (step._replace(dtype=step.dtype.newbyteorder("=")) for step in program.steps)
+    steps = (
+        Step(CAST if op is SWAP_BYTES else op, native(dtype), args)
+        for op, dtype, args in program.steps
+    )
     return program._replace(steps=tuple(steps))

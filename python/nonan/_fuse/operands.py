@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nonan._expr.operators import ArrayOperators
+from nonan._ir.operators import ArrayOperators
 
 #: The array classes that mean nothing more than their values. `Constant` adds itself.
 PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap}

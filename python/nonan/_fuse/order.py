@@ -9,26 +9,47 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from nonan._fuse.graph import REDUCTIONS, Node, Order
+from nonan._ir.graph import Node
+from nonan._ir.ops import VIEW
+from nonan._ir.shapes import Order
+from nonan._ir.views import Selection, View
 
 
 def order_of_array(array: NDArray[Any]) -> Order:
     """Axes that do not move through memory stay where they are."""
     moving = [axis for axis, n in enumerate(array.shape) if n > 1 and array.strides[axis]]
-    by_stride = sorted(moving, key=lambda axis: -abs(array.strides[axis]))
-    moved = dict(zip(moving, by_stride, strict=True))
-    return _unless_c(moved.get(axis, axis) for axis in range(array.ndim))
+    return _sorted({axis: -abs(array.strides[axis]) for axis in moving}, array.ndim)
+
+
+def order_of_view(order: Order, view: View) -> Order:
+    for move in view:
+        if not isinstance(move, Selection):
+            order = None
+            continue
+        outer_first = order or range(len(move.source))
+        long_axes = [(at, it) for at, it in enumerate(move.axes) if it is not None]
+        ranks = {at: outer_first.index(it) for at, it in long_axes if len(move.picks[it]) > 1}
+        order = _sorted(ranks, len(move.axes))
+    return order
+
+
+def _sorted(ranks: dict[int, int], ndim: int) -> Order:
+    """The ranked axes change places among themselves."""
+    moved = dict(zip(ranks, sorted(ranks, key=ranks.__getitem__), strict=True))
+    return _unless_c(moved.get(axis, axis) for axis in range(ndim))
 
 
 def order_of_node(node: Node, operands: Sequence[Node]) -> Order:
     """The order of the largest operand, and of equals one that is not C's."""
+    if node.op is VIEW:
+        return order_of_view(operands[0].order, node.detail)
     if not any(operand.order for operand in operands):
         return node.order
     leader = max(operands, key=lambda operand: (operand.size, operand.order is not None))
     if leader.order is None:
         return None
     added = len(node.shape) - len(leader.shape)
-    if node.op in REDUCTIONS and added:
+    if node.op.reduction and added:
         kept = [axis for axis in range(len(leader.shape)) if axis not in node.detail]
         return _unless_c(kept.index(axis) for axis in leader.order if axis in kept)
     return (*range(added), *(axis + added for axis in leader.order))

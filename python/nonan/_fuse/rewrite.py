@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nonan._expr.ops import DType
-from nonan._expr.program import CAST, SCALAR
-from nonan._fuse.graph import BROADCAST, GUARDS, LEAVES, Graph, Node, Zeros
 from nonan._fuse.order import order_of_node
+from nonan._fuse.push_views import push_views
+from nonan._ir.dtypes import DType
+from nonan._ir.graph import Graph, Node, Zeros
+from nonan._ir.ops import BROADCAST, CAST, SCALAR, SWAP_BYTES, VIEW, Guard, Kind
 
 
 class Rewritten(NamedTuple):
-    #: Every node is needed and has its order, and no result is a leaf.
+    #: Every node is needed and has its order, no result is a leaf or a view, and a view
+    #: is of a leaf, a view, or a value that must be stored.
     graph: Graph
     #: The values of the leaves that the rules added, which follow those of the call.
     literals: tuple[NDArray[Any], ...]
@@ -27,14 +29,25 @@ def rewrite(traced: Graph, *, use_rules: bool = True) -> Rewritten:
     rewriter = _Rewriter(traced, use_rules)
     for origin, node in enumerate(traced.nodes):
         rewriter.visit(origin, node)
-    return rewriter.finish()
+    graph, literals, origins, notes = rewriter.finish()
+    if any(node.op is VIEW for node in graph.nodes):
+        graph, sources = push_views(graph)
+        origins = tuple(origins[source] for source in sources)
+    # A result is new memory, even if it is an argument or a view.
+    nodes, results, copied = list(graph.nodes), list(graph.results), []
+    for index, result in enumerate(results):
+        if nodes[result].op is VIEW or not nodes[result].args:
+            results[index] = len(nodes)
+            nodes.append(nodes[result]._replace(op=BROADCAST, args=(result,), detail=None))
+            copied.append(traced.results[index])
+    return Rewritten(Graph(tuple(nodes), tuple(results)), literals, (*origins, *copied), notes)
 
 
 class _Rewriter:
     def __init__(self, traced: Graph, use_rules: bool) -> None:
         self._traced = traced
         self._use_rules = use_rules
-        self._leaves = sum(node.op in LEAVES for node in traced.nodes)
+        self._leaves = sum(node.op.kind is Kind.LEAF for node in traced.nodes)
         self._nodes: list[Node] = []
         self._origins: list[int | None] = []
         self._positions: dict[Node, int] = {}
@@ -48,23 +61,22 @@ class _Rewriter:
     def visit(self, origin: int, node: Node) -> None:
         order = order_of_node(node, [self._ordered[arg] for arg in node.args])
         args = tuple(self._replacements[arg] for arg in node.args)
-        if node.op == BROADCAST:
+        if node.op is BROADCAST:
             args = args[:1]
         node = Node(node.op, node.dtype, node.shape, args, node.detail, order)
         self._ordered.append(node)
-        if self._use_rules and node.op in GUARDS:
-            node = self._apply_constant_rules(origin, node)
+        if self._use_rules and node.op.guard:
+            node = self._apply_constant_rules(origin, node, node.op.guard)
         position = self._add(node, origin)
         if self._origins[position] != origin:
             self._notes.append(
                 (origin, f"is the same as %{self._origins[position]}, and is shared")
             )
-        if node.op in (BROADCAST, CAST) and node.args[0] in self._all_zero:
+        if node.op in (BROADCAST, CAST, SWAP_BYTES, VIEW) and node.args[0] in self._all_zero:
             self._all_zero.add(position)
         self._replacements.append(position)
 
-    def _apply_constant_rules(self, origin: int, node: Node) -> Node:
-        guard = GUARDS[node.op]
+    def _apply_constant_rules(self, origin: int, node: Node, guard: Guard) -> Node:
         zeros = Zeros.EVERYWHERE if node.args[guard.operand] in self._all_zero else node.detail
         if zeros is Zeros.EVERYWHERE:
             fill = node.args[2:] or (self._literal(0, node.dtype),)
@@ -93,16 +105,8 @@ class _Rewriter:
             self._origins.append(origin)
         return self._positions[node]
 
-    def _result(self, origin: int) -> int:
-        """A result is new memory, even if it is an argument."""
-        position = self._replacements[origin]
-        node = self._nodes[position]
-        if node.op not in LEAVES:
-            return position
-        return self._add(node._replace(op=BROADCAST, args=(position,), detail=None), origin)
-
     def finish(self) -> Rewritten:
-        results = list(map(self._result, self._traced.results))
+        results = [self._replacements[result] for result in self._traced.results]
         needed = set(results)
         for position in reversed(range(len(self._nodes))):
             if position in needed:

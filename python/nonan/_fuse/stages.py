@@ -1,20 +1,23 @@
-"""Cuts a rewritten graph into stages: passes over one index space, between the reductions.
+"""Cuts a rewritten graph into stages: sweeps over one index space, between the reductions.
 
 An element-wise value is computed again by each stage that needs it, since that is cheaper than a
 trip through memory, and takes none.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-from nonan._expr.program import INPUT, Output, Program, ProgramBuilder, Reduction, Step
-from nonan._fuse.graph import BROADCAST, LEAVES, REDUCTIONS, Graph, Node, Order, Shape
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import BROADCAST, INPUT, VIEW, Foreign
+from nonan._ir.program import Output, Program, ProgramBuilder, Step
+from nonan._ir.shapes import Order, Shape
 
 #: A value of more steps than this that more stages than this need is stored, which keeps the work
 #: linear in the size of the graph.
 _MAX_REPEATS = 8
-#: On the CPU each sum has working memory of its own.
+#: On the CPU each reduction has working memory of its own.
 _MAX_SUMS = 8
 #: From this many elements on, a stage costs more to run than to start.
 LARGE = 1 << 15
@@ -32,7 +35,7 @@ class Stage(NamedTuple):
 
     @property
     def reads(self) -> list[int]:
-        """The node of each step that has no operands: a leaf, or what an earlier stage wrote."""
+        """The node of each step that has no operands: a leaf, a view, or an earlier output."""
         pairs = zip(self.program.steps, self.step_nodes, strict=True)
         return [node for step, node in pairs if not step.args]
 
@@ -53,13 +56,20 @@ def cut_into_stages(graph: Graph, *, on_gpu: bool) -> list[Stage]:
     """The stages, each after those that it reads."""
     nodes, results = graph.nodes, set(graph.results)
     levels, costs = _levels_and_costs(nodes)
-    stored = set() if on_gpu else _broadcast_values(nodes)
+    stored = {node.args[0] for node in nodes if node.op is VIEW}
+    stored = {it for it in stored if nodes[it].args and nodes[it].op is not VIEW}
+    #: For each node, the size of the largest stage that would compute it.
+    extents = [0] * len(nodes)
     writes: dict[_Key, list[int]] = defaultdict(list)
     needed_by: dict[int, set[_Key]] = defaultdict(set)
     sums: Counter[_Key] = Counter()
     for position in reversed(range(len(nodes))):
         node, users = nodes[position], needed_by.pop(position, set())
-        if node.op in REDUCTIONS:
+        if node.op is VIEW:
+            stored.add(position)
+            continue
+        cost, extent = costs[position], extents[position]
+        if node.op.reduction:
             terms = nodes[node.args[0]]
             key = _Key((levels[node.args[0]], len(nodes)), terms.shape, terms.order, node.detail)
             if not on_gpu:
@@ -67,7 +77,11 @@ def cut_into_stages(graph: Graph, *, on_gpu: bool) -> list[Stage]:
                 sums[key] += 1
                 key = key._replace(batch=(sums[key] - 1) // _MAX_SUMS)
             stored.add(position)
-        elif position in stored or min(len(users), costs[position]) > _MAX_REPEATS:
+        elif (
+            position in stored
+            or min(len(users), cost) > _MAX_REPEATS
+            or _is_repeated(node, cost, extent, on_gpu)
+        ):
             key = _Key((levels[position], position), node.shape, node.order)
             stored.add(position)
         elif position in results:
@@ -77,7 +91,9 @@ def cut_into_stages(graph: Graph, *, on_gpu: bool) -> list[Stage]:
         if key:
             writes[key].append(position)
             users = {key} if position in stored else users | {key}
+            extent = max(math.prod(key.shape), 0 if position in stored else extent)
         for arg in node.args:
+            extents[arg] = max(extents[arg], extent)
             if costs[arg] > _MAX_REPEATS:
                 needed_by[arg] |= users
     keys = sorted(writes, key=lambda key: key.when)
@@ -85,26 +101,28 @@ def cut_into_stages(graph: Graph, *, on_gpu: bool) -> list[Stage]:
 
 
 def _levels_and_costs(nodes: Sequence[Node]) -> tuple[list[int], list[int]]:
-    """For each node, the most reductions on a path to it, and its steps since the last of them."""
+    """For each node, the most reductions on a path to it, and its steps since the last of them.
+
+    A loop of unknown origin may take any time, and counts as many.
+    """
     levels: list[int] = []
     costs: list[int] = []
     for node in nodes:
-        reduces = node.op in REDUCTIONS
+        reduces = node.op.reduction is not None
         levels.append(max((levels[arg] for arg in node.args), default=0) + reduces)
-        steps = 0 if reduces or not node.args else 1 + sum(costs[arg] for arg in node.args)
+        steps = 1 + sum(costs[arg] for arg in node.args)
+        if reduces or node.op is VIEW or not node.args:
+            steps = 0
+        elif isinstance(node.op, Foreign) and node.op.is_stranger:
+            steps += _MAX_REPEATS
         costs.append(min(steps, _MAX_REPEATS + 1))
     return levels, costs
 
 
-def _broadcast_values(nodes: Sequence[Node]) -> set[int]:
-    """Computed values that a large op repeats, and that are better computed once."""
-    return {
-        arg
-        for node in nodes
-        if node.size >= LARGE
-        for arg in node.args
-        if nodes[arg].args and nodes[arg].op != BROADCAST and 4 * nodes[arg].size <= node.size
-    }
+def _is_repeated(node: Node, cost: int, extent: int, on_gpu: bool) -> bool:
+    """Whether a stage of `extent` elements would repeat a value that is better computed once."""
+    is_worth_a_stage = cost > _MAX_REPEATS or (cost > 0 and extent >= LARGE and not on_gpu)
+    return is_worth_a_stage and node.op is not BROADCAST and 0 < 4 * node.size <= extent
 
 
 def _build(nodes: Sequence[Node], key: _Key, writes: list[int], stored: set[int]) -> Stage:
@@ -124,33 +142,15 @@ def _build(nodes: Sequence[Node], key: _Key, writes: list[int], stored: set[int]
         args = () if is_read else node.args
         if missing := [arg for arg in args if arg not in steps]:
             pending += [position, *missing[::-1]]
-        elif node.op == BROADCAST and not is_read:
+        elif node.op is BROADCAST and not is_read:
             steps[position] = steps[args[0]]
         else:
-            op: Any = INPUT if is_read else node.op
+            op = INPUT if is_read else node.op
             steps[position] = builder.add(Step(op, node.dtype, tuple(steps[arg] for arg in args)))
             step_nodes.append(position)
     outputs = [
-        Output(steps[root])
-        if key.axes is None
-        else Output(steps[root], cast(Reduction, nodes[write].op), key.axes)
+        Output(steps[root]) if key.axes is None else Output(steps[root], nodes[write].op, key.axes)
         for root, write in zip(roots, writes, strict=True)
     ]
     program = builder.finish(outputs)
     return Stage(program, key.shape, key.order, key.axes, tuple(step_nodes), tuple(writes))
-
-
-def places(graph: Graph, stages: Sequence[Stage], leaves: int) -> dict[int, int]:
-    """Where in a call's list of values each leaf is, and each written node after them."""
-    written = (node for stage in stages for node in stage.writes)
-    given = {at: node.detail for at, node in enumerate(graph.nodes) if node.op in LEAVES}
-    return given | {node: place for place, node in enumerate(written, leaves)}
-
-
-def last_read_by(reads: Sequence[Sequence[int]], keep: Sequence[int]) -> list[list[int]]:
-    """For each pass, the places that can be emptied after it."""
-    last = {place: index for index, places in enumerate(reads) for place in places}
-    spent: list[list[int]] = [[] for _ in reads]
-    for place in last.keys() - keep:
-        spent[last[place]].append(place)
-    return spent

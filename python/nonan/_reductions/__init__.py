@@ -4,19 +4,18 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from nonan._expr.operators import Axis
-from nonan._expr.ops import resolve, type_of
 from nonan._fuse.constant import constant
 from nonan._fuse.operands import as_array
-from nonan._nonan import with_default_float_modes
+from nonan._ir.dtypes import WEAK, scalar_as
+from nonan._ir.ops import TABLE
+from nonan._ir.promotion import resolve, type_of
+from nonan._ir.shapes import Axis
+from nonan._nonan import DefaultFloatModes
 from nonan._reductions import recipes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_WEAK = (int, float, complex)
 
 
 def _public(function: Function) -> Function:
@@ -28,12 +27,13 @@ def _public(function: Function) -> Function:
 def _reduce(recipe: recipes.Recipe, axis: Axis, keepdims: bool, *given: Any) -> Any:
     dask_array = getattr(sys.modules.get("dask.array"), "Array", ())
     operands = [
-        it if type(it) in _WEAK or isinstance(it, dask_array) else as_array(it) for it in given
+        it if type(it) in WEAK or isinstance(it, dask_array) else as_array(it) for it in given
     ]
-    dtype = resolve("div_no_nan", (type_of(operands[0]), type_of(operands[-1]))).result
+    dtype = resolve(TABLE["div_no_nan"], (type_of(operands[0]), type_of(operands[-1]))).result
     for index, operand in enumerate(operands):
-        if type(operand) in _WEAK:
-            operands[index] = constant(with_default_float_modes(np.asarray, operand, dtype))
+        if type(operand) in WEAK:
+            with DefaultFloatModes():
+                operands[index] = constant(scalar_as(operand, dtype))
     if any(isinstance(it, dask_array) for it in operands):
         from nonan._reductions.lazy import lazily
 

@@ -13,10 +13,11 @@ import dask.array
 import numpy as np
 from numpy.typing import NDArray
 
-from nonan._expr.operators import Axis, sorted_axes
-from nonan._expr.ops import DType
 from nonan._fuse.function import fuse
 from nonan._fuse.operands import as_array
+from nonan._ir.dtypes import DType
+from nonan._ir.ops import TABLE
+from nonan._ir.shapes import Axis, sorted_axes
 from nonan._nonan import mul_no_nan
 from nonan._reductions.recipes import Recipe
 
@@ -83,7 +84,8 @@ def _merge(partial_sums: NDArray[Any], axis: Axes, keepdims: bool) -> NDArray[An
 
 
 def _words(terms: Any, axes: Axes, wide: DType) -> tuple[Any, Any]:
-    return terms._reduce("sum", axes, wide, True), terms._reduce("residual", axes, wide, True)
+    high, low = (terms._reduce(TABLE[it], axes, wide, True) for it in ("sum", "residual"))
+    return high, low
 
 
 def _joined(high: NDArray[Any], low: NDArray[Any]) -> NDArray[Any]:

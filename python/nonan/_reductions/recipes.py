@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nonan._expr.operators import Axis
-from nonan._expr.ops import DType
 from nonan._fuse.function import run_fused
+from nonan._ir.dtypes import DType
+from nonan._ir.shapes import Axis
 from nonan._nonan import div_no_nan, mul_no_nan, xlogy
 
 
@@ -47,7 +47,7 @@ def _reduce(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands:
 
 
 def in_memory(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: Any) -> Any:
-    return run_fused(partial(_reduce, recipe, dtype, axis, keepdims), operands, {})
+    return run_fused(partial(_reduce, recipe, dtype, axis, keepdims), operands, {}, trusted=True)
 
 
 def _products(x: Any, w: Any) -> tuple[Any]:

@@ -1,19 +1,24 @@
 """The GPU array, and `run`, which runs a program on such arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NoReturn, Self, SupportsIndex
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nonan._expr.operators import ArrayOperators
-from nonan._expr.ops import DType, Loop, Op, name_of, resolve_call
-from nonan._expr.program import INPUT, Output, Program, ProgramBuilder, Reduction
+from nonan._ir import shapes
+from nonan._ir.dtypes import DType
+from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
+from nonan._ir.ops import INPUT, Op
+from nonan._ir.program import Output, Program, ProgramBuilder
+from nonan._ir.promotion import Loop, resolve_call
+from nonan._ir.views import Move
 from nonan.gpu import _storage
 from nonan.gpu._execute import copy, execute
 from nonan.gpu._host import to_host
-from nonan.gpu._layout import Layout, stand_in
+from nonan.gpu._layout import Layout
+from nonan.gpu._shader.steps import type_name
 from nonan.gpu._startup import checked_device
 from nonan.gpu._storage import HostArray, View
 
@@ -29,6 +34,7 @@ class Array(ArrayOperators):
     __module__ = "nonan.gpu"
     __slots__ = ("__weakref__", "_dtype", "_view")
     _DESCRIPTION = "GPU arrays"
+    _OTHERWISE = "do that on the host, after .numpy()"
 
     _dtype: DType
     _view: View
@@ -39,7 +45,14 @@ class Array(ArrayOperators):
     @classmethod
     def _of(cls, view: View, dtype: DType) -> Self:
         array = object.__new__(cls)
-        array._view, array._dtype = view, dtype
+        array._view, array._dtype, array._is_scalar = view, dtype, False
+        return array
+
+    @classmethod
+    def _computed(cls, view: View, dtype: DType) -> Self:
+        """The result of an op, which in NumPy is a scalar if it has no axes."""
+        array = cls._of(view, dtype)
+        array._is_scalar = not view.layout.shape
         return array
 
     def _viewed(self, layout: Layout, dtype: DType | None = None) -> Self:
@@ -59,11 +72,6 @@ class Array(ArrayOperators):
     def nbytes(self) -> int:
         """The bytes that the elements take."""
         return self.size * self._dtype.itemsize
-
-    @property
-    def T(self) -> Self:
-        """A view with the axes reversed."""
-        return self._viewed(self._view.layout.transposed())
 
     @property
     def real(self) -> Self:
@@ -88,22 +96,12 @@ class Array(ArrayOperators):
     def _part(self, which: int) -> Self:
         return self._viewed(self._view.layout.part(which), np.finfo(self._dtype).dtype)
 
-    def reshape(self, shape: SupportsIndex | Sequence[SupportsIndex], /, *more: int) -> Self:
-        """The same elements in C order in another shape: a view if possible, else a copy."""
-        wanted: Any = (shape, *more) if more else shape
-        new_shape = stand_in(self.shape).reshape(wanted).shape
-        layout = self._view.layout.reshaped(new_shape)
-        return self._viewed(layout) if layout else self._copy().reshape(new_shape)
-
-    def __getitem__(self, key: Any) -> Self:
-        key = key if isinstance(key, tuple) else (key,)
-        selected = self._viewed(self._view.layout.indexed(key))
-        # Where NumPy gives a scalar, later writes to this array must not show in the result.
-        is_element = not selected.shape and not any(item is ... for item in key)
-        return selected._copy() if is_element else selected
+    def _move(self, move: Move) -> Self:
+        layout = self._view.layout.moved(move)
+        return self._viewed(layout) if layout else self._copy()._move(move)
 
     def __setitem__(self, key: Any, value: "Array | ArrayLike") -> None:
-        target = self._viewed(self._view.layout.indexed(key if isinstance(key, tuple) else (key,)))
+        target = self._move(self._selection(key))
         source = value if isinstance(value, Array) else asarray(value, self._dtype)
         spare_axes = source.shape[: max(source.ndim - target.ndim, 0)]
         if set(spare_axes) == {1}:
@@ -113,9 +111,6 @@ class Array(ArrayOperators):
             _check_fits(source.shape, target)
             program = _cast_program(source.dtype, self._dtype)
             execute(program, target.shape, [source._view], out=target._view)
-
-    def __iter__(self) -> Iterator[Self]:
-        return map(self.__getitem__, range(len(self)))
 
     def numpy(self) -> HostArray:
         """A copy on the host, in C order. This waits for the device."""
@@ -151,39 +146,37 @@ class Array(ArrayOperators):
         raise TypeError("a GPU array cannot be pickled; pickle its .numpy() instead")
 
     def __copy__(self) -> Self:
-        return self._copy()
+        return self.copy()
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self._copy()
+        return self.copy()
 
     def _copy(self) -> Self:
         return self._of(copy(self._view), self._dtype)
 
     def _cast(self, dtype: DType) -> Self:
+        type_name(dtype)
         (view,) = execute(_cast_program(self._dtype, dtype), self.shape, [self._view])
         return self._of(view, dtype)
 
-    def _reduce(
-        self, reduction: Reduction, axes: tuple[int, ...], dtype: DType, keepdims: bool
-    ) -> Self:
-        program = _cast_program(self._dtype, dtype, reduction, axes)
-        (view,) = execute(program, self.shape, [self._view])
-        if not keepdims:
-            shape = tuple(n for axis, n in enumerate(self.shape) if axis not in axes)
-            view = View(view.buffer, Layout.dense(shape, dtype.itemsize))
-        return self._of(view, dtype)
+    def _reduce(self, op: Op, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Self:
+        (view,) = execute(_cast_program(self._dtype, dtype, op, axes), self.shape, [self._view])
+        layout = Layout.dense(shapes.reduced(self.shape, axes, keepdims), dtype.itemsize)
+        return self._of(View(view.buffer, layout), dtype)
 
-    def _apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
-        (out, *_) = options.get("out", (None,))
+    def _operand(self, operand: Any) -> Any:
+        return operand if type(operand) in (Array, *_PYTHON_SCALARS) else to_host(operand)
+
+    def _apply_foreign(self, ufunc: Any, operands: Sequence[Any], keywords: Keywords) -> Any:
+        if any(map(_handles_ufuncs_itself, (*operands, keywords.out))):
+            return NotImplemented
+        raise self._unsupported(ufunc.__name__)
+
+    def _apply(self, op: Op, operands: Sequence[Any], keywords: Keywords = NO_KEYWORDS) -> Any:
+        out, dtype, casting = keywords
         if any(map(_handles_ufuncs_itself, (*operands, out))):
             return NotImplemented
-        if not isinstance(op, str):
-            raise self._unsupported(name_of(op))
-        for keyword in options.keys() - {"out", "dtype", "casting"}:
-            raise self._unsupported(f"the keyword {keyword!r} of {op}")
-        casting = options.get("casting", "same_kind")
-        operands = [it if type(it) in (Array, *_PYTHON_SCALARS) else to_host(it) for it in operands]
-        loop, operands = resolve_call(op, operands, options.get("dtype"), casting)
+        loop, operands = resolve_call(op, list(map(self._operand, operands)), dtype, casting)
         arrays: list[Array] = []
         scalars: list[object] = []
         sources: list[DType | None] = []
@@ -194,8 +187,9 @@ class Array(ArrayOperators):
             else:
                 scalars.append(operand)
                 sources.append(None)
-        shapes = {array.shape for array in arrays}
-        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        shape: shapes.Shape = ()
+        for array in arrays:
+            shape = shapes.broadcast(shape, array.shape)
         result = loop.result
         if out is not None:
             _check_out(op, out, shape, result, casting)
@@ -203,7 +197,7 @@ class Array(ArrayOperators):
         program = _one_op_program(op, loop, tuple(sources), result)
         views = [array._view for array in arrays]
         (view,) = execute(program, shape, views, scalars, None if out is None else out._view)
-        return self._of(view, result) if out is None else out
+        return self._computed(view, result) if out is None else out
 
 
 def asarray(a: Array | ArrayLike, /, dtype: DTypeLike | None = None) -> Array:
@@ -255,7 +249,7 @@ def _check_fits(shape: tuple[int, ...], target: Array) -> None:
         raise ValueError(f"could not broadcast shape {shape} to the output's, {target.shape}")
 
 
-def _check_out(op: str, out: object, shape: tuple[int, ...], result: DType, casting: Any) -> None:
+def _check_out(op: Op, out: object, shape: tuple[int, ...], result: DType, casting: Any) -> None:
     if not isinstance(out, Array):
         raise TypeError(
             f"the output of {op} on GPU arrays must be a GPU array, not {type(out).__name__}; "
@@ -269,7 +263,7 @@ def _check_out(op: str, out: object, shape: tuple[int, ...], result: DType, cast
 
 
 @lru_cache(maxsize=1024)
-def _one_op_program(op: str, loop: Loop, sources: tuple[DType | None, ...], out: DType) -> Program:
+def _one_op_program(op: Op, loop: Loop, sources: tuple[DType | None, ...], out: DType) -> Program:
     """`sources` has the dtype of each array operand, and None for each scalar."""
     builder = ProgramBuilder()
     args = [
@@ -280,7 +274,7 @@ def _one_op_program(op: str, loop: Loop, sources: tuple[DType | None, ...], out:
 
 
 def _cast_program(
-    source: DType, target: DType, reduction: Reduction | None = None, axes: tuple[int, ...] = ()
+    source: DType, target: DType, reduction: Op | None = None, axes: tuple[int, ...] = ()
 ) -> Program:
     builder = ProgramBuilder()
     return builder.finish([Output(builder.cast(builder.input(source), target), reduction, axes)])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nonan import _nonan
 from nonan.gpu._adapters import Adapter, adapters, choose
-from nonan.gpu._shader.kernels import Kernel, source
+from nonan.gpu._shader.writer import Shader, source
 
 
 class Limits(NamedTuple):
@@ -37,5 +37,5 @@ def current() -> Device:
 
 
 @lru_cache(maxsize=512)
-def pipeline(kernel: Kernel) -> "_nonan.GpuKernel":
-    return current().driver.compile(source(kernel), kernel.writable())
+def pipeline(shader: Shader) -> "_nonan.GpuPipeline":
+    return current().driver.compile(source(shader), shader.writable())

@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nonan._expr.ops import DType
-from nonan._expr.program import INPUT, SCALAR, Output, Program, Step
+from nonan._ir.dtypes import DType, scalar_as
+from nonan._ir.ops import IMAG, INPUT, REAL, SCALAR, TABLE
+from nonan._ir.program import Output, Program, Step
+from nonan._ir.shapes import Shape
 from nonan.gpu import _device, _storage
 from nonan.gpu._layout import Layout
 from nonan.gpu._segments import Segment, split
-from nonan.gpu._shader.kernels import VECTOR_BYTES
+from nonan.gpu._shader.writer import VECTOR_BYTES
 from nonan.gpu._storage import View
-from nonan.gpu._tiles import Pass, Shape, plan
+from nonan.gpu._tiles import Launch, schedule
 
 #: A dtype of each size, to move elements as.
 _BITS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
@@ -40,8 +42,10 @@ def execute(
     the inputs in any way.
     """
     prepared = _prepare(program, _device.current().limits.bindings)
+    if out:
+        out.buffer.note_overwrite()
     slots = {
-        at: np.asarray(value, program.steps[at].dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
+        at: scalar_as(value, program.steps[at].dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
         for at, value in zip(prepared.scalars, scalars, strict=True)
     }
     values: dict[int | Output, View] = dict(zip(prepared.inputs, inputs, strict=True))
@@ -80,7 +84,7 @@ def _prepare(program: Program, max_bindings: int) -> _Prepared:
         dtype = steps[output.step].dtype
         if output.reduction and dtype.kind == "c":
             parts.append(tuple(output._replace(step=len(steps) + i) for i in range(2)))
-            steps += [Step(op, np.finfo(dtype).dtype, (output.step,)) for op in ("real", "imag")]
+            steps += [Step(op, np.finfo(dtype).dtype, (output.step,)) for op in (REAL, IMAG)]
         else:
             parts.append((output,))
     with_real_sums = Program(tuple(steps), tuple(part for group in parts for part in group))
@@ -90,7 +94,7 @@ def _prepare(program: Program, max_bindings: int) -> _Prepared:
 
 def _joining_program(dtype: DType) -> Program:
     part = Step(INPUT, np.finfo(dtype).dtype)
-    return Program((part, part, Step("from_parts", dtype, (0, 1))), (Output(2),))
+    return Program((part, part, Step(TABLE["complex_from_parts"], dtype, (0, 1))), (Output(2),))
 
 
 @lru_cache(maxsize=1024)
@@ -105,11 +109,11 @@ def _run_segment(
     program: Program, shape: Shape, inputs: list[View], scalars: bytes, out: View | None
 ) -> list[View]:
     outputs = [out] if out else list(map(_storage.allocate, _output_layouts(program, shape)))
-    _run_pass(program, shape, outputs, inputs, scalars)
+    _launch(program, shape, outputs, inputs, scalars)
     return outputs
 
 
-def _run_pass(
+def _launch(
     program: Program,
     shape: Shape,
     outputs: list[View],
@@ -131,20 +135,20 @@ def _run_pass(
             bound.append(view)
         layouts.append(view.layout)
 
-    job = Pass(program, shape, tuple(layouts), tuple(bindings), original_terms)
-    dispatches, totals, terms = plan(job, device.limits)
+    launch = Launch(program, shape, tuple(layouts), tuple(bindings), original_terms)
+    dispatches, totals, terms = schedule(launch, device.limits)
     for array, layout in totals.items():
         bound[array] = _storage.allocate(layout)
     buffers = [view.buffer for view in bound]
-    for kernel, geometry, windows, workgroups in dispatches:
-        pipeline = _device.pipeline(kernel)
+    for shader, geometry, windows, workgroups in dispatches:
+        pipeline = _device.pipeline(shader)
         device.driver.dispatch(pipeline, scalars + geometry, buffers, windows, workgroups)
 
     for array, layout in totals.items():
         output = program.outputs[array]
-        summing = Program(
+        merging = Program(
             (Step(INPUT, program.steps[output.step].dtype),), (Output(0, output.reduction, (1,)),)
         )
         column = Layout.dense((layout.shape[0], 1), outputs[array].layout.itemsize)
         target = View(outputs[array].buffer, column)
-        _run_pass(summing, layout.shape, [target], [bound[array]], original_terms=terms)
+        _launch(merging, layout.shape, [target], [bound[array]], original_terms=terms)

@@ -7,7 +7,8 @@ long to compile, or sum over two different sets of axes; values that cross it go
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nonan._expr.program import INPUT, SCALAR, Output, Program, ProgramBuilder, Step
+from nonan._ir.ops import INPUT, SCALAR
+from nonan._ir.program import Output, Program, ProgramBuilder, Step
 from nonan.gpu._shader.library import inlined_size
 from nonan.gpu._shader.steps import expression, type_name
 
@@ -87,7 +88,9 @@ def _fitting(
     axes = set()
     outputs = size = 0
     for at, task in enumerate(tasks[start : start + MAX_STEPS], start):
-        read.update(a for a in _args(task, steps) if a not in computed and steps[a].op != SCALAR)
+        read.update(
+            a for a in _args(task, steps) if a not in computed and steps[a].op is not SCALAR
+        )
         if isinstance(task, Output):
             outputs += 1
             if task.reduction:
@@ -110,7 +113,7 @@ def _segment(tasks: list[_Task], steps: tuple[Step, ...], needed_later: set[int]
         for arg in _args(task, steps):
             if arg in renamed:
                 continue
-            if steps[arg].op == SCALAR:
+            if steps[arg].op is SCALAR:
                 scalars.append(arg)
                 renamed[arg] = builder.scalar(steps[arg].dtype)
             else:

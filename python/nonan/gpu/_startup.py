@@ -5,8 +5,9 @@ from math import inf, nan
 
 import numpy as np
 
-from nonan._expr.ops import Loop
-from nonan._expr.program import Output, ProgramBuilder
+from nonan._ir.ops import TABLE
+from nonan._ir.program import Output, ProgramBuilder
+from nonan._ir.promotion import Loop
 from nonan.gpu import _device, _storage
 from nonan.gpu._adapters import GpuError
 from nonan.gpu._execute import execute
@@ -36,7 +37,7 @@ def checked_device() -> _device.Device:
     builder = ProgramBuilder()
     operands = builder.input(wide), builder.input(wide)
     results = (
-        builder.apply(op, Loop((np.dtype(name),) * 2, np.dtype(name)), operands)
+        builder.apply(TABLE[op], Loop((np.dtype(name),) * 2, np.dtype(name)), operands)
         for op, name in CHECKED_OPS
     )
     program = builder.finish([Output(builder.cast(result, wide)) for result in results])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nonan import _nonan
-from nonan._expr.ops import DType
+from nonan._ir.dtypes import DType
 from nonan.gpu import _device
 from nonan.gpu._layout import Layout
 

@@ -1,4 +1,4 @@
-"""Plans the dispatches of one shader's pass over its arrays. Nothing here needs a device.
+"""Schedules the dispatches of one shader over its arrays. Nothing here needs a device.
 
 The index space is simplified, then cut into equal tiles, small enough that the span of every array
 within a tile fits in one binding.
@@ -10,18 +10,17 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from nonan._expr.program import Program
+from nonan._ir.program import Program
+from nonan._ir.shapes import Shape, dense_strides
 from nonan.gpu._device import Limits
-from nonan.gpu._layout import Layout, dense_strides, is_dense
-from nonan.gpu._shader.kernels import VECTOR_BYTES, WORKGROUP_SIZE, Geometry, Kernel, total_size
+from nonan.gpu._layout import Layout, is_dense
+from nonan.gpu._shader.writer import VECTOR_BYTES, WORKGROUP_SIZE, Geometry, Shader, total_size
 
 #: The most terms that one thread adds. It bounds a shader's loops, which llvmpipe cuts short.
 TERMS_PER_THREAD = 32
 
-Shape = tuple[int, ...]
 
-
-class Pass(NamedTuple):
+class Launch(NamedTuple):
     """A program to run over `shape`, all its reductions being over the same axes."""
 
     program: Program
@@ -34,14 +33,14 @@ class Pass(NamedTuple):
 
 
 class Dispatch(NamedTuple):
-    kernel: Kernel
+    shader: Shader
     geometry: bytes
     #: The offset and size in bytes of each binding.
     windows: list[tuple[int, int]]
     workgroups: int
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     dispatches: list[Dispatch]
     #: By output, the partial sums that are written in its place: a row for each of its elements.
     totals: dict[int, Layout]
@@ -56,8 +55,8 @@ class _Axis(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def plan(job: Pass, limits: Limits) -> Plan:
-    return _Tiling(job, limits).plan()
+def schedule(launch: Launch, limits: Limits) -> Schedule:
+    return _Tiling(launch, limits).schedule()
 
 
 def _merged(axes: Sequence[_Axis], arrays: int) -> list[_Axis]:
@@ -80,19 +79,21 @@ def _dot(indices: Sequence[int], strides: Sequence[int]) -> int:
 
 
 class _Tiling:
-    def __init__(self, job: Pass, limits: Limits) -> None:
-        self.job, self.limits = job, limits
-        outputs, arrays = job.program.outputs, len(job.layouts)
+    def __init__(self, launch: Launch, limits: Limits) -> None:
+        self.launch, self.limits = launch, limits
+        outputs, arrays = launch.program.outputs, len(launch.layouts)
         self.sums = [array for array, output in enumerate(outputs) if output.reduction]
         over = outputs[self.sums[0]].axes if self.sums else ()
-        by_axis = zip(*(layout.strides_over(job.shape) for layout in job.layouts), strict=True)
-        axes = list(map(_Axis, job.shape, by_axis))
+        by_axis = zip(
+            *(layout.strides_over(launch.shape) for layout in launch.layouts), strict=True
+        )
+        axes = list(map(_Axis, launch.shape, by_axis))
         kept = [axis for at, axis in enumerate(axes) if at not in over]
         summed = [axes[at] for at in over]
 
         # Follow memory: the first output's over the kept axes, the largest input's over the rest.
         inputs = range(len(outputs), arrays)
-        largest = max(inputs, key=lambda array: math.prod(job.layouts[array].shape), default=0)
+        largest = max(inputs, key=lambda array: math.prod(launch.layouts[array].shape), default=0)
         kept.sort(key=lambda axis: -abs(axis.strides[0]))
         summed.sort(key=lambda axis: -abs(axis.strides[largest]))
         kept = _merged(kept, arrays)
@@ -104,7 +105,7 @@ class _Tiling:
         self.parts_adjacent = innermost[-1] <= innermost[0]
         self.rows = math.prod(self.shape[: self.kept_rank])
         own_terms = math.prod(self.shape[self.kept_rank :])
-        self.terms = own_terms if job.original_terms is None else job.original_terms
+        self.terms = own_terms if launch.original_terms is None else launch.original_terms
         self.use_tile(tuple(max(length, 1) for length in self.shape))
 
     def use_tile(self, tile: Shape) -> None:
@@ -116,12 +117,12 @@ class _Tiling:
         row_stride, self.part_stride = (columns, 1) if self.parts_adjacent else (1, self.rows)
         self.totals: dict[int, Layout] = {}
         for array in self.sums if columns > 1 else ():
-            size = total_size(self.job.program.steps[self.job.program.outputs[array].step].dtype)
+            size = total_size(self.launch.program, array)
             strides = (row_stride, self.part_stride)
             self.totals[array] = Layout((self.rows, columns), strides, 0, size, self.rows * columns)
 
     def layout(self, array: int) -> Layout:
-        return self.totals.get(array, self.job.layouts[array])
+        return self.totals.get(array, self.launch.layouts[array])
 
     def strides_of(self, array: int) -> Shape:
         scale = self.totals[array].strides[0] if array in self.totals else 1
@@ -144,15 +145,15 @@ class _Tiling:
                 return max(reach, key=reach.__getitem__)
         return long_axes[0] if math.prod(self.tile) > self.limits.elements else None
 
-    def plan(self) -> Plan:
+    def schedule(self) -> Schedule:
         if not self.rows:
-            return Plan([], {}, self.terms)
+            return Schedule([], {}, self.terms)
         while (axis := self.axis_to_cut()) is not None:
             half = _ceil_div(self.tile[axis], 2)
             if half > VECTOR_BYTES:  # keep every tile aligned for packed access
                 half += -half % VECTOR_BYTES
             self.use_tile((*self.tile[:axis], half, *self.tile[axis + 1 :]))
-        return Plan(list(self.dispatches()), self.totals, self.terms)
+        return Schedule(list(self.dispatches()), self.totals, self.terms)
 
     def dispatches(self) -> Iterator[Dispatch]:
         kept = self.kept_rank
@@ -170,41 +171,41 @@ class _Tiling:
             yield self.dispatch(shape, offsets)
 
     def dispatch(self, shape: Shape, offsets: list[int]) -> Dispatch:
-        job, kept = self.job, self.kept_rank
+        launch, kept = self.launch, self.kept_rank
         sizes = tuple(self.layout(array).itemsize for array in range(len(offsets)))
         lanes = 1 if self.sums else VECTOR_BYTES // max(sizes)
         packed: list[bool] = []
         windows: dict[int, tuple[int, int]] = {}
         places = []
-        for array, (offset, binding) in enumerate(zip(offsets, job.bindings, strict=True)):
-            in_place = array >= len(job.program.outputs) > binding
+        for array, (offset, binding) in enumerate(zip(offsets, launch.bindings, strict=True)):
+            in_place = array >= len(launch.program.outputs) > binding
             packed.append(packed[binding] if in_place else self.packs(array, shape, offset, lanes))
             windows[binding] = self.window(array, shape, offset)
             start = offset - windows[binding][0] // sizes[array]
             places.append((start // lanes if packed[-1] else start, *self.strides_of(array)))
-        kernel = Kernel(
-            job.program,
+        shader = Shader(
+            launch.program,
             sizes,
-            job.bindings,
+            launch.bindings,
             tuple(packed),
             lanes,
             kept,
             len(shape) - kept,
-            reads_totals=job.original_terms is not None,
+            reads_totals=launch.original_terms is not None,
             writes_totals=bool(self.totals),
         )
         rows, terms = math.prod(shape[:kept]), math.prod(shape[kept:])
         spread = (self.parts, self.parts_adjacent, self.part_stride)
         geometry = Geometry(self.terms, rows, terms, *spread, shape, tuple(places))
         workgroups = _ceil_div(rows * self.parts, lanes * WORKGROUP_SIZE)
-        return Dispatch(kernel, geometry.to_bytes(), list(windows.values()), workgroups)
+        return Dispatch(shader, geometry.to_bytes(), list(windows.values()), workgroups)
 
     def packs(self, array: int, shape: Shape, offset: int, lanes: int) -> bool:
         if self.sums or offset % lanes or not is_dense(shape, self.strides[array]):
             return False
         # The last thread writes all its lanes, so any spare ones must fall on padding.
         end = offset + math.prod(shape)
-        is_input = array >= len(self.job.program.outputs)
+        is_input = array >= len(self.launch.program.outputs)
         return is_input or end % lanes == 0 or end == self.layout(array).end
 
     def window(self, array: int, shape: Shape, offset: int) -> tuple[int, int]:

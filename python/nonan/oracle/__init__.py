@@ -25,6 +25,7 @@ __all__ = [
     "complex_abs",
     "complex_div",
     "complex_div_smith",
+    "complex_from_parts",
     "div_no_nan",
     "div_or",
     "divide_no_nan",
@@ -83,6 +84,15 @@ def complex_div_smith(x: _Scalar, y: _Scalar, /) -> Any:
     """``x / y`` by Smith's method, every step rounded."""
     dtype = _complex_dtype(_result_dtype(np.divide, x, y))
     return dtype.type(_smith.divide(_cast(x, dtype), _cast(y, dtype), dtype))
+
+
+def complex_from_parts(re: _Scalar, im: _Scalar, /) -> Any:
+    """The complex number with these two real parts."""
+    common = _result_dtype(np.divide, re, im)
+    if common.kind == "c":
+        raise TypeError("the parts of a complex number must be real")
+    dtype = _complex_dtype(common)
+    return dtype.type(complex(*(_cast(part, np.finfo(dtype).dtype) for part in (re, im))))
 
 
 def xlogy(x: _Scalar, y: _Scalar, /) -> Any:

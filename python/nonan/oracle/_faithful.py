@@ -40,11 +40,12 @@ def _times_log(x: Any, y: Any, offset: int, dtype: np.dtype[Any]) -> Exact | Exa
     if dtype.kind != "c":
         return _real.multiply(x, y if offset and y == 0 else _log(shifted))
     re, im = _complex_log(shifted, y.imag)
-    if cmath.isfinite(x) and _real.is_ordinary(im) and (re == 0 or _real.is_ordinary(re)):
-        return _complex.product_sums(x.real, x.imag, re, im)
-    if cmath.isfinite(x) and im == 0 and _real.is_ordinary(re):
-        return _real.multiply(x.real, re), _real.multiply(x.imag, re)
-    return _complex.multiply(x, complex(round_part(re, dtype), round_part(im, dtype)))
+    # The product is log(y) * x, in that order.
+    if cmath.isfinite(x) and all(part == 0 or _real.is_ordinary(part) for part in (re, im)):
+        if x.imag == 0:
+            return _real.multiply(re, x.real), _real.multiply(im, x.real)
+        return _complex.product_sums(re, im, x.real, x.imag)
+    return _complex.multiply(complex(round_part(re, dtype), round_part(im, dtype)), x)
 
 
 def _decimal(value: Fraction) -> Decimal:

@@ -1,21 +1,12 @@
 //! complex128 estimates in two-term arithmetic, for operands of moderate size.
-//!
-//! Each part comes out as `head − tail`, within `16u·|tail| + 64u²·|head|`. It is certain when
-//! rounding gives the same number with the tail scaled by `1 − MARGIN` and by `1 + MARGIN`:
-//! - if `|tail| ≥ u·|head| / 8`, the error is at most `528u·|tail|`, inside the margin;
-//! - if not, the true value and both ends are within a quarter ULP of `head`, and round to it.
-//!
-//! An exact zero has no tail, so real-valued data and `z / z` are certain. Overflow and operands
-//! that are not finite leave NaN in the tail, which is in doubt.
 
 use fearless_simd::{f64x8, i64x8, mask64x8, prelude::*, u32x16, u64x8};
 
+use super::rounding::{round, round_ratio};
 use super::rules::{Estimate, Lanes, Precision};
 use super::{Complex, scaled};
-use crate::math::two_term::{self, TwoTerm};
+use crate::math::two_term;
 use crate::simd::{Floats, pow2};
-
-const MARGIN: f64 = pow2(-42);
 
 /// With parts that are zero or at least 2^-220, and a norm below 2^440, the last bit of a
 /// product is at least 2^-544 and a quotient at least 2^-984: nothing that matters underflows.
@@ -60,30 +51,6 @@ impl Precision for f64 {
     fn careful_quotient<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> Estimate<f64, S> {
         scaled::quotient(x, y)
     }
-}
-
-/// `z.rounded − z.excess · weight`, rounded, and the lanes in which that is certain.
-#[inline(always)]
-pub fn round<S: Simd>(z: TwoTerm<f64x8<S>>, weight: f64x8<S>) -> (f64x8<S>, mask64x8<S>) {
-    let near = (-z.excess).fma(weight * (1.0 - MARGIN), z.rounded);
-    let far = (-z.excess).fma(weight * (1.0 + MARGIN), z.rounded);
-    (near, near.simd_eq(far))
-}
-
-/// A first quotient, good to `4u` but for `top.excess`, corrected by its remainder. The errors of
-/// `top` and of `inverse` and three roundings add at most `8u` of the tail and `48u²` of the head.
-#[inline(always)]
-pub fn round_ratio<S: Simd>(
-    top: TwoTerm<f64x8<S>>,
-    norm: TwoTerm<f64x8<S>>,
-    inverse: f64x8<S>,
-) -> (f64x8<S>, mask64x8<S>) {
-    let rounded = top.rounded * inverse;
-    let excess = (-rounded).fma(
-        norm.excess,
-        rounded.fma(norm.rounded, -top.rounded) + top.excess,
-    );
-    round::<S>(TwoTerm { rounded, excess }, inverse)
 }
 
 /// The lanes in which every part is zero or above `2^exponent`.

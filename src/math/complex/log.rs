@@ -1,5 +1,5 @@
-//! `x` times C's `clog(y)` or `clog(1 + y)`. In norm, the logarithm is within about `5u` and the
-//! product adds `2u`.
+//! C's `clog(y)` or `clog(1 + y)` times `x`, in that order, so that a real `x` scales each part. In
+//! norm, the logarithm is within about `5u` and the product adds `2u`.
 //!
 //! The worst errors that `make verify` finds, in epsilons, are:
 //! - `f32`: 1.787 for `xlogy(-0.7646672 + 1.8954835i, 0.9982958 − 0.42535266i)`, and 1.900 for
@@ -27,20 +27,21 @@ pub fn times_log<S: Simd, P: Pass, R: Precision>(
     logarithm: Logarithm,
 ) -> Result<Lanes<R, S>, P::GaveUp> {
     let log = log(y, logarithm);
-    let real_log = log.im.is_zero();
+    let real_factor = x.im.is_zero();
     let mut product = Complex::new(
         x.re.fma(log.re, -(x.im * log.im)),
         x.re.fma(log.im, x.im * log.re),
     )
-    .replace_where(real_log, x.times_real(log.re));
+    .replace_where(real_factor, log.times_real(x.re));
 
     // Near the ends of the range, and beyond them, only the exact product will do.
     let size = product.re.abs() + product.im.abs();
     let clear_of_underflow = size.at_least(pow2(R::FRACTION_BITS as i32 + 2 - R::MAX_EXPONENT));
-    let good = (size.below(f64::INFINITY) & (clear_of_underflow | real_log)) | x.is_zero();
+    let rounded_once = real_factor | log.im.is_zero();
+    let good = (size.below(f64::INFINITY) & (clear_of_underflow | rounded_once)) | x.is_zero();
     P::give_up_if(good.any_false())?;
     if P::THOROUGH {
-        product = multiply::<S, P, R>(x, log.zero_where(good))?.replace_where(good, product);
+        product = multiply::<S, P, R>(log.zero_where(good), x)?.replace_where(good, product);
     }
     Ok(product.zero_where(x.is_zero()))
 }

@@ -3,6 +3,7 @@
 mod double;
 mod log;
 mod modulus;
+mod rounding;
 mod rules;
 mod scaled;
 mod single;

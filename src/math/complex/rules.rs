@@ -1,6 +1,6 @@
 //! The rules of complex multiplication and division, in the order of `docs/functions.md`.
 //!
-//! Finite operands go through up to three stages, each for the lanes that the one before left in
+//! Finite operands go through up to three attempts, each for the lanes that the one before left in
 //! doubt: a cheap estimate, a careful one, and exact integer arithmetic.
 
 use fearless_simd::prelude::*;

@@ -4,7 +4,7 @@
 use fearless_simd::{f64x8, mask64x8, prelude::*};
 
 use super::Complex;
-use super::double::{round, round_ratio};
+use super::rounding::{round, round_ratio};
 use super::rules::{Estimate, Lanes};
 use crate::math::two_term::{self, TwoTerm};
 use crate::simd::{Floats, pow2};

@@ -3,5 +3,5 @@
 WGSL's floats may flush subnormals, drop the sign of zero and assume that NaN never occurs, so
 values are kept as bit patterns and all arithmetic is done in integers. `wgsl/` holds that
 arithmetic as templates, `library` fills them in, `steps` picks the function for each step, and
-`kernels` puts the loads and stores around them.
+`writer` puts the loads and stores around them.
 """

@@ -31,7 +31,7 @@ _ATAN_TERMS = {32: 11, 64: 22}
 
 def instances() -> Iterator[tuple[str, Values]]:
     """Each template's name, once for each set of values that it is filled with."""
-    for template in ("word", "estimates", "kinds"):
+    for template in ("word", "estimates", "kinds", "truths"):
         yield template, {}
     for width in (64, 128):
         yield "multiword", _widths(width)
@@ -48,6 +48,10 @@ def instances() -> Iterator[tuple[str, Values]]:
     for names, values_of, templates in families:
         for values in map(values_of, names):
             yield from ((template, values) for template in (*templates, "any_type"))
+            if names is not COMPLEXES:
+                for fold, opposite in ("max", "lowest"), ("min", "highest"):
+                    own = {"fold": fold, "opposite": opposite, "identity": values[opposite]}
+                    yield "extreme", values | own
 
 
 def _widths(width: int) -> Values:
@@ -87,6 +91,9 @@ def _float(name: str) -> Values:
         "one": _literal(_one(name), width),
         "infinity": _literal(top_field << fraction_bits, width),
         "nan": _literal((2 * top_field + 1) << (fraction_bits - 1), width),
+        "lowest": f"INFINITY_{name} | SIGN_{name}",
+        "highest": f"INFINITY_{name}",
+        "count_in_total_width": "count" if width == 32 else "U128(count, 0u, 0u)",
         "to_number64": "widened_32" if width == 32 else "",
         "from_number64": "narrowed_64" if width == 32 else "",
     }
@@ -106,6 +113,8 @@ def _complex(name: str) -> Values:
 def _integer(name: str) -> Values:
     bits = INTEGERS[name]
     return _real(name, bits, signed=name.startswith("int")) | {
+        "lowest": f"SIGN_{name}",
+        "highest": f"MASK_{name} ^ SIGN_{name}",
         "addition": "x | y" if name == "bool" else f"add_{max(bits, 32)}(x, y) & MASK_{name}",
         "to_u64": "" if bits == 64 else "from_word_64",
         "from_u64": "" if bits == 64 else "lower_64",

@@ -3,19 +3,25 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-import numpy as np
-
-from nonan._expr.ops import COMPARISONS, DType, name_of
-from nonan._expr.program import CAST, Step
+from nonan._ir.dtypes import DType, is_supported
+from nonan._ir.ops import CAST, WHERE, Kind, Op
+from nonan._ir.program import Step
 from nonan.gpu._shader import library
-from nonan.gpu._shader.parameters import COMPLEXES, FLOATS, INTEGERS
+from nonan.gpu._shader.parameters import COMPLEXES, INTEGERS
+
+_ON_THE_HOST = "do that on the host, after .numpy()"
+
+
+def type_name(dtype: DType) -> str:
+    """The name of `dtype` in the library. Raises TypeError if the GPU cannot hold it."""
+    if not is_supported(dtype) or not dtype.isnative:
+        raise TypeError(f"dtype {dtype} is not supported on the GPU")
+    return _name(dtype)
 
 
 @lru_cache(maxsize=64)
-def type_name(dtype: DType) -> str:
-    """The name of `dtype` in the library. Raises TypeError if the GPU cannot hold it."""
-    if dtype.name not in FLOATS | COMPLEXES | INTEGERS or not dtype.isnative:
-        raise TypeError(f"dtype {dtype} is not supported on the GPU")
+def _name(dtype: DType) -> str:
+    """NumPy takes microseconds over it."""
     return dtype.name
 
 
@@ -23,23 +29,24 @@ def expression(step: Step, steps: Sequence[Step]) -> str:
     """Computes `step` from the variables `v0`, `v1`, ... that hold the values of `steps`."""
     args = [f"v{position}" for position in step.args]
     types = [type_name(steps[position].dtype) for position in step.args]
-    if step.op == CAST:
+    if step.op is CAST:
         return _cast(args[0], types[0], type_name(step.dtype))
-    if step.op == "where":
+    if step.op is WHERE:
         return f"select({args[2]}, {args[1]}, {args[0]} != 0u)"
-    if step.op in COMPARISONS and types[0] != types[1]:
-        return _compare_across_signs(str(step.op), args, types.index("int64"))
-    if not isinstance(step.op, str):
-        raise TypeError(f"{name_of(step.op)} is not supported on the GPU")
+    if step.op.kind is Kind.COMPARISON and types[0] != types[1]:
+        return _compare_across_signs(step.op, args, types.index("int64"))
+    if step.op.kind is Kind.FOREIGN:
+        raise TypeError(f"{step.op} is not supported on the GPU; {_ON_THE_HOST}")
     function = f"{step.op}_{types[0]}"
     if function not in library.definitions():
-        raise TypeError(f"{step.op} of {types[0]} is not supported on the GPU")
+        raise TypeError(f"{step.op} of {types[0]} is not supported on the GPU; {_ON_THE_HOST}")
     return f"{function}({', '.join(args)})"
 
 
-def _compare_across_signs(op: str, args: list[str], signed: int) -> str:
+def _compare_across_signs(op: Op, args: list[str], signed: int) -> str:
     """NumPy compares int64 with uint64 exactly, though no dtype holds both."""
-    if_negative = int(getattr(np, op)(*((0, -1) if signed else (-1, 0))))
+    assert op.ufunc
+    if_negative = int(op.ufunc(*((0, -1) if signed else (-1, 0))))
     as_unsigned = f"{op}_uint64({', '.join(args)})"
     return f"select({as_unsigned}, {if_negative}u, is_negative_int64({args[signed]}))"
 
@@ -53,7 +60,7 @@ def _cast(value: str, source: str, target: str) -> str:
         part = COMPLEXES[target]
         whole = COMPLEXES.get(source, source)
         re, im = (_cast(f"{op}_{source}({value})", whole, part) for op in ("real", "imag"))
-        return f"from_parts_{part}({re}, {im})"
+        return f"complex_from_parts_{part}({re}, {im})"
     if source in COMPLEXES:
         return _cast(f"real_{source}({value})", COMPLEXES[source], target)
     if source in INTEGERS and target in INTEGERS:

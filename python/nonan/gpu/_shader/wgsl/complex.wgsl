@@ -7,7 +7,7 @@ fn real_$t(z: U$W) -> U$w { return lower_$W(z); }
 
 fn imag_$t(z: U$W) -> U$w { return upper_$W(z); }
 
-fn from_parts_$part(re: U$w, im: U$w) -> U$W { return U$W(re, im); }
+fn complex_from_parts_$part(re: U$w, im: U$w) -> U$W { return U$W(re, im); }
 
 fn unpack_$t(z: U$W) -> Complex$w {
     return Complex$w(unpack_$part(real_$t(z)), unpack_$part(imag_$t(z)));
@@ -25,9 +25,9 @@ fn equal_$t(x: U$W, y: U$W) -> u32 {
     return equal_$part(real_$t(x), real_$t(y)) & equal_$part(imag_$t(x), imag_$t(y));
 }
 
-fn negative_$t(z: U$W) -> U$W { return z ^ from_parts_$part(SIGN_$part, SIGN_$part); }
+fn negative_$t(z: U$W) -> U$W { return z ^ complex_from_parts_$part(SIGN_$part, SIGN_$part); }
 
-fn conjugate_$t(z: U$W) -> U$W { return z ^ from_parts_$part(U$w(), SIGN_$part); }
+fn conjugate_$t(z: U$W) -> U$W { return z ^ complex_from_parts_$part(U$w(), SIGN_$part); }
 
 fn add_$t(x: U$W, y: U$W) -> U$W {
     return U$W(add_$part(real_$t(x), real_$t(y)), add_$part(imag_$t(x), imag_$t(y)));
@@ -51,7 +51,7 @@ fn absolute_$t(bits: U$W) -> U$w {
 
 fn complex_abs_$t(z: U$W) -> U$w { return absolute_$t(z); }
 
-// x times an unrounded logarithm. The rules for a non-finite x ask which parts of the other factor
+// An unrounded logarithm times x, in that order. The rules for a non-finite x ask which parts of the other factor
 // are zero, and there a part that underflows counts as zero.
 fn times_unrounded_$t(bits: U$W, factor: Complex$w) -> U$W {
     let x = unpack_$t(bits);
@@ -59,7 +59,7 @@ fn times_unrounded_$t(bits: U$W, factor: Complex$w) -> U$W {
     if !is_finite_$w(x) {
         y = unpack_$t(pack_$t(factor));
     }
-    return pack_$t(complex_product_$w(x, y));
+    return pack_$t(complex_product_$w(y, x));
 }
 
 fn times_log_$t(x: U$W, y: U$W) -> U$W {

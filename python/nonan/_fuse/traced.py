@@ -1,0 +1,232 @@
+"""The values that a formula's body sees."""
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from nonan._ir import shapes, views
+from nonan._ir.dtypes import DType, native, require_supported
+from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
+from nonan._ir.ops import BROADCAST, BY_UFUNC, CAST, IMAG, REAL, SWAP_BYTES, VIEW, Op, foreign
+from nonan._ir.promotion import sample_of, type_of
+from nonan._ir.shapes import Shape
+
+if TYPE_CHECKING:
+    from nonan._fuse.constant import Constant
+    from nonan._fuse.trace import Trace
+
+#: What `ndarray.__pow__` calls for these Python scalars. The bits differ from `np.power`'s.
+_POWERS: dict[tuple[type, object], np.ufunc] = {
+    (int, 2): np.square,
+    (int, -1): np.reciprocal,
+    (float, 0.5): np.sqrt,
+}
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Any, Any]:
+    op = BY_UFUNC[ufunc]
+
+    def forward(self: "Traced", other: Any) -> "Traced":
+        return self.trace.apply(op, (self, other))
+
+    def reflected(self: "Traced", other: Any) -> "Traced":
+        return self.trace.apply(op, (other, self))
+
+    return forward, reflected
+
+
+class Traced(ArrayOperators):
+    """An array inside a fused function: a shape and a dtype, but no values yet."""
+
+    __slots__ = (
+        *("__weakref__", "_owner", "_views", "constant", "dtype", "lineage"),
+        *("node", "shape", "trace", "writable"),
+    )
+    _DESCRIPTION = "traced values, inside a fused function"
+    _OTHERWISE = "do that outside: on an argument before the call, or on a result after it"
+
+    # Containers then leave their operators to us, and are refused by name.
+    __array_priority__ = 1000.0
+    __pandas_priority__ = 10_000
+
+    def __init__(self, trace: "Trace", node: int, dtype: DType, shape: Shape, lineage: int) -> None:
+        self.trace, self.dtype, self.shape = trace, dtype, shape
+        #: Its place in the trace. Negative once it is a view of memory that has been written to.
+        self.node = node
+        #: Equal for values that were computed alike. Nothing goes wrong if it is for others too.
+        self.lineage = lineage
+        #: The constant that this is, and the casts that it has been through.
+        self.constant: tuple[Constant, tuple[DType, ...]] | None = None
+        self.writable = True
+        self._is_scalar = not shape
+        #: The value whose memory this would show in NumPy, and those that would show this one's.
+        self._owner: Traced | None = None
+        self._views: list[weakref.ref[Traced]] | None = None
+
+    # Shortcuts past NumPy's dispatch, which would double the time that a trace takes.
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        op = BY_UFUNC.get(ufunc)
+        if op is None or options or method != "__call__":
+            return super().__array_ufunc__(ufunc, method, *inputs, **options)
+        return self.trace.apply(op, inputs)
+
+    def _operand(self, operand: Any) -> Any:
+        return self.trace.operand(operand)
+
+    def _apply(self, op: Op, operands: Sequence[Any], keywords: Keywords = NO_KEYWORDS) -> Any:
+        out, dtype, casting = keywords
+        result = self.trace.apply(op, operands, dtype, casting)
+        if out is None:
+            return result
+        if not isinstance(out, Traced) or not out.writable or out.trace is not self.trace:
+            raise TypeError(
+                "a fused function cannot write to an argument, to an array from outside, or to a "
+                "view; write `x = x + y`, not `x += y`"
+            )
+        return out._become(result, casting)
+
+    def _apply_foreign(self, ufunc: Any, operands: Sequence[Any], keywords: Keywords) -> Any:
+        operands = list(map(self._operand, operands))
+        if not isinstance(ufunc, np.ufunc):
+            wrapper, ufunc = ufunc, getattr(ufunc, "ufunc", None)
+            if not isinstance(ufunc, np.ufunc):
+                raise self._unsupported(f"{wrapper.__name__}, which is not a numpy.ufunc,")
+            # numba's wrapper compiles a loop when it first meets the dtypes.
+            wrapper(*(sample_of(type_of(it)) for it in operands))
+        scalars = tuple(not getattr(it, "shape", ()) for it in operands)
+        ops = (foreign(ufunc, which, scalars) for which in range(ufunc.nout))
+        results = tuple(self._apply(op, operands, keywords) for op in ops)
+        return results if ufunc.nout > 1 else results[0]
+
+    def _become(self, value: "Traced", casting: Any) -> "Traced":
+        if shapes.broadcast(value.shape, self.shape) != self.shape:
+            raise ValueError(f"cannot write a result of shape {value.shape} into {self.shape}")
+        if not np.can_cast(value.dtype, self.dtype, casting):
+            raise TypeError(f"cannot cast {value.dtype} to {self.dtype} by the rule {casting!r}")
+        value = value.astype(self.dtype, copy=False).broadcast_against(self)
+        self.node, self.lineage, self.constant = value.node, value.lineage, None
+        for reference in self._views or ():
+            if (view := reference()) is not None:
+                view.node = -1
+        self._views = None
+        return self
+
+    def _derive(self, op: Op, dtype: DType, shape: Shape, detail: Any = None) -> "Traced":
+        lineage = hash((op, self.lineage))
+        return self.trace.record(op, dtype, shape, (self.trace.node_of(self),), detail, lineage)
+
+    def _copy(self) -> "Traced":
+        copy = Traced(self.trace, self.trace.node_of(self), self.dtype, self.shape, self.lineage)
+        copy.constant = self.constant
+        return copy
+
+    def _cast(self, dtype: DType) -> "Traced":
+        require_supported(self.dtype)
+        require_supported(dtype)
+        result = self
+        if not self.dtype.isnative:
+            result = result._derive(SWAP_BYTES, native(self.dtype), self.shape)
+        result = result._derive(CAST, native(dtype), self.shape)
+        if not dtype.isnative:
+            result = result._derive(SWAP_BYTES, dtype, self.shape)
+        # NumPy's casts from floats to integers depend on the machine where they overflow.
+        if self.constant and dtype.kind not in "iu":
+            result.constant = self.constant[0], (*self.constant[1], dtype)
+        return result
+
+    def _move(self, move: views.Move) -> "Traced":
+        if 0 in move.shape:
+            return self._as_view(self.trace.zeros(self.dtype, move.shape))
+        return self._as_view(self._derive(VIEW, self.dtype, move.shape, (move,)))
+
+    def _as_view(self, view: "Traced") -> "Traced":
+        owner = self if self._owner is None else self._owner
+        view.writable, view._is_scalar, view._owner = False, False, owner
+        if owner.writable:
+            owner._views = owner._views or []
+            owner._views.append(weakref.ref(view))
+        return view
+
+    @property
+    def real(self) -> "Traced":
+        if self.dtype.kind != "c":
+            return self
+        return self._like_self(self._as_view(self._apply(REAL, (self,))))
+
+    @property
+    def imag(self) -> "Traced":
+        if self.dtype.kind == "c":
+            return self._like_self(self._as_view(self._apply(IMAG, (self,))))
+        zeros = self.trace.zeros(self.dtype, ()).broadcast_against(self)
+        zeros.writable = False
+        return self._like_self(zeros)
+
+    def conj(self) -> Any:
+        # Unlike the ufunc, NumPy's method returns a real array itself.
+        return self if self.dtype.kind in "biuf" else super().conj()
+
+    def _reduce(self, op: Op, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> "Traced":
+        terms = self if dtype == self.dtype else self._cast(dtype)
+        return terms._derive(op, dtype, shapes.reduced(self.shape, axes, keepdims), axes)
+
+    def broadcast_against(self, other: "Traced") -> "Traced":
+        """These values in the shape and the order that an op on both would have."""
+        shape = shapes.broadcast(self.shape, other.shape)
+        args = self.trace.node_of(self), self.trace.node_of(other)
+        return self.trace.record(BROADCAST, self.dtype, shape, args, None, self.lineage)
+
+    def _power(self, exponent: Any, **options: Any) -> Any:
+        shortcut = _POWERS.get((type(exponent), exponent)) if np.isscalar(exponent) else None
+        if self._is_scalar and self.dtype.kind != "f":
+            shortcut = None
+        if not (shortcut is np.square or (shortcut and self.dtype.kind in "fc")):
+            return np.power(self, exponent, **options)
+        if self._is_scalar and shortcut is np.sqrt:
+            # NumPy's scalars use C's `pow`, which differs at -0 and -inf.
+            return np.where(self == -np.inf, np.inf, np.sqrt(self)) + 0
+        return shortcut(self, **options)
+
+    def __pow__(self, exponent: Any, /) -> Any:
+        return self._power(exponent)
+
+    def __ipow__(self, exponent: Any, /) -> Any:
+        return self._power(exponent) if self._is_scalar else self._power(exponent, out=self)
+
+    def __bool__(self) -> bool:
+        if self.shape == (0,):
+            # It may have been an empty list.
+            return False
+        raise TypeError(
+            "a fused function cannot branch on a traced value, which is not computed yet; "
+            "use np.where(condition, a, b), and & | ~ for `and`, `or` and `not`"
+        )
+
+    def _has_no_values(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError(
+            "a traced value has no numbers until the fused function returns; use ufuncs, np.where, "
+            "astype and the reductions on it, and do the rest outside"
+        )
+
+    __array__ = __float__ = __int__ = __complex__ = __index__ = item = tolist = _has_no_values
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise self._unsupported("item assignment")
+
+    def __round__(self, digits: object = None) -> NoReturn:
+        raise self._unsupported("round")
+
+    def __copy__(self) -> "Traced":
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> "Traced":
+        return self.copy()
+
+    def __repr__(self) -> str:
+        return f"<traced value shape={self.shape} dtype={self.dtype}>"

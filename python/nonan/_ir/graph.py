@@ -1,0 +1,43 @@
+"""A formula as a list of nodes, each after its operands. Holding no data, it can key a cache."""
+
+import enum
+import math
+from typing import Any, NamedTuple
+
+from nonan._ir.dtypes import DType
+from nonan._ir.ops import Op
+from nonan._ir.shapes import Order, Shape
+
+
+class Zeros(enum.Enum):
+    """Where a constant is zero."""
+
+    EVERYWHERE = enum.auto()
+    NOWHERE = enum.auto()
+    IN_PLACES = enum.auto()
+
+
+class Node(NamedTuple):
+    """`op` on the earlier nodes at `args`, which have exactly the dtypes that it works in.
+
+    A broadcast is its first operand in a shape at least as large. A second only lends its order.
+    """
+
+    op: Op
+    dtype: DType
+    shape: Shape
+    args: tuple[int, ...] = ()
+    #: For a leaf, its place among the call's values; for a reduction, its axes; for a view, its
+    #: moves; for a guarded function, the `Zeros` of its guarded operand if that is a constant.
+    detail: Any = None
+    #: A trace gives this only for inputs; `rewrite` fills in the rest.
+    order: Order = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Graph(NamedTuple):
+    nodes: tuple[Node, ...]
+    results: tuple[int, ...]

@@ -1,0 +1,54 @@
+"""What to write in place of what traced values and GPU arrays do not have.
+
+`x` is the array, and `y`, `mask`, `i`, `axis` and the like are the call's other arguments.
+"""
+
+_NO_NAN = "np.where(np.isnan(x), {}, x)"
+_SQUARED_DEVIATIONS = "(abs(x - x.mean(axis, keepdims=True)) ** 2).mean(axis)"
+_PRODUCT = "(x[..., None] * y).sum(-2) for a matrix y, or (x * y).sum(-1) for a vector"
+_CHOICE = "x = np.where(mask, y, x)"
+_MASKED = "np.where(mask, x, 0).sum(axis) and the like"
+
+#: By the name of a function, method, ufunc method or keyword.
+ALTERNATIVES = {
+    "var": _SQUARED_DEVIATIONS,
+    "std": f"np.sqrt({_SQUARED_DEVIATIONS})",
+    "average": "nonan.weighted_mean(x, y, axis=axis)",
+    "ptp": "x.max(axis) - x.min(axis)",
+    "norm": "np.sqrt((abs(x) ** 2).sum(axis))",
+    "count_nonzero": "(x != 0).sum(axis)",
+    "nansum": f"{_NO_NAN.format(0)}.sum(axis)",
+    "nanmean": "nonan.weighted_mean(x, ~np.isnan(x), axis=axis), which is 0 where all are NaN",
+    "nanmax": f"{_NO_NAN.format('-np.inf')}.max(axis), which is -inf where all are NaN",
+    "nanmin": f"{_NO_NAN.format('np.inf')}.min(axis), which is inf where all are NaN",
+    "nan_to_num": f"{_NO_NAN.format(0)}, and np.clip for the infinities",
+    "dot": _PRODUCT,
+    "matmul": _PRODUCT,
+    "outer": "x.ravel()[:, None] * y.ravel()",
+    "diff": "x[..., 1:] - x[..., :-1]",
+    "angle": "np.arctan2(x.imag, x.real)",
+    "round": "np.rint(x), which rounds to whole numbers",
+    "around": "np.rint(x), which rounds to whole numbers",
+    "flip": "x[::-1], with a slice for each axis",
+    "zeros_like": "np.zeros(x.shape, x.dtype), or the scalar 0",
+    "ones_like": "np.ones(x.shape, x.dtype), or the scalar 1",
+    "full_like": "np.full(x.shape, y, x.dtype), or the scalar itself",
+    "add.reduce": "x.sum(axis)",
+    "maximum.reduce": "x.max(axis)",
+    "minimum.reduce": "x.min(axis)",
+    "logical_or.reduce": "x.any(axis)",
+    "logical_and.reduce": "x.all(axis)",
+    "where=": _MASKED,
+    "initial=": "np.maximum(x.max(axis), y) and the like",
+    "order=": "x.T.reshape(shape[::-1]).T for Fortran's order",
+    "a mask as an index": _MASKED,
+    "item assignment": _CHOICE,
+    "putmask": _CHOICE,
+    "copyto": _CHOICE,
+}
+
+
+def refusal(what: str, name: str, description: str, otherwise: str) -> str:
+    """`name` is the key of `what` among the alternatives, and `description` that of the arrays."""
+    advice = f"write {ALTERNATIVES[name]}" if name in ALTERNATIVES else otherwise
+    return f"{what} is not supported on {description}; {advice}"

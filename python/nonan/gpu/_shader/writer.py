@@ -1,0 +1,222 @@
+"""Whole shaders: a program, with the indexing, loads and stores around it.
+
+A shader's uniform block holds 16 bytes for each scalar, and then the words of a `Geometry`.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nonan._ir.ops import INPUT, SCALAR, Op
+from nonan._ir.program import Program
+from nonan.gpu._shader import library
+from nonan.gpu._shader.memory import Binding, bit_width, low_item, zero_extended
+from nonan.gpu._shader.steps import expression, type_name
+
+WORKGROUP_SIZE = 128
+
+#: What a thread loads at once from a packed array of the widest dtype, and a scalar's slot.
+VECTOR_BYTES = 16
+
+
+def total_size(program: Program, output: int) -> int:
+    """The bytes of a saved partial total of an output, whose dtype is real."""
+    step, reduction, _ = program.outputs[output]
+    dtype = program.steps[step].dtype
+    if _fold_of(reduction) != "sum":
+        return max(dtype.itemsize, 4)
+    return 16 if dtype.kind == "f" and dtype.itemsize == 8 else 8
+
+
+def _fold_of(op: Op | None) -> str:
+    assert op and op.reduction
+    return op.reduction.fold
+
+
+class Shader(NamedTuple):
+    """All that a shader's text depends on.
+
+    Its arrays are the program's outputs, then its inputs; the per-array fields are in that order.
+    """
+
+    program: Program
+    #: The bytes of an element in memory.
+    sizes: tuple[int, ...]
+    #: Each array's binding. An input that is overwritten in place shares the output's.
+    bindings: tuple[int, ...]
+    #: Whether each array is dense and aligned, so that a thread moves all its lanes at once.
+    packed: tuple[bool, ...]
+    #: The consecutive elements that one thread computes, if nothing is summed.
+    lanes: int
+    kept_rank: int
+    #: Zero if nothing is summed.
+    summed_rank: int
+    #: Whether the inputs, and the reduced outputs, are partial sums.
+    reads_totals: bool
+    writes_totals: bool
+
+    def writable(self) -> list[bool]:
+        return [number < len(self.program.outputs) for number in range(max(self.bindings) + 1)]
+
+
+class Geometry(NamedTuple):
+    """Where one dispatch finds its elements. Positions count items of a binding."""
+
+    #: The number of terms in each whole sum, over all dispatches and launches.
+    whole_count: int
+    kept_count: int
+    summed_count: int
+    #: The threads that share one sum, each taking every `parts`-th term.
+    parts: int
+    #: Whether neighbouring threads take parts of one sum, rather than one part of several.
+    parts_adjacent: bool
+    #: The distance between the partial sums of one sum.
+    part_stride: int
+    #: The kept axes, then the summed ones.
+    shape: tuple[int, ...]
+    #: For each array, its offset and then its strides.
+    places: tuple[tuple[int, ...], ...]
+
+    def to_bytes(self) -> bytes:
+        words = [*self[1:-2], *self.shape, *(word for place in self.places for word in place)]
+        wrapped = struct.pack(f"<{len(words)}I", *(word & 0xFFFFFFFF for word in words))
+        return self.whole_count.to_bytes(VECTOR_BYTES, "little") + wrapped
+
+
+def source(shader: Shader) -> str:
+    """The complete WGSL of `shader`."""
+    return library.link("\n".join(_Writer(shader).lines()))
+
+
+class _Writer:
+    def __init__(self, shader: Shader) -> None:
+        self.shader = shader
+        self.steps, self.outputs = shader.program
+        self.rank = shader.kept_rank + shader.summed_rank
+        self.bindings = [
+            Binding(number, size * (shader.lanes if packed else 1), number < len(self.outputs))
+            for number, size, packed in zip(
+                shader.bindings, shader.sizes, shader.packed, strict=True
+            )
+        ]
+        positions = shader.program.positions(INPUT)
+        self.array_of_input = {at: len(self.outputs) + i for i, at in enumerate(positions)}
+
+    def lines(self) -> Iterator[str]:
+        yield "struct Parameters {"
+        yield from (f"scalar{at}: U128," for at in self.shader.program.positions(SCALAR))
+        yield "whole_count: U128,"
+        yield from (f"{field}: u32," for field in Geometry._fields[1:-2])
+        yield from (f"length{axis}: u32," for axis in range(self.rank))
+        for array in range(len(self.bindings)):
+            yield f"offset{array}: u32,"
+            yield from (f"stride{array}_{axis}: u32," for axis in range(self.rank))
+        yield "}"
+        yield "@group(0) @binding(0) var<uniform> p: Parameters;"
+        yield from (binding.declaration() for binding in dict.fromkeys(self.bindings))
+        yield f"@compute @workgroup_size({WORKGROUP_SIZE})"
+        yield "fn main(@builtin(global_invocation_id) id: vec3<u32>,"
+        yield "@builtin(num_workgroups) grid: vec3<u32>) {"
+        yield f"let thread = id.y * grid.x * {WORKGROUP_SIZE}u + id.x;"
+        yield from self.summing_body() if self.shader.summed_rank else self.mapping_body()
+        yield "}"
+
+    def mapping_body(self) -> Iterator[str]:
+        """Packed lanes pass through shift registers, since indexing them would spill to memory."""
+        lanes = self.shader.lanes
+        packed = [array for array, is_packed in enumerate(self.shader.packed) if is_packed]
+        yield f"if thread * {lanes}u >= p.kept_count {{ return; }}"
+        for array in packed:
+            binding = self.bindings[array]
+            empty = f"U{bit_width(binding.size)}()"
+            initial = empty if array < len(self.outputs) else binding.load(f"at{array}")
+            yield f"let at{array} = p.offset{array} + thread;"
+            yield f"var lanes{array} = {initial};"
+        yield f"for (var lane = 0u; lane < {lanes}u; lane++) {{"
+        yield f"let element = thread * {lanes}u + lane;"
+        yield from self.coordinates("min(element, p.kept_count - 1u)", 0, self.shader.kept_rank)
+        yield from self.values()
+        for array in packed if lanes > 1 else ():
+            shift = f"shr_{bit_width(self.bindings[array].size)}"
+            yield f"lanes{array} = {shift}(lanes{array}, {8 * self.shader.sizes[array]}u);"
+        for array, output in enumerate(self.outputs):
+            binding, size = self.bindings[array], self.shader.sizes[array]
+            if array in packed:
+                value = zero_extended(f"v{output.step}", size, binding.size)
+                top = 8 * (binding.size - size)
+                yield f"lanes{array} |= shl_{bit_width(binding.size)}({value}, {top}u);"
+            else:
+                yield f"if element < p.kept_count {{ {self.store(array, f'v{output.step}')} }}"
+        yield "}"
+        for array in packed:
+            if array < len(self.outputs):
+                yield self.bindings[array].store(f"at{array}", f"lanes{array}")
+
+    def summing_body(self) -> Iterator[str]:
+        shader = self.shader
+        # Each fold has its `identity`, `term`, `merge`, `save` and `restore` for each dtype.
+        types = [type_name(self.steps[output.step].dtype) for output in self.outputs]
+        summed = {
+            array: f"{_fold_of(output.reduction)}_{types[array]}"
+            for array, output in enumerate(self.outputs)
+            if output.reduction
+        }
+        yield "if thread >= p.kept_count * p.parts { return; }"
+        yield "let adjacent = p.parts_adjacent != 0u;"
+        yield "let part = select(thread / p.kept_count, thread % p.parts, adjacent);"
+        kept = "select(thread % p.kept_count, thread / p.parts, adjacent)"
+        yield from self.coordinates(kept, 0, shader.kept_rank)
+        yield from (f"var total{array} = identity_{name}();" for array, name in summed.items())
+        yield "for (var term = part; term < p.summed_count; term += p.parts) {"
+        yield from self.coordinates("term", shader.kept_rank, self.rank)
+        yield from self.values()
+        for array, output in enumerate(self.outputs):
+            if array in summed:
+                read = "restore" if shader.reads_totals else "term"
+                term = f"{read}_{summed[array]}(v{output.step})"
+                yield f"total{array} = merge_{summed[array]}(total{array}, {term});"
+            else:
+                yield self.store(array, f"v{output.step}")
+        yield "}"
+        for array, name in summed.items():
+            if shader.writes_totals:
+                result = f"save_{name}(total{array})"
+            else:
+                finish = f"finish_{self.outputs[array].reduction}_{types[array]}"
+                result = f"{finish}(total{array}, p.whole_count.xy)"
+            row = self.position(array, shader.kept_rank)
+            yield f"let at{array} = {row} + part * p.part_stride;"
+            yield self.bindings[array].store(f"at{array}", result)
+
+    def coordinates(self, flat: str, first: int, end: int) -> Iterator[str]:
+        """Unravels a flat index over the axes from `first` to `end`."""
+        yield f"let flat{end - 1} = {flat};"
+        for axis in range(end - 1, first, -1):
+            yield f"let flat{axis - 1} = flat{axis} / p.length{axis};"
+            yield f"let index{axis} = flat{axis} - flat{axis - 1} * p.length{axis};"
+        yield f"let index{first} = flat{first};"
+
+    def position(self, array: int, rank: int) -> str:
+        moves = "".join(f" + index{axis} * p.stride{array}_{axis}" for axis in range(rank))
+        return f"(p.offset{array}{moves})"
+
+    def store(self, array: int, value: str) -> str:
+        return self.bindings[array].store(self.position(array, self.rank), value)
+
+    def values(self) -> Iterator[str]:
+        for at, step in enumerate(self.steps):
+            if step.op is SCALAR:
+                value = low_item(f"p.scalar{at}", VECTOR_BYTES, step.dtype.itemsize)
+            elif step.op is INPUT:
+                value = self.load(self.array_of_input[at])
+            else:
+                value = expression(step, self.steps)
+            if step.op in (SCALAR, INPUT) and step.dtype.kind == "b":
+                value = f"min({value}, 1u)"  # NumPy takes any other byte for true
+            yield f"let v{at} = {value};"
+
+    def load(self, array: int) -> str:
+        binding = self.bindings[array]
+        if self.shader.packed[array]:
+            return low_item(f"lanes{array}", binding.size, self.shader.sizes[array])
+        return binding.load(self.position(array, self.rank))

@@ -1,0 +1,378 @@
+//! Folds a stream of terms that is laid out as groups of rows: each column of each group has a
+//! total.
+//!
+//! The simple way is `total[group][column] = add(total[group][column], term)` for each term in
+//! turn. With few columns that is one chain of dependent operations, so two things depart from it:
+//! - A long group has several *lanes*. Row `r` goes to lane `r % lanes`, each lane takes its terms
+//!   in order, and the lanes are then merged by halves.
+//! - Short groups are folded several at a time, side by side.
+//!
+//! So the bits depend neither on where tiles end nor on vector width.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::slice;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use fearless_simd::Simd;
+
+use super::totals::{Totals, Words};
+use super::{Error, Fold};
+use crate::cpu::cast;
+use crate::cpu::level::{self, Multiversioned};
+use crate::dtype::DType;
+
+/// Totals that are updated together: enough to hide the latency of an addition.
+const BUNDLE: usize = 16;
+
+/// The lanes for a stage whose whole groups have this shape: one, if its rows fill vectors by
+/// themselves or are too few to pay for the merging.
+pub fn lanes_for(rows: usize, columns: usize) -> usize {
+    if rows >= 64 && columns <= 64 {
+        BUNDLE
+    } else {
+        1
+    }
+}
+
+/// The shape of the stream.
+#[derive(Clone, Copy, Default)]
+pub struct Groups {
+    pub count: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub lanes: usize,
+}
+
+/// A fold of values of one dtype.
+#[derive(Clone)]
+pub struct Reducer {
+    /// What the values must be cast to first.
+    pub(super) terms: DType,
+    pub(super) start: Arc<dyn Fn() -> Box<dyn Accumulate> + Send + Sync>,
+}
+
+impl Reducer {
+    pub fn new<F: Fold>(fold: F, dtype: DType) -> Self {
+        let (term, result) = fold.dtypes();
+        assert_eq!(
+            (term.size(), result.size()),
+            (size_of::<F::Term>(), size_of::<F::Result>())
+        );
+        assert!(dtype.parts() == 1 || term == dtype.part());
+        let start = move || -> Box<dyn Accumulate> {
+            Box::new(Accumulator {
+                fold,
+                dtype,
+                totals: Totals::new(),
+                risks_overflow: false,
+                lanes: Totals::new(),
+                shape: Groups::default(),
+                group: 0,
+                seen: 0,
+            })
+        };
+        Self {
+            terms: if dtype.parts() == 2 { dtype } else { term },
+            start: Arc::new(start),
+        }
+    }
+}
+
+/// An [`Accumulator`], whatever its fold.
+pub trait Accumulate: Any + Send {
+    fn begin(&mut self, shape: Groups) -> Result<(), Error>;
+
+    /// Takes the next terms.
+    ///
+    /// # Safety
+    /// `terms` must have `len` packed, aligned elements of the reducer's term dtype.
+    unsafe fn add(&mut self, terms: *const u8, len: usize, scaled: bool);
+
+    /// Whether a term since the last call was so large that a total may have overflowed.
+    fn take_overflow_risk(&mut self) -> bool;
+
+    /// Overwrites the totals of the results from `first` on with those of a like accumulator.
+    fn copy_from(&mut self, first: usize, source: &dyn Accumulate);
+
+    /// Merges each later run of `results` results into the first, in order, and drops them.
+    fn merge_runs(&mut self, results: usize);
+
+    /// Writes the results, each of which had this many terms.
+    ///
+    /// # Safety
+    /// `output` must have aligned room for them all. If `scaled`, it must hold the first attempt's.
+    unsafe fn finish(&mut self, terms: usize, scaled: bool, output: *mut u8);
+}
+
+struct Accumulator<F: Fold> {
+    fold: F,
+    dtype: DType,
+    /// One for each real part of each result.
+    totals: Totals<F>,
+    risks_overflow: bool,
+    /// The current group's lanes, if there is more than one.
+    lanes: Totals<F>,
+    /// With a column for each real part.
+    shape: Groups,
+    group: usize,
+    /// Terms of the current group so far.
+    seen: usize,
+}
+
+impl<F: Fold> Accumulate for Accumulator<F> {
+    fn begin(&mut self, shape: Groups) -> Result<(), Error> {
+        let columns = shape.columns * self.dtype.parts();
+        self.totals.reset(self.fold, shape.count * columns)?;
+        if shape.lanes > 1 {
+            self.lanes.reset(self.fold, shape.lanes * columns)?;
+        }
+        (self.shape, self.group, self.seen) = (Groups { columns, ..shape }, 0, 0);
+        Ok(())
+    }
+
+    unsafe fn add(&mut self, terms: *const u8, len: usize, scaled: bool) {
+        debug_assert!(terms.cast::<F::Term>().is_aligned());
+        // SAFETY: the caller's conditions.
+        let terms = unsafe { slice::from_raw_parts(terms.cast(), len * self.dtype.parts()) };
+        if scaled {
+            let smaller: Vec<_> = terms.iter().map(|&it| self.fold.scaled_down(it)).collect();
+            level::dispatch(&mut Addition(self, &smaller));
+        } else {
+            level::dispatch(&mut Addition(self, terms));
+        }
+    }
+
+    fn take_overflow_risk(&mut self) -> bool {
+        std::mem::take(&mut self.risks_overflow)
+    }
+
+    fn copy_from(&mut self, first: usize, source: &dyn Accumulate) {
+        let source: &Self = (source as &dyn Any).downcast_ref().expect("the same fold");
+        (self.totals).copy_from(first * self.dtype.parts(), &source.totals);
+    }
+
+    fn merge_runs(&mut self, results: usize) {
+        let len = results * self.dtype.parts();
+        for from in (len..self.totals.len()).step_by(len) {
+            self.totals.words().merge_down(self.fold, from, len);
+        }
+        self.totals.truncate(len);
+    }
+
+    unsafe fn finish(&mut self, terms: usize, scaled: bool, output: *mut u8) {
+        const BATCH: usize = 128;
+        let (fold, len, part) = (self.fold, self.totals.len(), self.dtype.part());
+        let result_dtype = fold.dtypes().1;
+        // A result that is narrowed afterwards had range to spare.
+        if scaled && result_dtype != part {
+            return;
+        }
+        debug_assert!(output.addr().is_multiple_of(part.size()));
+        let narrow = cast::between(result_dtype, part);
+        let mut batch = [F::Result::zeroed(); BATCH];
+        for first in (0..len).step_by(BATCH) {
+            let results = &mut batch[..BATCH.min(len - first)];
+            let totals = self.totals.words().into_slice(first, results.len());
+            for (i, result) in results.iter_mut().enumerate() {
+                *result = fold.finish(totals.get(i), terms);
+            }
+            // SAFETY: the caller's conditions; if `scaled`, the output has the results' type.
+            unsafe {
+                let target = output.add(first * part.size());
+                for (i, result) in results.iter_mut().enumerate().filter(|_| scaled) {
+                    *result = fold.recovered(target.cast::<F::Result>().add(i).read(), *result);
+                }
+                narrow(results.as_ptr().cast(), target, results.len());
+            }
+        }
+    }
+}
+
+/// Dispatched by reference: copying fields that were just written stalls the processor.
+struct Addition<'a, F: Fold>(&'a mut Accumulator<F>, &'a [F::Term]);
+
+impl<F: Fold> Multiversioned for &mut Addition<'_, F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        let (accumulator, terms) = (&mut *self.0, self.1);
+        accumulator.add_terms(terms);
+        let mut risky = 0;
+        for &term in terms {
+            risky |= u64::from(accumulator.fold.risks_overflow(term));
+        }
+        accumulator.risks_overflow |= risky != 0;
+    }
+}
+
+impl<F: Fold> Accumulator<F> {
+    #[inline(always)]
+    fn add_terms(&mut self, mut terms: &[F::Term]) {
+        let Groups {
+            rows,
+            columns,
+            lanes,
+            ..
+        } = self.shape;
+        let (fold, group_len) = (self.fold, rows * columns);
+        debug_assert!(
+            self.group * group_len + self.seen + terms.len() <= self.shape.count * group_len
+        );
+        // The middle of a long row, which is most tiles of most sums.
+        if (lanes, columns) == (BUNDLE, 1)
+            && (self.seen | terms.len()).is_multiple_of(BUNDLE)
+            && self.seen + terms.len() < group_len
+        {
+            self.seen += terms.len();
+            let lanes = self.lanes.words().into_slice(0, BUNDLE);
+            return add_bundles(fold, lanes, terms.as_chunks().0);
+        }
+        while !terms.is_empty() {
+            let first = self.group * columns;
+            if lanes == 1 && columns < BUNDLE && self.seen == 0 && terms.len() >= group_len {
+                let count = terms.len() / group_len;
+                let (whole, rest) = terms.split_at(count * group_len);
+                let totals = self.totals.words().into_slice(first, count * columns);
+                match (rows, columns) {
+                    (2, 1) => add_small_groups(fold, totals, whole, 2, 1),
+                    (3, 1) => add_small_groups(fold, totals, whole, 3, 1),
+                    (4, 1) => add_small_groups(fold, totals, whole, 4, 1),
+                    (_, 1) => add_small_groups(fold, totals, whole, rows, 1),
+                    _ => add_small_groups(fold, totals, whole, rows, columns),
+                }
+                (self.group, terms) = (self.group + count, rest);
+                continue;
+            }
+            let (now, rest) = terms.split_at(terms.len().min(group_len - self.seen));
+            let mut totals = self.totals.words().into_slice(first, columns);
+            let mut lane_totals = self.lanes.words();
+            let target = if lanes == 1 {
+                &mut totals
+            } else {
+                &mut lane_totals
+            };
+            add_cyclically(fold, target, self.seen, now);
+            (self.seen, terms) = (self.seen + now.len(), rest);
+            if self.seen == group_len {
+                match (lanes, columns) {
+                    (1, _) => {}
+                    (_, 1) => merge_lanes(fold, lane_totals, totals, 1),
+                    _ => merge_lanes(fold, lane_totals, totals, columns),
+                }
+                (self.group, self.seen) = (self.group + 1, 0);
+            }
+        }
+    }
+}
+
+/// Whole groups of one lane, several side by side.
+#[inline(always)]
+fn add_small_groups<F: Fold>(
+    fold: F,
+    mut totals: Words<'_, F>,
+    terms: &[F::Term],
+    rows: usize,
+    columns: usize,
+) {
+    const ABREAST: usize = 8;
+    let (group_len, zero) = (rows * columns, F::Word::zeroed());
+    let mut done = 0;
+    for groups in terms.chunks_exact(ABREAST * group_len) {
+        for column in 0..columns {
+            let (mut high, mut low) = ([fold.identity(); ABREAST], [zero; ABREAST]);
+            for row in 0..rows {
+                for i in 0..ABREAST {
+                    let index = (i * rows + row) * columns + column;
+                    debug_assert!(index < groups.len());
+                    // SAFETY: the index is below `ABREAST * group_len`.
+                    let term = unsafe { *groups.get_unchecked(index) };
+                    (high[i], low[i]) = fold.add((high[i], low[i]), term);
+                }
+            }
+            let mut totals = totals.slice(done * columns, ABREAST * columns);
+            for i in 0..ABREAST {
+                totals.set(i * columns + column, (high[i], low[i]));
+            }
+        }
+        done += ABREAST;
+    }
+    for group in terms[done * group_len..].chunks_exact(group_len) {
+        for column in 0..columns {
+            let terms = group[column..].iter().step_by(columns);
+            let total = terms.fold((fold.identity(), zero), |it, &term| fold.add(it, term));
+            totals.set(done * columns + column, total);
+        }
+        done += 1;
+    }
+}
+
+/// Adds term `i` to total `(seen + i) % period`, where the period is the number of totals.
+#[inline(always)]
+fn add_cyclically<F: Fold>(fold: F, totals: &mut Words<'_, F>, seen: usize, mut terms: &[F::Term]) {
+    let period = totals.high.len();
+    let mut phase = match period.is_power_of_two() {
+        true => seen & (period - 1),
+        false => seen % period,
+    };
+    while !terms.is_empty() {
+        if period == BUNDLE && phase == 0 && terms.len() >= BUNDLE {
+            let (bundles, rest) = terms.as_chunks();
+            add_bundles(fold, totals.slice(0, BUNDLE), bundles);
+            terms = rest;
+            continue;
+        }
+        let (now, rest) = terms.split_at(terms.len().min(period - phase));
+        let Words { high, low } = totals.slice(phase, now.len());
+        add_each(fold, high, low, now);
+        (phase, terms) = (0, rest);
+    }
+}
+
+/// Separate arguments tell the compiler that the slices are apart.
+#[inline(always)]
+fn add_each<F: Fold>(fold: F, high: &mut [F::Word], low: &mut [F::Word], terms: &[F::Term]) {
+    if F::TWO_WORDS {
+        for ((high, low), &term) in high.iter_mut().zip(low).zip(terms) {
+            (*high, *low) = fold.add((*high, *low), term);
+        }
+    } else {
+        for (high, &term) in high.iter_mut().zip(terms) {
+            *high = fold.add((*high, Zeroable::zeroed()), term).0;
+        }
+    }
+}
+
+/// Keeps the totals in registers from one bundle to the next.
+#[inline(always)]
+fn add_bundles<F: Fold>(fold: F, mut totals: Words<'_, F>, bundles: &[[F::Term; BUNDLE]]) {
+    let [mut high, mut low] = [[F::Word::zeroed(); BUNDLE]; 2];
+    for i in 0..BUNDLE {
+        (high[i], low[i]) = totals.get(i);
+    }
+    for bundle in bundles {
+        for i in 0..BUNDLE {
+            (high[i], low[i]) = fold.add((high[i], low[i]), bundle[i]);
+        }
+    }
+    for i in 0..BUNDLE {
+        totals.set(i, (high[i], low[i]));
+    }
+}
+
+/// Leaves the lanes empty for the next group.
+#[inline(always)]
+fn merge_lanes<F: Fold>(fold: F, lanes: Words<'_, F>, mut totals: Words<'_, F>, columns: usize) {
+    let mut lanes = lanes.into_slice(0, BUNDLE * columns);
+    for level in 1..=BUNDLE.ilog2() {
+        let half = (BUNDLE >> level) * columns;
+        lanes.merge_down(fold, half, half);
+    }
+    for column in 0..columns {
+        totals.set(column, lanes.get(column));
+    }
+    lanes.high.fill(fold.identity());
+    lanes.low.fill(Zeroable::zeroed());
+}

@@ -1,0 +1,118 @@
+//! The computing of a region of a stage into packed outputs, and the joining of partial totals.
+#![allow(unsafe_code)]
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::accumulator::{Accumulate, Groups};
+use super::grid::{Grid, Unit};
+use super::space::Region;
+use super::{Error, Stage, lock};
+use crate::cpu::{HUGE_PAGE_BYTES, pages};
+
+pub struct Job<'a> {
+    stage: &'a Stage,
+    pub grid: Grid,
+    outputs: &'a [*mut u8],
+    /// For each output, the totals of every segment; none if there is one segment.
+    partial_totals: Vec<Mutex<Box<dyn Accumulate>>>,
+    /// Whether this is the second attempt, which an overflow on the way calls for.
+    pub scaled: bool,
+    risks_overflow: AtomicBool,
+}
+
+// SAFETY: each unit writes results of its own, or takes a lock.
+unsafe impl Sync for Job<'_> {}
+
+impl<'a> Job<'a> {
+    /// `run_units` must run each unit of the job once.
+    ///
+    /// # Safety
+    /// As for [`super::Binding::run`], with room for the region's results.
+    pub unsafe fn compute(
+        stage: &'a Stage,
+        region: Region,
+        outputs: &'a [*mut u8],
+        mut run_units: impl FnMut(&Job<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        debug_assert_eq!(outputs.len(), stage.program.outputs.len());
+        let mut job = Self {
+            stage,
+            grid: Grid::new(stage, region),
+            outputs,
+            partial_totals: Vec::new(),
+            scaled: false,
+            risks_overflow: AtomicBool::new(false),
+        };
+        while job.grid.units > 0 {
+            if job.grid.segments > 1 {
+                for mut all in stage.program.accumulators() {
+                    all.begin(Groups {
+                        count: job.grid.segments,
+                        columns: job.grid.results,
+                        ..Groups::default()
+                    })?;
+                    job.partial_totals.push(Mutex::new(all));
+                }
+            }
+            run_units(&job)?;
+            for (output, all) in std::mem::take(&mut job.partial_totals).iter().enumerate() {
+                let mut all = lock(all);
+                all.merge_runs(job.grid.results);
+                job.store(output, 0, &mut **all);
+            }
+            if job.scaled || !job.risks_overflow.load(Relaxed) {
+                break;
+            }
+            job.scaled = true;
+        }
+        Ok(())
+    }
+
+    /// The address of a result.
+    pub fn result(&self, output: usize, index: usize) -> *mut u8 {
+        debug_assert!(index <= self.grid.results);
+        self.outputs[output].wrapping_add(index * self.stage.program.outputs[output].dtype.size())
+    }
+
+    /// The ends of a large output are too short for huge pages, and would fault a page at a time.
+    pub fn prefault_ends(&self, head: bool, tail: bool) {
+        for output in 0..self.outputs.len() {
+            let (start, end) = (
+                self.result(output, 0),
+                self.result(output, self.grid.results),
+            );
+            if end.addr() - start.addr() < 2 * HUGE_PAGE_BYTES {
+                continue;
+            }
+            if head {
+                pages::prefault(start, start.addr().wrapping_neg() % HUGE_PAGE_BYTES);
+            }
+            if tail {
+                let bytes = end.addr() % HUGE_PAGE_BYTES;
+                pages::prefault(end.wrapping_sub(bytes), bytes);
+            }
+        }
+    }
+
+    /// Takes a unit's totals for an output.
+    pub fn deliver(&self, output: usize, unit: &Unit, totals: &mut dyn Accumulate) {
+        let end = unit.first_result + unit.groups.count * unit.groups.columns;
+        debug_assert!(end <= self.grid.results);
+        if totals.take_overflow_risk() {
+            self.risks_overflow.store(true, Relaxed);
+        }
+        match self.partial_totals.get(output) {
+            Some(all) => {
+                lock(all).copy_from(unit.segment * self.grid.results + unit.first_result, totals);
+            }
+            None => self.store(output, unit.first_result, totals),
+        }
+    }
+
+    fn store(&self, output: usize, first: usize, totals: &mut dyn Accumulate) {
+        // SAFETY: the grid keeps these results within the region's, for which `compute` was given
+        // room. A scaled attempt follows one that wrote them all.
+        unsafe { totals.finish(self.grid.terms, self.scaled, self.result(output, first)) };
+    }
+}

@@ -1,0 +1,59 @@
+//! The CPU executor of fused formulas. A stage is one sweep over an index space.
+//!
+//! The space is cut into *blocks* that fit the second-level cache, and threads take runs of them.
+//! A block is walked in *tiles* that fit the first-level cache, and the stage's program runs on one
+//! tile at a time. An input may be the result of another stage, a *feed*, of which only the part
+//! that a block needs is computed, so that it never exists as a whole.
+
+mod accumulator;
+mod binding;
+mod fold;
+mod grid;
+mod job;
+mod pace;
+mod prefetch;
+mod program;
+mod repeats;
+mod routine;
+mod run;
+mod sizes;
+mod space;
+mod totals;
+mod worker;
+
+pub use accumulator::Reducer;
+pub use binding::{Binding, Host};
+pub use fold::{Fold, Total};
+pub use program::{Output, Program, Step};
+pub use routine::{Conversion, FactorOne, Routine};
+pub use sizes::Sizes;
+pub use space::{Feed, Source, Stage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The host, or a routine that it supplied, knows why.
+    #[error("a fused call was stopped")]
+    Stopped,
+    #[error("a fused call could not allocate {0} bytes of working memory")]
+    OutOfMemory(usize),
+    #[error("a stage of a fused call is inconsistent: {0}")]
+    Inconsistent(&'static str),
+}
+
+fn require(condition: bool, otherwise: &'static str) -> Result<(), Error> {
+    condition
+        .then_some(())
+        .ok_or(Error::Inconsistent(otherwise))
+}
+
+/// `Vec::resize`, but a failed allocation is an error.
+fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
+    (vector.try_reserve_exact(len.saturating_sub(vector.len())))
+        .map_err(|_| Error::OutOfMemory(len.saturating_mul(size_of::<T>())))?;
+    vector.resize(len, value);
+    Ok(())
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    (mutex.lock()).unwrap_or_else(std::sync::PoisonError::into_inner)
+}

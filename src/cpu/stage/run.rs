@@ -1,0 +1,60 @@
+//! Shares one call of a stage among threads.
+#![allow(unsafe_code)]
+
+use std::sync::{Mutex, OnceLock};
+
+use super::job::Job;
+use super::worker::Worker;
+use super::{Binding, Error, Host, lock};
+use crate::cpu::float_env::DefaultFloatEnv;
+use crate::cpu::pool;
+
+/// Enough for a thread that wakes late to leave its share to the others.
+const TASKS_PER_THREAD: usize = 8;
+/// The caller does not poll while it waits for another thread's last task, so tasks stay short.
+const MAX_UNITS_PER_TASK: usize = 256;
+
+impl Binding<'_> {
+    /// Computes the outputs, on as many threads as pay. Returns the number of elements that its
+    /// steps and reductions went through, feeds included.
+    ///
+    /// # Safety
+    /// The arrays must stay readable. Each output must have aligned room for the stage's results,
+    /// apart from the arrays and the other outputs.
+    pub unsafe fn run(&self, outputs: &[*mut u8], host: &dyn Host) -> Result<usize, Error> {
+        let _environment = DefaultFloatEnv::enter();
+        let stage = self.stage;
+        let threads = stage.threads();
+        let idle_workers = Mutex::new(Vec::new());
+        let run_units = |job: &Job<'_>| {
+            let units = job.grid.units;
+            let share = match threads {
+                1 => units,
+                _ => (units / (threads * TASKS_PER_THREAD)).clamp(1, MAX_UNITS_PER_TASK),
+            };
+            let run_share = |index: usize| {
+                let idle = lock(&idle_workers).pop();
+                let mut worker = idle.map_or_else(|| Worker::new(self, host), Ok)?;
+                job.prefault_ends(index == 0, (index + 1) * share >= units);
+                worker.run_units(job, index * share..units.min((index + 1) * share))?;
+                lock(&idle_workers).push(worker);
+                Ok(())
+            };
+            if share == units {
+                return host.supervise(&|| run_share(0));
+            }
+            let failure = OnceLock::new();
+            pool::for_each(threads, units.div_ceil(share), &|index| {
+                if failure.get().is_none()
+                    && let Err(error) = host.supervise(&|| run_share(index))
+                {
+                    failure.get_or_init(|| error);
+                }
+            });
+            failure.into_inner().map_or(Ok(()), Err)
+        };
+        // SAFETY: the caller's conditions.
+        unsafe { Job::compute(stage, stage.whole(), outputs, run_units)? };
+        Ok(lock(&idle_workers).iter().map(Worker::evaluations).sum())
+    }
+}

@@ -1,0 +1,42 @@
+//! The thresholds of the executor.
+
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    /// The widest value's share of a tile. Less costs more in calls; more cannot be prefetched in
+    /// time.
+    pub(super) tile_bytes: usize,
+    /// Elements in a block. A feed leaves its inputs in the second-level cache for the reader.
+    pub(super) block_len: usize,
+    /// The most columns that are reduced at once. Their totals stay in the cache.
+    pub(super) columns: usize,
+    /// Segments give threads work when there are few results, at the price of a total for each.
+    pub(super) segment_totals: usize,
+    pub(super) segments: usize,
+    /// The work that pays for one more thread, which must wake and make its own registers.
+    pub(super) picoseconds_per_thread: usize,
+    /// A stage with fewer elements is likely to find them in the cache.
+    pub(super) prefetch_from_len: usize,
+}
+
+impl Sizes {
+    pub const TUNED: Self = Self {
+        tile_bytes: 2048,
+        block_len: 1 << 15,
+        columns: 4096,
+        segment_totals: 1 << 15,
+        segments: 1024,
+        picoseconds_per_thread: 20_000_000,
+        prefetch_from_len: 1 << 18,
+    };
+
+    /// For tests: a few hundred elements then have several tiles, blocks, segments and threads.
+    pub const SHRUNK: Self = Self {
+        tile_bytes: 256,
+        block_len: 128,
+        columns: 32,
+        segment_totals: 64,
+        segments: 4,
+        picoseconds_per_thread: 20_000,
+        prefetch_from_len: 256,
+    };
+}

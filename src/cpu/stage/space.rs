@@ -1,0 +1,192 @@
+//! A stage: a program, the index space that it runs over, and where its inputs come from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Error, Program, require};
+use crate::cpu::{Strided, pool};
+use crate::dtype::DType;
+
+/// A range of indices in each dimension.
+pub type Region = Vec<Range<usize>>;
+
+/// Where an input comes from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// An array that each call supplies, under this number.
+    Array(usize),
+    Feed {
+        feed: usize,
+        output: usize,
+    },
+}
+
+/// Another stage, computed piece by piece as this one needs it.
+pub struct Feed {
+    pub stage: Arc<Stage>,
+    /// For each axis of its results that is longer than 1, the axis of the reader that it is.
+    pub follows: Vec<Option<usize>>,
+}
+
+impl Feed {
+    /// The part of it that a block of its reader needs, once it is attached.
+    pub(super) fn region_for(&self, block: &Region) -> Region {
+        let range =
+            |(follows, &len): (&Option<usize>, _)| follows.map_or(0..len, |it| block[it].clone());
+        (self.follows.iter().zip(&self.stage.lens))
+            .map(range)
+            .collect()
+    }
+}
+
+/// The *dimensions* of a stage are its axes longer or shorter than 1, in the order in which they
+/// are walked: the outer kept ones, the reduced ones, and the inner kept ones. Results are packed in
+/// the order of the kept dimensions.
+pub struct Stage {
+    pub(super) program: Program,
+    pub(super) sources: Vec<Source>,
+    /// With `follows` from dimension to dimension.
+    pub(super) feeds: Vec<Feed>,
+    pub(super) lens: Vec<usize>,
+    pub(super) reduced: Range<usize>,
+    /// The axis that each dimension is.
+    axes: Vec<usize>,
+    shape: Vec<usize>,
+}
+
+impl Stage {
+    /// `order` lists the axes from the outermost in memory to the innermost.
+    pub fn new(
+        program: Program,
+        shape: Vec<usize>,
+        order: &[usize],
+        reduced_axes: &[usize],
+        sources: Vec<Source>,
+        feeds: Vec<Feed>,
+    ) -> Result<Self, Error> {
+        let mut sorted = order.to_vec();
+        sorted.sort_unstable();
+        require(sorted.into_iter().eq(0..shape.len()), "a bad order of axes")?;
+        let size = (shape.iter()).try_fold(1_usize, |size, &len| size.checked_mul(len.max(1)));
+        require(
+            size.is_some_and(|size| size <= isize::MAX as usize),
+            "too many elements",
+        )?;
+        require(
+            program.reduces() || reduced_axes.is_empty(),
+            "axes without a sum",
+        )?;
+
+        let mut axes: Vec<_> = order.iter().copied().filter(|&it| shape[it] != 1).collect();
+        let is_reduced = |axis: &usize| reduced_axes.contains(axis);
+        let end = axes
+            .iter()
+            .rposition(is_reduced)
+            .map_or(axes.len(), |last| last + 1);
+        axes[..end].sort_by_key(is_reduced);
+        let start = axes.iter().position(is_reduced).unwrap_or(end);
+
+        let mut stage = Self {
+            program,
+            sources,
+            feeds: Vec::new(),
+            lens: axes.iter().map(|&axis| shape[axis]).collect(),
+            reduced: start..end,
+            axes,
+            shape,
+        };
+        stage.feeds =
+            (feeds.into_iter().map(|feed| stage.attach(feed))).collect::<Result<_, _>>()?;
+        stage.check_sources()?;
+        Ok(stage)
+    }
+
+    fn attach(&self, Feed { stage, follows }: Feed) -> Result<Feed, Error> {
+        let mut dimensions = vec![None; stage.axes.len()];
+        for dimension in stage.kept() {
+            let axis = follows.get(stage.axes[dimension]).copied().flatten();
+            let ours = self.axes.iter().position(|&ours| Some(ours) == axis);
+            let fits = ours.is_some_and(|ours| self.lens[ours] == stage.lens[dimension]);
+            require(
+                fits && !dimensions.contains(&ours),
+                "a feed of another shape",
+            )?;
+            dimensions[dimension] = ours;
+        }
+        Ok(Feed {
+            stage,
+            follows: dimensions,
+        })
+    }
+
+    fn check_sources(&self) -> Result<(), Error> {
+        let inputs = &self.program.inputs;
+        require(
+            inputs.len() == self.sources.len(),
+            "an input without a source",
+        )?;
+        for (source, input) in self.sources.iter().zip(inputs) {
+            if let Source::Feed { feed, output } = *source {
+                let outputs = self.feeds.get(feed).map(|feed| &feed.stage.program.outputs);
+                let given = outputs.and_then(|outputs| outputs.get(output));
+                require(
+                    given.is_some_and(|it| it.dtype == *input),
+                    "a feed of another type",
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn kept(&self) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        (0..self.reduced.start).chain(self.reduced.end..self.lens.len())
+    }
+
+    /// The number of elements in each output.
+    pub fn result_len(&self) -> usize {
+        self.kept().map(|dimension| self.lens[dimension]).product()
+    }
+
+    pub fn output_dtypes(&self) -> impl ExactSizeIterator<Item = DType> {
+        self.program.outputs.iter().map(|output| output.dtype)
+    }
+
+    pub(super) fn whole(&self) -> Region {
+        self.lens.iter().map(|&len| 0..len).collect()
+    }
+
+    /// Whether it, or a feed, has a step that must stay on the calling thread.
+    fn has_stranger(&self) -> bool {
+        self.program.has_stranger || self.feeds.iter().any(|feed| feed.stage.has_stranger())
+    }
+
+    /// The threads that pay, the caller included.
+    pub fn threads(&self) -> usize {
+        match self.picoseconds() / self.program.sizes.picoseconds_per_thread {
+            useful if useful < 2 || self.has_stranger() => 1,
+            useful => useful.min(pool::thread_count()),
+        }
+    }
+
+    /// Roughly what the stage and its feeds take on one core.
+    pub fn picoseconds(&self) -> usize {
+        let size: usize = self.lens.iter().product();
+        let own = size.saturating_mul(self.program.picoseconds);
+        let feeds = self.feeds.iter().map(|feed| feed.stage.picoseconds());
+        feeds.fold(own.max(self.result_len()), usize::saturating_add)
+    }
+
+    /// The stride of `array` in each dimension, once it is broadcast to the stage's shape.
+    pub(super) fn strides_of(&self, array: &Strided<'_>) -> Result<Vec<isize>, Error> {
+        let mut pairs = array.shape.iter().rev().zip(self.shape.iter().rev());
+        let fits = array.shape.len() <= self.shape.len()
+            && pairs.all(|(&given, &wanted)| given == wanted || given == 1);
+        require(fits, "an array changed its shape during the call")?;
+        let stride = |&axis: &usize| match (axis + array.shape.len()).checked_sub(self.shape.len())
+        {
+            Some(own) if array.shape[own] != 1 => array.strides[own],
+            _ => 0,
+        };
+        Ok(self.axes.iter().map(stride).collect())
+    }
+}

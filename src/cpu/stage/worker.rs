@@ -1,0 +1,294 @@
+//! What one thread does: units, the blocks of each, and the tiles of each block.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::accumulator::Accumulate;
+use super::grid::{Unit, volume};
+use super::job::Job;
+use super::pace::Pace;
+use super::prefetch::Prefetcher;
+use super::program::{Action, Place};
+use super::space::Region;
+use super::{Binding, Error, Feed, Host, Source, resize};
+use crate::cpu::gather::{OVERRUN_BYTES, pack};
+use crate::cpu::walk::Walk;
+use crate::cpu::{CACHE_LINE_BYTES, Operand};
+
+/// Zeroed memory that starts on a cache line.
+#[derive(Default)]
+struct Buffer(Vec<u8>);
+
+impl Buffer {
+    fn grow(&mut self, bytes: usize) -> Result<(), Error> {
+        let len = self.0.len().max(bytes + CACHE_LINE_BYTES);
+        resize(&mut self.0, len, 0)
+    }
+
+    fn start(&mut self) -> *mut u8 {
+        let start = self.0.as_mut_ptr();
+        start.wrapping_add(start.addr().wrapping_neg() % CACHE_LINE_BYTES)
+    }
+}
+
+/// The part of a feed that was last computed.
+struct FedPart<'a> {
+    worker: Worker<'a>,
+    region: Option<Region>,
+    outputs: Vec<Buffer>,
+    /// In elements, for each dimension of the reader.
+    strides: Vec<usize>,
+}
+
+impl FedPart<'_> {
+    /// Computes what a block of the reader needs, unless the last one needed the same.
+    fn prepare(&mut self, feed: &Feed, block: &Region) -> Result<(), Error> {
+        let (stage, region) = (&*feed.stage, feed.region_for(block));
+        if self.region.as_ref() == Some(&region) {
+            return Ok(());
+        }
+        let mut results = 1;
+        for &dimension in feed.follows.iter().rev().flatten() {
+            self.strides[dimension] = results;
+            results *= block[dimension].len();
+        }
+        for (buffer, dtype) in self.outputs.iter_mut().zip(stage.output_dtypes()) {
+            buffer.grow(results * dtype.size() + OVERRUN_BYTES)?;
+        }
+        let outputs: Vec<_> = self.outputs.iter_mut().map(Buffer::start).collect();
+        let run_units = |job: &Job<'_>| self.worker.run_units(job, 0..job.grid.units);
+        // SAFETY: the buffers are this feed's own. Every kept dimension follows one of the
+        // reader's, so the region has `results` results.
+        unsafe { Job::compute(stage, region.clone(), &outputs, run_units)? };
+        self.region = Some(region);
+        Ok(())
+    }
+}
+
+/// One thread's working memory for a stage. Made only under the conditions of [`Binding::run`].
+pub struct Worker<'a> {
+    binding: &'a Binding<'a>,
+    host: &'a dyn Host,
+    registers: Buffer,
+    register_bytes: usize,
+    /// Where each instruction left its part of the current tile.
+    values: Vec<Operand>,
+    args: Vec<Operand>,
+    walks: Vec<Walk>,
+    accumulators: Vec<Box<dyn Accumulate>>,
+    feeds: Vec<FedPart<'a>>,
+    block: Region,
+    prefetcher: Prefetcher,
+    pace: Pace,
+    elements_done: usize,
+}
+
+// SAFETY: its pointers are to its own buffers and the call's arrays, which any thread may read.
+unsafe impl Send for Worker<'_> {}
+
+impl<'a> Worker<'a> {
+    pub fn new(binding: &'a Binding<'a>, host: &'a dyn Host) -> Result<Self, Error> {
+        let (stage, program) = (binding.stage, &binding.stage.program);
+        let tile_len = program.tile_len.min(stage.lens.iter().product());
+        // The gap also keeps NumPy's loops from taking neighbours to overlap.
+        let register_bytes =
+            (tile_len * program.widest + OVERRUN_BYTES).next_multiple_of(CACHE_LINE_BYTES);
+        let mut registers = Buffer::default();
+        registers.grow(program.registers * register_bytes)?;
+        let fed_part = |feed: &'a Binding<'a>| {
+            Ok(FedPart {
+                worker: Self::new(feed, host)?,
+                region: None,
+                outputs: feed
+                    .stage
+                    .output_dtypes()
+                    .map(|_| Buffer::default())
+                    .collect(),
+                strides: vec![0; stage.lens.len()],
+            })
+        };
+        let most_args = program.instructions.iter().map(|it| it.args.len()).max();
+        Ok(Self {
+            binding,
+            host,
+            registers,
+            register_bytes,
+            values: vec![Operand::UNUSED; program.instructions.len()],
+            args: vec![Operand::UNUSED; most_args.unwrap_or(0)],
+            walks: program.inputs.iter().copied().map(Walk::new).collect(),
+            accumulators: program.accumulators().collect(),
+            feeds: binding
+                .feeds
+                .iter()
+                .map(fed_part)
+                .collect::<Result<_, _>>()?,
+            block: vec![0..0; stage.lens.len()],
+            prefetcher: Prefetcher::new(tile_len, program.visits()),
+            pace: Pace::new(program),
+            elements_done: 0,
+        })
+    }
+
+    /// The elements that its steps and reductions have gone through, and those of its feeds.
+    pub fn evaluations(&self) -> usize {
+        let fed = self.feeds.iter().map(|part| part.worker.evaluations());
+        self.elements_done * self.binding.stage.program.visits() + fed.sum::<usize>()
+    }
+
+    pub fn run_units(&mut self, job: &Job<'_>, units: Range<usize>) -> Result<(), Error> {
+        for index in units {
+            let unit = job.grid.enter_unit(index, &mut self.block);
+            for accumulator in &mut self.accumulators {
+                accumulator.begin(unit.groups)?;
+            }
+            for reduced_block in unit.reduced_blocks.clone() {
+                job.grid.enter_reduced_block(reduced_block, &mut self.block);
+                self.aim_walks()?;
+                self.aim_prefetcher(job, &unit);
+                self.run_block(job, &unit)?;
+            }
+            for (output, accumulator) in self.accumulators.iter_mut().enumerate() {
+                job.deliver(output, &unit, &mut **accumulator);
+            }
+        }
+        Ok(())
+    }
+
+    fn aim_walks(&mut self) -> Result<(), Error> {
+        let (stage, block) = (self.binding.stage, &self.block);
+        for (part, feed) in self.feeds.iter_mut().zip(&stage.feeds) {
+            part.prepare(feed, block)?;
+        }
+        let lens = || block.iter().map(Range::len);
+        for (input, walk) in self.walks.iter_mut().enumerate() {
+            if let Some(view) = &self.binding.views[input] {
+                let strides = || view.strides.iter().copied();
+                let offsets = (block.iter().zip(strides())).map(|(it, by)| it.start as isize * by);
+                walk.aim(
+                    view.start.wrapping_offset(offsets.sum()),
+                    lens().zip(strides()),
+                );
+            } else if let Source::Feed { feed, output } = stage.sources[input] {
+                let (part, size) = (&mut self.feeds[feed], stage.program.inputs[input].size());
+                let strides = part.strides.iter().map(|stride| (stride * size) as isize);
+                walk.aim(part.outputs[output].start(), lens().zip(strides));
+            }
+        }
+        Ok(())
+    }
+
+    fn aim_prefetcher(&mut self, job: &Job<'_>, unit: &Unit) {
+        let (stage, views) = (self.binding.stage, &self.binding.views);
+        if stage.lens.iter().product::<usize>() < stage.program.sizes.prefetch_from_len {
+            return self.prefetcher.begin_block(std::iter::empty());
+        }
+        // A feed has often just read this block, so it is the next one that is missing.
+        let skipped = volume(&self.block) * usize::from(!self.feeds.is_empty());
+        let arrays = self.walks.iter().zip(views).filter(|it| it.1.is_some());
+        let inputs = arrays
+            .filter_map(|(walk, _)| walk.packed())
+            .map(|block| Operand {
+                start: block.element(skipped),
+                ..block
+            });
+        let stored = stage.output_dtypes().filter(|_| !stage.program.reduces());
+        let outputs = (stored.enumerate())
+            .map(|(output, it)| Operand::packed(job.result(output, unit.first_result), it.size()));
+        self.prefetcher.begin_block(inputs.chain(outputs));
+    }
+
+    fn run_block(&mut self, job: &Job<'_>, unit: &Unit) -> Result<(), Error> {
+        let program = &self.binding.stage.program;
+        let (block_len, longest) = (volume(&self.block), program.tile_len);
+        self.elements_done += block_len;
+        // A tile lies within one row of every input if rows are long, and else has whole rows:
+        // 16 at a time if they fit, so that the kernels get whole vectors.
+        let mut row = self
+            .walks
+            .iter()
+            .map(Walk::row_len)
+            .fold(block_len, usize::min);
+        let group = unit.groups.rows * unit.groups.columns;
+        if program.reduces() && group * 8 <= longest {
+            row = row.min(group);
+        }
+        if row * 8 <= longest {
+            let batch = if row * 16 <= longest { row * 16 } else { row };
+            row = longest - longest % batch;
+        }
+        for row_start in (0..block_len).step_by(row) {
+            let row_end = block_len.min(row_start + row);
+            let mut first = row_start;
+            while first < row_end {
+                let len = self.pace.limit(longest.min(row_end - first));
+                self.run_tile(job, unit.first_result, first, len)?;
+                first += len;
+                if self.pace.after_tile(program, len) {
+                    self.host.poll()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the program on `len` elements of the block, from `first` on.
+    #[inline]
+    fn run_tile(
+        &mut self,
+        job: &Job<'_>,
+        first_result: usize,
+        first: usize,
+        len: usize,
+    ) -> Result<(), Error> {
+        let program = &self.binding.stage.program;
+        debug_assert!(len > 0 && len * program.widest + OVERRUN_BYTES <= self.register_bytes);
+        debug_assert!(program.reduces() || first_result + first + len <= job.grid.results);
+        let registers = self.registers.start();
+        self.prefetcher.begin_tile(first + len);
+        for (position, instruction) in program.instructions.iter().enumerate() {
+            let place = Operand {
+                start: match instruction.place {
+                    Place::Register(index) => registers.wrapping_add(index * self.register_bytes),
+                    Place::Output(output) => job.result(output, first_result + first),
+                },
+                stride: instruction.dtype.size() as isize,
+            };
+            // SAFETY: the grid keeps the tile within the inputs and the outputs, and a register
+            // holds a tile of any step with the overrun. No argument is in `place`. Routines
+            // were made for the types of their steps, and reduced steps have the term type.
+            unsafe {
+                let mut value = place;
+                match &instruction.action {
+                    Action::Load { input } => value = self.walks[*input].tile(first, len, place),
+                    Action::Apply(routine) => {
+                        self.prefetcher.step();
+                        let args = &mut self.args[..instruction.args.len()];
+                        let mut repeats = true;
+                        for (operand, &arg) in args.iter_mut().zip(&instruction.args) {
+                            *operand = self.values[arg];
+                            repeats &= operand.stride == 0;
+                        }
+                        debug_assert!(args.iter().all(|arg| arg.start != place.start));
+                        routine.apply(args, place, if repeats { 1 } else { len })?;
+                        value.stride = if repeats { 0 } else { place.stride };
+                    }
+                }
+                if value.stride == 0 && instruction.must_be_packed {
+                    let mut element = [0; 16];
+                    let start = element.as_mut_ptr();
+                    value
+                        .start
+                        .copy_to_nonoverlapping(start, instruction.dtype.size());
+                    pack(Operand { start, stride: 0 }, place, len);
+                    value = place;
+                }
+                for &output in &instruction.reductions {
+                    self.prefetcher.step();
+                    self.accumulators[output].add(value.start, len, job.scaled);
+                }
+                self.values[position] = value;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! A lane function's kernels for each dtype of a family.
+
+use half::{bf16, f16};
+
+use crate::cpu::{Kernel, LaneFunction};
+use crate::dtype::DType;
+use crate::math::{Complex, Part, Vectorized};
+use crate::storage::{Bits, Bool, Count, Flag};
+
+type Complex64 = Complex<f32>;
+type Complex128 = Complex<f64>;
+
+/// A function whose result has the type of its operands.
+pub trait Closed<T: Vectorized, const N: usize>: LaneFunction<[T; N], Output = T> {}
+impl<F: LaneFunction<[T; N], Output = T>, T: Vectorized, const N: usize> Closed<T, N> for F {}
+
+/// The function must not depend on signedness.
+pub const fn wrapping<F>() -> [Kernel; 9]
+where
+    F: Closed<Bool, 2> + Closed<u8, 2> + Closed<u16, 2> + Closed<u32, 2> + Closed<u64, 2>,
+{
+    let [bytes, shorts, words, longs] = [
+        Kernel::of::<F, [u8; 2], u8>(),
+        Kernel::of::<F, [u16; 2], u16>(),
+        Kernel::of::<F, [u32; 2], u32>(),
+        Kernel::of::<F, [u64; 2], u64>(),
+    ];
+    [
+        Kernel::of::<F, [Bool; 2], Bool>(),
+        bytes.reused_for(DType::Int8, 0),
+        bytes,
+        shorts.reused_for(DType::Int16, 0),
+        shorts,
+        words.reused_for(DType::Int32, 0),
+        words,
+        longs.reused_for(DType::Int64, 0),
+        longs,
+    ]
+}
+
+/// polars takes the first loop that fits and has no float16, so that comes later.
+pub const fn real<F: Closed<f32, N> + Closed<f64, N>, const N: usize>() -> [Kernel; 4] {
+    [
+        Kernel::of::<F, [f32; N], f32>(),
+        Kernel::of::<F, [f64; N], f64>(),
+        Kernel::of::<F, [f16; N], f16>(),
+        Kernel::of::<F, [bf16; N], bf16>(),
+    ]
+}
+
+pub const fn complex<F, const N: usize>() -> [Kernel; 2]
+where
+    F: Closed<Complex64, N> + Closed<Complex128, N>,
+{
+    [
+        Kernel::of::<F, [Complex64; N], Complex64>(),
+        Kernel::of::<F, [Complex128; N], Complex128>(),
+    ]
+}
+
+pub const fn complex_to_real<F>() -> [Kernel; 2]
+where
+    F: LaneFunction<[Complex64; 1], Output = Part<f32>>,
+    F: LaneFunction<[Complex128; 1], Output = Part<f64>>,
+{
+    [
+        Kernel::of::<F, [Complex64; 1], Part<f32>>(),
+        Kernel::of::<F, [Complex128; 1], Part<f64>>(),
+    ]
+}
+
+pub const fn real_to_complex<F>() -> [Kernel; 2]
+where
+    F: LaneFunction<[Part<f32>; 2], Output = Complex64>,
+    F: LaneFunction<[Part<f64>; 2], Output = Complex128>,
+{
+    [
+        Kernel::of::<F, [Part<f32>; 2], Complex64>(),
+        Kernel::of::<F, [Part<f64>; 2], Complex128>(),
+    ]
+}
+
+/// Ratios straight from int64, on all threads, where NumPy would cast in small pieces on one.
+pub const fn of_counts<F: Closed<f64, 2>>() -> [Kernel; 1] {
+    [Kernel::of::<F, [Count; 2], f64>()]
+}
+
+/// For a flag and two values of any dtype, which are only moved.
+pub const fn flagged<F>() -> [Kernel; DType::COUNT]
+where
+    F: Closed<Bits<u8>, 3> + Closed<Bits<u16>, 3> + Closed<Bits<u32>, 3>,
+    F: Closed<Bits<u64>, 3> + Closed<Bits<u128>, 3>,
+{
+    type Inputs<T> = (Flag<T>, Bits<T>, Bits<T>);
+    let by_size = [
+        Kernel::of::<F, Inputs<u8>, Bits<u8>>(),
+        Kernel::of::<F, Inputs<u16>, Bits<u16>>(),
+        Kernel::of::<F, Inputs<u32>, Bits<u32>>(),
+        Kernel::of::<F, Inputs<u64>, Bits<u64>>(),
+        Kernel::of::<F, Inputs<u128>, Bits<u128>>(),
+    ];
+    let (mut kernels, mut i) = ([by_size[0]; DType::COUNT], 0);
+    while i < DType::COUNT {
+        let dtype = DType::ALL[i];
+        kernels[i] = by_size[dtype.size().ilog2() as usize].reused_for(dtype, 1);
+        i += 1;
+    }
+    kernels
+}

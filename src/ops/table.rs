@@ -1,0 +1,138 @@
+//! The one table of ops. Python's ops are made from it, and the tests' lists.
+
+use super::Accuracy::{ExactIfReal, Faithful, Prescribed, WideSum};
+use super::ComplexOperands::{LeftToNumpy, Refused};
+use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
+use super::complex::{ComplexAbs, ComplexDiv, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
+use super::extremes::{self, End};
+use super::guarded::{DivNoNan, DivOr, MulNoNan, ReciprocalNoNan, Xdivy};
+use super::kernels::{
+    complex, complex_to_real, flagged, of_counts, real, real_to_complex, wrapping,
+};
+use super::logs::{Xlog1py, Xlogy};
+use super::row::Kernels;
+use super::select::Select;
+use super::sums::{self, Finish};
+use super::{Code, Op, Promotion, Reduction, Terms};
+use crate::cpu::cast;
+
+/// A ufunc, whose docstring is the file of its name.
+macro_rules! function {
+    ($name:literal, $promotion:ident, $kernels:expr) => {{
+        let doc = include_str!(concat!("docstrings/", $name, ".txt"));
+        Op::function($name, doc, Promotion::$promotion, $kernels)
+    }};
+}
+
+macro_rules! floating {
+    ($function:ty, $arity:literal) => {
+        &[
+            &real::<$function, $arity>(),
+            &complex::<$function, $arity>(),
+        ]
+    };
+}
+
+macro_rules! sum {
+    ($name:literal, $terms:ident, $finish:ident) => {
+        Op::reduction(
+            $name,
+            Reduction {
+                fold: "sum",
+                terms: Terms::$terms,
+                takes_empty: true,
+                reducer: |dtype| sums::reducer(Finish::$finish, dtype),
+            },
+        )
+        .accuracy(WideSum)
+    };
+}
+
+macro_rules! extreme {
+    ($name:literal, $fold:literal, $terms:ident, $end:ident) => {
+        Op::reduction(
+            $name,
+            Reduction {
+                fold: $fold,
+                terms: Terms::$terms,
+                takes_empty: matches!(Terms::$terms, Terms::Truths),
+                reducer: |dtype| extremes::reducer(End::$end, dtype),
+            },
+        )
+    };
+}
+
+const PRODUCTS: Kernels = &[
+    &wrapping::<MulNoNan>(),
+    &real::<MulNoNan, 2>(),
+    &complex::<MulNoNan, 2>(),
+];
+const LOGS: Kernels = floating!(Xlogy, 2);
+const LOGS_OF_ONE_PLUS: Kernels = floating!(Xlog1py, 2);
+const MODULI: Kernels = &[&complex_to_real::<ComplexAbs>()];
+
+#[rustfmt::skip]
+pub static TABLE: &[Op] = &[
+    function!("mul_no_nan", Multiply, PRODUCTS).guard(1, "multiply"),
+    function!("div_no_nan", Divide, floating!(DivNoNan, 2)).guard(1, "divide")
+        .shortcuts(&of_counts::<DivNoNan>()),
+    function!("div_or", Divide, floating!(DivOr, 3)).guard(1, "divide"),
+    function!("reciprocal_no_nan", Divide, floating!(ReciprocalNoNan, 1)).guard(0, "divide"),
+    function!("xdivy", Divide, floating!(Xdivy, 2)).guard(0, "divide")
+        .shortcuts(&of_counts::<Xdivy>()),
+    function!("xlogy", Divide, LOGS).guard(0, "times_log").accuracy(Faithful),
+    function!("xlog1py", Divide, LOGS_OF_ONE_PLUS).guard(0, "times_log1p").accuracy(Faithful),
+    function!("complex_div", Divide, &[&complex::<ComplexDiv, 2>()]),
+    function!("complex_div_smith", Divide, &[&complex::<ComplexDivSmith, 2>()]).accuracy(Prescribed),
+    function!("complex_abs", Divide, MODULI).accuracy(Faithful),
+    function!("complex_from_parts", Divide, &[&real_to_complex::<FromParts>()]).complex(Refused),
+
+    Op::plain("add", 2).kernels(&[&real::<Add, 2>()]),
+    Op::plain("subtract", 2).kernels(&[&real::<Subtract, 2>()]),
+    Op::plain("multiply", 2).kernels(floating!(Multiply, 2)),
+    Op::plain("divide", 2).kernels(&[&real::<Divide, 2>(), &complex::<ComplexDiv, 2>()]),
+    Op::plain("negative", 1),
+    Op::plain("absolute", 1).kernels(MODULI).accuracy(ExactIfReal),
+    Op::plain("conjugate", 1),
+    Op::plain("sqrt", 1).complex(LeftToNumpy),
+    Op::plain("log", 1).code(Code::WithFactorOne(LOGS)).accuracy(Faithful),
+    Op::plain("log1p", 1).code(Code::WithFactorOne(LOGS_OF_ONE_PLUS)).accuracy(Faithful),
+    Op::plain("minimum", 2).kernels(&[&real::<Minimum, 2>()]).complex(Refused),
+    Op::plain("maximum", 2).kernels(&[&real::<Maximum, 2>()]).complex(Refused),
+    Op::plain("bitwise_and", 2),
+    Op::plain("bitwise_or", 2),
+    Op::plain("invert", 1),
+    Op::plain("isnan", 1),
+    Op::plain("isinf", 1),
+    Op::plain("isfinite", 1),
+
+    Op::comparison("equal"),
+    Op::comparison("not_equal"),
+    Op::comparison("less").complex(LeftToNumpy),
+    Op::comparison("less_equal").complex(LeftToNumpy),
+    Op::comparison("greater").complex(LeftToNumpy),
+    Op::comparison("greater_equal").complex(LeftToNumpy),
+
+    Op::step("where", 3).kernels(&[&flagged::<Select>()]),
+    Op::step("real", 1).kernels(&[&complex_to_real::<RealPart>()]),
+    Op::step("imag", 1).kernels(&[&complex_to_real::<ImaginaryPart>()]),
+    Op::step("cast", 1).code(Code::Conversion(|from, to| Some(cast::between(from, to)))),
+    Op::step("swap_bytes", 1)
+        .code(Code::Conversion(|from, to| (from == to).then(|| cast::swap_bytes(to)))),
+    // The guard is inside these kernels, and never fires where it was dropped.
+    Op::step("times_log", 2).kernels(LOGS).accuracy(Faithful),
+    Op::step("times_log1p", 2).kernels(LOGS_OF_ONE_PLUS).accuracy(Faithful),
+
+    sum!("sum", Widened, Sum),
+    sum!("mean", Inexact, Mean),
+    sum!("residual", Unchanged, Residual),
+    extreme!("max", "max", Unchanged, Greatest).complex(Refused),
+    extreme!("min", "min", Unchanged, Least).complex(Refused),
+    extreme!("any", "max", Truths, Greatest),
+    extreme!("all", "min", Truths, Least),
+
+    Op::leaf("input"),
+    Op::leaf("scalar"),
+    Op::layout("broadcast"),
+    Op::layout("view"),
+];

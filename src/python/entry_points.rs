@@ -1,0 +1,150 @@
+//! The C entry points through which NumPy calls a kernel, mostly without the GIL.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use numpy::npyffi::{NPY_ARRAYMETHOD_FLAGS, NpyAuxData, PyArray_Descr, PyUFuncObject, npy_intp};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use super::type_numbers::built_in_dtype;
+use crate::cpu::{Kernel, MAX_INPUTS, Operand, Operands};
+use crate::ops::Op;
+
+pub fn internal_error() -> PyErr {
+    PyRuntimeError::new_err("nonan met an internal error; please report the call that caused it")
+}
+
+/// What each of our ufuncs points to.
+pub struct Function {
+    pub op: &'static Op,
+    loops: Vec<LoopData>,
+}
+
+/// A kernel in the form in which NumPy carries a loop's data.
+#[repr(C)]
+struct LoopData {
+    header: NpyAuxData,
+    kernel: &'static Kernel,
+}
+
+impl Function {
+    pub fn new(op: &'static Op) -> Self {
+        extern "C" fn keep(_: *mut NpyAuxData) {}
+        extern "C" fn share(data: *mut NpyAuxData) -> *mut NpyAuxData {
+            data
+        }
+        let header = NpyAuxData {
+            free: Some(keep),
+            clone: Some(share),
+            reserved: [ptr::null_mut(); 2],
+        };
+        let kernels = op.own_kernels().chain(op.shortcut_kernels());
+        let loops = kernels.map(|kernel| LoopData { header, kernel }).collect();
+        Self { op, loops }
+    }
+
+    /// # Safety
+    /// It must be one of our ufuncs.
+    #[inline]
+    pub unsafe fn of(ufunc: *mut pyo3::ffi::PyObject) -> &'static Self {
+        // SAFETY: `ufunc::create` leaked one into this field.
+        unsafe { &*(*ufunc.cast::<PyUFuncObject>()).fields.ptr.cast() }
+    }
+}
+
+/// The start of NumPy's `PyArrayMethod_Context`.
+#[repr(C)]
+pub struct Context {
+    ufunc: *mut pyo3::ffi::PyObject,
+    method: *mut c_void,
+    descriptors: *const *const PyArray_Descr,
+}
+
+/// NumPy's `PyArrayMethod_GetLoop`, for the built-in dtypes.
+pub unsafe extern "C" fn get_loop(
+    context: *const Context,
+    _aligned: c_int,
+    _move_references: c_int,
+    _strides: *const npy_intp,
+    out_loop: *mut *const c_void,
+    out_data: *mut *const c_void,
+    flags: *mut NPY_ARRAYMETHOD_FLAGS,
+) -> c_int {
+    // SAFETY: NumPy's arguments, for a call of the ufunc that this was registered with.
+    unsafe {
+        let dtype = built_in_dtype((**(*context).descriptors).fields.type_num);
+        let mut loops = Function::of((*context).ufunc).loops.iter();
+        let Some(data) = loops.find(|it| Some(it.kernel.inputs()[0]) == dtype) else {
+            return raise_internal_error();
+        };
+        *out_loop = strided_loop as *const c_void;
+        *out_data = ptr::from_ref(data).cast();
+        *flags = NPY_ARRAYMETHOD_FLAGS::NPY_METH_NO_FLOATINGPOINT_ERRORS;
+    }
+    0
+}
+
+unsafe extern "C" fn strided_loop(
+    _: *const Context,
+    args: *mut *mut c_char,
+    dimensions: *mut npy_intp,
+    steps: *mut npy_intp,
+    data: *const LoopData,
+) -> c_int {
+    // SAFETY: NumPy's arguments, with the data that `get_loop` chose for their dtypes.
+    unsafe { run((*data).kernel, args, dimensions, steps) }
+}
+
+/// The older kind of loop, for bfloat16 and for libraries that read a ufunc's table. `data` is the
+/// kernel.
+pub unsafe extern "C" fn legacy_loop(
+    args: *mut *mut c_char,
+    dimensions: *mut npy_intp,
+    steps: *mut npy_intp,
+    data: *mut c_void,
+) {
+    // SAFETY: the arguments of a ufunc loop, with the data that stands beside it in the table.
+    unsafe { run(&*data.cast(), args, dimensions, steps) };
+}
+
+/// # Safety
+/// There must be a pointer and a stride for each input and the output, valid for `dimensions[0]`
+/// elements of the kernel's dtypes.
+#[inline(always)]
+unsafe fn run(
+    kernel: &Kernel,
+    args: *mut *mut c_char,
+    dimensions: *mut npy_intp,
+    steps: *mut npy_intp,
+) -> c_int {
+    // SAFETY: the caller's conditions.
+    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
+        let operand = |i| Operand {
+            start: args.add(i).read().cast(),
+            stride: steps.add(i).read(),
+        };
+        let mut inputs = [Operand::UNUSED; MAX_INPUTS];
+        for (i, input) in inputs.iter_mut().enumerate().take(kernel.inputs().len()) {
+            *input = operand(i);
+        }
+        kernel.call(&Operands {
+            inputs,
+            output: operand(kernel.inputs().len()),
+            len: *dimensions as usize,
+        });
+    }));
+    if outcome.is_ok() {
+        0
+    } else {
+        raise_internal_error()
+    }
+}
+
+#[cold]
+fn raise_internal_error() -> c_int {
+    Python::attach(|py| internal_error().restore(py));
+    -1
+}

@@ -1,0 +1,46 @@
+//! Calls that may run Python code, and so may not return.
+//!
+//! Before Python 3.14, a daemon thread that takes the GIL while the interpreter exits is ended by
+//! `pthread_exit`. That unwinds its stack, and aborts the process on reaching a Rust frame. Such a
+//! thread is parked for good instead, as later versions do themselves.
+#![allow(unsafe_code)]
+
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+
+struct ParkIfUnwound;
+
+impl Drop for ParkIfUnwound {
+    fn drop(&mut self) {
+        while !std::thread::panicking() {
+            std::thread::park();
+        }
+    }
+}
+
+/// `call` must reach Python through `extern "C-unwind"` functions only.
+#[inline(always)]
+pub fn parking_at_exit<R>(call: impl FnOnce() -> R) -> R {
+    let guard = ParkIfUnwound;
+    let result = call();
+    std::mem::forget(guard);
+    result
+}
+
+/// `function(*args)`.
+pub fn call<'py, const N: usize>(
+    function: &Bound<'py, PyAny>,
+    args: [&Bound<'py, PyAny>; N],
+) -> PyResult<Bound<'py, PyAny>> {
+    type Variadic = unsafe extern "C-unwind" fn(*mut PyObject, ...) -> *mut PyObject;
+    const { assert!(N <= 2) };
+    let arg = |i: usize| args.get(i).map_or(std::ptr::null_mut(), |it| it.as_ptr());
+    // SAFETY: the same C function, declared as one that may unwind. Its arguments are live objects
+    // up to the first null, and it returns a new reference or sets an error.
+    unsafe {
+        let call: Variadic = std::mem::transmute(ffi::PyObject_CallFunctionObjArgs as *const ());
+        let call = std::hint::black_box(call);
+        let result = parking_at_exit(|| call(function.as_ptr(), arg(0), arg(1), arg(2)));
+        Bound::from_owned_ptr_or_err(function.py(), result)
+    }
+}

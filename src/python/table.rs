@@ -1,0 +1,43 @@
+//! The table of ops as Python data, from which `nonan._ir.ops` makes its objects.
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::ops::{Code, Kind, Op, Promotion, TABLE};
+
+#[pyfunction]
+pub fn op_table(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyDict>>> {
+    TABLE.iter().map(|op| row(py, op)).collect()
+}
+
+fn row<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
+    let kind = match op.kind {
+        Kind::Function { .. } => "Function",
+        Kind::Plain => "Plain",
+        Kind::Comparison => "Comparison",
+        Kind::Step => "Step",
+        Kind::Reduction => "Reduction",
+        Kind::Leaf => "Leaf",
+        Kind::Layout => "Layout",
+    };
+    let promotion = op.promotion().map(Promotion::numpy_name);
+    let signatures = op.own_kernels().map(|kernel| {
+        let inputs: Vec<_> = kernel.inputs().iter().map(|it| it.name()).collect();
+        (inputs, kernel.output.name())
+    });
+    let reduction = match &op.code {
+        Code::Reduction(it) => Some((it.fold, format!("{:?}", it.terms), it.takes_empty)),
+        _ => None,
+    };
+    let row = PyDict::new(py);
+    row.set_item("name", op.name)?;
+    row.set_item("kind", kind)?;
+    row.set_item("arity", op.arity)?;
+    row.set_item("promotion", promotion)?;
+    row.set_item("complex", format!("{:?}", op.complex))?;
+    row.set_item("accuracy", format!("{:?}", op.accuracy))?;
+    row.set_item("guard", op.guard.map(|it| (it.operand, it.unguarded)))?;
+    row.set_item("signatures", signatures.collect::<Vec<_>>())?;
+    row.set_item("reduction", reduction)?;
+    Ok(row)
+}

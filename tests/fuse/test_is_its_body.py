@@ -1,0 +1,328 @@
+"""A fused function returns what its body does, or raises; and one call never changes another."""
+
+import collections
+import copy
+import operator
+import types
+import warnings
+
+import nonan
+import numpy as np
+import pytest
+from fuse.support import assert_is_its_body
+from nonan.testing import assert_same_bits
+from ops_table import BFLOAT16, INTEGER
+
+X = np.array([1.0, 2.0, 4.0])
+CANCELLING = np.float32([1e8, 1, -1e8])
+
+
+@pytest.mark.parametrize(("dtype", "digits"), [(BFLOAT16, 8), (np.dtype("float16"), 11)], ids=str)
+def test_casts_round_once(dtype, digits, simd_level):
+    to_dtype = nonan.fuse(lambda x: x.astype(dtype).astype(float))
+    above, below = 1 + 2.0**-digits + 2.0**-30, 1 + 3 * 2.0**-digits - 2.0**-30
+    nearest = 1 + 2.0 ** (1 - digits)
+    for kind in float, complex:
+        assert_same_bits(to_dtype(np.array([above, -below], kind)), [nearest, -nearest])
+
+
+@pytest.mark.parametrize("source", [it for it in INTEGER if it.itemsize >= 4], ids=str)
+def test_casts_from_wide_integers_round_once(source, simd_level):
+    to_dtype = nonan.fuse(lambda x: x.astype(BFLOAT16).astype(float))
+    for top in range(10, np.iinfo(source).max.bit_length()):
+        tie, step = 2**top + 2 ** (top - 8), 2 ** (top - 7)
+        x = np.array([tie - 1, tie, tie + 1, tie + step - 1, tie + step], source)
+        expected = np.array([0, 0, 1, 1, 2]) * float(step) + 2.0**top
+        assert_same_bits(to_dtype(x), expected)
+        if source.kind == "i":
+            assert_same_bits(to_dtype(-x), -expected)
+
+
+def rewriting(buffer, seen_through):
+    def formula(x):
+        total = 0
+        for k in 1, 2, 3:
+            buffer[...] = k
+            total = total + seen_through(x, buffer)
+        buffer[...] = 0
+        return total
+
+    return formula
+
+
+USES = {
+    "itself": operator.mul,
+    "a view": lambda x, buffer: x * buffer[::-1],
+    "an inner call": nonan.fuse(operator.mul),
+    "a reduction": lambda x, buffer: nonan.weighted_sum(x, buffer, axis=()),
+    "a bound": lambda x, buffer: np.clip(x * 9, None, buffer),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_an_array_that_the_body_rewrites(use):
+    assert_is_its_body(rewriting(np.empty(3), USES[use]), np.ones(3))
+    large = np.empty(1 << 20)
+    with pytest.raises(ValueError, match=r"was written to.*\.copy\(\)"):
+        nonan.fuse(rewriting(large, USES[use]))(np.ones(1))
+    as_advised = rewriting(large, lambda x, buffer: USES[use](x, buffer.copy()))
+    assert_is_its_body(as_advised, np.ones(1))
+
+
+@pytest.mark.parametrize("undone", [False, True])
+@pytest.mark.parametrize("index", [(0, 0), (777, 500), (-1, -1)])
+def test_one_element_of_a_large_closed_over_array(index, undone):
+    def formula(x):
+        first = x * buffer
+        buffer[index] += 1
+        if undone:
+            first = first + x * buffer
+            buffer[index] -= 1
+        return first
+
+    whole = np.zeros((2000, 1001))
+    for buffer in whole, whole[::2, ::-1].T[:800]:  # noqa: B007
+        with pytest.raises(ValueError, match="was written to"):
+            nonan.fuse(formula)(np.ones(1))
+
+
+def test_a_list_or_a_0d_array_that_the_body_rewrites():
+    assert_is_its_body(rewriting(np.empty(()), operator.mul), X)
+    values = [1, 2, 3]
+
+    def formula(x):
+        values[0] = 5
+        first = x * values
+        values[0] = 6
+        return first + x * values
+
+    assert_is_its_body(formula, X)
+
+
+@pytest.mark.parametrize("size", [3, 500, 1 << 20])
+def test_an_argument_that_the_body_rewrites_under_another_name(size):
+    state = np.ones(size)
+
+    def formula(x):
+        doubled = x * 2
+        state[size // 3 if size < 512 else slice(size // 2, size * 2 // 3)] = 0
+        return doubled
+
+    with pytest.raises(ValueError, match="was written to"):
+        nonan.fuse(formula)(state)
+    state[...] = 1
+    assert_same_bits(nonan.fuse(formula)(state.copy()), np.full(size, 2.0))
+
+
+ZERO_D = {
+    "where": lambda x: np.where(x > 0, x, 0),
+    "astype": lambda x: x.astype("float32"),
+    "copy": lambda x: copy.copy(x),
+    "ufunc": lambda x: x + 1,
+    "sum": lambda x: x.sum(),
+    "cast sum": lambda x: x.sum().astype(int),
+    "element": lambda x: (x[None] + 1)[0],
+    "empty index": lambda x: x[()],
+}
+
+
+@pytest.mark.parametrize("make", ZERO_D.values(), ids=ZERO_D)
+def test_in_place_changes_a_0d_array_and_replaces_a_scalar(make):
+    def formula(x):
+        y = alias = make(x)
+        y += 1.5
+        y **= 2
+        return y, alias
+
+    assert_is_its_body(formula, np.array(2.0))
+
+
+def test_out_writes_to_a_0d_array():
+    def formula(x):
+        y = np.where(x > 0, x, 0)
+        np.add(y, 1, out=y)
+        return y
+
+    assert nonan.fuse(formula)(np.array(2)) == 3
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        *(lambda y: y.conj(), lambda y: y.real, lambda y: y.astype(y.dtype, copy=False)),
+        *(lambda y: y.copy(), lambda y: y.flatten(), lambda y: y[0], lambda y: y.imag),
+        nonan.fuse(lambda y: y),
+    ],
+)
+def test_a_write_shows_in_an_alias_and_not_in_a_copy(derive):
+    def formula(x):
+        y = x * 2
+        z = derive(y)
+        y += 1
+        return z, y
+
+    assert_is_its_body(formula, X)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda y: y[1:], lambda y: y.T[::-1], lambda y: y.reshape(3, 1), lambda y: y.imag]
+)
+def test_a_view_and_its_base_are_never_silently_apart(view):
+    def stale(x):
+        y = x * 2j
+        z = view(y)
+        y += 1
+        return z
+
+    def through(x):
+        z = view(x * 2j)
+        z += 1
+
+    def as_advised(x):
+        y = x * 2j
+        first = view(y) * 1
+        y += 1
+        return first, view(y)
+
+    with pytest.raises(TypeError, match="since been written to"):
+        nonan.fuse(stale)(X)
+    with pytest.raises(TypeError, match=r"cannot write to .* a view"):
+        nonan.fuse(through)(X)
+    assert_is_its_body(as_advised, X)
+
+
+class Settings(collections.abc.Mapping):
+    """Its constructor takes no items, and a copy would share them."""
+
+    def __init__(self, **items):
+        self.held, self.scale = items, 1
+
+    def __getitem__(self, key):
+        return self.held[key]
+
+    def __iter__(self):
+        return iter(self.held)
+
+    def __len__(self):
+        return len(self.held)
+
+
+class Batch(list):
+    pass
+
+
+class Frozen(dict):
+    def __setitem__(self, key, value):
+        raise TypeError("frozen")
+
+
+MAPPINGS = [
+    *(dict, collections.OrderedDict, collections.UserDict, collections.ChainMap, Frozen),
+    *(types.MappingProxyType, lambda it: collections.defaultdict(list, it)),
+    lambda it: Settings(**it),
+]
+
+
+@pytest.mark.parametrize("make", MAPPINGS)
+def test_arrays_are_traced_in_any_mapping(make):
+    mapping = make({"x": CANCELLING})
+    assert nonan.fuse(lambda it: it["x"].sum() * getattr(it, "scale", 1))(mapping) == 1
+    assert nonan.fuse(lambda it: sum(x.sum() for x in it[0].values()))([mapping]) == 1
+    assert mapping["x"] is CANCELLING
+
+
+@pytest.mark.parametrize("make", [list, tuple, Batch, collections.deque, collections.UserList])
+def test_arrays_are_traced_in_any_sequence_at_any_place(make):
+    sequence = make([1.0, CANCELLING])
+    assert nonan.fuse(lambda it: it[1].sum() * it[0])(sequence) == 1
+    assert nonan.fuse(lambda it: it[0].sum() * it[1])(make([CANCELLING, 1.0])) == 1
+    assert sequence[1] is CANCELLING
+    returned = nonan.fuse(lambda it: it)(sequence)
+    assert (type(returned), returned[1].tolist()) == (type(sequence), CANCELLING.tolist())
+
+
+@pytest.mark.parametrize(
+    "numbers", [[], [[], []], Batch([1, 2]), [[1, 2], (3, 4)], [BFLOAT16.type(1)]], ids=repr
+)
+def test_a_list_of_numbers_is_an_array(numbers):
+    assert_same_bits(nonan.fuse(lambda x: x * 2)(numbers), np.array(numbers) * 2)
+
+
+def test_an_empty_list_is_still_empty():
+    formula = nonan.fuse(lambda x, extras: x + sum(extras) + len(extras) + (9 if extras else 0))
+    assert_same_bits(formula(X, []), X)
+
+
+def test_equal_dtypes_keep_their_differences_from_call_to_call():
+    tagged = np.dtype("int8", metadata={"unit": "m"})
+    for dtype in ["l", "q", "L", "Q", "l", "b", tagged, "b", tagged]:
+        x = np.ones(3, dtype)
+        for formula in (lambda x: x + x), (lambda x: x), np.sum, np.max, (lambda x: x[1:] * 2):
+            got, expected = (it(x).dtype for it in (nonan.fuse(formula), formula))
+            assert (got.char, got.metadata) == (expected.char, expected.metadata)
+
+
+def test_longdouble_is_refused_even_after_float64():
+    for formula in np.negative, np.sum, np.max, np.exp, lambda x: x, lambda x: x.astype("f4"):
+        for _ in range(2):
+            assert nonan.fuse(formula)(X).dtype.kind == "f"
+            with pytest.raises(TypeError, match="cannot compute with"):
+                nonan.fuse(formula)(X.astype(np.longdouble))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_the_complex_log_keeps_the_sign_of_a_zero(dtype, simd_level):
+    z = np.array([0.5, complex(0.5, -0.0)], dtype)
+    once, twice, plus = nonan.fuse(lambda z: (np.log(z), np.log(np.log(z)), np.log1p(z - 1)))(z)
+    assert_same_bits(once.imag, z.imag)
+    assert_same_bits(plus.imag, z.imag)
+    assert_same_bits(twice.imag, np.copysign(np.pi, z.imag))
+
+
+@pytest.mark.parametrize("ndim", [33, 64])
+def test_as_many_dimensions_as_numpy_has(ndim):
+    x, w = np.ones((2,) + (1,) * (ndim - 1)), np.ones((1,) * (ndim - 1) + (3,))
+    assert nonan.weighted_mean(x[:1], x[:1]) == nonan.weighted_mean(x, w) == 1
+    assert_is_its_body(lambda x, w: ((x + w).T[::-1].max(0), (x * w).reshape(-1)), x, w)
+
+
+@pytest.mark.parametrize("size", [3, 1 << 20])
+@pytest.mark.parametrize("value", [0.0, 2.0])
+@pytest.mark.parametrize("handle", [lambda c: c, np.asarray, lambda c: c[::-1]])
+def test_a_constant_that_is_written_to_is_noticed(size, value, handle):
+    c, formula = nonan.constant(np.full(size, value)), nonan.fuse(nonan.div_no_nan)
+    assert formula(1.0, c)[0] == value / 4
+    try:
+        np.add.at(handle(c), [size // 3], -2.0)
+    except ValueError:
+        return  # this NumPy respects the flag
+    with pytest.raises(ValueError, match="constant has been written to"):
+        formula(1.0, c)
+    assert_same_bits(formula(1.0, nonan.constant(np.array(c))), nonan.div_no_nan(1.0, c))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *(lambda x: x * 1e10, lambda x: x * 1e-10, lambda x: x + 100_000, lambda x: x > 1e10),
+        *(lambda x: np.where(x > 0, x, 1e10), lambda x: np.where(x > 0, x, 100_000)),
+        *(lambda x: np.clip(x, -1e10, 1e10), lambda x: nonan.weighted_sum(x, 1e10)),
+        lambda x: np.add(x, np.float64(1e10), dtype="float16"),
+    ],
+)
+def test_no_scalar_warns_about_its_value(formula):
+    x = np.float16([-1, 1])
+    with warnings.catch_warnings(action="ignore"):
+        expected = formula(x)
+    with np.errstate(all="raise"):
+        assert_same_bits(nonan.fuse(formula)(x), expected)
+
+
+def test_results_never_share_memory():
+    def formula(x):
+        y = x + 1
+        same = [y, y]
+        return x, x, x[...], x.astype(float), *same, *same, y.T, y[:], x + 1, x.sum(()), x.sum(())
+
+    arrays = [X, *nonan.fuse(formula)(X)]
+    assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])

@@ -1,0 +1,109 @@
+"""Whatever a formula refuses is named, with advice that works."""
+
+import re
+
+import nonan
+import numpy as np
+import pytest
+from nonan._ir.refusals import ALTERNATIVES
+
+X = np.array([[1.0, -2, 4], [0, 3.5, 7], [2, 2, -9]])
+WITH_NAN = np.where(X == 2, np.nan, X)
+
+
+def written_by(function):
+    def write(x, y, mask):
+        x = x * 1
+        function(x, y, mask)
+        return x
+
+    return write
+
+
+#: What is refused, as a function of the names that the advice uses.
+REFUSED = {
+    **{name: lambda x, y, mask, name=name: getattr(x, name)(0) for name in ("var", "std")},
+    **{
+        name: lambda x, y, mask, name=name: getattr(np, name)(x, 0)
+        for name in ("ptp", "count_nonzero", "nansum", "nanmean", "nanmax", "nanmin", "flip")
+    },
+    **{
+        name: lambda x, y, mask, name=name: getattr(np, name)(x)
+        for name in ("nan_to_num", "diff", "angle", "round", "around", "zeros_like", "ones_like")
+    },
+    **{
+        f"{name}.reduce": lambda x, y, mask, name=name: getattr(np, name).reduce(x, 0)
+        for name in ("add", "maximum", "minimum", "logical_or", "logical_and")
+    },
+    "average": lambda x, y, mask: np.average(x, 0, y),
+    "norm": lambda x, y, mask: np.linalg.norm(x, axis=0),
+    "dot": lambda x, y, mask: x.dot(y),
+    "matmul": lambda x, y, mask: x @ y,
+    "outer": lambda x, y, mask: np.outer(x, y),
+    "full_like": lambda x, y, mask: np.full_like(x, 3),
+    "where=": lambda x, y, mask: np.sum(x, 0, where=mask),
+    "initial=": lambda x, y, mask: x.max(0, initial=3),
+    "order=": lambda x, y, mask: x.reshape((1, 9), order="F"),
+    "a mask as an index": lambda x, y, mask: x[mask].sum(),
+    "item assignment": written_by(lambda x, y, mask: x.__setitem__(..., y)),
+    "putmask": written_by(lambda x, y, mask: np.putmask(x, mask, y)),
+    "copyto": written_by(lambda x, y, mask: np.copyto(x, y, where=mask)),
+}
+#: Where the advice's names stand for something else.
+NAMES = {
+    "full_like": {"y": 3},
+    "initial=": {"y": 3},
+    "a mask as an index": {"axis": None},
+    "item assignment": {"mask": True},
+}
+
+
+@pytest.mark.parametrize("name", ALTERNATIVES)
+def test_the_advice_gives_what_was_refused(name):
+    operands = WITH_NAN if name.startswith("nan") else X, abs(X.T) + 1, X > 1
+    with pytest.raises((TypeError, AttributeError)) as raised:
+        nonan.fuse(REFUSED[name])(*operands)
+    what, _, advice = str(raised.value).partition("; write ")
+    assert name.rstrip("=") in what
+    code = re.split(r",? (?:and|or|which|for|with) ", advice.removeprefix("x = "))[0]
+
+    @nonan.fuse
+    def advised(x, y, mask):
+        names = {"np": np, "nonan": nonan, "axis": 0, "shape": (1, 9), "x": x, "y": y, "mask": mask}
+        return eval(code, names | NAMES.get(name, {}))
+
+    np.testing.assert_allclose(advised(*operands), REFUSED[name](*operands), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("formula", "named"),
+    [
+        (lambda x: x.cumsum(), ".cumsum"),
+        (lambda x: x.argmax(), ".argmax"),
+        (lambda x: x.flat, ".flat"),
+        (lambda x: np.concatenate([x, x]), "numpy.concatenate"),
+        (lambda x: np.multiply.accumulate(x), "multiply.accumulate"),
+        (lambda x: x[[0, 1]], "a list as an index"),
+        (lambda x: x[0, x.sum().astype(int)], "as an index"),
+        (lambda x: x[1.5], "a float as an index"),
+        (lambda x: x.sum(out=x), "'out' of sum"),
+        (lambda x: np.clip(x, 0, 1, out=x), "'out' of clip"),
+        (lambda x: np.modf(x, dtype=float), "'dtype' of modf"),
+    ],
+)
+def test_the_rest_is_to_be_done_outside(formula, named):
+    with pytest.raises((TypeError, AttributeError), match=f"{re.escape(named)}.*do that outside"):
+        nonan.fuse(formula)(X)
+
+
+def test_every_attribute_of_an_array_works_or_is_named():
+    @nonan.fuse
+    def look(x):
+        for name in (it for it in dir(np.ndarray) if not it.startswith("_")):
+            try:
+                getattr(x, name)
+            except AttributeError as error:
+                assert re.match(rf"\.{name} is not supported.*; (write|do that)", str(error))
+        assert not hasattr(x, "mask")
+
+    look(X)

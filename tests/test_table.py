@@ -1,0 +1,146 @@
+"""Each row of the op table has all its other parts. A failure names the op and what it lacks."""
+
+import inspect
+import itertools
+import re
+from pathlib import Path
+
+import nonan
+import numpy as np
+import pytest
+from gpu.support import ALL_DTYPES
+from nonan import _nonan, oracle
+from nonan._ir.ops import TABLE, Accuracy, ComplexOperands, Kind
+from nonan._ir.program import Output, Program, Step
+from nonan._ir.promotion import reduction_dtype, resolve
+from nonan.gpu._shader import library, writer
+from nonan.gpu._shader.steps import expression
+
+from benches import inputs, peers
+from verify import __main__ as long_checks
+
+ROOT = Path(__file__).parents[1]
+
+
+def every(*kinds):
+    ops = [op for op in TABLE.values() if op.kind in kinds]
+    return pytest.mark.parametrize("op", ops, ids=str)
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+@every(Kind.FUNCTION)
+def test_it_is_exported_and_typed(op):
+    advice = f"{op}: run `make pins`"
+    assert getattr(nonan, op.name, None) is op.ufunc and op.name in nonan.__all__, advice
+    assert f"\n{op}: " in Path(nonan.__file__).with_name("_nonan.pyi").read_text("utf-8"), advice
+
+
+@every(Kind.FUNCTION)
+def test_it_has_an_oracle(op):
+    assert op.name in oracle.__all__, f"state {op} in nonan/oracle"
+    assert len(inspect.signature(getattr(oracle, op.name)).parameters) == op.arity
+
+
+def test_there_is_no_other_function():
+    def ufuncs(module):
+        return {name for name, value in vars(module).items() if isinstance(value, np.ufunc)}
+
+    functions = {op.name for op in TABLE.values() if op.kind is Kind.FUNCTION}
+    assert ufuncs(_nonan) == functions
+    assert ufuncs(nonan) == set(oracle.__all__) == {*functions, "divide_no_nan", "multiply_no_nan"}
+
+
+@every(Kind.FUNCTION)
+def test_the_manual_states_it_with_the_tables_accuracy(op):
+    row = re.search(rf"^\| `{op}\(.*\| ([\w' ]+) \|$", page("functions.md"), re.M)
+    assert row, f"add {op} to docs/functions.md"
+    words = {Accuracy.EXACT: "exact", Accuracy.FAITHFUL: "faithful", Accuracy.PRESCRIBED: "bits"}
+    assert row[1].endswith(words[op.accuracy])
+
+
+SYMBOLS = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "negative": "-",
+    "absolute": "abs",
+    "bitwise_and": "&",
+    "bitwise_or": "\\|",
+    "invert": "~",
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+}
+
+
+@every(Kind.PLAIN, Kind.COMPARISON, Kind.REDUCTION)
+def test_the_manual_lists_numpys_op(op):
+    if op.name not in vars(np):
+        assert op.name == "residual"
+        return
+    for name in "fusion.md", "gpu.md":
+        code = " ".join(re.findall(r"`([^`\n]+)`", page(name))).replace("np.", "").split()
+        assert SYMBOLS.get(op.name, op.name) in code, f"add {op} to docs/{name}"
+
+
+def gpu_dtypes(op):
+    takes_complex = op.complex is ComplexOperands.DEFINED
+    return [dtype for dtype in ALL_DTYPES if takes_complex or dtype.kind != "c"]
+
+
+@every(Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON, Kind.STEP)
+def test_it_has_wgsl_for_each_dtype(op):
+    by_name = {dtype.name: dtype for dtype in ALL_DTYPES}
+    loops = [([by_name[it] for it in given], by_name[result]) for given, result in op.signatures]
+    for dtype in gpu_dtypes(op) if op.ufunc else ():
+        try:
+            loops.append(resolve(op, [dtype] * op.arity))
+        except TypeError:
+            continue
+    if op.name == "cast":
+        loops = [([source], target) for source, target in itertools.product(ALL_DTYPES, repeat=2)]
+    # An upload swaps bytes.
+    assert loops or op.name == "swap_bytes"
+    for operands, result in loops:
+        steps = [Step(TABLE["input"], dtype) for dtype in operands]
+        text = expression(Step(op, result, tuple(range(op.arity))), steps)
+        assert_links(text, op)
+
+
+def assert_links(text, op):
+    linked = library.link(text)
+    called = set(re.findall(r"\b(\w+_(?:bool|u?int\d+|b?float\d+|complex\d+))\(", linked))
+    assert called <= library.definitions().keys(), f"{op} lacks some WGSL"
+
+
+@every(Kind.REDUCTION)
+def test_a_reduction_has_wgsl_for_each_dtype(op):
+    # Only the CPU needs it, for dask.
+    if op.name == "residual":
+        return
+    for dtype in {reduction_dtype(op, it) for it in ALL_DTYPES if it.kind != "c"}:
+        program = Program((Step(TABLE["input"], dtype),), (Output(0, op, (1,)),))
+        for totals in False, True:
+            sizes, packed = (dtype.itemsize,) * 2, (False, False)
+            shader = writer.Shader(program, sizes, (0, 1), packed, 1, 1, 1, totals, totals)
+            assert_links(writer.source(shader), op)
+
+
+@every(Kind.FUNCTION)
+def test_the_benchmark_has_a_peer_for_it(op):
+    assert op.name in peers.idioms(np), f"add {op} to benches/peers.py"
+    assert len(inputs.operands(op.name, inputs.DTYPES[op.name][0], 4)) == min(op.arity, 2)
+
+
+@every(Kind.FUNCTION)
+def test_a_faithful_function_has_a_long_check(op):
+    if op.accuracy is Accuracy.FAITHFUL:
+        assert op.name in long_checks.SAMPLES, f"add {op} to verify/"
+    assert (op.name in long_checks.SAMPLES) == (op.accuracy is Accuracy.FAITHFUL)
