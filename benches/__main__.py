@@ -4,10 +4,10 @@ import argparse
 
 import numpy as np
 
-from benches import chart, conditions, fusion, peers, report, targets, ufuncs
+from benches import calls, chart, conditions, fusion, peers, report, targets, timing, ufuncs
 from benches.inputs import COMPLEX, DTYPES, REAL
 
-PARTS = ("ufuncs", "stream", "layouts", "data", "fusion")
+PARTS = ("ufuncs", "stream", "calls", "data", "fusion")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,8 +33,8 @@ def main() -> None:
         aims += targets.of_cells(cells)
     if "stream" in arguments.parts:
         aims.append(conditions.stream())
-    if "layouts" in arguments.parts:
-        aims.append(conditions.layouts())
+    if "calls" in arguments.parts:
+        aims += calls.all_targets()
     if "data" in arguments.parts:
         aims += conditions.hard_data()
 
@@ -46,8 +46,9 @@ def main() -> None:
         table = fusion.run()
         if arguments.write:
             report.replace_section("fusion.md", "figures", f"{report.setup()}\n\n{table}")
+    print(timing.spread())
     if arguments.write and cells:
-        report.replace_section("performance.md", "setup", report.setup())
+        report.replace_section("performance.md", "setup", f"{report.setup()} {timing.spread()}")
         report.replace_section("performance.md", "targets", targets.table(aims))
         report.replace_section("performance.md", "cells", ufuncs.table(cells))
         chart.draw(cells, report.DOCS / "performance.png")

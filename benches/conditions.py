@@ -1,4 +1,4 @@
-"""Speed away from the plain case: `out=`, odd operands, and hard data."""
+"""Speed away from the plain case: `out=`, and hard data."""
 
 import functools
 from collections.abc import Iterator
@@ -34,31 +34,6 @@ def stream() -> Target:
     return Target("2^24 with `out=`, over an all-core stream", 0.9, measured)
 
 
-def _odd_operands(dtype: str) -> Iterator[tuple[str, str, list[Array]]]:
-    x, y = operands("div_no_nan", dtype, SIZE)
-    yield "scalar divisor", "div_no_nan", [x, x[0]]
-    yield "scalar dividend", "div_no_nan", [x[0], y]
-    for width in 8, 128, 4096:
-        rows = x.reshape(-1, width)
-        yield f"(N, {width}) / (N, 1)", "div_no_nan", [rows, y[: len(rows), None]]
-        yield f"(N, {width}) / ({width},)", "div_no_nan", [rows, y[:width]]
-    yield "stride 2", "div_no_nan", [np.repeat(x, 2)[::2], np.repeat(y, 2)[::2]]
-    yield "boolean mask", "mul_no_nan", [x, y != 0]
-    if dtype == "float64":
-        yield "int64 counts", "div_no_nan", [np.ceil(abs(v) * 50).astype(int) for v in (x, y)]
-
-
-def layouts() -> Target:
-    measured = {}
-    cases = [(dtype, *case) for dtype in ("float32", "float64") for case in _odd_operands(dtype)]
-    for done, (dtype, name, function, arrays) in enumerate(cases, 1):
-        ours, idiom = peers.ours(function, arrays), peers.numpy_idiom(function, arrays)
-        seconds = race({"nonan": ours.call, "NumPy": idiom.call})
-        ratio = measured[f"{dtype} {name}"] = seconds["NumPy"] / seconds["nonan"]
-        progress(done, len(cases), f"{dtype} {name}: {ratio:.2f}")
-    return Target("scalars, broadcasts, strides, masks and counts, over the idiom", 2, measured)
-
-
 def _hard_data(clean: list[Array]) -> Iterator[tuple[str, list[Array]]]:
     rng, dtype = np.random.default_rng(1), clean[0].dtype
     for name, value in ("NaN", np.nan), ("infinity", np.inf):
@@ -71,6 +46,8 @@ def _hard_data(clean: list[Array]) -> Iterator[tuple[str, list[Array]]]:
         yield "real-valued", [array.real.astype(dtype) for array in clean]
         yield "small integers", [np.round(array * 5) for array in clean]
         yield "z, z", [clean[0], clean[0].copy()][: len(clean)]
+        for factor in (1 + 1j, 3 - 1j) if len(clean) == 2 else ():
+            yield f"by {factor}", [clean[0], np.full_like(clean[0], factor)]
         exponents = rng.integers(part.minexp - part.nmant, part.maxexp - 3, (len(clean), 2 * SIZE))
         parts = np.ldexp(normal(rng, part.dtype.name, 2 * SIZE), exponents)
         yield "whole range", [row.view(dtype) for row in parts]
@@ -83,7 +60,7 @@ def hard_data() -> list[Target]:
     for done, (function, dtype) in enumerate(cases, 1):
         clean = operands(function, dtype, SIZE)
         kinds = dict(_hard_data(clean), clean=clean)
-        seconds = race({kind: peers.ours(function, arrays).call for kind, arrays in kinds.items()})
+        seconds = race({kind: peers.ours(function, it).call for kind, it in kinds.items()}, 5)
         base = seconds.pop("clean")
         for kind, taken in seconds.items():
             group = whole_range if kind == "whole range" else usual
@@ -91,6 +68,8 @@ def hard_data() -> list[Target]:
         ratios = ", ".join(f"{kind} {base / taken:.2f}" for kind, taken in seconds.items())
         progress(done, len(cases), f"{function} {dtype}: {base / SIZE * 1e9:.2f} ns; {ratios}")
     return [
-        Target("NaN, infinite, real, small-integer or equal operands, over clean", 0.5, usual),
+        Target(
+            "NaN, infinite, real, small-integer, constant or equal operands, over clean", 0.5, usual
+        ),
         Target("complex exponents over the whole range, over clean", 0.1, whole_range),
     ]

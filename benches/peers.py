@@ -13,6 +13,7 @@ from typing import Any
 import nonan
 import numpy as np
 from nonan._ir.ops import TABLE
+from nonan._ir.promotion import resolve
 
 from benches.inputs import COMPLEX, FILL, Array
 
@@ -37,6 +38,12 @@ def ours(function: str, arrays: list[Array]) -> Prepared:
     return Prepared(functools.partial(getattr(nonan, function), *arrays, *fill))
 
 
+def _working_dtype(function: str, arrays: list[Array]) -> np.dtype[Any]:
+    """What nonan casts the operands to. A peer whose own rules differ is told to."""
+    types = [array.dtype for array in arrays]
+    return resolve(TABLE[function], types + types[:1] * (function == "div_or")).operands[0]
+
+
 def idioms(xp: Any, zero: Any = 0, fill: Any = FILL) -> dict[str, Callable[..., Any]]:
     """The usual idiom of each function, for a library that spells it as NumPy does."""
     return {
@@ -55,7 +62,7 @@ def idioms(xp: Any, zero: Any = 0, fill: Any = FILL) -> dict[str, Callable[..., 
 
 
 def numpy_idiom(function: str, arrays: list[Array]) -> Prepared:
-    scalar = arrays[0].dtype.type
+    scalar = _working_dtype(function, arrays).type
     return Prepared(functools.partial(idioms(np, scalar(0), scalar(FILL))[function], *arrays))
 
 
@@ -111,8 +118,12 @@ def _vectorized(function: str, dtype: str, arity: int, target: str) -> Callable[
     return getattr(compiled, "ufunc", compiled)
 
 
+def bare_ufunc(function: str, dtype: str) -> Callable[..., Any]:
+    return _vectorized(function, dtype, TABLE[function].arity, "cpu")
+
+
 def numba_vectorize(target: str, function: str, arrays: list[Array]) -> Prepared | None:
-    dtype = arrays[0].dtype.name
+    dtype = _working_dtype(function, arrays).name
     if dtype not in NUMBA_DTYPES:
         return None
     return Prepared(functools.partial(_vectorized(function, dtype, len(arrays), target), *arrays))
@@ -155,7 +166,7 @@ def hand_written(function: str, arrays: list[Array]) -> Prepared | None:
 def numexpr_formula(function: str, arrays: list[Array]) -> Prepared | None:
     import numexpr
 
-    if arrays[0].dtype.name not in ("float32", "float64", "complex128"):
+    if _working_dtype(function, arrays).name not in ("float32", "float64", "complex128"):
         return None
     formula = {
         "mul_no_nan": "where(y == 0, 0, x * y)",
@@ -183,14 +194,19 @@ def torch_eager(function: str, arrays: list[Array]) -> Prepared:
         tensors, to_numpy = list(map(torch.from_numpy, arrays)), np.asarray
     if "log" in function and dtype.kind != "c":
         return Prepared(functools.partial(getattr(torch.special, function), *tensors), to_numpy)
-    return Prepared(functools.partial(idioms(torch)[function], *tensors), to_numpy)
+    idiom = idioms(torch)[function]
+    if dtype.kind in "iu":
+        return Prepared(lambda: idiom(*(tensor.double() for tensor in tensors)))
+    return Prepared(functools.partial(idiom, *tensors), to_numpy)
 
 
 def jax_jit(function: str, arrays: list[Array]) -> Prepared:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    compiled = jax.jit((idioms(jax.numpy) | {"complex_from_parts": jax.lax.complex})[function])
+    idiom = (idioms(jax.numpy) | {"complex_from_parts": jax.lax.complex})[function]
+    dtype = _working_dtype(function, arrays)
+    compiled = jax.jit(lambda *operands: idiom(*(it.astype(dtype) for it in operands)))
     on_device = list(map(jax.numpy.array, arrays))
     return Prepared(lambda: compiled(*on_device).block_until_ready())
 
@@ -199,6 +215,10 @@ def tensorflow_op(function: str, arrays: list[Array]) -> Prepared | None:
     import tensorflow as tf
 
     ops, tensors = tf.raw_ops, list(map(tf.constant, arrays))
+    dtype = _working_dtype(function, arrays)
+    if any(array.dtype != dtype for array in arrays):
+        guarded = getattr(tf.math, function.replace("mul", "multiply").replace("div", "divide"))
+        return Prepared(lambda: guarded(*(tf.cast(tensor, dtype) for tensor in tensors)))
     y = tensors[-1]
     x = tf.ones((), y.dtype) if function == "reciprocal_no_nan" else tensors[0]
     fill = tf.ones((), y.dtype) * FILL
@@ -251,7 +271,7 @@ def prepare(
     libraries: dict[str, tuple[str, Preparer]], function: str, arrays: list[Array]
 ) -> dict[str, Prepared]:
     """Those of the libraries that are installed and give this function in nonan's dtype."""
-    dtype = ours(function, [array[:1] for array in arrays]).result().dtype
+    dtype = ours(function, [array.ravel()[:1] for array in arrays]).result().dtype
     prepared = {}
     for name, (module, preparer) in libraries.items():
         candidate = preparer(function, arrays) if is_installed(module) else None

@@ -21,6 +21,21 @@ def _large(cell: Cell, functions: tuple[str, ...], dtypes: tuple[str, ...], size
     return cell.function in functions and cell.dtype in dtypes and cell.size >= size
 
 
+#: Each cell is in one. The peers round complex results less exactly, so the aim is lower there.
+GROUPS = {"float32 and float64": 0.95, "16-bit floats": 0.95, "logs": 0.95, "complex": 0.8}
+
+
+def _in_group(name: str) -> Callable[[Cell], bool]:
+    def group(cell: Cell) -> str:
+        if "log" in cell.function:
+            return "logs"
+        if cell.dtype in COMPLEX:
+            return "complex"
+        return "16-bit floats" if cell.dtype.endswith("16") else "float32 and float64"
+
+    return lambda cell: cell.size >= 2**14 and group(cell) == name
+
+
 def of_cells(cells: list[Cell]) -> list[Target]:
     def target(text: str, least: float, over: str | None, wanted: Callable[[Cell], bool]) -> Target:
         chosen = [cell for cell in cells if wanted(cell) and (over is None or over in cell.seconds)]
@@ -29,10 +44,13 @@ def of_cells(cells: list[Cell]) -> list[Target]:
     guarded, logs = ("mul_no_nan", "div_no_nan"), ("xlogy", "xlog1py")
     quotients = ("complex_div", "div_no_nan")
     return [
-        target("every cell, over the fastest peer", 0.95, None, lambda c: True),
-        target("2^24, over the fastest peer", 1.5, None, lambda c: c.size == 2**24),
+        *(
+            target(f"{name}, from 2^14, over the fastest peer", least, None, _in_group(name))
+            for name, least in GROUPS.items()
+        ),
+        target("16 elements, over the fastest peer", 1.3, None, lambda c: c.size == 16),
+        target("2^24, over the fastest peer", 2, None, lambda c: c.size == 2**24),
         target("2^24, over the hand-written loop", 0.95, "loop", lambda c: c.size == 2**24),
-        target("16 elements, over `np.divide`", 1 / 1.3, "np.divide", lambda c: True),
         target(
             "real multiply and divide from 2^14, over the `np.where` idiom",
             4,
@@ -68,8 +86,9 @@ def table(targets: list[Target]) -> str:
         figures = target.at_least, min(speedups), geometric_mean(speedups), max(speedups)
         met = f"{len(speedups) - len(missed)} of {len(speedups)}"
         rows.append([target.description, met, *(f"{figure:.2f}×" for figure in figures)])
-        if missed:
-            cases = ", ".join(f"{case} ({ratio:.2f}×)" for case, ratio in missed.items())
-            misses.append(f"- Short of {target.at_least:.2f}× for {target.description}: {cases}.")
+        for place, (case, ratio) in enumerate(sorted(missed.items(), key=lambda it: it[1])):
+            aim = ["", ""] if place else [target.description, f"{target.at_least:.2f}×"]
+            misses.append([*aim, case, f"{ratio:.2f}×"])
     header = ["speed", "cases met", "aim", "least", "geometric mean", "most"]
-    return "\n\n".join(filter(None, [markdown_table(header, rows), "\n".join(misses)]))
+    losses = [markdown_table(["short of", "aim", "case", "speed"], misses)] if misses else []
+    return "\n\n".join([markdown_table(header, rows), *losses])

@@ -1,5 +1,7 @@
 """Times several calls side by side."""
 
+import math
+import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -9,22 +11,39 @@ Call = Callable[[], object]
 BATCH_SECONDS = 0.002
 
 
+#: For each call of each race, the range of the middle half of its turns over their median.
+spreads: list[float] = []
+
+
 def race(calls: Mapping[str, Call], rounds: int = 15, patience: float = 3.0) -> dict[str, float]:
-    """Return the seconds that each call takes at its best.
+    """Return the median of the seconds that each call takes.
 
     The calls take turns, so that a change in the machine's speed touches them alike. A turn is a
     warm-up and a timed batch. A call more than `patience` times slower than the second fastest
     stops after a third of the rounds, or after one if it takes over a tenth of a second.
     """
-    best = dict.fromkeys(calls, float("inf"))
+    times: dict[str, list[float]] = {name: [] for name in calls}
     for turn in range(rounds):
+        best = {name: min(taken, default=math.inf) for name, taken in times.items()}
         runner_up = sorted(best.values())[:2][-1]
         for name, call in calls.items():
             far_behind = best[name] > patience * runner_up
             if not (far_behind and (best[name] > 0.1 or turn >= rounds / 3)):
                 _wait_until_idle()
-                best[name] = min(best[name], _time_batch(call))
-    return best
+                times[name].append(_time_batch(call))
+    for taken in (it for it in times.values() if len(it) == rounds):
+        low, middle, high = statistics.quantiles(taken, method="inclusive")
+        spreads.append((high - low) / middle)
+    return {name: statistics.median(taken) for name, taken in times.items()}
+
+
+def spread() -> str:
+    """How steady the races so far were."""
+    deciles = statistics.quantiles(spreads, n=10, method="inclusive")
+    return (
+        f"The middle half of a contender's turns spanned {deciles[4]:.0%} of their median "
+        f"typically, and over {deciles[8]:.0%} for one contender in ten."
+    )
 
 
 def _time_batch(call: Call) -> float:

@@ -57,9 +57,7 @@ def measure_cell(function: str, dtype: str, size: int) -> Cell:
         for name in contenders.keys() - {"unguarded"}:
             _check_agreement(name, contenders[name], contenders["nonan"].result())
     calls = {name: contender.call for name, contender in contenders.items()}
-    if size == SIZES[0]:
-        calls["np.divide"] = peers.numpy_unguarded("div_no_nan", [arrays[0], arrays[-1]]).call
-    return Cell(function, dtype, size, race(calls, rounds=18 if size < 2**24 else 6))
+    return Cell(function, dtype, size, race(calls, rounds=9 if size < 2**24 else 5))
 
 
 def measure(functions: Sequence[str], dtypes: Sequence[str], sizes: Sequence[int]) -> list[Cell]:

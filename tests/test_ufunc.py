@@ -10,12 +10,16 @@ import numpy as np
 import pytest
 from nonan.testing import assert_same_bits
 from nonan.testing._values import generate
-from ops_table import FLOATING, OPS, assert_meets_contract
+from ops_table import FLOATING, OPS, OPS_AND_DTYPES, assert_meets_contract
 
 every_op = pytest.mark.parametrize("op", OPS.values(), ids=str)
 binary_ops = pytest.mark.parametrize(
     ("op", "dtype"),
-    [(op, d) for op in OPS.values() for d in FLOATING if op.arity == 2 and d in op.dtypes],
+    [
+        (op, d)
+        for op, d in OPS_AND_DTYPES
+        if op.arity == 2 and d in FLOATING and op.result_dtype(d) == d
+    ],
     ids=str,
 )
 
@@ -110,6 +114,18 @@ def test_outer_and_at(op, dtype):
         expected[index] = op.ufunc(expected[index], operand)
     op.ufunc.at(x, indices, y)
     assert_same_bits(x, expected)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "longlong", "float16", "float64", "complex64"])
+def test_at_with_negative_indices_strides_and_a_scalar(dtype, simd_level):
+    indices = np.random.default_rng(0).integers(-700, 700, 20_000)[::2]
+    for values in np.array(-1).astype(dtype), np.resize([1, -1, 1], 30_000).astype(dtype)[::-3]:
+        got, expected = np.arange(1400).astype(dtype), np.arange(1400).astype(dtype)
+        nonan.mul_no_nan.at(got[::-2], indices, values)
+        np.multiply.at(expected[::-2], indices, values)
+        assert np.array_equal(got, expected)
+    with pytest.raises(IndexError):
+        nonan.mul_no_nan.at(got, [1400], values[:1])
 
 
 def test_at_with_one_operand():

@@ -3,18 +3,28 @@
 
 use super::float_env::DefaultFloatEnv;
 use super::operand::Sequence;
-use super::{CACHE_LINE_BYTES, Kernel, Operands, pages, pool, tiles};
+use super::serial::Series;
+use super::{CACHE_LINE_BYTES, Kernel, Operands, pages, pool, streaming, tiles};
 
 /// The work that pays for one more thread, which costs the caller about 10 µs if it is asleep.
 const PICOSECONDS_PER_THREAD: usize = 10_000_000;
 /// Enough for a thread that wakes late to leave its share to the others.
-const CHUNKS_PER_THREAD: usize = 8;
+pub(super) const CHUNKS_PER_THREAD: usize = 8;
 /// Two threads that fault on the same fresh huge page would both clear one.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// More than the share of a last-level cache that a call can expect.
-const CACHE_BYTES: usize = 40 << 20;
+pub(super) const CACHE_BYTES: usize = 40 << 20;
 /// From here on, aligning the stores saves more than an extra partial vector costs.
 const ALIGNED_FROM_BYTES: usize = 16 << 10;
+
+/// The threads that pay for so many elements, the caller included.
+#[inline(always)]
+pub(super) fn threads_for(len: usize, picoseconds: usize) -> usize {
+    match len.saturating_mul(picoseconds) / PICOSECONDS_PER_THREAD {
+        0 | 1 => 1,
+        useful => useful.min(pool::thread_count()),
+    }
+}
 
 /// Operands that several threads work on.
 struct Shared<'a>(&'a Operands);
@@ -30,12 +40,7 @@ impl Kernel {
     /// this kernel's dtypes. They may overlap in any way.
     #[inline(always)]
     pub unsafe fn call(&self, operands: &Operands) {
-        let useful_threads = operands.len.saturating_mul(self.picoseconds) / PICOSECONDS_PER_THREAD;
-        let threads = if useful_threads < 2 {
-            1
-        } else {
-            useful_threads.min(pool::thread_count())
-        };
+        let threads = threads_for(operands.len, self.picoseconds);
         // SAFETY: the caller's conditions.
         unsafe { self.call_on(threads, operands) }
     }
@@ -80,9 +85,10 @@ impl Kernel {
         // SAFETY: the caller's conditions, and each arm keeps to what the sequence allows.
         unsafe {
             match sequence {
-                Sequence::OneByOne => {
-                    (0..operands.len).for_each(|i| tiles::run(self, &part(i, 1), false))
-                }
+                Sequence::OneByOne => self.call_serially(&Series {
+                    operands: *operands,
+                    indices: None,
+                }),
                 Sequence::Any if threads > 1 || self.exceeds_cache(operands) => {
                     self.split(threads, operands)
                 }
@@ -135,6 +141,9 @@ impl Kernel {
             }
             // SAFETY: a part of valid operands, which no other index covers.
             unsafe { tiles::run(self, &part, stream) };
+            if stream {
+                streaming::finish();
+            }
         });
     }
 }

@@ -34,6 +34,12 @@ pub fn clear_status() {
     registers::write(registers::DEFAULT);
 }
 
+/// Whether there has been an invalid operation since [`clear_status`].
+#[inline]
+pub fn met_invalid() -> bool {
+    registers::has_invalid_flag(registers::read())
+}
+
 #[cfg(target_arch = "x86_64")]
 mod registers {
     use std::arch::asm;
@@ -43,6 +49,10 @@ mod registers {
 
     /// Every trap is masked.
     pub const DEFAULT: State = 0x1f80;
+
+    pub fn has_invalid_flag(state: State) -> bool {
+        state & 1 != 0
+    }
 
     pub fn with_default_modes(state: State) -> State {
         const STATUS_FLAGS: u32 = 0x3f;
@@ -72,6 +82,10 @@ mod registers {
     pub type State = (u64, u64);
 
     pub const DEFAULT: State = (0, 0);
+
+    pub fn has_invalid_flag((_, status): State) -> bool {
+        status & 1 != 0
+    }
 
     pub fn with_default_modes((_, status): State) -> State {
         (0, status)

@@ -3,6 +3,8 @@
 //! The stride of the packed side gives the size of an element. Nothing needs to be aligned.
 #![allow(unsafe_code)]
 
+use std::hint::select_unpredictable;
+
 use super::Operand;
 use crate::storage::MAX_VECTOR_BYTES;
 
@@ -49,6 +51,69 @@ pub unsafe fn unpack(tile: Operand, target: Operand, len: usize) {
         unsafe {
             let element = tile.start.cast::<T>().add(i).read_unaligned();
             target.element(i).cast::<T>().write_unaligned(element);
+        }
+    })
+}
+
+/// As [`unpack`], but only where a boolean of `mask` is true: no other element is touched.
+///
+/// # Safety
+/// As for [`pack`], with `len` booleans.
+pub unsafe fn unpack_where(tile: Operand, mask: Operand, target: Operand, len: usize) {
+    const GROUP: usize = size_of::<u64>();
+    // SAFETY: the caller's conditions.
+    by_size!(tile.stride, |T| unsafe {
+        let (tile, mut discarded) = (tile.start.cast::<T>(), 0);
+        let mut store = |i: usize| {
+            let chosen = *mask.element(i) != 0;
+            select_unpredictable(chosen, target.element(i).cast::<T>(), &raw mut discarded)
+                .write_unaligned(tile.add(i).read_unaligned());
+        };
+        let is_packed = (mask.stride, target.stride) == (1, size_of::<T>() as isize);
+        let grouped = if is_packed { len - len % GROUP } else { 0 };
+        for first in (0..grouped).step_by(GROUP) {
+            match mask.start.add(first).cast::<u64>().read_unaligned() {
+                0 => {}
+                0x0101_0101_0101_0101 => {
+                    let group = tile.add(first).cast::<[T; GROUP]>().read_unaligned();
+                    target
+                        .element(first)
+                        .cast::<[T; GROUP]>()
+                        .write_unaligned(group);
+                }
+                _ => (first..first + GROUP).for_each(&mut store),
+            }
+        }
+        (grouped..len).for_each(store);
+    })
+}
+
+/// Packs, row after row, what is best read column after column.
+///
+/// # Safety
+/// As for [`pack`].
+pub unsafe fn pack_columns(first: Operand, column_len: usize, columns: Axis, tile: Operand) {
+    /// Read side by side, so that their misses overlap and each row is stored in one piece.
+    const ABREAST: usize = 8;
+    // SAFETY: the caller's conditions.
+    by_size!(tile.stride, |T| unsafe {
+        let read = |row: usize, column: usize| {
+            let element = first.element(row).offset(column as isize * columns.stride);
+            element.cast::<T>().read_unaligned()
+        };
+        let place =
+            |row: usize, column: usize| tile.start.cast::<T>().add(row * columns.len + column);
+        let grouped = columns.len - columns.len % ABREAST;
+        for left in (0..grouped).step_by(ABREAST) {
+            for row in 0..column_len {
+                let group: [T; ABREAST] = std::array::from_fn(|i| read(row, left + i));
+                place(row, left)
+                    .cast::<[T; ABREAST]>()
+                    .write_unaligned(group);
+            }
+        }
+        for column in grouped..columns.len {
+            (0..column_len).for_each(|row| place(row, column).write_unaligned(read(row, column)));
         }
     })
 }

@@ -7,6 +7,7 @@ use std::slice;
 use fearless_simd::Simd;
 
 use super::level::{self, Multiversioned};
+use super::serial::{Series, run_series};
 use super::{MAX_INPUTS, streaming};
 use crate::dtype::DType;
 use crate::math::{Pass, Quick, Thorough, Vectorized};
@@ -15,6 +16,9 @@ use crate::storage::{Lanes, MAX_VECTOR_BYTES, Storage};
 /// Vectors that the thorough pass takes once the quick one gives up. Special values seldom come
 /// alone, and each change of pass costs a mispredicted branch.
 const THOROUGH_RUN: usize = 32;
+
+/// Up to this cost, a kernel has a loop of its own for one element after another.
+const CHEAP_PICOSECONDS: usize = 400;
 
 /// What an op computes from operands that are worked in `In`. It never sees pointers or threads.
 pub trait LaneFunction<In: Vectorized> {
@@ -98,6 +102,7 @@ pub struct Kernel {
     pub(super) lanes: usize,
     /// Its safety conditions are those of [`Block`].
     pub(super) run_block: unsafe fn(&Block),
+    pub(super) run_series: Option<unsafe fn(&Series)>,
 }
 
 impl Kernel {
@@ -115,6 +120,10 @@ impl Kernel {
             picoseconds: F::PICOSECONDS,
             lanes: In::Compute::LANES,
             run_block: run_block::<F, In, Out>,
+            run_series: match F::PICOSECONDS <= CHEAP_PICOSECONDS {
+                true => Some(run_series::<F, In, Out>),
+                false => None,
+            },
         }
     }
 

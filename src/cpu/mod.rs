@@ -1,5 +1,6 @@
 //! Runs ops over memory: instruction sets, strides, casts, overlap and threads.
 
+pub mod axes;
 mod call;
 pub mod cast;
 pub mod fingerprint;
@@ -11,10 +12,13 @@ mod operand;
 pub mod pages;
 mod placement;
 pub mod pool;
+pub mod reuse;
+pub mod serial;
 pub mod stage;
 mod streaming;
 mod tiles;
 mod walk;
+pub mod whole_call;
 
 pub use call::HUGE_PAGE_BYTES;
 pub use kernel::{Inputs, Kernel, LaneFunction};

@@ -44,3 +44,44 @@ pub fn has_room(_bytes: usize) -> bool {
     #[cfg(not(all(target_os = "linux", not(miri))))]
     true
 }
+
+/// Asks for huge pages in a range that starts on one.
+pub fn prefer_huge(_start: *mut u8, _bytes: usize) {
+    // SAFETY: this advice changes no contents.
+    #[cfg(all(target_os = "linux", not(miri)))]
+    unsafe {
+        libc::madvise(_start.cast(), _bytes, libc::MADV_HUGEPAGE)
+    };
+}
+
+pub const CAN_LEND: bool = cfg!(all(unix, not(miri)));
+
+/// Lets the system take these pages when it needs them, unless they are written first.
+///
+/// # Safety
+/// They must be whole pages of the caller's own, whose contents may be lost.
+pub unsafe fn lend(_start: *mut u8, _bytes: usize) -> bool {
+    // SAFETY: the caller's conditions.
+    #[cfg(all(unix, not(miri)))]
+    return unsafe { libc::madvise(_start.cast(), _bytes, libc::MADV_FREE) } == 0;
+    #[cfg(not(all(unix, not(miri))))]
+    false
+}
+
+/// Whether the process has a limit on its address space or its data.
+pub fn is_rationed() -> bool {
+    #[cfg(all(unix, not(miri)))]
+    return [libc::RLIMIT_AS, libc::RLIMIT_DATA]
+        .into_iter()
+        .any(|resource| {
+            let mut limit = libc::rlimit {
+                rlim_cur: 0,
+                rlim_max: 0,
+            };
+            // SAFETY: writes to a local.
+            unsafe { libc::getrlimit(resource, &raw mut limit) };
+            limit.rlim_cur != libc::RLIM_INFINITY
+        });
+    #[cfg(not(all(unix, not(miri))))]
+    false
+}

@@ -32,14 +32,20 @@ fn is_packed(operand: &Operand, dtype: &DType) -> bool {
     operand.stride == dtype.size() as isize
 }
 
-/// With `stream`, a packed and aligned output is written around the cache.
+/// With `stream`, a packed and aligned output is written around the cache, and the caller must
+/// then call `streaming::finish`.
 ///
 /// # Safety
 /// The operands must be valid for their elements, and their sequence `Any` or `Forward`, or their
 /// length 1.
 #[inline(always)]
 pub unsafe fn run(kernel: &Kernel, operands: &Operands, stream: bool) {
-    let plain = !stream
+    let plain = (!stream
+        || operands
+            .output
+            .start
+            .addr()
+            .is_multiple_of(streaming::ALIGNMENT))
         && operands.len & (kernel.lanes - 1) == 0
         && is_packed(&operands.output, &kernel.output)
         && (operands.inputs.iter().zip(kernel.inputs())).all(|(it, dtype)| is_packed(it, dtype));
@@ -126,8 +132,5 @@ unsafe fn run_through_tiles(kernel: &Kernel, operands: &Operands, stream: bool) 
             }
         }
         done += block.len;
-    }
-    if stream {
-        streaming::finish();
     }
 }

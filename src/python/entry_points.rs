@@ -9,7 +9,10 @@ use numpy::npyffi::{NPY_ARRAYMETHOD_FLAGS, NpyAuxData, PyArray_Descr, PyUFuncObj
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
+use super::short_way::ShortWay;
 use super::type_numbers::built_in_dtype;
+use crate::cpu::float_env::DefaultFloatEnv;
+use crate::cpu::serial::{Indices, Series};
 use crate::cpu::{Kernel, MAX_INPUTS, Operand, Operands};
 use crate::ops::Op;
 
@@ -20,6 +23,7 @@ pub fn internal_error() -> PyErr {
 /// What each of our ufuncs points to.
 pub struct Function {
     pub op: &'static Op,
+    pub short_way: ShortWay,
     loops: Vec<LoopData>,
 }
 
@@ -31,7 +35,7 @@ struct LoopData {
 }
 
 impl Function {
-    pub fn new(op: &'static Op) -> Self {
+    pub fn new(op: &'static Op, short_way: ShortWay) -> Self {
         extern "C" fn keep(_: *mut NpyAuxData) {}
         extern "C" fn share(data: *mut NpyAuxData) -> *mut NpyAuxData {
             data
@@ -43,7 +47,11 @@ impl Function {
         };
         let kernels = op.own_kernels().chain(op.shortcut_kernels());
         let loops = kernels.map(|kernel| LoopData { header, kernel }).collect();
-        Self { op, loops }
+        Self {
+            op,
+            short_way,
+            loops,
+        }
     }
 
     /// # Safety
@@ -63,6 +71,54 @@ pub struct Context {
     descriptors: *const *const PyArray_Descr,
 }
 
+impl Context {
+    /// # Safety
+    /// It must be that of a call of one of our ufuncs.
+    unsafe fn loop_data(&self) -> Option<&'static LoopData> {
+        // SAFETY: the caller's conditions.
+        unsafe {
+            let dtype = built_in_dtype((**self.descriptors).fields.type_num);
+            let mut loops = Function::of(self.ufunc).loops.iter();
+            loops.find(|it| Some(it.kernel.inputs()[0]) == dtype)
+        }
+    }
+}
+
+/// NumPy's loop for `ufunc.at`. It is given the array, the indices and the second operand, and after
+/// their strides the array's length.
+pub unsafe extern "C" fn indexed_loop(
+    context: *const Context,
+    args: *const *mut u8,
+    dimensions: *const npy_intp,
+    steps: *const npy_intp,
+    _: *const c_void,
+) -> c_int {
+    // SAFETY: NumPy's arguments, with indices that it has checked.
+    unsafe {
+        let Some(data) = (*context).loop_data() else {
+            return raise_internal_error();
+        };
+        let operand = |i| Operand {
+            start: args.add(i).read(),
+            stride: steps.add(i).read(),
+        };
+        let series = Series {
+            operands: Operands {
+                inputs: [operand(0), operand(2), Operand::UNUSED],
+                output: operand(0),
+                len: *dimensions as usize,
+            },
+            indices: Some(Indices {
+                values: operand(1),
+                output_len: steps.add(3).read(),
+            }),
+        };
+        let _environment = DefaultFloatEnv::enter();
+        let outcome = catch_unwind(AssertUnwindSafe(|| data.kernel.call_serially(&series)));
+        outcome.map_or_else(|_| raise_internal_error(), |()| 0)
+    }
+}
+
 /// NumPy's `PyArrayMethod_GetLoop`, for the built-in dtypes.
 pub unsafe extern "C" fn get_loop(
     context: *const Context,
@@ -75,9 +131,7 @@ pub unsafe extern "C" fn get_loop(
 ) -> c_int {
     // SAFETY: NumPy's arguments, for a call of the ufunc that this was registered with.
     unsafe {
-        let dtype = built_in_dtype((**(*context).descriptors).fields.type_num);
-        let mut loops = Function::of((*context).ufunc).loops.iter();
-        let Some(data) = loops.find(|it| Some(it.kernel.inputs()[0]) == dtype) else {
+        let Some(data) = (*context).loop_data() else {
             return raise_internal_error();
         };
         *out_loop = strided_loop as *const c_void;

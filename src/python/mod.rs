@@ -1,5 +1,7 @@
 //! The `nonan._nonan` extension module: the only code that knows PyO3 or NumPy.
 
+mod allocation;
+mod arguments;
 mod arrays;
 mod borrowed_loop;
 mod entry_points;
@@ -7,13 +9,14 @@ mod exit;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod interpreter;
+mod numpy_api;
 mod promotion;
 mod settings;
+mod short_way;
 mod stage;
 mod table;
 mod type_numbers;
 mod ufunc;
-mod ufunc_api;
 
 use pyo3::prelude::*;
 
@@ -25,6 +28,8 @@ fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<borrowed_loop::BorrowedLoop>()?;
     module.add_function(wrap_pyfunction!(arrays::fingerprint, module)?)?;
     module.add_function(wrap_pyfunction!(table::op_table, module)?)?;
+    allocation::register(module)?;
+    arguments::prepare(module.py())?;
     settings::register(module)?;
     stage::register(module)?;
     ufunc::register(module)

@@ -1,4 +1,4 @@
-//! The thread count, the SIMD level and the floating-point modes.
+//! The thread count, the SIMD level, the memory kept for reuse and the floating-point modes.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -6,7 +6,7 @@ use pyo3::types::PyInt;
 
 use super::exit;
 use crate::cpu::float_env::DefaultFloatEnv;
-use crate::cpu::{level, pool};
+use crate::cpu::{level, pool, reuse};
 
 /// Set the most threads that one call may use, the calling thread included.
 ///
@@ -106,6 +106,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     apply("NONAN_SIMD", |name| level::select(&name.to_lowercase()))?;
     apply("NONAN_NUM_THREADS", |count| {
         pool::set_thread_count(count.parse().unwrap_or(0))
+    })?;
+    apply("NONAN_REUSE_MIB", |mib| {
+        reuse::set_limit(mib.parse().unwrap_or(usize::MAX))
     })?;
     module.add_class::<DefaultFloatModes>()?;
     module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;

@@ -7,15 +7,17 @@ use std::ptr::{self, null_mut};
 use std::slice;
 
 use numpy::PyArrayDescrMethods;
-use numpy::npyffi::{PY_ARRAY_API, PY_UFUNC_API, PyUFuncGenericFunction, PyUFuncObject};
+use numpy::npyffi::{PY_UFUNC_API, PyUFuncGenericFunction, PyUFuncObject};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
+use super::arguments::dtype_numbered;
 use super::entry_points::{Function, internal_error, legacy_loop};
+use super::numpy_api::{add_loop, add_promoter, check};
 use super::promotion::{self, Choice};
+use super::short_way::ShortWay;
 use super::type_numbers::type_numbers;
-use super::ufunc_api::{add_loop, add_promoter, check};
 use crate::cpu::Kernel;
 use crate::dtype::DType;
 use crate::ops::{Kind, Op, TABLE};
@@ -63,7 +65,9 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
     };
 
     let add = |numbers: &[c_int]| {
-        let classes = numbers.iter().map(|&number| dtype_class(py, number));
+        let classes = numbers
+            .iter()
+            .map(|&it| Ok(dtype_numbered(py, it)?.get_type()));
         // SAFETY: the numbers are those of a kernel of the op that the ufunc is given below.
         unsafe { add_loop(&ufunc, &classes.collect::<PyResult<Vec<_>>>()?) }
     };
@@ -78,6 +82,8 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
     for numbers in op.shortcut_kernels().iter().flat_map(signatures) {
         add(&numbers)?;
     }
+    // SAFETY: the ufunc is given its `Function` below.
+    let short_way = unsafe { ShortWay::install(ufunc.as_ptr().cast(), op.arity) };
     let loops: Vec<PyUFuncGenericFunction> = vec![Some(legacy_loop); kernels.len()];
     // SAFETY: these are public fields of a ufunc that nothing else has seen. It is never freed, so
     // NumPy frees none of what is leaked into them.
@@ -86,7 +92,7 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
     fields.functions = loops.leak().as_mut_ptr();
     fields.data = kernels.leak().as_mut_ptr();
     fields.types = types.leak().as_mut_ptr();
-    fields.ptr = Box::into_raw(Box::new(Function::new(op))).cast();
+    fields.ptr = Box::into_raw(Box::new(Function::new(op, short_way))).cast();
     Ok(ufunc)
 }
 
@@ -94,14 +100,6 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
 fn signatures(kernel: &Kernel) -> impl Iterator<Item = Vec<c_int>> {
     let dtypes = move || kernel.inputs().iter().chain([&kernel.output]);
     (0..).map_while(move |which| dtypes().map(|&it| type_numbers(it).nth(which)).collect())
-}
-
-fn dtype_class(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyType>> {
-    // SAFETY: returns a new reference to a dtype, or null with an error set.
-    let dtype = unsafe {
-        Bound::from_owned_ptr_or_err(py, PY_ARRAY_API.PyArray_DescrFromType(py, number).cast())
-    };
-    Ok(dtype?.get_type())
 }
 
 /// NumPy calls this, once, for DTypes that no loop matches exactly.

@@ -11,7 +11,7 @@ from ops_table import INTEGER, OPS
 
 pl = pytest.importorskip("polars")
 
-COMPLEX_RESULT = ("complex_div", "complex_div_smith")
+COMPLEX_RESULT = {"complex_div": 0.5, "complex_div_smith": 0.5, "complex_from_parts": 1 + 2j}
 real_ops = pytest.mark.parametrize(
     "op", [op for op in OPS.values() if op.name not in COMPLEX_RESULT], ids=str
 )
@@ -64,4 +64,4 @@ def test_there_is_no_complex_column(name):
     x = pl.Series([1.0, 2.0])
     with pytest.raises(TypeError, match=name):
         getattr(nonan, name)(x, x)
-    assert_same_bits(getattr(nonan, name)(x.to_numpy(), 2), [0.5 + 0j, 1 + 0j])
+    assert_same_bits(getattr(nonan, name)(x.to_numpy(), 2)[0], complex(COMPLEX_RESULT[name]))

@@ -4,7 +4,7 @@ import ml_dtypes
 import nonan
 import numpy as np
 import pytest
-from ecosystem.support import columns, every_op
+from ecosystem.support import columns, every_op_with
 from nonan.testing import assert_same_bits
 
 # NumPy gives this warning for any ufunc on a tensor, its own included.
@@ -23,8 +23,7 @@ def jax():
     return jax
 
 
-@every_op
-@pytest.mark.parametrize("dtype", ["int64", "float16", "float32", "complex64"])
+@every_op_with("int64", "float16", "float32", "complex64")
 def test_torch_tensors_give_a_tensor(op, dtype, torch):
     arrays = columns(op, dtype)
     result = op.ufunc(*(torch.from_numpy(array)[::2] for array in arrays))
@@ -56,8 +55,7 @@ def test_a_tensor_is_written_through_its_numpy_view(torch):
     assert x.tolist() == [0, 0.25]
 
 
-@every_op
-@pytest.mark.parametrize("dtype", ["int32", ml_dtypes.bfloat16, "float32", "complex64"])
+@every_op_with("int32", ml_dtypes.bfloat16, "float32", "complex64")
 def test_jax_arrays_give_an_ndarray(op, dtype, jax):
     arrays = columns(op, dtype)
     result = op.ufunc(*map(jax.numpy.asarray, arrays))

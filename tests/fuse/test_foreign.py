@@ -144,6 +144,8 @@ AT_EXIT = {
     "a body that waits": "nonan.fuse(lambda x: time.sleep(0.0001) or x + 1)(x)",
     "explain": "nonan.fuse(np.sum).explain(x)",
     "a loop that warns": "nonan.fuse(scipy.special.gammaln)(x * 0)",
+    "a ufunc that is overridden": "nonan.div_no_nan(Two(), x)",
+    "a ufunc without the GIL": "nonan.mul_no_nan(np.ones((999, 3)), x[:3] > 0)",
     "an index": "nonan.set_num_threads(Two())",
 }
 
@@ -158,6 +160,8 @@ def test_a_daemon_thread_may_be_inside_a_call_at_exit(name):
         class Two:
             def __index__(self):
                 return time.sleep(0.0001) or 2
+            def __array_ufunc__(self, *args):
+                return self.__index__()
         def keep_calling():
             if {"scipy" in AT_EXIT[name]}:
                 import scipy.special

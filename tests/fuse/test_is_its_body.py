@@ -38,6 +38,15 @@ def test_casts_from_wide_integers_round_once(source, simd_level):
             assert_same_bits(to_dtype(-x), -expected)
 
 
+def near_a_tie(x):
+    scalar = 1 + 2**-8 + 2**-30
+    return x * scalar, x == scalar, nonan.div_no_nan(scalar, x), np.where(x > 1, x, scalar)
+
+
+def test_a_python_float_is_rounded_to_bfloat16_as_in_the_body():
+    assert_is_its_body(near_a_tie, np.ones(2, BFLOAT16))
+
+
 def rewriting(buffer, seen_through):
     def formula(x):
         total = 0

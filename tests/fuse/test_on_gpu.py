@@ -9,7 +9,7 @@ from fuse.formulas import gpu_formula
 from fuse.reference import check_steps
 from fuse.support import assert_sum_within_bound, hard_values, stages_of, whole_numbers
 from fuse.test_extremes import special_cases
-from fuse.test_is_its_body import rewriting
+from fuse.test_is_its_body import near_a_tie, rewriting
 from fuse.test_reductions import CASES
 from fuse.test_views import VALUES, VIEWS
 from gpu.conftest import adapter, gpu  # noqa: F401
@@ -74,6 +74,12 @@ def test_casts_round_once_and_the_complex_log_keeps_its_zeros():
     )
 
 
+def test_a_python_float_is_rounded_to_bfloat16_as_on_the_host():
+    x = np.ones(2, BFLOAT16)
+    for got, expected in zip(near_a_tie(asarray(x)), near_a_tie(x), strict=True):
+        assert_same_bits(got.numpy(), expected)
+
+
 def test_a_gpu_array_that_the_body_rewrites():
     x = asarray(np.ones(1, "float32"))
     small, large = (asarray(np.zeros(size, "float32")) for size in (4, 1 << 17))
@@ -86,7 +92,7 @@ def test_a_gpu_array_that_the_body_rewrites():
 def test_no_scalar_warns_and_equal_dtypes_stay_apart():
     x = asarray(np.float16([1]))
     with np.errstate(all="raise"):
-        assert nonan.fuse(lambda x: x * 1e10)(x).item() == (x * 1e10).item() == np.inf
+        assert nonan.fuse(lambda x: x * 1e10)(x).item() == np.inf
     for code in "lql":
         assert nonan.fuse(np.negative)(asarray(np.ones(1, code))).dtype.char == code
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from fuse.support import ulp_of
 from nonan import cross_entropy, normalize, weighted_mean, weighted_sum
+from nonan._reductions import replays
 from nonan.testing import assert_same_bits
 from ops_table import FLOATING, OPS, REAL, unrounded
 
@@ -92,6 +93,20 @@ def test_the_dtype_is_that_of_divide(dtype):
     for other in x, 2, 2.0, 1j, True, np.float32(1), np.ones(2, "int16"):
         for function in weighted_sum, weighted_mean, cross_entropy:
             assert function(x, other).dtype == np.divide(x, other).dtype
+
+
+def test_a_repeated_call_is_not_traced_and_reads_its_own_arrays(monkeypatch):
+    x = np.arange(6.0).reshape(2, 3)
+    variants = [(x, 0), (x, -1), (x.T.copy().T, 0), (x.astype("f4"), 0), (x[:, ::-1], (0, 1))]
+    for _ in range(2):
+        for array, axis in variants:
+            assert_same_bits(
+                weighted_sum(array, array > 1, axis=axis), (array * (array > 1)).sum(axis)
+            )
+        x += 1
+        monkeypatch.setattr(replays, "Call", None)
+    with pytest.raises(TypeError, match="integer"):
+        weighted_sum(x, x > 1, axis=0.0)
 
 
 def test_a_constant_weight_drops_the_guard():

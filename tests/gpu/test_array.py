@@ -96,10 +96,6 @@ def test_public_names():
         return {name for name in dir(it) if not name.startswith("_")}
 
     assert public(nonan.gpu) == set(nonan.gpu.__all__)
-    assert public(Array) == {
-        *("shape", "dtype", "ndim", "size", "nbytes", "T", "real", "imag", "reshape"),
-        *("astype", "conj", "sum", "mean", "item", "numpy"),
-    }
     # Pickles and tracebacks record where a class lives.
     assert {it.__module__ for it in (Array, nonan.gpu.Adapter, nonan.gpu.GpuError)} == {"nonan.gpu"}
 

@@ -9,6 +9,7 @@ from gpu.support import ONE_OF_EACH_SIZE, counting, on_gpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from nonan._ir.views import indexing, reshaping, transposing
 from nonan.gpu import asarray
 from nonan.gpu._layout import Layout
 from nonan.testing import assert_same_bits
@@ -30,10 +31,11 @@ def test_layouts_follow_numpys_views(data, shape):
     for _ in range(2):
         key = data.draw(arrays.basic_indices(host.shape, allow_newaxis=True))
         key = key if isinstance(key, tuple) else (key,)
-        host, layout = np.asarray(host[key]).T, layout.indexed(key).transposed()
+        host, layout = np.asarray(host[key]).T, layout.moved(indexing(host.shape, key))
+        layout = layout.moved(transposing(layout.shape, range(host.ndim)[::-1]))
     first = data.draw(st.sampled_from([n for n in range(1, 13) if host.size % n == 0]))
     new_shape = (first, 1, host.size // first)
-    reshaped = layout.reshaped(new_shape)
+    reshaped = layout.moved(reshaping(host.shape, new_shape))
     if host.size > 1:
         assert (reshaped is not None) == np.shares_memory(host.reshape(new_shape), flat)
     for view, expected in [(layout, host), *[(reshaped, host.reshape(new_shape))] * bool(reshaped)]:

@@ -15,7 +15,7 @@ from nonan._ir.ops import Accuracy, Foreign, Kind
 from nonan._ir.program import Step
 from nonan._ir.shapes import Order, Shape
 from nonan._ir.views import Move
-from nonan._nonan import BorrowedLoop, CpuStage
+from nonan._nonan import BorrowedLoop, CpuStage, empty
 
 #: Tests set it, to reach blocks, segments and threads with a few hundred elements.
 SHRUNK = False
@@ -97,7 +97,7 @@ class CpuRunner(Runner):
     def _run(self, stage: CpuStage, outputs: list[_Output], values: list[Any]) -> None:
         arrays = []
         for place, shape, dtype, axes in outputs:
-            arrays.append(np.empty(shape, dtype))
+            arrays.append(empty(shape, dtype))
             values[place] = arrays[-1].transpose(axes) if axes else arrays[-1]
         self.evaluations += stage.run(values, arrays)
 

@@ -11,7 +11,7 @@ from nonan._fuse.operands import as_array
 from nonan._fuse.order import order_of_array
 from nonan._fuse.traced import Traced
 from nonan._fuse.watch import Watch
-from nonan._ir.dtypes import WEAK, DType, scalar_as
+from nonan._ir.dtypes import WEAK, DType, as_ufuncs_take, scalar_as
 from nonan._ir.graph import Node, Zeros
 from nonan._ir.ops import BROADCAST, INPUT, SCALAR, WHERE, Kind, Op
 from nonan._ir.promotion import resolve, resolve_call, type_of
@@ -111,7 +111,7 @@ class Trace:
         return self.closed_over(operand)
 
     def zeros(self, dtype: DType, shape: Shape) -> Traced:
-        zero, _ = self._scalar(False, dtype, 0)
+        zero, _ = self._scalar(False, dtype, 0, BROADCAST)
         return self.record(BROADCAST, dtype, shape, (zero,), None, 0)
 
     def apply(
@@ -147,7 +147,7 @@ class Trace:
         for position, operand in enumerate(operands):
             held_as = held_types[position]
             if type(operand) is not Traced:
-                arg, value = self._scalar(operand, held_as, lineage)
+                arg, value = self._scalar(operand, held_as, lineage, op)
                 if position == guarded:
                     zeros = Zeros.NOWHERE if value else Zeros.EVERYWHERE
                 args.append(arg)
@@ -164,7 +164,7 @@ class Trace:
         position = self._append((op, result, shape, tuple(args), zeros, None))
         return Traced(self, position, result, shape, lineage)
 
-    def _scalar(self, scalar: Any, dtype: DType, user: int) -> tuple[int, Any]:
+    def _scalar(self, scalar: Any, dtype: DType, user: int, op: Op) -> tuple[int, Any]:
         """A leaf and its value, shared only between repeats of one op on the same object.
 
         Sharing by value would give a new graph whenever two scalars happened to be equal.
@@ -172,7 +172,7 @@ class Trace:
         key = user, id(scalar), dtype
         known = self._scalars.get(key)
         if known is None:
-            value = scalar_as(scalar, dtype)
+            value = scalar_as(as_ufuncs_take(scalar, dtype) if op.ufunc else scalar, dtype)
             position = self._append((SCALAR, dtype, (), (), len(self.values), None))
             self.values.append(value)
             known = self._scalars[key] = position, value, scalar

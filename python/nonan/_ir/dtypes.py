@@ -30,6 +30,14 @@ def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
+def as_ufuncs_take(scalar: Any, dtype: DType) -> Any:
+    """A ufunc may round a Python float twice on its way to bfloat16, where `np.asarray` does not."""
+    if type(scalar) is not float or dtype.kind != "V":
+        return scalar
+    with np.errstate(all="ignore"):
+        return np.multiply(np.ones((), dtype), scalar, dtype=dtype)
+
+
 def scalar_as(value: Any, dtype: DType) -> NDArray[Any]:
     """A 0-d array, with no warning about the value."""
     # Entering `errstate` takes longer than all the rest.

@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 from numpy.typing import ArrayLike
 
 from nonan._fuse.constant import constant
+from nonan._fuse.function import run_fused
 from nonan._fuse.operands import as_array
 from nonan._ir.dtypes import WEAK, scalar_as
-from nonan._ir.ops import TABLE
-from nonan._ir.promotion import resolve, type_of
 from nonan._ir.shapes import Axis
 from nonan._nonan import DefaultFloatModes
-from nonan._reductions import recipes
+from nonan._reductions import recipes, replays
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,11 +24,13 @@ def _public(function: Function) -> Function:
 
 
 def _reduce(recipe: recipes.Recipe, axis: Axis, keepdims: bool, *given: Any) -> Any:
+    if replay := replays.find(recipe, axis, keepdims, given):
+        return replay(given)
     dask_array = getattr(sys.modules.get("dask.array"), "Array", ())
     operands = [
         it if type(it) in WEAK or isinstance(it, dask_array) else as_array(it) for it in given
     ]
-    dtype = resolve(TABLE["div_no_nan"], (type_of(operands[0]), type_of(operands[-1]))).result
+    dtype = recipe.dtype(operands)
     for index, operand in enumerate(operands):
         if type(operand) in WEAK:
             with DefaultFloatModes():
@@ -38,7 +39,7 @@ def _reduce(recipe: recipes.Recipe, axis: Axis, keepdims: bool, *given: Any) -> 
         from nonan._reductions.lazy import lazily
 
         return lazily(recipe, dtype, axis, keepdims, *operands)
-    return recipes.in_memory(recipe, dtype, axis, keepdims, *operands)
+    return run_fused(recipe.body(dtype, axis, keepdims), operands, {}, trusted=True)
 
 
 @_public

@@ -1,13 +1,13 @@
 """Each ready-made reduction as terms to add up and what to do with the sums."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nonan._fuse.function import run_fused
 from nonan._ir.dtypes import DType
+from nonan._ir.ops import TABLE
+from nonan._ir.promotion import resolve, type_of
 from nonan._ir.shapes import Axis
 from nonan._nonan import div_no_nan, mul_no_nan, xlogy
 
@@ -27,6 +27,19 @@ class Recipe:
         #: Whether `finish` takes the operands after the sums.
         self.rereads = rereads
 
+    @staticmethod
+    def dtype(operands: Sequence[Any]) -> DType:
+        return resolve(TABLE["div_no_nan"], (type_of(operands[0]), type_of(operands[-1]))).result
+
+    def body(self, dtype: DType, axis: Axis, keepdims: bool) -> Callable[..., Any]:
+        """The whole reduction as one formula."""
+
+        def formula(*operands: Any) -> Any:
+            sums = [terms.sum(axis, keepdims=keepdims) for terms in self.terms(operands, dtype)]
+            return self.finish([*sums, *operands] if self.rereads else sums, dtype)
+
+        return formula
+
     def terms(self, operands: Sequence[Any], dtype: DType) -> Sequence[Any]:
         return self._terms(*_in_working_dtype(operands, dtype))
 
@@ -39,15 +52,6 @@ class Recipe:
 def _in_working_dtype(values: Sequence[Any], dtype: DType) -> list[Any]:
     working = np.dtype(np.float32) if dtype.itemsize < 4 else dtype
     return [value if value.dtype == working else value.astype(working) for value in values]
-
-
-def _reduce(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: Any) -> Any:
-    sums = [terms.sum(axis, keepdims=keepdims) for terms in recipe.terms(operands, dtype)]
-    return recipe.finish([*sums, *operands] if recipe.rereads else sums, dtype)
-
-
-def in_memory(recipe: Recipe, dtype: DType, axis: Axis, keepdims: bool, *operands: Any) -> Any:
-    return run_fused(partial(_reduce, recipe, dtype, axis, keepdims), operands, {}, trusted=True)
 
 
 def _products(x: Any, w: Any) -> tuple[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nonan._ir import shapes
-from nonan._ir.dtypes import DType
+from nonan._ir.dtypes import DType, as_ufuncs_take
 from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir.ops import INPUT, Op
 from nonan._ir.program import Output, Program, ProgramBuilder
@@ -180,12 +180,12 @@ class Array(ArrayOperators):
         arrays: list[Array] = []
         scalars: list[object] = []
         sources: list[DType | None] = []
-        for operand in operands:
+        for operand, held_as in zip(operands, loop.operands, strict=True):
             if isinstance(operand, Array) or (isinstance(operand, np.ndarray) and operand.ndim):
                 arrays.append(asarray(operand))
                 sources.append(arrays[-1]._dtype)
             else:
-                scalars.append(operand)
+                scalars.append(as_ufuncs_take(operand, held_as) if op.ufunc else operand)
                 sources.append(None)
         shape: shapes.Shape = ()
         for array in arrays:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nonan._ir.dtypes import DType, scalar_as
+from nonan._ir.dtypes import DType
 from nonan._ir.ops import IMAG, INPUT, REAL, SCALAR, TABLE
 from nonan._ir.program import Output, Program, Step
 from nonan._ir.shapes import Shape
@@ -45,7 +45,7 @@ def execute(
     if out:
         out.buffer.note_overwrite()
     slots = {
-        at: scalar_as(value, program.steps[at].dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
+        at: np.asarray(value, program.steps[at].dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
         for at, value in zip(prepared.scalars, scalars, strict=True)
     }
     values: dict[int | Output, View] = dict(zip(prepared.inputs, inputs, strict=True))

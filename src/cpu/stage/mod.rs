@@ -48,8 +48,14 @@ fn require(condition: bool, otherwise: &'static str) -> Result<(), Error> {
 
 /// `Vec::resize`, but a failed allocation is an error.
 fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
-    (vector.try_reserve_exact(len.saturating_sub(vector.len())))
-        .map_err(|_| Error::OutOfMemory(len.saturating_mul(size_of::<T>())))?;
+    while vector
+        .try_reserve_exact(len.saturating_sub(vector.len()))
+        .is_err()
+    {
+        if !crate::cpu::reuse::release() {
+            return Err(Error::OutOfMemory(len.saturating_mul(size_of::<T>())));
+        }
+    }
     vector.resize(len, value);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The two calls of NumPy 2's ufunc API that the `numpy` crate does not bind.
+//! The parts of NumPy 2's C API that the `numpy` crate does not bind.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
@@ -9,11 +9,12 @@ use pyo3::ffi::{PyCapsule_New, PyObject, PyType_Slot};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple, PyType};
 
-use super::entry_points::get_loop;
+use super::entry_points::{get_loop, indexed_loop};
 
 const ADD_LOOP_FROM_SPEC: usize = 43;
 const ADD_PROMOTER: usize = 44;
 const GET_LOOP_SLOT: c_int = 3;
+const INDEXED_LOOP_SLOT: c_int = 9;
 
 /// NumPy's `PyArrayMethod_PromoterFunction`.
 pub type Promoter = unsafe extern "C" fn(
@@ -24,14 +25,19 @@ pub type Promoter = unsafe extern "C" fn(
 ) -> c_int;
 
 /// # Safety
-/// `F` must be the type of the function at this index of the table.
-unsafe fn function<F: Copy>(py: Python<'_>, index: usize) -> PyResult<F> {
-    let api = py
-        .import("numpy._core._multiarray_umath")?
-        .getattr("_UFUNC_API")?;
+/// `F` must be the type of the pointer at this index of the table.
+unsafe fn entry<F: Copy>(py: Python<'_>, table: &str, index: usize) -> PyResult<F> {
+    let api = py.import("numpy._core._multiarray_umath")?.getattr(table)?;
     let table: NonNull<F> = api.cast::<PyCapsule>()?.pointer_checked(None)?.cast();
-    // SAFETY: the `_core` package exists from NumPy 2, whose table has both indices.
+    // SAFETY: the `_core` package exists from NumPy 2, whose tables have the indices that we use.
     Ok(unsafe { table.add(index).read() })
+}
+
+/// # Safety
+/// As for [`entry`].
+pub unsafe fn array_api<F: Copy>(py: Python<'_>, index: usize) -> PyResult<F> {
+    // SAFETY: the caller's conditions.
+    unsafe { entry(py, "_ARRAY_API", index) }
 }
 
 pub fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
@@ -50,10 +56,16 @@ pub fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
 pub unsafe fn add_loop(ufunc: &Bound<'_, PyAny>, classes: &[Bound<'_, PyType>]) -> PyResult<()> {
     type AddLoop = unsafe extern "C" fn(*mut PyObject, *mut PyArrayMethod_Spec) -> c_int;
     let mut dtypes: Vec<_> = classes.iter().map(|class| class.as_ptr().cast()).collect();
+    // Only then can `ufunc.at` work in place.
+    let is_closed = classes.len() == 3 && classes.iter().all(|class| class.is(&classes[0]));
     let mut slots = [
         PyType_Slot {
             slot: GET_LOOP_SLOT,
             pfunc: get_loop as *mut c_void,
+        },
+        PyType_Slot {
+            slot: if is_closed { INDEXED_LOOP_SLOT } else { 0 },
+            pfunc: indexed_loop as *mut c_void,
         },
         PyType_Slot {
             slot: 0,
@@ -71,7 +83,10 @@ pub unsafe fn add_loop(ufunc: &Bound<'_, PyAny>, classes: &[Bound<'_, PyType>]) 
     };
     // SAFETY: NumPy copies what it keeps of the spec.
     let status = unsafe {
-        function::<AddLoop>(ufunc.py(), ADD_LOOP_FROM_SPEC)?(ufunc.as_ptr(), &raw mut spec)
+        entry::<AddLoop>(ufunc.py(), "_UFUNC_API", ADD_LOOP_FROM_SPEC)?(
+            ufunc.as_ptr(),
+            &raw mut spec,
+        )
     };
     check(ufunc.py(), status)
 }
@@ -89,7 +104,7 @@ pub fn add_promoter(ufunc: &Bound<'_, PyAny>, arity: usize, promoter: Promoter) 
             None,
         );
         let capsule = Bound::from_owned_ptr_or_err(py, capsule)?;
-        function::<AddPromoter>(py, ADD_PROMOTER)?(
+        entry::<AddPromoter>(py, "_UFUNC_API", ADD_PROMOTER)?(
             ufunc.as_ptr(),
             any_dtypes.as_ptr(),
             capsule.as_ptr(),

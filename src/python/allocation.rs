@@ -1,0 +1,167 @@
+//! New arrays for results. A large one gets reused memory, and owns it as any other array would.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use numpy::npyffi::{NpyTypes, PY_ARRAY_API, PyArray_Descr, get_type_object};
+use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use pyo3::exceptions::PyMemoryError;
+use pyo3::ffi::{PyCapsule_New, PyObject};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+use super::numpy_api::array_api;
+use crate::cpu::reuse::{self, Block};
+
+const SET_HANDLER: usize = 304;
+const GET_HANDLER: usize = 305;
+const DEFAULT_HANDLER: usize = 306;
+
+/// NumPy's `PyDataMem_Handler`.
+#[repr(C)]
+struct Handler {
+    name: [u8; 127],
+    version: u8,
+    context: usize,
+    malloc: unsafe extern "C" fn(usize, usize) -> *mut u8,
+    calloc: unsafe extern "C" fn(usize, usize, usize) -> *mut u8,
+    realloc: unsafe extern "C" fn(usize, *mut u8, usize) -> *mut u8,
+    free: unsafe extern "C" fn(usize, *mut u8, usize),
+}
+
+static HANDLER: Handler = Handler {
+    name: {
+        let mut name = [0; 127];
+        name.split_at_mut(5).0.copy_from_slice(b"nonan");
+        name
+    },
+    version: 1,
+    context: 0,
+    malloc,
+    calloc,
+    realloc,
+    free,
+};
+
+extern "C" fn malloc(_: usize, bytes: usize) -> *mut u8 {
+    Block::take(bytes).map_or(null_mut(), Block::into_raw)
+}
+
+extern "C" fn calloc(context: usize, count: usize, size: usize) -> *mut u8 {
+    let data = (count.checked_mul(size)).map_or(null_mut(), |bytes| malloc(context, bytes));
+    if !data.is_null() {
+        // SAFETY: it has that many bytes.
+        unsafe { data.write_bytes(0, count * size) };
+    }
+    data
+}
+
+unsafe extern "C" fn realloc(context: usize, old: *mut u8, bytes: usize) -> *mut u8 {
+    let new = malloc(context, bytes);
+    // SAFETY: NumPy passes what this handler gave it, and uses it again only if this fails.
+    unsafe {
+        if !new.is_null()
+            && let Some(block) = Block::from_raw(old)
+        {
+            new.copy_from_nonoverlapping(old, bytes.min(block.capacity()));
+        }
+    }
+    new
+}
+
+unsafe extern "C" fn free(_: usize, data: *mut u8, _: usize) {
+    // SAFETY: NumPy passes what this handler gave it, once.
+    if let Some(block) = unsafe { Block::from_raw(data) } {
+        block.give_back();
+    }
+}
+
+struct Handlers {
+    ours: Py<PyAny>,
+    default: Py<PyAny>,
+    get: unsafe extern "C" fn() -> *mut PyObject,
+    set: unsafe extern "C" fn(*mut PyObject) -> *mut PyObject,
+}
+
+static HANDLERS: PyOnceLock<Handlers> = PyOnceLock::new();
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let py = module.py();
+    // SAFETY: these are the types of the table's entries, and NumPy only reads the handler.
+    let handlers = unsafe {
+        let handler: *const c_void = (&raw const HANDLER).cast();
+        let ours = PyCapsule_New(handler.cast_mut(), c"mem_handler".as_ptr(), None);
+        let default: *const *mut PyObject = array_api(py, DEFAULT_HANDLER)?;
+        Handlers {
+            ours: Bound::from_owned_ptr_or_err(py, ours)?.unbind(),
+            default: Bound::from_borrowed_ptr(py, *default).unbind(),
+            get: array_api(py, GET_HANDLER)?,
+            set: array_api(py, SET_HANDLER)?,
+        }
+    };
+    HANDLERS.get_or_init(py, || handlers);
+    module.add_function(wrap_pyfunction!(empty, module)?)
+}
+
+/// `np.empty`, for an array that is written in full before anything reads it.
+#[pyfunction]
+#[pyo3(signature = (shape, dtype, /))]
+fn empty<'py>(shape: Vec<isize>, dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Bound<'py, PyAny>> {
+    let size = |bytes: usize, &len: &isize| bytes.saturating_mul(len as usize);
+    let bytes = shape.iter().fold(dtype.itemsize(), size);
+    // SAFETY: NumPy checks the shape, and works out the strides.
+    unsafe { new_array(dtype, &shape, None, bytes) }
+}
+
+/// # Safety
+/// Strides, if given, must be those of a dense array of this shape, and `bytes` its size.
+#[inline]
+pub unsafe fn new_array<'py>(
+    dtype: &Bound<'py, PyArrayDescr>,
+    shape: &[isize],
+    strides: Option<&[isize]>,
+    bytes: usize,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = dtype.py();
+    // SAFETY: the caller's conditions. NumPy takes a reference to the dtype, and copies the rest.
+    let allocate = || unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            get_type_object(py, NpyTypes::PyArray_Type),
+            dtype.clone().into_ptr().cast::<PyArray_Descr>(),
+            shape.len() as c_int,
+            shape.as_ptr().cast_mut(),
+            strides.map_or(null_mut(), |it| it.as_ptr().cast_mut()),
+            null_mut(),
+            0,
+            null_mut(),
+        );
+        Bound::from_owned_ptr_or_err(py, array)
+    };
+    let array = match HANDLERS.get(py) {
+        Some(handlers) if reuse::pays_for(bytes) => handlers.with_ours(py, allocate),
+        _ => allocate(),
+    };
+    match array {
+        Err(error) if error.is_instance_of::<PyMemoryError>(py) && reuse::release() => allocate(),
+        array => array,
+    }
+}
+
+impl Handlers {
+    /// A handler that the user has set is left alone.
+    #[cold]
+    fn with_ours<T>(&self, py: Python<'_>, work: impl Fn() -> PyResult<T>) -> PyResult<T> {
+        // SAFETY: each returns a new reference, or null with an error set.
+        unsafe {
+            if !Bound::from_owned_ptr_or_err(py, (self.get)())?.is(&self.default) {
+                return work();
+            }
+            let before = Bound::from_owned_ptr_or_err(py, (self.set)(self.ours.as_ptr()))?;
+            let result = work();
+            Bound::from_owned_ptr_or_err(py, (self.set)(before.as_ptr()))?;
+            result
+        }
+    }
+}

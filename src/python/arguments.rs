@@ -1,0 +1,192 @@
+//! The operands that the short way takes: plain arrays, and scalars that NumPy casts in silence.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::slice;
+
+use numpy::npyffi::{NPY_TYPES, PY_ARRAY_API, PyArray_CheckExact, PyArrayObject};
+use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyComplex, PyFloat, PyInt};
+
+use super::type_numbers::{built_in_dtype, dtype_of};
+use crate::cpu::{Strided, cast};
+use crate::dtype::{DType, Family};
+
+/// What promotion sees of an operand: a built-in type number, or one of the four below.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Class(pub usize);
+
+impl Class {
+    const BFLOAT16: Self = Self(NPY_TYPES::NPY_HALF as usize + 1);
+    const INT: Self = Self(Self::BFLOAT16.0 + 1);
+    const FLOAT: Self = Self(Self::INT.0 + 1);
+    const COMPLEX: Self = Self(Self::FLOAT.0 + 1);
+    pub const COUNT: usize = Self::COMPLEX.0 + 1;
+}
+
+pub struct Argument<'a> {
+    pub class: Class,
+    pub value: Value<'a>,
+}
+
+pub enum Value<'a> {
+    Array(Strided<'a>),
+    /// A NumPy scalar, or a Python one as it is held in C.
+    Scalar(DType, [u64; 2]),
+}
+
+/// The class of each of NumPy's scalars that we compute with, and its dtype.
+static SCALAR_TYPES: PyOnceLock<Vec<(Py<PyAny>, Class, DType)>> = PyOnceLock::new();
+
+pub fn prepare(py: Python<'_>) -> PyResult<()> {
+    let numbers = 0..=NPY_TYPES::NPY_HALF as c_int;
+    let found = numbers
+        .rev()
+        .filter_map(|it| Some((it, built_in_dtype(it)?)));
+    let found = found.map(|(number, dtype)| {
+        let class = dtype_numbered(py, number)?.typeobj().into_any().unbind();
+        Ok((class, Class(number as usize), dtype))
+    });
+    let found = found.collect::<PyResult<_>>()?;
+    SCALAR_TYPES.get_or_init(py, || found);
+    Ok(())
+}
+
+pub fn dtype_numbered(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyArrayDescr>> {
+    // SAFETY: returns a new reference to a dtype, or null with an error set.
+    unsafe {
+        let dtype = PY_ARRAY_API.PyArray_DescrFromType(py, number);
+        Ok(Bound::from_owned_ptr_or_err(py, dtype.cast())?.cast_into_unchecked())
+    }
+}
+
+/// An exact `ndarray` in native byte order, with its class and its flags.
+///
+/// # Safety
+/// The object must live, with its shape unchanged, as long as the result is used.
+#[inline]
+pub unsafe fn plain_array<'a>(
+    py: Python<'_>,
+    object: *mut PyObject,
+) -> Option<(Strided<'a>, Class, c_int)> {
+    // SAFETY: the caller's object, which is first seen to be an array.
+    unsafe {
+        (PyArray_CheckExact(py, object) != 0).then_some(())?;
+        let fields = &(*object.cast::<PyArrayObject>()).fields;
+        let descr = Borrowed::from_ptr(py, fields.descr.cast()).cast_unchecked::<PyArrayDescr>();
+        (descr.is_native_byteorder() != Some(false)).then_some(())?;
+        let dtype = dtype_of(&descr)?;
+        let class = match dtype {
+            DType::BFloat16 => Class::BFLOAT16,
+            _ => Class(descr.num() as usize),
+        };
+        let (shape, strides): (&[usize], &[isize]) = match fields.nd as usize {
+            0 => (&[], &[]),
+            ndim => (
+                slice::from_raw_parts(fields.dimensions.cast(), ndim),
+                slice::from_raw_parts(fields.strides, ndim),
+            ),
+        };
+        let array = Strided {
+            start: fields.data.cast(),
+            dtype,
+            shape,
+            strides,
+        };
+        Some((array, class, fields.flags))
+    }
+}
+
+impl Argument<'_> {
+    /// # Safety
+    /// As for [`plain_array`].
+    #[inline]
+    pub unsafe fn of(py: Python<'_>, object: *mut PyObject) -> Option<Self> {
+        // SAFETY: the caller's object; each accessor is given the type that it is for.
+        unsafe {
+            if let Some((array, class, _)) = plain_array(py, object) {
+                let value = Value::Array(array);
+                return Some(Self { class, value });
+            }
+            let (class, dtype, words) = if ffi::PyFloat_CheckExact(object) != 0 {
+                let value = ffi::PyFloat_AsDouble(object);
+                (Class::FLOAT, DType::Float64, [value.to_bits(), 0])
+            } else if ffi::PyLong_CheckExact(object) != 0 {
+                let mut overflow = 0;
+                let value = ffi::PyLong_AsLongLongAndOverflow(object, &raw mut overflow);
+                (overflow == 0).then_some((Class::INT, DType::Int64, [value as u64, 0]))?
+            } else if ffi::PyComplex_CheckExact(object) != 0 {
+                let re = ffi::PyComplex_RealAsDouble(object).to_bits();
+                let im = ffi::PyComplex_ImagAsDouble(object).to_bits();
+                (Class::COMPLEX, DType::Complex128, [re, im])
+            } else if ffi::PyBool_Check(object) != 0 {
+                let byte = u64::from_ne_bytes([u8::from(object == ffi::Py_True()); 8]);
+                (Class(NPY_TYPES::NPY_BOOL as usize), DType::Bool, [byte, 0])
+            } else {
+                let mut known = SCALAR_TYPES.get(py)?.iter();
+                let (_, class, dtype) =
+                    known.find(|it| it.0.as_ptr() == ffi::Py_TYPE(object).cast())?;
+                let mut words = [0; 2];
+                PY_ARRAY_API.PyArray_ScalarAsCtype(py, object, words.as_mut_ptr().cast());
+                (*class, *dtype, words)
+            };
+            let value = Value::Scalar(dtype, words);
+            Some(Self { class, value })
+        }
+    }
+
+    /// What `ufunc.resolve_dtypes` takes for it.
+    pub fn promoted_as<'py>(&self, object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let py = object.py();
+        Ok(match self.class {
+            Class::INT => py.get_type::<PyInt>().into_any(),
+            Class::FLOAT => py.get_type::<PyFloat>().into_any(),
+            Class::COMPLEX => py.get_type::<PyComplex>().into_any(),
+            Class::BFLOAT16 => object.getattr("dtype")?,
+            Class(number) => dtype_numbered(py, number as c_int)?.into_any(),
+        })
+    }
+}
+
+/// A scalar in another dtype; None if NumPy might warn, raise or round twice.
+#[inline]
+pub fn convert_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2]> {
+    if from == to {
+        return Some(words);
+    }
+    let (mut parts, mut converted) = ([0.0_f64; 2], [0; 2]);
+    // SAFETY: one element each time, with aligned room for any.
+    let convert = |to, target: *mut u8| unsafe {
+        cast::between(from, to)(words.as_ptr().cast(), target, 1);
+    };
+    convert(DType::Complex128, parts.as_mut_ptr().cast());
+    let (least, most) = match to.part() {
+        DType::Float16 => (1e-4, 6e4),
+        DType::Float32 | DType::BFloat16 => (1e-37, 1e38),
+        DType::Float64 => (0.0, f64::MAX),
+        integer => (0.0, f64::from(u32::MAX >> (33 - 8 * integer.size().min(4)))),
+    };
+    // NumPy's integers reach a float through another.
+    let most = if from.is_inexact() || !to.is_inexact() {
+        most
+    } else {
+        f64::min(most, 16e6)
+    };
+    // Only the bits of a Python scalar's NaN are seen before a cast makes it quiet.
+    let is_quiet = |i: usize| from.part() == DType::Float64 && words[i] & (1 << 51) != 0;
+    let is_safe = |(i, part): (usize, &f64)| {
+        let is_special = part.is_infinite() || (part.is_nan() && is_quiet(i));
+        part.to_bits() << 1 == 0 || (least..=most).contains(&part.abs()) || is_special
+    };
+    let fits = parts.iter().enumerate().all(is_safe)
+        && !(to.family() == Family::Unsigned && parts[0] < 0.0);
+    // NumPy takes a Python float to bfloat16 through float32, which matters only near a tie.
+    let is_near_tie = to == DType::BFloat16 && (parts[0] as f32).to_bits() & 0xffff == 0x8000;
+    (fits && !is_near_tie).then(|| {
+        convert(to, converted.as_mut_ptr().cast());
+        converted
+    })
+}

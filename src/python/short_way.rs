@@ -1,0 +1,360 @@
+//! Takes a call of one of our ufuncs before NumPy's iterator does.
+//!
+//! That spares a small call most of its time, and shows us all of a large one, which NumPy would
+//! hand over in pieces on one thread. Only what cannot warn or raise is taken; all else, and so every
+//! subclass and `__array_ufunc__`, goes to the function that NumPy put in the ufunc.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
+use std::slice;
+use std::sync::OnceLock;
+
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArrayObject, PyUFuncObject};
+use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use pyo3::exceptions::PyMemoryError;
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::allocation::new_array;
+use super::arguments::{Argument, Class, Value, convert_scalar, plain_array};
+use super::entry_points::{Function, internal_error};
+use super::exit;
+use super::type_numbers::dtype_of;
+use crate::cpu::axes::{ARRAYS, Axes, MASK, MAX_AXES, OUTPUT};
+use crate::cpu::float_env::DefaultFloatEnv;
+use crate::cpu::whole_call::{GaveUp, WholeCall};
+use crate::cpu::{Kernel, MAX_INPUTS, reuse};
+use crate::dtype::DType;
+
+/// As in NumPy.
+const ELEMENTS_WITH_GIL: usize = 500;
+/// NumPy's private flag on the results of `broadcast_arrays`.
+const WARN_ON_WRITE: c_int = 1 << 31;
+/// Python's flag in the count of a vectorcall's arguments.
+const ARGUMENTS_OFFSET: usize = 1 << (usize::BITS - 1);
+
+type Vectorcall = unsafe extern "C-unwind" fn(
+    ufunc: *mut PyObject,
+    args: *const *mut PyObject,
+    count: usize,
+    keywords: *mut PyObject,
+) -> *mut PyObject;
+
+/// The kernel and the result's dtype that NumPy chooses, if it chooses any.
+type Resolved = Option<(&'static Kernel, Py<PyArrayDescr>)>;
+
+pub struct ShortWay {
+    numpys: Vectorcall,
+    /// By the classes of the operands, the last varying fastest. Rows are made as they are needed.
+    resolved: Box<[OnceLock<Box<[OnceLock<Resolved>]>>]>,
+}
+
+impl ShortWay {
+    /// # Safety
+    /// The ufunc must point to a [`Function`] with the result before anything calls it.
+    pub unsafe fn install(ufunc: *mut PyUFuncObject, arity: usize) -> Self {
+        // SAFETY: a public field of the caller's ufunc, which holds a function of this type.
+        let numpys = unsafe {
+            let field = (&raw mut (*ufunc).fields.vectorcall).cast::<*const c_void>();
+            std::mem::transmute::<*const c_void, Vectorcall>(field.replace(vectorcall as _))
+        };
+        let rows = Class::COUNT.pow(arity as u32 - 1);
+        let resolved = (0..rows).map(|_| OnceLock::new()).collect();
+        Self { numpys, resolved }
+    }
+}
+
+/// NumPy's function may run Python code, so this frame has nothing to unwind.
+unsafe extern "C-unwind" fn vectorcall(
+    ufunc: *mut PyObject,
+    args: *const *mut PyObject,
+    count: usize,
+    keywords: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: the arguments of a vectorcall of one of our ufuncs, on an attached thread.
+    unsafe {
+        if let Some(result) = attempt(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
+            return result;
+        }
+        let numpys = Function::of(ufunc).short_way.numpys;
+        let result = numpys(ufunc, args, count, keywords);
+        if result.is_null() && made_room() {
+            return numpys(ufunc, args, count, keywords);
+        }
+        result
+    }
+}
+
+/// If the error is for want of memory, and we had kept some, gives that up and clears the error.
+#[cold]
+#[inline(never)]
+unsafe fn made_room() -> bool {
+    // SAFETY: the thread is attached.
+    unsafe {
+        let made_room =
+            ffi::PyErr_ExceptionMatches(ffi::PyExc_MemoryError) != 0 && reuse::release();
+        if made_room {
+            ffi::PyErr_Clear();
+        }
+        made_room
+    }
+}
+
+/// None leaves the call to NumPy.
+#[inline(never)]
+unsafe fn attempt(
+    ufunc: *mut PyObject,
+    args: *const *mut PyObject,
+    count: usize,
+    keywords: *mut PyObject,
+) -> Option<*mut PyObject> {
+    // SAFETY: as for `vectorcall`.
+    let (py, function) = unsafe { (Python::assume_attached(), Function::of(ufunc)) };
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        // SAFETY: the caller holds the arguments until the call returns.
+        unsafe { Call::parse(py, function.op.arity, args, count, keywords)?.run(ufunc, function) }
+    }));
+    Some(
+        match outcome.unwrap_or_else(|_| Some(Err(internal_error())))? {
+            Ok(result) => result.into_ptr(),
+            Err(error) => {
+                error.restore(py);
+                null_mut()
+            }
+        },
+    )
+}
+
+struct Call<'py> {
+    py: Python<'py>,
+    inputs: &'py [*mut PyObject],
+    out: Option<*mut PyObject>,
+    mask: Option<*mut PyObject>,
+}
+
+impl<'py> Call<'py> {
+    #[inline(always)]
+    unsafe fn parse(
+        py: Python<'py>,
+        arity: usize,
+        args: *const *mut PyObject,
+        count: usize,
+        keywords: *mut PyObject,
+    ) -> Option<Self> {
+        (count == arity || count == arity + 1).then_some(())?;
+        // SAFETY: `count` objects, and one more for each name in the tuple of keywords.
+        unsafe {
+            let mut call = Self {
+                py,
+                inputs: slice::from_raw_parts(args, arity),
+                out: (count > arity).then(|| *args.add(arity)),
+                mask: None,
+            };
+            let Some(names) = Borrowed::from_ptr_or_opt(py, keywords) else {
+                return Some(call);
+            };
+            for (place, name) in names
+                .cast_unchecked::<PyTuple>()
+                .iter_borrowed()
+                .enumerate()
+            {
+                let is = |it: &std::ffi::CStr| {
+                    ffi::PyUnicode_CompareWithASCIIString(name.as_ptr(), it.as_ptr()) == 0
+                };
+                let slot = match (is(c"out"), is(c"where")) {
+                    (true, _) => &mut call.out,
+                    (_, true) => &mut call.mask,
+                    _ => return None,
+                };
+                slot.replace(*args.add(count + place))
+                    .is_none()
+                    .then_some(())?;
+            }
+            // Without `out`, a mask leaves elements as they were, which must not be in reused memory.
+            (call.mask.is_none() || call.out.is_some()).then_some(call)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn run(
+        &self,
+        ufunc: *mut PyObject,
+        function: &'static Function,
+    ) -> Option<PyResult<Bound<'py, PyAny>>> {
+        let py = self.py;
+        let mut arguments = [const { None }; MAX_INPUTS];
+        for (argument, &object) in arguments.iter_mut().zip(self.inputs) {
+            // SAFETY: the caller's conditions.
+            *argument = Some(unsafe { Argument::of(py, object)? });
+        }
+        let (kernel, result_dtype) = self.resolve(ufunc, function, &arguments)?;
+
+        let (mut axes, mut scalars) = (Axes::new(), [[0; 2]; MAX_INPUTS]);
+        let (mut starts, mut dtypes) = ([null_mut(); ARRAYS], [DType::Bool; MAX_INPUTS]);
+        for (i, (argument, scalar)) in arguments.iter().flatten().zip(&mut scalars).enumerate() {
+            (starts[i], dtypes[i]) = match argument.value {
+                Value::Array(array) => axes
+                    .include(i, &array)
+                    .map(|()| (array.start, array.dtype))?,
+                Value::Scalar(dtype, words) => {
+                    let _environment = DefaultFloatEnv::enter();
+                    *scalar = convert_scalar(dtype, words, kernel.inputs()[i])?;
+                    (scalar.as_mut_ptr().cast(), kernel.inputs()[i])
+                }
+            };
+        }
+        // SAFETY: the caller's conditions.
+        let given = unsafe { self.include_keywords(kernel.output, &mut axes, &mut starts)? };
+        let (size, order) = (axes.size()?, axes.memory_order());
+        let result = match given {
+            Some(out) => out,
+            None => {
+                axes.lay_out_output(&order, kernel.output.size());
+                let result = match allocate(result_dtype.bind(py), &axes, size) {
+                    Ok(result) => result,
+                    Err(error) => return Some(Err(error)),
+                };
+                // SAFETY: a new array.
+                starts[OUTPUT] = unsafe {
+                    (*result.as_ptr().cast::<PyArrayObject>())
+                        .fields
+                        .data
+                        .cast()
+                };
+                result
+            }
+        };
+        let call = &WholeCall {
+            kernel,
+            axes: axes.merged(&order),
+            starts,
+            dtypes,
+        };
+        (self.out.is_none() || call.is_free_of_overlap()).then_some(())?;
+        // SAFETY: the axes are those of the arrays, which the caller holds.
+        let run = || unsafe { call.run() };
+        match if size > ELEMENTS_WITH_GIL {
+            py.detach(run)
+        } else {
+            run()
+        } {
+            Err(GaveUp::LeftToNumpy) => return None,
+            Err(GaveUp::OutOfMemory) => {
+                return Some(Err(PyMemoryError::new_err(
+                    "no room for the buffers of a call",
+                )));
+            }
+            Ok(()) if self.out.is_some() || !axes.all().is_empty() => return Some(Ok(result)),
+            Ok(()) => {}
+        }
+        // SAFETY: takes the reference to the array, and returns one to a scalar.
+        unsafe {
+            let scalar = PY_ARRAY_API.PyArray_Return(py, result.into_ptr().cast());
+            Some(Bound::from_owned_ptr_or_err(py, scalar))
+        }
+    }
+
+    /// Adds `where` and `out` to the arrays, and gives the latter.
+    #[inline(always)]
+    unsafe fn include_keywords(
+        &self,
+        dtype: DType,
+        axes: &mut Axes,
+        starts: &mut [*mut u8; ARRAYS],
+    ) -> Option<Option<Bound<'py, PyAny>>> {
+        let Some(out) = self.out else {
+            return Some(None);
+        };
+        // SAFETY: the caller's conditions.
+        unsafe {
+            if let Some(mask) = self.mask {
+                let (mask, ..) =
+                    plain_array(self.py, mask).filter(|it| it.0.dtype == DType::Bool)?;
+                axes.include(MASK, &mask)?;
+                starts[MASK] = mask.start;
+            }
+            let (array, _, flags) = plain_array(self.py, out)?;
+            axes.include(OUTPUT, &array)?;
+            starts[OUTPUT] = array.start;
+            let fits = array.dtype == dtype
+                && flags & (NPY_ARRAY_WRITEABLE | WARN_ON_WRITE) == NPY_ARRAY_WRITEABLE
+                && (axes.all().iter().map(|axis| &axis.len)).eq(array.shape.iter().rev());
+            fits.then(|| Some(Bound::from_borrowed_ptr(self.py, out)))
+        }
+    }
+
+    #[inline(always)]
+    fn resolve(
+        &self,
+        ufunc: *mut PyObject,
+        function: &'static Function,
+        arguments: &[Option<Argument<'_>>; MAX_INPUTS],
+    ) -> Option<(&'static Kernel, &'static Py<PyArrayDescr>)> {
+        let classes = arguments.iter().flatten().map(|argument| argument.class.0);
+        let place = classes.fold(0, |place, class| place * Class::COUNT + class);
+        let new_row = || (0..Class::COUNT).map(|_| OnceLock::new()).collect();
+        let row = function.short_way.resolved[place / Class::COUNT].get_or_init(new_row);
+        let entry = &row[place % Class::COUNT];
+        if entry.get().is_none() {
+            // Outside the lock, since NumPy is asked. Whatever it raises, it will raise again.
+            let _ = entry.set(self.ask_numpy(ufunc, function, arguments).ok()?);
+        }
+        let (kernel, dtype) = entry.get()?.as_ref()?;
+        Some((kernel, dtype))
+    }
+
+    #[cold]
+    fn ask_numpy(
+        &self,
+        ufunc: *mut PyObject,
+        function: &'static Function,
+        arguments: &[Option<Argument<'_>>; MAX_INPUTS],
+    ) -> PyResult<Resolved> {
+        // SAFETY: live objects.
+        let bound = |object| unsafe { Bound::from_borrowed_ptr(self.py, object) };
+        let mut given = Vec::new();
+        for (argument, &object) in arguments.iter().flatten().zip(self.inputs) {
+            given.push(argument.promoted_as(&bound(object))?);
+        }
+        given.push(self.py.None().into_bound(self.py));
+        let given = PyTuple::new(self.py, given)?;
+        let found = exit::call(&bound(ufunc).getattr("resolve_dtypes")?, [given.as_any()])?;
+        let found: Vec<Bound<'_, PyArrayDescr>> = found.extract()?;
+        let mut kernels = function
+            .op
+            .own_kernels()
+            .chain(function.op.shortcut_kernels());
+        let kernel = kernels.find(|kernel| {
+            let dtypes = kernel.inputs().iter().chain([&kernel.output]);
+            dtypes
+                .map(|&dtype| Some(dtype))
+                .eq(found.iter().map(dtype_of))
+        });
+        let result = PyArrayDescr::new(self.py, found[found.len() - 1].typeobj())?;
+        Ok(kernel.map(|kernel| (kernel, result.unbind())))
+    }
+}
+
+#[inline(always)]
+fn allocate<'py>(
+    dtype: &Bound<'py, PyArrayDescr>,
+    axes: &Axes,
+    size: usize,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (mut shape, mut strides, ndim) = ([0; MAX_AXES], [0; MAX_AXES], axes.all().len());
+    for (i, axis) in axes.all().iter().rev().enumerate() {
+        (shape[i], strides[i]) = (axis.len as isize, axis.strides[OUTPUT]);
+    }
+    // SAFETY: the strides are those of `lay_out_output`.
+    unsafe {
+        new_array(
+            dtype,
+            &shape[..ndim],
+            Some(&strides[..ndim]),
+            size * dtype.itemsize(),
+        )
+    }
+}

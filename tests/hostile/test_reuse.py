@@ -1,0 +1,148 @@
+"""The memory of large results is used again, within a bound, and never shows what it held."""
+
+import textwrap
+
+import pytest
+from hostile.support import linux_only, run_scenario
+
+pytestmark = linux_only
+
+HELPERS = """
+from numpy._core.multiarray import get_handler_name
+MIB = 1 << 20
+
+def sevens(mib):
+    return nonan.div_no_nan(np.broadcast_to(7.0, mib * MIB // 8), 1)
+
+def address(array):
+    return array.ctypes.data
+
+def mapped_mib():
+    return mapped_and_resident_bytes()[0] // MIB
+
+large_call()
+"""
+
+
+def run(code, **environment):
+    return run_scenario(HELPERS + textwrap.dedent(code), **environment)
+
+
+def test_a_freed_result_is_used_again_and_a_live_one_is_not():
+    run("""
+        first = sevens(40)
+        place, view = address(first), first[5:]
+        del first
+        assert address(sevens(40)) != place
+        del view
+        again = sevens(38)
+        assert address(again) == place and (again == 7).all()
+        assert again.flags.owndata and again.base is None and again.flags.writeable
+        del again
+        fused = nonan.fuse(lambda x: x + 1)(np.broadcast_to(1.0, 5 * MIB))
+        assert address(fused) == place and (fused == 2).all()
+        assert get_handler_name() == get_handler_name(np.ones(5 * MIB)) == "default_allocator"
+    """)
+
+
+def test_no_result_shows_an_earlier_ones_values():
+    run("""
+        ones = np.broadcast_to(1.0, 5 * MIB)
+        sevens(40)
+        assert not (nonan.div_no_nan(ones, 1, out=None, where=np.zeros(1, bool)) == 7).any()
+        short = sevens(36)
+        short.resize(5 * MIB, refcheck=False)
+        assert (short[: 36 * MIB // 8] == 7).all() and not short[36 * MIB // 8 :].any()
+        short.resize(3, refcheck=False)
+        assert short.tolist() == [7] * 3
+    """)
+
+
+@pytest.mark.parametrize(("setting", "bound"), [("", 512), ("100", 100), ("0", 0)])
+def test_what_is_kept_is_bounded(setting, bound):
+    (kept,) = run(
+        """
+        before = mapped_mib()
+        results = [sevens(mib) for mib in range(34, 70, 2)]
+        del results
+        print(mapped_mib() - before)
+        """,
+        NONAN_REUSE_MIB=setting,
+    )
+    # Each block has 2 MiB of address space for its alignment.
+    assert bound * 0.5 - 8 < int(kept) < bound * 1.07 + 8
+
+
+def test_the_system_may_take_back_what_is_kept():
+    (lazily_freed,) = run("""
+        sevens(200)
+        print(next(it for it in open("/proc/self/smaps_rollup") if "LazyFree" in it).split()[1])
+    """)
+    assert int(lazily_freed) > 190 << 10
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "sevens(100)",
+        "sevens(12)",
+        "nonan.div_no_nan(np.broadcast_to(7.0, 12 * MIB), 1, subok=True)",
+        "nonan.fuse(lambda x: x + 0)(np.broadcast_to(7.0, 12 * MIB))",
+    ],
+)
+def test_it_is_given_up_before_a_memory_error(call):
+    run(f"""
+        import resource
+        sevens(300)
+        resource.setrlimit(resource.RLIMIT_AS, ((mapped_mib() + 4) * MIB, -1))
+        held = [{call} for _ in range(2)]
+        assert held[1][-1] == 7
+        del held
+        # Under a limit nothing is kept.
+        np.ones(280 * MIB, "int8")
+        try:
+            sevens(400)
+        except MemoryError:
+            pass
+        else:
+            raise AssertionError
+    """)
+
+
+def test_threads_and_forks():
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+        def check(value):
+            result = nonan.mul_no_nan(np.broadcast_to(1.0, 2 * MIB + value), value)
+            time.sleep(0.001)
+            assert (result == value).all()
+        with ThreadPoolExecutor(4) as callers:
+            checks = callers.map(check, range(60))
+            for value in range(3):
+                in_child(lambda: [check(value), check(value + 1)])
+            list(checks)
+    """)
+
+
+def test_a_users_own_handler_is_left_alone():
+    printed = run("""
+        import ctypes
+        from numpy._core._multiarray_umath import _ARRAY_API
+        api = ctypes.pythonapi
+        api.PyCapsule_GetPointer.restype = ctypes.c_void_p
+        api.PyCapsule_New.restype = ctypes.py_object
+        def pointer(capsule, name):
+            return api.PyCapsule_GetPointer(ctypes.py_object(capsule), name)
+        table = (ctypes.c_void_p * 306).from_address(pointer(_ARRAY_API, None))
+        default = ctypes.PYFUNCTYPE(ctypes.py_object)(table[305])()
+        # NumPy's own functions, under another name.
+        fields = ctypes.string_at(pointer(default, b"mem_handler"), 168)
+        handler = ctypes.create_string_buffer(fields)
+        handler[:5], name = b"mine\\0", ctypes.c_char_p(b"mem_handler")
+        print(get_handler_name(sevens(40)))
+        set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(table[304])
+        set_handler(api.PyCapsule_New(handler, name, None))
+        print(get_handler_name(sevens(40)), flush=True)
+        os._exit(0)
+    """)
+    assert printed == ["nonan", "mine"]
