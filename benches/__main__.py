@@ -4,10 +4,21 @@ import argparse
 
 import numpy as np
 
-from benches import calls, chart, conditions, fusion, peers, report, targets, timing, ufuncs
+from benches import (
+    calls,
+    chart,
+    conditions,
+    formulas,
+    fusion,
+    peers,
+    report,
+    targets,
+    timing,
+    ufuncs,
+)
 from benches.inputs import COMPLEX, DTYPES, REAL
 
-PARTS = ("ufuncs", "stream", "calls", "data", "fusion")
+PARTS = ("ufuncs", "stream", "calls", "data", "formulas", "fusion")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -37,6 +48,8 @@ def main() -> None:
         aims += calls.all_targets()
     if "data" in arguments.parts:
         aims += conditions.hard_data()
+    if "formulas" in arguments.parts:
+        aims += formulas.all_targets()
 
     if cells:
         print(ufuncs.table(cells), end="\n\n")

@@ -49,6 +49,7 @@ fn run_alone(
 ) -> Vec<u8> {
     let step = |routine, dtype, args| Step {
         routine,
+        opcode: None,
         dtype,
         args,
     };

@@ -146,6 +146,7 @@ impl Steps {
         assert_eq!(routine.is_none(), name == "input", "{name} {inputs:?}");
         self.0.push(Step {
             routine,
+            opcode: op(name).opcode,
             dtype,
             args: args.to_vec(),
         });
@@ -356,6 +357,7 @@ fn a_stranger_gets_packed_tiles_on_the_calling_thread_and_can_be_stopped_after_e
     let input = steps.push("input", &[], Int8);
     steps.0.push(Step {
         routine: Some(Box::new(Stranger(Arc::clone(&threads)))),
+        opcode: None,
         dtype: Int8,
         args: vec![input],
     });

@@ -52,7 +52,7 @@ class BorrowedLoop:
 class CpuStage:
     def __new__(
         cls,
-        steps: Sequence[tuple[int | BorrowedLoop, np.dtype[Any], Sequence[int]]],
+        steps: Sequence[tuple[int | None, BorrowedLoop | None, np.dtype[Any], Sequence[int]]],
         outputs: Sequence[tuple[int, int | None]],
         space: tuple[Sequence[int], Sequence[int], Sequence[int]],
         sources: Sequence[int | tuple[int, int]],

@@ -7,10 +7,12 @@ pub mod complex;
 mod exact;
 mod log;
 mod number;
+mod order;
 mod pass;
 mod two_term;
 
 pub use complex::Complex;
 pub use log::Logarithm;
 pub use number::{Number, Part, Vectorized};
+pub use order::{maximum, minimum};
 pub use pass::{Pass, Quick, Thorough};

@@ -1,9 +1,7 @@
 //! Plain arithmetic, where NumPy's loops are slower or give other results.
 
-use fearless_simd::prelude::*;
-
-use crate::math::Number;
-use crate::simd::{Floats, Real};
+use crate::math::{Number, maximum, minimum};
+use crate::simd::Real;
 
 lane_function! {
     Add for R: Real, 45 * size_of::<R>(),
@@ -32,14 +30,5 @@ lane_function! {
 
 lane_function! {
     Maximum for R: Real, 45 * size_of::<R>(),
-    |_, [x, y]: [R; 2]| -> R { -minimum::<S, _>(-x, -y) }
-}
-
-/// NaN propagates, and `-0` is less than `+0`.
-#[inline(always)]
-fn minimum<S: Simd, V: Floats<S>>(x: V, y: V) -> V {
-    // The two choices differ only for unlike zeros and for NaN. Joining their bits then gives the
-    // negative zero, or a NaN.
-    let (first, second) = (x.simd_lt(y).select(x, y), y.simd_lt(x).select(y, x));
-    V::from_bits(first.to_bits() | second.to_bits())
+    |_, [x, y]: [R; 2]| -> R { maximum::<S, _>(x, y) }
 }

@@ -2,7 +2,7 @@
 
 use crate::cpu::Kernel;
 use crate::cpu::cast::Map;
-use crate::cpu::stage::{Conversion, FactorOne, Reducer, Routine};
+use crate::cpu::stage::{Conversion, FactorOne, Opcode, Reducer, Routine};
 use crate::dtype::DType;
 
 /// Its id is its place in the table. The cost of an element is with each kernel.
@@ -14,6 +14,8 @@ pub struct Op {
     pub accuracy: Accuracy,
     pub guard: Option<Guard>,
     pub code: Code,
+    /// What the machine does for it, where it keeps values in registers between steps.
+    pub opcode: Option<Opcode>,
 }
 
 pub enum Kind {
@@ -125,6 +127,7 @@ impl Op {
             accuracy: Accuracy::Exact,
             guard: None,
             code: Code::Kernels(&[]),
+            opcode: None,
         }
     }
 
@@ -180,6 +183,11 @@ impl Op {
         };
         *shortcuts = kernels;
         self
+    }
+
+    pub(super) const fn opcode(self, opcode: Opcode) -> Self {
+        let opcode = Some(opcode);
+        Self { opcode, ..self }
     }
 
     pub(super) const fn guard(self, operand: usize, unguarded: &'static str) -> Self {

@@ -15,6 +15,7 @@ use super::select::Select;
 use super::sums::{self, Finish};
 use super::{Code, Op, Promotion, Reduction, Terms};
 use crate::cpu::cast;
+use crate::cpu::stage::Opcode;
 
 /// A ufunc, whose docstring is the file of its name.
 macro_rules! function {
@@ -73,13 +74,13 @@ const MODULI: Kernels = &[&complex_to_real::<ComplexAbs>()];
 
 #[rustfmt::skip]
 pub static TABLE: &[Op] = &[
-    function!("mul_no_nan", Multiply, PRODUCTS).guard(1, "multiply"),
+    function!("mul_no_nan", Multiply, PRODUCTS).guard(1, "multiply").opcode(Opcode::MulNoNan),
     function!("div_no_nan", Divide, floating!(DivNoNan, 2)).guard(1, "divide")
-        .shortcuts(&of_counts::<DivNoNan>()),
-    function!("div_or", Divide, floating!(DivOr, 3)).guard(1, "divide"),
+        .shortcuts(&of_counts::<DivNoNan>()).opcode(Opcode::DivNoNan),
+    function!("div_or", Divide, floating!(DivOr, 3)).guard(1, "divide").opcode(Opcode::DivOr),
     function!("reciprocal_no_nan", Divide, floating!(ReciprocalNoNan, 1)).guard(0, "divide"),
     function!("xdivy", Divide, floating!(Xdivy, 2)).guard(0, "divide")
-        .shortcuts(&of_counts::<Xdivy>()),
+        .shortcuts(&of_counts::<Xdivy>()).opcode(Opcode::Xdivy),
     function!("xlogy", Divide, LOGS).guard(0, "times_log").accuracy(Faithful),
     function!("xlog1py", Divide, LOGS_OF_ONE_PLUS).guard(0, "times_log1p").accuracy(Faithful),
     function!("complex_div", Divide, &[&complex::<ComplexDiv, 2>()]),
@@ -87,18 +88,21 @@ pub static TABLE: &[Op] = &[
     function!("complex_abs", Divide, MODULI).accuracy(Faithful),
     function!("complex_from_parts", Divide, &[&real_to_complex::<FromParts>()]).complex(Refused),
 
-    Op::plain("add", 2).kernels(&[&real::<Add, 2>()]),
-    Op::plain("subtract", 2).kernels(&[&real::<Subtract, 2>()]),
-    Op::plain("multiply", 2).kernels(floating!(Multiply, 2)),
-    Op::plain("divide", 2).kernels(&[&real::<Divide, 2>(), &complex::<ComplexDiv, 2>()]),
-    Op::plain("negative", 1),
-    Op::plain("absolute", 1).kernels(MODULI).accuracy(ExactIfReal),
+    Op::plain("add", 2).kernels(&[&real::<Add, 2>()]).opcode(Opcode::Add),
+    Op::plain("subtract", 2).kernels(&[&real::<Subtract, 2>()]).opcode(Opcode::Subtract),
+    Op::plain("multiply", 2).kernels(floating!(Multiply, 2)).opcode(Opcode::Multiply),
+    Op::plain("divide", 2).kernels(&[&real::<Divide, 2>(), &complex::<ComplexDiv, 2>()])
+        .opcode(Opcode::Divide),
+    Op::plain("negative", 1).opcode(Opcode::Negative),
+    Op::plain("absolute", 1).kernels(MODULI).accuracy(ExactIfReal).opcode(Opcode::Absolute),
     Op::plain("conjugate", 1),
-    Op::plain("sqrt", 1).complex(LeftToNumpy),
+    Op::plain("sqrt", 1).complex(LeftToNumpy).opcode(Opcode::Sqrt),
     Op::plain("log", 1).code(Code::WithFactorOne(LOGS)).accuracy(Faithful),
     Op::plain("log1p", 1).code(Code::WithFactorOne(LOGS_OF_ONE_PLUS)).accuracy(Faithful),
-    Op::plain("minimum", 2).kernels(&[&real::<Minimum, 2>()]).complex(Refused),
-    Op::plain("maximum", 2).kernels(&[&real::<Maximum, 2>()]).complex(Refused),
+    Op::plain("minimum", 2).kernels(&[&real::<Minimum, 2>()]).complex(Refused)
+        .opcode(Opcode::Minimum),
+    Op::plain("maximum", 2).kernels(&[&real::<Maximum, 2>()]).complex(Refused)
+        .opcode(Opcode::Maximum),
     Op::plain("bitwise_and", 2),
     Op::plain("bitwise_or", 2),
     Op::plain("invert", 1),
@@ -106,14 +110,14 @@ pub static TABLE: &[Op] = &[
     Op::plain("isinf", 1),
     Op::plain("isfinite", 1),
 
-    Op::comparison("equal"),
-    Op::comparison("not_equal"),
-    Op::comparison("less").complex(LeftToNumpy),
-    Op::comparison("less_equal").complex(LeftToNumpy),
-    Op::comparison("greater").complex(LeftToNumpy),
-    Op::comparison("greater_equal").complex(LeftToNumpy),
+    Op::comparison("equal").opcode(Opcode::Equal),
+    Op::comparison("not_equal").opcode(Opcode::NotEqual),
+    Op::comparison("less").complex(LeftToNumpy).opcode(Opcode::Less),
+    Op::comparison("less_equal").complex(LeftToNumpy).opcode(Opcode::LessEqual),
+    Op::comparison("greater").complex(LeftToNumpy).opcode(Opcode::Greater),
+    Op::comparison("greater_equal").complex(LeftToNumpy).opcode(Opcode::GreaterEqual),
 
-    Op::step("where", 3).kernels(&[&flagged::<Select>()]),
+    Op::step("where", 3).kernels(&[&flagged::<Select>()]).opcode(Opcode::Where),
     Op::step("real", 1).kernels(&[&complex_to_real::<RealPart>()]),
     Op::step("imag", 1).kernels(&[&complex_to_real::<ImaginaryPart>()]),
     Op::step("cast", 1).code(Code::Conversion(|from, to| Some(cast::between(from, to)))),

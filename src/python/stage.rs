@@ -22,14 +22,14 @@ use crate::ops::{Kind, Op, TABLE};
 /// Shorter calls keep the GIL, since getting it back may take far longer than they do.
 const PICOSECONDS_WITH_GIL: usize = 2_000_000;
 
-/// An op's id, or a loop to run in its place.
-#[derive(FromPyObject)]
-enum Code<'py> {
-    Borrowed(Bound<'py, BorrowedLoop>),
-    Own(usize),
-}
-
-type StepFields<'py> = (Code<'py>, Bound<'py, PyArrayDescr>, Vec<usize>);
+/// The id of the op unless it is foreign, a loop to run in place of its own code, the dtype, and
+/// the arguments.
+type StepFields<'py> = (
+    Option<usize>,
+    Option<Bound<'py, BorrowedLoop>>,
+    Bound<'py, PyArrayDescr>,
+    Vec<usize>,
+);
 
 #[derive(FromPyObject)]
 enum SourceFields {
@@ -58,9 +58,10 @@ impl CpuStage {
         feeds: Vec<(Bound<'_, Self>, Vec<Option<usize>>)>,
         shrunk: bool,
     ) -> PyResult<Self> {
-        let raises =
-            |step: &StepFields<'_>| matches!(&step.0, Code::Borrowed(it) if it.get().may_raise());
-        let mut may_raise = steps.iter().any(raises);
+        let mut may_raise = steps
+            .iter()
+            .flat_map(|step| &step.1)
+            .any(|it| it.get().may_raise());
         let sizes = if shrunk { Sizes::SHRUNK } else { Sizes::TUNED };
         let program = make_program(&steps, &outputs, sizes)?;
 
@@ -157,22 +158,24 @@ fn make_program(
 ) -> Result<Program, Error> {
     let dtype = |step: usize| {
         let step = steps.get(step).ok_or(Inconsistent("no such step"))?;
-        dtype_of(&step.1).ok_or(Inconsistent("no such dtype"))
+        dtype_of(&step.2).ok_or(Inconsistent("no such dtype"))
     };
-    let make_step = |(position, (code, _, args)): (usize, &StepFields<'_>)| {
+    let make_step = |(position, (id, borrowed, _, args)): (usize, &StepFields<'_>)| {
         let inputs = args.iter().map(|&arg| dtype(arg));
         let (inputs, dtype) = (inputs.collect::<Result<Vec<_>, _>>()?, dtype(position)?);
         let missing = Inconsistent("an op has no code for its dtypes");
-        let routine: Option<Box<dyn Routine>> = match code {
-            Code::Own(id) if matches!(op(*id)?.kind, Kind::Leaf) => None,
-            Code::Own(id) => Some(op(*id)?.routine(&inputs, dtype).ok_or(missing)?),
-            Code::Borrowed(it) if it.get().suits(&inputs, dtype) => {
-                Some(Box::new(it.get().clone()))
-            }
-            Code::Borrowed(_) => return Err(missing),
+        let op = id.map(op).transpose()?;
+        let routine: Option<Box<dyn Routine>> = match (borrowed.as_ref().map(Bound::get), op) {
+            (Some(it), _) if it.suits(&inputs, dtype) => Some(Box::new(it.clone())),
+            (None, Some(op)) if matches!(op.kind, Kind::Leaf) => None,
+            (None, Some(op)) => Some(op.routine(&inputs, dtype).ok_or(missing)?),
+            _ => return Err(missing),
         };
         Ok(Step {
             routine,
+            opcode: op
+                .filter(|op| op.arity == args.len())
+                .and_then(|op| op.opcode),
             dtype,
             args: args.clone(),
         })

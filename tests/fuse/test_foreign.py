@@ -47,10 +47,10 @@ def test_a_scalar_exponent_takes_numpys_shortcuts_everywhere(exponent):
 
 
 @pytest.mark.parametrize("value", [-np.inf, -0.0, 9.0, True])
-@pytest.mark.parametrize("exponent", [2, 0.5])
+@pytest.mark.parametrize("exponent", [2, 0.5, np.float64(0.5)])
 def test_the_power_of_a_numpy_scalar_is_not_that_of_an_array(value, exponent):
     def formula(x):
-        return x[0] ** exponent
+        return x[0] ** exponent, x[0] ** (abs(x[0] != 1) / 2), (-np.inf) ** ((x[0] != 1) / 2)
 
     x = np.array([value])
     assert_same_bits(nonan.fuse(formula)(x), formula(x))

@@ -85,6 +85,21 @@ def test_a_sum_that_one_sweep_can_follow_is_still_never_stored():
     assert "a block at a time" in stages_of(lambda x: x.T / x.T.sum(1)[:, None], x)
 
 
+def test_nor_is_a_cheap_value_that_is_broadcast():
+    x, mask = np.broadcast_to(1.0, (40, 8_000_000)), np.broadcast_to(True, 8_000_000)
+    assert stages_of(lambda x, mask: ((mask + 1.0) * x).sum(), x, mask).count("store") == 1
+
+
+def test_a_foreign_op_is_not_repeated_for_each_view_in_each_stage():
+    def formula(x):
+        e = scipy.special.jv(2.5, x)
+        v = e[2:] - 2 * e[1:-1] + e[:-2]
+        v = v - v.mean()
+        return v / abs(v).max()
+
+    assert stages_of(formula, np.ones(50_000)).count("jv(") == 1
+
+
 def chain(x, steps):
     for _ in range(steps):
         x = 1 - x

@@ -127,6 +127,7 @@ ZERO_D = {
     "where": lambda x: np.where(x > 0, x, 0),
     "astype": lambda x: x.astype("float32"),
     "copy": lambda x: copy.copy(x),
+    "np.copy": lambda x: np.copy(x.sum()),
     "ufunc": lambda x: x + 1,
     "sum": lambda x: x.sum(),
     "cast sum": lambda x: x.sum().astype(int),
@@ -251,15 +252,61 @@ def test_arrays_are_traced_in_any_sequence_at_any_place(make):
 
 
 @pytest.mark.parametrize(
-    "numbers", [[], [[], []], Batch([1, 2]), [[1, 2], (3, 4)], [BFLOAT16.type(1)]], ids=repr
+    "numbers", [[[]], [[], []], Batch([1, 2]), [[1, 2], (3, 4)], [BFLOAT16.type(1)]], ids=repr
 )
 def test_a_list_of_numbers_is_an_array(numbers):
     assert_same_bits(nonan.fuse(lambda x: x * 2)(numbers), np.array(numbers) * 2)
 
 
-def test_an_empty_list_is_still_empty():
-    formula = nonan.fuse(lambda x, extras: x + sum(extras) + len(extras) + (9 if extras else 0))
-    assert_same_bits(formula(X, []), X)
+def test_an_empty_list_stays_a_list():
+    assert_is_its_body(lambda x, more: sum([x, *more]) * sum([2] + more), X, [])  # noqa: RUF005
+
+
+class Dataset(collections.abc.Sequence):
+    def __init__(self):
+        self.reads = 0
+
+    def __getitem__(self, index):
+        self.reads += 1
+        return CANCELLING if index < 3 else index
+
+    def __len__(self):
+        return 10**9
+
+    def __call__(self, x):
+        return x + self.reads
+
+
+def test_a_container_that_cannot_be_rebuilt_keeps_its_behaviour():
+    @nonan.fuse
+    def formula(x, data):
+        assert isinstance(data, Dataset) and len(data) == 10**9
+        data.reads += 10
+        return data(x * data[5] + next(iter(data)).sum())
+
+    data = Dataset()
+    assert_same_bits(formula(X, data), X * 5 + 1 + 12)
+    assert data.reads == 12
+
+
+def test_subclasses_with_ways_of_their_own_are_rebuilt():
+    class Attributes(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    class Point(tuple):
+        def __new__(cls, x, y):
+            return super().__new__(cls, (x, y))
+
+    formula = nonan.fuse(lambda given: Attributes(total=given.point[0].sum()))
+    assert formula(Attributes(point=Point(CANCELLING, 2))).total == 1
+
+
+def test_a_read_only_view_of_memory_that_the_body_rewrites(tmp_path):
+    written = np.memmap(tmp_path / "data", float, "w+", shape=1000)
+    for seen in np.memmap(tmp_path / "data", float, "r"), np.frombuffer(written.data.toreadonly()):
+        assert_is_its_body(rewriting(written, lambda x, _, seen=seen: x * seen), np.ones(1))
 
 
 def test_equal_dtypes_keep_their_differences_from_call_to_call():

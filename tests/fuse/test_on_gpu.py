@@ -60,6 +60,20 @@ def test_extremes(dtype):
     assert_agrees_with_cpu(lambda x: (x.max(1), x.min(1), x.any(1), x.all(1)), x)
 
 
+def test_eager_arrays_copy_and_rebind_where_numpy_does():
+    def formula(x):
+        y = x * 1
+        spaced, total = y[0, ::2].ravel(), y.sum()
+        before = total
+        y += 1
+        total /= 2
+        return spaced, before, total, (y > 1).conj(), y.clip(1, 3).transpose().flatten()
+
+    x = whole_numbers((2, 4), "int32")
+    for got, expected in zip(formula(asarray(x)), formula(x), strict=True):
+        assert_same_bits(got.numpy(), expected)
+
+
 def test_no_terms_are_all_true():
     assert_agrees_with_cpu(lambda x: (x.any(0), x.all(0)), np.ones((0, 2), bool))
 

@@ -41,9 +41,18 @@ REFUSED = {
     "matmul": lambda x, y, mask: x @ y,
     "outer": lambda x, y, mask: np.outer(x, y),
     "full_like": lambda x, y, mask: np.full_like(x, 3),
-    "where=": lambda x, y, mask: np.sum(x, 0, where=mask),
-    "initial=": lambda x, y, mask: x.max(0, initial=3),
-    "order=": lambda x, y, mask: x.reshape((1, 9), order="F"),
+    **{
+        f"where= of {name}": lambda x, y, mask, name=name: getattr(np, name)(x, 0, where=mask)
+        for name in ("sum", "mean", "any", "all")
+    },
+    "where= of a ufunc": lambda x, y, mask: np.sqrt(y, out=x * 1, where=mask),
+    "initial= of max": lambda x, y, mask: x.max(0, initial=3),
+    "initial= of min": lambda x, y, mask: x.min(0, initial=3),
+    "out= of clip": lambda x, y, mask: np.clip(x, 0, 1, x * 1),
+    "order= of reshape": lambda x, y, mask: x.reshape((1, 9), order="F"),
+    "order= of ravel": lambda x, y, mask: np.ravel(x, "F"),
+    "order= of flatten": lambda x, y, mask: x.flatten("F"),
+    "setting a part": written_by(lambda x, y, mask: setattr(x, "real", y)),
     "a mask as an index": lambda x, y, mask: x[mask].sum(),
     "item assignment": written_by(lambda x, y, mask: x.__setitem__(..., y)),
     "putmask": written_by(lambda x, y, mask: np.putmask(x, mask, y)),
@@ -52,7 +61,8 @@ REFUSED = {
 #: Where the advice's names stand for something else.
 NAMES = {
     "full_like": {"y": 3},
-    "initial=": {"y": 3},
+    "initial= of max": {"y": 3},
+    "initial= of min": {"y": 3},
     "a mask as an index": {"axis": None},
     "item assignment": {"mask": True},
 }
@@ -64,7 +74,7 @@ def test_the_advice_gives_what_was_refused(name):
     with pytest.raises((TypeError, AttributeError)) as raised:
         nonan.fuse(REFUSED[name])(*operands)
     what, _, advice = str(raised.value).partition("; write ")
-    assert name.rstrip("=") in what
+    assert re.match(r"[\w.]+", name)[0] in what
     code = re.split(r",? (?:and|or|which|for|with) ", advice.removeprefix("x = "))[0]
 
     @nonan.fuse
@@ -87,7 +97,8 @@ def test_the_advice_gives_what_was_refused(name):
         (lambda x: x[0, x.sum().astype(int)], "as an index"),
         (lambda x: x[1.5], "a float as an index"),
         (lambda x: x.sum(out=x), "'out' of sum"),
-        (lambda x: np.clip(x, 0, 1, out=x), "'out' of clip"),
+        (lambda x: x.copy(order="F"), "'order' of copy"),
+        (lambda x: np.reshape(x, 9, copy=True), "'copy' of reshape"),
         (lambda x: np.modf(x, dtype=float), "'dtype' of modf"),
     ],
 )

@@ -110,5 +110,10 @@ def test_the_ways_to_write_clip_and_conjugate():
     x = np.array([-1.0, 0.5, 2])
     assert_is_its_body(lambda x: (x.clip(0), x.clip(max=1), np.clip(x, min=0, max=1)), x)
     assert_is_its_body(lambda x: (np.clip(1, x, 3), np.clip([0, 1, 9], a_min=x, a_max=3)), x)
+    small = np.int8([1, 2])
+    assert_is_its_body(lambda x: (np.clip(1.0, x, None), np.clip(300, None, x)), small)
+    assert_is_its_body(
+        lambda x: (np.max(x, 0, None, True), np.clip(x, 0, 1, None), x.ravel("C")), x
+    )
     assert_is_its_body(lambda z: (z.conjugate(), np.conjugate(z), (z != 0).conj()), x + 1j)
     assert_same_bits(nonan.fuse(np.clip)(np.array([-0.0, np.nan]), 0, 1), [0, np.nan])

@@ -21,6 +21,7 @@ ALLOWED = {
     "cpu/stage/accumulator.rs": "reads a tile as terms, and writes the results",
     "cpu/stage/binding.rs": "shares a stage's arrays between threads",
     "cpu/stage/job.rs": "shares a stage's outputs between threads",
+    "cpu/stage/machine.rs": "loads and stores the chunks of a chain",
     "cpu/stage/prefetch.rs": "prefetch instructions",
     "cpu/stage/routine.rs": "runs a step on tiles",
     "cpu/stage/run.rs": "passes on the conditions of a call",

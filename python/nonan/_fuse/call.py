@@ -1,17 +1,19 @@
 """One call of a formula's body: its arguments become traced values, and its results arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nonan._fuse.nests import can_be_rebuilt, is_list_of_numbers, is_nest, map_items
-from nonan._fuse.operands import as_array, is_array_like
+from nonan._fuse.nests import can_be_rebuilt, is_list_of_numbers, is_nest, map_items, stand_in_for
+from nonan._fuse.operands import PLAIN_ARRAYS, as_array, is_array_like
 from nonan._fuse.plan import Plan
 from nonan._fuse.trace import Trace, foreign_value_error
 from nonan._fuse.traced import Traced
 from nonan._ir.dtypes import require_supported
 from nonan._ir.graph import Graph
+from nonan._ir.operators import ArrayOperators
 
 _INERT = (int, float, complex, np.generic, str, bytes, type(None), np.dtype)
 
@@ -118,7 +120,14 @@ def _argument(trace: Trace, leaf: Callable[[Any], Traced], value: Any) -> Any:
         return value
     if is_array_like(value) or is_list_of_numbers(value):
         return leaf(as_array(value))
-    return map_items(value, lambda item: _argument(trace, leaf, item)) if is_nest(value) else value
+    if can_be_rebuilt(value):
+        return map_items(value, lambda item: _argument(trace, leaf, item))
+    return stand_in_for(value, partial(_item, trace)) if is_nest(value) else value
+
+
+def _item(trace: Trace, item: Any) -> Any:
+    is_array = type(item) in PLAIN_ARRAYS or isinstance(item, ArrayOperators)
+    return trace.operand(item) if is_array else item
 
 
 def _map(value: Any, function: Callable[[Any], Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from nonan._fuse.feeds import Follows, choose_feeds, follows, too_often, written_node
 from nonan._fuse.runner import Runner, Sweep
 from nonan._fuse.stages import Stage
-from nonan._ir.dtypes import DType
+from nonan._ir.dtypes import DType, name_of
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import Accuracy, Foreign, Kind
 from nonan._ir.program import Step
@@ -56,7 +56,7 @@ class CpuRunner(Runner):
                 for root in roots.values()
                 for pair in zip(root.feeds, root.stage.feed_repeats(), strict=True)
             )
-            if not (wasteful := too_often(repeats)):
+            if not (wasteful := {it for it in too_often(repeats) if not stages[it].is_cheap()}):
                 break
             self.feeds -= wasteful
         self._arrange(self._sweep(stages[index], root) for index, root in roots.items())
@@ -81,7 +81,7 @@ class CpuRunner(Runner):
             sources.append((feeds[writer, mapping], self._stages[writer].writes.index(written)))
         steps, outputs = stage.program
         compiled = CpuStage(
-            [(_code(step, steps), step.dtype, step.args) for step in steps],
+            [(step.op.id, _loop_for(step, steps), step.dtype, step.args) for step in steps],
             [(step, op.id if op else None) for step, op, _ in outputs],
             (stage.shape, stage.order or tuple(range(len(stage.shape))), stage.axes or ()),
             sources,
@@ -119,15 +119,15 @@ def _output(place: int, node: Node) -> _Output:
     return _Output(place, tuple(node.shape[axis] for axis in node.order), dtype, inverse)
 
 
-def _code(step: Step, steps: Sequence[Step]) -> int | BorrowedLoop:
-    """The op's id, or the loop of its ufunc where it has no code of its own."""
+def _loop_for(step: Step, steps: Sequence[Step]) -> BorrowedLoop | None:
+    """The loop of the op's ufunc, where it has no code of its own."""
     op, inputs = step.op, [steps[arg].dtype for arg in step.args]
     if isinstance(op, Foreign):
         return _borrow(op.ufunc, inputs, step.dtype, op.which, op.scalars, op.is_stranger)
     if op.ufunc is None or op.kind is Kind.FUNCTION or op.accuracy is Accuracy.FAITHFUL:
-        return op.id
-    if (tuple(it.name for it in inputs), step.dtype.name) in op.signatures:
-        return op.id
+        return None
+    if (tuple(map(name_of, inputs)), name_of(step.dtype)) in op.signatures:
+        return None
     return _borrow(op.ufunc, inputs, step.dtype, 0, None, False)
 
 

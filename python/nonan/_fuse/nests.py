@@ -2,14 +2,15 @@
 
 import array
 import copy
-from collections import UserDict, UserList, UserString, deque
+from collections import ChainMap, UserDict, UserList, UserString, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-#: A copy of one of these has items of its own.
-_COPYABLE = (dict, list, deque, UserDict, UserList)
+_REBUILT = (tuple, dict, list, deque, UserDict, UserList, ChainMap, MappingProxyType)
 #: Sequences that cannot hold an array.
 _FLAT = (str, bytes, bytearray, memoryview, range, array.array, UserString)
 _NUMBERS = (int, float, complex, np.generic)
@@ -20,18 +21,19 @@ def is_nest(value: object) -> bool:
 
 
 def can_be_rebuilt(value: object) -> bool:
-    return isinstance(value, (tuple, *_COPYABLE))
+    return isinstance(value, _REBUILT)
 
 
 def is_list_of_numbers(value: object) -> bool:
-    """Or of lists of them, however empty. Tuples stay tuples, as they are often axes."""
+    """Or of lists of them. Tuples stay, as they are often axes; and `[]`, often one of arrays."""
     first = value
     while isinstance(first, list) and first:
         first = first[0]
-    return isinstance(value, list) and not isinstance(first, tuple) and _has_only_numbers(value)
+    is_list = isinstance(value, list) and first is not value and not isinstance(first, tuple)
+    return is_list and _has_only_numbers(value)
 
 
-def _has_only_numbers(items: Sequence[Any]) -> bool:
+def _has_only_numbers(items: Any) -> bool:
     kinds = set(map(type, items))
     if all(issubclass(kind, list | tuple) for kind in kinds):
         return all(map(_has_only_numbers, items))
@@ -45,45 +47,65 @@ def map_items(nest: Any, function: Callable[[Any], Any]) -> Any:
     new = list(map(function, old))
     if all(after is before for after, before in zip(new, old, strict=True)):
         return nest
-    if isinstance(nest, tuple):
-        return getattr(type(nest), "_make", type(nest))(new)
     items = dict(zip(nest, new, strict=True)) if is_mapping else new
-    if type(nest) in (dict, list):
+    if type(nest) in (tuple, dict, list, MappingProxyType):
+        return type(nest)(items)
+    if isinstance(nest, tuple):
+        rebuilt: Any = tuple.__new__(type(nest), new)
+        getattr(rebuilt, "__dict__", {}).update(getattr(nest, "__dict__", {}))
+        return rebuilt
+    try:
+        rebuilt = copy.copy(nest)
+        for key in nest if is_mapping else range(len(new)):
+            rebuilt[key] = items[key]
+    except TypeError:  # a frozen subclass
         return items
-    if can_be_rebuilt(nest):
-        try:
-            rebuilt = copy.copy(nest)
-            for key in nest if is_mapping else range(len(new)):
-                rebuilt[key] = items[key]
-        except TypeError:  # a frozen subclass
-            pass
-        else:
-            return rebuilt
-    return (_MappingStandIn if is_mapping else _SequenceStandIn)(nest, items)
+    if getattr(nest, "__dict__", None) is nest:
+        rebuilt.__dict__ = rebuilt
+    return rebuilt
 
 
 class _StandIn:
-    """A container that cannot be rebuilt, with other items. Its other attributes are its own."""
+    """Is another container, but that `function` is applied to each item that is read."""
 
-    def __init__(self, original: object, items: Any) -> None:
-        self._original, self._items = original, items
+    def __init__(self, original: Any, function: Callable[[Any], Any]) -> None:
+        vars(self).update(_original=original, _function=function)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._original)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._items[key]
+        return self._function(self._original[key])
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self._items
-
-    def __len__(self) -> int:
-        return len(self._items)
+        is_mapping = isinstance(self._original, Mapping)
+        return iter(self._original) if is_mapping else map(self._function, self._original)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._original, name, value)
 
-class _MappingStandIn(_StandIn, Mapping[Any, Any]):
-    pass
+
+#: The special methods that a stand-in does not take from its original.
+_OWN = {*vars(_StandIn), "__new__", "__del__", "__getattribute__", "__init_subclass__"}
+_OWN |= {"__subclasshook__", "__class_getitem__"}
 
 
-class _SequenceStandIn(_StandIn, Sequence[Any]):
-    pass
+@lru_cache(maxsize=64)
+def _stand_in_class(kind: type) -> type:
+    def forwarding(name: str) -> Callable[..., Any]:
+        return lambda self, /, *args, **kwargs: getattr(self._original, name)(*args, **kwargs)
+
+    special = (it for it in dir(kind) if it.startswith("__") and callable(getattr(kind, it, None)))
+    methods = {name: forwarding(name) for name in special if name not in _OWN}
+    if issubclass(kind, Mapping):
+        methods |= {name: getattr(Mapping, name) for name in ("get", "items", "values")}
+    return type(kind.__name__, (_StandIn,), methods)
+
+
+def stand_in_for(nest: Any, function: Callable[[Any], Any]) -> Any:
+    """For a container that cannot be rebuilt. It may be lazy, so no item is read ahead."""
+    return _stand_in_class(nest.__class__)(nest, function)

@@ -39,6 +39,10 @@ def _refuse_containers(value: object) -> None:
         if not {float, int}.issuperset(map(type, value)):
             for item in value:
                 _refuse_containers(item)
+    elif isinstance(value, ArrayOperators):
+        raise TypeError(
+            f"a list of {value._DESCRIPTION} cannot be made into one array; work on each by itself"
+        )
     elif is_array_like(value) and kind not in PLAIN_ARRAYS and not _is_bare_tensor(kind):
         homes = (it for it in _ADVICE if f"{kind.__module__}.".startswith(f"{it}."))
         advice = _ADVICE.get(next(homes, ""), "pass np.asarray(it) if its bare values will do")

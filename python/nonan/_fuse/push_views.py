@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from nonan._fuse.order import order_of_view
 from nonan._ir import views
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import VIEW
+from nonan._ir.ops import VIEW, Kind
 from nonan._ir.views import View
 
 #: A value is computed anew for each way in which it is viewed, so these keep the work linear.
@@ -64,7 +64,9 @@ def push_views(graph: Graph) -> tuple[Graph, list[int]]:
 
 def _passed_on(node: Node, wanted: Sequence[View], nodes: Sequence[Node]) -> _Needs | None:
     """None if the views stop at this node."""
-    if not node.args or node.op.reduction or len(wanted) > _MAX_VIEWS:
+    # A foreign op may cost any amount, and the stages may repeat it too.
+    most = 1 if node.op.kind is Kind.FOREIGN else _MAX_VIEWS
+    if not node.args or node.op.reduction or len(wanted) > most:
         return None
     needs: _Needs = {}
     for view in wanted:

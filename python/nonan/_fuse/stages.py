@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import BROADCAST, INPUT, VIEW, Foreign
+from nonan._ir.ops import BROADCAST, INPUT, VIEW, Foreign, Op
 from nonan._ir.program import Output, Program, ProgramBuilder, Step
 from nonan._ir.shapes import Order, Shape
 
@@ -32,6 +32,11 @@ class Stage(NamedTuple):
     #: The node that each step is, and that each output is.
     step_nodes: tuple[int, ...]
     writes: tuple[int, ...]
+
+    def is_cheap(self) -> bool:
+        """Whether computing it for each element of a reader would still be linear."""
+        steps = (step.op for step in self.program.steps if step.args)
+        return self.axes is None and sum(map(_cost, steps)) <= _MAX_REPEATS
 
     @property
     def reads(self) -> list[int]:
@@ -100,21 +105,21 @@ def cut_into_stages(graph: Graph, *, on_gpu: bool) -> list[Stage]:
     return [_build(nodes, key, writes[key][::-1], stored) for key in keys]
 
 
-def _levels_and_costs(nodes: Sequence[Node]) -> tuple[list[int], list[int]]:
-    """For each node, the most reductions on a path to it, and its steps since the last of them.
+def _cost(op: Op) -> int:
+    """A loop of unknown origin may take any time, and counts as many steps."""
+    return _MAX_REPEATS + 1 if isinstance(op, Foreign) and op.is_stranger else 1
 
-    A loop of unknown origin may take any time, and counts as many.
-    """
+
+def _levels_and_costs(nodes: Sequence[Node]) -> tuple[list[int], list[int]]:
+    """For each node, the most reductions on a path to it, and its steps since the last of them."""
     levels: list[int] = []
     costs: list[int] = []
     for node in nodes:
         reduces = node.op.reduction is not None
         levels.append(max((levels[arg] for arg in node.args), default=0) + reduces)
-        steps = 1 + sum(costs[arg] for arg in node.args)
+        steps = _cost(node.op) + sum(costs[arg] for arg in node.args)
         if reduces or node.op is VIEW or not node.args:
             steps = 0
-        elif isinstance(node.op, Foreign) and node.op.is_stranger:
-            steps += _MAX_REPEATS
         costs.append(min(steps, _MAX_REPEATS + 1))
     return levels, costs
 

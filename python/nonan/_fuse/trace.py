@@ -64,6 +64,11 @@ class Trace:
                 "a fused function cannot use a view of a value that has since been written to in "
                 "place; take the view afterwards, or write `x = x + y`, not `x += y`"
             )
+        node = self.nodes[value.node]
+        if node[2] != value.shape or (node[1] is not value.dtype and node[1] != value.dtype):
+            raise TypeError(
+                "a fused function cannot set a value's shape or dtype; use reshape or astype"
+            )
         return value.node
 
     def close(self) -> None:
@@ -152,15 +157,13 @@ class Trace:
                     zeros = Zeros.NOWHERE if value else Zeros.EVERYWHERE
                 args.append(arg)
                 continue
-            if operand.trace is not self or operand.node < 0:
-                self.node_of(operand)  # raises
             if operand.dtype is not held_as and operand.dtype != held_as:
                 operand = operand._cast(held_as)
             if operand.constant and position == guarded:
                 zeros = zeros_after(*operand.constant)
             if operand.shape != shape:
                 shape = broadcast(shape, operand.shape) if shape else operand.shape
-            args.append(operand.node)
+            args.append(self.node_of(operand))
         position = self._append((op, result, shape, tuple(args), zeros, None))
         return Traced(self, position, result, shape, lineage)
 

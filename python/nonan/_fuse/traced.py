@@ -25,6 +25,10 @@ _POWERS: dict[tuple[type, object], np.ufunc] = {
 }
 
 
+def _is_scalar(operand: Any) -> bool:
+    return np.isscalar(operand) or getattr(operand, "_is_scalar", False)
+
+
 def _operators(ufunc: np.ufunc) -> tuple[Any, Any]:
     op = BY_UFUNC[ufunc]
 
@@ -160,6 +164,10 @@ class Traced(ArrayOperators):
             return self
         return self._like_self(self._as_view(self._apply(REAL, (self,))))
 
+    @real.setter
+    def real(self, value: object) -> None:
+        raise self._unsupported("setting .real", "setting a part")
+
     @property
     def imag(self) -> "Traced":
         if self.dtype.kind == "c":
@@ -167,6 +175,10 @@ class Traced(ArrayOperators):
         zeros = self.trace.zeros(self.dtype, ()).broadcast_against(self)
         zeros.writable = False
         return self._like_self(zeros)
+
+    @imag.setter
+    def imag(self, value: object) -> None:
+        raise self._unsupported("setting .imag", "setting a part")
 
     def conj(self) -> Any:
         # Unlike the ufunc, NumPy's method returns a real array itself.
@@ -184,25 +196,30 @@ class Traced(ArrayOperators):
 
     def _power(self, exponent: Any, **options: Any) -> Any:
         shortcut = _POWERS.get((type(exponent), exponent)) if np.isscalar(exponent) else None
-        if self._is_scalar and self.dtype.kind != "f":
-            shortcut = None
-        if not (shortcut is np.square or (shortcut and self.dtype.kind in "fc")):
-            return np.power(self, exponent, **options)
-        if self._is_scalar and shortcut is np.sqrt:
-            # NumPy's scalars use C's `pow`, which differs at -0 and -inf.
-            return np.where(self == -np.inf, np.inf, np.sqrt(self)) + 0
-        return shortcut(self, **options)
+        if self._is_scalar and _is_scalar(exponent):
+            if shortcut is None or self.dtype.kind != "f":
+                return self._scalar_power(self, exponent)
+            if shortcut is np.sqrt:
+                return np.where(self == -np.inf, np.inf, np.sqrt(self)) + 0
+        if shortcut is np.square or (shortcut and self.dtype.kind in "fc"):
+            return shortcut(self, **options)
+        return np.power(self, exponent, **options)
+
+    def _scalar_power(self, base: Any, exponent: Any) -> Any:
+        """NumPy's scalars use C's `pow`, which is no square root at -0 and -inf."""
+        return self._apply(foreign(np.power, 0, (False, False)), (base, exponent))
 
     def __pow__(self, exponent: Any, /) -> Any:
         return self._power(exponent)
 
+    def __rpow__(self, base: Any, /) -> Any:
+        are_scalars = self._is_scalar and _is_scalar(base)
+        return (self._scalar_power if are_scalars else np.power)(base, self)
+
     def __ipow__(self, exponent: Any, /) -> Any:
         return self._power(exponent) if self._is_scalar else self._power(exponent, out=self)
 
-    def __bool__(self) -> bool:
-        if self.shape == (0,):
-            # It may have been an empty list.
-            return False
+    def __bool__(self) -> NoReturn:
         raise TypeError(
             "a fused function cannot branch on a traced value, which is not computed yet; "
             "use np.where(condition, a, b), and & | ~ for `and`, `or` and `not`"
@@ -211,13 +228,17 @@ class Traced(ArrayOperators):
     def _has_no_values(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(
             "a traced value has no numbers until the fused function returns; use ufuncs, np.where, "
-            "astype and the reductions on it, and do the rest outside"
+            "astype and the reductions on it, and do the rest outside. Pass a shape or axes as a "
+            "tuple, since a list of numbers is traced"
         )
 
     __array__ = __float__ = __int__ = __complex__ = __index__ = item = tolist = _has_no_values
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise self._unsupported("item assignment")
+
+    def __format__(self, spec: str) -> str:
+        return self._has_no_values() if spec else repr(self)
 
     def __round__(self, digits: object = None) -> NoReturn:
         raise self._unsupported("round")

@@ -1,9 +1,11 @@
 """Notices writes to the arrays of a formula, which are read only after its body has returned."""
 
+from mmap import mmap
 from typing import Any
 
 import numpy as np
 
+from nonan._fuse.constant import is_constant
 from nonan._nonan import fingerprint
 
 #: A closed-over array up to this size is copied when it is used, while the call's room lasts.
@@ -18,15 +20,12 @@ def mark_of(array: Any, whole: bool) -> object:
     return array._view.buffer.overwrites
 
 
-def _is_read_only(array: Any) -> bool:
+def _is_mapped_or_frozen(array: Any) -> bool:
+    """Whether it shows a file that is open for reading, or the bytes of a constant."""
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
-    if not isinstance(array, np.ndarray):
-        return False
-    try:
-        return not array.flags.writeable and memoryview(array.base).readonly  # type: ignore[arg-type]
-    except TypeError:
-        return False
+    is_host = isinstance(array, np.ndarray)
+    return is_host and not array.flags.writeable and isinstance(array.base, bytes | mmap)
 
 
 class Watch:
@@ -43,13 +42,12 @@ class Watch:
     @staticmethod
     def look_at(array: Any) -> tuple[bool, object]:
         """The state of a closed-over array."""
-        whole = not _is_read_only(array)
+        whole = array.nbytes <= _COPIED_BYTES or not _is_mapped_or_frozen(array)
         return whole, mark_of(array, whole)
 
     def keep(self, array: Any, state: tuple[bool, object]) -> Any:
         """What to read later for a closed-over array as it is now."""
-        is_writable = state[0]
-        if is_writable and array.nbytes <= min(_COPIED_BYTES, self._room):
+        if not is_constant(array) and array.nbytes <= min(_COPIED_BYTES, self._room):
             self._room -= array.nbytes
             return array.copy("K") if isinstance(array, np.ndarray) else array.copy()
         self._borrowed.append((array, *state))

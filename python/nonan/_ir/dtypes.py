@@ -1,5 +1,6 @@
 """The dtypes that nonan computes with, and scalars in them."""
 
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,12 +27,18 @@ def require_supported(dtype: DType) -> None:
         )
 
 
+@lru_cache(maxsize=64)
+def name_of(dtype: DType) -> str:
+    """NumPy takes microseconds over it."""
+    return dtype.name
+
+
 def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def as_ufuncs_take(scalar: Any, dtype: DType) -> Any:
-    """A ufunc may round a Python float twice on its way to bfloat16, where `np.asarray` does not."""
+    """A ufunc may round a Python float twice on its way to bfloat16, unlike `np.asarray`."""
     if type(scalar) is not float or dtype.kind != "V":
         return scalar
     with np.errstate(all="ignore"):

@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from nonan._ir import views
-from nonan._ir.dtypes import DType
+from nonan._ir.dtypes import WEAK, DType
 from nonan._ir.ops import BY_UFUNC, IMAG, REAL, TABLE, WHERE, Op
 from nonan._ir.promotion import reduction_dtype, sample_of, type_of
 from nonan._ir.refusals import refusal
@@ -33,23 +33,34 @@ class Keywords(NamedTuple):
 
 NO_KEYWORDS = Keywords()
 
-#: Keywords of NumPy's methods that are taken at these values, where they ask for nothing.
-_IDLE_KEYWORDS: dict[str, object] = {"out": None, "order": "C", "where": True, "dtype": None}
 
+def _as_numpys(*later: str, **idle: object) -> Callable[[Method], Method]:
+    """Refuses, with advice, the arguments that NumPy's method has and this one lacks.
 
-def _as_numpys(method: Method) -> Method:
-    """Refuses, with advice, the keywords that NumPy's method has and this one lacks."""
-    own = inspect.signature(method).parameters.keys()
+    `later` names NumPy's positional ones after ours. The `idle` ones are taken at these values, at
+    which they ask for nothing.
+    """
+    idle = {"out": None, "where": True, **idle}
 
-    @functools.wraps(method)
-    def checked(self: "ArrayOperators", /, *args: Any, **keywords: Any) -> Any:
-        for name in keywords.keys() - own if keywords else ():
-            value, idle = keywords.pop(name), _IDLE_KEYWORDS.get(name, NotImplemented)
-            if not (value is idle or (isinstance(value, str) and value == idle)):
-                raise self._unsupported(f"the keyword {name!r} of {method.__name__}", f"{name}=")
-        return method(self, *args, **keywords)
+    def decorate(method: Method) -> Method:
+        parameters = inspect.signature(method).parameters
+        count = sum(it.kind is not it.KEYWORD_ONLY for it in parameters.values()) - 1
 
-    return cast(Method, checked)
+        @functools.wraps(method)
+        def checked(self: "ArrayOperators", /, *args: Any, **keywords: Any) -> Any:
+            if later and len(args) > count:
+                keywords.update(zip(later, args[count:], strict=False))
+                args = args[:count] + args[count + len(later) :]
+            for name in keywords.keys() - parameters if keywords else ():
+                value, usual = keywords.pop(name), idle.get(name, NotImplemented)
+                if not (value is usual or (isinstance(value, str) and value == usual)):
+                    what = f"the keyword {name!r} of {method.__name__}"
+                    raise self._unsupported(what, f"{name}= of {method.__name__}")
+            return method(self, *args, **keywords)
+
+        return cast(Method, checked)
+
+    return decorate
 
 
 def _in_place(name: str) -> Any:
@@ -135,19 +146,19 @@ class ArrayOperators(NDArrayOperatorsMixin):
 
     def conj(self) -> Any:
         """The complex conjugates."""
-        return self._apply(TABLE["conjugate"], (self,))
+        return self._apply(TABLE["conjugate"], (self,)) if self.dtype.kind != "b" else self.copy()
 
     def conjugate(self) -> Any:
         """The same as `conj`."""
         return self.conj()
 
-    @_as_numpys
+    @_as_numpys("order", order="K")
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:
         """The values converted to `dtype`; with `copy=False`, this array if it has that dtype."""
         target = np.dtype(dtype)
         return self._like_self(self._cast(target)) if copy or target != self.dtype else self
 
-    @_as_numpys
+    @_as_numpys("order", order="K")
     def copy(self) -> Self:
         """The same values in new memory."""
         return self._like_self(self._copy())
@@ -156,12 +167,13 @@ class ArrayOperators(NDArrayOperatorsMixin):
         result._is_scalar = self._is_scalar and not result.shape
         return result
 
-    @_as_numpys
+    @_as_numpys("out")
     def clip(self, min: Any = None, max: Any = None) -> Any:
         """``minimum(maximum(x, min), max)``, without a bound that is None."""
         return self._clip(self, min, max)
 
     def _clip(self, x: Any, low: Any, high: Any) -> Any:
+        x = np.asarray(x)[()] if type(x) in WEAK else x
         x, low, high = (it if it is None else self._operand(it) for it in (x, low, high))
         dtype = np.result_type(type_of(x))
         if dtype.kind in "iu":
@@ -202,7 +214,7 @@ class ArrayOperators(NDArrayOperatorsMixin):
         element._is_scalar = True
         return element
 
-    @_as_numpys
+    @_as_numpys(order="C", copy=None)
     def reshape(self, shape: Lengths, /, *more: int) -> Self:
         """The same elements in C order in another shape: a view if possible, else a copy."""
         wanted: Any = (shape, *more) if more else shape
@@ -211,12 +223,16 @@ class ArrayOperators(NDArrayOperatorsMixin):
     def _reshaped(self, shape: Shape) -> Self:
         return self._like_self(self._move(views.reshaping(self.shape, shape)))
 
-    @_as_numpys
+    @_as_numpys("order", order="C")
     def ravel(self) -> Self:
         """``reshape(-1)``."""
-        return self._reshaped((self.size,))
+        return (self if self._may_be_dense() else self._copy())._reshaped((self.size,))
 
-    @_as_numpys
+    def _may_be_dense(self) -> bool:
+        """NumPy's `ravel` copies an array with gaps, even where strides would do."""
+        return True
+
+    @_as_numpys("order", order="C")
     def flatten(self) -> Self:
         """``ravel()``, always in new memory."""
         return self.ravel()._copy()
@@ -250,36 +266,36 @@ class ArrayOperators(NDArrayOperatorsMixin):
         order[first], order[second] = second, first
         return self.transpose(order)
 
-    @_as_numpys
+    @_as_numpys("out", "keepdims")
     def sum(
         self, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
     ) -> Self:
         """The sum over `axis`, accumulated wide and rounded once."""
         return self._reduce_over(TABLE["sum"], axis, keepdims, dtype)
 
-    @_as_numpys
+    @_as_numpys("out", "keepdims")
     def mean(
         self, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
     ) -> Self:
         """The mean over `axis`, accumulated wide and rounded once."""
         return self._reduce_over(TABLE["mean"], axis, keepdims, dtype)
 
-    @_as_numpys
+    @_as_numpys("out", "keepdims")
     def max(self, axis: Axis = None, *, keepdims: bool = False) -> Self:
         """The greatest value over `axis`. NaN propagates, and ``+0`` is greater than ``-0``."""
         return self._reduce_over(TABLE["max"], axis, keepdims)
 
-    @_as_numpys
+    @_as_numpys("out", "keepdims")
     def min(self, axis: Axis = None, *, keepdims: bool = False) -> Self:
         """The least value over `axis`. NaN propagates, and ``-0`` is less than ``+0``."""
         return self._reduce_over(TABLE["min"], axis, keepdims)
 
-    @_as_numpys
+    @_as_numpys("out", "keepdims")
     def any(self, axis: Axis = None, *, keepdims: bool = False) -> Self:
         """Whether some value over `axis` is not zero."""
         return self._reduce_over(TABLE["any"], axis, keepdims)
 
-    @_as_numpys
+    @_as_numpys("out", "keepdims")
     def all(self, axis: Axis = None, *, keepdims: bool = False) -> Self:
         """Whether no value over `axis` is zero."""
         return self._reduce_over(TABLE["all"], axis, keepdims)
@@ -310,7 +326,9 @@ class ArrayOperators(NDArrayOperatorsMixin):
     def _keywords(self, ufunc: np.ufunc, options: Mapping[str, Any]) -> Keywords:
         for name in options:
             if name not in Keywords._fields or ufunc.nout > 1:
-                raise self._unsupported(f"the keyword {name!r} of {ufunc.__name__}", f"{name}=")
+                raise self._unsupported(
+                    f"the keyword {name!r} of {ufunc.__name__}", f"{name}= of a ufunc"
+                )
         out = options.get("out")
         return Keywords(**{**options, "out": out[0] if isinstance(out, tuple) else out})
 
@@ -347,12 +365,18 @@ class ArrayOperators(NDArrayOperatorsMixin):
 
 
 def _clip(
-    self: ArrayOperators, /, a: Any, a_min: Any = None, a_max: Any = None, **keywords: Any
+    self: ArrayOperators,
+    /,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    **keywords: Any,
 ) -> Any:
     low, high = keywords.pop("min", a_min), keywords.pop("max", a_max)
-    for name in keywords:
-        if keywords[name] is not None:
-            raise self._unsupported(f"the keyword {name!r} of clip", f"{name}=")
+    for name, value in {"out": out, **keywords}.items():
+        if value is not None:
+            raise self._unsupported(f"the keyword {name!r} of clip", f"{name}= of clip")
     return self._clip(a, low, high)
 
 
@@ -364,6 +388,12 @@ def _attribute(name: str) -> Callable[..., Any]:
     return lambda x, /: getattr(x, name)
 
 
+def _copy(x: ArrayOperators, /, *args: Any, **keywords: Any) -> ArrayOperators:
+    array = x.copy(*args, **keywords)
+    array._is_scalar = False
+    return array
+
+
 def _moveaxis(x: ArrayOperators, /, source: Lengths, destination: Lengths) -> ArrayOperators:
     # NumPy moves the axes of a stand-in whose strides are their numbers.
     numbered = np.ndarray((1,) * x.ndim, bool, b"\0", strides=range(x.ndim))
@@ -372,12 +402,13 @@ def _moveaxis(x: ArrayOperators, /, source: Lengths, destination: Lengths) -> Ar
 
 _FUNCTIONS: dict[object, Callable[..., Any]] = {
     **{getattr(np, name): _attribute(name) for name in ("real", "imag", "shape", "ndim")},
-    **{getattr(np, name): _method(name) for name in ("astype", "copy", "ravel", "squeeze")},
+    **{getattr(np, name): _method(name) for name in ("astype", "ravel", "squeeze")},
+    np.copy: _copy,
     **{getattr(np, name): _method(name) for name in ("sum", "mean", "max", "min", "any", "all")},
     np.amax: _method("max"),
     np.amin: _method("min"),
     np.size: lambda x, axis=None: np.size(stand_in(x.shape), axis),
-    np.reshape: lambda x, shape, order="C": x.reshape(shape, order=order),
+    np.reshape: lambda x, shape, order="C", **rest: x.reshape(shape, order=order, **rest),
     np.expand_dims: lambda x, axis: x.reshape(np.expand_dims(stand_in(x.shape), axis).shape),
     np.transpose: lambda x, axes=None: x.transpose(axes),
     np.swapaxes: lambda x, axis1, axis2: x.swapaxes(axis1, axis2),

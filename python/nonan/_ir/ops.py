@@ -61,8 +61,8 @@ class Reduction(NamedTuple):
 class Op:
     """Ops are compared by identity."""
 
-    #: Its place in the table.
-    id: int
+    #: Its place in the table, if it has one.
+    id: int | None = None
     name: str
     kind: Kind
     arity: int

@@ -7,7 +7,7 @@ _NO_NAN = "np.where(np.isnan(x), {}, x)"
 _SQUARED_DEVIATIONS = "(abs(x - x.mean(axis, keepdims=True)) ** 2).mean(axis)"
 _PRODUCT = "(x[..., None] * y).sum(-2) for a matrix y, or (x * y).sum(-1) for a vector"
 _CHOICE = "x = np.where(mask, y, x)"
-_MASKED = "np.where(mask, x, 0).sum(axis) and the like"
+_MASKED = "np.where(mask, x, 0).sum(axis)"
 
 #: By the name of a function, method, ufunc method or keyword.
 ALTERNATIVES = {
@@ -38,10 +38,19 @@ ALTERNATIVES = {
     "minimum.reduce": "x.min(axis)",
     "logical_or.reduce": "x.any(axis)",
     "logical_and.reduce": "x.all(axis)",
-    "where=": _MASKED,
-    "initial=": "np.maximum(x.max(axis), y) and the like",
-    "order=": "x.T.reshape(shape[::-1]).T for Fortran's order",
-    "a mask as an index": _MASKED,
+    "where= of sum": _MASKED,
+    "where= of mean": "nonan.weighted_mean(x, mask, axis=axis), which is 0 where none is chosen",
+    "where= of any": "np.where(mask, x, False).any(axis)",
+    "where= of all": "np.where(mask, x, True).all(axis)",
+    "where= of a ufunc": "np.where(mask, np.sqrt(y), x), for instance",
+    "initial= of max": "np.maximum(x.max(axis), y)",
+    "initial= of min": "np.minimum(x.min(axis), y)",
+    "out= of clip": "x = np.clip(x, 0, 1), for instance",
+    "order= of reshape": "x.T.reshape(shape[::-1]).T for Fortran's order",
+    "order= of ravel": "x.T.ravel() for Fortran's order",
+    "order= of flatten": "x.T.flatten() for Fortran's order",
+    "a mask as an index": f"{_MASKED}, for instance",
+    "setting a part": "x = nonan.complex_from_parts(y, x.imag), for instance",
     "item assignment": _CHOICE,
     "putmask": _CHOICE,
     "copyto": _CHOICE,

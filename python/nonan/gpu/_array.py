@@ -100,6 +100,9 @@ class Array(ArrayOperators):
         layout = self._view.layout.moved(move)
         return self._viewed(layout) if layout else self._copy()._move(move)
 
+    def _may_be_dense(self) -> bool:
+        return self._view.layout.is_dense()
+
     def __setitem__(self, key: Any, value: "Array | ArrayLike") -> None:
         target = self._move(self._selection(key))
         source = value if isinstance(value, Array) else asarray(value, self._dtype)

@@ -7,9 +7,11 @@
 
 mod accumulator;
 mod binding;
+mod chains;
 mod fold;
 mod grid;
 mod job;
+mod machine;
 mod pace;
 mod prefetch;
 mod program;
@@ -24,6 +26,7 @@ mod worker;
 pub use accumulator::Reducer;
 pub use binding::{Binding, Host};
 pub use fold::{Fold, Total};
+pub use machine::Opcode;
 pub use program::{Output, Program, Step};
 pub use routine::{Conversion, FactorOne, Routine};
 pub use sizes::Sizes;

@@ -2,7 +2,7 @@
 
 use super::accumulator::Accumulate;
 use super::routine::MOVE_PICOSECONDS;
-use super::{Conversion, Error, Reducer, Routine, Sizes, require};
+use super::{Conversion, Error, Opcode, Reducer, Routine, Sizes, chains, require};
 use crate::cpu::cast;
 use crate::dtype::DType;
 
@@ -13,6 +13,8 @@ const SHORTEST_TILE: usize = 16;
 /// A value of `dtype`: `routine` on earlier steps, or without one the stage's next input.
 pub struct Step {
     pub routine: Option<Box<dyn Routine>>,
+    /// What the machine would do in place of the routine, on the dtypes that it has.
+    pub opcode: Option<Opcode>,
     pub dtype: DType,
     pub args: Vec<usize>,
 }
@@ -59,13 +61,17 @@ pub struct Program {
     pub(super) tile_len: usize,
     pub(super) picoseconds: usize,
     pub(super) has_stranger: bool,
+    /// Whether its inputs are read side by side, so that the hardware prefetches them best.
+    pub(super) reads_abreast: bool,
+    /// The ops and reductions that each element goes through.
+    pub(super) evaluations: usize,
     pub(super) sizes: Sizes,
 }
 
 impl Program {
     /// Each routine and reducer must have been made for the types of its step and arguments. Either
     /// all the outputs are reduced, or none.
-    pub fn new(steps: Vec<Step>, outputs: Vec<Output>, sizes: Sizes) -> Result<Self, Error> {
+    pub fn new(steps: Vec<Step>, mut outputs: Vec<Output>, sizes: Sizes) -> Result<Self, Error> {
         let mut program = Self {
             instructions: Vec::new(),
             inputs: Vec::new(),
@@ -75,21 +81,31 @@ impl Program {
             tile_len: 0,
             picoseconds: 0,
             has_stranger: false,
+            reads_abreast: false,
+            evaluations: steps.iter().filter(|it| it.routine.is_some()).count() + outputs.len(),
             sizes,
         };
+        let looks_back = |(position, step): (_, &Step)| step.args.iter().all(|&arg| arg < position);
+        require(steps.iter().enumerate().all(looks_back), "a later step")?;
+        require(
+            outputs.iter().all(|it| it.step < steps.len()),
+            "no such step",
+        )?;
         let count = steps.len();
+        let steps = chains::join(steps, &mut outputs);
+        let has_chain = steps.len() < count;
         for step in steps {
-            program.push(step)?;
+            program.push(step);
         }
         for output in outputs {
-            require(output.step < count, "no such step")?;
-            program.add_output(output)?;
+            program.add_output(output);
         }
         let alike = |output: &Product| output.reducer.is_some() == program.reduces();
         require(
             program.outputs.iter().all(alike),
             "stored and reduced outputs",
         )?;
+        program.reads_abreast = has_chain || (program.visits() == 1 && !program.reduces());
         program.assign_registers();
         let register_bytes = (sizes.tile_bytes).min(REGISTER_FILE_BYTES / program.registers.max(1));
         program.tile_len = 1 << (register_bytes / program.widest).max(SHORTEST_TILE).ilog2();
@@ -112,9 +128,8 @@ impl Program {
         self.instructions.iter().map(visits).sum()
     }
 
-    fn push(&mut self, step: Step) -> Result<usize, Error> {
+    fn push(&mut self, step: Step) -> usize {
         let position = self.instructions.len();
-        require(step.args.iter().all(|&arg| arg < position), "a later step")?;
         self.widest = self.widest.max(step.dtype.size());
         let action = match step.routine {
             Some(routine) => {
@@ -139,36 +154,36 @@ impl Program {
             must_be_packed: false,
             reductions: Vec::new(),
         });
-        Ok(position)
+        position
     }
 
-    fn push_cast(&mut self, arg: usize, dtype: DType) -> Result<usize, Error> {
+    fn push_cast(&mut self, arg: usize, dtype: DType) -> usize {
         let map = cast::between(self.instructions[arg].dtype, dtype);
         self.push(Step {
             routine: Some(Box::new(Conversion(map))),
+            opcode: None,
             dtype,
             args: vec![arg],
         })
     }
 
-    fn add_output(&mut self, Output { mut step, reducer }: Output) -> Result<(), Error> {
+    fn add_output(&mut self, Output { mut step, reducer }: Output) {
         let (index, dtype) = (self.outputs.len(), self.instructions[step].dtype);
         if let Some(reducer) = &reducer {
             if reducer.terms != dtype {
-                step = self.push_cast(step, reducer.terms)?;
+                step = self.push_cast(step, reducer.terms);
             }
             self.instructions[step].reductions.push(index);
             self.picoseconds += MOVE_PICOSECONDS;
         } else {
             let Instruction { action, place, .. } = &self.instructions[step];
             if matches!(action, Action::Load { .. }) || matches!(place, Place::Output(_)) {
-                step = self.push_cast(step, dtype)?;
+                step = self.push_cast(step, dtype);
             }
             self.instructions[step].place = Place::Output(index);
         }
         self.instructions[step].must_be_packed = true;
         self.outputs.push(Product { dtype, reducer });
-        Ok(())
     }
 
     /// A register is reused after the last step that reads it, but never by that step.

@@ -26,7 +26,7 @@ impl Sizes {
         segment_totals: 1 << 15,
         segments: 1024,
         picoseconds_per_thread: 20_000_000,
-        prefetch_from_len: 1 << 18,
+        prefetch_from_len: 1 << 21,
     };
 
     /// For tests: a few hundred elements then have several tiles, blocks, segments and threads.

@@ -132,7 +132,7 @@ impl<'a> Worker<'a> {
     /// The elements that its steps and reductions have gone through, and those of its feeds.
     pub fn evaluations(&self) -> usize {
         let fed = self.feeds.iter().map(|part| part.worker.evaluations());
-        self.elements_done * self.binding.stage.program.visits() + fed.sum::<usize>()
+        self.elements_done * self.binding.stage.program.evaluations + fed.sum::<usize>()
     }
 
     pub fn run_units(&mut self, job: &Job<'_>, units: Range<usize>) -> Result<(), Error> {
@@ -179,7 +179,9 @@ impl<'a> Worker<'a> {
 
     fn aim_prefetcher(&mut self, job: &Job<'_>, unit: &Unit) {
         let (stage, views) = (self.binding.stage, &self.binding.views);
-        if stage.lens.iter().product::<usize>() < stage.program.sizes.prefetch_from_len {
+        if stage.lens.iter().product::<usize>() < stage.program.sizes.prefetch_from_len
+            || stage.program.reads_abreast
+        {
             return self.prefetcher.begin_block(std::iter::empty());
         }
         // A feed has often just read this block, so it is the next one that is missing.

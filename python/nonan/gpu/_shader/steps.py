@@ -1,9 +1,8 @@
 """The WGSL expression for one step of a program."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-from nonan._ir.dtypes import DType, is_supported
+from nonan._ir.dtypes import DType, is_supported, name_of
 from nonan._ir.ops import CAST, WHERE, Kind, Op
 from nonan._ir.program import Step
 from nonan.gpu._shader import library
@@ -16,13 +15,7 @@ def type_name(dtype: DType) -> str:
     """The name of `dtype` in the library. Raises TypeError if the GPU cannot hold it."""
     if not is_supported(dtype) or not dtype.isnative:
         raise TypeError(f"dtype {dtype} is not supported on the GPU")
-    return _name(dtype)
-
-
-@lru_cache(maxsize=64)
-def _name(dtype: DType) -> str:
-    """NumPy takes microseconds over it."""
-    return dtype.name
+    return name_of(dtype)
 
 
 def expression(step: Step, steps: Sequence[Step]) -> str:

@@ -1,0 +1,45 @@
+"""Runs of cheap real steps, whose values stay in registers, give the bits of each op alone."""
+
+import nonan
+import numpy as np
+import pytest
+from fuse.support import hard_values, unfused
+from nonan.testing import assert_same_bits
+
+ARITHMETIC = [
+    *(np.add, np.subtract, np.multiply, np.divide, np.minimum, np.maximum, np.negative, np.abs),
+    *(np.sqrt, nonan.mul_no_nan, nonan.div_no_nan, nonan.xdivy, nonan.div_or),
+]
+COMPARISONS = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
+
+
+def random_chain(seed, apply, *arrays):
+    rng, values = np.random.default_rng(seed), list(arrays)
+
+    def operands(count):
+        choices = [values[-1], *(values[at] for at in rng.integers(len(values), size=3))]
+        chosen = [choices[0], *([*choices, 0.0, 2.5][at] for at in rng.integers(6, size=count - 1))]
+        return [chosen[at] for at in rng.permutation(count)]
+
+    for _ in range(rng.choice([2, 3, 6, 15, 60])):
+        if rng.random() < 0.3:
+            flags = apply(COMPARISONS[rng.integers(6)], *operands(2))
+            values.append(np.where(flags, *operands(2)))
+            if rng.random() < 0.2:
+                values.append(np.where(flags, *operands(2)))
+        else:
+            ufunc = ARITHMETIC[rng.integers(len(ARITHMETIC))]
+            values.append(apply(ufunc, *operands(ufunc.nin)))
+    return values[-1], values[rng.integers(len(values))] if seed % 3 == 0 else values[0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_random_chains(dtype, simd_level):
+    x, y = hard_values(dtype, 1201)
+    z = np.random.default_rng(0).integers(-2, 3, 1201).astype(dtype)
+    for seed in range(400):
+        size = [1201, 64, 31, 1][seed % 4]
+        arrays = z[:size], x[:size], y[: size if seed % 5 else 1], z[::-1][:size]
+        got = nonan.fuse(random_chain)(seed, lambda ufunc, *operands: ufunc(*operands), *arrays)
+        for pair in zip(got, random_chain(seed, unfused, *arrays), strict=True):
+            assert_same_bits(*pair)
