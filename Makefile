@@ -17,7 +17,7 @@ groups = $(1:%=$(VENV)/group-%.stamp)
 CARGO_KERNELS := --locked --no-default-features
 CARGO_TEST := cargo test $(CARGO_KERNELS) --profile checked
 
-.PHONY: demo wheel test tensors fuzz gpu verify bench peers bench-kernels pins lint
+.PHONY: demo wheel rust-tests test tensors fuzz gpu verify bench peers bench-kernels pins lint
 .PHONY: valgrind aarch64 cross-check old-cpu versions installs
 .SECONDARY:
 
@@ -27,8 +27,10 @@ demo: $(NONAN)
 # Builds it in dist/, and installs it.
 wheel: $(NONAN)
 
-test: $(NONAN) $(call groups,test ecosystem)
+rust-tests:
 	$(CARGO_TEST) --test '*'
+
+test: rust-tests $(NONAN) $(call groups,test ecosystem)
 	$(PYTEST) $(IN_PARALLEL) $(ARGS)
 
 # PyTorch and JAX, without which their tests skip: several gigabytes.

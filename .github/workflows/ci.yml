@@ -43,7 +43,7 @@ jobs:
         with:
           python-version: "3.13"
       - name: Test the kernels
-        run: cargo test --locked --no-default-features --release --test '*'
+        run: cargo test --locked --no-default-features --profile checked --test '*'
       - uses: PyO3/maturin-action@v1
         with:
           args: --release --locked --out dist --target-dir target/wheel

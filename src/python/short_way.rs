@@ -5,13 +5,15 @@
 //! subclass and `__array_ufunc__`, goes to the function that NumPy put in the ufunc.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::slice;
 use std::sync::OnceLock;
 
-use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArrayObject, PyUFuncObject};
+use numpy::npyffi::{
+    NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArray_CheckExact, PyArrayObject, PyUFuncObject,
+};
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi::{self, PyObject};
@@ -81,26 +83,48 @@ unsafe extern "C-unwind" fn vectorcall(
         }
         let numpys = Function::of(ufunc).short_way.numpys;
         let result = numpys(ufunc, args, count, keywords);
-        if result.is_null() && made_room() {
+        if result.is_null() && may_try_again(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
             return numpys(ufunc, args, count, keywords);
         }
         result
     }
 }
 
-/// If the error is for want of memory, and we had kept some, gives that up and clears the error.
+/// If the error is for want of memory, gives up what we had kept. If there was some, and the call
+/// can have written to nothing, also clears the error.
 #[cold]
 #[inline(never)]
-unsafe fn made_room() -> bool {
-    // SAFETY: the thread is attached.
+unsafe fn may_try_again(
+    ufunc: *mut PyObject,
+    args: *const *mut PyObject,
+    count: usize,
+    keywords: *mut PyObject,
+) -> bool {
+    // SAFETY: as for `vectorcall`.
     unsafe {
-        let made_room =
-            ffi::PyErr_ExceptionMatches(ffi::PyExc_MemoryError) != 0 && reuse::release();
-        if made_room {
+        if ffi::PyErr_ExceptionMatches(ffi::PyExc_MemoryError) == 0 || !reuse::release() {
+            return false;
+        }
+        let py = Python::assume_attached();
+        let is_plain = |&object: &*mut PyObject| {
+            PyArray_CheckExact(py, object) != 0 || Argument::of(py, object).is_some()
+        };
+        let names =
+            Borrowed::from_ptr_or_opt(py, keywords).map(|it| it.cast_unchecked::<PyTuple>());
+        let is_pure = count == Function::of(ufunc).op.arity
+            && names.is_none_or(|it| !it.iter_borrowed().any(|name| is_named(name, c"out")))
+            && slice::from_raw_parts(args, count).iter().all(is_plain);
+        if is_pure {
             ffi::PyErr_Clear();
         }
-        made_room
+        is_pure
     }
+}
+
+/// `name` must be a keyword's.
+fn is_named(name: Borrowed<'_, '_, PyAny>, wanted: &CStr) -> bool {
+    // SAFETY: a live string, and a C one.
+    unsafe { ffi::PyUnicode_CompareWithASCIIString(name.as_ptr(), wanted.as_ptr()) == 0 }
 }
 
 /// None leaves the call to NumPy.
@@ -161,10 +185,7 @@ impl<'py> Call<'py> {
                 .iter_borrowed()
                 .enumerate()
             {
-                let is = |it: &std::ffi::CStr| {
-                    ffi::PyUnicode_CompareWithASCIIString(name.as_ptr(), it.as_ptr()) == 0
-                };
-                let slot = match (is(c"out"), is(c"where")) {
+                let slot = match (is_named(name, c"out"), is_named(name, c"where")) {
                     (true, _) => &mut call.out,
                     (_, true) => &mut call.mask,
                     _ => return None,

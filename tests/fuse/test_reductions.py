@@ -105,7 +105,8 @@ def test_a_repeated_call_is_not_traced_and_reads_its_own_arrays(monkeypatch):
             )
         x += 1
         monkeypatch.setattr(replays, "Call", None)
-    with pytest.raises(TypeError, match="integer"):
+    monkeypatch.undo()
+    with pytest.raises(TypeError, match="float"):
         weighted_sum(x, x > 1, axis=0.0)
 
 

@@ -109,6 +109,27 @@ def test_it_is_given_up_before_a_memory_error(call):
     """)
 
 
+def test_a_call_that_may_have_written_is_not_tried_again():
+    printed = run("""
+        def fail(*args):
+            raise MemoryError
+        class Duck:
+            def __array_ufunc__(self, *args):
+                print("called")
+                fail()
+        values = np.float32([3e38, 8])
+        in_place = lambda: nonan.xdivy(values, [0.1, 2], out=values)
+        for call in in_place, lambda: nonan.xdivy(Duck(), 1):
+            sevens(40)
+            try:
+                with np.errstate(over="call", call=fail):
+                    call()
+            except MemoryError:
+                print(values[1])
+    """)
+    assert printed == ["4.0", "called", "4.0"]
+
+
 def test_threads_and_forks():
     run("""
         from concurrent.futures import ThreadPoolExecutor

@@ -44,8 +44,6 @@ class CpuRunner(Runner):
         self._writers = {node: index for index, it in enumerate(stages) for node in it.writes}
         #: The positions of the stages that are feeds.
         self.feeds = choose_feeds(graph, stages)
-        #: The elements that the steps of all its calls have gone through.
-        self.evaluations = 0
         while True:
             compiled: list[_Compiled] = []
             for stage in stages:
@@ -92,14 +90,7 @@ class CpuRunner(Runner):
 
     def _sweep(self, stage: Stage, compiled: _Compiled) -> Sweep:
         outputs = [_output(self._place_of[it], self._nodes[it]) for it in stage.writes]
-        return Sweep(partial(self._run, compiled.stage, outputs), compiled.reads)
-
-    def _run(self, stage: CpuStage, outputs: list[_Output], values: list[Any]) -> None:
-        arrays = []
-        for place, shape, dtype, axes in outputs:
-            arrays.append(empty(shape, dtype))
-            values[place] = arrays[-1].transpose(axes) if axes else arrays[-1]
-        self.evaluations += stage.run(values, arrays)
+        return Sweep(partial(_run, compiled.stage, outputs), compiled.reads)
 
     def _move(self, array: Any, move: Move) -> Any:
         return move.of_array(array)
@@ -108,6 +99,14 @@ class CpuRunner(Runner):
         if array.dtype is not dtype:
             array = array.view(dtype)
         return array if array.shape else array[()]
+
+
+def _run(stage: CpuStage, outputs: list[_Output], values: list[Any]) -> int:
+    arrays = []
+    for place, shape, dtype, axes in outputs:
+        arrays.append(empty(shape, dtype))
+        values[place] = arrays[-1].transpose(axes) if axes else arrays[-1]
+    return stage.run(values, arrays)
 
 
 def _output(place: int, node: Node) -> _Output:

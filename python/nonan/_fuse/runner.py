@@ -12,8 +12,8 @@ from nonan._ir.views import Move, View
 
 
 class Sweep(NamedTuple):
-    #: Runs a stage, given the list of values.
-    run: Callable[[list[Any]], None]
+    #: Runs a stage, given the list of values. On the CPU it returns its evaluations.
+    run: Callable[[list[Any]], int | None]
     #: The nodes that it takes from that list.
     reads: Iterable[int]
 
@@ -29,6 +29,8 @@ class Runner(ABC):
         self._place_of |= {node: place for place, node in enumerate(made, leaves)}
         self._results = [self._place_of[result] for result in graph.results]
         self._blanks = [None] * len(made)
+        #: The elements that the steps of all its calls on the CPU have gone through.
+        self.evaluations = 0
 
     def _arrange(self, sweeps: Iterable[Sweep]) -> None:
         """Each view is made before the first sweep that reads it, and each value dropped after the
@@ -56,7 +58,7 @@ class Runner(ABC):
                 values[place] = values[source]
                 for move in view:
                     values[place] = self._move(values[place], move)
-            run(values)
+            self.evaluations += run(values) or 0
             for place in spent:
                 values[place] = None
         return [values[place] for place in self._results]
