@@ -114,8 +114,8 @@ where
         let (mut vectors, mut result) = ([first; MAX_INPUTS], [0; MAX_VECTOR_BYTES]);
         // SAFETY: the element exists, and each vector is whole.
         unsafe {
-            for i in 1..In::DTYPES.len() {
-                vectors[i] = repeated(element.inputs[i].start, In::DTYPES[i].size());
+            for (i, dtype) in In::DTYPES.iter().enumerate().skip(1) {
+                vectors[i] = repeated(element.inputs[i].start, dtype.size());
             }
             let starts = [
                 vectors[0].as_ptr(),

@@ -48,10 +48,12 @@ type Vectorcall = unsafe extern "C-unwind" fn(
 /// The kernel and the result's dtype that NumPy chooses, if it chooses any.
 type Resolved = Option<(&'static Kernel, Py<PyArrayDescr>)>;
 
+type Lazily<T> = Box<[OnceLock<T>]>;
+
 pub struct ShortWay {
     numpys: Vectorcall,
     /// By the classes of the operands, the last varying fastest. Rows are made as they are needed.
-    resolved: Box<[OnceLock<Box<[OnceLock<Resolved>]>>]>,
+    resolved: Lazily<Lazily<Resolved>>,
 }
 
 impl ShortWay {
