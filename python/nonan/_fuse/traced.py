@@ -17,12 +17,15 @@ if TYPE_CHECKING:
     from nonan._fuse.constant import Constant
     from nonan._fuse.trace import Trace
 
-#: What `ndarray.__pow__` calls for these Python scalars. The bits differ from `np.power`'s.
-_POWERS: dict[tuple[type, object], np.ufunc] = {
-    (int, 2): np.square,
-    (int, -1): np.reciprocal,
-    (float, 0.5): np.sqrt,
-}
+
+class _Probe(np.ndarray[Any, DType]):
+    """Says which ufunc an operator calls, and on what dtype.
+
+    `**` calls `square`, `sqrt` and others for some exponents, which depend on NumPy's version.
+    """
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return ufunc, inputs[0].dtype
 
 
 def _is_scalar(operand: Any) -> bool:
@@ -195,15 +198,18 @@ class Traced(ArrayOperators):
         return self.trace.record(BROADCAST, self.dtype, shape, args, None, self.lineage)
 
     def _power(self, exponent: Any, **options: Any) -> Any:
-        shortcut = _POWERS.get((type(exponent), exponent)) if np.isscalar(exponent) else None
+        ufunc: Any = np.power
+        dtype = self.dtype
+        if np.isscalar(exponent) or (type(exponent) is np.ndarray and not exponent.shape):
+            ufunc, dtype = _Probe(0, dtype) ** exponent
         if self._is_scalar and _is_scalar(exponent):
-            if shortcut is None or self.dtype.kind != "f":
+            if ufunc is np.power or self.dtype.kind != "f":
                 return self._scalar_power(self, exponent)
-            if shortcut is np.sqrt:
+            if ufunc is np.sqrt:
                 return np.where(self == -np.inf, np.inf, np.sqrt(self)) + 0
-        if shortcut is np.square or (shortcut and self.dtype.kind in "fc"):
-            return shortcut(self, **options)
-        return np.power(self, exponent, **options)
+        if ufunc is np.power:
+            return ufunc(self, exponent, **options)
+        return ufunc(self.astype(dtype, copy=False), **options)
 
     def _scalar_power(self, base: Any, exponent: Any) -> Any:
         """NumPy's scalars use C's `pow`, which is no square root at -0 and -inf."""
