@@ -161,7 +161,7 @@ def test_outputs_that_numpy_refuses_or_warns_about():
 @pytest.mark.parametrize("shape", [(-1,), (-1, 3), (-1, 128), (-1, 1000), (40, -1)], ids=str)
 def test_results_that_are_streamed(shape, dtype):
     """The second has memory that was used before."""
-    x = np.resize(np.arange(1, 1000, dtype=dtype), 24_000 * 256).reshape(shape)
+    x = np.resize(np.arange(1, 1000, dtype=dtype), 36_000 * 256).reshape(shape)
     for value in 1, 2:
         weights = np.full((*x.shape[:-1], 1), value, "int8")
         assert np.array_equal(nonan.mul_no_nan(x, weights), x * value)

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::{HUGE_PAGE_BYTES, pages};
 
 /// The C library reuses smaller blocks by itself.
-const SMALLEST_BYTES: usize = 16 << 20;
+const SMALLEST_BYTES: usize = 32 << 20;
 pub const MAX_MIB: usize = 512;
 
 static LIMIT_BYTES: AtomicUsize = AtomicUsize::new(MAX_MIB << 20);

@@ -61,6 +61,10 @@ impl Fold for WidenedSum {
             _ => sum,
         }
     }
+
+    fn as_results(self, high: &[f64]) -> Option<&[f64]> {
+        (self.0 == Finish::Sum).then_some(high)
+    }
 }
 
 /// Each addition errs by at most ε²/2 of the total, which holds only because the words are

@@ -1,6 +1,7 @@
 //! Our dtypes and NumPy's.
 
 use std::ffi::{c_int, c_long};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use numpy::npyffi::NPY_TYPES::{self, *};
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
@@ -45,11 +46,15 @@ pub fn built_in_dtype(number: c_int) -> Option<DType> {
 
 /// Whatever its byte order.
 pub fn dtype_of(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+    static BFLOAT16: AtomicI32 = AtomicI32::new(-1);
+    let number = descr.num();
+    if number < NPY_USERDEF as c_int {
+        return built_in_dtype(number);
+    }
     // Known by name, so that `ml_dtypes` is never imported and may be imported at any time.
-    let is_bfloat16 = || {
-        descr.num() >= NPY_USERDEF as c_int
-            && descr.itemsize() == 2
-            && descr.typeobj().name().is_ok_and(|name| name == "bfloat16")
-    };
-    built_in_dtype(descr.num()).or_else(|| is_bfloat16().then_some(DType::BFloat16))
+    let has_the_name = || descr.typeobj().name().is_ok_and(|name| name == "bfloat16");
+    (number == BFLOAT16.load(Relaxed) || (descr.itemsize() == 2 && has_the_name())).then(|| {
+        BFLOAT16.store(number, Relaxed);
+        DType::BFloat16
+    })
 }

@@ -140,6 +140,11 @@ def test_integers_compare_exactly_whatever_their_signs():
     assert on_gpu(lambda x: (x > -1) & (x < 2**70), unsigned).all()
 
 
+def test_a_missing_method_is_named_with_advice():
+    with pytest.raises(AttributeError, match=r"\.cumsum is not supported on GPU arrays; .*numpy"):
+        asarray([1.0]).cumsum()
+
+
 def test_any_nonzero_byte_of_a_mask_is_true():
     mask = np.uint8([0, 1, 2, 255]).view(bool)
     assert_same_bits(on_gpu(operator.invert, mask), [True, False, False, False])

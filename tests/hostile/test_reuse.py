@@ -134,7 +134,7 @@ def test_threads_and_forks():
     run("""
         from concurrent.futures import ThreadPoolExecutor
         def check(value):
-            result = nonan.mul_no_nan(np.broadcast_to(1.0, 2 * MIB + value), value)
+            result = nonan.mul_no_nan(np.broadcast_to(1.0, 4 * MIB + value), value)
             time.sleep(0.001)
             assert (result == value).all()
         with ThreadPoolExecutor(4) as callers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from nonan._ir.graph import Graph
 from nonan._ir.operators import ArrayOperators
 
 _INERT = (int, float, complex, np.generic, str, bytes, type(None), np.dtype)
+_DTYPE = attrgetter("_dtype")
 
 
 class _InsideAnotherCall(Exception):
@@ -64,8 +66,8 @@ class Call:
     ) -> None:
         self._results: list[Traced] = []
         try:
-            for array in () if trusted else trace.values:
-                trace.watch.argument(array)
+            if not trusted:
+                trace.watch.arguments(trace.values)
             self.returned = body(*args, **kwargs)
             trace.watch.check()
             _map(self.returned, self._collect)
@@ -76,7 +78,7 @@ class Call:
 
     def _collect(self, value: Any) -> Any:
         if type(value) is Traced:
-            require_supported(value.dtype)
+            require_supported(value._dtype)
             self._results.append(value)
         elif not isinstance(value, _INERT) and not _is_computed_array(value):
             raise TypeError(
@@ -87,7 +89,7 @@ class Call:
 
     def finish(self, plan: Plan) -> Any:
         """What the body returned, with the traced values computed."""
-        arrays = plan.run(self.values, [result.dtype for result in self._results])
+        arrays = plan.run(self.values, list(map(_DTYPE, self._results)))
         if type(self.returned) is Traced:
             return arrays[0]
         computed = iter(arrays)

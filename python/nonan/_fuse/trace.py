@@ -1,7 +1,6 @@
 """The record of what a formula's body does with its traced values."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,17 @@ from nonan._fuse.watch import Watch
 from nonan._ir.dtypes import WEAK, DType, as_ufuncs_take, scalar_as
 from nonan._ir.graph import Node, Zeros
 from nonan._ir.ops import BROADCAST, INPUT, SCALAR, WHERE, Kind, Op
-from nonan._ir.promotion import resolve, resolve_call, type_of
+from nonan._ir.promotion import KNOWN_LOOPS, resolve_call, type_of
 from nonan._ir.shapes import Shape, broadcast
 
 MAX_NODES = 100_000
 
 #: Makes a `Node` from all its fields, three times as fast as its constructor.
-_node: Callable[[tuple[Any, ...]], Node] = partial(tuple.__new__, Node)
+_new = tuple.__new__
 
 _SCALARS = (bool, np.generic)
 _COMPARISON = Kind.COMPARISON
+_NO_DTYPE = id(None)
 
 
 class Trace:
@@ -47,7 +47,7 @@ class Trace:
             if self._limit:
                 raise ValueError(f"a fused function may have at most {MAX_NODES:,} nodes")
             raise foreign_value_error()
-        self.nodes.append(_node(fields))
+        self.nodes.append(_new(Node, fields))
         return position
 
     def record(
@@ -63,11 +63,6 @@ class Trace:
             raise TypeError(
                 "a fused function cannot use a view of a value that has since been written to in "
                 "place; take the view afterwards, or write `x = x + y`, not `x += y`"
-            )
-        node = self.nodes[value.node]
-        if node[2] != value.shape or (node[1] is not value.dtype and node[1] != value.dtype):
-            raise TypeError(
-                "a fused function cannot set a value's shape or dtype; use reshape or astype"
             )
         return value.node
 
@@ -116,59 +111,74 @@ class Trace:
         return self.closed_over(operand)
 
     def zeros(self, dtype: DType, shape: Shape) -> Traced:
-        zero, _ = self._scalar(False, dtype, 0, BROADCAST)
+        zero, *_ = self._scalar(False, dtype, 0, BROADCAST)
         return self.record(BROADCAST, dtype, shape, (zero,), None, 0)
+
+    def apply_to_two(self, op: Op, x: Any, y: Any) -> Traced:
+        """As `apply`, in a third of the time for like values that need no cast, as most are."""
+        if type(x) is Traced and type(y) is Traced and (dtype := x._dtype) is y._dtype:
+            known = KNOWN_LOOPS.get((op, "same_kind", _NO_DTYPE, id(dtype), id(dtype)))
+            if (
+                known
+                and known[0][0][0] is dtype is known[0][0][1]
+                and x._shape == y._shape
+                and x.trace is self is y.trace
+                and x.node | y.node >= 0
+                and not (x.constant or y.constant)
+            ):
+                result = known[0][1]
+                position = self._append((op, result, x._shape, (x.node, y.node), None, None))
+                return Traced(self, position, result, x._shape, hash((op, x.lineage, y.lineage)))
+        return self.apply(op, (x, y))
 
     def apply(
         self, op: Op, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind"
     ) -> Traced:
-        types: list[Any] = []
         marks: list[object] = [op]
+        key: list[object] = [op, casting, id(dtype)]
         for operand in operands:
             kind = type(operand)
             if kind is Traced:
-                types.append(operand.dtype)
                 marks.append(operand.lineage)
+                key.append(id(operand._dtype))
             elif kind in WEAK or isinstance(operand, _SCALARS):
-                types.append(kind if kind in WEAK else type_of(operand))
                 marks.append(id(operand))
+                key.append(id(kind if kind in WEAK else type_of(operand)))
             else:
                 return self.apply(op, list(map(self.operand, operands)), dtype, casting)
-        if (
-            dtype is None
-            and casting == "same_kind"
-            and op is not WHERE
-            and op.kind is not _COMPARISON
-        ):
-            held_types, result = resolve(op, types)
+        known = KNOWN_LOOPS.get(tuple(key))
+        if known and dtype is None and op is not WHERE and op.kind is not _COMPARISON:
+            held_types, result = known[0]
         else:
             (held_types, result), operands = resolve_call(op, operands, dtype, casting)
 
         lineage = hash(tuple(marks))
-        guarded = op.guard and op.guard.operand
-        args: list[int] = []
+        guarded = op.guard and op.guard[0]
+        args: tuple[int, ...] = ()
         shape: Shape = ()
         zeros = None
-        for position, operand in enumerate(operands):
-            held_as = held_types[position]
+        for operand in operands:
+            held_as = held_types[len(args)]
             if type(operand) is not Traced:
-                arg, value = self._scalar(operand, held_as, lineage, op)
-                if position == guarded:
+                arg, value, _ = self._scalar(operand, held_as, lineage, op)
+                if len(args) == guarded:
                     zeros = Zeros.NOWHERE if value else Zeros.EVERYWHERE
-                args.append(arg)
+                args += (arg,)
                 continue
-            if operand.dtype is not held_as and operand.dtype != held_as:
+            if operand.trace is not self or operand.node < 0:
+                self.node_of(operand)  # raises
+            if operand._dtype is not held_as and operand._dtype != held_as:
                 operand = operand._cast(held_as)
-            if operand.constant and position == guarded:
+            if operand.constant and len(args) == guarded:
                 zeros = zeros_after(*operand.constant)
-            if operand.shape != shape:
-                shape = broadcast(shape, operand.shape) if shape else operand.shape
-            args.append(self.node_of(operand))
-        position = self._append((op, result, shape, tuple(args), zeros, None))
+            if operand._shape != shape:
+                shape = broadcast(shape, operand._shape) if shape else operand._shape
+            args += (operand.node,)
+        position = self._append((op, result, shape, args, zeros, None))
         return Traced(self, position, result, shape, lineage)
 
-    def _scalar(self, scalar: Any, dtype: DType, user: int, op: Op) -> tuple[int, Any]:
-        """A leaf and its value, shared only between repeats of one op on the same object.
+    def _scalar(self, scalar: Any, dtype: DType, user: int, op: Op) -> tuple[int, Any, object]:
+        """A leaf, its value and the scalar, shared only by repeats of one op on one object.
 
         Sharing by value would give a new graph whenever two scalars happened to be equal.
         """
@@ -179,7 +189,7 @@ class Trace:
             position = self._append((SCALAR, dtype, (), (), len(self.values), None))
             self.values.append(value)
             known = self._scalars[key] = position, value, scalar
-        return known[:2]
+        return known
 
 
 def foreign_value_error() -> TypeError:

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -36,7 +37,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Any, Any]:
     op = BY_UFUNC[ufunc]
 
     def forward(self: "Traced", other: Any) -> "Traced":
-        return self.trace.apply(op, (self, other))
+        return self.trace.apply_to_two(op, self, other)
 
     def reflected(self: "Traced", other: Any) -> "Traced":
         return self.trace.apply(op, (other, self))
@@ -48,8 +49,8 @@ class Traced(ArrayOperators):
     """An array inside a fused function: a shape and a dtype, but no values yet."""
 
     __slots__ = (
-        *("__weakref__", "_owner", "_views", "constant", "dtype", "lineage"),
-        *("node", "shape", "trace", "writable"),
+        *("__weakref__", "_dtype", "_owner", "_shape", "_views", "constant", "lineage"),
+        *("node", "trace", "writable"),
     )
     _DESCRIPTION = "traced values, inside a fused function"
     _OTHERWISE = "do that outside: on an argument before the call, or on a result after it"
@@ -59,7 +60,7 @@ class Traced(ArrayOperators):
     __pandas_priority__ = 10_000
 
     def __init__(self, trace: "Trace", node: int, dtype: DType, shape: Shape, lineage: int) -> None:
-        self.trace, self.dtype, self.shape = trace, dtype, shape
+        self.trace, self._dtype, self._shape = trace, dtype, shape
         #: Its place in the trace. Negative once it is a view of memory that has been written to.
         self.node = node
         #: Equal for values that were computed alike. Nothing goes wrong if it is for others too.
@@ -72,6 +73,13 @@ class Traced(ArrayOperators):
         self._owner: Traced | None = None
         self._views: list[weakref.ref[Traced]] | None = None
 
+    def _refuse_to_set(self, value: object) -> NoReturn:
+        raise TypeError("a fused function cannot set a shape or a dtype; use reshape or astype")
+
+    if not TYPE_CHECKING:
+        shape = property(attrgetter("_shape"), _refuse_to_set)
+        dtype = property(attrgetter("_dtype"), _refuse_to_set)
+
     # Shortcuts past NumPy's dispatch, which would double the time that a trace takes.
     __add__, __radd__ = _operators(np.add)
     __sub__, __rsub__ = _operators(np.subtract)
@@ -82,6 +90,8 @@ class Traced(ArrayOperators):
         op = BY_UFUNC.get(ufunc)
         if op is None or options or method != "__call__":
             return super().__array_ufunc__(ufunc, method, *inputs, **options)
+        if len(inputs) == 2:
+            return self.trace.apply_to_two(op, *inputs)
         return self.trace.apply(op, inputs)
 
     def _operand(self, operand: Any) -> Any:
@@ -257,3 +267,16 @@ class Traced(ArrayOperators):
 
     def __repr__(self) -> str:
         return f"<traced value shape={self.shape} dtype={self.dtype}>"
+
+
+def _refusing(name: str) -> property:
+    def refuse(self: Traced) -> NoReturn:
+        raise self._lacks(name)
+
+    return property(refuse)
+
+
+# A `__getattr__` would slow every other attribute, and so a whole trace by half.
+for _name in dir(np.ndarray):
+    if not _name.startswith("_") and not hasattr(Traced, _name):
+        setattr(Traced, _name, _refusing(_name))

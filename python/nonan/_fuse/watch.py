@@ -12,11 +12,14 @@ from nonan._nonan import fingerprint
 _COPIED_BYTES = 256 << 10
 _ROOM_BYTES = 4 << 20
 
+#: Whether all of an array was hashed, its mark, its shape and its dtype.
+State = tuple[bool, object, object, object]
+
 
 def mark_of(array: Any, whole: bool) -> object:
     """Changes when the array does; without `whole`, when a sample of a large one does."""
     if isinstance(array, np.ndarray):
-        return fingerprint(array, whole), array.shape, array.dtype
+        return fingerprint(array, whole)
     return array._view.buffer.overwrites
 
 
@@ -35,22 +38,23 @@ class Watch:
         self._borrowed: list[tuple[Any, bool, object]] = []
         self._room = _ROOM_BYTES
 
-    def argument(self, array: Any) -> None:
+    def arguments(self, arrays: list[Any]) -> None:
         """Reading all of a large argument would take as long as the formula does."""
-        self._borrowed.append((array, False, mark_of(array, False)))
+        for array in arrays:
+            self._borrowed.append((array, False, mark_of(array, False)))
 
     @staticmethod
-    def look_at(array: Any) -> tuple[bool, object]:
+    def look_at(array: Any) -> State:
         """The state of a closed-over array."""
         whole = array.nbytes <= _COPIED_BYTES or not _is_mapped_or_frozen(array)
-        return whole, mark_of(array, whole)
+        return whole, mark_of(array, whole), array.shape, array.dtype
 
-    def keep(self, array: Any, state: tuple[bool, object]) -> Any:
+    def keep(self, array: Any, state: State) -> Any:
         """What to read later for a closed-over array as it is now."""
         if not is_constant(array) and array.nbytes <= min(_COPIED_BYTES, self._room):
             self._room -= array.nbytes
             return array.copy("K") if isinstance(array, np.ndarray) else array.copy()
-        self._borrowed.append((array, *state))
+        self._borrowed.append((array, *state[:2]))
         return array
 
     def check(self, changed: Any = None) -> None:

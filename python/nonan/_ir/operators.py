@@ -5,7 +5,7 @@ import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, SupportsIndex, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, Self, SupportsIndex, TypeVar, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -352,12 +352,10 @@ class ArrayOperators(NDArrayOperatorsMixin):
             return _FUNCTIONS[function](*args, **kwargs)
         raise self._unsupported(f"{function.__module__}.{function.__name__}", function.__name__)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            if name.startswith("_") or not hasattr(np.ndarray, name):
-                raise AttributeError(f"{self._DESCRIPTION} have no attribute {name!r}")
-            raise AttributeError(*self._unsupported(f".{name}", name).args)
+    @classmethod
+    def _lacks(cls, name: str) -> AttributeError:
+        """For an attribute that NumPy's arrays have."""
+        return AttributeError(*cls._unsupported(f".{name}", name).args)
 
     @classmethod
     def _unsupported(cls, what: str, name: str = "") -> TypeError:

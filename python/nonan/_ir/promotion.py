@@ -22,9 +22,10 @@ class Loop(NamedTuple):
     result: DType
 
 
-#: By the identity of each dtype, since equal ones may differ: `long` and `longlong`, or in their
-#: metadata. An entry holds its dtypes, so that no other takes their place.
-_loops: dict[tuple[object, ...], tuple[Loop, object]] = {}
+#: By the op, the casting rule, and the identity of `dtype=` and of each type,
+#: since equal dtypes may differ: `long` and `longlong`, or in their metadata. An entry holds its
+#: dtypes, so that no other takes their place.
+KNOWN_LOOPS: dict[tuple[object, ...], tuple[Loop, object]] = {}
 
 
 def type_of(operand: Any) -> OperandType:
@@ -46,15 +47,15 @@ def resolve(
 ) -> Loop:
     """The loop that NumPy would pick for these operands and keyword arguments."""
     key = op, casting, id(dtype), *map(id, types)
-    known = _loops.get(key)
+    known = KNOWN_LOOPS.get(key)
     if known is None:
         loop = _ask_numpy(op, types, dtype, casting)
         for used in *loop.operands, loop.result:
             require_supported(used)
         _check_domain(op, loop.operands[0])
-        if len(_loops) >= _MAX_REMEMBERED:
-            _loops.clear()
-        known = _loops[key] = loop, (dtype, *types)
+        if len(KNOWN_LOOPS) >= _MAX_REMEMBERED:
+            KNOWN_LOOPS.clear()
+        known = KNOWN_LOOPS[key] = loop, (dtype, *types)
     return known[0]
 
 

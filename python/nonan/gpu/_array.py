@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -137,6 +137,13 @@ class Array(ArrayOperators):
 
     def __complex__(self) -> complex:
         return complex(self.item())
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_") or not hasattr(np.ndarray, name):
+                raise AttributeError(f"GPU arrays have no attribute {name!r}")
+            raise self._lacks(name)
 
     def __repr__(self) -> str:
         adapter = checked_device().adapter.name

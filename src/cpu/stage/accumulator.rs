@@ -162,7 +162,7 @@ impl<F: Fold> Accumulate for Accumulator<F> {
     }
 
     unsafe fn finish(&mut self, terms: usize, scaled: bool, output: *mut u8) {
-        const BATCH: usize = 128;
+        const BATCH: usize = 1024;
         let (fold, len, part) = (self.fold, self.totals.len(), self.dtype.part());
         let result_dtype = fold.dtypes().1;
         // A result that is narrowed afterwards had range to spare.
@@ -171,7 +171,14 @@ impl<F: Fold> Accumulate for Accumulator<F> {
         }
         debug_assert!(output.addr().is_multiple_of(part.size()));
         let narrow = cast::between(result_dtype, part);
-        let mut batch = [F::Result::zeroed(); BATCH];
+        if let Some(results) = fold
+            .as_results(self.totals.words().high)
+            .filter(|_| !scaled)
+        {
+            // SAFETY: the caller's conditions.
+            return unsafe { narrow(results.as_ptr().cast(), output, len) };
+        }
+        let mut batch = vec![F::Result::zeroed(); BATCH.min(len)];
         for first in (0..len).step_by(BATCH) {
             let results = &mut batch[..BATCH.min(len - first)];
             let totals = self.totals.words().into_slice(first, results.len());
@@ -181,8 +188,10 @@ impl<F: Fold> Accumulate for Accumulator<F> {
             // SAFETY: the caller's conditions; if `scaled`, the output has the results' type.
             unsafe {
                 let target = output.add(first * part.size());
-                for (i, result) in results.iter_mut().enumerate().filter(|_| scaled) {
-                    *result = fold.recovered(target.cast::<F::Result>().add(i).read(), *result);
+                if scaled {
+                    for (i, result) in results.iter_mut().enumerate() {
+                        *result = fold.recovered(target.cast::<F::Result>().add(i).read(), *result);
+                    }
                 }
                 narrow(results.as_ptr().cast(), target, results.len());
             }

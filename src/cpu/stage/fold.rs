@@ -28,6 +28,11 @@ pub trait Fold: Copy + Send + Sync + 'static {
 
     fn finish(self, total: Total<Self>, terms: usize) -> Self::Result;
 
+    /// The results of totals with these high words, if finishing would leave each as it is.
+    fn as_results(self, _high: &[Self::Word]) -> Option<&[Self::Result]> {
+        None
+    }
+
     /// If it is true of any term, all are folded a second time, [`Self::scaled_down`].
     #[inline(always)]
     fn risks_overflow(self, _term: Self::Term) -> bool {
