@@ -63,7 +63,7 @@ pins: $(NONAN) $(call groups,test)
 	$(BIN)/python tests/packaging/test_public_api.py
 	NONAN_ADD_PINS=1 $(CARGO_TEST) --test kernels
 
-lint: $(call groups,lint test)
+lint: $(call groups,lint test ecosystem)
 	cargo fmt --check
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --all-targets -- -D warnings
 	$(BIN)/ruff check .
