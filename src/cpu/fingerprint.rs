@@ -1,9 +1,10 @@
-//! A hash of an array's elements, by which a formula sees that something has written to them.
+//! A hash or a sample of an array's elements, by which a formula sees that something has written to them.
 #![allow(unsafe_code)]
 
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use smallvec::SmallVec;
 use twox_hash::XxHash3_64;
 
 use super::gather::OVERRUN_BYTES;
@@ -15,6 +16,8 @@ const PIECES_PER_TASK: usize = 32;
 /// A sample has this many runs of elements, evenly spaced, from the first to the last.
 const SAMPLED_RUNS: usize = 32;
 const RUN_BYTES: usize = 128;
+/// The words of a buffer that gathering may overrun into.
+const SPARE: usize = OVERRUN_BYTES / 16;
 
 /// Each distinct element once, in the order of memory.
 pub struct Elements {
@@ -30,7 +33,7 @@ impl Elements {
     /// The array must stay readable while this lives.
     pub unsafe fn of(array: Strided<'_>) -> Self {
         let axes = (array.shape.iter().copied()).zip(array.strides.iter().copied());
-        let mut axes: Vec<_> = axes.filter(|&(len, by)| by != 0 || len == 0).collect();
+        let mut axes: SmallVec<[_; 4]> = axes.filter(|&(len, by)| by != 0 || len == 0).collect();
         axes.sort_by_key(|&(_, stride)| std::cmp::Reverse(stride.unsigned_abs()));
         let mut walk = Walk::new(array.dtype);
         walk.aim(array.start, axes.into_iter());
@@ -60,27 +63,43 @@ impl Elements {
         total.into_inner()
     }
 
-    /// Of all the elements if they take 4 KiB or less.
-    pub fn hash_of_sample(&self) -> u64 {
+    /// Visits runs of elements that take up to 4 KiB in all.
+    #[inline]
+    pub fn sample(&self, mut visit: impl FnMut(&[u8])) {
+        let len = self.walk.len();
         if self.bytes() <= SAMPLED_RUNS * RUN_BYTES {
-            return self.hash_of_all();
+            return self.read::<{ SAMPLED_RUNS * RUN_BYTES / 16 + SPARE }, _>(0, len, visit);
         }
-        let run = RUN_BYTES / self.size;
-        let (last, gaps) = (self.walk.len() - run, SAMPLED_RUNS - 1);
-        let firsts = (0..gaps).map(|index| last / gaps * index).chain([last]);
-        (firsts.map(|first| self.hash(first, run))).fold(0, u64::wrapping_add)
+        let (run, gaps) = (RUN_BYTES >> self.size.ilog2(), SAMPLED_RUNS - 1);
+        let gap = (len - run) / gaps;
+        for first in (0..gaps).map(|index| gap * index).chain([len - run]) {
+            // With a constant length, the visitor's copy or comparison is inlined.
+            self.read::<{ RUN_BYTES / 16 + SPARE }, _>(first, run, |it| visit(&it[..RUN_BYTES]));
+        }
     }
 
     fn hash(&self, first: usize, len: usize) -> u64 {
-        debug_assert!(len * self.size <= PIECE_BYTES);
-        let mut room =
-            std::mem::MaybeUninit::<[u128; (PIECE_BYTES + OVERRUN_BYTES) / 16]>::uninit();
+        let hash = |bytes: &[u8]| XxHash3_64::oneshot_with_seed(first as u64, bytes);
+        self.read::<{ PIECE_BYTES / 16 + SPARE }, _>(first, len, hash)
+    }
+
+    #[inline(always)]
+    fn read<const WORDS: usize, T>(
+        &self,
+        first: usize,
+        len: usize,
+        visit: impl FnOnce(&[u8]) -> T,
+    ) -> T {
+        debug_assert!(len * self.size <= 16 * (WORDS - SPARE));
+        if len == 0 {
+            return visit(&[]);
+        }
+        let mut room = std::mem::MaybeUninit::<[u128; WORDS]>::uninit();
         let buffer = Operand::packed(room.as_mut_ptr().cast(), self.size);
         // SAFETY: the elements exist and fit the buffer. With the repeating axes dropped, a stride
         // of 0 is left only where there is one element.
-        let bytes = unsafe {
+        visit(unsafe {
             slice::from_raw_parts(self.walk.tile(first, len, buffer).start, len * self.size)
-        };
-        XxHash3_64::oneshot_with_seed(first as u64, bytes)
+        })
     }
 }

@@ -4,8 +4,8 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
+use numpy::PyArrayDescr;
 use numpy::npyffi::{NpyTypes, PY_ARRAY_API, PyArray_Descr, get_type_object};
-use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi::{PyCapsule_New, PyObject};
 use pyo3::prelude::*;
@@ -86,8 +86,7 @@ struct Handlers {
 
 static HANDLERS: PyOnceLock<Handlers> = PyOnceLock::new();
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let py = module.py();
+pub fn prepare(py: Python<'_>) -> PyResult<()> {
     // SAFETY: these are the types of the table's entries, and NumPy only reads the handler.
     let handlers = unsafe {
         let handler: *const c_void = (&raw const HANDLER).cast();
@@ -101,19 +100,11 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         }
     };
     HANDLERS.get_or_init(py, || handlers);
-    module.add_function(wrap_pyfunction!(empty, module)?)
+    Ok(())
 }
 
-/// `np.empty`, for an array that is written in full before anything reads it.
-#[pyfunction]
-#[pyo3(signature = (shape, dtype, /))]
-fn empty<'py>(shape: Vec<isize>, dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Bound<'py, PyAny>> {
-    let size = |bytes: usize, &len: &isize| bytes.saturating_mul(len as usize);
-    let bytes = shape.iter().fold(dtype.itemsize(), size);
-    // SAFETY: NumPy checks the shape, and works out the strides.
-    unsafe { new_array(dtype, &shape, None, bytes) }
-}
-
+/// As `np.empty`, for an array that is written in full before anything reads it.
+///
 /// # Safety
 /// Strides, if given, must be those of a dense array of this shape, and `bytes` its size.
 #[inline]

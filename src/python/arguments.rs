@@ -25,6 +25,14 @@ impl Class {
     const FLOAT: Self = Self(Self::INT.0 + 1);
     const COMPLEX: Self = Self(Self::FLOAT.0 + 1);
     pub const COUNT: usize = Self::COMPLEX.0 + 1;
+
+    #[inline]
+    pub fn of(number: c_int, dtype: DType) -> Self {
+        match dtype {
+            DType::BFloat16 => Self::BFLOAT16,
+            _ => Self(number as usize),
+        }
+    }
 }
 
 pub struct Argument<'a> {
@@ -79,10 +87,7 @@ pub unsafe fn plain_array<'a>(
         let descr = Borrowed::from_ptr(py, fields.descr.cast()).cast_unchecked::<PyArrayDescr>();
         (descr.is_native_byteorder() != Some(false)).then_some(())?;
         let dtype = dtype_of(&descr)?;
-        let class = match dtype {
-            DType::BFloat16 => Class::BFLOAT16,
-            _ => Class(descr.num() as usize),
-        };
+        let class = Class::of(descr.num(), dtype);
         let (shape, strides): (&[usize], &[isize]) = match fields.nd as usize {
             0 => (&[], &[]),
             ndim => (

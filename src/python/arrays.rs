@@ -11,25 +11,47 @@ use crate::cpu::fingerprint::Elements;
 /// Hashing less keeps the GIL.
 const BYTES_WITH_GIL: usize = 1 << 20;
 
+#[inline]
+pub fn start_of(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
+    // SAFETY: a live array.
+    unsafe { (*array.as_array_ptr()).fields.data.cast() }
+}
+
 /// None if its dtype is not one of ours. Byte order is ignored.
+#[inline]
 pub fn strided<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Option<Strided<'a>> {
     Some(Strided {
-        // SAFETY: a live array.
-        start: unsafe { (*array.as_array_ptr()).fields.data.cast() },
+        start: start_of(array),
         dtype: dtype_of(&array.dtype())?,
         shape: array.shape(),
         strides: array.strides(),
     })
 }
 
-/// A hash of all the elements, or of a sample. It is 0 for a dtype that nonan cannot compute with.
+/// Visits the runs of a sample of the elements: none for a dtype that nonan cannot compute with.
+#[inline]
+pub fn with_sample(array: &Bound<'_, PyUntypedArray>, visit: impl FnMut(&[u8])) {
+    if let Some(array) = strided(array) {
+        // SAFETY: the array is held until this returns.
+        unsafe { Elements::of(array) }.sample(visit);
+    }
+}
+
 #[pyfunction]
-#[pyo3(signature = (array, whole, /))]
-pub fn fingerprint(array: &Bound<'_, PyUntypedArray>, whole: bool) -> u64 {
+#[pyo3(signature = (array, /))]
+pub fn sample(array: &Bound<'_, PyUntypedArray>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    with_sample(array, |run| bytes.extend_from_slice(run));
+    bytes
+}
+
+/// A hash of all the elements. It is 0 for a dtype that nonan cannot compute with.
+#[pyfunction]
+#[pyo3(signature = (array, /))]
+pub fn fingerprint(array: &Bound<'_, PyUntypedArray>) -> u64 {
     // SAFETY: the array is held until this returns.
     match strided(array).map(|array| unsafe { Elements::of(array) }) {
         None => 0,
-        Some(elements) if !whole => elements.hash_of_sample(),
         Some(elements) if elements.bytes() < BYTES_WITH_GIL => elements.hash_of_all(),
         Some(elements) => {
             let elements = &elements;

@@ -7,6 +7,7 @@
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
 
 struct ParkIfUnwound;
 
@@ -43,4 +44,35 @@ pub fn call<'py, const N: usize>(
         let result = parking_at_exit(|| call(function.as_ptr(), arg(0), arg(1), arg(2)));
         Bound::from_owned_ptr_or_err(function.py(), result)
     }
+}
+
+/// `function(*args, **keywords)`.
+pub fn call_with<'py>(
+    function: &Bound<'py, PyAny>,
+    args: &Bound<'py, PyTuple>,
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    type Call =
+        unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> *mut PyObject;
+    let keywords = keywords.map_or(std::ptr::null_mut(), Bound::as_ptr);
+    // SAFETY: as in `call`, with a tuple, and a dict or null.
+    unsafe {
+        let call: Call = std::mem::transmute(ffi::PyObject_Call as *const ());
+        let call = std::hint::black_box(call);
+        let result = parking_at_exit(|| call(function.as_ptr(), args.as_ptr(), keywords));
+        Bound::from_owned_ptr_or_err(function.py(), result)
+    }
+}
+
+/// Python 3.11 may collect garbage, and so run finalizers, whenever it allocates a container.
+#[inline(always)]
+pub fn without_collection<R>(_: Python<'_>, allocate: impl FnOnce() -> R) -> R {
+    // SAFETY: the thread is attached.
+    let was_enabled = unsafe { ffi::PyGC_Disable() } != 0;
+    let result = allocate();
+    if was_enabled {
+        // SAFETY: as above.
+        unsafe { ffi::PyGC_Enable() };
+    }
+    result
 }

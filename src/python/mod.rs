@@ -10,7 +10,9 @@ mod exit;
 mod gpu;
 mod interpreter;
 mod numpy_api;
+mod plan;
 mod promotion;
+mod recorder;
 mod settings;
 mod short_way;
 mod stage;
@@ -20,16 +22,20 @@ mod ufunc;
 
 use pyo3::prelude::*;
 
-#[pymodule]
+// The recorder and the promoter count on the GIL.
+#[pymodule(gil_used = true)]
 fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     #[cfg(feature = "gpu")]
     gpu::register(module)?;
     module.add_class::<borrowed_loop::BorrowedLoop>()?;
     module.add_function(wrap_pyfunction!(arrays::fingerprint, module)?)?;
+    module.add_function(wrap_pyfunction!(arrays::sample, module)?)?;
     module.add_function(wrap_pyfunction!(table::op_table, module)?)?;
-    allocation::register(module)?;
+    allocation::prepare(module.py())?;
     arguments::prepare(module.py())?;
+    module.add_class::<plan::CpuPlan>()?;
+    recorder::register(module)?;
     settings::register(module)?;
     stage::register(module)?;
     ufunc::register(module)

@@ -23,8 +23,8 @@ use pyo3::types::PyTuple;
 use super::allocation::new_array;
 use super::arguments::{Argument, Class, Value, convert_scalar, plain_array};
 use super::entry_points::{Function, internal_error};
-use super::exit;
 use super::type_numbers::dtype_of;
+use super::{exit, recorder};
 use crate::cpu::axes::{ARRAYS, Axes, MASK, MAX_AXES, OUTPUT};
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::whole_call::{GaveUp, WholeCall};
@@ -141,7 +141,14 @@ unsafe fn attempt(
     let (py, function) = unsafe { (Python::assume_attached(), Function::of(ufunc)) };
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         // SAFETY: the caller holds the arguments until the call returns.
-        unsafe { Call::parse(py, function.op.arity, args, count, keywords)?.run(ufunc, function) }
+        unsafe {
+            let call = Call::parse(py, function.op.arity, args, count, keywords)?;
+            if call.out.is_none() && call.inputs.iter().any(|&it| recorder::is_traced(py, it)) {
+                let recorded = recorder::apply_ufunc(ufunc, call.inputs)?;
+                return Some(recorded.map(|it| it.into_bound(py)));
+            }
+            call.run(ufunc, function)
+        }
     }));
     Some(
         match outcome.unwrap_or_else(|_| Some(Err(internal_error())))? {

@@ -1,22 +1,16 @@
 //! The CPU executor's Python face, which only `nonan._fuse` uses.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use numpy::npyffi::NPY_ARRAY_WRITEABLE;
-use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyValueError;
+use numpy::PyArrayDescr;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
 
-use super::arrays::strided;
 use super::borrowed_loop::BorrowedLoop;
 use super::interpreter::Interpreter;
 use super::type_numbers::dtype_of;
 use crate::cpu::stage::Error::{self, Inconsistent};
 use crate::cpu::stage::{Binding, Feed, Output, Program, Routine, Sizes, Source, Stage, Step};
-use crate::dtype::DType;
 use crate::ops::{Kind, Op, TABLE};
 
 /// Shorter calls keep the GIL, since getting it back may take far longer than they do.
@@ -38,11 +32,9 @@ enum SourceFields {
 }
 
 #[pyclass(frozen, module = "nonan._nonan")]
-struct CpuStage {
-    stage: Arc<Stage>,
-    /// The numbers of the arrays that it and its feeds read.
-    arrays: Vec<usize>,
-    may_raise: bool,
+pub struct CpuStage {
+    pub stage: Arc<Stage>,
+    pub may_raise: bool,
 }
 
 #[pymethods]
@@ -65,17 +57,12 @@ impl CpuStage {
         let sizes = if shrunk { Sizes::SHRUNK } else { Sizes::TUNED };
         let program = make_program(&steps, &outputs, sizes)?;
 
-        let mut arrays = Vec::new();
         let sources = sources.into_iter().map(|source| match source {
-            SourceFields::Array(number) => {
-                arrays.push(number);
-                Source::Array(number)
-            }
+            SourceFields::Array(number) => Source::Array(number),
             SourceFields::Feed(feed, output) => Source::Feed { feed, output },
         });
         let sources = sources.collect();
         let feeds = feeds.into_iter().map(|(feed, follows)| {
-            arrays.extend(&feed.get().arrays);
             may_raise |= feed.get().may_raise;
             let stage = Arc::clone(&feed.get().stage);
             Feed { stage, follows }
@@ -84,7 +71,6 @@ impl CpuStage {
         let stage = Stage::new(program, shape, &order, &axes, sources, feeds.collect())?;
         Ok(Self {
             stage: Arc::new(stage),
-            arrays,
             may_raise,
         })
     }
@@ -93,58 +79,34 @@ impl CpuStage {
     fn feed_repeats(&self) -> Vec<usize> {
         self.stage.feed_repeats()
     }
+}
 
-    /// Reads the arrays at its sources' places in `arrays`, and fills `outputs`, which must be new.
-    /// Returns the number of elements that its steps went through.
-    #[pyo3(signature = (arrays, outputs, /))]
-    fn run<'py>(
-        &self,
-        arrays: &Bound<'py, PyList>,
-        outputs: &Bound<'py, PyList>,
-    ) -> PyResult<usize> {
-        let mut held: BTreeMap<usize, Bound<'py, PyUntypedArray>> = BTreeMap::new();
-        for &number in &self.arrays {
-            held.insert(number, arrays.get_item(number)?.cast_into()?);
-        }
-        let binding = Binding::new(&self.stage, &|number| strided(held.get(&number)?))?;
-        let outputs = outputs.iter().map(|it| it.cast_into::<PyUntypedArray>());
-        let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
-        let start_of = |(output, dtype): (&Bound<'_, PyUntypedArray>, DType)| {
-            // SAFETY: a live array.
-            let flags = unsafe { (*output.as_array_ptr()).fields.flags };
-            let fits = flags & NPY_ARRAY_WRITEABLE != 0
-                && (output.is_c_contiguous() && output.is_aligned())
-                && output.len() == self.stage.result_len();
-            Some(
-                strided(output)
-                    .filter(|it| fits && it.dtype == dtype)?
-                    .start,
-            )
-        };
-        let dtypes = self.stage.output_dtypes();
-        let starts = (dtypes.len() == outputs.len())
-            .then(|| outputs.iter().zip(dtypes).map(start_of).collect())
-            .flatten()
-            .ok_or_else(|| PyValueError::new_err("the outputs do not suit the stage"))?;
-
-        struct Starts(Vec<*mut u8>);
-        // SAFETY: only the calling thread uses the list.
-        unsafe impl Sync for Starts {}
-        let starts = &Starts(starts);
-        let host = Interpreter::new(self.may_raise);
-        let run = || {
-            let Starts(starts) = starts;
-            // SAFETY: the arrays are held until this returns, and the outputs are new and fit.
-            unsafe { binding.run(starts, &host) }
-        };
-        // Another thread may need the GIL, to run a loop that can raise.
-        let outcome =
-            match self.stage.threads() > 1 || self.stage.picoseconds() > PICOSECONDS_WITH_GIL {
-                true => arrays.py().detach(run),
-                false => run(),
-            };
-        host.conclude(outcome)
-    }
+/// Returns the number of elements that the stage's steps went through.
+///
+/// # Safety
+/// As for [`Binding::run`].
+pub unsafe fn run_bound(
+    py: Python<'_>,
+    binding: &Binding<'_>,
+    outputs: &[*mut u8],
+    may_raise: bool,
+) -> PyResult<usize> {
+    struct Starts<'a>(&'a [*mut u8]);
+    // SAFETY: only the calling thread uses the list.
+    unsafe impl Sync for Starts<'_> {}
+    let (starts, host) = (&Starts(outputs), Interpreter::new(may_raise));
+    let run = || {
+        let Starts(starts) = starts;
+        // SAFETY: the caller's conditions.
+        unsafe { binding.run(starts, &host) }
+    };
+    // Another thread may need the GIL, to run a loop that can raise.
+    let stage = binding.stage;
+    let outcome = match stage.picoseconds() > PICOSECONDS_WITH_GIL || stage.threads() > 1 {
+        true => py.detach(run),
+        false => run(),
+    };
+    host.conclude(outcome)
 }
 
 fn op(id: usize) -> Result<&'static Op, Error> {

@@ -1,14 +1,17 @@
 """What the tests of fused formulas share. The references use none of the executor."""
 
+import contextlib
 import math
 from fractions import Fraction
 
 import ml_dtypes
 import nonan
 import numpy as np
-from nonan._fuse import cpu, feeds, stages
-from nonan._fuse.call import Call
-from nonan._fuse.plan import Plan
+import pytest
+from nonan import _nonan, _reductions
+from nonan._fuse import call, cpu, feeds, plan, stages
+from nonan._fuse.call import end, filled, run_fused
+from nonan._fuse.plan import cpu_plan, cpu_plans, gpu_plan
 from nonan._ir.ops import VIEW
 from nonan.testing import assert_same_bits
 from nonan.testing._values import generate
@@ -27,14 +30,40 @@ class Run:
     """One call with a plan of its own, and what that took."""
 
     def __init__(self, body, *args, use_rules=True):
-        call = Call(body, args, {})
-        plan, nodes = Plan(call.graph, call.on_gpu, use_rules=use_rules), call.graph.nodes
-        self.results = call.finish(plan)
-        self.evaluations = plan.runner.evaluations
+        self._use_rules = use_rules
+        run_fused(body, args, {}, self._conclude)
+
+    def _conclude(self, trace, returned):
+        end(trace, returned)
+        graph = trace.graph()
+        nodes = graph.nodes
+        if trace.on_gpu:
+            plan = gpu_plan(graph, use_rules=self._use_rules)
+            self.results = filled(returned, plan.run(trace.values(), trace.result_dtypes()))
+        else:
+            plan = cpu_plan(trace, use_rules=self._use_rules)
+            self.results = filled(returned, cpu_plans.run(trace, plan))
+            self.evaluations = plan.evaluations
         #: The elements that NumPy would go through, op by op, and then to copy the results.
         ops = (it for it in nodes if it.args and it.op is not VIEW)
         self.work = sum(max(it.size, *(nodes[arg].size for arg in it.args)) for it in ops)
-        self.work += sum(nodes[result].size for result in call.graph.results)
+        self.work += sum(nodes[result].size for result in graph.results)
+
+
+def graph_of(body, *args):
+    return run_fused(body, args, {}, lambda trace, it: end(trace, it) or trace.graph())
+
+
+@contextlib.contextmanager
+def new_plans():
+    """Starts with empty caches, and yields the list of the CPU plans that are then made."""
+    made, plans = [], _nonan.Plans()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "cpu_plan", lambda trace: made.append(cpu_plan(trace)) or made[-1])
+        patch.setattr(plan, "cpu_plans", plans)
+        patch.setattr(call, "cpu_plans", plans)
+        patch.setattr(_reductions, "_replays", _nonan.Replays())
+        yield made
 
 
 def shrink_thresholds(monkeypatch):

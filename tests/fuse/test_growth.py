@@ -4,9 +4,8 @@ import nonan
 import numpy as np
 import pytest
 import scipy.special
-from fuse.support import Run, shrink_thresholds, stages_of, whole_numbers
+from fuse.support import Run, graph_of, shrink_thresholds, stages_of, whole_numbers
 from nonan._fuse import feeds
-from nonan._fuse.call import Call
 from nonan._fuse.rewrite import rewrite
 from nonan._fuse.stages import cut_into_stages
 from nonan.testing import assert_same_bits
@@ -159,7 +158,7 @@ def peeling(x, steps):
 def test_the_plan_is_linear_in_the_size_of_the_graph(formula):
     x = whole_numbers((1600, 2), "float64")
     assert_same_bits(assert_linear(formula, x, 1500, factor=8), formula(x, 1500))
-    traced = Call(formula, (x, 1500), {}).graph
+    traced = graph_of(formula, x, 1500)
     graph = rewrite(traced).graph
     steps = sum(len(stage.program.steps) for stage in cut_into_stages(graph, on_gpu=False))
     assert max(steps, len(graph.nodes)) < 10 * len(traced.nodes)

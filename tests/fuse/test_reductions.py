@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from fuse.support import ulp_of
 from nonan import cross_entropy, normalize, weighted_mean, weighted_sum
-from nonan._reductions import replays
 from nonan.testing import assert_same_bits
 from ops_table import FLOATING, OPS, REAL, unrounded
 
@@ -104,7 +103,7 @@ def test_a_repeated_call_is_not_traced_and_reads_its_own_arrays(monkeypatch):
                 weighted_sum(array, array > 1, axis=axis), (array * (array > 1)).sum(axis)
             )
         x += 1
-        monkeypatch.setattr(replays, "Call", None)
+        monkeypatch.setattr(nonan._reductions, "run_fused", None)
     monkeypatch.undo()
     with pytest.raises(TypeError, match="float"):
         weighted_sum(x, x > 1, axis=0.0)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from fuse.support import hard_values, stages_of
 from nonan._fuse import constant as constant_module
-from nonan._fuse import plan
 from nonan.testing import assert_same_bits
 from ops_table import FLOATING
 
@@ -169,21 +168,3 @@ def test_explain_shows_the_graph_the_rules_and_the_stages():
         "    %11 = select(%9 == 0, -1.0, divide(%8, %9))",
         "    store %11",
     ]
-
-
-def test_a_changing_scalar_makes_no_new_plan_unless_it_becomes_a_zero_guard():
-    formula = nonan.fuse(lambda x, y, s: nonan.div_no_nan(x * 2 + y * s, s) + 2)
-    x = np.ones(3)
-    plan._small_plans.cache_clear()
-    for s in [*range(1, 30), 0.5, np.inf, np.nan]:
-        assert_same_bits(formula(x, x, s), formula.__wrapped__(x, x, s))
-    assert plan._small_plans.cache_info().misses == 1
-    assert_same_bits(formula(x, x, 0), [2.0, 2, 2])
-    assert plan._small_plans.cache_info().misses == 2
-
-
-def test_the_cache_is_bounded():
-    formula = nonan.fuse(np.negative)
-    for size in range(300):
-        formula(np.ones(size))
-    assert plan._small_plans.cache_info().currsize == 256

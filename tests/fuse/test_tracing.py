@@ -8,7 +8,6 @@ import nonan
 import numpy as np
 import pytest
 from fuse.test_growth import chain
-from nonan._fuse.trace import MAX_NODES
 from nonan.testing import assert_same_bits
 
 X = np.array([1.0, 2.0, 4.0])
@@ -133,4 +132,4 @@ def test_only_a_function_can_be_fused():
 
 def test_too_large_a_graph_is_refused():
     with pytest.raises(ValueError, match="at most 100,000 nodes"):
-        nonan.fuse(chain)(X, MAX_NODES)
+        nonan.fuse(chain)(X, 100_000)

@@ -2,84 +2,75 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from nonan._fuse.nests import can_be_rebuilt, is_list_of_numbers, is_nest, map_items, stand_in_for
 from nonan._fuse.operands import PLAIN_ARRAYS, as_array, is_array_like
-from nonan._fuse.plan import Plan
-from nonan._fuse.trace import Trace, foreign_value_error
+from nonan._fuse.plan import cpu_plans, plan_and_run
+from nonan._fuse.trace import Trace
 from nonan._fuse.traced import Traced
-from nonan._ir.dtypes import require_supported
-from nonan._ir.graph import Graph
 from nonan._ir.operators import ArrayOperators
 
 _INERT = (int, float, complex, np.generic, str, bytes, type(None), np.dtype)
-_DTYPE = attrgetter("_dtype")
 
 
 class _InsideAnotherCall(Exception):
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, value: Traced) -> None:
+        self.value = value
 
 
-class Call:
-    """Runs the body. If an argument is traced already, the body joins that trace instead.
+def finish(trace: Trace, returned: Any) -> Any:
+    """What the body returned, with the traced values computed."""
+    if type(returned) is Traced:
+        trace.end(returned)
+        return (cpu_plans.run(trace) or plan_and_run(trace))[0]
+    end(trace, returned)
+    arrays = cpu_plans.run(trace)
+    return filled(returned, plan_and_run(trace) if arrays is None else arrays)
 
-    A `trusted` body is nonan's own, and writes to no array.
+
+def run_fused(
+    body: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    conclude: Callable[[Trace, Any], Any] = finish,
+) -> Any:
+    """Runs the body, and gives `conclude` its trace and what it returned.
+
+    If an argument is traced already, the body joins that trace instead.
     """
-
-    __slots__ = ("_results", "graph", "on_gpu", "returned", "values")
-
-    def __init__(
-        self,
-        body: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        trusted: bool = False,
-    ) -> None:
-        #: None if the body joined another trace; then `returned` is all there is.
-        self.graph: Graph | None = None
-        trace = Trace()
+    trace = Trace()
+    try:
+        traced: Sequence[Any] | None = None if kwargs else trace.take_plain_arguments(args)
+        if traced is not None:
+            return conclude(trace, body(*traced))
         try:
-            args, kwargs = _arguments(trace, trace.input, args, kwargs)
-        except _InsideAnotherCall as outer:
-            trace = outer.trace
+            traced, keywords = _arguments(trace, trace.argument, args, kwargs)
+        except _InsideAnotherCall as other:
+            outer = other.value.trace
         else:
-            self._record(trace, body, args, kwargs, trusted)
-            return
-        try:
-            args, kwargs = _arguments(trace, trace.closed_over, args, kwargs)
-        except _InsideAnotherCall:
-            raise foreign_value_error() from None
-        self.returned = _map(body(*args, **kwargs), _as_result)
+            trace.watch_arguments()
+            return conclude(trace, body(*traced, **keywords))
+    finally:
+        trace.close()
+    try:
+        traced, keywords = _arguments(outer, outer.closed_over, args, kwargs)
+    except _InsideAnotherCall as other:
+        stray = other.value
+    else:
+        return _map(body(*traced, **keywords), _as_result)
+    return outer.node_of(stray)  # raises
 
-    def _record(
-        self,
-        trace: Trace,
-        body: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        trusted: bool,
-    ) -> None:
-        self._results: list[Traced] = []
-        try:
-            if not trusted:
-                trace.watch.arguments(trace.values)
-            self.returned = body(*args, **kwargs)
-            trace.watch.check()
-            _map(self.returned, self._collect)
-            self.values, self.on_gpu = trace.values, trace.on_gpu
-        finally:
-            trace.close()
-        self.graph = Graph(tuple(trace.nodes), tuple(map(trace.node_of, self._results)))
 
-    def _collect(self, value: Any) -> Any:
+def end(trace: Trace, returned: Any) -> None:
+    """Ends the trace with the traced values among what the body returned."""
+    results: list[Traced] = []
+
+    def collect(value: Any) -> Any:
         if type(value) is Traced:
-            require_supported(value._dtype)
-            self._results.append(value)
+            results.append(value)
         elif not isinstance(value, _INERT) and not _is_computed_array(value):
             raise TypeError(
                 "a fused function returns arrays and scalars, alone or in tuples, lists and dicts, "
@@ -87,13 +78,22 @@ class Call:
             )
         return value
 
-    def finish(self, plan: Plan) -> Any:
-        """What the body returned, with the traced values computed."""
-        arrays = plan.run(self.values, list(map(_DTYPE, self._results)))
-        if type(self.returned) is Traced:
-            return arrays[0]
-        computed = iter(arrays)
-        return _map(self.returned, lambda value: next(computed) if type(value) is Traced else value)
+    if _is_tuple_of_traced(returned):
+        return trace.end(*returned)
+    _map(returned, collect)
+    trace.end(*results)
+
+
+def filled(returned: Any, arrays: Sequence[Any]) -> Any:
+    """With these in place of its traced values."""
+    if _is_tuple_of_traced(returned):
+        return tuple(arrays)
+    computed = iter(arrays)
+    return _map(returned, lambda value: next(computed) if type(value) is Traced else value)
+
+
+def _is_tuple_of_traced(value: Any) -> bool:
+    return type(value) is tuple and {*map(type, value)} == {Traced}
 
 
 def _is_computed_array(value: Any) -> bool:
@@ -118,7 +118,7 @@ def _argument(trace: Trace, leaf: Callable[[Any], Traced], value: Any) -> Any:
         return value
     if type(value) is Traced:
         if value.trace is not trace:
-            raise _InsideAnotherCall(value.trace)
+            raise _InsideAnotherCall(value)
         return value
     if is_array_like(value) or is_list_of_numbers(value):
         return leaf(as_array(value))

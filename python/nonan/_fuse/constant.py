@@ -85,7 +85,7 @@ constant.__module__ = "nonan"
 
 
 def _fingerprint(frozen: Constant) -> int:
-    return fingerprint(np.frombuffer(frozen.base, np.uint8), True)  # type: ignore[arg-type]
+    return fingerprint(np.frombuffer(frozen.base, np.uint8))  # type: ignore[arg-type]
 
 
 def is_constant(value: object) -> bool:

@@ -1,32 +1,33 @@
-"""Runs stages on NumPy arrays, through the executor in `src/cpu/stage`."""
+"""Compiles stages for the executor in `src/cpu/stage`."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nonan._fuse.feeds import Follows, choose_feeds, follows, too_often, written_node
-from nonan._fuse.runner import Runner, Sweep
+from nonan._fuse.schedule import Schedule
 from nonan._fuse.stages import Stage
 from nonan._ir.dtypes import DType, name_of
-from nonan._ir.graph import Graph, Node
+from nonan._ir.graph import Graph
 from nonan._ir.ops import Accuracy, Foreign, Kind
 from nonan._ir.program import Step
-from nonan._ir.shapes import Order, Shape
-from nonan._ir.views import Move
-from nonan._nonan import BorrowedLoop, CpuStage, empty
+from nonan._ir.shapes import Shape
+from nonan._nonan import BorrowedLoop, CpuPlan, CpuStage
 
 #: Tests set it, to reach blocks, segments and threads with a few hundred elements.
 SHRUNK = False
 
 
 class _Output(NamedTuple):
+    """As in `src/python/plan.rs`."""
+
     place: int
-    #: The executor writes in C order to this shape, which these axes then transpose.
-    shape: Shape
     dtype: DType
-    axes: Order
+    shape: Shape
+    order: Sequence[int]
+    result: int | None
+    is_scalar: bool
 
 
 class _Compiled(NamedTuple):
@@ -37,7 +38,7 @@ class _Compiled(NamedTuple):
     feeds: list[int]
 
 
-class CpuRunner(Runner):
+class CpuSchedule(Schedule):
     def __init__(self, graph: Graph, stages: Sequence[Stage], leaves: int) -> None:
         super().__init__(graph, stages, leaves)
         self._stages = stages
@@ -57,7 +58,7 @@ class CpuRunner(Runner):
             if not (wasteful := {it for it in too_often(repeats) if not stages[it].is_cheap()}):
                 break
             self.feeds -= wasteful
-        self._arrange(self._sweep(stages[index], root) for index, root in roots.items())
+        self._roots = roots
 
     def _compile(self, stage: Stage, earlier: Sequence[_Compiled]) -> _Compiled:
         sources: list[int | tuple[int, int]] = []
@@ -88,34 +89,29 @@ class CpuRunner(Runner):
         )
         return _Compiled(compiled, reads, below)
 
-    def _sweep(self, stage: Stage, compiled: _Compiled) -> Sweep:
-        outputs = [_output(self._place_of[it], self._nodes[it]) for it in stage.writes]
-        return Sweep(partial(_run, compiled.stage, outputs), compiled.reads)
+    def plan(self, literals: Sequence[Any], lengths: Sequence[int], ops: object) -> CpuPlan:
+        """`lengths` are those that other calls may change, and `ops` what must outlive the plan."""
+        results = {place: index for index, place in enumerate(self._results)}
+        arranged = self._arrange(root.reads for root in self._roots.values())
+        viewed = {source for turn in arranged for _, source, _ in turn.views}
 
-    def _move(self, array: Any, move: Move) -> Any:
-        return move.of_array(array)
+        def output(position: int) -> _Output:
+            place, node = self._place_of[position], self._nodes[position]
+            # A plan serves every dtype that equals this one, so it keeps nothing that differs.
+            dtype = np.dtype(node.dtype.type if node.dtype.kind == "V" else node.dtype.str)
+            is_scalar = node.size == 1 and place not in viewed and place not in results
+            order = node.order or range(len(node.shape))
+            return _Output(place, dtype, node.shape, order, results.get(place), is_scalar)
 
-    def as_result(self, array: Any, dtype: DType) -> Any:
-        if array.dtype is not dtype:
-            array = array.view(dtype)
-        return array if array.shape else array[()]
-
-
-def _run(stage: CpuStage, outputs: list[_Output], values: list[Any]) -> int:
-    arrays = []
-    for place, shape, dtype, axes in outputs:
-        arrays.append(empty(shape, dtype))
-        values[place] = arrays[-1].transpose(axes) if axes else arrays[-1]
-    return stage.run(values, arrays)
-
-
-def _output(place: int, node: Node) -> _Output:
-    # A plan serves every dtype that equals this one, so it keeps nothing that sets them apart.
-    dtype = np.dtype(node.dtype.type if node.dtype.kind == "V" else node.dtype.str)
-    if node.order is None:
-        return _Output(place, node.shape, dtype, None)
-    inverse = tuple(map(node.order.index, range(len(node.order))))
-    return _Output(place, tuple(node.shape[axis] for axis in node.order), dtype, inverse)
+        turns = []
+        for (index, root), turn in zip(self._roots.items(), arranged, strict=True):
+            views = [
+                (place, source, [step for move in view for step in move.in_numpy()])
+                for place, source, view in turn.views
+            ]
+            outputs = list(map(output, self._stages[index].writes))
+            turns.append((views, root.stage, outputs, turn.spent))
+        return CpuPlan(turns, literals, self._made, self._results, lengths, ops)
 
 
 def _loop_for(step: Step, steps: Sequence[Step]) -> BorrowedLoop | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nonan._fuse.constant import is_constant
-from nonan._fuse.cpu import CpuRunner
+from nonan._fuse.cpu import CpuSchedule
 from nonan._fuse.rewrite import Rewritten, rewrite
 from nonan._fuse.stages import Stage, cut_into_stages
 from nonan._ir.graph import Graph, Node
@@ -48,7 +48,7 @@ def _call(node: Node, args: Sequence[str]) -> str:
 def _stage_lines(rewritten: Rewritten, values: Sequence[Any], on_gpu: bool) -> Iterator[str]:
     graph, all_values = rewritten.graph, [*values, *rewritten.literals]
     stages = cut_into_stages(graph, on_gpu=on_gpu)
-    feeds = set() if on_gpu else CpuRunner(graph, stages, len(all_values)).feeds
+    feeds = set() if on_gpu else CpuSchedule(graph, stages, len(all_values)).feeds
     names = [
         str(all_values[node.detail][()]) if node.op is SCALAR else f"%{origin}"
         for node, origin in zip(graph.nodes, rewritten.origins, strict=True)

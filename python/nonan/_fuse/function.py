@@ -3,16 +3,19 @@
 import functools
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
-from nonan._fuse.call import Call
+from nonan._fuse.call import end, run_fused
 from nonan._fuse.explain import explain
-from nonan._fuse.plan import plan_for
-from nonan._nonan import DefaultFloatModes
+from nonan._fuse.trace import Trace
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class _Description(NamedTuple):
+    text: str
 
 
 class Fused(Generic[P, R]):
@@ -53,11 +56,10 @@ class Fused(Generic[P, R]):
             %2 = divide(%0, 2.0)
             store %2
         """
-        with DefaultFloatModes():
-            call = Call(self.__wrapped__, args, kwargs)
-            if call.graph is None:
-                raise TypeError("explain takes arrays, not the values of another fused function")
-            return explain(call.graph, call.values, call.on_gpu)
+        described = run_fused(self.__wrapped__, args, kwargs, _describe)
+        if not isinstance(described, _Description):
+            raise TypeError("explain takes arrays, not the values of another fused function")
+        return described.text
 
     def __get__(self, instance: object, owner: type | None = None) -> "Fused[..., R]":
         return self if instance is None else Fused(types.MethodType(self.__wrapped__, instance))
@@ -79,14 +81,9 @@ class Fused(Generic[P, R]):
         return fuse, (self.__wrapped__,)
 
 
-def run_fused(
-    body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], trusted: bool = False
-) -> Any:
-    with DefaultFloatModes():
-        call = Call(body, args, kwargs, trusted)
-        if call.graph is None:
-            return call.returned
-        return call.finish(plan_for(call.graph, call.on_gpu))
+def _describe(trace: Trace, returned: Any) -> _Description:
+    end(trace, returned)
+    return _Description(explain(trace.graph(), trace.values(), trace.on_gpu))
 
 
 def fuse(function: Callable[P, R], /) -> Fused[P, R]:

@@ -1,27 +1,30 @@
 """Runs stages on GPU arrays. Imported only once a formula is given one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from nonan._fuse.constant import remembered
-from nonan._fuse.runner import Runner, Sweep
+from nonan._fuse.schedule import Schedule
 from nonan._fuse.stages import Stage
 from nonan._ir.dtypes import DType, native
 from nonan._ir.graph import Graph
 from nonan._ir.ops import CAST, INPUT, SCALAR, SWAP_BYTES
 from nonan._ir.program import Program, Step
-from nonan._ir.views import Move
 from nonan.gpu._array import Array, asarray, run
 
 
-class GpuRunner(Runner):
-    def __init__(self, graph: Graph, stages: Sequence[Stage], leaves: int) -> None:
-        super().__init__(graph, stages, leaves)
+class GpuPlan(Schedule):
+    def __init__(
+        self, graph: Graph, stages: Sequence[Stage], leaves: int, literals: Sequence[Any]
+    ) -> None:
+        super().__init__(graph, stages, leaves + len(literals))
+        self._literals = literals
         self._arrays = [node.detail for node in graph.nodes if node.op is INPUT]
-        self._arrange(map(self._sweep, stages))
+        self._turns = self._arrange(stage.reads for stage in stages)
+        self._sweeps = list(map(self._sweep, stages))
 
-    def _sweep(self, stage: Stage) -> Sweep:
+    def _sweep(self, stage: Stage) -> Callable[[list[Any]], None]:
         program = _in_native_order(stage.program)
         inputs, scalars = (
             [self._place_of[stage.step_nodes[step]] for step in program.positions(op)]
@@ -42,18 +45,23 @@ class GpuRunner(Runner):
                 values[place] = array if array.shape == wanted else array.reshape(wanted)
                 written.add(output)
 
-        return Sweep(run_stage, stage.reads)
+        return run_stage
 
-    def __call__(self, values: list[Any]) -> list[Any]:
+    def run(self, leaves: Sequence[Any], dtypes: Sequence[DType]) -> list[Any]:
+        """The results, each in memory of its own and with its own dtype."""
+        values = [*leaves, *self._literals, *[None] * self._made]
         for place in self._arrays:
             values[place] = remembered(values[place], "on the GPU", partial(asarray, values[place]))
-        return super().__call__(values)
-
-    def _move(self, array: Any, move: Move) -> Any:
-        return asarray(array)._move(move)
-
-    def as_result(self, array: Any, dtype: DType) -> Any:
-        return Array._computed(array._view, native(dtype))
+        for sweep, turn in zip(self._sweeps, self._turns, strict=True):
+            for place, source, view in turn.views:
+                values[place] = values[source]
+                for move in view:
+                    values[place] = asarray(values[place])._move(move)
+            sweep(values)
+            for place in turn.spent:
+                values[place] = None
+        pairs = zip(self._results, dtypes, strict=True)
+        return [Array._computed(values[place]._view, native(dtype)) for place, dtype in pairs]
 
 
 def _in_native_order(program: Program) -> Program:

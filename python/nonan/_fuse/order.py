@@ -5,20 +5,11 @@ as traced, where no rewrite can have dropped an input.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
-
-from numpy.typing import NDArray
 
 from nonan._ir.graph import Node
 from nonan._ir.ops import VIEW
 from nonan._ir.shapes import Order
 from nonan._ir.views import Selection, View
-
-
-def order_of_array(array: NDArray[Any]) -> Order:
-    """Axes that do not move through memory stay where they are."""
-    moving = [axis for axis, n in enumerate(array.shape) if n > 1 and array.strides[axis]]
-    return _sorted({axis: -abs(array.strides[axis]) for axis in moving}, array.ndim)
 
 
 def order_of_view(order: Order, view: View) -> Order:
@@ -40,12 +31,15 @@ def _sorted(ranks: dict[int, int], ndim: int) -> Order:
 
 
 def order_of_node(node: Node, operands: Sequence[Node]) -> Order:
-    """The order of the largest operand, and of equals one that is not C's."""
+    """That of the operand with the most long axes, and of equals one that is not C's.
+
+    Sizes play no part, since a plan serves many.
+    """
     if node.op is VIEW:
         return order_of_view(operands[0].order, node.detail)
     if not any(operand.order for operand in operands):
         return node.order
-    leader = max(operands, key=lambda operand: (operand.size, operand.order is not None))
+    leader = max(operands, key=lambda it: (len(it.shape) - it.shape.count(1), it.order is not None))
     if leader.order is None:
         return None
     added = len(node.shape) - len(leader.shape)

@@ -1,49 +1,51 @@
-"""All that is worked out from a graph before it runs, and the cache of that."""
+"""All that is worked out from a graph before it runs, and the caches of that."""
 
-from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nonan._fuse.cpu import CpuRunner
+from nonan._fuse.cpu import CpuSchedule
 from nonan._fuse.rewrite import rewrite
-from nonan._fuse.runner import Runner
 from nonan._fuse.stages import cut_into_stages
-from nonan._ir.dtypes import DType
+from nonan._fuse.trace import Trace
 from nonan._ir.graph import Graph
-from nonan._ir.ops import Kind
+from nonan._nonan import CpuPlan, Plans
+
+if TYPE_CHECKING:
+    from nonan._fuse.gpu import GpuPlan
 
 #: A plan takes memory in proportion to its graph, so fewer of the large ones are kept.
 _SMALL_GRAPH = 200
 
-
-class Plan:
-    def __init__(self, traced: Graph, on_gpu: bool, *, use_rules: bool = True) -> None:
-        graph, self._literals, _, _ = rewrite(traced, use_rules=use_rules)
-        stages = cut_into_stages(graph, on_gpu=on_gpu)
-        leaves = sum(node.op.kind is Kind.LEAF for node in traced.nodes) + len(self._literals)
-        self.runner: Runner
-        if on_gpu:
-            from nonan._fuse.gpu import GpuRunner
-
-            self.runner = GpuRunner(graph, stages, leaves)
-        else:
-            self.runner = CpuRunner(graph, stages, leaves)
-        first = {result: index for index, result in reversed(list(enumerate(graph.results)))}
-        self._repeats = [index for index, it in enumerate(graph.results) if first[it] != index]
-
-    def run(self, values: list[Any], dtypes: Sequence[DType]) -> list[Any]:
-        """The results, each in memory of its own and with its own dtype. `values` is used up."""
-        values += self._literals
-        results = self.runner(values)
-        for index in self._repeats:
-            results[index] = results[index].astype(results[index].dtype)
-        return list(map(self.runner.as_result, results, dtypes))
+cpu_plans = Plans()
 
 
-_small_plans = lru_cache(maxsize=256)(Plan)
-_large_plans = lru_cache(maxsize=4)(Plan)
+def cpu_plan(trace: Trace, *, use_rules: bool = True) -> CpuPlan:
+    traced = trace.graph()
+    graph, literals, _, _ = rewrite(traced, use_rules=use_rules)
+    stages = cut_into_stages(graph, on_gpu=False)
+    schedule = CpuSchedule(graph, stages, traced.leaves + len(literals))
+    return schedule.plan(literals, trace.free_lengths(), {node.op for node in traced.nodes})
 
 
-def plan_for(traced: Graph, on_gpu: bool) -> Plan:
-    cache = _small_plans if len(traced.nodes) <= _SMALL_GRAPH else _large_plans
-    return cache(traced, on_gpu)
+def gpu_plan(traced: Graph, *, use_rules: bool = True) -> "GpuPlan":
+    from nonan._fuse.gpu import GpuPlan
+
+    graph, literals, _, _ = rewrite(traced, use_rules=use_rules)
+    return GpuPlan(graph, cut_into_stages(graph, on_gpu=True), traced.leaves, literals)
+
+
+_small_gpu_plans = lru_cache(maxsize=256)(gpu_plan)
+_large_gpu_plans = lru_cache(maxsize=4)(gpu_plan)
+
+
+def plan_and_run(trace: Trace) -> list[Any]:
+    """The results of an ended trace, for which `cpu_plans` has none."""
+    if trace.on_gpu:
+        graph = trace.graph()
+        cache = _small_gpu_plans if len(graph.nodes) <= _SMALL_GRAPH else _large_gpu_plans
+        return cache(graph).run(trace.values(), trace.result_dtypes())
+    plan = cpu_plan(trace)
+    cpu_plans.keep(trace, plan)
+    results = cpu_plans.run(trace, plan)
+    assert results is not None
+    return results

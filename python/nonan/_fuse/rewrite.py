@@ -9,12 +9,12 @@ from nonan._fuse.order import order_of_node
 from nonan._fuse.push_views import push_views
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Graph, Node, Zeros
-from nonan._ir.ops import BROADCAST, CAST, SCALAR, SWAP_BYTES, VIEW, Guard, Kind
+from nonan._ir.ops import BROADCAST, CAST, SCALAR, SWAP_BYTES, TABLE, VIEW, Guard
 
 
 class Rewritten(NamedTuple):
-    #: Every node is needed and has its order, no result is a leaf or a view, and a view
-    #: is of a leaf, a view, or a value that must be stored.
+    #: Every node is needed and has its order, no result is a leaf, a view or a repeat, and a
+    #: view is of a leaf, a view, or a value that must be stored.
     graph: Graph
     #: The values of the leaves that the rules added, which follow those of the call.
     literals: tuple[NDArray[Any], ...]
@@ -33,10 +33,11 @@ def rewrite(traced: Graph, *, use_rules: bool = True) -> Rewritten:
     if any(node.op is VIEW for node in graph.nodes):
         graph, sources = push_views(graph)
         origins = tuple(origins[source] for source in sources)
-    # A result is new memory, even if it is an argument or a view.
+    # A result is new memory, even if it is an argument, a view or another result.
     nodes, results, copied = list(graph.nodes), list(graph.results), []
+    first = {result: index for index, result in reversed(list(enumerate(results)))}
     for index, result in enumerate(results):
-        if nodes[result].op is VIEW or not nodes[result].args:
+        if nodes[result].op is VIEW or not nodes[result].args or first[result] != index:
             results[index] = len(nodes)
             nodes.append(nodes[result]._replace(op=BROADCAST, args=(result,), detail=None))
             copied.append(traced.results[index])
@@ -47,7 +48,7 @@ class _Rewriter:
     def __init__(self, traced: Graph, use_rules: bool) -> None:
         self._traced = traced
         self._use_rules = use_rules
-        self._leaves = sum(node.op.kind is Kind.LEAF for node in traced.nodes)
+        self._leaves = traced.leaves
         self._nodes: list[Node] = []
         self._origins: list[int | None] = []
         self._positions: dict[Node, int] = {}
@@ -63,6 +64,9 @@ class _Rewriter:
         args = tuple(self._replacements[arg] for arg in node.args)
         if node.op is BROADCAST:
             args = args[:1]
+        elif node.op.ufunc is np.square and node.dtype.kind == "f":
+            # What `x**2` calls. As a product it has the same bits, and can join a chain.
+            node, args = node._replace(op=TABLE["multiply"]), args * 2
         node = Node(node.op, node.dtype, node.shape, args, node.detail, order)
         self._ordered.append(node)
         if self._use_rules and node.op.guard:

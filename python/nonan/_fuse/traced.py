@@ -10,9 +10,21 @@ import numpy as np
 from nonan._ir import shapes, views
 from nonan._ir.dtypes import DType, native, require_supported
 from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
-from nonan._ir.ops import BROADCAST, BY_UFUNC, CAST, IMAG, REAL, SWAP_BYTES, VIEW, Op, foreign
-from nonan._ir.promotion import sample_of, type_of
+from nonan._ir.ops import (
+    BROADCAST,
+    BY_UFUNC,
+    CAST,
+    IMAG,
+    REAL,
+    SWAP_BYTES,
+    TABLE,
+    VIEW,
+    Op,
+    foreign,
+)
+from nonan._ir.promotion import reduction_dtype, resolve, sample_of, type_of
 from nonan._ir.shapes import Shape
+from nonan._nonan import TracedBase, prepare_recorder
 
 if TYPE_CHECKING:
     from nonan._fuse.constant import Constant
@@ -33,25 +45,13 @@ def _is_scalar(operand: Any) -> bool:
     return np.isscalar(operand) or getattr(operand, "_is_scalar", False)
 
 
-def _operators(ufunc: np.ufunc) -> tuple[Any, Any]:
-    op = BY_UFUNC[ufunc]
+class Traced(TracedBase, ArrayOperators):
+    """An array inside a fused function: a shape and a dtype, but no values yet.
 
-    def forward(self: "Traced", other: Any) -> "Traced":
-        return self.trace.apply_to_two(op, self, other)
+    The recorder makes them. Its shortcuts stand in front of some of `ArrayOperators`' methods.
+    """
 
-    def reflected(self: "Traced", other: Any) -> "Traced":
-        return self.trace.apply(op, (other, self))
-
-    return forward, reflected
-
-
-class Traced(ArrayOperators):
-    """An array inside a fused function: a shape and a dtype, but no values yet."""
-
-    __slots__ = (
-        *("__weakref__", "_dtype", "_owner", "_shape", "_views", "constant", "lineage"),
-        *("node", "trace", "writable"),
-    )
+    __slots__ = ("__weakref__",)
     _DESCRIPTION = "traced values, inside a fused function"
     _OTHERWISE = "do that outside: on an argument before the call, or on a result after it"
 
@@ -59,19 +59,18 @@ class Traced(ArrayOperators):
     __array_priority__ = 1000.0
     __pandas_priority__ = 10_000
 
-    def __init__(self, trace: "Trace", node: int, dtype: DType, shape: Shape, lineage: int) -> None:
-        self.trace, self._dtype, self._shape = trace, dtype, shape
-        #: Its place in the trace. Negative once it is a view of memory that has been written to.
-        self.node = node
+    if TYPE_CHECKING:
+        trace: "Trace"
+        #: Its place in the trace. None once it is a view of memory that has been written to.
+        node: int | None
         #: Equal for values that were computed alike. Nothing goes wrong if it is for others too.
-        self.lineage = lineage
+        lineage: int
         #: The constant that this is, and the casts that it has been through.
-        self.constant: tuple[Constant, tuple[DType, ...]] | None = None
-        self.writable = True
-        self._is_scalar = not shape
+        constant: "tuple[Constant, tuple[DType, ...]] | None"
+        writable: bool
         #: The value whose memory this would show in NumPy, and those that would show this one's.
-        self._owner: Traced | None = None
-        self._views: list[weakref.ref[Traced]] | None = None
+        _owner: "Traced | None"
+        _views: "list[weakref.ref[Traced]] | None"
 
     def _refuse_to_set(self, value: object) -> NoReturn:
         raise TypeError("a fused function cannot set a shape or a dtype; use reshape or astype")
@@ -79,20 +78,6 @@ class Traced(ArrayOperators):
     if not TYPE_CHECKING:
         shape = property(attrgetter("_shape"), _refuse_to_set)
         dtype = property(attrgetter("_dtype"), _refuse_to_set)
-
-    # Shortcuts past NumPy's dispatch, which would double the time that a trace takes.
-    __add__, __radd__ = _operators(np.add)
-    __sub__, __rsub__ = _operators(np.subtract)
-    __mul__, __rmul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__ = _operators(np.divide)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        op = BY_UFUNC.get(ufunc)
-        if op is None or options or method != "__call__":
-            return super().__array_ufunc__(ufunc, method, *inputs, **options)
-        if len(inputs) == 2:
-            return self.trace.apply_to_two(op, *inputs)
-        return self.trace.apply(op, inputs)
 
     def _operand(self, operand: Any) -> Any:
         return self.trace.operand(operand)
@@ -131,18 +116,17 @@ class Traced(ArrayOperators):
         self.node, self.lineage, self.constant = value.node, value.lineage, None
         for reference in self._views or ():
             if (view := reference()) is not None:
-                view.node = -1
+                view.node = None
         self._views = None
         return self
 
-    def _derive(self, op: Op, dtype: DType, shape: Shape, detail: Any = None) -> "Traced":
+    def _derive(self, op: Op, dtype: DType, shape: Shape, detail: Sequence[int] = ()) -> "Traced":
         lineage = hash((op, self.lineage))
         return self.trace.record(op, dtype, shape, (self.trace.node_of(self),), detail, lineage)
 
     def _copy(self) -> "Traced":
-        copy = Traced(self.trace, self.trace.node_of(self), self.dtype, self.shape, self.lineage)
-        copy.constant = self.constant
-        return copy
+        self.trace.node_of(self)
+        return self._twin()
 
     def _cast(self, dtype: DType) -> "Traced":
         require_supported(self.dtype)
@@ -161,7 +145,9 @@ class Traced(ArrayOperators):
     def _move(self, move: views.Move) -> "Traced":
         if 0 in move.shape:
             return self._as_view(self.trace.zeros(self.dtype, move.shape))
-        return self._as_view(self._derive(VIEW, self.dtype, move.shape, (move,)))
+        view = self._derive(VIEW, self.dtype, move.shape, move.numbers())
+        self.trace.keep_move(move, move.pinned_lengths())
+        return self._as_view(view)
 
     def _as_view(self, view: "Traced") -> "Traced":
         owner = self if self._owner is None else self._owner
@@ -205,7 +191,7 @@ class Traced(ArrayOperators):
         """These values in the shape and the order that an op on both would have."""
         shape = shapes.broadcast(self.shape, other.shape)
         args = self.trace.node_of(self), self.trace.node_of(other)
-        return self.trace.record(BROADCAST, self.dtype, shape, args, None, self.lineage)
+        return self.trace.record(BROADCAST, self.dtype, shape, args, (), self.lineage)
 
     def _power(self, exponent: Any, **options: Any) -> Any:
         ufunc: Any = np.power
@@ -226,6 +212,8 @@ class Traced(ArrayOperators):
         return self._apply(foreign(np.power, 0, (False, False)), (base, exponent))
 
     def __pow__(self, exponent: Any, /) -> Any:
+        if type(exponent) is int and exponent == 2 and self._shape and self._dtype.kind == "f":
+            return np.square(self)
         return self._power(exponent)
 
     def __rpow__(self, base: Any, /) -> Any:
@@ -280,3 +268,41 @@ def _refusing(name: str) -> property:
 for _name in dir(np.ndarray):
     if not _name.startswith("_") and not hasattr(Traced, _name):
         setattr(Traced, _name, _refusing(_name))
+
+
+#: These go past NumPy's dispatch, in which a container on the left would answer first.
+_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"}
+_FORWARD = {f"__{method}__": TABLE[name] for method, name in _ARITHMETIC.items()}
+_REFLECTED = {f"__r{method}__": TABLE[name] for method, name in _ARITHMETIC.items()}
+
+
+def _in_general(method: str, value: Traced, /, *args: Any, **keywords: Any) -> Any:
+    """A call for which the recorder has no shortcut."""
+    if op := _FORWARD.get(method):
+        return value.trace.apply(op, (value, *args))
+    if op := _REFLECTED.get(method):
+        return value.trace.apply(op, (*args, value))
+    return getattr(ArrayOperators, method)(value, *args, **keywords)
+
+
+def _loop_for(function: Any, operands: Sequence[Any]) -> tuple[Op, list[DType], int | None] | None:
+    """What the recorder may do with any operands of these types; None if it must always ask.
+
+    That is the op, the dtypes of its operands and then of its result, and the operand it guards.
+    """
+    op = function if isinstance(function, Op) else BY_UFUNC.get(function)
+    if op is None:
+        if not isinstance(function, np.ufunc) or function.nout > 1 or function.signature:
+            return None
+        op = foreign(function, 0, tuple(not getattr(it, "shape", ()) for it in operands))
+    try:
+        if op.reduction:
+            return op, [reduction_dtype(op, operands[0].dtype)] * 2, None
+        loop = resolve(op, list(map(type_of, operands)))
+    except (TypeError, ValueError):
+        return None
+    guarded = op.guard.operand if op.guard else None
+    return (op, [*loop.operands, loop.result], guarded) if len(operands) == op.arity else None
+
+
+prepare_recorder(Traced, list(TABLE.values()), _loop_for, _in_general)

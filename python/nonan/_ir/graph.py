@@ -5,16 +5,16 @@ import math
 from typing import Any, NamedTuple
 
 from nonan._ir.dtypes import DType
-from nonan._ir.ops import Op
+from nonan._ir.ops import Kind, Op
 from nonan._ir.shapes import Order, Shape
 
 
-class Zeros(enum.Enum):
-    """Where a constant is zero."""
+class Zeros(enum.IntEnum):
+    """Where a constant is zero. The recorder knows these numbers."""
 
-    EVERYWHERE = enum.auto()
-    NOWHERE = enum.auto()
-    IN_PLACES = enum.auto()
+    EVERYWHERE = 1
+    NOWHERE = 2
+    IN_PLACES = 3
 
 
 class Node(NamedTuple):
@@ -41,3 +41,7 @@ class Node(NamedTuple):
 class Graph(NamedTuple):
     nodes: tuple[Node, ...]
     results: tuple[int, ...]
+
+    @property
+    def leaves(self) -> int:
+        return sum(node.op.kind is Kind.LEAF for node in self.nodes)

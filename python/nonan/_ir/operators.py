@@ -76,7 +76,7 @@ def _in_place(name: str) -> Any:
 class ArrayOperators(NDArrayOperatorsMixin):
     """Turns operators, methods and NumPy's functions into the abstract methods."""
 
-    __slots__ = ("_is_scalar",)
+    __slots__ = ()
 
     #: What error messages call these objects, in the plural, and their advice of last resort.
     _DESCRIPTION: ClassVar[str]

@@ -25,7 +25,7 @@ class Loop(NamedTuple):
 #: By the op, the casting rule, and the identity of `dtype=` and of each type,
 #: since equal dtypes may differ: `long` and `longlong`, or in their metadata. An entry holds its
 #: dtypes, so that no other takes their place.
-KNOWN_LOOPS: dict[tuple[object, ...], tuple[Loop, object]] = {}
+_KNOWN_LOOPS: dict[tuple[object, ...], tuple[Loop, object]] = {}
 
 
 def type_of(operand: Any) -> OperandType:
@@ -47,15 +47,15 @@ def resolve(
 ) -> Loop:
     """The loop that NumPy would pick for these operands and keyword arguments."""
     key = op, casting, id(dtype), *map(id, types)
-    known = KNOWN_LOOPS.get(key)
+    known = _KNOWN_LOOPS.get(key)
     if known is None:
         loop = _ask_numpy(op, types, dtype, casting)
         for used in *loop.operands, loop.result:
             require_supported(used)
         _check_domain(op, loop.operands[0])
-        if len(KNOWN_LOOPS) >= _MAX_REMEMBERED:
-            KNOWN_LOOPS.clear()
-        known = KNOWN_LOOPS[key] = loop, (dtype, *types)
+        if len(_KNOWN_LOOPS) >= _MAX_REMEMBERED:
+            _KNOWN_LOOPS.clear()
+        known = _KNOWN_LOOPS[key] = loop, (dtype, *types)
     return known[0]
 
 

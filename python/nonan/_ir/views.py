@@ -3,11 +3,11 @@
 A view is a tuple of moves, each a `Selection` or a `Reshape`, applied from the left.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nonan._ir.shapes import Shape, dense_strides, padded, reshaped_strides, stand_in
 
@@ -32,11 +32,36 @@ class Selection(NamedTuple):
     def is_identity(self) -> bool:
         return self.takes_all() and self.shape == self.source and _keeps_order(self)
 
-    def of_array(self, array: NDArray[Any]) -> NDArray[Any]:
+    def _whole_axes(self) -> list[bool]:
+        return [pick == range(n) for pick, n in zip(self.picks, self.source, strict=True)]
+
+    def pinned_lengths(self) -> list[int]:
+        """What it depends on. An axis that is taken whole may have any length."""
+        axes = zip(self.picks, self.source, self._whole_axes(), strict=True)
+        return [it for pick, n, whole in axes if not whole for it in (n, len(pick))]
+
+    def numbers(self) -> list[int]:
+        """They tell it from any other move between the same shapes. None is negative."""
+        numbers = [0 if axis is None else axis + 1 for axis in self.axes]
+        for pick, whole in zip(self.picks, self._whole_axes(), strict=True):
+            numbers += [0] if whole else [1, pick[0], pick[-1]]
+        return numbers
+
+    def in_numpy(self) -> list[Callable[[Any], Any]]:
+        """Functions that make it in turn, whatever the lengths that are not pinned."""
+        key: list[Any] = []
         kept = [axis for axis in self.axes if axis is not None]
-        key = [_slice(pick) if axis in kept else pick[0] for axis, pick in enumerate(self.picks)]
-        moved = array[*key, ...].transpose([sorted(kept).index(axis) for axis in kept])
-        return moved[*(None if axis is None else slice(None) for axis in self.axes), ...]
+        for axis, (pick, whole) in enumerate(zip(self.picks, self._whole_axes(), strict=True)):
+            key.append(pick[0] if axis not in kept else slice(None) if whole else _slice(pick))
+        new_axes = (None if axis is None else slice(None) for axis in self.axes)
+        steps: list[Callable[[Any], Any]] = []
+        if any(it != slice(None) for it in key):
+            steps.append(itemgetter((*key, ...)))
+        if kept != sorted(kept):
+            steps.append(methodcaller("transpose", [sorted(kept).index(axis) for axis in kept]))
+        if None in self.axes:
+            steps.append(itemgetter((*new_axes, ...)))
+        return steps
 
     def of_operand(self, operand: Shape) -> "Selection":
         """What does the same to an array that is broadcast to the source."""
@@ -69,9 +94,15 @@ class Reshape(NamedTuple):
     def is_identity(self) -> bool:
         return self.source == self.shape
 
-    def of_array(self, array: NDArray[Any]) -> NDArray[Any]:
-        """A copy where no strides will do."""
-        return array.reshape(self.shape)
+    def pinned_lengths(self) -> list[int]:
+        return [*self.source, *self.shape]
+
+    def numbers(self) -> list[int]:
+        return []
+
+    def in_numpy(self) -> list[Callable[[Any], Any]]:
+        """It copies where no strides will do."""
+        return [methodcaller("reshape", self.shape)]
 
     def of_operand(self, operand: Shape) -> "Move | None":
         """None if it joins an axis along which the operand repeats with one where it does not."""

@@ -6,15 +6,18 @@ from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
+from nonan._fuse.call import finish, run_fused
 from nonan._fuse.constant import constant
-from nonan._fuse.function import run_fused
 from nonan._fuse.operands import as_array
+from nonan._fuse.trace import Trace
 from nonan._ir.dtypes import WEAK, scalar_as
 from nonan._ir.shapes import Axis
-from nonan._nonan import DefaultFloatModes
-from nonan._reductions import recipes, replays
+from nonan._nonan import DefaultFloatModes, Replays
+from nonan._reductions import recipes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_replays = Replays()
 
 
 def _public(function: Function) -> Function:
@@ -23,9 +26,13 @@ def _public(function: Function) -> Function:
     return function
 
 
-def _reduce(recipe: recipes.Recipe, axis: Axis, keepdims: bool, *given: Any) -> Any:
-    if replay := replays.find(recipe, axis, keepdims, given):
-        return replay(given)
+def _reduce(*call: Any) -> Any:
+    """A call is a recipe, `axis`, `keepdims` and the operands."""
+    result = _replays.run(call)
+    return _trace_and_run(*call) if result is None else result
+
+
+def _trace_and_run(recipe: recipes.Recipe, axis: Axis, keepdims: bool, *given: Any) -> Any:
     dask_array = getattr(sys.modules.get("dask.array"), "Array", ())
     operands = [
         it if type(it) in WEAK or isinstance(it, dask_array) else as_array(it) for it in given
@@ -39,7 +46,13 @@ def _reduce(recipe: recipes.Recipe, axis: Axis, keepdims: bool, *given: Any) -> 
         from nonan._reductions.lazy import lazily
 
         return lazily(recipe, dtype, axis, keepdims, *operands)
-    return run_fused(recipe.body(dtype, axis, keepdims), operands, {}, trusted=True)
+
+    def finish_and_keep(trace: Trace, returned: Any) -> Any:
+        result = finish(trace, returned)
+        _replays.keep((recipe, axis, keepdims, *given), trace)
+        return result
+
+    return run_fused(recipe.body(dtype, axis, keepdims), tuple(operands), {}, finish_and_keep)
 
 
 @_public

@@ -32,7 +32,7 @@ class Array(ArrayOperators):
     """
 
     __module__ = "nonan.gpu"
-    __slots__ = ("__weakref__", "_dtype", "_view")
+    __slots__ = ("__weakref__", "_dtype", "_is_scalar", "_view")
     _DESCRIPTION = "GPU arrays"
     _OTHERWISE = "do that on the host, after .numpy()"
 

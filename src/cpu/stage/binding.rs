@@ -1,7 +1,7 @@
 //! What one call gives a stage: its arrays, and the program that makes the call.
 #![allow(unsafe_code)]
 
-use super::{Error, Source, Stage, require};
+use super::{Error, Few, Source, Stage, require};
 use crate::cpu::Strided;
 
 /// What a call needs from the program that makes it.
@@ -16,12 +16,12 @@ pub trait Host: Sync {
 /// An array's first element, and its stride in each dimension of a stage.
 pub(super) struct View {
     pub start: *mut u8,
-    pub strides: Vec<isize>,
+    pub strides: Few<isize>,
 }
 
 /// A stage and its feeds with the arrays of one call.
 pub struct Binding<'a> {
-    pub(super) stage: &'a Stage,
+    pub stage: &'a Stage,
     /// One for each input that is an array.
     pub(super) views: Vec<Option<View>>,
     pub(super) feeds: Vec<Binding<'a>>,

@@ -11,9 +11,9 @@
 
 use std::ops::Range;
 
-use super::Stage;
 use super::accumulator::{Groups, lanes_for};
 use super::space::Region;
+use super::{Few, Stage};
 
 /// How one dimension is cut.
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ fn cut(
     region: &Region,
     dimensions: impl DoubleEndedIterator<Item = usize>,
     limit: usize,
-) -> Vec<Cut> {
+) -> Few<Cut> {
     let mut weight = 1;
     let cut_one = |dimension: usize| {
         let len = region[dimension].len();
@@ -51,8 +51,8 @@ pub struct Grid {
     region: Region,
     reduced: Range<usize>,
     /// Both with the dimension that changes fastest first.
-    kept_cuts: Vec<Cut>,
-    reduced_cuts: Vec<Cut>,
+    kept_cuts: Few<Cut>,
+    reduced_cuts: Few<Cut>,
     /// How many of the kept cuts change faster than the segment does.
     cuts_within_segment: usize,
     reduced_blocks: usize,

@@ -32,6 +32,9 @@ pub use routine::{Conversion, FactorOne, Routine};
 pub use sizes::Sizes;
 pub use space::{Feed, Source, Stage};
 
+/// One for each axis, or the like: so few that a small call need not allocate for them.
+type Few<T> = smallvec::SmallVec<[T; 4]>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// The host, or a routine that it supplied, knows why.

@@ -18,6 +18,12 @@ impl Stage {
         repeats
     }
 
+    /// Whether some feed is computed more often than it is in a stage with other lengths.
+    pub fn repeats_feeds_more_than(&self, other: &Self) -> bool {
+        !self.feeds.is_empty()
+            && (self.feed_repeats().iter().zip(other.feed_repeats())).any(|(&own, its)| own > its)
+    }
+
     fn count_repeats(&self, region: Region, outer: &[Loop], repeats: &mut Vec<usize>) {
         let grid = Grid::new(self, region.clone());
         let block = if grid.units > 0 {

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Error, Program, require};
+use super::{Error, Few, Program, require};
 use crate::cpu::{Strided, pool};
 use crate::dtype::DType;
 
 /// A range of indices in each dimension.
-pub type Region = Vec<Range<usize>>;
+pub type Region = Few<Range<usize>>;
 
 /// Where an input comes from.
 #[derive(Clone, Copy)]
@@ -43,15 +43,15 @@ impl Feed {
 /// are walked: the outer kept ones, the reduced ones, and the inner kept ones. Results are packed in
 /// the order of the kept dimensions.
 pub struct Stage {
-    pub(super) program: Program,
-    pub(super) sources: Vec<Source>,
+    pub(super) program: Arc<Program>,
+    pub(super) sources: Arc<[Source]>,
     /// With `follows` from dimension to dimension.
     pub(super) feeds: Vec<Feed>,
-    pub(super) lens: Vec<usize>,
+    pub(super) lens: Few<usize>,
     pub(super) reduced: Range<usize>,
     /// The axis that each dimension is.
-    axes: Vec<usize>,
-    shape: Vec<usize>,
+    axes: Few<usize>,
+    shape: Few<usize>,
 }
 
 impl Stage {
@@ -67,17 +67,13 @@ impl Stage {
         let mut sorted = order.to_vec();
         sorted.sort_unstable();
         require(sorted.into_iter().eq(0..shape.len()), "a bad order of axes")?;
-        let size = (shape.iter()).try_fold(1_usize, |size, &len| size.checked_mul(len.max(1)));
-        require(
-            size.is_some_and(|size| size <= isize::MAX as usize),
-            "too many elements",
-        )?;
+        check_size(&shape)?;
         require(
             program.reduces() || reduced_axes.is_empty(),
             "axes without a sum",
         )?;
 
-        let mut axes: Vec<_> = order.iter().copied().filter(|&it| shape[it] != 1).collect();
+        let mut axes: Few<_> = order.iter().copied().filter(|&it| shape[it] != 1).collect();
         let is_reduced = |axis: &usize| reduced_axes.contains(axis);
         let end = axes
             .iter()
@@ -87,18 +83,42 @@ impl Stage {
         let start = axes.iter().position(is_reduced).unwrap_or(end);
 
         let mut stage = Self {
-            program,
-            sources,
+            program: Arc::new(program),
+            sources: sources.into(),
             feeds: Vec::new(),
             lens: axes.iter().map(|&axis| shape[axis]).collect(),
             reduced: start..end,
             axes,
-            shape,
+            shape: shape.into(),
         };
         stage.feeds =
             (feeds.into_iter().map(|feed| stage.attach(feed))).collect::<Result<_, _>>()?;
         stage.check_sources()?;
         Ok(stage)
+    }
+
+    /// The same stage with other lengths. `resize` must keep a length of 1, and give none.
+    pub fn resized(&self, resize: &impl Fn(usize) -> usize) -> Result<Self, Error> {
+        let shape: Few<_> = self.shape.iter().map(|&len| resize(len)).collect();
+        let keeps_ones =
+            (self.shape.iter().zip(&shape)).all(|(&old, &new)| (old == 1) == (new == 1));
+        require(keeps_ones, "a length of 1 came or went")?;
+        check_size(&shape)?;
+        let feed = |feed: &Feed| {
+            Ok(Feed {
+                stage: Arc::new(feed.stage.resized(resize)?),
+                follows: feed.follows.clone(),
+            })
+        };
+        Ok(Self {
+            program: Arc::clone(&self.program),
+            sources: Arc::clone(&self.sources),
+            feeds: self.feeds.iter().map(feed).collect::<Result<_, _>>()?,
+            lens: self.axes.iter().map(|&axis| shape[axis]).collect(),
+            reduced: self.reduced.clone(),
+            axes: self.axes.clone(),
+            shape,
+        })
     }
 
     fn attach(&self, Feed { stage, follows }: Feed) -> Result<Feed, Error> {
@@ -177,7 +197,7 @@ impl Stage {
     }
 
     /// The stride of `array` in each dimension, once it is broadcast to the stage's shape.
-    pub(super) fn strides_of(&self, array: &Strided<'_>) -> Result<Vec<isize>, Error> {
+    pub(super) fn strides_of(&self, array: &Strided<'_>) -> Result<Few<isize>, Error> {
         let mut pairs = array.shape.iter().rev().zip(self.shape.iter().rev());
         let fits = array.shape.len() <= self.shape.len()
             && pairs.all(|(&given, &wanted)| given == wanted || given == 1);
@@ -189,4 +209,12 @@ impl Stage {
         };
         Ok(self.axes.iter().map(stride).collect())
     }
+}
+
+fn check_size(shape: &[usize]) -> Result<(), Error> {
+    let size = (shape.iter()).try_fold(1_usize, |size, &len| size.checked_mul(len.max(1)));
+    require(
+        size.is_some_and(|size| size <= isize::MAX as usize),
+        "too many elements",
+    )
 }

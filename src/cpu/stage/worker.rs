@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use smallvec::smallvec;
+
 use super::accumulator::Accumulate;
 use super::grid::{Unit, volume};
 use super::job::Job;
@@ -122,7 +124,7 @@ impl<'a> Worker<'a> {
                 .iter()
                 .map(fed_part)
                 .collect::<Result<_, _>>()?,
-            block: vec![0..0; stage.lens.len()],
+            block: smallvec![0..0; stage.lens.len()],
             prefetcher: Prefetcher::new(tile_len, program.visits()),
             pace: Pace::new(program),
             elements_done: 0,

@@ -1,0 +1,281 @@
+//! A whole plan on the CPU, run in one call: its views, its stages and the arrays between them.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use numpy::npyffi::PY_ARRAY_API;
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use super::allocation::new_array;
+use super::arguments::dtype_numbered;
+use super::arrays::{start_of, strided};
+use super::exit;
+use super::stage::{CpuStage, run_bound};
+use super::type_numbers::dtype_of;
+use crate::cpu::Strided;
+use crate::cpu::stage::{Binding, Error, Stage};
+use crate::dtype::DType;
+
+/// What a call gives a plan.
+pub enum Leaf {
+    Object(Py<PyAny>),
+    /// With NumPy's number for its dtype.
+    Scalar(c_int, DType, [u64; 2]),
+}
+
+impl Leaf {
+    #[inline]
+    pub fn array<'py>(&self, py: Python<'py>) -> Option<&Bound<'py, PyUntypedArray>> {
+        match self {
+            Self::Object(object) => object.bind(py).cast().ok(),
+            Self::Scalar(..) => None,
+        }
+    }
+
+    pub fn clone_ref(&self, py: Python<'_>) -> Self {
+        match *self {
+            Self::Object(ref object) => Self::Object(object.clone_ref(py)),
+            Self::Scalar(number, dtype, words) => Self::Scalar(number, dtype, words),
+        }
+    }
+
+    pub fn to_object<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        match self {
+            Self::Object(object) => Ok(object.bind(py).clone()),
+            // SAFETY: a new array of one element, which the words hold.
+            Self::Scalar(number, dtype, words) => unsafe {
+                let array = new_array(&dtype_numbered(py, *number)?, &[], None, dtype.size())?;
+                start_of(array.cast_unchecked())
+                    .copy_from_nonoverlapping(words.as_ptr().cast(), dtype.size());
+                Ok(array)
+            },
+        }
+    }
+
+    #[inline]
+    fn strided<'a>(&'a self, py: Python<'a>) -> Option<Strided<'a>> {
+        match self {
+            Self::Object(_) => strided(self.array(py)?),
+            Self::Scalar(_, dtype, words) => Some(Strided {
+                start: words.as_ptr().cast_mut().cast(),
+                dtype: *dtype,
+                shape: &[],
+                strides: &[],
+            }),
+        }
+    }
+}
+
+/// What a stage writes.
+#[derive(FromPyObject)]
+struct Output {
+    place: usize,
+    dtype: Py<PyArrayDescr>,
+    shape: Vec<usize>,
+    /// Its axes from the outermost in memory to the innermost.
+    order: Vec<usize>,
+    /// Which result it is, if any.
+    result: Option<usize>,
+    /// Whether it has one element, which only stages read.
+    is_scalar: bool,
+}
+
+/// The place of a view, that of its source, and the functions that make one of the other.
+type View = (usize, usize, Vec<Py<PyAny>>);
+
+/// The views to make, the stage to run, what it writes, and the places that nothing reads again.
+#[derive(FromPyObject)]
+struct Turn(Vec<View>, Py<CpuStage>, Vec<Output>, Vec<usize>);
+
+/// A call's values have *places*: its leaves, then the literals, then what the turns make.
+#[pyclass(frozen, module = "nonan._nonan")]
+pub struct CpuPlan {
+    turns: Vec<Turn>,
+    literals: Vec<Leaf>,
+    made: usize,
+    results: Vec<usize>,
+    /// Those of the call that it was made for, which others may replace.
+    lengths: Vec<usize>,
+    evaluations: AtomicUsize,
+    /// Keys have the identities of the ops, so no others may take those.
+    _ops: Py<PyAny>,
+}
+
+#[pymethods]
+impl CpuPlan {
+    #[new]
+    #[pyo3(signature = (turns, literals, made, results, lengths, ops, /))]
+    fn new(
+        turns: Vec<Turn>,
+        literals: Vec<Py<PyAny>>,
+        made: usize,
+        results: Vec<usize>,
+        lengths: Vec<usize>,
+        ops: Py<PyAny>,
+    ) -> Self {
+        Self {
+            turns,
+            literals: literals.into_iter().map(Leaf::Object).collect(),
+            made,
+            results,
+            lengths,
+            evaluations: AtomicUsize::new(0),
+            _ops: ops,
+        }
+    }
+
+    /// The elements that the steps of all its calls have gone through.
+    #[getter]
+    fn evaluations(&self) -> usize {
+        self.evaluations.load(Relaxed)
+    }
+}
+
+const MISSING: Error = Error::Inconsistent("a plan reads a value that it does not have");
+
+struct Values<'a> {
+    given: [&'a [Leaf]; 2],
+    made: SmallVec<[Option<Leaf>; 6]>,
+}
+
+impl Values<'_> {
+    #[inline]
+    fn get(&self, place: usize) -> Option<&Leaf> {
+        let [leaves, literals] = self.given;
+        (leaves.get(place))
+            .or_else(|| literals.get(place - leaves.len()))
+            .or_else(|| {
+                self.made
+                    .get(place - leaves.len() - literals.len())?
+                    .as_ref()
+            })
+    }
+
+    /// None for the place of a leaf or a literal.
+    #[inline]
+    fn made_at(&mut self, place: usize) -> Option<&mut Option<Leaf>> {
+        (self.made).get_mut(place.checked_sub(self.given[0].len() + self.given[1].len())?)
+    }
+}
+
+impl CpuPlan {
+    /// The results, each in memory of its own and with the dtype given for it. None if the plan
+    /// would waste work at these lengths.
+    pub fn run<'py>(
+        &self,
+        py: Python<'py>,
+        leaves: &[Leaf],
+        lengths: &[usize],
+        result_dtype: impl Fn(usize) -> PyResult<Bound<'py, PyArrayDescr>>,
+    ) -> PyResult<Option<SmallVec<[Bound<'py, PyAny>; 2]>>> {
+        let resize = |len: usize| {
+            let symbol = self.lengths.iter().position(|&it| it == len);
+            symbol
+                .and_then(|it| lengths.get(it).copied())
+                .unwrap_or(len)
+        };
+        let mut resized = SmallVec::<[Stage; 2]>::new();
+        for Turn(_, stage, ..) in self.turns.iter().filter(|_| self.lengths != lengths) {
+            let planned = &stage.get().stage;
+            resized.push(planned.resized(&resize)?);
+            if resized[resized.len() - 1].repeats_feeds_more_than(planned) {
+                return Ok(None);
+            }
+        }
+
+        let mut values = Values {
+            given: [leaves, &self.literals],
+            made: (0..self.made).map(|_| None).collect(),
+        };
+        for (index, Turn(views, planned, outputs, spent)) in self.turns.iter().enumerate() {
+            for (place, source, functions) in views {
+                let mut view = values.get(*source).ok_or(MISSING)?.to_object(py)?;
+                for function in functions {
+                    view = exit::call(function.bind(py), [&view])?;
+                }
+                *values.made_at(*place).ok_or(MISSING)? = Some(Leaf::Object(view.unbind()));
+            }
+            let stage = resized.get(index).unwrap_or(&planned.get().stage);
+            let (mut dtypes, mut starts) = (stage.output_dtypes(), SmallVec::<[_; 4]>::new());
+            for output in outputs {
+                let descr = match output.result {
+                    Some(result) => result_dtype(result)?,
+                    None => output.dtype.bind(py).clone(),
+                };
+                let dtype = dtypes.next().filter(|&it| Some(it) == dtype_of(&descr));
+                let value = output.allocate(&descr, dtype, stage.result_len(), resize)?;
+                *values.made_at(output.place).ok_or(MISSING)? = Some(value);
+            }
+            for output in outputs {
+                starts.push(match values.made_at(output.place).ok_or(MISSING)? {
+                    Some(Leaf::Scalar(.., words)) => words.as_mut_ptr().cast(),
+                    other => start_of(other.as_ref().and_then(|it| it.array(py)).ok_or(MISSING)?),
+                });
+            }
+            dtypes.next().map_or(Ok(()), |_| Err(MISSING))?;
+            let binding = Binding::new(stage, &|place| values.get(place)?.strided(py))?;
+            // SAFETY: the values are held until this returns, and the outputs are new and fit.
+            let evaluations = unsafe { run_bound(py, &binding, &starts, planned.get().may_raise)? };
+            self.evaluations.fetch_add(evaluations, Relaxed);
+            drop(binding);
+            for &place in spent {
+                values.made_at(place).map(Option::take);
+            }
+        }
+
+        let result = |&place: &usize| {
+            let array = values
+                .get(place)
+                .and_then(|it| it.array(py))
+                .ok_or(MISSING)?;
+            // SAFETY: takes a reference to an array, and returns one to it or to its scalar.
+            unsafe {
+                let returned = PY_ARRAY_API.PyArray_Return(py, array.clone().into_ptr().cast());
+                Bound::from_owned_ptr_or_err(py, returned)
+            }
+        };
+        self.results
+            .iter()
+            .map(result)
+            .collect::<PyResult<_>>()
+            .map(Some)
+    }
+}
+
+impl Output {
+    /// Room for what the stage writes, which is `len` elements of `dtype`.
+    #[inline]
+    fn allocate(
+        &self,
+        descr: &Bound<'_, PyArrayDescr>,
+        dtype: Option<DType>,
+        len: usize,
+        resize: impl Fn(usize) -> usize,
+    ) -> PyResult<Leaf> {
+        let misfit = Error::Inconsistent("the outputs do not suit the stage");
+        let dtype = dtype.ok_or(misfit)?;
+        if self.is_scalar && len == 1 {
+            return Ok(Leaf::Scalar(descr.num(), dtype, [0; 2]));
+        }
+        let shape: SmallVec<[isize; 4]> =
+            self.shape.iter().map(|&it| resize(it) as isize).collect();
+        let (mut strides, mut bytes) = (
+            SmallVec::<[isize; 4]>::from_elem(0, shape.len()),
+            dtype.size(),
+        );
+        for &axis in self.order.iter().rev() {
+            *strides.get_mut(axis).ok_or(misfit)? = bytes as isize;
+            bytes = bytes.saturating_mul(shape[axis] as usize);
+        }
+        let is_dense = len == 0 || !strides.contains(&0);
+        (is_dense && self.order.len() == shape.len() && bytes == len.saturating_mul(dtype.size()))
+            .then_some(())
+            .ok_or(misfit)?;
+        // SAFETY: each axis has had its stride once. NumPy refuses a size that has saturated.
+        let array = unsafe { new_array(descr, &shape, (len > 0).then_some(&strides), bytes)? };
+        Ok(Leaf::Object(array.unbind()))
+    }
+}

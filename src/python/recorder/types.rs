@@ -1,0 +1,124 @@
+//! The dtypes and shapes of traced values.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+
+use numpy::npyffi::PyDataType_METADATA;
+use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use crate::dtype::DType;
+use crate::python::arguments::dtype_numbered;
+use crate::python::type_numbers::dtype_of;
+
+pub type Shape = SmallVec<[usize; 4]>;
+
+/// One of our dtypes, of which its type number says everything.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Plain {
+    pub number: c_int,
+    pub dtype: DType,
+}
+
+impl Plain {
+    #[inline]
+    pub fn of(descr: &Bound<'_, PyArrayDescr>) -> Option<Self> {
+        let dtype = dtype_of(descr)?;
+        // SAFETY: a live dtype.
+        let has_metadata =
+            unsafe { !PyDataType_METADATA(descr.py(), descr.as_dtype_ptr()).is_null() };
+        let is_plain =
+            descr.is_native_byteorder() != Some(false) && !has_metadata && !descr.has_fields();
+        let number = descr.num();
+        is_plain.then_some(Self { number, dtype })
+    }
+}
+
+pub enum Type {
+    Plain(Plain),
+    /// With what a plan needs to know of it, as [`Type::code`] gives it.
+    Other(Py<PyArrayDescr>, usize),
+}
+
+impl Type {
+    #[inline]
+    pub fn of(descr: &Bound<'_, PyArrayDescr>) -> Self {
+        if let Some(plain) = Plain::of(descr) {
+            return Self::Plain(plain);
+        }
+        let is_swapped = descr.is_native_byteorder() == Some(false);
+        let code = dtype_of(descr).map_or(UNSUPPORTED, |it| {
+            it as usize + DType::COUNT * usize::from(is_swapped)
+        });
+        Self::Other(descr.clone().unbind(), code)
+    }
+
+    #[inline]
+    pub fn plain(&self) -> Option<Plain> {
+        match *self {
+            Self::Plain(plain) => Some(plain),
+            Self::Other(..) => None,
+        }
+    }
+
+    /// The same for dtypes that one plan serves. Nothing is computed with an unsupported one.
+    #[inline]
+    pub fn code(&self) -> usize {
+        match *self {
+            Self::Plain(plain) => plain.dtype as usize,
+            Self::Other(_, code) => code,
+        }
+    }
+
+    pub fn is_supported(&self) -> bool {
+        self.code() != UNSUPPORTED
+    }
+
+    #[inline]
+    pub fn descr<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArrayDescr>> {
+        match self {
+            Self::Plain(plain) => dtype_numbered(py, plain.number),
+            Self::Other(descr, _) => Ok(descr.bind(py).clone()),
+        }
+    }
+
+    #[inline]
+    pub fn clone_ref(&self, py: Python<'_>) -> Self {
+        match self {
+            Self::Plain(plain) => Self::Plain(*plain),
+            Self::Other(descr, code) => Self::Other(descr.clone_ref(py), *code),
+        }
+    }
+}
+
+const UNSUPPORTED: usize = 2 * DType::COUNT;
+
+/// Grows `shape` to what it and `other` are broadcast to; None if they do not fit.
+#[inline]
+pub fn broadcast(shape: &mut Shape, other: &[usize]) -> Option<()> {
+    while shape.len() < other.len() {
+        shape.insert(0, 1);
+    }
+    for (own, &len) in shape.iter_mut().rev().zip(other.iter().rev()) {
+        match (*own, len) {
+            (1, _) => *own = len,
+            (own, len) => (len == own || len == 1).then_some(())?,
+        }
+    }
+    Some(())
+}
+
+/// The axes from the outermost in memory to the innermost, or none for C order. Those that do not
+/// move through memory stay where they are.
+pub fn memory_order(shape: &[usize], strides: &[isize]) -> Shape {
+    let moving = || (0..shape.len()).filter(|&axis| shape[axis] > 1 && strides[axis] != 0);
+    let nearness = |&axis: &usize| std::cmp::Reverse(strides[axis].unsigned_abs());
+    if moving().is_sorted_by_key(|axis| nearness(&axis)) {
+        return Shape::new();
+    }
+    let (mut sorted, mut order): (Shape, Shape) = (moving().collect(), (0..shape.len()).collect());
+    sorted.sort_by_key(nearness);
+    moving().zip(sorted).for_each(|(at, axis)| order[at] = axis);
+    order
+}

@@ -1,0 +1,144 @@
+"""The recorder's shortcuts record what the general way does."""
+
+import gc
+import itertools
+import operator
+import sys
+import threading
+import weakref
+
+import nonan
+import numpy as np
+import pytest
+from fuse.formulas import DTYPES, FOREIGN, PLAIN
+from nonan._fuse.call import end, run_fused
+from nonan._ir.operators import ArrayOperators
+from nonan.testing import assert_same_bits
+from ops_table import OPS
+
+SCALARS = [
+    0,
+    -1,
+    2,
+    200,
+    70_000,
+    2**40,
+    2**70,
+    0.0,
+    -0.0,
+    0.1,
+    1e-6,
+    1e-60,
+    1e60,
+    1 + 2**-8 + 2**-30,
+]
+SCALARS += [np.nan, -np.inf, 0j, 1j, True, False, np.float32(0.1), np.int8(-3), np.float64(0)]
+ARRAYS = [np.ones(2, it) for it in dict.fromkeys([*DTYPES, "longlong", "uint64"])] + [np.ones(())]
+OPERATORS = ["add", "sub", "mul", "truediv", "and", "or", "eq", "ne", "lt", "le", "gt", "ge"]
+
+
+def outcome(body, *args):
+    def conclude(trace, returned):
+        end(trace, returned)
+        leaves = [(it.dtype, it.tobytes()) for it in trace.values()]
+        return trace.graph(), leaves, returned.dtype.char, returned._is_scalar
+
+    try:
+        return run_fused(body, args, {}, conclude)
+    except (TypeError, ValueError, OverflowError) as error:
+        return type(error)
+
+
+def in_general(function):
+    def body(*operands):
+        traced = next(it for it in operands if isinstance(it, ArrayOperators))
+        if function is np.where:
+            return ArrayOperators.__array_function__(traced, function, (), operands, {})
+        return ArrayOperators.__array_ufunc__(traced, function, "__call__", *operands)
+
+    return body
+
+
+@pytest.mark.parametrize(
+    "function",
+    dict.fromkeys([*(op.ufunc for op in OPS.values()), *PLAIN, *FOREIGN, np.where]),
+    ids=lambda it: it.__name__,
+)
+def test_element_wise_functions(function):
+    arity = getattr(function, "nin", 3)
+    for array, other in itertools.product(ARRAYS, [*SCALARS, *ARRAYS] if arity > 1 else [0]):
+        for place in range(arity):
+            operands = [other if at == place and arity > 1 else array for at in range(arity)]
+            assert outcome(function, *operands) == outcome(in_general(function), *operands), (
+                operands
+            )
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_operators(name):
+    methods = [f"__{name}__", f"__r{name}__"]
+    for method in filter(vars(np.lib.mixins.NDArrayOperatorsMixin).__contains__, methods):
+        for operands in itertools.product(ARRAYS[::3], [2, 0.5, -1000, np.ones((3, 1))]):
+            quick = outcome(lambda x, y: getattr(x, method)(y), *operands)  # noqa: B023
+            assert quick == outcome(getattr(ArrayOperators, method), *operands), operands
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "any", "all"])
+def test_reductions(name):
+    axes = [None, 0, -1, 2, -3, (), (1, 0), (0, -2), True, 1.0, np.int8(1), 2**70]
+    for array, shape, axis in itertools.product(ARRAYS, [(), (2, 3), (0, 1)], axes):
+        for args, keywords in ((axis,), {}), ((), {"axis": axis, "keepdims": True}):
+            quick = operator.methodcaller(name, *args, **keywords)
+            general = lambda x: getattr(ArrayOperators, name)(x, *args, **keywords)  # noqa: B023, E731
+            operand = np.ones(shape, array.dtype)
+            assert outcome(quick, operand) == outcome(general, operand), (shape, axis)
+
+
+def test_a_repeated_call_runs_no_python_for_its_ops():
+    def body(x, y, steps):
+        for _ in range(steps):
+            x = np.where(x > 0, nonan.div_no_nan(x * 2 - y, 3), np.exp(-abs(y))) + x.sum(-1)
+        return x
+
+    def python_calls(steps):
+        events, args = [], (np.ones(5, "f4"), np.ones(5, "u1"), steps)
+        nonan.fuse(body)(*args)
+        sys.setprofile(lambda frame, event, _: events.append((event, frame.f_code.co_filename)))
+        nonan.fuse(body)(*args)
+        sys.setprofile(None)
+        return sum(event == "call" and "numpy" not in file for event, file in events)
+
+    assert python_calls(9) == python_calls(2)
+
+
+def test_nothing_of_a_call_is_kept():
+    strays, x, scale = [], np.ones(5), 2.5
+    formula = nonan.fuse(lambda x: strays.append(x * scale) or (x * closed_over).sum() * scale)
+    closed_over = np.ones(5)
+    formula(x), nonan.weighted_mean(x, x)
+    counts = sys.getrefcount(scale), sys.getrefcount(x.dtype), sys.getrefcount(closed_over)
+    for _ in range(100):
+        formula(x), nonan.weighted_mean(x, x)
+    assert counts == (
+        sys.getrefcount(scale),
+        sys.getrefcount(x.dtype),
+        sys.getrefcount(closed_over),
+    )
+    reference = weakref.ref(x)
+    del x
+    assert reference() is None
+    assert (strays[0].shape, gc.isenabled()) == ((5,), True)
+
+
+def test_a_body_may_hand_its_values_to_other_threads():
+    def body(x):
+        parts = []
+        threads = [
+            threading.Thread(target=lambda: parts.append(sum(x * 2 for _ in range(200))))
+            for _ in range(4)
+        ]
+        for step in threading.Thread.start, threading.Thread.join:
+            list(map(step, threads))
+        return sum(parts)
+
+    assert_same_bits(nonan.fuse(body)(np.ones(5)), np.full(5, 1600.0))
