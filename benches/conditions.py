@@ -12,6 +12,8 @@ from benches.targets import Target
 from benches.timing import progress, race
 
 SIZE = 2**20
+#: In complex128 that is 1e-308.
+TINY = "parts near the least normal number"
 
 
 def stream() -> Target:
@@ -50,12 +52,15 @@ def _hard_data(clean: list[Array]) -> Iterator[tuple[str, list[Array]]]:
             yield f"by {factor}", [clean[0], np.full_like(clean[0], factor)]
         exponents = rng.integers(part.minexp - part.nmant, part.maxexp - 3, (len(clean), 2 * SIZE))
         parts = np.ldexp(normal(rng, part.dtype.name, 2 * SIZE), exponents)
+        yield TINY, [array * part.smallest_normal / 2 for array in clean]
+        if len(clean) == 2:
+            yield f"{TINY} by clean", [clean[0] * part.smallest_normal / 2, clean[1]]
         yield "whole range", [row.view(dtype) for row in parts]
 
 
 def hard_data() -> list[Target]:
     """Each against nonan's own speed on clean data."""
-    usual, whole_range = {}, {}
+    usual, tiny, whole_range = {}, {}, {}
     cases = [(function, dtype) for function in DTYPES for dtype in DTYPES[function]]
     for done, (function, dtype) in enumerate(cases, 1):
         clean = operands(function, dtype, SIZE)
@@ -63,7 +68,7 @@ def hard_data() -> list[Target]:
         seconds = race({kind: peers.ours(function, it).call for kind, it in kinds.items()}, 5)
         base = seconds.pop("clean")
         for kind, taken in seconds.items():
-            group = whole_range if kind == "whole range" else usual
+            group = whole_range if kind == "whole range" else tiny if TINY in kind else usual
             group[f"{function} {dtype} {kind}"] = base / taken
         ratios = ", ".join(f"{kind} {base / taken:.2f}" for kind, taken in seconds.items())
         progress(done, len(cases), f"{function} {dtype}: {base / SIZE * 1e9:.2f} ns; {ratios}")
@@ -71,5 +76,6 @@ def hard_data() -> list[Target]:
         Target(
             "NaN, infinite, real, small-integer, constant or equal operands, over clean", 0.5, usual
         ),
+        Target(f"complex {TINY}, over clean", 1 / 30, tiny),
         Target("complex exponents over the whole range, over clean", 0.1, whole_range),
     ]

@@ -342,7 +342,7 @@ impl Host for Impatient {
             .ok_or(Error::Stopped)
     }
 
-    fn supervise(&self, task: &(dyn Fn() -> Result<(), Error> + Sync)) -> Result<(), Error> {
+    fn supervise(&self, task: &mut (dyn FnMut() -> Result<(), Error> + Send)) -> Result<(), Error> {
         task()
     }
 }

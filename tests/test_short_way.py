@@ -130,6 +130,19 @@ def test_scalars_alone():
             assert_both_ways_agree(ufunc, lambda it=pair[: ufunc.nin]: (it, {}, None))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u2", "i4", "f4", "f8", "c8", "c16"])
+def test_counts_and_masks_that_a_kernel_converts_itself(dtype, simd_level):
+    rng = np.random.default_rng(0)
+    x, y = generate("mixed", rng, dtype, 130 * 257)
+    ufunc = nonan.div_no_nan
+    if x.dtype.kind in "fc":
+        # Any byte but 0 is true.
+        ufunc, y = nonan.mul_no_nan, rng.choice(np.uint8([0, 1, 2, 255]), x.size).view(bool)
+    rows = x.reshape(-1, 130)
+    for operands in (x, y), (x[::3], y[::-3]), (rows, y[:257, None]), (x[0], y), (x, y[1]):
+        assert_both_ways_agree(ufunc, lambda operands=operands: (operands, {}, None))
+
+
 @pytest.mark.parametrize("size", [3, 300_000])
 @pytest.mark.parametrize("in_place", [False, True])
 def test_the_cast_of_a_signalling_nan(size, in_place):

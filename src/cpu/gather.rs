@@ -5,7 +5,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::Operand;
+use super::{Operand, streaming};
 use crate::storage::MAX_VECTOR_BYTES;
 
 /// How far past its last row [`pack_rows`] may write.
@@ -105,6 +105,13 @@ pub unsafe fn pack_columns(first: Operand, column_len: usize, columns: Axis, til
             |row: usize, column: usize| tile.start.cast::<T>().add(row * columns.len + column);
         let grouped = columns.len - columns.len % ABREAST;
         for left in (0..grouped).step_by(ABREAST) {
+            // The hardware would not look so far ahead. Past the end is what the next call packs.
+            for column in (left..left + ABREAST).filter(|_| first.stride == tile.stride) {
+                let ahead = first
+                    .start
+                    .wrapping_offset((column + 2 * ABREAST) as isize * columns.stride);
+                streaming::prefetch_far(ahead, column_len * size_of::<T>());
+            }
             for row in 0..column_len {
                 let group: [T; ABREAST] = std::array::from_fn(|i| read(row, left + i));
                 place(row, left)

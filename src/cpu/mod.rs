@@ -8,6 +8,7 @@ pub mod float_env;
 mod gather;
 mod kernel;
 pub mod level;
+pub mod mixed;
 mod operand;
 pub mod pages;
 mod placement;

@@ -1,4 +1,5 @@
-//! Non-temporal stores, which spare a large output the read that an ordinary store begins with.
+//! Non-temporal stores, which spare a large output the read that an ordinary store begins with,
+//! and prefetches.
 #![allow(unsafe_code)]
 
 use fearless_simd::Simd;
@@ -39,5 +40,28 @@ pub fn finish() {
     #[cfg(target_arch = "x86_64")]
     unsafe {
         std::arch::x86_64::_mm_sfence();
+    }
+}
+
+/// Asks for a line. Does nothing on Arm, where it has not been measured.
+#[inline(always)]
+pub fn prefetch(_address: *const u8) {
+    // SAFETY: a prefetch of any address never faults.
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
+/// As [`prefetch`], for each line of so many bytes, and only as far as the second-level cache.
+#[inline(always)]
+pub fn prefetch_far(_start: *const u8, _bytes: usize) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    for offset in
+        (0.._bytes + _start.addr() % super::CACHE_LINE_BYTES).step_by(super::CACHE_LINE_BYTES)
+    {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: a prefetch of any address never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(_start.wrapping_add(offset).cast()) };
     }
 }

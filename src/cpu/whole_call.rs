@@ -9,6 +9,8 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use smallvec::SmallVec;
+
 use super::axes::{ARRAYS, Axes, MASK, OUTPUT, SharedAxis};
 use super::call::{CACHE_BYTES, CHUNKS_PER_THREAD, threads_for};
 use super::float_env::{self, DefaultFloatEnv};
@@ -92,6 +94,8 @@ struct Patches {
     by_rows: bool,
     buffer_bytes: usize,
     stream: bool,
+    /// The arrays whose next patch is asked for ahead.
+    prefetched: SmallVec<[usize; ARRAYS]>,
 }
 
 impl WholeCall {
@@ -209,22 +213,23 @@ impl WholeCall {
         let output_size = self.kernel.output.size();
         let sizes = (self.kernel.inputs().iter().chain(&self.dtypes)).map(|dtype| dtype.size());
         let widest = sizes.fold(output_size, usize::max);
-        let by_rows = row.len * widest >= LONG_ROW_BYTES;
-        let (rows, columns) = if by_rows && self.inputs().any(|i| self.runs_across(i)) {
+        // Spelling out a value that a row repeats costs less than a call of the kernel for each row.
+        let is_dense =
+            |place: usize| column.strides[place] == row.strides[place] * row.len as isize;
+        let spreads = row.len * widest <= PATCH_BYTES / 2
+            && is_dense(OUTPUT)
+            && self.inputs().all(|i| is_dense(i) || row.strides[i] == 0);
+        let by_rows = row.len * widest >= LONG_ROW_BYTES && !spreads;
+        let is_crossed = by_rows && self.inputs().any(|i| self.runs_across(i));
+        let (rows, columns) = if is_crossed {
             (CROSSED_ROWS, LONG_ROW_BYTES / widest)
         } else if row.len * widest > PATCH_BYTES {
             (1, PATCH_BYTES / widest)
         } else {
             // A multiple of 16 rows has whole vectors.
             let rows = PATCH_BYTES / widest / row.len;
-            (
-                if by_rows {
-                    rows
-                } else {
-                    rows.next_multiple_of(16)
-                },
-                row.len,
-            )
+            let multiple = if by_rows { 1 } else { 16 };
+            (rows.next_multiple_of(multiple), row.len)
         };
         let shape = (rows.min(column.len), columns.min(row.len));
         let output = self.starts[OUTPUT];
@@ -237,7 +242,10 @@ impl WholeCall {
             && self.starts[..OUTPUT].iter().all(|&start| start != output)
             && self.starts[MASK].is_null()
             && !pages::is_fresh(output.wrapping_add(len / 2 * output_size));
+        let has_dense_rows = |&place: &usize| (1..=widest as isize).contains(&row.strides[place]);
+        let read_in_rows = self.inputs().chain((!stream).then_some(OUTPUT));
         Patches {
+            prefetched: (read_in_rows.filter(|it| is_crossed && has_dense_rows(it))).collect(),
             shape,
             counts: (column.len.div_ceil(shape.0), row.len.div_ceil(shape.1)),
             by_rows,
@@ -290,7 +298,7 @@ impl WholeCall {
                 }
             });
             // SAFETY: the caller's conditions; the patch is within the plane, and fits a buffer.
-            outcome = unsafe { self.run_patch(patches, rectangles, shape, buffers) };
+            outcome = unsafe { self.run_patch(patches, &rectangles, shape, buffers) };
             if outcome.is_err() {
                 break;
             }
@@ -314,7 +322,7 @@ impl WholeCall {
     unsafe fn run_patch(
         &self,
         patches: &Patches,
-        mut rectangles: [Rectangle; ARRAYS],
+        rectangles: &[Rectangle; ARRAYS],
         shape: Shape,
         buffers: *mut u8,
     ) -> Result<(), GaveUp> {
@@ -337,16 +345,25 @@ impl WholeCall {
         // SAFETY: the caller's conditions. What the kernel reads has its dtypes, and is in the
         // buffers, or is the output itself or apart from it.
         unsafe {
+            let mut inputs = [rectangles[0]; MAX_INPUTS];
             for i in self.inputs() {
                 let own = [buffer(2 * i + 1), buffer(2 * i + 2)];
-                rectangles[i] = self.prepare(i, rectangles[i], shape, patches.by_rows, own)?;
+                inputs[i] = self.prepare(i, rectangles[i], shape, patches.by_rows, own)?;
             }
             for run in 0..runs {
                 let operands = Operands {
-                    inputs: std::array::from_fn(|i| rectangles[i].row(run)),
+                    inputs: inputs.map(|input| input.row(run)),
                     output: results.row(run),
                     len,
                 };
+                // Rows that are cut short give the hardware no time to fetch ahead.
+                for &place in &patches.prefetched {
+                    let next = rectangles[place].row(run).element(len);
+                    streaming::prefetch_far(
+                        next,
+                        len * rectangles[place].first_row.stride as usize,
+                    );
+                }
                 tiles::run(self.kernel, &operands, patches.stream && is_direct);
             }
             for row in (0..shape.0).filter(|_| !is_direct) {

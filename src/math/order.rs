@@ -6,10 +6,9 @@ use crate::simd::Floats;
 
 #[inline(always)]
 pub fn minimum<S: Simd, V: Floats<S>>(x: V, y: V) -> V {
-    // The two choices differ only for unlike zeros and for NaN. Joining their bits then gives the
-    // negative zero, or a NaN.
-    let (first, second) = (x.simd_lt(y).select(x, y), y.simd_lt(x).select(y, x));
-    V::from_bits(first.to_bits() | second.to_bits())
+    // For unlike zeros and for NaN, x86 gives the second operand, and Arm what we want. Joining the
+    // bits of both orders gives the negative zero, or a NaN.
+    V::from_bits(x.min(y).to_bits() | y.min(x).to_bits())
 }
 
 #[inline(always)]

@@ -39,14 +39,25 @@ pub fn ordered_sum<S: Simd, V: Floats<S>>(large: V, small: V) -> TwoTerm<V> {
     TwoTerm { rounded, excess }
 }
 
-/// `a·b + c·d`, within `2u·|excess| + u²·|rounded|`. After cancellation `excess` may be the
-/// larger term. Both are zero only if the value is.
+/// Whether `sum`, which is `a + b` rounded, lost nothing. Taking away the larger term is exact.
 #[inline(always)]
-pub fn dot<S: Simd, V: Floats<S>>(a: V, b: V, c: V, d: V) -> TwoTerm<V> {
+pub fn is_exact_sum<S: Simd, V: Floats<S>>(sum: V, a: V, b: V) -> V::Mask {
+    (sum - a).simd_eq(b) & (sum - b).simd_eq(a)
+}
+
+/// `a·b + c·d`, within `2u·|excess| + u²·|rounded|`. After cancellation `excess` may be the
+/// larger term. Both are zero only if the value is. Also gives the lanes in which it is exact.
+#[inline(always)]
+pub fn dot<S: Simd, V: Floats<S>>(a: V, b: V, c: V, d: V) -> (TwoTerm<V>, V::Mask) {
     let (first, second) = (product(a, b), product(c, d));
-    let TwoTerm { rounded, excess } = sum(first.rounded, second.rounded);
-    let excess = excess + (first.excess + second.excess);
-    TwoTerm { rounded, excess }
+    let (high, low) = (
+        sum(first.rounded, second.rounded),
+        first.excess + second.excess,
+    );
+    let excess = high.excess + low;
+    let exact =
+        is_exact_sum(low, first.excess, second.excess) & is_exact_sum(excess, high.excess, low);
+    (TwoTerm { excess, ..high }, exact)
 }
 
 /// `large² + small²`, within `4u²` of its value.

@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use crate::cpu::mixed::{Counts, Masked};
 use crate::cpu::{Kernel, LaneFunction};
 use crate::dtype::DType;
 use crate::math::{Complex, Part, Vectorized};
@@ -83,6 +84,32 @@ where
 /// Ratios straight from int64, on all threads, where NumPy would cast in small pieces on one.
 pub const fn of_counts<F: Closed<f64, 2>>() -> [Kernel; 1] {
     [Kernel::of::<F, [Count; 2], f64>()]
+}
+
+pub const fn of_small_counts<F: Closed<f64, 2>>() -> [Kernel; 4] {
+    [
+        Kernel::of::<F, Counts<u8>, f64>(),
+        Kernel::of::<F, Counts<i16>, f64>(),
+        Kernel::of::<F, Counts<u16>, f64>(),
+        Kernel::of::<F, Counts<i32>, f64>(),
+    ]
+}
+
+pub const fn masked<F>() -> [Kernel; 4]
+where
+    F: Closed<f32, 2> + Closed<f64, 2> + Closed<Complex64, 2> + Closed<Complex128, 2>,
+{
+    // A product by 0 or 1 needs no more than memory does.
+    const fn cheap(mut kernel: Kernel) -> Kernel {
+        kernel.picoseconds = 45 * kernel.output.size();
+        kernel
+    }
+    [
+        Kernel::of::<F, Masked<f32>, f32>(),
+        Kernel::of::<F, Masked<f64>, f64>(),
+        cheap(Kernel::of::<F, Masked<Complex64>, Complex64>()),
+        cheap(Kernel::of::<F, Masked<Complex128>, Complex128>()),
+    ]
 }
 
 /// For a flag and two values of any dtype, which are only moved.

@@ -25,6 +25,8 @@ pub enum Kind {
         doc: &'static str,
         /// Kernels that give what a cast and then another kernel would, in one go.
         shortcuts: &'static [Kernel],
+        /// More of those, of which NumPy is not told.
+        mixed: &'static [Kernel],
     },
     /// NumPy's ufunc of this name, with its dtypes. NumPy's loop runs where we have no kernel.
     Plain,
@@ -141,6 +143,7 @@ impl Op {
             promotion,
             doc,
             shortcuts: &[],
+            mixed: &[],
         };
         Self::new(name, kind, kernels[0][0].inputs().len()).kernels(kernels)
     }
@@ -185,6 +188,14 @@ impl Op {
         self
     }
 
+    pub(super) const fn mixed(mut self, kernels: &'static [Kernel]) -> Self {
+        let Kind::Function { mixed, .. } = &mut self.kind else {
+            panic!("only a ufunc has mixed kernels")
+        };
+        *mixed = kernels;
+        self
+    }
+
     pub(super) const fn opcode(self, opcode: Opcode) -> Self {
         let opcode = Some(opcode);
         Self { opcode, ..self }
@@ -215,6 +226,13 @@ impl Op {
     pub fn shortcut_kernels(&self) -> &'static [Kernel] {
         match self.kind {
             Kind::Function { shortcuts, .. } => shortcuts,
+            _ => &[],
+        }
+    }
+
+    pub fn mixed_kernels(&self) -> &'static [Kernel] {
+        match self.kind {
+            Kind::Function { mixed, .. } => mixed,
             _ => &[],
         }
     }

@@ -7,7 +7,8 @@ use super::complex::{ComplexAbs, ComplexDiv, ComplexDivSmith, FromParts, Imagina
 use super::extremes::{self, End};
 use super::guarded::{DivNoNan, DivOr, MulNoNan, ReciprocalNoNan, Xdivy};
 use super::kernels::{
-    complex, complex_to_real, flagged, of_counts, real, real_to_complex, wrapping,
+    complex, complex_to_real, flagged, masked, of_counts, of_small_counts, real, real_to_complex,
+    wrapping,
 };
 use super::logs::{Xlog1py, Xlogy};
 use super::row::Kernels;
@@ -74,9 +75,11 @@ const MODULI: Kernels = &[&complex_to_real::<ComplexAbs>()];
 
 #[rustfmt::skip]
 pub static TABLE: &[Op] = &[
-    function!("mul_no_nan", Multiply, PRODUCTS).guard(1, "multiply").opcode(Opcode::MulNoNan),
+    function!("mul_no_nan", Multiply, PRODUCTS).guard(1, "multiply")
+        .mixed(&masked::<MulNoNan>()).opcode(Opcode::MulNoNan),
     function!("div_no_nan", Divide, floating!(DivNoNan, 2)).guard(1, "divide")
-        .shortcuts(&of_counts::<DivNoNan>()).opcode(Opcode::DivNoNan),
+        .shortcuts(&of_counts::<DivNoNan>()).mixed(&of_small_counts::<DivNoNan>())
+        .opcode(Opcode::DivNoNan),
     function!("div_or", Divide, floating!(DivOr, 3)).guard(1, "divide").opcode(Opcode::DivOr),
     function!("reciprocal_no_nan", Divide, floating!(ReciprocalNoNan, 1)).guard(0, "divide"),
     function!("xdivy", Divide, floating!(Xdivy, 2)).guard(0, "divide")

@@ -5,12 +5,13 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use numpy::PyArrayDescr;
-use numpy::npyffi::{NpyTypes, PY_ARRAY_API, PyArray_Descr, get_type_object};
+use numpy::npyffi::{PY_ARRAY_API, PyArray_Descr};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi::{PyCapsule_New, PyObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
+use super::arrays::array_class;
 use super::numpy_api::array_api;
 use crate::cpu::reuse::{self, Block};
 
@@ -119,7 +120,7 @@ pub unsafe fn new_array<'py>(
     let allocate = || unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
-            get_type_object(py, NpyTypes::PyArray_Type),
+            array_class(py),
             dtype.clone().into_ptr().cast::<PyArray_Descr>(),
             shape.len() as c_int,
             shape.as_ptr().cast_mut(),

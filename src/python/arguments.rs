@@ -4,13 +4,14 @@
 use std::ffi::c_int;
 use std::slice;
 
-use numpy::npyffi::{NPY_TYPES, PY_ARRAY_API, PyArray_CheckExact, PyArrayObject};
+use numpy::npyffi::{NPY_TYPES, PY_ARRAY_API, PyArrayObject};
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyComplex, PyFloat, PyInt};
 
+use super::arrays::{array_class, is_exact_array};
 use super::type_numbers::{built_in_dtype, dtype_of};
 use crate::cpu::{Strided, cast};
 use crate::dtype::{DType, Family};
@@ -60,6 +61,12 @@ pub fn prepare(py: Python<'_>) -> PyResult<()> {
     });
     let found = found.collect::<PyResult<_>>()?;
     SCALAR_TYPES.get_or_init(py, || found);
+    // A lazy value is made with the GIL let go, and a child that is forked meanwhile would wait for
+    // it for ever. So all that calls need are made now, by one use of each.
+    array_class(py);
+    let any_dtype = dtype_numbered(py, 0)?;
+    any_dtype.itemsize();
+    any_dtype.typeobj().name()?;
     Ok(())
 }
 
@@ -75,14 +82,14 @@ pub fn dtype_numbered(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyArr
 ///
 /// # Safety
 /// The object must live, with its shape unchanged, as long as the result is used.
-#[inline]
+#[inline(always)]
 pub unsafe fn plain_array<'a>(
     py: Python<'_>,
     object: *mut PyObject,
 ) -> Option<(Strided<'a>, Class, c_int)> {
     // SAFETY: the caller's object, which is first seen to be an array.
     unsafe {
-        (PyArray_CheckExact(py, object) != 0).then_some(())?;
+        is_exact_array(py, object).then_some(())?;
         let fields = &(*object.cast::<PyArrayObject>()).fields;
         let descr = Borrowed::from_ptr(py, fields.descr.cast()).cast_unchecked::<PyArrayDescr>();
         (descr.is_native_byteorder() != Some(false)).then_some(())?;
@@ -105,41 +112,62 @@ pub unsafe fn plain_array<'a>(
     }
 }
 
+/// A Python or NumPy number, with its class, and as it is held in C.
+///
+/// # Safety
+/// The object must be live.
+#[inline]
+pub unsafe fn plain_scalar(
+    py: Python<'_>,
+    object: *mut PyObject,
+) -> Option<(Class, DType, [u64; 2])> {
+    // SAFETY: the caller's object; each accessor is given the type that it is for.
+    unsafe {
+        Some(if ffi::PyFloat_CheckExact(object) != 0 {
+            let value = ffi::PyFloat_AsDouble(object);
+            (Class::FLOAT, DType::Float64, [value.to_bits(), 0])
+        } else if ffi::PyLong_CheckExact(object) != 0 {
+            let mut overflow = 0;
+            let value = ffi::PyLong_AsLongLongAndOverflow(object, &raw mut overflow);
+            (overflow == 0).then_some((Class::INT, DType::Int64, [value as u64, 0]))?
+        } else if ffi::PyComplex_CheckExact(object) != 0 {
+            let re = ffi::PyComplex_RealAsDouble(object).to_bits();
+            let im = ffi::PyComplex_ImagAsDouble(object).to_bits();
+            (Class::COMPLEX, DType::Complex128, [re, im])
+        } else if ffi::PyBool_Check(object) != 0 {
+            let byte = u64::from_ne_bytes([u8::from(object == ffi::Py_True()); 8]);
+            (Class(NPY_TYPES::NPY_BOOL as usize), DType::Bool, [byte, 0])
+        } else {
+            let mut known = SCALAR_TYPES.get(py)?.iter();
+            let (_, class, dtype) =
+                known.find(|it| it.0.as_ptr() == ffi::Py_TYPE(object).cast())?;
+            let mut words = [0; 2];
+            PY_ARRAY_API.PyArray_ScalarAsCtype(py, object, words.as_mut_ptr().cast());
+            (*class, *dtype, words)
+        })
+    }
+}
+
 impl Argument<'_> {
     /// # Safety
     /// As for [`plain_array`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn of(py: Python<'_>, object: *mut PyObject) -> Option<Self> {
-        // SAFETY: the caller's object; each accessor is given the type that it is for.
+        // SAFETY: the caller's conditions.
         unsafe {
             if let Some((array, class, _)) = plain_array(py, object) {
                 let value = Value::Array(array);
                 return Some(Self { class, value });
             }
-            let (class, dtype, words) = if ffi::PyFloat_CheckExact(object) != 0 {
-                let value = ffi::PyFloat_AsDouble(object);
-                (Class::FLOAT, DType::Float64, [value.to_bits(), 0])
-            } else if ffi::PyLong_CheckExact(object) != 0 {
-                let mut overflow = 0;
-                let value = ffi::PyLong_AsLongLongAndOverflow(object, &raw mut overflow);
-                (overflow == 0).then_some((Class::INT, DType::Int64, [value as u64, 0]))?
-            } else if ffi::PyComplex_CheckExact(object) != 0 {
-                let re = ffi::PyComplex_RealAsDouble(object).to_bits();
-                let im = ffi::PyComplex_ImagAsDouble(object).to_bits();
-                (Class::COMPLEX, DType::Complex128, [re, im])
-            } else if ffi::PyBool_Check(object) != 0 {
-                let byte = u64::from_ne_bytes([u8::from(object == ffi::Py_True()); 8]);
-                (Class(NPY_TYPES::NPY_BOOL as usize), DType::Bool, [byte, 0])
-            } else {
-                let mut known = SCALAR_TYPES.get(py)?.iter();
-                let (_, class, dtype) =
-                    known.find(|it| it.0.as_ptr() == ffi::Py_TYPE(object).cast())?;
-                let mut words = [0; 2];
-                PY_ARRAY_API.PyArray_ScalarAsCtype(py, object, words.as_mut_ptr().cast());
-                (*class, *dtype, words)
-            };
+            let (class, dtype, words) = plain_scalar(py, object)?;
             let value = Value::Scalar(dtype, words);
             Some(Self { class, value })
+        }
+    }
+
+    pub fn dtype(&self) -> DType {
+        match self.value {
+            Value::Array(Strided { dtype, .. }) | Value::Scalar(dtype, _) => dtype,
         }
     }
 
@@ -162,6 +190,24 @@ pub fn convert_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2
     if from == to {
         return Some(words);
     }
+    // The commonest cases, without the calls below.
+    let ordinary = match from {
+        DType::Float64 => Some(f64::from_bits(words[0])),
+        DType::Int64 => Some(words[0] as i64 as f64),
+        _ => None,
+    };
+    match (
+        ordinary.filter(|it| it.to_bits() == 0 || (1e-37..=16e6).contains(&it.abs())),
+        to,
+    ) {
+        (Some(value), DType::Float32) => Some(bytemuck::cast([value as f32, 0.0, 0.0, 0.0])),
+        (Some(value), DType::Float64) => Some([value.to_bits(), 0]),
+        _ => convert_any_scalar(from, words, to),
+    }
+}
+
+#[inline(never)]
+fn convert_any_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2]> {
     let (mut parts, mut converted) = ([0.0_f64; 2], [0; 2]);
     // SAFETY: one element each time, with aligned room for any.
     let convert = |to, target: *mut u8| unsafe {

@@ -2,7 +2,10 @@
 #![allow(unsafe_code)]
 
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::ffi::{Py_TYPE, PyObject, PyTypeObject};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyType;
 
 use super::type_numbers::dtype_of;
 use crate::cpu::Strided;
@@ -10,6 +13,22 @@ use crate::cpu::fingerprint::Elements;
 
 /// Hashing less keeps the GIL.
 const BYTES_WITH_GIL: usize = 1 << 20;
+
+/// `numpy.ndarray`. The `numpy` crate looks it up anew each time, behind a call.
+#[inline(always)]
+pub fn array_class(py: Python<'_>) -> *mut PyTypeObject {
+    static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let class = CLASS.get_or_init(py, || py.get_type::<PyUntypedArray>().unbind());
+    class.as_ptr().cast()
+}
+
+/// # Safety
+/// The object must be live.
+#[inline(always)]
+pub unsafe fn is_exact_array(py: Python<'_>, object: *mut PyObject) -> bool {
+    // SAFETY: the caller's object.
+    unsafe { Py_TYPE(object) == array_class(py) }
+}
 
 #[inline]
 pub fn start_of(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {

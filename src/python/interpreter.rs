@@ -69,7 +69,7 @@ impl Host for Interpreter {
         Ok(())
     }
 
-    fn supervise(&self, task: &(dyn Fn() -> Result<(), Error> + Sync)) -> Result<(), Error> {
+    fn supervise(&self, task: &mut (dyn FnMut() -> Result<(), Error> + Send)) -> Result<(), Error> {
         if !self.may_raise {
             return task();
         }

@@ -70,7 +70,6 @@ impl Leaf {
 }
 
 /// What a stage writes.
-#[derive(FromPyObject)]
 struct Output {
     place: usize,
     dtype: Py<PyArrayDescr>,
@@ -81,6 +80,15 @@ struct Output {
     result: Option<usize>,
     /// Whether it has one element, which only stages read.
     is_scalar: bool,
+}
+
+impl FromPyObject<'_, '_> for Output {
+    type Error = PyErr;
+
+    fn extract(fields: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let (place, dtype, shape, order, result, is_scalar) = fields.extract()?;
+        Ok(Self { place, dtype, shape, order, result, is_scalar })
+    }
 }
 
 /// The place of a view, that of its source, and the functions that make one of the other.
@@ -134,6 +142,8 @@ impl CpuPlan {
     }
 }
 
+pub type Results<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
+
 const MISSING: Error = Error::Inconsistent("a plan reads a value that it does not have");
 
 struct Values<'a> {
@@ -169,8 +179,8 @@ impl CpuPlan {
         py: Python<'py>,
         leaves: &[Leaf],
         lengths: &[usize],
-        result_dtype: impl Fn(usize) -> PyResult<Bound<'py, PyArrayDescr>>,
-    ) -> PyResult<Option<SmallVec<[Bound<'py, PyAny>; 2]>>> {
+        result_dtype: &dyn Fn(usize) -> PyResult<Bound<'py, PyArrayDescr>>,
+    ) -> PyResult<Option<Results<'py>>> {
         let resize = |len: usize| {
             let symbol = self.lengths.iter().position(|&it| it == len);
             symbol

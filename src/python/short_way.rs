@@ -6,13 +6,15 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int, c_void};
+use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::slice;
 use std::sync::OnceLock;
 
 use numpy::npyffi::{
-    NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArray_CheckExact, PyArrayObject, PyUFuncObject,
+    NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArray_CheckExact, PyArrayObject,
+    PyUFuncObject,
 };
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::exceptions::PyMemoryError;
@@ -22,13 +24,14 @@ use pyo3::types::PyTuple;
 
 use super::allocation::new_array;
 use super::arguments::{Argument, Class, Value, convert_scalar, plain_array};
+use super::arrays::start_of;
 use super::entry_points::{Function, internal_error};
 use super::type_numbers::dtype_of;
 use super::{exit, recorder};
 use crate::cpu::axes::{ARRAYS, Axes, MASK, MAX_AXES, OUTPUT};
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::whole_call::{GaveUp, WholeCall};
-use crate::cpu::{Kernel, MAX_INPUTS, reuse};
+use crate::cpu::{Kernel, MAX_INPUTS, Operand, Operands, reuse};
 use crate::dtype::DType;
 
 /// As in NumPy.
@@ -144,8 +147,7 @@ unsafe fn attempt(
         unsafe {
             let call = Call::parse(py, function.op.arity, args, count, keywords)?;
             if call.out.is_none() && call.inputs.iter().any(|&it| recorder::is_traced(py, it)) {
-                let recorded = recorder::apply_ufunc(ufunc, call.inputs)?;
-                return Some(recorded.map(|it| it.into_bound(py)));
+                return recorder::apply_ufunc(py, ufunc, call.inputs).transpose();
             }
             call.run(ufunc, function)
         }
@@ -222,6 +224,72 @@ impl<'py> Call<'py> {
         }
         let (kernel, result_dtype) = self.resolve(ufunc, function, &arguments)?;
 
+        // SAFETY: the caller's conditions.
+        unsafe {
+            (self.run_flat(kernel, result_dtype, &arguments))
+                .or_else(|| self.run_on_axes(kernel, result_dtype, &arguments))
+        }
+    }
+
+    /// The commonest call: scalars, and C-ordered arrays of one shape that need no cast.
+    #[inline(always)]
+    unsafe fn run_flat(
+        &self,
+        kernel: &'static Kernel,
+        result_dtype: &Py<PyArrayDescr>,
+        arguments: &[Option<Argument<'_>>; MAX_INPUTS],
+    ) -> Option<PyResult<Bound<'py, PyAny>>> {
+        self.out.is_none().then_some(())?;
+        let (mut inputs, mut scalars) = ([Operand::UNUSED; MAX_INPUTS], [[0; 2]; MAX_INPUTS]);
+        let mut shape: Option<&[usize]> = None;
+        for (i, &dtype) in kernel.inputs().iter().enumerate() {
+            inputs[i] = match arguments[i].as_ref()?.value {
+                Value::Array(ref array) => {
+                    // SAFETY: it has been seen to be an array.
+                    let flags = unsafe { (*self.inputs[i].cast::<PyArrayObject>()).fields.flags };
+                    let fits = array.dtype == dtype
+                        && flags & NPY_ARRAY_C_CONTIGUOUS != 0
+                        && shape.get_or_insert(array.shape).iter().eq(array.shape);
+                    fits.then_some(Operand::packed(array.start, dtype.size()))?
+                }
+                Value::Scalar(from, words) => {
+                    scalars[i] = in_default_modes(from, words, dtype)?;
+                    Operand::packed(scalars[i].as_mut_ptr().cast(), 0)
+                }
+            };
+        }
+        let shape = shape.filter(|it| (1..=MAX_AXES).contains(&it.len()))?;
+        let (len, size) = (shape.iter().product::<usize>(), kernel.output.size());
+        (len > 0).then_some(())?;
+        let (dtype, shape) = (result_dtype.bind(self.py), bytemuck::cast_slice(shape));
+        // SAFETY: NumPy works out the strides.
+        let result = unsafe { new_array(dtype, shape, None, len.saturating_mul(size)) };
+        Some(result.inspect(|result| {
+            // SAFETY: a new array.
+            let output = Operand::packed(start_of(unsafe { result.cast_unchecked() }), size);
+            let call = &Flat(Operands {
+                inputs,
+                output,
+                len,
+            });
+            // SAFETY: the caller holds the arrays, which have `len` elements of the kernel's dtypes.
+            let run = || unsafe { call.run(kernel) };
+            if len > ELEMENTS_WITH_GIL {
+                self.py.detach(run)
+            } else {
+                run()
+            }
+        }))
+    }
+
+    #[inline(never)]
+    unsafe fn run_on_axes(
+        &self,
+        kernel: &'static Kernel,
+        result_dtype: &Py<PyArrayDescr>,
+        arguments: &[Option<Argument<'_>>; MAX_INPUTS],
+    ) -> Option<PyResult<Bound<'py, PyAny>>> {
+        let py = self.py;
         let (mut axes, mut scalars) = (Axes::new(), [[0; 2]; MAX_INPUTS]);
         let (mut starts, mut dtypes) = ([null_mut(); ARRAYS], [DType::Bool; MAX_INPUTS]);
         for (i, (argument, scalar)) in arguments.iter().flatten().zip(&mut scalars).enumerate() {
@@ -230,8 +298,7 @@ impl<'py> Call<'py> {
                     .include(i, &array)
                     .map(|()| (array.start, array.dtype))?,
                 Value::Scalar(dtype, words) => {
-                    let _environment = DefaultFloatEnv::enter();
-                    *scalar = convert_scalar(dtype, words, kernel.inputs()[i])?;
+                    *scalar = in_default_modes(dtype, words, kernel.inputs()[i])?;
                     (scalar.as_mut_ptr().cast(), kernel.inputs()[i])
                 }
             };
@@ -248,12 +315,7 @@ impl<'py> Call<'py> {
                     Err(error) => return Some(Err(error)),
                 };
                 // SAFETY: a new array.
-                starts[OUTPUT] = unsafe {
-                    (*result.as_ptr().cast::<PyArrayObject>())
-                        .fields
-                        .data
-                        .cast()
-                };
+                starts[OUTPUT] = start_of(unsafe { result.cast_unchecked() });
                 result
             }
         };
@@ -363,8 +425,40 @@ impl<'py> Call<'py> {
                 .map(|&dtype| Some(dtype))
                 .eq(found.iter().map(dtype_of))
         });
+        let as_given = || arguments.iter().flatten().map(Argument::dtype);
+        let kernel = kernel.map(|usual| {
+            let takes_them = |it: &&Kernel| it.inputs().iter().copied().eq(as_given());
+            let mut mixed = function.op.mixed_kernels().iter().filter(takes_them);
+            // A Python float has the dtype float64, but is weak.
+            mixed.find(|it| it.output == usual.output).unwrap_or(usual)
+        });
         let result = PyArrayDescr::new(self.py, found[found.len() - 1].typeobj())?;
         Ok(kernel.map(|kernel| (kernel, result.unbind())))
+    }
+}
+
+/// [`convert_scalar`], whatever floating-point modes other code has left set.
+#[inline(always)]
+fn in_default_modes(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2]> {
+    if from == to {
+        return Some(words);
+    }
+    let _environment = DefaultFloatEnv::enter();
+    // The compiler must not move the arithmetic out of those modes.
+    black_box(convert_scalar(from, black_box(words), to))
+}
+
+/// Operands whose output is new.
+struct Flat(Operands);
+
+// SAFETY: only the calling thread uses it.
+unsafe impl Sync for Flat {}
+
+impl Flat {
+    #[inline(always)]
+    unsafe fn run(&self, kernel: &Kernel) {
+        // SAFETY: the caller's operands.
+        unsafe { kernel.call_apart(&self.0) }
     }
 }
 

@@ -39,18 +39,30 @@ pub fn type_numbers(dtype: DType) -> impl Iterator<Item = c_int> {
         .filter_map(move |(number, ours)| (ours == dtype).then_some(number as c_int))
 }
 
+#[inline(always)]
 pub fn built_in_dtype(number: c_int) -> Option<DType> {
-    let found = BUILT_IN.iter().find(|it| it.0 as c_int == number);
-    found.map(|it| it.1)
+    const BY_NUMBER: [Option<DType>; NPY_HALF as usize + 1] = {
+        let (mut all, mut i) = ([None; _], 0);
+        while i < BUILT_IN.len() {
+            all[BUILT_IN[i].0 as usize] = Some(BUILT_IN[i].1);
+            i += 1;
+        }
+        all
+    };
+    *BY_NUMBER.get(number as usize)?
 }
 
 /// Whatever its byte order.
+#[inline(always)]
 pub fn dtype_of(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
-    static BFLOAT16: AtomicI32 = AtomicI32::new(-1);
-    let number = descr.num();
-    if number < NPY_USERDEF as c_int {
-        return built_in_dtype(number);
+    match descr.num() {
+        number if number < NPY_USERDEF as c_int => built_in_dtype(number),
+        number => user_dtype(descr, number),
     }
+}
+
+fn user_dtype(descr: &Bound<'_, PyArrayDescr>, number: c_int) -> Option<DType> {
+    static BFLOAT16: AtomicI32 = AtomicI32::new(-1);
     // Known by name, so that `ml_dtypes` is never imported and may be imported at any time.
     let has_the_name = || descr.typeobj().name().is_ok_and(|name| name == "bfloat16");
     (number == BFLOAT16.load(Relaxed) || (descr.itemsize() == 2 && has_the_name())).then(|| {

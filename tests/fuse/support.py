@@ -9,7 +9,7 @@ import nonan
 import numpy as np
 import pytest
 from nonan import _nonan, _reductions
-from nonan._fuse import call, cpu, feeds, plan, stages
+from nonan._fuse import cpu, feeds, plan, stages
 from nonan._fuse.call import end, filled, run_fused
 from nonan._fuse.plan import cpu_plan, cpu_plans, gpu_plan
 from nonan._ir.ops import VIEW
@@ -57,11 +57,10 @@ def graph_of(body, *args):
 @contextlib.contextmanager
 def new_plans():
     """Starts with empty caches, and yields the list of the CPU plans that are then made."""
-    made, plans = [], _nonan.Plans()
+    made = []
+    cpu_plans.clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "cpu_plan", lambda trace: made.append(cpu_plan(trace)) or made[-1])
-        patch.setattr(plan, "cpu_plans", plans)
-        patch.setattr(call, "cpu_plans", plans)
         patch.setattr(_reductions, "_replays", _nonan.Replays())
         yield made
 

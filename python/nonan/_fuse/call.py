@@ -8,10 +8,11 @@ import numpy as np
 
 from nonan._fuse.nests import can_be_rebuilt, is_list_of_numbers, is_nest, map_items, stand_in_for
 from nonan._fuse.operands import PLAIN_ARRAYS, as_array, is_array_like
-from nonan._fuse.plan import cpu_plans, plan_and_run
+from nonan._fuse.plan import compute, cpu_plans
 from nonan._fuse.trace import Trace
 from nonan._fuse.traced import Traced
 from nonan._ir.operators import ArrayOperators
+from nonan._nonan import PlainCalls
 
 _INERT = (int, float, complex, np.generic, str, bytes, type(None), np.dtype)
 
@@ -23,17 +24,18 @@ class _InsideAnotherCall(Exception):
 
 def finish(trace: Trace, returned: Any) -> Any:
     """What the body returned, with the traced values computed."""
-    if type(returned) is Traced:
-        trace.end(returned)
-        return (cpu_plans.run(trace) or plan_and_run(trace))[0]
-    end(trace, returned)
-    arrays = cpu_plans.run(trace)
-    return filled(returned, plan_and_run(trace) if arrays is None else arrays)
+    if not trace.is_sealed:
+        end(trace, returned)
+    return filled(returned, compute(trace))
+
+
+#: Does what `run_fused` would, in a fraction of the time, unless it returns itself.
+plain_calls = PlainCalls(Trace, cpu_plans, finish)
 
 
 def run_fused(
     body: Callable[..., Any],
-    args: tuple[Any, ...],
+    args: Sequence[Any],
     kwargs: Mapping[str, Any],
     conclude: Callable[[Trace, Any], Any] = finish,
 ) -> Any:
@@ -43,16 +45,12 @@ def run_fused(
     """
     trace = Trace()
     try:
-        traced: Sequence[Any] | None = None if kwargs else trace.take_plain_arguments(args)
-        if traced is not None:
-            return conclude(trace, body(*traced))
-        try:
-            traced, keywords = _arguments(trace, trace.argument, args, kwargs)
-        except _InsideAnotherCall as other:
-            outer = other.value.trace
-        else:
-            trace.watch_arguments()
-            return conclude(trace, body(*traced, **keywords))
+        traced, keywords = _arguments(trace, trace.argument, args, kwargs)
+    except _InsideAnotherCall as other:
+        outer = other.value.trace
+    else:
+        trace.watch_arguments()
+        return conclude(trace, body(*traced, **keywords))
     finally:
         trace.close()
     try:
@@ -78,22 +76,14 @@ def end(trace: Trace, returned: Any) -> None:
             )
         return value
 
-    if _is_tuple_of_traced(returned):
-        return trace.end(*returned)
     _map(returned, collect)
-    trace.end(*results)
+    trace.end(results)
 
 
 def filled(returned: Any, arrays: Sequence[Any]) -> Any:
     """With these in place of its traced values."""
-    if _is_tuple_of_traced(returned):
-        return tuple(arrays)
     computed = iter(arrays)
     return _map(returned, lambda value: next(computed) if type(value) is Traced else value)
-
-
-def _is_tuple_of_traced(value: Any) -> bool:
-    return type(value) is tuple and {*map(type, value)} == {Traced}
 
 
 def _is_computed_array(value: Any) -> bool:

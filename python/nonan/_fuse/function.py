@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
-from nonan._fuse.call import end, run_fused
+from nonan._fuse.call import end, plain_calls, run_fused
 from nonan._fuse.explain import explain
 from nonan._fuse.trace import Trace
 
@@ -27,8 +27,10 @@ class Fused(Generic[P, R]):
         functools.update_wrapper(self, function)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = run_fused(self.__wrapped__, args, kwargs)
-        return result
+        result: Any = plain_calls if kwargs else plain_calls.run(self.__wrapped__, args)
+        if result is plain_calls:
+            result = run_fused(self.__wrapped__, args, kwargs)
+        return result  # type: ignore[no-any-return]
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Describe what a call with these arguments would do, without computing it.

@@ -38,14 +38,16 @@ _small_gpu_plans = lru_cache(maxsize=256)(gpu_plan)
 _large_gpu_plans = lru_cache(maxsize=4)(gpu_plan)
 
 
-def plan_and_run(trace: Trace) -> list[Any]:
-    """The results of an ended trace, for which `cpu_plans` has none."""
+def compute(trace: Trace) -> list[Any]:
+    """The results of an ended trace."""
     if trace.on_gpu:
         graph = trace.graph()
         cache = _small_gpu_plans if len(graph.nodes) <= _SMALL_GRAPH else _large_gpu_plans
         return cache(graph).run(trace.values(), trace.result_dtypes())
-    plan = cpu_plan(trace)
-    cpu_plans.keep(trace, plan)
-    results = cpu_plans.run(trace, plan)
-    assert results is not None
+    results = cpu_plans.run(trace)
+    if results is None:
+        plan = cpu_plan(trace)
+        cpu_plans.keep(trace, plan)
+        results = cpu_plans.run(trace, plan)
+        assert results is not None
     return results

@@ -4,7 +4,8 @@
 would.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from nonan._ir.graph import Graph, Node, Zeros
 from nonan._ir.ops import BROADCAST, VIEW, Kind, Op
 from nonan._ir.promotion import resolve_call
 from nonan._ir.shapes import Shape, broadcast
-from nonan._ir.views import Move
 from nonan._nonan import TraceBase
 
 _SCALARS = (bool, np.generic)
@@ -47,8 +47,8 @@ class Trace(TraceBase[Traced, Watch]):
         return self.input(array)
 
     def _watch(self) -> Watch:
-        self.require_open()
-        self.watch = self.watch or Watch()
+        if self.watch is None:
+            self.watch = Watch()
         return self.watch
 
     def closed_over(self, operand: Any) -> Traced:
@@ -93,34 +93,26 @@ class Trace(TraceBase[Traced, Watch]):
             args.append(node)
         return self.record(op, loop.result, shape, args, zeros, lineage)
 
-    def end(self, *results: Traced) -> None:
+    def end(self, results: Sequence[Traced]) -> None:
         """Seals the record, unless something is wrong with it."""
         if self.watch:
             self.watch.check()
-        if (obstacle := self.seal(*results)) is not None:
+        if (obstacle := self.seal(results)) is not None:
             if isinstance(obstacle, np.ndarray):
                 raise overwritten_error(obstacle)
             require_supported(obstacle)
 
     def graph(self) -> Graph:
         """Of a record that has been ended."""
-        nodes, moves, results = self.contents()
-        unused_moves = iter(moves)
-        return Graph(tuple(_node(*fields, unused_moves) for fields in nodes), tuple(results))
-
-
-def _node(
-    op: Op,
-    dtype: DType,
-    shape: Shape,
-    args: tuple[int, ...],
-    numbers: tuple[int, ...],
-    moves: Iterator[Move],
-) -> Node:
-    if op.kind is Kind.LEAF:
-        return Node(op, dtype, shape, args, numbers[0], numbers[1:] or None)
-    if op is VIEW:
-        return Node(op, dtype, shape, args, (next(moves),))
-    if op.reduction:
-        return Node(op, dtype, shape, args, numbers)
-    return Node(op, dtype, shape, args, Zeros(numbers[0]) if numbers else None)
+        recorded, kept_moves, results = self.contents()
+        nodes, moves, places = [], iter(kept_moves), itertools.count()
+        for op, dtype, shape, args, numbers in recorded:
+            if op.kind is Kind.LEAF:
+                nodes.append(Node(op, dtype, shape, args, next(places), numbers or None))
+            elif op is VIEW:
+                nodes.append(Node(op, dtype, shape, args, (next(moves),)))
+            elif op.reduction:
+                nodes.append(Node(op, dtype, shape, args, numbers))
+            else:
+                nodes.append(Node(op, dtype, shape, args, Zeros(*numbers) if numbers else None))
+        return Graph(tuple(nodes), tuple(results))

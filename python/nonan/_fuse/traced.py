@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -24,11 +24,13 @@ from nonan._ir.ops import (
 )
 from nonan._ir.promotion import reduction_dtype, resolve, sample_of, type_of
 from nonan._ir.shapes import Shape
-from nonan._nonan import TracedBase, prepare_recorder
+from nonan._nonan import prepare_recorder
 
 if TYPE_CHECKING:
     from nonan._fuse.constant import Constant
     from nonan._fuse.trace import Trace
+
+Class = TypeVar("Class", bound=type)
 
 
 class _Probe(np.ndarray[Any, DType]):
@@ -45,13 +47,50 @@ def _is_scalar(operand: Any) -> bool:
     return np.isscalar(operand) or getattr(operand, "_is_scalar", False)
 
 
-class Traced(TracedBase, ArrayOperators):
+def _operators(ufunc: np.ufunc) -> tuple[Any, Any]:
+    op = BY_UFUNC[ufunc]
+
+    def forward(self: "Traced", other: Any) -> "Traced":
+        return self.trace.apply(op, (self, other))
+
+    def reflected(self: "Traced", other: Any) -> "Traced":
+        return self.trace.apply(op, (other, self))
+
+    return forward, reflected
+
+
+def _loop_for(function: Any, operands: Sequence[Any]) -> tuple[Op, list[DType], int | None] | None:
+    """What the recorder may do with any operands of these types; None if it must always ask.
+
+    That is the op, the dtypes of its operands and then of its result, and the operand it guards.
+    """
+    op = function if isinstance(function, Op) else BY_UFUNC.get(function)
+    if op is None:
+        if not isinstance(function, np.ufunc) or function.nout > 1 or function.signature:
+            return None
+        op = foreign(function, 0, tuple(not getattr(it, "shape", ()) for it in operands))
+    try:
+        if op.reduction:
+            return op, [reduction_dtype(op, operands[0].dtype)] * 2, None
+        loop = resolve(op, list(map(type_of, operands)))
+    except (TypeError, ValueError):
+        return None
+    guarded = op.guard.operand if op.guard else None
+    return (op, [*loop.operands, loop.result], guarded) if len(operands) == op.arity else None
+
+
+def _with_recorder(methods: Class) -> Class:
+    return prepare_recorder(methods, list(TABLE.values()), _loop_for)
+
+
+@_with_recorder
+class Traced(ArrayOperators):
     """An array inside a fused function: a shape and a dtype, but no values yet.
 
-    The recorder makes them. Its shortcuts stand in front of some of `ArrayOperators`' methods.
+    The recorder makes them, as a subclass that holds their state and has shortcuts for some methods.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ()
     _DESCRIPTION = "traced values, inside a fused function"
     _OTHERWISE = "do that outside: on an argument before the call, or on a result after it"
 
@@ -61,8 +100,10 @@ class Traced(TracedBase, ArrayOperators):
 
     if TYPE_CHECKING:
         trace: "Trace"
-        #: Its place in the trace. None once it is a view of memory that has been written to.
-        node: int | None
+        _dtype: DType
+        _shape: Shape
+        #: Its place in the trace. Negative once it is a view of memory that has been written to.
+        node: int
         #: Equal for values that were computed alike. Nothing goes wrong if it is for others too.
         lineage: int
         #: The constant that this is, and the casts that it has been through.
@@ -78,6 +119,12 @@ class Traced(TracedBase, ArrayOperators):
     if not TYPE_CHECKING:
         shape = property(attrgetter("_shape"), _refuse_to_set)
         dtype = property(attrgetter("_dtype"), _refuse_to_set)
+
+    # These go past NumPy's dispatch, in which a container on the left would answer first.
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
 
     def _operand(self, operand: Any) -> Any:
         return self.trace.operand(operand)
@@ -116,7 +163,7 @@ class Traced(TracedBase, ArrayOperators):
         self.node, self.lineage, self.constant = value.node, value.lineage, None
         for reference in self._views or ():
             if (view := reference()) is not None:
-                view.node = None
+                view.node = -1
         self._views = None
         return self
 
@@ -125,8 +172,9 @@ class Traced(TracedBase, ArrayOperators):
         return self.trace.record(op, dtype, shape, (self.trace.node_of(self),), detail, lineage)
 
     def _copy(self) -> "Traced":
-        self.trace.node_of(self)
-        return self._twin()
+        copy = self.trace.twin(self, self.lineage)
+        copy.constant = self.constant
+        return copy
 
     def _cast(self, dtype: DType) -> "Traced":
         require_supported(self.dtype)
@@ -268,41 +316,3 @@ def _refusing(name: str) -> property:
 for _name in dir(np.ndarray):
     if not _name.startswith("_") and not hasattr(Traced, _name):
         setattr(Traced, _name, _refusing(_name))
-
-
-#: These go past NumPy's dispatch, in which a container on the left would answer first.
-_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"}
-_FORWARD = {f"__{method}__": TABLE[name] for method, name in _ARITHMETIC.items()}
-_REFLECTED = {f"__r{method}__": TABLE[name] for method, name in _ARITHMETIC.items()}
-
-
-def _in_general(method: str, value: Traced, /, *args: Any, **keywords: Any) -> Any:
-    """A call for which the recorder has no shortcut."""
-    if op := _FORWARD.get(method):
-        return value.trace.apply(op, (value, *args))
-    if op := _REFLECTED.get(method):
-        return value.trace.apply(op, (*args, value))
-    return getattr(ArrayOperators, method)(value, *args, **keywords)
-
-
-def _loop_for(function: Any, operands: Sequence[Any]) -> tuple[Op, list[DType], int | None] | None:
-    """What the recorder may do with any operands of these types; None if it must always ask.
-
-    That is the op, the dtypes of its operands and then of its result, and the operand it guards.
-    """
-    op = function if isinstance(function, Op) else BY_UFUNC.get(function)
-    if op is None:
-        if not isinstance(function, np.ufunc) or function.nout > 1 or function.signature:
-            return None
-        op = foreign(function, 0, tuple(not getattr(it, "shape", ()) for it in operands))
-    try:
-        if op.reduction:
-            return op, [reduction_dtype(op, operands[0].dtype)] * 2, None
-        loop = resolve(op, list(map(type_of, operands)))
-    except (TypeError, ValueError):
-        return None
-    guarded = op.guard.operand if op.guard else None
-    return (op, [*loop.operands, loop.result], guarded) if len(operands) == op.arity else None
-
-
-prepare_recorder(Traced, list(TABLE.values()), _loop_for, _in_general)

@@ -52,7 +52,7 @@ def _trace_and_run(recipe: recipes.Recipe, axis: Axis, keepdims: bool, *given: A
         _replays.keep((recipe, axis, keepdims, *given), trace)
         return result
 
-    return run_fused(recipe.body(dtype, axis, keepdims), tuple(operands), {}, finish_and_keep)
+    return run_fused(recipe.body(dtype, axis, keepdims), operands, {}, finish_and_keep)
 
 
 @_public

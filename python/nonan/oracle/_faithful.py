@@ -66,6 +66,8 @@ def _log(value: Exact) -> Exact:
 
 
 def _atan(tangent: Fraction) -> Fraction:
+    if tangent < _NEGLIGIBLE:
+        return tangent - tangent**3 / 3
     with localcontext(_CONTEXT):
         t, halvings = _decimal(tangent), 0
         while t > Decimal("0.01"):

@@ -132,6 +132,15 @@ def _quotient_ties(source: Source) -> Parts:
     return head * c, source.nudge(np.ldexp(half_ulp * c, gap)), c, np.ldexp(c, -gap)
 
 
+def _short_factors(source: Source) -> Parts:
+    """`y` is a number such as `3 - i`, beside which many parts are ties, subnormal ones too."""
+    scale = source.either(0, source.either(0, source.integers(-3, 3) + 1 - source.max_exponent))
+    gap = source.either(0, source.integers(0, source.either(3, source.precision + 3)))
+    a, b = np.ldexp(source.normal(), scale), np.ldexp(source.normal(), scale - gap)
+    c, d = (source.integers(1, source.either(3, 20)) * source.signs() for _ in "cd")
+    return a, b, c, d
+
+
 def _near_log_zeros(source: Source) -> Parts:
     """`y` or `1 + y` is near 1, near 0, or near the unit circle."""
     angle = source.either(source.normal() * 2, source.spread(-source.integers(0, source.precision)))
@@ -149,6 +158,7 @@ _FLOAT_FAMILIES: dict[str, Callable[[Source], Parts]] = {
     "cancellation": _cancellation,
     "product ties": _product_ties,
     "quotient ties": _quotient_ties,
+    "short factors": _short_factors,
     "near log zeros": _near_log_zeros,
 }
 FAMILIES = (*_FLOAT_FAMILIES, "raw bits", "mixed")

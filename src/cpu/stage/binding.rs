@@ -10,7 +10,7 @@ pub trait Host: Sync {
     fn poll(&self) -> Result<(), Error>;
 
     /// Runs a task on this thread, with whatever the host's own routines need around it.
-    fn supervise(&self, task: &(dyn Fn() -> Result<(), Error> + Sync)) -> Result<(), Error>;
+    fn supervise(&self, task: &mut (dyn FnMut() -> Result<(), Error> + Send)) -> Result<(), Error>;
 }
 
 /// An array's first element, and its stride in each dimension of a stage.

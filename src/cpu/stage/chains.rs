@@ -2,7 +2,7 @@
 //!
 //! A chain gives one value. A step joins it if only the chain reads that step.
 
-use super::machine::{Command, MAX_SLOTS, Machine, Opcode};
+use super::machine::{Command, MAX_COMMANDS, MAX_SLOTS, Machine, Opcode, RESULT};
 use super::{Output, Step};
 use crate::dtype::DType;
 
@@ -110,13 +110,21 @@ fn compile(steps: &[Step], chain: &[usize]) -> Step {
         let held = (step.args.iter()).position(|arg| index > 0 && *arg == chain[index - 1]);
         let mut others = step.args.clone();
         let first = others.remove(held.unwrap_or(0));
-        let mut command = Command {
-            load: held.is_none().then(|| slot_of(&first)),
-            opcode: step.opcode.expect("a member has one"),
+        let command = |opcode, slot| Command {
+            opcode,
             held: held.unwrap_or(0) as u8,
-            others: std::array::from_fn(|i| others.get(i).map_or(0, slot_of)),
-            store: None,
+            slot,
         };
+        if held.is_none() {
+            commands.push(command(Opcode::Load, slot_of(&first)));
+        }
+        let opcode = step.opcode.expect("a member has one");
+        commands.push(command(opcode, others.first().map_or(0, slot_of)));
+        commands.extend(
+            others
+                .get(1)
+                .map(|it| command(Opcode::Operand, slot_of(it))),
+        );
         let later = &chain[index + 1..];
         let reads = args_of(later)
             .iter()
@@ -125,18 +133,18 @@ fn compile(steps: &[Step], chain: &[usize]) -> Step {
         let is_read_next = later
             .first()
             .is_some_and(|&it| steps[it].args.contains(&position));
-        if reads > usize::from(is_read_next) {
-            command.store = Some(slots.len() as u8);
+        if later.is_empty() {
+            commands.push(command(Opcode::Store, RESULT));
+        } else if reads > usize::from(is_read_next) {
+            commands.push(command(Opcode::Store, slots.len() as u8));
             slots.push(position);
         }
-        commands.push(command);
         picoseconds += step.routine.as_ref().map_or(0, |it| it.picoseconds()) / 2;
     }
-    let (dtype, slots) = (steps[chain[chain.len() - 1]].dtype, slots.len());
-    assert!(slots <= MAX_SLOTS);
+    let dtype = steps[chain[chain.len() - 1]].dtype;
+    assert!(slots.len() <= MAX_SLOTS && commands.len() <= MAX_COMMANDS);
     let machine = Machine {
         commands,
-        slots,
         picoseconds,
         is_double: dtype == DType::Float64,
     };

@@ -11,11 +11,10 @@ use std::slice;
 use fearless_simd::{prelude::*, u8x64};
 
 use super::{Error, Routine};
+use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
-use crate::cpu::{Operand, gather};
 use crate::math::{maximum, minimum};
 use crate::simd::{Floats, Real, VECTOR_BYTES};
-use crate::storage::MAX_VECTOR_BYTES;
 
 /// Half the registers of AVX2.
 const VECTORS: usize = 4;
@@ -46,6 +45,10 @@ pub enum Opcode {
     Greater,
     GreaterEqual,
     Where,
+    /// These three are no op's. The last supplies the third operand of the command before it.
+    Load,
+    Store,
+    Operand,
 }
 
 impl Opcode {
@@ -54,22 +57,21 @@ impl Opcode {
     }
 }
 
-/// The inputs have the first slots.
+/// A step makes at most four, and one more stores the result.
+pub const MAX_COMMANDS: usize = 4 * (MAX_SLOTS / 3) + 1;
+/// The slot of the result. The inputs have the first ones.
+pub const RESULT: u8 = MAX_SLOTS as u8;
+
 #[derive(Clone, Copy)]
 pub struct Command {
-    /// Where the accumulator is loaded from first, unless it holds an operand already.
-    pub load: Option<u8>,
     pub opcode: Opcode,
-    /// Which operand the accumulator is, and the slots of the others.
+    /// Which operand the accumulator is, and where the next is.
     pub held: u8,
-    pub others: [u8; 2],
-    /// Where the result is kept as well.
-    pub store: Option<u8>,
+    pub slot: u8,
 }
 
 pub struct Machine {
     pub commands: Vec<Command>,
-    pub slots: usize,
     pub picoseconds: usize,
     pub is_double: bool,
 }
@@ -78,11 +80,21 @@ pub struct Machine {
 #[repr(align(64))]
 struct Room(#[expect(dead_code, reason = "used through pointers")] [u8; CHUNK_BYTES]);
 
-/// A chunk's place, given its offset in the tile. One that stays put has a mask of 0.
+/// A command with the place of its operand's next chunk.
 #[derive(Clone, Copy)]
-struct Slot {
-    start: *mut u8,
-    offset_mask: usize,
+struct Cursor {
+    chunk: *mut u8,
+    step: u32,
+    opcode: Opcode,
+    held: u8,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn advance(&mut self) -> *mut u8 {
+        let next = self.chunk.wrapping_add(self.step as usize);
+        std::mem::replace(&mut self.chunk, next)
+    }
 }
 
 impl Routine for Machine {
@@ -104,86 +116,78 @@ impl Routine for Machine {
 
 impl Machine {
     unsafe fn apply_in<R: Real>(&self, inputs: &[Operand], output: Operand, len: usize) {
-        debug_assert!(inputs.len() <= self.slots && self.slots <= MAX_SLOTS);
+        debug_assert!(inputs.len() <= MAX_SLOTS);
         let mut rooms = [MaybeUninit::<Room>::uninit(); MAX_SLOTS + 1];
         let rooms = rooms.as_mut_ptr();
-        let fixed = |slot: usize| Slot {
-            start: rooms.wrapping_add(slot).cast(),
-            offset_mask: 0,
-        };
-        let mut slots = [MaybeUninit::<Slot>::uninit(); MAX_SLOTS];
-        let slots = &mut slots[..self.slots];
+        let room = |slot: usize| rooms.wrapping_add(slot).cast::<u8>();
         let (size, bytes) = (size_of::<R>(), len * size_of::<R>());
         let whole = bytes - bytes % CHUNK_BYTES;
-        // SAFETY: the caller's conditions. Each slot has a chunk at every offset that is run, and
-        // the commands read no room before it is written.
+        let mut cursors = [MaybeUninit::uninit(); MAX_COMMANDS];
+        let cursors = &mut cursors[..self.commands.len()];
+        // With `in_rooms`, the arrays' slots are in their rooms too.
+        let mut run = |in_rooms: bool, chunks: usize| {
+            for (cursor, &Command { opcode, held, slot }) in cursors.iter_mut().zip(&self.commands)
+            {
+                let array = (inputs.get(usize::from(slot)).filter(|it| it.stride != 0))
+                    .or((slot == RESULT).then_some(&output))
+                    .filter(|_| !in_rooms);
+                let chunk = array.map_or(room(slot.into()), |it| it.start);
+                let step = array.map_or(0, |_| CHUNK_BYTES as u32);
+                cursor.write(Cursor {
+                    chunk,
+                    step,
+                    opcode,
+                    held,
+                });
+            }
+            // SAFETY: they have just been written.
+            let cursors =
+                unsafe { slice::from_raw_parts_mut(cursors.as_mut_ptr().cast(), cursors.len()) };
+            level::dispatch(&mut Run::<R>(cursors, chunks, PhantomData));
+        };
+        // SAFETY: the caller's conditions. Each slot has as many chunks as are run, and the
+        // commands read no room before it is written.
         unsafe {
-            for (index, slot) in slots.iter_mut().enumerate() {
-                let slot = slot.write(fixed(index));
-                match inputs.get(index) {
-                    Some(input) if input.stride == 0 => {
-                        for offset in (0..CHUNK_BYTES).step_by(MAX_VECTOR_BYTES) {
-                            gather::repeat(
-                                input.start,
-                                Operand::packed(slot.start.add(offset), size),
-                            );
-                        }
-                    }
-                    Some(input) => (slot.start, slot.offset_mask) = (input.start, usize::MAX),
-                    None => {}
+            for (slot, input) in inputs.iter().enumerate() {
+                if input.stride == 0 {
+                    let value = input.start.cast::<R>().read();
+                    slice::from_raw_parts_mut(room(slot).cast(), CHUNK_BYTES / size)
+                        .fill(MaybeUninit::new(value));
+                } else if whole < bytes {
+                    room(slot).write_bytes(0, CHUNK_BYTES);
+                    room(slot).copy_from_nonoverlapping(input.start.add(whole), bytes - whole);
                 }
             }
-            let slots = slice::from_raw_parts_mut(slots.as_mut_ptr().cast::<Slot>(), slots.len());
-            level::dispatch(&Run::<R>(self, slots, output.start, whole, PhantomData));
+            if whole > 0 {
+                run(false, whole / CHUNK_BYTES);
+            }
             if whole < bytes {
-                for (index, slot) in slots
-                    .iter_mut()
-                    .enumerate()
-                    .filter(|it| it.1.offset_mask != 0)
-                {
-                    let rest = std::mem::replace(slot, fixed(index)).start.add(whole);
-                    slot.start.write_bytes(0, CHUNK_BYTES);
-                    slot.start.copy_from_nonoverlapping(rest, bytes - whole);
-                }
-                let results = fixed(MAX_SLOTS).start;
-                level::dispatch(&Run::<R>(self, slots, results, CHUNK_BYTES, PhantomData));
-                (output.start.add(whole)).copy_from_nonoverlapping(results, bytes - whole);
+                run(true, 1);
+                (output.start.add(whole))
+                    .copy_from_nonoverlapping(room(RESULT.into()), bytes - whole);
             }
         }
     }
 }
 
-/// Made only by `apply_in`: the slots, the output, and the bytes of whole chunks.
-struct Run<'a, R>(&'a Machine, &'a [Slot], *mut u8, usize, PhantomData<R>);
+/// Made only by `apply_in`: the cursors, and the number of chunks.
+struct Run<'a, R>(&'a mut [Cursor], usize, PhantomData<R>);
 
-impl<R: Real> Multiversioned for &Run<'_, R> {
+impl<R: Real> Multiversioned for &mut Run<'_, R> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Run(machine, slots, output, bytes, _) = *self;
         let mut chunk = [R::Vector::<S>::splat(simd, R::nearest(0.0)); VECTORS];
-        for offset in (0..bytes).step_by(CHUNK_BYTES) {
-            // SAFETY: the conditions in `apply_in`, and the commands name only its slots.
-            unsafe {
-                for command in &machine.commands {
-                    let place = |slot: u8| {
-                        debug_assert!(usize::from(slot) < slots.len());
-                        let slot = slots.get_unchecked(usize::from(slot));
-                        slot.start.add(offset & slot.offset_mask)
-                    };
-                    if let Some(slot) = command.load {
-                        let start = place(slot);
-                        for (i, vector) in chunk.iter_mut().enumerate() {
-                            *vector = load(simd, start, i);
-                        }
-                    }
-                    obey(simd, command, &mut chunk, place);
-                    if let Some(slot) = command.store {
-                        store(&chunk, place(slot));
-                    }
+        let all = self.0.as_mut_ptr_range();
+        for _ in 0..self.1 {
+            let mut cursor = all.start;
+            while cursor != all.end {
+                // SAFETY: the conditions in `apply_in`. A command of three operands is not the last.
+                unsafe {
+                    obey(simd, cursor, &mut chunk);
+                    cursor = cursor.add(1);
                 }
-                store(&chunk, output.add(offset));
             }
         }
     }
@@ -206,16 +210,15 @@ unsafe fn store<S: Simd, V: Floats<S>>(chunk: &[V; VECTORS], target: *mut u8) {
 }
 
 #[inline(always)]
-unsafe fn obey<S: Simd, V: Floats<S>>(
-    simd: S,
-    command: &Command,
-    chunk: &mut [V; VECTORS],
-    place: impl Fn(u8) -> *mut u8,
-) {
+unsafe fn obey<S: Simd, V: Floats<S>>(simd: S, cursor: *mut Cursor, chunk: &mut [V; VECTORS]) {
+    // SAFETY: the caller's cursor.
+    let Cursor { opcode, held, .. } = unsafe { *cursor };
+    // SAFETY: as above, and the next if it is this one's operand.
+    let place = |which: usize| unsafe { (*cursor.add(which)).advance() };
     /// Binds the accumulator and the other operands to these names, in each vector.
     macro_rules! each {
         ($held:ident $(, $other:ident = $which:literal)* => $result:expr) => {{
-            $(let $other = place(command.others[$which]);)*
+            $(let $other = place($which);)*
             for (_i, vector) in chunk.iter_mut().enumerate() {
                 // SAFETY: the caller's slots.
                 $(let $other: V = unsafe { load(simd, $other, _i) };)*
@@ -226,20 +229,24 @@ unsafe fn obey<S: Simd, V: Floats<S>>(
     }
     macro_rules! apply {
         (|$x:ident, $y:ident| $result:expr) => {
-            match command.held {
+            match held {
                 0 => each!($x, $y = 0 => $result),
                 _ => each!($y, $x = 0 => $result),
             }
         };
         (|$x:ident, $y:ident, $z:ident| $result:expr) => {
-            match command.held {
+            match held {
                 0 => each!($x, $y = 0, $z = 1 => $result),
                 1 => each!($y, $x = 0, $z = 1 => $result),
                 _ => each!($z, $x = 0, $y = 1 => $result),
             }
         };
     }
-    match command.opcode {
+    match opcode {
+        Opcode::Load => each!(_old, x = 0 => x),
+        // SAFETY: the caller's slots.
+        Opcode::Store => unsafe { store(chunk, place(0)) },
+        Opcode::Operand => {}
         Opcode::Add => each!(x, y = 0 => x + y),
         Opcode::Subtract => apply!(|x, y| x - y),
         Opcode::Multiply => each!(x, y = 0 => x * y),

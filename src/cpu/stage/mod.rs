@@ -52,8 +52,8 @@ fn require(condition: bool, otherwise: &'static str) -> Result<(), Error> {
         .ok_or(Error::Inconsistent(otherwise))
 }
 
-/// `Vec::resize`, but a failed allocation is an error.
-fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
+/// Makes room for `len` elements in all. A failed allocation is an error.
+fn reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<(), Error> {
     while vector
         .try_reserve_exact(len.saturating_sub(vector.len()))
         .is_err()
@@ -62,8 +62,11 @@ fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Erro
             return Err(Error::OutOfMemory(len.saturating_mul(size_of::<T>())));
         }
     }
-    vector.resize(len, value);
     Ok(())
+}
+
+fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
+    reserve(vector, len).map(|()| vector.resize(len, value))
 }
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

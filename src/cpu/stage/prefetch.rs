@@ -3,8 +3,8 @@
 //! Only the first step to touch an array waits for it, and during the other steps the hardware would
 //! fetch nothing. So before each step a share of the next tile is asked for: a share, because a
 //! core can await only a few dozen lines at once.
-#![allow(unsafe_code)]
 
+use crate::cpu::streaming::prefetch;
 use crate::cpu::{CACHE_LINE_BYTES, Operand};
 
 /// More would push each other out of the first-level cache.
@@ -53,15 +53,5 @@ impl Prefetcher {
             }
         }
         self.cursor += count;
-    }
-}
-
-/// Does nothing on Arm, where it has not been measured.
-#[inline(always)]
-fn prefetch(_address: *const u8) {
-    // SAFETY: a prefetch of any address never faults.
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
     }
 }

@@ -1,5 +1,7 @@
 //! A straight line of steps, each with the place where it leaves its tile.
 
+use std::collections::BTreeSet;
+
 use super::accumulator::Accumulate;
 use super::routine::MOVE_PICOSECONDS;
 use super::{Conversion, Error, Opcode, Reducer, Routine, Sizes, chains, require};
@@ -58,11 +60,12 @@ pub struct Program {
     pub(super) outputs: Vec<Product>,
     pub(super) registers: usize,
     pub(super) widest: usize,
-    pub(super) tile_len: usize,
+    /// As long as leaves what the routines compute in the first-level cache.
+    unprefetched_tile_bytes: usize,
     pub(super) picoseconds: usize,
     pub(super) has_stranger: bool,
     /// Whether its inputs are read side by side, so that the hardware prefetches them best.
-    pub(super) reads_abreast: bool,
+    reads_abreast: bool,
     /// The ops and reductions that each element goes through.
     pub(super) evaluations: usize,
     pub(super) sizes: Sizes,
@@ -78,7 +81,7 @@ impl Program {
             outputs: Vec::new(),
             registers: 0,
             widest: 1,
-            tile_len: 0,
+            unprefetched_tile_bytes: 0,
             picoseconds: 0,
             has_stranger: false,
             reads_abreast: false,
@@ -107,9 +110,26 @@ impl Program {
         )?;
         program.reads_abreast = has_chain || (program.visits() == 1 && !program.reduces());
         program.assign_registers();
-        let register_bytes = (sizes.tile_bytes).min(REGISTER_FILE_BYTES / program.registers.max(1));
-        program.tile_len = 1 << (register_bytes / program.widest).max(SHORTEST_TILE).ilog2();
+        let most = REGISTER_FILE_BYTES / program.registers.max(1);
+        let shared = (knob("L1", 8) * sizes.tile_bytes / program.computed_registers().max(1))
+            .clamp(sizes.tile_bytes, knob("MAXT", 4) * sizes.tile_bytes);
+        program.unprefetched_tile_bytes = 1 << shared.min(most).max(1).ilog2();
+        program.sizes.tile_bytes = 1 << sizes.tile_bytes.min(most).max(1).ilog2();
         Ok(program)
+    }
+
+    /// Whether a sweep over so many elements should ask for its memory ahead.
+    pub(super) fn prefetches(&self, len: usize) -> bool {
+        len >= self.sizes.prefetch_from_len && !self.reads_abreast
+    }
+
+    /// The longest tile of a sweep over so many elements.
+    pub(super) fn tile_len(&self, len: usize) -> usize {
+        let bytes = match self.prefetches(len) {
+            true => self.sizes.tile_bytes,
+            false => self.unprefetched_tile_bytes,
+        };
+        (bytes >> self.widest.ilog2()).max(SHORTEST_TILE).min(len)
     }
 
     pub(super) fn reduces(&self) -> bool {
@@ -186,6 +206,14 @@ impl Program {
         self.outputs.push(Product { dtype, reducer });
     }
 
+    fn computed_registers(&self) -> usize {
+        let computed = (self.instructions.iter()).filter_map(|it| match (&it.action, it.place) {
+            (Action::Apply(_), Place::Register(register)) => Some(register),
+            _ => None,
+        });
+        computed.collect::<BTreeSet<_>>().len()
+    }
+
     /// A register is reused after the last step that reads it, but never by that step.
     fn assign_registers(&mut self) {
         let mut last_reader: Vec<_> = (0..self.instructions.len()).collect();
@@ -205,4 +233,8 @@ impl Program {
             free.append(&mut freed_by[position]);
         }
     }
+}
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
 }

@@ -25,13 +25,20 @@ impl Binding<'_> {
         let _environment = DefaultFloatEnv::enter();
         let stage = self.stage;
         let threads = stage.threads();
+        if threads == 1 {
+            let mut worker = Worker::new(self, host)?;
+            let run_units = |job: &Job<'_>| {
+                job.prefault_ends(true, true);
+                host.supervise(&mut || worker.run_units(job, 0..job.grid.units))
+            };
+            // SAFETY: the caller's conditions.
+            unsafe { Job::compute(stage, stage.whole(), outputs, run_units)? };
+            return Ok(worker.evaluations());
+        }
         let idle_workers = Mutex::new(Vec::new());
         let run_units = |job: &Job<'_>| {
             let units = job.grid.units;
-            let share = match threads {
-                1 => units,
-                _ => (units / (threads * TASKS_PER_THREAD)).clamp(1, MAX_UNITS_PER_TASK),
-            };
+            let share = (units / (threads * TASKS_PER_THREAD)).clamp(1, MAX_UNITS_PER_TASK);
             let run_share = |index: usize| {
                 let idle = lock(&idle_workers).pop();
                 let mut worker = idle.map_or_else(|| Worker::new(self, host), Ok)?;
@@ -41,12 +48,12 @@ impl Binding<'_> {
                 Ok(())
             };
             if share == units {
-                return host.supervise(&|| run_share(0));
+                return host.supervise(&mut || run_share(0));
             }
             let failure = OnceLock::new();
             pool::for_each(threads, units.div_ceil(share), &|index| {
                 if failure.get().is_none()
-                    && let Err(error) = host.supervise(&|| run_share(index))
+                    && let Err(error) = host.supervise(&mut || run_share(index))
                 {
                     failure.get_or_init(|| error);
                 }

@@ -12,19 +12,21 @@ use super::pace::Pace;
 use super::prefetch::Prefetcher;
 use super::program::{Action, Place};
 use super::space::Region;
-use super::{Binding, Error, Feed, Host, Source, resize};
+use super::{Binding, Error, Feed, Host, Source, reserve};
 use crate::cpu::gather::{OVERRUN_BYTES, pack};
 use crate::cpu::walk::Walk;
 use crate::cpu::{CACHE_LINE_BYTES, Operand};
 
-/// Zeroed memory that starts on a cache line.
+/// A row is short if eight fit a tile, or this many elements.
+const SHORT_ROWS_TILE: usize = 512;
+
+/// Uninitialised memory that starts on a cache line.
 #[derive(Default)]
 struct Buffer(Vec<u8>);
 
 impl Buffer {
     fn grow(&mut self, bytes: usize) -> Result<(), Error> {
-        let len = self.0.len().max(bytes + CACHE_LINE_BYTES);
-        resize(&mut self.0, len, 0)
+        reserve(&mut self.0, bytes + CACHE_LINE_BYTES)
     }
 
     fn start(&mut self) -> *mut u8 {
@@ -80,7 +82,8 @@ pub struct Worker<'a> {
     accumulators: Vec<Box<dyn Accumulate>>,
     feeds: Vec<FedPart<'a>>,
     block: Region,
-    prefetcher: Prefetcher,
+    prefetcher: Option<Prefetcher>,
+    tile_len: usize,
     pace: Pace,
     elements_done: usize,
 }
@@ -91,7 +94,8 @@ unsafe impl Send for Worker<'_> {}
 impl<'a> Worker<'a> {
     pub fn new(binding: &'a Binding<'a>, host: &'a dyn Host) -> Result<Self, Error> {
         let (stage, program) = (binding.stage, &binding.stage.program);
-        let tile_len = program.tile_len.min(stage.lens.iter().product());
+        let len = stage.lens.iter().product();
+        let tile_len = program.tile_len(len);
         // The gap also keeps NumPy's loops from taking neighbours to overlap.
         let register_bytes =
             (tile_len * program.widest + OVERRUN_BYTES).next_multiple_of(CACHE_LINE_BYTES);
@@ -125,7 +129,9 @@ impl<'a> Worker<'a> {
                 .map(fed_part)
                 .collect::<Result<_, _>>()?,
             block: smallvec![0..0; stage.lens.len()],
-            prefetcher: Prefetcher::new(tile_len, program.visits()),
+            prefetcher: (program.prefetches(len))
+                .then(|| Prefetcher::new(tile_len, program.visits())),
+            tile_len,
             pace: Pace::new(program),
             elements_done: 0,
         })
@@ -181,11 +187,9 @@ impl<'a> Worker<'a> {
 
     fn aim_prefetcher(&mut self, job: &Job<'_>, unit: &Unit) {
         let (stage, views) = (self.binding.stage, &self.binding.views);
-        if stage.lens.iter().product::<usize>() < stage.program.sizes.prefetch_from_len
-            || stage.program.reads_abreast
-        {
-            return self.prefetcher.begin_block(std::iter::empty());
-        }
+        let Some(prefetcher) = &mut self.prefetcher else {
+            return;
+        };
         // A feed has often just read this block, so it is the next one that is missing.
         let skipped = volume(&self.block) * usize::from(!self.feeds.is_empty());
         let arrays = self.walks.iter().zip(views).filter(|it| it.1.is_some());
@@ -198,12 +202,12 @@ impl<'a> Worker<'a> {
         let stored = stage.output_dtypes().filter(|_| !stage.program.reduces());
         let outputs = (stored.enumerate())
             .map(|(output, it)| Operand::packed(job.result(output, unit.first_result), it.size()));
-        self.prefetcher.begin_block(inputs.chain(outputs));
+        prefetcher.begin_block(inputs.chain(outputs));
     }
 
     fn run_block(&mut self, job: &Job<'_>, unit: &Unit) -> Result<(), Error> {
         let program = &self.binding.stage.program;
-        let (block_len, longest) = (volume(&self.block), program.tile_len);
+        let (block_len, longest) = (volume(&self.block), self.tile_len);
         self.elements_done += block_len;
         // A tile lies within one row of every input if rows are long, and else has whole rows:
         // 16 at a time if they fit, so that the kernels get whole vectors.
@@ -213,10 +217,10 @@ impl<'a> Worker<'a> {
             .map(Walk::row_len)
             .fold(block_len, usize::min);
         let group = unit.groups.rows * unit.groups.columns;
-        if program.reduces() && group * 8 <= longest {
+        if program.reduces() && group * 8 <= longest.min(SHORT_ROWS_TILE) {
             row = row.min(group);
         }
-        if row * 8 <= longest {
+        if row * 8 <= longest.min(SHORT_ROWS_TILE) {
             let batch = if row * 16 <= longest { row * 16 } else { row };
             row = longest - longest % batch;
         }
@@ -248,7 +252,9 @@ impl<'a> Worker<'a> {
         debug_assert!(len > 0 && len * program.widest + OVERRUN_BYTES <= self.register_bytes);
         debug_assert!(program.reduces() || first_result + first + len <= job.grid.results);
         let registers = self.registers.start();
-        self.prefetcher.begin_tile(first + len);
+        if let Some(prefetcher) = &mut self.prefetcher {
+            prefetcher.begin_tile(first + len);
+        }
         for (position, instruction) in program.instructions.iter().enumerate() {
             let place = Operand {
                 start: match instruction.place {
@@ -265,7 +271,7 @@ impl<'a> Worker<'a> {
                 match &instruction.action {
                     Action::Load { input } => value = self.walks[*input].tile(first, len, place),
                     Action::Apply(routine) => {
-                        self.prefetcher.step();
+                        self.prefetcher.iter_mut().for_each(Prefetcher::step);
                         let args = &mut self.args[..instruction.args.len()];
                         let mut repeats = true;
                         for (operand, &arg) in args.iter_mut().zip(&instruction.args) {
@@ -287,7 +293,7 @@ impl<'a> Worker<'a> {
                     value = place;
                 }
                 for &output in &instruction.reductions {
-                    self.prefetcher.step();
+                    self.prefetcher.iter_mut().for_each(Prefetcher::step);
                     self.accumulators[output].add(value.start, len, job.scaled);
                 }
                 self.values[position] = value;

@@ -2,10 +2,10 @@
 
 use fearless_simd::{f64x8, i64x8, mask64x8, prelude::*, u32x16, u64x8};
 
-use super::rounding::{round, round_ratio};
+use super::rounding::{ends, ratio};
 use super::rules::{Estimate, Lanes, Precision};
 use super::{Complex, scaled};
-use crate::math::two_term;
+use crate::math::two_term::{self, TwoTerm};
 use crate::simd::{Floats, pow2};
 
 /// With parts that are zero or at least 2^-220, and a norm below 2^440, the last bit of a
@@ -16,10 +16,12 @@ const PRODUCT_RANGE: i32 = 450;
 
 impl Precision for f64 {
     #[inline(always)]
-    fn cheap_product<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> Estimate<f64, S> {
-        let one = x.re.constant(1.0);
-        let (re, re_certain) = round::<S>(two_term::dot(x.re, y.re, -x.im, y.im), one);
-        let (im, im_certain) = round::<S>(two_term::dot(x.re, y.im, x.im, y.re), one);
+    fn cheap_product<S: Simd, const TIES: bool>(
+        x: Lanes<f64, S>,
+        y: Lanes<f64, S>,
+    ) -> Estimate<f64, S> {
+        let (re, re_certain) = round_sum::<S, TIES>(two_term::dot(x.re, y.re, -x.im, y.im));
+        let (im, im_certain) = round_sum::<S, TIES>(two_term::dot(x.re, y.im, x.im, y.re));
         Estimate {
             value: Complex::new(re, im),
             certain: re_certain & im_certain & no_tiny_part::<S>(x, y, -PRODUCT_RANGE),
@@ -27,19 +29,28 @@ impl Precision for f64 {
     }
 
     #[inline(always)]
-    fn cheap_quotient<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> Estimate<f64, S> {
-        let norm = two_term::dot(y.re, y.re, y.im, y.im);
-        let inverse = norm.rounded.recip();
-        let re = two_term::dot(x.re, y.re, x.im, y.im);
-        let im = two_term::dot(x.im, y.re, -x.re, y.im);
-        let (re, re_certain) = round_ratio::<S>(re, norm, inverse);
-        let (im, im_certain) = round_ratio::<S>(im, norm, inverse);
+    fn cheap_quotient<S: Simd, const TIES: bool>(
+        x: Lanes<f64, S>,
+        y: Lanes<f64, S>,
+    ) -> Estimate<f64, S> {
+        let (norm, _) = two_term::dot(y.re, y.re, y.im, y.im);
+        // Parts this short have exact squares, so the norm is then exact too.
+        let last_bits = (y.re.to_bits() | y.im.to_bits() | norm.rounded.to_bits()) << (64 - 27);
+        let is_short = last_bits.simd_eq(0) & norm.excess.is_zero();
+        let divisor = (norm, norm.rounded.recip(), is_short);
+        let (re, re_certain) = divide::<S, TIES>(two_term::dot(x.re, y.re, x.im, y.im), divisor);
+        let (im, im_certain) = divide::<S, TIES>(two_term::dot(x.im, y.re, -x.re, y.im), divisor);
         let in_range =
             no_tiny_part::<S>(x, y, -QUOTIENT_RANGE) & norm.rounded.below(pow2(2 * QUOTIENT_RANGE));
         Estimate {
             value: Complex::new(re, im),
             certain: re_certain & im_certain & in_range,
         }
+    }
+
+    #[inline(always)]
+    fn is_too_small<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> bool {
+        no_tiny_part::<S>(x, y, -PRODUCT_RANGE).any_false()
     }
 
     #[inline(always)]
@@ -51,6 +62,40 @@ impl Precision for f64 {
     fn careful_quotient<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> Estimate<f64, S> {
         scaled::quotient(x, y)
     }
+}
+
+/// A value, and the lanes in which it is exact, or certain.
+type Flagged<T, S> = (T, mask64x8<S>);
+
+#[inline(always)]
+fn round_sum<S: Simd, const TIES: bool>(
+    (sum, exact): Flagged<TwoTerm<f64x8<S>>, S>,
+) -> Flagged<f64x8<S>, S> {
+    let [near, far] = ends::<S>(sum, sum.rounded.constant(1.0));
+    match TIES {
+        true => (sum.rounded - sum.excess, near.simd_eq(far) | exact),
+        false => (near, near.simd_eq(far)),
+    }
+}
+
+/// The divisor comes with its inverse, and the lanes in which it has 26 bits or fewer.
+#[inline(always)]
+fn divide<S: Simd, const TIES: bool>(
+    (top, exact): Flagged<TwoTerm<f64x8<S>>, S>,
+    (norm, inverse, is_short): (TwoTerm<f64x8<S>>, f64x8<S>, mask64x8<S>),
+) -> Flagged<f64x8<S>, S> {
+    let [near, far] = ends::<S>(ratio::<S>(top, norm, inverse), inverse);
+    if !TIES {
+        return (near, near.simd_eq(far));
+    }
+    // A tie is halfway between the ends, and multiplying back proves it. Each remainder is a
+    // multiple of 2^-28 of the norm times an ULP of `near`, and with so small an excess fewer than
+    // 2^53 such multiples, so it is exact.
+    let half_gap = (near - far) * 0.5;
+    let remainder = half_gap.fma(norm.rounded, (-near).fma(norm.rounded, top.rounded));
+    let is_small = top.excess.abs().simd_le(top.rounded.abs() * pow2(-32));
+    let is_tie = (exact & is_short) & (is_small & remainder.simd_eq(top.excess));
+    (near - half_gap, near.simd_eq(far) | is_tie)
 }
 
 /// The lanes in which every part is zero or above `2^exponent`.

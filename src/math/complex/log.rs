@@ -26,7 +26,7 @@ pub fn times_log<S: Simd, P: Pass, R: Precision>(
     y: Lanes<R, S>,
     logarithm: Logarithm,
 ) -> Result<Lanes<R, S>, P::GaveUp> {
-    let log = log(y, logarithm);
+    let mut log = log(y, logarithm);
     let real_factor = x.im.is_zero();
     let mut product = Complex::new(
         x.re.fma(log.re, -(x.im * log.im)),
@@ -41,9 +41,45 @@ pub fn times_log<S: Simd, P: Pass, R: Precision>(
     let good = (size.below(f64::INFINITY) & (clear_of_underflow | rounded_once)) | x.is_zero();
     P::give_up_if(good.any_false())?;
     if P::THOROUGH {
+        let may_matter = log.re.abs().below(pow2(1 - R::MAX_EXPONENT)) | log.im.is_zero();
+        let doubtful = may_matter & !x.is_finite();
+        if doubtful.any_true() {
+            log = log.replace_where(doubtful, rounded_at_underflow(log, y, logarithm));
+        }
         product = multiply::<S, P, R>(log.zero_where(good), x)?.replace_where(good, product);
     }
     Ok(product.zero_where(x.is_zero()))
+}
+
+/// The argument of the logarithm, and what rounding has added to its real part.
+#[inline(always)]
+fn argument<S: Simd, V: Floats<S>>(y: Complex<V>, logarithm: Logarithm) -> (Complex<V>, V) {
+    let one_plus = two_term::sum(y.re.constant(1.0), y.re);
+    match logarithm {
+        Logarithm::Plain => (y, y.re.constant(0.0)),
+        Logarithm::OfOnePlus => (Complex::new(one_plus.rounded, y.im), one_plus.excess),
+    }
+}
+
+/// `log`, with a part that is zero only if the true one rounds to zero. Beside an infinite factor
+/// that is the difference between NaN and infinity.
+#[inline(always)]
+fn rounded_at_underflow<S: Simd, V: Floats<S>>(
+    log: Complex<V>,
+    y: Complex<V>,
+    logarithm: Logarithm,
+) -> Complex<V> {
+    let (z, excess) = argument(y, logarithm);
+    let (large, small) = z.sorted_magnitudes();
+    let near_circle = large.simd_eq(large.constant(1.0)) & log.re.abs().below(V::MIN_NORMAL);
+    let re = (small * large.constant(0.5)).fma(small, -(excess * z.re));
+
+    // The tangent has come out as half the least subnormal, but its divisor was rounded up.
+    let (range, digits) = (pow2(V::MAX_EXPONENT), pow2(V::FRACTION_BITS as i32));
+    let scaled = z.im.abs() * large.constant(range) * large.constant(digits);
+    let was_tie = scaled.simd_eq(z.re) & excess.simd_gt(large.constant(0.0));
+    let least = large.constant(V::MIN_NORMAL / digits).copysign(z.im);
+    Complex::new(near_circle.select(re, log.re), was_tie.select(least, log.im))
 }
 
 #[inline(always)]
@@ -52,11 +88,7 @@ fn log<S: Simd, V: Floats<S, Element: Coefficients>>(
     logarithm: Logarithm,
 ) -> Complex<V> {
     let (one, two) = (y.re.constant(1.0), y.re.constant(2.0));
-    let one_plus = two_term::sum(one, y.re);
-    let z = match logarithm {
-        Logarithm::Plain => y,
-        Logarithm::OfOnePlus => Complex::new(one_plus.rounded, y.im),
-    };
+    let (z, excess) = argument(y, logarithm);
     let (large, small) = z.sorted_magnitudes();
     let rescaling = rescaling(large);
     let scaled = (large * rescaling.factor, small * rescaling.factor);
@@ -64,7 +96,7 @@ fn log<S: Simd, V: Floats<S, Element: Coefficients>>(
     // The squared modulus is kept in two terms, so that little is lost near the unit circle.
     let mut norm = two_term::sum_of_squares(scaled.0, scaled.1);
     if logarithm == Logarithm::OfOnePlus {
-        let (re, excess) = (z.re * rescaling.factor, one_plus.excess * rescaling.factor);
+        let (re, excess) = (z.re * rescaling.factor, excess * rescaling.factor);
         norm.excess = (re + re).fma(excess, (-excess).fma(excess, norm.excess));
     }
     let Reduced { k, f, power } = reduce(norm.rounded);

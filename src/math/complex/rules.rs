@@ -21,9 +21,24 @@ pub struct Estimate<R: Real, S: Simd> {
 
 /// The estimates for one precision of parts. Where `d` is zero they may give anything. For an
 /// operand that is not finite, the cheap ones must be in doubt; the careful ones need not.
+///
+/// With `TIES`, a cheap one also settles true ties, where its arithmetic was exact. Beside a number
+/// such as `1 + i` a third of the parts are ties.
 pub trait Precision: Real + Coefficients {
-    fn cheap_product<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
-    fn cheap_quotient<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
+    fn cheap_product<S: Simd, const TIES: bool>(
+        x: Lanes<Self, S>,
+        y: Lanes<Self, S>,
+    ) -> Estimate<Self, S>;
+    fn cheap_quotient<S: Simd, const TIES: bool>(
+        x: Lanes<Self, S>,
+        y: Lanes<Self, S>,
+    ) -> Estimate<Self, S>;
+    /// Whether the cheap ones would leave a lane in doubt, and be slowed by subnormals on the way.
+    #[inline(always)]
+    fn is_too_small<S: Simd>(_x: Lanes<Self, S>, _y: Lanes<Self, S>) -> bool {
+        false
+    }
+
     fn careful_product<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
     fn careful_quotient<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
 }
@@ -33,21 +48,26 @@ pub fn multiply<S: Simd, P: Pass, R: Precision>(
     x: Lanes<R, S>,
     y: Lanes<R, S>,
 ) -> Result<Lanes<R, S>, P::GaveUp> {
-    let Estimate { mut value, certain } = R::cheap_product(x, y);
     let real_factor = y.im.is_zero();
-    let mut by_real = x.times_real(y.re);
-    if P::THOROUGH {
-        let finite = x.is_finite() & y.is_finite();
-        let doubtful = finite & !(certain | real_factor);
-        if doubtful.any_true() {
-            value = settle::<S, R, false>(x, y, doubtful).replace_where(certain, value);
-        }
-        value = non_finite_product(x, y).replace_where(finite, value);
-        by_real.im = (x.im.is_zero() & !y.re.is_finite()).select(x.im, by_real.im);
+    // As with a mask, or weights.
+    if real_factor.all_true() {
+        return Ok(times_real_factor(x, y.re));
     }
-    // The exception to the rule for a real factor can only replace a NaN.
-    P::give_up_if((certain | (real_factor & !by_real.im.is_nan())).any_false())?;
-    Ok(value.replace_where(real_factor, by_real))
+    if !P::THOROUGH {
+        let Estimate { value, certain } = R::cheap_product::<S, false>(x, y);
+        let by_real = x.times_real(y.re);
+        // The exception to the rule for a real factor can only replace a NaN.
+        P::give_up_if((certain | (real_factor & !by_real.im.is_nan())).any_false())?;
+        return Ok(value.replace_where(real_factor, by_real));
+    }
+    let value = beyond_doubt::<S, R, false>(x, y, real_factor);
+    Ok(value.replace_where(real_factor, times_real_factor(x, y.re)))
+}
+
+#[inline(always)]
+fn times_real_factor<S: Simd, V: Floats<S>>(x: Complex<V>, factor: V) -> Complex<V> {
+    let Complex { re, im } = x.times_real(factor);
+    Complex::new(re, (x.im.is_zero() & !factor.is_finite()).select(x.im, im))
 }
 
 #[inline(always)]
@@ -55,18 +75,49 @@ pub fn divide<S: Simd, P: Pass, R: Precision>(
     x: Lanes<R, S>,
     y: Lanes<R, S>,
 ) -> Result<Lanes<R, S>, P::GaveUp> {
-    let Estimate { mut value, certain } = R::cheap_quotient(x, y);
     let real_divisor = y.im.is_zero();
-    P::give_up_if((certain | real_divisor).any_false())?;
-    if P::THOROUGH {
-        let finite = x.is_finite() & y.is_finite();
-        let doubtful = finite & !(certain | real_divisor);
-        if doubtful.any_true() {
-            value = settle::<S, R, true>(x, y, doubtful).replace_where(certain, value);
-        }
-        value = non_finite_quotient(x, y).replace_where(finite, value);
+    let by_real = Complex::new(x.re / y.re, x.im / y.re);
+    if real_divisor.all_true() {
+        return Ok(by_real);
     }
-    Ok(value.replace_where(real_divisor, Complex::new(x.re / y.re, x.im / y.re)))
+    let value = if P::THOROUGH {
+        beyond_doubt::<S, R, true>(x, y, real_divisor)
+    } else {
+        let Estimate { value, certain } = R::cheap_quotient::<S, false>(x, y);
+        P::give_up_if((certain | real_divisor).any_false())?;
+        value
+    };
+    Ok(value.replace_where(real_divisor, by_real))
+}
+
+/// The product or quotient in every lane that is not `ignored`.
+#[inline(always)]
+fn beyond_doubt<S: Simd, R: Precision, const QUOTIENT: bool>(
+    x: Lanes<R, S>,
+    y: Lanes<R, S>,
+    ignored: Mask<R, S>,
+) -> Lanes<R, S> {
+    let finite = x.is_finite() & y.is_finite();
+    let all_finite = finite.all_true();
+    if all_finite && R::is_too_small(x, y) {
+        return settle::<S, R, QUOTIENT>(x, y, !ignored);
+    }
+    // Ties and NaN seldom come together, so data with either pays only for its own.
+    let Estimate { mut value, certain } = match (QUOTIENT, all_finite) {
+        (true, true) => R::cheap_quotient::<S, true>(x, y),
+        (true, false) => R::cheap_quotient::<S, false>(x, y),
+        (false, true) => R::cheap_product::<S, true>(x, y),
+        (false, false) => R::cheap_product::<S, false>(x, y),
+    };
+    let doubtful = finite & !(certain | ignored);
+    if doubtful.any_true() {
+        value = settle::<S, R, QUOTIENT>(x, y, doubtful).replace_where(certain, value);
+    }
+    match (QUOTIENT, all_finite) {
+        (_, true) => value,
+        (true, false) => non_finite_quotient(x, y).replace_where(finite, value),
+        (false, false) => non_finite_product(x, y).replace_where(finite, value),
+    }
 }
 
 /// The correctly rounded product or quotient in the `doubtful` lanes.

@@ -4,7 +4,7 @@
 use fearless_simd::{f64x8, mask64x8, prelude::*};
 
 use super::Complex;
-use super::rounding::{round, round_ratio};
+use super::rounding::{ends, ratio};
 use super::rules::{Estimate, Lanes};
 use crate::math::two_term::{self, TwoTerm};
 use crate::simd::{Floats, pow2};
@@ -12,6 +12,9 @@ use crate::simd::{Floats, pow2};
 /// A term further below the other than this is raised to it: far inside the error bound, and it
 /// still makes the sum inexact.
 const WIDEST_GAP: f64 = 300.0;
+
+/// Well above the `16u²` of a sum, and the `200u²` of a quotient.
+const REST_ERROR: f64 = pow2(-90);
 
 /// `significand · 2^exponent`: a significand in `±[1, 2)`, or zero with a very low exponent.
 #[derive(Clone, Copy)]
@@ -68,8 +71,10 @@ impl<S: Simd> Split<S> {
 #[inline(always)]
 fn split<S: Simd>(part: f64x8<S>) -> Split<S> {
     let subnormal = part.abs().below(f64::MIN_POSITIVE);
-    let normal = subnormal.select(part * pow2(64), part);
-    let bias = subnormal.select(part.constant(1023.0 + 64.0), part.constant(1023.0));
+    // Times 2^1022, but with no arithmetic on a subnormal, which some processors take long over.
+    let raised = f64x8::from_bits(part.to_bits() | 1.0_f64.to_bits());
+    let normal = subnormal.select(raised - part.constant(1.0).copysign(part), part);
+    let bias = subnormal.select(part.constant(1023.0 + 1022.0), part.constant(1023.0));
     let significand = (normal.to_bits() & !f64::INFINITY.to_bits()) | 1.0_f64.to_bits();
     let zero = part.is_zero();
     Split {
@@ -101,16 +106,33 @@ fn dot<S: Simd>(p: Split<S>, q: Split<S>, r: Split<S>, s: Split<S>) -> Sum<S> {
     }
 }
 
+/// A part that has been rounded to 53 bits, and is yet to be scaled.
+struct Rounded<S: Simd> {
+    value: f64x8<S>,
+    /// The true part less `value`, within `REST_ERROR` of `value`.
+    rest: f64x8<S>,
+    /// Where `value` is correctly rounded, and where `rest` has the true sign as well.
+    certain: mask64x8<S>,
+    exact: mask64x8<S>,
+}
+
 #[inline(always)]
 fn round_sum<S: Simd>(sum: Sum<S>) -> (f64x8<S>, mask64x8<S>) {
-    let (_, certain) = round::<S>(sum.value, sum.exponent.constant(1.0));
-    scale::<S>(sum.value.rounded, sum.exponent, certain | sum.exact)
+    let [near, far] = ends::<S>(sum.value, sum.exponent.constant(1.0));
+    let rounded = Rounded {
+        value: sum.value.rounded,
+        rest: -sum.value.excess,
+        certain: near.simd_eq(far) | sum.exact,
+        exact: sum.exact,
+    };
+    scale::<S>(rounded, sum.exponent)
 }
 
 #[inline(always)]
 fn divide<S: Simd>(top: Sum<S>, norm: Sum<S>) -> (f64x8<S>, mask64x8<S>) {
-    let divisor = norm.value.rounded;
-    let (estimate, certain) = round_ratio::<S>(top.value, norm.value, divisor.recip());
+    let (divisor, inverse) = (norm.value.rounded, norm.value.rounded.recip());
+    let estimate = ratio::<S>(top.value, norm.value, inverse);
+    let [near, far] = ends::<S>(estimate, inverse);
 
     // Long division in two steps. If it leaves nothing, the difference below is rounded once.
     let head = top.value.rounded / divisor;
@@ -119,26 +141,40 @@ fn divide<S: Simd>(top: Sum<S>, norm: Sum<S>) -> (f64x8<S>, mask64x8<S>) {
     let exact = (top.exact & norm.exact & norm.value.excess.is_zero())
         & (rest.excess.is_zero() & tail.fma(divisor, -rest.rounded).is_zero());
 
-    let rounded = exact.select(head - tail, estimate);
-    scale::<S>(rounded, top.exponent - norm.exponent, certain | exact)
+    let value = exact.select(head - tail, near);
+    let estimated_rest = (-estimate.excess).fma(inverse, estimate.rounded - value);
+    let rounded = Rounded {
+        value,
+        rest: exact.select((head - value) - tail, estimated_rest),
+        certain: near.simd_eq(far) | exact,
+        exact,
+    };
+    scale::<S>(rounded, top.exponent - norm.exponent)
 }
 
-/// `rounded · 2^exponent`. A subnormal result is rounded a second time, so it is certain only if
-/// the neighbours of `rounded` give it too.
+/// The part times `2^exponent`, and where that is certain. A subnormal is rounded a second time,
+/// which goes wrong only from a tie: there the rest decides.
 #[inline(always)]
-fn scale<S: Simd>(
-    rounded: f64x8<S>,
-    exponent: f64x8<S>,
-    certain: mask64x8<S>,
-) -> (f64x8<S>, mask64x8<S>) {
-    // `rounded` is zero or between 2^-110 and 2^4, so two steps reach anywhere, the first exactly.
-    let exponent = exponent.max(-1300.0).min(1300.0);
+fn scale<S: Simd>(part: Rounded<S>, exponent: f64x8<S>) -> (f64x8<S>, mask64x8<S>) {
+    // The value is zero or between 2^-110 and 2^4. In units of the least normal number, adding 1
+    // rounds a subnormal, and leaves its bits at the end.
+    let magnitude = part.value.abs();
+    let in_units = magnitude * power_of_two::<S>((exponent + 1022.0).max(-300.0).min(300.0));
+    let (is_subnormal, carried) = (in_units.below(1.0), in_units + 1.0);
+    let lost = in_units - (carried - 1.0);
+    let is_tie = is_subnormal & lost.abs().simd_eq(f64::EPSILON / 2.0);
+    let outwards = part.rest * part.value.constant(1.0).copysign(part.value);
+    let turns = is_tie & (outwards * lost).simd_gt(0.0);
+    let bits = turns.select(carried + (lost + lost), carried).to_bits() - 1.0_f64.to_bits();
+    let subnormal = f64x8::from_bits(bits).copysign(part.value);
+    let is_decided = !is_tie | part.exact | part.rest.abs().simd_gt(magnitude * REST_ERROR);
+
+    // Two steps reach anywhere, the first exactly.
+    let exponent = exponent.max(-1300.0).min(1300.0).zero_where(is_subnormal);
     let first = exponent.max(-650.0).min(650.0);
-    let halfway = rounded * power_of_two::<S>(first);
-    let second = power_of_two::<S>(exponent - first);
-    let result = halfway * second;
-    let inner = halfway * (1.0 - f64::EPSILON) * second;
-    let outer = halfway * (1.0 + f64::EPSILON) * second;
-    let normal = result.abs().simd_gt(f64::MIN_POSITIVE);
-    (result, certain & (normal | inner.simd_eq(outer)))
+    let normal = part.value * power_of_two::<S>(first) * power_of_two::<S>(exponent - first);
+    (
+        is_subnormal.select(subnormal, normal),
+        part.certain & is_decided,
+    )
 }

@@ -19,33 +19,37 @@ const MARGIN: f64 = pow2(-50);
 
 impl Precision for f32 {
     #[inline(always)]
-    fn cheap_product<S: Simd>(x: Lanes<f32, S>, y: Lanes<f32, S>) -> Estimate<f32, S> {
+    fn cheap_product<S: Simd, const TIES: bool>(
+        x: Lanes<f32, S>,
+        y: Lanes<f32, S>,
+    ) -> Estimate<f32, S> {
         let ([x0, x1], [y0, y1]) = (widen::<S>(x), widen::<S>(y));
-        round_ends(product_ends::<S>(x0, y0), product_ends::<S>(x1, y1))
+        round_ends(
+            product_ends::<S, TIES>(x0, y0),
+            product_ends::<S, TIES>(x1, y1),
+        )
     }
 
     #[inline(always)]
-    fn cheap_quotient<S: Simd>(x: Lanes<f32, S>, y: Lanes<f32, S>) -> Estimate<f32, S> {
+    fn cheap_quotient<S: Simd, const TIES: bool>(
+        x: Lanes<f32, S>,
+        y: Lanes<f32, S>,
+    ) -> Estimate<f32, S> {
         let ([x0, x1], [y0, y1]) = (widen::<S>(x), widen::<S>(y));
-        round_ends(quotient_ends::<S>(x0, y0), quotient_ends::<S>(x1, y1))
+        round_ends(
+            quotient_ends::<S, TIES>(x0, y0),
+            quotient_ends::<S, TIES>(x1, y1),
+        )
     }
 
     #[inline(always)]
     fn careful_product<S: Simd>(x: Lanes<f32, S>, y: Lanes<f32, S>) -> Estimate<f32, S> {
-        let ([x0, x1], [y0, y1]) = (widen::<S>(x), widen::<S>(y));
-        round_ends(
-            tight_product_ends::<S>(x0, y0),
-            tight_product_ends::<S>(x1, y1),
-        )
+        Self::cheap_product::<S, true>(x, y)
     }
 
     #[inline(always)]
     fn careful_quotient<S: Simd>(x: Lanes<f32, S>, y: Lanes<f32, S>) -> Estimate<f32, S> {
-        let ([x0, x1], [y0, y1]) = (widen::<S>(x), widen::<S>(y));
-        round_ends(
-            tight_quotient_ends::<S>(x0, y0),
-            tight_quotient_ends::<S>(x1, y1),
-        )
+        Self::cheap_quotient::<S, true>(x, y)
     }
 }
 
@@ -74,60 +78,66 @@ fn round_ends<S: Simd>(first: [Wide<S>; 2], second: [Wide<S>; 2]) -> Estimate<f3
 
 /// The inner end of an infinity is NaN, and the outer end of a zero keeps its sign.
 #[inline(always)]
-fn ends<S: Simd>(z: Wide<S>) -> [Wide<S>; 2] {
-    let margin = z.re.constant(-MARGIN);
-    let inner = Complex::new(z.re.fma(margin, z.re), z.im.fma(margin, z.im));
-    [inner, z.times_real(z.re.constant(1.0 + MARGIN))]
+fn ends<S: Simd>(part: f64x8<S>, margin: f64x8<S>) -> [f64x8<S>; 2] {
+    [(-part).fma(margin, part), part.fma(margin, part)]
 }
 
 #[inline(always)]
-fn product_ends<S: Simd>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
-    let z = Complex::new(x.re.fma(y.re, -(x.im * y.im)), x.re.fma(y.im, x.im * y.re));
-    ends::<S>(z)
+fn both_parts<S: Simd>(re: [f64x8<S>; 2], im: [f64x8<S>; 2]) -> [Wide<S>; 2] {
+    [Complex::new(re[0], im[0]), Complex::new(re[1], im[1])]
+}
+
+/// `p·q + r·s`, and the lanes in which that is exact.
+#[inline(always)]
+fn dot<S: Simd>(p: f64x8<S>, q: f64x8<S>, r: f64x8<S>, s: f64x8<S>) -> (f64x8<S>, mask64x8<S>) {
+    let sum = p.fma(q, r * s);
+    (sum, two_term::is_exact_sum(sum, p * q, r * s))
 }
 
 #[inline(always)]
-fn quotient_ends<S: Simd>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
-    let top = Complex::new(x.re.fma(y.re, x.im * y.im), x.im.fma(y.re, -(x.re * y.im)));
-    let norm = y.re.fma(y.re, y.im * y.im);
-    ends::<S>(top.times_real(norm.recip()))
+fn product_ends<S: Simd, const TIES: bool>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
+    both_parts(
+        sum_ends::<S, TIES>(dot(x.re, y.re, -x.im, y.im)),
+        sum_ends::<S, TIES>(dot(x.re, y.im, x.im, y.re)),
+    )
 }
 
-/// As [`ends`], but a part with no error has no margin. That settles true ties, which are common
-/// beside a number such as `1 + i`.
+/// A sum with no error has no margin.
 #[inline(always)]
-fn tight_ends<S: Simd>(z: Wide<S>, exact: Complex<mask64x8<S>>) -> [Wide<S>; 2] {
-    let [inner, outer] = ends::<S>(z);
-    [
-        Complex::new(
-            exact.re.select(z.re, inner.re),
-            exact.im.select(z.im, inner.im),
-        ),
-        Complex::new(
-            exact.re.select(z.re, outer.re),
-            exact.im.select(z.im, outer.im),
-        ),
-    ]
-}
-
-#[inline(always)]
-fn tight_product_ends<S: Simd>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
-    let re = two_term::sum(x.re * y.re, -(x.im * y.im));
-    let im = two_term::sum(x.re * y.im, x.im * y.re);
-    let exact = Complex::new(re.excess.is_zero(), im.excess.is_zero());
-    tight_ends::<S>(Complex::new(re.rounded, im.rounded), exact)
+fn sum_ends<S: Simd, const TIES: bool>((sum, exact): (f64x8<S>, mask64x8<S>)) -> [f64x8<S>; 2] {
+    let margin = sum.constant(MARGIN);
+    ends(
+        sum,
+        if TIES {
+            margin.zero_where(exact)
+        } else {
+            margin
+        },
+    )
 }
 
 #[inline(always)]
-fn tight_quotient_ends<S: Simd>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
-    let norm = two_term::sum(y.re * y.re, y.im * y.im);
-    let re = two_term::sum(x.re * y.re, x.im * y.im);
-    let im = two_term::sum(x.im * y.re, -(x.re * y.im));
-    let z = Complex::new(re.rounded / norm.rounded, im.rounded / norm.rounded);
-    let exact_norm = norm.excess.is_zero();
-    let exact = Complex::new(
-        exact_norm & re.excess.is_zero() & z.re.fma(norm.rounded, -re.rounded).is_zero(),
-        exact_norm & im.excess.is_zero() & z.im.fma(norm.rounded, -im.rounded).is_zero(),
-    );
-    tight_ends::<S>(z, exact)
+fn quotient_ends<S: Simd, const TIES: bool>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
+    let norm = dot(y.re, y.re, y.im, y.im);
+    let inverse = norm.0.recip();
+    both_parts(
+        ratio_ends::<S, TIES>(dot(x.re, y.re, x.im, y.im), norm, inverse),
+        ratio_ends::<S, TIES>(dot(x.im, y.re, -x.re, y.im), norm, inverse),
+    )
+}
+
+#[inline(always)]
+fn ratio_ends<S: Simd, const TIES: bool>(
+    (top, exact_top): (f64x8<S>, mask64x8<S>),
+    (norm, exact_norm): (f64x8<S>, mask64x8<S>),
+    inverse: f64x8<S>,
+) -> [f64x8<S>; 2] {
+    let (ratio, margin) = (top * inverse, top.constant(MARGIN));
+    if !TIES {
+        return ends(ratio, margin);
+    }
+    // A tie has 25 bits. Rounding to 33 finds it, and multiplying back proves it.
+    let short = f64x8::from_bits((ratio.to_bits() + (1 << 19)) & (u64::MAX << 20));
+    let exact = exact_top & exact_norm & short.fma(norm, -top).is_zero();
+    ends(exact.select(short, ratio), margin.zero_where(exact))
 }

@@ -27,9 +27,11 @@ impl Key {
     }
 
     /// The reader must be able to tell how many numbers there are from what came before.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, numbers: &[usize]) {
-        self.words.extend(numbers.iter().copied());
+        for &number in numbers {
+            self.words.push(number);
+        }
     }
 
     #[inline]
@@ -60,9 +62,9 @@ impl Key {
     }
 
     /// Ends a key with the sizes of its shapes, if they matter.
-    pub fn push_sizes<'a>(&mut self, shapes: impl Iterator<Item = &'a Shape>) {
+    pub fn push_sizes<'a>(&mut self, shapes: impl Iterator<Item = &'a [usize]>) {
         if self.is_large() {
-            let size = |shape: &Shape| shape.iter().copied().fold(1, usize::saturating_mul);
+            let size = |shape: &[usize]| shape.iter().copied().fold(1, usize::saturating_mul);
             let sizes = shapes.map(size).chain(self.lengths.iter().copied());
             self.words
                 .extend(sizes.map(|it| it.leading_zeros() as usize));

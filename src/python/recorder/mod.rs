@@ -2,21 +2,24 @@
 //!
 //! What each op means is decided in `nonan._fuse`. This holds the record, and takes a shortcut for
 //! the calls whose outcome it has seen: on plain dtypes, with no keywords. It passes on the rest.
-#![allow(unsafe_code)]
 
+mod class;
+mod gil_cell;
 mod key;
+mod loops;
+mod plain_call;
 mod plans;
 mod record;
+mod replays;
 mod shortcuts;
 mod trace;
 mod traced;
 mod types;
 
 use pyo3::exceptions::PyRuntimeError;
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyTuple, PyType};
+use pyo3::types::PyType;
 
 pub use shortcuts::apply_ufunc;
 pub use traced::is_traced;
@@ -25,15 +28,13 @@ use crate::ops::TABLE;
 
 /// What the recorder takes from `nonan._fuse.traced`.
 struct Hooks {
-    /// The subclass of `TracedBase` that bodies see, and how to make an empty one.
+    /// The class of traced values, and its base, which has the general form of each method.
     class: Py<PyType>,
-    new: ffi::newfunc,
+    base: Py<PyType>,
     /// In the order of the table.
     ops: Vec<Py<PyAny>>,
     loop_for: Py<PyAny>,
-    in_general: Py<PyAny>,
     numpys_where: Py<PyAny>,
-    no_arguments: Py<PyTuple>,
 }
 
 static HOOKS: PyOnceLock<Hooks> = PyOnceLock::new();
@@ -45,63 +46,41 @@ fn hooks(py: Python<'_>) -> PyResult<&'static Hooks> {
 
 const fn op_id(name: &str) -> usize {
     let mut id = 0;
-    while !TABLE[id]
-        .name
-        .as_bytes()
-        .eq_ignore_ascii_case(name.as_bytes())
-    {
+    while !TABLE[id].name.eq_ignore_ascii_case(name) {
         id += 1;
     }
     id
 }
 
-/// The Python object of the op with this name.
-macro_rules! op {
-    ($hooks:expr, $name:literal) => {
-        &$hooks.ops[const { $crate::python::recorder::op_id($name) }]
-    };
-}
-use op;
-
+/// Returns the class of traced values: `base`, with the recorder's state and shortcuts.
 #[pyfunction]
-#[pyo3(signature = (class, ops, loop_for, in_general, /))]
-fn prepare_recorder(
-    class: Bound<'_, PyType>,
+#[pyo3(signature = (base, ops, loop_for, /))]
+fn prepare_recorder<'py>(
+    base: Bound<'py, PyType>,
     ops: Vec<Py<PyAny>>,
     loop_for: Py<PyAny>,
-    in_general: Py<PyAny>,
-) -> PyResult<()> {
-    let py = class.py();
-    if !class.is_subclass_of::<traced::TracedBase>()? || ops.len() != TABLE.len() {
-        return Err(PyRuntimeError::new_err(
-            "these are not the recorder's hooks",
-        ));
-    }
-    // SAFETY: the type of this slot, which `TracedBase` fills.
-    let new = unsafe {
-        let base = py.get_type::<traced::TracedBase>();
-        std::mem::transmute::<*mut std::ffi::c_void, ffi::newfunc>(ffi::PyType_GetSlot(
-            base.as_type_ptr(),
-            ffi::Py_tp_new,
-        ))
-    };
-    let prepared = Hooks {
-        class: class.unbind(),
-        new,
+) -> PyResult<Bound<'py, PyType>> {
+    let py = base.py();
+    let class = class::extend(&base)?;
+    let hooks = Hooks {
+        class: class.clone().unbind(),
+        base: base.unbind(),
         ops,
         loop_for,
-        in_general,
         numpys_where: py.import("numpy")?.getattr("where")?.unbind(),
-        no_arguments: PyTuple::empty(py).unbind(),
     };
-    HOOKS.get_or_init(py, || prepared);
-    Ok(())
+    match hooks.ops.len() == TABLE.len() && HOOKS.set(py, hooks).is_ok() {
+        true => Ok(class),
+        false => Err(PyRuntimeError::new_err(
+            "nonan cannot be imported twice in one process",
+        )),
+    }
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<traced::TracedBase>()?;
     module.add_class::<trace::TraceBase>()?;
+    module.add_class::<plain_call::PlainCalls>()?;
     module.add_class::<plans::Plans>()?;
-    module.add_class::<plans::Replays>()?;
+    module.add_class::<replays::Replays>()?;
     module.add_function(wrap_pyfunction!(prepare_recorder, module)?)
 }

@@ -1,156 +1,226 @@
 //! What a body has done: its nodes, and the value of each leaf.
 
-use std::sync::Mutex;
+use std::ops::Range;
 
-use foldhash::HashMap;
-use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use foldhash::{HashMap, HashSet};
+use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use smallvec::SmallVec;
 
 use super::key::Key;
-use super::types::{Shape, Type, memory_order};
+use super::op_id;
+use super::types::{Plain, Type, memory_order};
+use crate::ops::TABLE;
+use crate::python::arguments::dtype_numbered;
 use crate::python::arrays::with_sample;
 use crate::python::plan::Leaf;
 
 const MAX_NODES: usize = 100_000;
-/// The memory of a larger record is not kept for the next.
-const SPARE_NODES: usize = 256;
+/// A shape is looked for among this many of the latest, and else listed again.
+const RECENT_SHAPES: usize = 8;
+/// The place of the shape with no axes.
+pub const NO_AXES: usize = 0;
 
-/// As in `nonan._ir.graph`.
-pub struct Node {
-    pub op: Py<PyAny>,
+/// A node as its users see it. The shape is a place among the record's.
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub node: usize,
     pub dtype: Type,
-    pub shape: Shape,
-    pub args: Shape,
+    pub shape: usize,
+}
+
+/// As in `nonan._ir.graph`. The ranges are of the key's words.
+pub struct Node {
+    /// A place in the table, or beyond it among the record's foreign ops.
+    pub op: usize,
+    pub dtype: Type,
+    pub shape: usize,
+    pub args: Range<usize>,
     /// In numbers, which `nonan._fuse.trace` reads.
-    pub detail: Shape,
+    pub detail: Range<usize>,
 }
 
 #[derive(Default)]
 pub struct Record {
     pub nodes: Vec<Node>,
     pub leaves: Vec<Leaf>,
-    pub results: SmallVec<[(usize, Type); 2]>,
+    pub results: Vec<Value>,
+    pub foreign_ops: Vec<Py<PyAny>>,
     /// The moves of the views, in order. Their nodes' details say the same.
     pub moves: Vec<Py<PyAny>>,
-    /// Only views depend on these, and a plan serves no others in their place.
-    pub pinned_lengths: foldhash::HashSet<usize>,
+    /// Views depend on these, so a plan serves no others in their place.
+    pub pinned_lengths: HashSet<usize>,
+    /// It has the nodes as they are added, and the rest once it is sealed.
     pub key: Key,
+    other_dtypes: Vec<Py<PyArrayDescr>>,
+    /// The shapes after the first, as ranges of the lengths.
+    shapes: Vec<Range<usize>>,
+    lengths: Vec<usize>,
     /// The node of each scalar, by the lineage of its user, its identity and its dtype. Sharing by
     /// value would give a new graph whenever two scalars happened to be equal.
-    scalars: HashMap<(i64, usize, usize), (usize, Py<PyAny>)>,
+    scalars: HashMap<(i64, usize, u8), (usize, Py<PyAny>)>,
     /// Of the first leaves, end to end, with where each ends.
     samples: Vec<u8>,
     sample_ends: Vec<usize>,
 }
 
-static SPARE: Mutex<Option<Box<Record>>> = Mutex::new(None);
+/// What follows `run` in `bytes`, if they start with it. Runs are too short to pay for `memcmp`.
+#[inline(always)]
+fn after<'a>(run: &[u8], bytes: &'a [u8]) -> Option<&'a [u8]> {
+    let (start, rest) = bytes.split_at_checked(run.len())?;
+    let differences = start.iter().zip(run).fold(0, |all, (a, b)| all | (a ^ b));
+    (differences == 0).then_some(rest)
+}
 
 impl Record {
-    pub fn new() -> Box<Self> {
-        let spare = SPARE.try_lock().ok().and_then(|mut spare| spare.take());
-        spare.unwrap_or_default()
+    /// Lets go of what a stray value should not keep alive. Its shape and dtype can still be read.
+    pub fn release(&mut self) {
+        self.leaves.clear();
+        self.scalars.clear();
     }
 
-    /// Lets go of its objects, and keeps its memory for the next record.
-    pub fn recycle(mut self: Box<Self>) {
-        if self.nodes.len() > SPARE_NODES {
-            return;
-        }
+    /// As new, but with its memory.
+    pub fn clear(&mut self) {
+        self.release();
         self.nodes.clear();
-        self.leaves.clear();
         self.results.clear();
+        self.foreign_ops.clear();
         self.moves.clear();
         self.pinned_lengths.clear();
-        self.scalars.clear();
+        self.key.clear();
+        self.other_dtypes.clear();
+        self.shapes.clear();
+        self.lengths.clear();
         self.samples.clear();
         self.sample_ends.clear();
-        if let Ok(mut spare) = SPARE.try_lock() {
-            *spare = Some(self);
-        }
     }
 
     #[inline]
-    pub fn push(&mut self, node: Node) -> PyResult<usize> {
-        if self.nodes.len() == MAX_NODES {
+    pub fn shape(&self, place: usize) -> &[usize] {
+        let range = place.checked_sub(1).map(|it| self.shapes[it].clone());
+        &self.lengths[range.unwrap_or_default()]
+    }
+
+    #[inline]
+    pub fn place_of_shape(&mut self, shape: &[usize]) -> usize {
+        let mut recent = (1..=self.shapes.len())
+            .rev()
+            .take(RECENT_SHAPES)
+            .chain([NO_AXES]);
+        recent
+            .find(|&it| self.shape(it).iter().eq(shape))
+            .unwrap_or_else(|| {
+                self.shapes
+                    .push(self.lengths.len()..self.lengths.len() + shape.len());
+                self.lengths.extend(shape);
+                self.shapes.len()
+            })
+    }
+
+    #[inline]
+    pub fn type_of(&mut self, descr: &Bound<'_, PyArrayDescr>) -> Type {
+        Plain::of(descr).map_or_else(
+            || {
+                self.other_dtypes.push(descr.clone().unbind());
+                Type::other(self.other_dtypes.len() - 1, descr)
+            },
+            Type::Plain,
+        )
+    }
+
+    #[inline]
+    pub fn descr<'py>(&self, py: Python<'py>, dtype: Type) -> PyResult<Bound<'py, PyArrayDescr>> {
+        match dtype {
+            Type::Plain(plain) => dtype_numbered(py, plain.number),
+            Type::Other { place, .. } => Ok(self.other_dtypes[place as usize].bind(py).clone()),
+        }
+    }
+
+    /// The number that nodes have for it.
+    pub fn push_foreign_op(&mut self, op: Py<PyAny>) -> usize {
+        self.foreign_ops.push(op);
+        TABLE.len() + self.foreign_ops.len() - 1
+    }
+
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        op: usize,
+        (dtype, shape): (Type, usize),
+        args: &[usize],
+        detail: &[usize],
+    ) -> PyResult<Value> {
+        let node = self.nodes.len();
+        if node == MAX_NODES {
             return Err(PyValueError::new_err(
                 "a fused function may have at most 100,000 nodes",
             ));
         }
-        self.nodes.push(node);
-        Ok(self.nodes.len() - 1)
-    }
-
-    /// Its detail is its place among the leaves, and then its order in memory.
-    #[inline]
-    pub fn push_leaf(
-        &mut self,
-        op: Py<PyAny>,
-        leaf: Leaf,
-        dtype: Type,
-        shape: Shape,
-        mut order: Shape,
-    ) -> PyResult<usize> {
-        order.insert(0, self.leaves.len());
-        let position = self.push(Node {
+        let counts = (args.len() << 16 | detail.len()) << 8 | usize::from(dtype.code());
+        self.key.push(&[op << 32 | shape, counts]);
+        let first = self.key.words.len();
+        self.key.push(args);
+        self.key.push(detail);
+        self.nodes.push(Node {
             op,
             dtype,
             shape,
-            args: Shape::new(),
-            detail: order,
-        })?;
-        self.leaves.push(leaf);
-        Ok(position)
+            args: first..first + args.len(),
+            detail: first + args.len()..self.key.words.len(),
+        });
+        Ok(Value { node, dtype, shape })
+    }
+
+    /// The detail of a leaf is the order of its axes in memory, unless that is C's.
+    #[inline]
+    pub fn push_input(
+        &mut self,
+        array: &Bound<'_, PyAny>,
+        dtype: &Bound<'_, PyArrayDescr>,
+        shape: &[usize],
+        order: &[usize],
+    ) -> PyResult<Value> {
+        let form = (self.type_of(dtype), self.place_of_shape(shape));
+        let value = self.push(const { op_id("input") }, form, &[], order)?;
+        self.leaves.push(Leaf::Object(array.clone().unbind()));
+        Ok(value)
     }
 
     #[inline]
-    pub fn push_array(
-        &mut self,
-        op: Py<PyAny>,
-        array: &Bound<'_, PyUntypedArray>,
-    ) -> PyResult<usize> {
-        let order = match array.is_c_contiguous() {
-            true => Shape::new(),
-            false => memory_order(array.shape(), array.strides()),
-        };
-        let leaf = Leaf::Object(array.clone().into_any().unbind());
-        self.push_leaf(
-            op,
-            leaf,
-            Type::of(&array.dtype()),
-            array.shape().into(),
-            order,
-        )
+    pub fn push_array(&mut self, array: &Bound<'_, PyUntypedArray>) -> PyResult<Value> {
+        self.push_input(array, &array.dtype(), array.shape(), &memory_order(array))
     }
 
     /// The node of `scalar` as `user` takes it, which repeats of one op on one object share.
     #[inline]
     pub fn share_scalar(
         &mut self,
-        op: &Py<PyAny>,
         user: i64,
         scalar: &Bound<'_, PyAny>,
         dtype: Type,
         value: Leaf,
     ) -> PyResult<usize> {
         let key = (user, scalar.as_ptr().addr(), dtype.code());
-        if let Some(&(position, _)) = self.scalars.get(&key) {
-            return Ok(position);
+        if let Some(&(node, _)) = self.scalars.get(&key) {
+            return Ok(node);
         }
-        let op = op.clone_ref(scalar.py());
-        let position = self.push_leaf(op, value, dtype, Shape::new(), Shape::new())?;
+        let Value { node, .. } =
+            self.push(const { op_id("scalar") }, (dtype, NO_AXES), &[], &[])?;
+        self.leaves.push(value);
         // Held so that no other takes its identity.
-        self.scalars
-            .insert(key, (position, scalar.clone().unbind()));
-        Ok(position)
+        self.scalars.insert(key, (node, scalar.clone().unbind()));
+        Ok(node)
     }
 
     /// Copies a sample of each leaf so far: reading all would take as long as the formula does.
     pub fn watch_leaves(&mut self, py: Python<'_>) {
         for leaf in &self.leaves {
             if let Some(array) = leaf.array(py) {
-                with_sample(array, |run| self.samples.extend_from_slice(run));
+                with_sample(
+                    array,
+                    #[inline(always)]
+                    |run| self.samples.extend_from_slice(run),
+                );
             }
             self.sample_ends.push(self.samples.len());
         }
@@ -162,12 +232,31 @@ impl Record {
         for (leaf, &end) in self.leaves.iter().zip(&self.sample_ends) {
             let mut rest = Some(&self.samples[std::mem::replace(&mut start, end)..end]);
             if let Some(array) = leaf.array(py) {
-                with_sample(array, |run| rest = rest.and_then(|it| it.strip_prefix(run)));
+                with_sample(
+                    array,
+                    #[inline(always)]
+                    |run| rest = rest.and_then(|it| after(run, it)),
+                );
                 if rest.is_none_or(|it| !it.is_empty()) {
                     return Some(array.clone());
                 }
             }
         }
         None
+    }
+
+    /// Completes the key. No node may be added afterwards.
+    pub fn seal(&mut self) {
+        let (key, pinned) = (&mut self.key, &self.pinned_lengths);
+        let shapes = self.shapes.iter().map(|it| &self.lengths[it.clone()]);
+        // No node starts with this.
+        key.push(&[usize::MAX, self.shapes.len(), self.results.len()]);
+        for shape in shapes.clone() {
+            key.push(&[shape.len()]);
+            key.push_shape(shape, |len| pinned.contains(&len));
+        }
+        key.words.extend(self.results.iter().map(|it| it.node));
+        (key.words).extend(self.foreign_ops.iter().map(|it| it.as_ptr().addr()));
+        key.push_sizes(shapes);
     }
 }

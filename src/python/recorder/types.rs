@@ -4,12 +4,11 @@
 use std::ffi::c_int;
 
 use numpy::npyffi::PyDataType_METADATA;
-use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::dtype::DType;
-use crate::python::arguments::dtype_numbered;
 use crate::python::type_numbers::dtype_of;
 
 pub type Shape = SmallVec<[usize; 4]>;
@@ -35,64 +34,39 @@ impl Plain {
     }
 }
 
+#[derive(Clone, Copy)]
 pub enum Type {
     Plain(Plain),
-    /// With what a plan needs to know of it, as [`Type::code`] gives it.
-    Other(Py<PyArrayDescr>, usize),
+    /// With its place among its record's other dtypes.
+    Other {
+        place: u32,
+        code: u8,
+    },
 }
 
-impl Type {
-    #[inline]
-    pub fn of(descr: &Bound<'_, PyArrayDescr>) -> Self {
-        if let Some(plain) = Plain::of(descr) {
-            return Self::Plain(plain);
-        }
-        let is_swapped = descr.is_native_byteorder() == Some(false);
-        let code = dtype_of(descr).map_or(UNSUPPORTED, |it| {
-            it as usize + DType::COUNT * usize::from(is_swapped)
-        });
-        Self::Other(descr.clone().unbind(), code)
-    }
+const UNSUPPORTED: u8 = 2 * DType::COUNT as u8;
 
-    #[inline]
-    pub fn plain(&self) -> Option<Plain> {
-        match *self {
-            Self::Plain(plain) => Some(plain),
-            Self::Other(..) => None,
-        }
+impl Type {
+    pub fn other(place: usize, descr: &Bound<'_, PyArrayDescr>) -> Self {
+        let swapped = u8::from(descr.is_native_byteorder() == Some(false)) * DType::COUNT as u8;
+        let code = dtype_of(descr).map_or(UNSUPPORTED, |it| it as u8 + swapped);
+        let place = place as u32;
+        Self::Other { place, code }
     }
 
     /// The same for dtypes that one plan serves. Nothing is computed with an unsupported one.
     #[inline]
-    pub fn code(&self) -> usize {
-        match *self {
-            Self::Plain(plain) => plain.dtype as usize,
-            Self::Other(_, code) => code,
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Plain(plain) => plain.dtype as u8,
+            Self::Other { code, .. } => code,
         }
     }
 
-    pub fn is_supported(&self) -> bool {
+    pub fn is_supported(self) -> bool {
         self.code() != UNSUPPORTED
     }
-
-    #[inline]
-    pub fn descr<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArrayDescr>> {
-        match self {
-            Self::Plain(plain) => dtype_numbered(py, plain.number),
-            Self::Other(descr, _) => Ok(descr.bind(py).clone()),
-        }
-    }
-
-    #[inline]
-    pub fn clone_ref(&self, py: Python<'_>) -> Self {
-        match self {
-            Self::Plain(plain) => Self::Plain(*plain),
-            Self::Other(descr, code) => Self::Other(descr.clone_ref(py), *code),
-        }
-    }
 }
-
-const UNSUPPORTED: usize = 2 * DType::COUNT;
 
 /// Grows `shape` to what it and `other` are broadcast to; None if they do not fit.
 #[inline]
@@ -111,7 +85,12 @@ pub fn broadcast(shape: &mut Shape, other: &[usize]) -> Option<()> {
 
 /// The axes from the outermost in memory to the innermost, or none for C order. Those that do not
 /// move through memory stay where they are.
-pub fn memory_order(shape: &[usize], strides: &[isize]) -> Shape {
+#[inline]
+pub fn memory_order(array: &Bound<'_, PyUntypedArray>) -> Shape {
+    if array.is_c_contiguous() {
+        return Shape::new();
+    }
+    let (shape, strides) = (array.shape(), array.strides());
     let moving = || (0..shape.len()).filter(|&axis| shape[axis] > 1 && strides[axis] != 0);
     let nearness = |&axis: &usize| std::cmp::Reverse(strides[axis].unsigned_abs());
     if moving().is_sorted_by_key(|axis| nearness(&axis)) {

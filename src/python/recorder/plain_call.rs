@@ -1,0 +1,117 @@
+//! A whole fused call on plain arrays and numbers, with no Python around the body.
+#![allow(unsafe_code)]
+
+use numpy::PyUntypedArray;
+use pyo3::prelude::*;
+use pyo3::types::{PyFloat, PyInt, PyTuple};
+use smallvec::SmallVec;
+
+use super::gil_cell::GilCell;
+use super::plans::Plans;
+use super::trace::TraceBase;
+use super::traced::{Traced, new_input};
+use crate::python::exit;
+
+/// The memory of a larger record is not kept for the next.
+const SPARE_NODES: usize = 256;
+
+#[pyclass(frozen, module = "nonan._nonan")]
+pub struct PlainCalls {
+    new_trace: Py<PyAny>,
+    plans: Py<Plans>,
+    /// Takes over with the trace and what the body returned, whether that is sealed or not.
+    finish: Py<PyAny>,
+    spare: GilCell<Option<Py<TraceBase>>>,
+}
+
+#[pymethods]
+impl PlainCalls {
+    #[new]
+    fn new(new_trace: Py<PyAny>, plans: Py<Plans>, finish: Py<PyAny>) -> Self {
+        let spare = GilCell::default();
+        Self {
+            new_trace,
+            plans,
+            finish,
+            spare,
+        }
+    }
+
+    /// The result, or `self` if the arguments are not plain.
+    #[pyo3(signature = (body, args, /))]
+    fn run<'py>(
+        calls: &Bound<'py, Self>,
+        body: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, own) = (body.py(), calls.get());
+        let is_plain = |it: Borrowed<'_, '_, PyAny>| {
+            it.is_exact_instance_of::<PyUntypedArray>()
+                || it.is_exact_instance_of::<PyFloat>()
+                || it.is_instance_of::<PyInt>()
+                || it.is_none()
+        };
+        if !args.iter_borrowed().all(is_plain) {
+            return Ok(calls.clone().into_any());
+        }
+        let spare = own.spare.write(py)?.take().map(|it| it.into_bound(py));
+        let trace = match spare {
+            Some(trace) => trace.get().begin(py).map(|()| trace)?,
+            None => exit::call(own.new_trace.bind(py), [])?.cast_into()?,
+        };
+        let result = own.trace_and_finish(&trace, body, args);
+        trace.get().close(py)?;
+        let is_small = trace.get().state.read(py)?.record.nodes.len() <= SPARE_NODES;
+        if is_small && is_only_reference(&trace) {
+            *own.spare.write(py)? = Some(trace.unbind());
+        }
+        result
+    }
+}
+
+fn is_only_reference(trace: &Bound<'_, TraceBase>) -> bool {
+    // SAFETY: a live object.
+    unsafe { pyo3::ffi::Py_REFCNT(trace.as_ptr()) == 1 }
+}
+
+impl PlainCalls {
+    fn trace_and_finish<'py>(
+        &self,
+        trace: &Bound<'py, TraceBase>,
+        body: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = body.py();
+        let tuple = |items: SmallVec<_>| exit::without_collection(py, || PyTuple::new(py, items));
+        let mut values = SmallVec::<[_; 4]>::new();
+        {
+            let record = &mut trace.get().open(py)?.record;
+            for argument in args {
+                values.push(match argument.cast_exact::<PyUntypedArray>() {
+                    Ok(array) => new_input(trace, record.push_array(array)?)?,
+                    Err(_) => argument,
+                });
+            }
+            record.watch_leaves(py);
+        }
+        let returned = exit::call_with(body, &tuple(values)?, None)?;
+
+        let several = returned.cast_exact::<PyTuple>().ok();
+        let mut results = SmallVec::<[_; 4]>::new();
+        match several {
+            Some(several) => results.extend(several),
+            None => results.push(returned.clone()),
+        }
+        if results.iter().all(|it| Traced::of(it).is_some())
+            && trace.get().open(py)?.watch.is_none()
+            && TraceBase::seal_with(trace, &results)?.is_none()
+            && let Some(mut arrays) = self.plans.get().compute(py, trace.get(), None)?
+        {
+            return match several {
+                Some(_) => Ok(tuple(arrays)?.into_any()),
+                None => Ok(arrays.swap_remove(0)),
+            };
+        }
+        exit::call(self.finish.bind(py), [trace.as_any(), &returned])
+    }
+}
