@@ -72,9 +72,14 @@ impl Elements {
         }
         let (run, gaps) = (RUN_BYTES >> self.size.ilog2(), SAMPLED_RUNS - 1);
         let gap = (len - run) / gaps;
-        for first in (0..gaps).map(|index| gap * index).chain([len - run]) {
-            // With a constant length, the visitor's copy or comparison is inlined.
-            self.read::<{ RUN_BYTES / 16 + SPARE }, _>(first, run, |it| visit(&it[..RUN_BYTES]));
+        let packed = self.walk.packed();
+        for index in 0..SAMPLED_RUNS {
+            let first = if index < gaps { gap * index } else { len - run };
+            match packed {
+                // SAFETY: the run is within the elements.
+                Some(all) => visit(unsafe { slice::from_raw_parts(all.element(first), RUN_BYTES) }),
+                None => self.read::<{ RUN_BYTES / 16 + SPARE }, _>(first, run, &mut visit),
+            }
         }
     }
 

@@ -87,7 +87,14 @@ impl FromPyObject<'_, '_> for Output {
 
     fn extract(fields: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let (place, dtype, shape, order, result, is_scalar) = fields.extract()?;
-        Ok(Self { place, dtype, shape, order, result, is_scalar })
+        Ok(Self {
+            place,
+            dtype,
+            shape,
+            order,
+            result,
+            is_scalar,
+        })
     }
 }
 

@@ -114,6 +114,7 @@ fn compile(steps: &[Step], chain: &[usize]) -> Step {
             opcode,
             held: held.unwrap_or(0) as u8,
             slot,
+            leads: false,
         };
         if held.is_none() {
             commands.push(command(Opcode::Load, slot_of(&first)));
@@ -140,6 +141,10 @@ fn compile(steps: &[Step], chain: &[usize]) -> Step {
             slots.push(position);
         }
         picoseconds += step.routine.as_ref().map_or(0, |it| it.picoseconds()) / 2;
+    }
+    let mut used = [false; MAX_SLOTS + 1];
+    for command in commands.iter_mut().filter(|it| it.opcode.has_operand()) {
+        command.leads = !std::mem::replace(&mut used[usize::from(command.slot)], true);
     }
     let dtype = steps[chain[chain.len() - 1]].dtype;
     assert!(slots.len() <= MAX_SLOTS && commands.len() <= MAX_COMMANDS);

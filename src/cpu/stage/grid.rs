@@ -90,6 +90,10 @@ impl Grid {
 
         // A unit may hold several groups only if each is whole within one block.
         let block_results = match reduced_blocks <= 1 && columns <= sizes.columns {
+            // Where no feed or total has to follow the blocks, short ones share the work better.
+            true if !stage.program.reduces() && stage.feeds.is_empty() => {
+                (stage.result_len() / 16).clamp(sizes.block_len / 4, sizes.block_len)
+            }
             true => sizes.block_len / terms.max(1),
             false => volume(&region[reduced.end..]).min(sizes.columns),
         };

@@ -10,6 +10,9 @@ use super::space::Region;
 use super::{Error, Stage, lock};
 use crate::cpu::{HUGE_PAGE_BYTES, pages};
 
+/// More than a page.
+const INSIDE_BYTES: usize = 64 << 10;
+
 pub struct Job<'a> {
     stage: &'a Stage,
     pub grid: Grid,
@@ -82,13 +85,15 @@ impl<'a> Job<'a> {
                 self.result(output, 0),
                 self.result(output, self.grid.results),
             );
-            if end.addr() - start.addr() < 2 * HUGE_PAGE_BYTES {
+            let bytes = end.addr() - start.addr();
+            if bytes < 2 * HUGE_PAGE_BYTES {
                 continue;
             }
-            if head {
+            // The allocator's own words may share the first and the last page.
+            if head && pages::is_fresh(start.wrapping_add(INSIDE_BYTES)) {
                 pages::prefault(start, start.addr().wrapping_neg() % HUGE_PAGE_BYTES);
             }
-            if tail {
+            if tail && pages::is_fresh(end.wrapping_sub(INSIDE_BYTES)) {
                 let bytes = end.addr() % HUGE_PAGE_BYTES;
                 pages::prefault(end.wrapping_sub(bytes), bytes);
             }

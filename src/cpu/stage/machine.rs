@@ -11,14 +11,16 @@ use std::slice;
 use fearless_simd::{prelude::*, u8x64};
 
 use super::{Error, Routine};
-use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::streaming::prefetch;
+use crate::cpu::{CACHE_LINE_BYTES, Operand};
 use crate::math::{maximum, minimum};
 use crate::simd::{Floats, Real, VECTOR_BYTES};
 
 /// Half the registers of AVX2.
 const VECTORS: usize = 4;
 const CHUNK_BYTES: usize = VECTORS * VECTOR_BYTES;
+const PREFETCH_BYTES: usize = 4 * CHUNK_BYTES;
 /// The most inputs, and values that wait in memory, together.
 pub const MAX_SLOTS: usize = 64;
 
@@ -52,6 +54,10 @@ pub enum Opcode {
 }
 
 impl Opcode {
+    pub(super) fn has_operand(self) -> bool {
+        !matches!(self, Self::Negative | Self::Absolute | Self::Sqrt)
+    }
+
     pub fn compares(self) -> bool {
         (Self::Equal as u8..=Self::GreaterEqual as u8).contains(&(self as u8))
     }
@@ -68,6 +74,8 @@ pub struct Command {
     /// Which operand the accumulator is, and where the next is.
     pub held: u8,
     pub slot: u8,
+    /// Whether it is the first to use its slot.
+    pub leads: bool,
 }
 
 pub struct Machine {
@@ -87,11 +95,18 @@ struct Cursor {
     step: u32,
     opcode: Opcode,
     held: u8,
+    prefetches: bool,
 }
 
 impl Cursor {
     #[inline(always)]
     fn advance(&mut self) -> *mut u8 {
+        // The processor cannot see past a chunk's commands to the loads of the next.
+        if self.prefetches {
+            for line in (0..CHUNK_BYTES).step_by(CACHE_LINE_BYTES) {
+                prefetch(self.chunk.wrapping_add(PREFETCH_BYTES + line));
+            }
+        }
         let next = self.chunk.wrapping_add(self.step as usize);
         std::mem::replace(&mut self.chunk, next)
     }
@@ -126,7 +141,15 @@ impl Machine {
         let cursors = &mut cursors[..self.commands.len()];
         // With `in_rooms`, the arrays' slots are in their rooms too.
         let mut run = |in_rooms: bool, chunks: usize| {
-            for (cursor, &Command { opcode, held, slot }) in cursors.iter_mut().zip(&self.commands)
+            for (
+                cursor,
+                &Command {
+                    opcode,
+                    held,
+                    slot,
+                    leads,
+                },
+            ) in cursors.iter_mut().zip(&self.commands)
             {
                 let array = (inputs.get(usize::from(slot)).filter(|it| it.stride != 0))
                     .or((slot == RESULT).then_some(&output))
@@ -138,6 +161,7 @@ impl Machine {
                     step,
                     opcode,
                     held,
+                    prefetches: leads && array.is_some(),
                 });
             }
             // SAFETY: they have just been written.

@@ -1,9 +1,9 @@
 //! The CPU executor of fused formulas. A stage is one sweep over an index space.
 //!
 //! The space is cut into *blocks* that fit the second-level cache, and threads take runs of them.
-//! A block is walked in *tiles* that fit the first-level cache, and the stage's program runs on one
-//! tile at a time. An input may be the result of another stage, a *feed*, of which only the part
-//! that a block needs is computed, so that it never exists as a whole.
+//! A block is walked in *tiles*, whose intermediate values fit the first-level cache, and the
+//! stage's program runs on one tile at a time. An input may be the result of another stage, a
+//! *feed*, of which only the part that a block needs is computed, so that it never exists whole.
 
 mod accumulator;
 mod binding;
@@ -13,7 +13,6 @@ mod grid;
 mod job;
 mod machine;
 mod pace;
-mod prefetch;
 mod program;
 mod repeats;
 mod routine;

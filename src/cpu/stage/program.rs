@@ -60,12 +60,9 @@ pub struct Program {
     pub(super) outputs: Vec<Product>,
     pub(super) registers: usize,
     pub(super) widest: usize,
-    /// As long as leaves what the routines compute in the first-level cache.
-    unprefetched_tile_bytes: usize,
+    pub(super) tile_len: usize,
     pub(super) picoseconds: usize,
     pub(super) has_stranger: bool,
-    /// Whether its inputs are read side by side, so that the hardware prefetches them best.
-    reads_abreast: bool,
     /// The ops and reductions that each element goes through.
     pub(super) evaluations: usize,
     pub(super) sizes: Sizes,
@@ -81,10 +78,9 @@ impl Program {
             outputs: Vec::new(),
             registers: 0,
             widest: 1,
-            unprefetched_tile_bytes: 0,
+            tile_len: 0,
             picoseconds: 0,
             has_stranger: false,
-            reads_abreast: false,
             evaluations: steps.iter().filter(|it| it.routine.is_some()).count() + outputs.len(),
             sizes,
         };
@@ -94,10 +90,7 @@ impl Program {
             outputs.iter().all(|it| it.step < steps.len()),
             "no such step",
         )?;
-        let count = steps.len();
-        let steps = chains::join(steps, &mut outputs);
-        let has_chain = steps.len() < count;
-        for step in steps {
+        for step in chains::join(steps, &mut outputs) {
             program.push(step);
         }
         for output in outputs {
@@ -108,28 +101,12 @@ impl Program {
             program.outputs.iter().all(alike),
             "stored and reduced outputs",
         )?;
-        program.reads_abreast = has_chain || (program.visits() == 1 && !program.reduces());
         program.assign_registers();
-        let most = REGISTER_FILE_BYTES / program.registers.max(1);
-        let shared = (knob("L1", 8) * sizes.tile_bytes / program.computed_registers().max(1))
-            .clamp(sizes.tile_bytes, knob("MAXT", 4) * sizes.tile_bytes);
-        program.unprefetched_tile_bytes = 1 << shared.min(most).max(1).ilog2();
-        program.sizes.tile_bytes = 1 << sizes.tile_bytes.min(most).max(1).ilog2();
+        let computed = 2 * sizes.tile_bytes / program.computed_registers().max(2);
+        let register_bytes = (computed.max(sizes.tile_bytes / 8))
+            .min(REGISTER_FILE_BYTES / program.registers.max(1));
+        program.tile_len = 1 << (register_bytes / program.widest).max(SHORTEST_TILE).ilog2();
         Ok(program)
-    }
-
-    /// Whether a sweep over so many elements should ask for its memory ahead.
-    pub(super) fn prefetches(&self, len: usize) -> bool {
-        len >= self.sizes.prefetch_from_len && !self.reads_abreast
-    }
-
-    /// The longest tile of a sweep over so many elements.
-    pub(super) fn tile_len(&self, len: usize) -> usize {
-        let bytes = match self.prefetches(len) {
-            true => self.sizes.tile_bytes,
-            false => self.unprefetched_tile_bytes,
-        };
-        (bytes >> self.widest.ilog2()).max(SHORTEST_TILE).min(len)
     }
 
     pub(super) fn reduces(&self) -> bool {
@@ -140,12 +117,6 @@ impl Program {
     pub(super) fn accumulators(&self) -> impl Iterator<Item = Box<dyn Accumulate>> {
         let reducers = self.outputs.iter().flat_map(|output| &output.reducer);
         reducers.map(|reducer| (reducer.start)())
-    }
-
-    /// How many times a tile is gone through: once for each routine, and for each reduction.
-    pub(super) fn visits(&self) -> usize {
-        let visits = |it: &Instruction| usize::from(!it.args.is_empty()) + it.reductions.len();
-        self.instructions.iter().map(visits).sum()
     }
 
     fn push(&mut self, step: Step) -> usize {
@@ -233,8 +204,4 @@ impl Program {
             free.append(&mut freed_by[position]);
         }
     }
-}
-
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
 }

@@ -2,8 +2,8 @@
 
 #[derive(Clone, Copy)]
 pub struct Sizes {
-    /// The widest value's share of a tile. Less costs more in calls; more cannot be prefetched in
-    /// time.
+    /// The widest value's share of a tile. It is less where more than two are computed at once, so
+    /// that together they fit the first-level cache.
     pub(super) tile_bytes: usize,
     /// Elements in a block. A feed leaves its inputs in the second-level cache for the reader.
     pub(super) block_len: usize,
@@ -14,19 +14,16 @@ pub struct Sizes {
     pub(super) segments: usize,
     /// The work that pays for one more thread, which must wake and make its own registers.
     pub(super) picoseconds_per_thread: usize,
-    /// A stage with fewer elements is likely to find them in the cache.
-    pub(super) prefetch_from_len: usize,
 }
 
 impl Sizes {
     pub const TUNED: Self = Self {
-        tile_bytes: 2048,
+        tile_bytes: 16 << 10,
         block_len: 1 << 15,
         columns: 4096,
         segment_totals: 1 << 15,
         segments: 1024,
         picoseconds_per_thread: 20_000_000,
-        prefetch_from_len: 1 << 21,
     };
 
     /// For tests: a few hundred elements then have several tiles, blocks, segments and threads.
@@ -37,6 +34,5 @@ impl Sizes {
         segment_totals: 64,
         segments: 4,
         picoseconds_per_thread: 20_000,
-        prefetch_from_len: 256,
     };
 }

@@ -9,7 +9,6 @@ use super::accumulator::Accumulate;
 use super::grid::{Unit, volume};
 use super::job::Job;
 use super::pace::Pace;
-use super::prefetch::Prefetcher;
 use super::program::{Action, Place};
 use super::space::Region;
 use super::{Binding, Error, Feed, Host, Source, reserve};
@@ -82,8 +81,6 @@ pub struct Worker<'a> {
     accumulators: Vec<Box<dyn Accumulate>>,
     feeds: Vec<FedPart<'a>>,
     block: Region,
-    prefetcher: Option<Prefetcher>,
-    tile_len: usize,
     pace: Pace,
     elements_done: usize,
 }
@@ -94,8 +91,7 @@ unsafe impl Send for Worker<'_> {}
 impl<'a> Worker<'a> {
     pub fn new(binding: &'a Binding<'a>, host: &'a dyn Host) -> Result<Self, Error> {
         let (stage, program) = (binding.stage, &binding.stage.program);
-        let len = stage.lens.iter().product();
-        let tile_len = program.tile_len(len);
+        let tile_len = program.tile_len.min(stage.lens.iter().product());
         // The gap also keeps NumPy's loops from taking neighbours to overlap.
         let register_bytes =
             (tile_len * program.widest + OVERRUN_BYTES).next_multiple_of(CACHE_LINE_BYTES);
@@ -129,9 +125,6 @@ impl<'a> Worker<'a> {
                 .map(fed_part)
                 .collect::<Result<_, _>>()?,
             block: smallvec![0..0; stage.lens.len()],
-            prefetcher: (program.prefetches(len))
-                .then(|| Prefetcher::new(tile_len, program.visits())),
-            tile_len,
             pace: Pace::new(program),
             elements_done: 0,
         })
@@ -152,7 +145,6 @@ impl<'a> Worker<'a> {
             for reduced_block in unit.reduced_blocks.clone() {
                 job.grid.enter_reduced_block(reduced_block, &mut self.block);
                 self.aim_walks()?;
-                self.aim_prefetcher(job, &unit);
                 self.run_block(job, &unit)?;
             }
             for (output, accumulator) in self.accumulators.iter_mut().enumerate() {
@@ -185,29 +177,9 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    fn aim_prefetcher(&mut self, job: &Job<'_>, unit: &Unit) {
-        let (stage, views) = (self.binding.stage, &self.binding.views);
-        let Some(prefetcher) = &mut self.prefetcher else {
-            return;
-        };
-        // A feed has often just read this block, so it is the next one that is missing.
-        let skipped = volume(&self.block) * usize::from(!self.feeds.is_empty());
-        let arrays = self.walks.iter().zip(views).filter(|it| it.1.is_some());
-        let inputs = arrays
-            .filter_map(|(walk, _)| walk.packed())
-            .map(|block| Operand {
-                start: block.element(skipped),
-                ..block
-            });
-        let stored = stage.output_dtypes().filter(|_| !stage.program.reduces());
-        let outputs = (stored.enumerate())
-            .map(|(output, it)| Operand::packed(job.result(output, unit.first_result), it.size()));
-        prefetcher.begin_block(inputs.chain(outputs));
-    }
-
     fn run_block(&mut self, job: &Job<'_>, unit: &Unit) -> Result<(), Error> {
         let program = &self.binding.stage.program;
-        let (block_len, longest) = (volume(&self.block), self.tile_len);
+        let (block_len, longest) = (volume(&self.block), program.tile_len);
         self.elements_done += block_len;
         // A tile lies within one row of every input if rows are long, and else has whole rows:
         // 16 at a time if they fit, so that the kernels get whole vectors.
@@ -252,9 +224,6 @@ impl<'a> Worker<'a> {
         debug_assert!(len > 0 && len * program.widest + OVERRUN_BYTES <= self.register_bytes);
         debug_assert!(program.reduces() || first_result + first + len <= job.grid.results);
         let registers = self.registers.start();
-        if let Some(prefetcher) = &mut self.prefetcher {
-            prefetcher.begin_tile(first + len);
-        }
         for (position, instruction) in program.instructions.iter().enumerate() {
             let place = Operand {
                 start: match instruction.place {
@@ -271,7 +240,6 @@ impl<'a> Worker<'a> {
                 match &instruction.action {
                     Action::Load { input } => value = self.walks[*input].tile(first, len, place),
                     Action::Apply(routine) => {
-                        self.prefetcher.iter_mut().for_each(Prefetcher::step);
                         let args = &mut self.args[..instruction.args.len()];
                         let mut repeats = true;
                         for (operand, &arg) in args.iter_mut().zip(&instruction.args) {
@@ -293,7 +261,6 @@ impl<'a> Worker<'a> {
                     value = place;
                 }
                 for &output in &instruction.reductions {
-                    self.prefetcher.iter_mut().for_each(Prefetcher::step);
                     self.accumulators[output].add(value.start, len, job.scaled);
                 }
                 self.values[position] = value;

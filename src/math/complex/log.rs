@@ -79,7 +79,10 @@ fn rounded_at_underflow<S: Simd, V: Floats<S>>(
     let scaled = z.im.abs() * large.constant(range) * large.constant(digits);
     let was_tie = scaled.simd_eq(z.re) & excess.simd_gt(large.constant(0.0));
     let least = large.constant(V::MIN_NORMAL / digits).copysign(z.im);
-    Complex::new(near_circle.select(re, log.re), was_tie.select(least, log.im))
+    Complex::new(
+        near_circle.select(re, log.re),
+        was_tie.select(least, log.im),
+    )
 }
 
 #[inline(always)]

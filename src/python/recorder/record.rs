@@ -68,8 +68,10 @@ pub struct Record {
 #[inline(always)]
 fn after<'a>(run: &[u8], bytes: &'a [u8]) -> Option<&'a [u8]> {
     let (start, rest) = bytes.split_at_checked(run.len())?;
-    let differences = start.iter().zip(run).fold(0, |all, (a, b)| all | (a ^ b));
-    (differences == 0).then_some(rest)
+    let ((ours, our_end), (theirs, their_end)) = (start.as_chunks(), run.as_chunks());
+    let differences =
+        (ours.iter().zip(theirs)).map(|(a, b)| u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b));
+    (differences.fold(0, |all, it| all | it) == 0 && our_end.iter().eq(their_end)).then_some(rest)
 }
 
 impl Record {
