@@ -172,6 +172,15 @@ pub fn in_order<S: Simd, V: Floats<S>>(unzipped: V) -> V {
     unzipped
 }
 
+/// Makes the compiler align the frame of the function that this is inlined into. Otherwise, by the
+/// luck of the call, half of the vectors that it spills may straddle two cache lines.
+#[inline(always)]
+pub fn align_stack() {
+    #[repr(align(64))]
+    struct Line(#[expect(dead_code, reason = "only its place matters")] u8);
+    std::hint::black_box(&Line(std::hint::black_box(0)));
+}
+
 #[inline(always)]
 fn has_avx2(_level: Level) -> bool {
     #[cfg(target_arch = "x86_64")]

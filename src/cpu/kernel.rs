@@ -1,6 +1,7 @@
 //! Kernels: a lane function on given dtypes, looped over whole vectors at each SIMD level.
 #![allow(unsafe_code)]
 
+use std::hint::assert_unchecked;
 use std::marker::PhantomData;
 use std::slice;
 
@@ -11,14 +12,16 @@ use super::serial::{Series, run_series};
 use super::{MAX_INPUTS, streaming};
 use crate::dtype::DType;
 use crate::math::{Pass, Quick, Thorough, Vectorized};
+use crate::simd::align_stack;
 use crate::storage::{Lanes, MAX_VECTOR_BYTES, Storage};
 
 /// Vectors that the thorough pass takes once the quick one gives up. Special values seldom come
 /// alone, and each change of pass costs a mispredicted branch.
 const THOROUGH_RUN: usize = 32;
 
-/// Up to this cost, a kernel has a loop of its own for one element after another.
+/// Up to this cost, a kernel is unrolled, and has a loop of its own for one element after another.
 const CHEAP_PICOSECONDS: usize = 400;
+const UNROLLED: usize = 4;
 
 /// What an op computes from operands that are worked in `In`. It never sees pointers or threads.
 pub trait LaneFunction<In: Vectorized> {
@@ -49,7 +52,10 @@ pub trait Inputs {
 unsafe fn load<T: Storage, S: Simd>(simd: S, start: *const u8) -> Lanes<T, S> {
     let bytes = T::Compute::LANES * T::DTYPE.size();
     // SAFETY: the caller's pointer. The borrow ends before any output is written.
-    T::load(simd, unsafe { slice::from_raw_parts(start, bytes) })
+    T::load(simd, unsafe {
+        assert_unchecked(!start.is_null());
+        slice::from_raw_parts(start, bytes)
+    })
 }
 
 impl<T: Storage, const N: usize> Inputs for [T; N] {
@@ -210,6 +216,9 @@ where
     fn pass<S: Simd, P: Pass>(&self, simd: S, first: usize, end: usize) -> usize {
         let (arity, lanes) = (In::DTYPES.len(), In::Compute::LANES);
         let output_bytes = lanes * Out::DTYPE.size();
+        if F::PICOSECONDS > CHEAP_PICOSECONDS {
+            align_stack();
+        }
         let Block {
             mut inputs,
             repeated,
@@ -224,26 +233,66 @@ where
             inputs[i] = inputs[i].wrapping_add(first * steps[i]);
         }
 
-        for index in first..end {
-            // SAFETY: within the block.
-            let operands = unsafe { In::load(simd, &inputs) };
-            for i in 0..arity {
-                inputs[i] = inputs[i].wrapping_add(steps[i]);
-            }
-            let Ok(result) = F::apply::<S, P>(simd, operands) else {
-                return index;
-            };
-            let mut bytes = [0; MAX_VECTOR_BYTES];
-            let bytes = &mut bytes[..output_bytes];
-            Out::store(result, bytes);
-            // SAFETY: within the block. The output may be uninitialised, so it is not borrowed.
-            unsafe {
-                let target = output.add(index * output_bytes);
-                if !(stream && streaming::store(simd, bytes, target, &inputs[..arity])) {
-                    target.copy_from_nonoverlapping(bytes.as_ptr(), output_bytes);
+        let (mut index, mut output) = (first, output.wrapping_add(first * output_bytes));
+        // SAFETY: each vector is within the block.
+        unsafe {
+            // Counting and branching would be a third of a cheap kernel's instructions.
+            if F::PICOSECONDS <= CHEAP_PICOSECONDS && !P::THOROUGH && !stream {
+                while index + UNROLLED <= end {
+                    for _ in 0..UNROLLED {
+                        if Self::vector::<S, P>(simd, &mut inputs, &steps, &mut output, false)
+                            .is_err()
+                        {
+                            return index;
+                        }
+                        index += 1;
+                    }
                 }
             }
+            while index < end
+                && Self::vector::<S, P>(simd, &mut inputs, &steps, &mut output, stream).is_ok()
+            {
+                index += 1;
+            }
         }
-        end
+        index
+    }
+
+    /// Computes one vector, and moves the pointers on.
+    #[inline(always)]
+    unsafe fn vector<S: Simd, P: Pass>(
+        simd: S,
+        inputs: &mut [*const u8; MAX_INPUTS],
+        steps: &[usize; MAX_INPUTS],
+        output: &mut *mut u8,
+        stream: bool,
+    ) -> Result<(), P::GaveUp> {
+        let (arity, lanes) = (In::DTYPES.len(), In::Compute::LANES);
+        let output_bytes = lanes * Out::DTYPE.size();
+        // SAFETY: the caller's vectors.
+        let operands = unsafe { In::load(simd, inputs) };
+        // The processor starts its loads too late, but for the logs, which are slower than memory.
+        if F::PICOSECONDS <= CHEAP_PICOSECONDS || Out::DTYPE.parts() == 2 {
+            for (input, dtype) in inputs.iter().zip(In::DTYPES) {
+                streaming::prefetch_ahead(*input, lanes * dtype.size());
+            }
+            if !stream {
+                streaming::prefetch_ahead(*output, output_bytes);
+            }
+        }
+        for i in 0..arity {
+            inputs[i] = inputs[i].wrapping_add(steps[i]);
+        }
+        let mut bytes = [0; MAX_VECTOR_BYTES];
+        let bytes = &mut bytes[..output_bytes];
+        Out::store(F::apply::<S, P>(simd, operands)?, bytes);
+        // SAFETY: the caller's room. It may be uninitialised, so it is not borrowed.
+        unsafe {
+            if !(stream && streaming::store(simd, bytes, *output, &inputs[..arity])) {
+                output.copy_from_nonoverlapping(bytes.as_ptr(), output_bytes);
+            }
+        }
+        *output = output.wrapping_add(output_bytes);
+        Ok(())
     }
 }

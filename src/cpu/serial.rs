@@ -4,13 +4,15 @@
 //! needs. A costly one gains nothing from a loop of its own, and goes through the tiles.
 #![allow(unsafe_code)]
 
+use std::hint::black_box;
 use std::marker::PhantomData;
 
-use fearless_simd::Simd;
+use fearless_simd::{prelude::*, u32x16, u64x8};
 
 use super::level::{self, Multiversioned};
-use super::{Inputs, Kernel, LaneFunction, MAX_INPUTS, Operand, Operands, gather, tiles};
+use super::{Inputs, Kernel, LaneFunction, Operand, Operands, gather, tiles};
 use crate::math::{Thorough, Vectorized};
+use crate::simd::VECTOR_BYTES;
 use crate::storage::{MAX_VECTOR_BYTES, Storage};
 
 /// Where `ufunc.at` reads the first input, and writes the result.
@@ -90,15 +92,14 @@ where
         unsafe {
             if is_chain && series.operands.len > 0 {
                 // Each result is the next first operand, and need not come back through memory.
-                let mut carried = repeated(first.start, In::DTYPES[0].size());
+                let mut carried = Self::input(simd, series.operands, 0);
                 for i in 0..series.operands.len {
                     carried = Self::step(simd, carried, series.operands.slice(i, 1));
                 }
             } else {
                 for i in 0..series.operands.len {
                     let element = series.element(i);
-                    let first = repeated(element.inputs[0].start, In::DTYPES[0].size());
-                    Self::step(simd, first, element);
+                    Self::step(simd, Self::input(simd, element, 0), element);
                 }
             }
         }
@@ -110,30 +111,54 @@ where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
     #[inline(always)]
+    unsafe fn input<S: Simd>(simd: S, element: Operands, i: usize) -> Vector {
+        match In::DTYPES.get(i) {
+            // SAFETY: the caller's element.
+            Some(dtype) => unsafe { repeated(simd, element.inputs[i].start, dtype.size()) },
+            None => [0; MAX_VECTOR_BYTES],
+        }
+    }
+
+    #[inline(always)]
     unsafe fn step<S: Simd>(simd: S, first: Vector, element: Operands) -> Vector {
-        let (mut vectors, mut result) = ([first; MAX_INPUTS], [0; MAX_VECTOR_BYTES]);
+        let mut result = [0; MAX_VECTOR_BYTES];
         // SAFETY: the element exists, and each vector is whole.
         unsafe {
-            for (i, dtype) in In::DTYPES.iter().enumerate().skip(1) {
-                vectors[i] = repeated(element.inputs[i].start, dtype.size());
-            }
-            let starts = [
-                vectors[0].as_ptr(),
-                vectors[1].as_ptr(),
-                vectors[2].as_ptr(),
-            ];
+            // Held in one array, or copied from each other, they would be carried in pieces.
+            let (second, third) = (Self::input(simd, element, 1), Self::input(simd, element, 2));
+            let starts = [first.as_ptr(), second.as_ptr(), third.as_ptr()];
             let Ok(lanes) = F::apply::<S, Thorough>(simd, In::load(simd, &starts));
-            Out::store(lanes, &mut result[..In::Compute::LANES * Out::DTYPE.size()]);
-            (element.output.start).copy_from_nonoverlapping(result.as_ptr(), Out::DTYPE.size());
+            let (mut copy, bytes) = (
+                [0; MAX_VECTOR_BYTES],
+                In::Compute::LANES * Out::DTYPE.size(),
+            );
+            Out::store(lanes, &mut copy[..bytes]);
+            // Nor may the compiler see that one element is taken from the result.
+            black_box(&mut copy);
+            (element.output.start).copy_from_nonoverlapping(copy.as_ptr(), Out::DTYPE.size());
+            Out::store(lanes, &mut result[..bytes]);
         }
         result
     }
 }
 
+/// Written as whole vectors, so that the compiler keeps it in registers.
 #[inline(always)]
-unsafe fn repeated(element: *const u8, size: usize) -> Vector {
+unsafe fn repeated<S: Simd>(simd: S, element: *const u8, size: usize) -> Vector {
     let mut vector = [0; MAX_VECTOR_BYTES];
     // SAFETY: the caller's element, and room for a vector.
-    unsafe { gather::repeat(element, Operand::packed(vector.as_mut_ptr(), size)) };
+    let bytes = unsafe {
+        match size {
+            4 => u32x16::splat(simd, element.cast::<u32>().read_unaligned()).to_bytes(),
+            8 => u64x8::splat(simd, element.cast::<u64>().read_unaligned()).to_bytes(),
+            _ => {
+                gather::repeat(element, Operand::packed(vector.as_mut_ptr(), size));
+                return vector;
+            }
+        }
+    };
+    let (first, second) = vector.split_at_mut(VECTOR_BYTES);
+    bytes.store_slice(first);
+    bytes.store_slice(second);
     vector
 }

@@ -17,13 +17,12 @@ pub const ALIGNMENT: usize = 32;
 pub unsafe fn store<S: Simd>(simd: S, bytes: &[u8], target: *mut u8, inputs: &[*const u8]) -> bool {
     #[cfg(target_arch = "x86_64")]
     if simd.level().as_avx2().is_some() {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm256_stream_si256};
-        const PREFETCH_DISTANCE: usize = 1024;
-        // SAFETY: the level has AVX, a prefetch never faults, and the rest is the caller's.
+        use std::arch::x86_64::_mm256_stream_si256;
+        for &input in inputs {
+            prefetch_ahead(input, 1);
+        }
+        // SAFETY: the level has AVX, and the rest is the caller's.
         unsafe {
-            for input in inputs {
-                _mm_prefetch::<_MM_HINT_T0>(input.wrapping_add(PREFETCH_DISTANCE).cast());
-            }
             for (i, piece) in bytes.chunks_exact(ALIGNMENT).enumerate() {
                 let place = target.add(i * ALIGNMENT).cast();
                 _mm256_stream_si256(place, bytemuck::pod_read_unaligned(piece));
@@ -43,17 +42,21 @@ pub fn finish() {
     }
 }
 
-/// Asks for a line. Does nothing on Arm, where it has not been measured.
+/// Asks for so many bytes of a stream, some way ahead of `now`. Does nothing on Arm, where it has
+/// not been measured.
 #[inline(always)]
-pub fn prefetch(_address: *const u8) {
-    // SAFETY: a prefetch of any address never faults.
+pub fn prefetch_ahead(_now: *const u8, _bytes: usize) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    for line in 0.._bytes.div_ceil(super::CACHE_LINE_BYTES) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        const DISTANCE: usize = 1024;
+        let address = _now.wrapping_add(DISTANCE + line * super::CACHE_LINE_BYTES);
+        // SAFETY: a prefetch of any address never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
     }
 }
 
-/// As [`prefetch`], for each line of so many bytes, and only as far as the second-level cache.
+/// Asks for each line of so many bytes, but only as far as the second-level cache.
 #[inline(always)]
 pub fn prefetch_far(_start: *const u8, _bytes: usize) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]

@@ -34,7 +34,7 @@ ALLOWED = {
     "gpu/process.rs": "skips the driver's exit handlers in a forked child",
     "python/allocation.rs": "NumPy's memory handler, and new arrays",
     "python/arguments.rs": "reads arrays and scalars through the C API",
-    "python/arrays.rs": "reads where a NumPy array's memory is",
+    "python/arrays.rs": "reads a NumPy array's class and memory",
     "python/borrowed_loop.rs": "calls the inner loops of other ufuncs",
     "python/entry_points.rs": "the loops that NumPy calls",
     "python/exit.rs": "calls Python as a function that may unwind",

@@ -49,7 +49,7 @@ class GpuPlan(Schedule):
 
     def run(self, leaves: Sequence[Any], dtypes: Sequence[DType]) -> list[Any]:
         """The results, each in memory of its own and with its own dtype."""
-        values = [*leaves, *self._literals, *[None] * self._made]
+        values: list[Any] = [*leaves, *self._literals, *[None] * self._made]
         for place in self._arrays:
             values[place] = remembered(values[place], "on the GPU", partial(asarray, values[place]))
         for sweep, turn in zip(self._sweeps, self._turns, strict=True):

@@ -87,10 +87,9 @@ def _with_recorder(methods: Class) -> Class:
 class Traced(ArrayOperators):
     """An array inside a fused function: a shape and a dtype, but no values yet.
 
-    The recorder makes them, as a subclass that holds their state and has shortcuts for some methods.
+    The recorder makes them, in a subclass that holds their state and has shortcuts for methods.
     """
 
-    __slots__ = ()
     _DESCRIPTION = "traced values, inside a fused function"
     _OTHERWISE = "do that outside: on an argument before the call, or on a result after it"
 
@@ -117,6 +116,7 @@ class Traced(ArrayOperators):
         raise TypeError("a fused function cannot set a shape or a dtype; use reshape or astype")
 
     if not TYPE_CHECKING:
+        __slots__ = ()
         shape = property(attrgetter("_shape"), _refuse_to_set)
         dtype = property(attrgetter("_dtype"), _refuse_to_set)
 

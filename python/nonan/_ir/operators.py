@@ -5,7 +5,7 @@ import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, SupportsIndex, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, SupportsIndex, TypeVar, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -76,7 +76,9 @@ def _in_place(name: str) -> Any:
 class ArrayOperators(NDArrayOperatorsMixin):
     """Turns operators, methods and NumPy's functions into the abstract methods."""
 
-    __slots__ = ()
+    if not TYPE_CHECKING:
+        # Subclasses have the slots, for `_is_scalar` too.
+        __slots__ = ()
 
     #: What error messages call these objects, in the plural, and their advice of last resort.
     _DESCRIPTION: ClassVar[str]

@@ -4,6 +4,7 @@
 //! the next instruction costs little beside the instruction; the other operands are in memory.
 #![allow(unsafe_code)]
 
+use std::hint::assert_unchecked;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::slice;
@@ -11,16 +12,15 @@ use std::slice;
 use fearless_simd::{prelude::*, u8x64};
 
 use super::{Error, Routine};
+use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
-use crate::cpu::streaming::prefetch;
-use crate::cpu::{CACHE_LINE_BYTES, Operand};
+use crate::cpu::streaming::prefetch_ahead;
 use crate::math::{maximum, minimum};
 use crate::simd::{Floats, Real, VECTOR_BYTES};
 
 /// Half the registers of AVX2.
 const VECTORS: usize = 4;
 const CHUNK_BYTES: usize = VECTORS * VECTOR_BYTES;
-const PREFETCH_BYTES: usize = 4 * CHUNK_BYTES;
 /// The most inputs, and values that wait in memory, together.
 pub const MAX_SLOTS: usize = 64;
 
@@ -103,9 +103,7 @@ impl Cursor {
     fn advance(&mut self) -> *mut u8 {
         // The processor cannot see past a chunk's commands to the loads of the next.
         if self.prefetches {
-            for line in (0..CHUNK_BYTES).step_by(CACHE_LINE_BYTES) {
-                prefetch(self.chunk.wrapping_add(PREFETCH_BYTES + line));
-            }
+            prefetch_ahead(self.chunk, CHUNK_BYTES);
         }
         let next = self.chunk.wrapping_add(self.step as usize);
         std::mem::replace(&mut self.chunk, next)
@@ -220,7 +218,10 @@ impl<R: Real> Multiversioned for &mut Run<'_, R> {
 #[inline(always)]
 unsafe fn load<S: Simd, V: Floats<S>>(simd: S, chunk: *const u8, vector: usize) -> V {
     // SAFETY: the caller's chunk.
-    let bytes = unsafe { slice::from_raw_parts(chunk.add(vector * VECTOR_BYTES), VECTOR_BYTES) };
+    let bytes = unsafe {
+        assert_unchecked(!chunk.is_null());
+        slice::from_raw_parts(chunk.add(vector * VECTOR_BYTES), VECTOR_BYTES)
+    };
     u8x64::from_slice(simd, bytes).bitcast()
 }
 

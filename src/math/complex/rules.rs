@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use super::Complex;
 use crate::math::coefficients::Coefficients;
 use crate::math::{Pass, exact};
-use crate::simd::{Floats, Real};
+use crate::simd::{Floats, Real, align_stack};
 
 pub type Lanes<R, S> = Complex<<R as Real>::Vector<S>>;
 type Mask<R, S> = <<R as Real>::Vector<S> as SimdBase<S>>::Mask;
@@ -130,6 +130,7 @@ fn settle<S: Simd, R: Precision, const QUOTIENT: bool>(
     x.re.token().vectorize(
         #[inline(always)]
         || {
+            align_stack();
             let Estimate { mut value, certain } = match QUOTIENT {
                 true => R::careful_quotient(x, y),
                 false => R::careful_product(x, y),
