@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from fuse.formulas import DTYPES, FOREIGN, PLAIN
 from nonan._fuse.call import end, run_fused
+from nonan._fuse.trace import Trace
 from nonan._ir.operators import ArrayOperators
 from nonan.testing import assert_same_bits
 from ops_table import OPS
@@ -45,8 +46,13 @@ def outcome(body, *args):
 
     try:
         return run_fused(body, args, {}, conclude)
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, IndexError) as error:
         return type(error)
+
+
+@pytest.fixture(autouse=True)
+def _general_way_takes_no_shortcut(monkeypatch):
+    monkeypatch.setattr(Trace, "shortcut", lambda *_: None)
 
 
 def in_general(function):
@@ -94,21 +100,63 @@ def test_reductions(name):
             assert outcome(quick, operand) == outcome(general, operand), (shape, axis)
 
 
+def test_indexing():
+    items = [0, -1, 3, -5, 2**70, True, 1.0, np.int8(1), None, ..., slice(None), slice(1.0)]
+    items += np.s_[
+        1:, :1, ::-1, ::2, -2:0:-1, 3:1, -99:99, ::0, :: 2**70, :: -(2**63), np.int8(1) :
+    ]
+    keys = [
+        *items,
+        *itertools.product(items, repeat=2),
+        *itertools.product(items[8:15], repeat=3),
+        (),
+    ]
+    for key, shape in itertools.product(keys, [(), (4,), (1, 5), (4, 0), (5, 4, 1)]):
+        x = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        quick = outcome(operator.itemgetter(key), x)
+        assert quick == outcome(lambda x: ArrayOperators.__getitem__(x, key), x), (key, shape)  # noqa: B023
+        if not isinstance(quick, type):
+            assert_same_bits(nonan.fuse(operator.itemgetter(key))(x), x[key])
+
+
+def test_casts():
+    for x, dtype in itertools.product(ARRAYS, [*DTYPES, ">f4", float, None, "U3", "no", object]):
+        for made in (lambda x: x), np.negative:
+            quick = outcome(lambda x: made(x).astype(dtype), x)  # noqa: B023
+            assert quick == outcome(lambda x: ArrayOperators.astype(made(x), dtype), x)  # noqa: B023
+
+
+def test_a_small_array_from_outside_is_read_where_it_is_used():
+    def body(x):
+        buffer = np.zeros((3, 2)).T
+        for step in range(60):
+            buffer[step % 2] += step
+            x = nonan.div_no_nan(x, 1) + (buffer * x > 9) * buffer - buffer[1]
+        return x
+
+    x = np.arange(6.0).reshape(2, 3)
+    assert_same_bits(nonan.fuse(body)(x), body(x))
+
+
 def test_a_repeated_call_runs_no_python_for_its_ops():
+    outside = np.ones(2, "f4")
+
     def body(x, y, steps):
         for _ in range(steps):
             x = np.where(x > 0, nonan.div_no_nan(x * 2 - y, 3), np.exp(-abs(y))) + x.sum(-1)
+            x = (x[:, None] * outside)[..., 1].astype("f4")
         return x
 
     def python_calls(steps):
-        events, args = [], (np.ones(5, "f4"), np.ones(5, "u1"), steps)
-        nonan.fuse(body)(*args)
+        events, fused, x, y = [], nonan.fuse(body), np.ones(5, "f4"), np.ones(5, "u1")
+        fused(x, y=y, steps=steps)
         sys.setprofile(lambda frame, event, _: events.append((event, frame.f_code.co_filename)))
-        nonan.fuse(body)(*args)
+        fused(x, y=y, steps=steps)
         sys.setprofile(None)
         return sum(event == "call" and "numpy" not in file for event, file in events)
 
-    assert python_calls(9) == python_calls(2)
+    # Those of `__call__` and of the body.
+    assert python_calls(5) == python_calls(2) == 2
 
 
 def test_nothing_of_a_call_is_kept():

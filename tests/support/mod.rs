@@ -32,7 +32,7 @@ impl Host for Patient {
         Ok(())
     }
 
-    fn supervise(&self, task: &(dyn Fn() -> Result<(), Error> + Sync)) -> Result<(), Error> {
+    fn supervise(&self, task: &mut (dyn FnMut() -> Result<(), Error> + Send)) -> Result<(), Error> {
         task()
     }
 }

@@ -27,7 +27,7 @@ class Fused(Generic[P, R]):
         functools.update_wrapper(self, function)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: Any = plain_calls if kwargs else plain_calls.run(self.__wrapped__, args)
+        result: Any = plain_calls.run(self.__wrapped__, args, kwargs)
         if result is plain_calls:
             result = run_fused(self.__wrapped__, args, kwargs)
         return result  # type: ignore[no-any-return]

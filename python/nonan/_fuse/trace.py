@@ -19,6 +19,7 @@ from nonan._ir.graph import Graph, Node, Zeros
 from nonan._ir.ops import BROADCAST, VIEW, Kind, Op
 from nonan._ir.promotion import resolve_call
 from nonan._ir.shapes import Shape, broadcast
+from nonan._ir.views import move_of
 from nonan._nonan import TraceBase
 
 _SCALARS = (bool, np.generic)
@@ -69,6 +70,10 @@ class Trace(TraceBase[Traced, Watch]):
         self, op: Op, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind"
     ) -> Traced:
         operands = list(map(self.operand, operands))
+        if op.id is not None and dtype is None and casting == "same_kind":
+            result = self.shortcut(op.id, operands)
+            if result is not None and result.trace is self:
+                return result
         lineage = hash((op, *(it.lineage if type(it) is Traced else id(it) for it in operands)))
         loop, operands = resolve_call(op, operands, dtype, casting)
         guarded = op.guard and op.guard.operand
@@ -104,13 +109,15 @@ class Trace(TraceBase[Traced, Watch]):
 
     def graph(self) -> Graph:
         """Of a record that has been ended."""
-        recorded, kept_moves, results = self.contents()
-        nodes, moves, places = [], iter(kept_moves), itertools.count()
+        recorded, results = self.contents()
+        nodes: list[Node] = []
+        places = itertools.count()
         for op, dtype, shape, args, numbers in recorded:
             if op.kind is Kind.LEAF:
                 nodes.append(Node(op, dtype, shape, args, next(places), numbers or None))
             elif op is VIEW:
-                nodes.append(Node(op, dtype, shape, args, (next(moves),)))
+                move = move_of(numbers, nodes[args[0]].shape, shape)
+                nodes.append(Node(op, dtype, shape, args, (move,)))
             elif op.reduction:
                 nodes.append(Node(op, dtype, shape, args, numbers))
             else:

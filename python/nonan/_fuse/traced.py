@@ -1,6 +1,5 @@
 """The values that a formula's body sees."""
 
-import weakref
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -101,16 +100,13 @@ class Traced(ArrayOperators):
         trace: "Trace"
         _dtype: DType
         _shape: Shape
-        #: Its place in the trace. Negative once it is a view of memory that has been written to.
+        #: Its place in the trace.
         node: int
         #: Equal for values that were computed alike. Nothing goes wrong if it is for others too.
         lineage: int
         #: The constant that this is, and the casts that it has been through.
         constant: "tuple[Constant, tuple[DType, ...]] | None"
         writable: bool
-        #: The value whose memory this would show in NumPy, and those that would show this one's.
-        _owner: "Traced | None"
-        _views: "list[weakref.ref[Traced]] | None"
 
     def _refuse_to_set(self, value: object) -> NoReturn:
         raise TypeError("a fused function cannot set a shape or a dtype; use reshape or astype")
@@ -161,10 +157,6 @@ class Traced(ArrayOperators):
             raise TypeError(f"cannot cast {value.dtype} to {self.dtype} by the rule {casting!r}")
         value = value.astype(self.dtype, copy=False).broadcast_against(self)
         self.node, self.lineage, self.constant = value.node, value.lineage, None
-        for reference in self._views or ():
-            if (view := reference()) is not None:
-                view.node = -1
-        self._views = None
         return self
 
     def _derive(self, op: Op, dtype: DType, shape: Shape, detail: Sequence[int] = ()) -> "Traced":
@@ -194,15 +186,11 @@ class Traced(ArrayOperators):
         if 0 in move.shape:
             return self._as_view(self.trace.zeros(self.dtype, move.shape))
         view = self._derive(VIEW, self.dtype, move.shape, move.numbers())
-        self.trace.keep_move(move, move.pinned_lengths())
+        self.trace.pin(move.pinned_lengths())
         return self._as_view(view)
 
     def _as_view(self, view: "Traced") -> "Traced":
-        owner = self if self._owner is None else self._owner
-        view.writable, view._is_scalar, view._owner = False, False, owner
-        if owner.writable:
-            owner._views = owner._views or []
-            owner._views.append(weakref.ref(view))
+        self.trace.make_view(view, self)
         return view
 
     @property

@@ -183,7 +183,8 @@ class ArrayOperators(NDArrayOperatorsMixin):
             low = None if type(low) is int and low <= limits.min else low
             high = None if type(high) is int and high >= limits.max else high
         keywords = NO_KEYWORDS
-        if low is not None and high is not None:
+        keeps_dtype = dtype.kind == "f" and {type(low), type(high)} <= {int, float}
+        if low is not None and high is not None and not keeps_dtype:
             # The three are promoted together.
             samples = (sample_of(type_of(it)) for it in (low, high))
             keywords = Keywords(dtype=np.clip(np.empty(0, dtype), *samples).dtype)

@@ -41,7 +41,7 @@ class Selection(NamedTuple):
         return [it for pick, n, whole in axes if not whole for it in (n, len(pick))]
 
     def numbers(self) -> list[int]:
-        """They tell it from any other move between the same shapes. None is negative."""
+        """What `move_of` takes. The recorder gives the same for a key that it indexes with."""
         numbers = [0 if axis is None else axis + 1 for axis in self.axes]
         for pick, whole in zip(self.picks, self._whole_axes(), strict=True):
             numbers += [0] if whole else [1, pick[0], pick[-1]]
@@ -120,6 +120,20 @@ class Reshape(NamedTuple):
 
 Move: TypeAlias = Selection | Reshape
 View: TypeAlias = tuple[Move, ...]
+
+
+def move_of(numbers: Sequence[int], source: Shape, shape: Shape) -> Move:
+    """The move between these shapes that gave these numbers."""
+    if not numbers and source:
+        return Reshape(source, shape)
+    axes = tuple(it - 1 if it else None for it in numbers[: len(shape)])
+    counts, rest = dict(zip(axes, shape, strict=True)), iter(numbers[len(shape) :])
+    picks = []
+    for axis, length in enumerate(source):
+        first, last = (next(rest), next(rest)) if next(rest) else (0, length - 1)
+        step = (last - first) // (counts[axis] - 1) if first != last else 1
+        picks.append(range(first, last + (1 if step > 0 else -1), step))
+    return Selection(source, tuple(picks), axes)
 
 
 def _keeps_order(selection: Selection) -> bool:

@@ -13,8 +13,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple, PyType};
 use smallvec::SmallVec;
 
+use super::indexing::index;
 use super::loops::Function;
-use super::shortcuts::{Object, apply, reduce};
+use super::shortcuts::{Object, apply, cast, reduce};
 use super::traced::{Traced, deallocate, is_traced};
 use super::{hooks, op_id};
 use crate::python::entry_points::internal_error;
@@ -100,6 +101,16 @@ unsafe extern "C" fn compare(x: *mut PyObject, y: *mut PyObject, how: c_int) -> 
     };
     // SAFETY: Python's arguments, of which the first is traced.
     unsafe { operate(op, [name; 2], [x, y]) }
+}
+
+unsafe extern "C" fn subscript(value: *mut PyObject, key: *mut PyObject) -> *mut PyObject {
+    // SAFETY: Python's arguments.
+    unsafe {
+        answer(|py| {
+            let [value, key] = [value, key].map(|it| Borrowed::from_ptr(py, it));
+            index(value, key)?.map_or_else(|| in_general("__getitem__", &[value, key], &[]), Ok)
+        })
+    }
 }
 
 /// A method whose shortcut is given the value with the other arguments, and the keywords' names.
@@ -255,8 +266,6 @@ pub fn extend<'py>(base: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyType>> {
             0,
         ),
         (c"constant", object, offset_of!(Traced, constant), 0),
-        (c"_owner", object, offset_of!(Traced, owner), 0),
-        (c"_views", object, offset_of!(Traced, views), 0),
         (c"writable", boolean, offset_of!(Traced, writable), 0),
         (c"_is_scalar", boolean, offset_of!(Traced, is_scalar), 0),
         (
@@ -285,6 +294,7 @@ pub fn extend<'py>(base: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyType>> {
             args, keywords
         )),
         method!("__array_function__", |args, _keywords| array_function(args)),
+        method!("astype", |args, keywords| cast(args, keywords)),
         reduction!("sum"),
         reduction!("mean"),
         reduction!("max"),
@@ -302,6 +312,7 @@ pub fn extend<'py>(base: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyType>> {
         operator!(Py_nb_negative, "negative", "neg", x),
         operator!(Py_nb_absolute, "absolute", "abs", x),
         operator!(Py_nb_invert, "invert", "invert", x),
+        (ffi::Py_mp_subscript, subscript as _),
         (ffi::Py_tp_richcompare, compare as _),
         (ffi::Py_tp_dealloc, deallocate as _),
         // With this slot filled, the class does not inherit its base's need of the collector.

@@ -5,6 +5,7 @@
 
 mod class;
 mod gil_cell;
+mod indexing;
 mod key;
 mod loops;
 mod plain_call;
@@ -19,7 +20,7 @@ mod types;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
+use pyo3::types::{PyString, PyType};
 
 pub use shortcuts::apply_ufunc;
 pub use traced::is_traced;
@@ -35,6 +36,7 @@ struct Hooks {
     ops: Vec<Py<PyAny>>,
     loop_for: Py<PyAny>,
     numpys_where: Py<PyAny>,
+    slice_fields: [Py<PyString>; 3],
 }
 
 static HOOKS: PyOnceLock<Hooks> = PyOnceLock::new();
@@ -68,6 +70,7 @@ fn prepare_recorder<'py>(
         ops,
         loop_for,
         numpys_where: py.import("numpy")?.getattr("where")?.unbind(),
+        slice_fields: ["start", "stop", "step"].map(|it| PyString::intern(py, it).unbind()),
     };
     match hooks.ops.len() == TABLE.len() && HOOKS.set(py, hooks).is_ok() {
         true => Ok(class),

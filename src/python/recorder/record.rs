@@ -46,8 +46,6 @@ pub struct Record {
     pub leaves: Vec<Leaf>,
     pub results: Vec<Value>,
     pub foreign_ops: Vec<Py<PyAny>>,
-    /// The moves of the views, in order. Their nodes' details say the same.
-    pub moves: Vec<Py<PyAny>>,
     /// Views depend on these, so a plan serves no others in their place.
     pub pinned_lengths: HashSet<usize>,
     /// It has the nodes as they are added, and the rest once it is sealed.
@@ -87,7 +85,6 @@ impl Record {
         self.nodes.clear();
         self.results.clear();
         self.foreign_ops.clear();
-        self.moves.clear();
         self.pinned_lengths.clear();
         self.key.clear();
         self.other_dtypes.clear();

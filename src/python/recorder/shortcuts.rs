@@ -1,34 +1,41 @@
 //! Records an op without Python, once Python has said what it does with operands of those types.
 //!
-//! Each function gives None, and records nothing, where the call needs more: a constant, an array
-//! from outside, an unusual dtype, a scalar that might not fit, or an error.
+//! Each function gives None where the call needs more: a constant, a large
+//! array from outside, an unusual dtype, a scalar that might not fit, or an error.
 #![allow(unsafe_code)]
 
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
+use numpy::npyffi::{NPY_ORDER, PY_ARRAY_API};
+use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyString, PyTuple};
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use super::loops::{Function, loop_for};
 use super::op_id;
 use super::record::{NO_AXES, Record, Value};
 use super::trace::TraceBase;
-use super::traced::{Traced, new_traced};
+use super::traced::{Traced, new_input, new_traced};
 use super::types::{Plain, Shape, Type, broadcast};
 use crate::cpu::MAX_INPUTS;
 use crate::dtype::DType;
 use crate::python::arguments::{Class, convert_scalar, plain_scalar};
+use crate::python::exit;
 use crate::python::plan::Leaf;
 
 /// The values of `Zeros` in `nonan._ir.graph`.
 const ZERO_EVERYWHERE: usize = 1;
 const ZERO_NOWHERE: usize = 2;
+/// An array from outside is copied anew at each use while that is cheaper than telling whether it
+/// has changed: up to this size, and while a record has fewer leaves than this.
+const COPIED_BYTES: usize = 16 << 10;
+const LEAVES_WITH_COPIES: usize = 32;
 
 pub type Object<'a, 'py> = Borrowed<'a, 'py, PyAny>;
-type Outcome<'py> = PyResult<Option<Bound<'py, PyAny>>>;
+pub type Outcome<'py> = PyResult<Option<Bound<'py, PyAny>>>;
 
 /// Gives up the shortcut at a None.
 macro_rules! or_decline {
@@ -38,6 +45,12 @@ macro_rules! or_decline {
             None => return Ok(None),
         }
     };
+}
+
+pub(super) use or_decline;
+
+pub fn derived_lineage(op: usize, operand: &Traced) -> i64 {
+    FixedState::default().hash_one((op, operand.lineage.get())) as i64
 }
 
 /// A traced value that the shortcuts take, and its class with whether it has axes.
@@ -99,7 +112,9 @@ pub fn apply<'py>(
             (operands[i], marks[i]) = (Operand::Traced(value), traced.lineage.get());
         } else {
             // SAFETY: a live object.
-            let (own, dtype, words) = or_decline!(unsafe { plain_scalar(py, object.as_ptr()) });
+            let Some((own, dtype, words)) = (unsafe { plain_scalar(py, object.as_ptr()) }) else {
+                return apply_to_copies(function, objects, gives_scalars);
+            };
             (operands[i], marks[i]) =
                 (Operand::Scalar(dtype, words), object.as_ptr().addr() as i64);
             class = own.0 as u32;
@@ -146,6 +161,70 @@ pub fn apply<'py>(
     if !gives_scalars && let Some(traced) = Traced::of(&result) {
         traced.is_scalar.set(0);
     }
+    Ok(Some(result))
+}
+
+/// As [`apply`], with a copy of each small array from outside, which the body may yet rewrite.
+#[cold]
+fn apply_to_copies<'py>(
+    function: Function<'_, 'py>,
+    objects: &[Object<'_, 'py>],
+    gives_scalars: bool,
+) -> Outcome<'py> {
+    let py = objects[0].py();
+    let trace = or_decline!(objects.iter().find_map(|it| Traced::of(it))).trace(py);
+    let small = |it: &Object<'_, 'py>| {
+        let array = it.cast_exact::<PyUntypedArray>().ok()?;
+        let size = Plain::of(&array.dtype())?.dtype.size();
+        (array.len().saturating_mul(size) <= COPIED_BYTES).then(|| array.to_owned())
+    };
+    // SAFETY: a live object.
+    let is_scalar = |it: &Object<'_, 'py>| unsafe { plain_scalar(py, it.as_ptr()) }.is_some();
+    let is_taken =
+        |it: &Object<'_, 'py>| Traced::of(it).is_some() || is_scalar(it) || small(it).is_some();
+    let first_leaf = trace.get().open(py)?.record.leaves.len();
+    or_decline!((first_leaf < LEAVES_WITH_COPIES && objects.iter().all(is_taken)).then_some(()));
+    let mut values = SmallVec::<[_; MAX_INPUTS]>::new();
+    for object in objects {
+        let Some(array) = small(object) else {
+            values.push(Bound::clone(object));
+            continue;
+        };
+        // SAFETY: a live array. NumPy returns a new reference to another, or sets an error.
+        let copy = unsafe {
+            let copy =
+                PY_ARRAY_API.PyArray_NewCopy(py, array.as_array_ptr(), NPY_ORDER::NPY_KEEPORDER);
+            Bound::from_owned_ptr_or_err(py, copy)?.cast_into_unchecked()
+        };
+        values.push(new_input(
+            &trace,
+            trace.get().open(py)?.record.push_array(&copy)?,
+        )?);
+    }
+    let values: SmallVec<[_; MAX_INPUTS]> = values.iter().map(Bound::as_borrowed).collect();
+    apply(function, &values, gives_scalars)
+}
+
+/// The method `astype`, with only a dtype.
+pub fn cast<'py>(args: &[Object<'_, 'py>], keywords: &[Object<'_, 'py>]) -> Outcome<'py> {
+    let ([object, wanted], []) = (args, keywords) else {
+        return Ok(None);
+    };
+    let (py, traced) = (object.py(), or_decline!(Traced::of(object)));
+    let (value, _) = or_decline!(plain_value(py, traced));
+    let descr = exit::call(py.get_type::<PyArrayDescr>().as_any(), [wanted])?;
+    let form = (
+        Type::Plain(or_decline!(Plain::of(descr.cast()?))),
+        value.shape,
+    );
+    let (op, trace) = (const { op_id("cast") }, traced.trace(py));
+    let value = trace
+        .get()
+        .open(py)?
+        .record
+        .push(op, form, &[value.node], &[])?;
+    let result = new_traced(&trace, value, derived_lineage(op, traced))?;
+    (or_decline!(Traced::of(&result)).is_scalar).set(traced.is_scalar.get());
     Ok(Some(result))
 }
 
@@ -234,6 +313,6 @@ pub fn reduce<'py>(
     let shape: Shape = whole.iter().enumerate().filter_map(left).collect();
     let form = (Type::Plain(found.result), record.place_of_shape(&shape));
     let terms = converted(record, value, found.result)?;
-    let lineage = FixedState::default().hash_one((op, traced.lineage.get())) as i64;
+    let lineage = derived_lineage(op, traced);
     new_traced(&trace, record.push(op, form, &[terms], &axes)?, lineage).map(Some)
 }

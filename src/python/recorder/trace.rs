@@ -9,7 +9,9 @@ use pyo3::types::PyTuple;
 
 use super::gil_cell::GilCell;
 use super::hooks;
+use super::loops::Function;
 use super::record::{Node, Record, Value};
+use super::shortcuts::apply;
 use super::traced::{Traced, new_input, new_traced};
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::python::exit;
@@ -204,6 +206,16 @@ impl TraceBase {
         new_traced(trace, record.push(op, form, &args, &detail)?, lineage)
     }
 
+    /// The element-wise op with this id, if there is a shortcut for these operands.
+    #[staticmethod]
+    fn shortcut<'py>(
+        op: usize,
+        operands: Vec<Bound<'py, PyAny>>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let operands = Vec::from_iter(operands.iter().map(Bound::as_borrowed));
+        apply(Function::Table(op), &operands, true)
+    }
+
     /// Another traced value for the same node.
     fn twin<'py>(
         trace: &Bound<'py, Self>,
@@ -213,12 +225,16 @@ impl TraceBase {
         new_traced(trace, Self::value_of(trace, value)?, lineage)
     }
 
-    /// Keeps the move of the latest view, and the lengths that it depends on.
-    fn keep_move(&self, view: Bound<'_, PyAny>, lengths: Vec<usize>) -> PyResult<()> {
-        let record = &mut self.open(view.py())?.record;
-        record.moves.push(view.unbind());
-        record.pinned_lengths.extend(lengths);
-        Ok(())
+    /// A view depends on these lengths.
+    fn pin(&self, py: Python<'_>, lengths: Vec<usize>) -> PyResult<()> {
+        self.open(py)
+            .map(|mut state| state.record.pinned_lengths.extend(lengths))
+    }
+
+    /// Makes a new value unusable once that which `source` shows has been written to.
+    #[staticmethod]
+    fn make_view(view: &Bound<'_, PyAny>, source: &Bound<'_, PyAny>) {
+        Traced::of(view).inspect(|it| it.become_view_of(source));
     }
 
     fn node_of(trace: &Bound<'_, Self>, value: &Bound<'_, PyAny>) -> PyResult<usize> {
@@ -232,7 +248,7 @@ impl TraceBase {
         Self::seal_with(trace, &results)
     }
 
-    /// Of a sealed record: its nodes, its moves, and the positions of its results.
+    /// Of a sealed record: its nodes, and the positions of its results.
     fn contents<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let (record, ops) = (&self.sealed(py)?.record, &hooks(py)?.ops);
         let fields = |node: &Node| -> PyResult<NodeFields<'py>> {
@@ -248,7 +264,7 @@ impl TraceBase {
         exit::without_collection(py, || {
             let nodes: Vec<_> = record.nodes.iter().map(fields).collect::<PyResult<_>>()?;
             let results = Vec::from_iter(record.results.iter().map(|it| it.node));
-            (nodes, &record.moves, results).into_pyobject(py)
+            (nodes, results).into_pyobject(py)
         })
     }
 

@@ -15,7 +15,7 @@ use super::trace::TraceBase;
 use super::types::Type;
 use super::{HOOKS, hooks};
 
-/// Python reads and writes the cells, as `nonan._fuse.traced` describes them. Each pointer is a
+/// Python reads and writes most cells, as `nonan._fuse.traced` describes them. Each pointer is a
 /// reference, or null for None. Closing the trace breaks the only cycles.
 #[repr(C)]
 pub struct Traced {
@@ -23,11 +23,12 @@ pub struct Traced {
     pub(super) trace: *mut PyObject,
     pub(super) dtype: Type,
     pub(super) shape: usize,
-    pub(super) node: Cell<isize>,
+    pub(super) node: Cell<usize>,
     pub(super) lineage: Cell<i64>,
     pub(super) constant: Cell<*mut PyObject>,
-    pub(super) owner: Cell<*mut PyObject>,
-    pub(super) views: Cell<*mut PyObject>,
+    /// The value whose memory this would show in NumPy, and the node that that had then.
+    owner: Cell<*mut PyObject>,
+    owners_node: Cell<usize>,
     pub(super) weak_references: Cell<*mut PyObject>,
     pub(super) writable: Cell<u8>,
     pub(super) is_scalar: Cell<u8>,
@@ -58,11 +59,30 @@ impl Traced {
     /// None once it is a view of memory that has been written to.
     #[inline(always)]
     pub fn value(&self) -> Option<Value> {
-        Some(Value {
-            node: self.node.get().try_into().ok()?,
+        // SAFETY: null, or a reference to a traced value.
+        let owner = unsafe { self.owner.get().cast::<Self>().as_ref() };
+        (owner.is_none_or(|it| it.node.get() == self.owners_node.get())).then(|| Value {
+            node: self.node.get(),
             dtype: self.dtype,
             shape: self.shape,
         })
+    }
+
+    /// Does nothing unless `source` is another traced value, and this no view yet.
+    pub fn become_view_of(&self, source: &Bound<'_, PyAny>) {
+        let is_other = |it: &&Self| !std::ptr::eq(*it, self) && self.owner.get().is_null();
+        if let Some(shown) = Self::of(source).filter(is_other) {
+            let (owner, node) = match shown.owner.get() {
+                owner if owner.is_null() => (source.as_ptr(), shown.node.get()),
+                owner => (owner, shown.owners_node.get()),
+            };
+            // SAFETY: a live object.
+            unsafe { ffi::Py_INCREF(owner) };
+            self.owner.set(owner);
+            self.owners_node.set(node);
+            self.writable.set(0);
+            self.is_scalar.set(0);
+        }
     }
 
     #[inline(always)]
@@ -91,11 +111,11 @@ pub fn new_traced<'py>(
             trace: trace.clone().into_ptr(),
             dtype: value.dtype,
             shape: value.shape,
-            node: Cell::new(value.node as isize),
+            node: Cell::new(value.node),
             lineage: Cell::new(lineage),
             constant: Cell::new(null_mut()),
             owner: Cell::new(null_mut()),
-            views: Cell::new(null_mut()),
+            owners_node: Cell::new(0),
             weak_references: Cell::new(null_mut()),
             writable: Cell::new(1),
             is_scalar: Cell::new((value.shape == NO_AXES).into()),
@@ -124,12 +144,7 @@ pub(super) unsafe extern "C" fn deallocate(object: *mut PyObject) {
         if !traced.weak_references.get().is_null() {
             ffi::PyObject_ClearWeakRefs(object);
         }
-        let held = [
-            traced.constant.get(),
-            traced.owner.get(),
-            traced.views.get(),
-            traced.trace,
-        ];
+        let held = [traced.constant.get(), traced.owner.get(), traced.trace];
         ffi::PyObject_Free(object.cast());
         held.into_iter().for_each(|it| ffi::Py_XDECREF(it));
         ffi::Py_DECREF(class.cast());

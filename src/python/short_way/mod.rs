@@ -5,39 +5,33 @@
 //! subclass and `__array_ufunc__`, goes to the function that NumPy put in the ufunc.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_void};
+mod flat;
+mod on_axes;
+
+use std::ffi::{CStr, c_void};
 use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::slice;
 use std::sync::OnceLock;
 
-use numpy::npyffi::{
-    NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArray_CheckExact, PyArrayObject,
-    PyUFuncObject,
-};
+use numpy::npyffi::PyUFuncObject;
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
-use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::allocation::new_array;
-use super::arguments::{Argument, Class, Value, convert_scalar, plain_array};
-use super::arrays::start_of;
+use super::arguments::{Argument, Class, convert_scalar};
+use super::arrays::is_exact_array;
 use super::entry_points::{Function, internal_error};
 use super::type_numbers::dtype_of;
 use super::{exit, recorder};
-use crate::cpu::axes::{ARRAYS, Axes, MASK, MAX_AXES, OUTPUT};
 use crate::cpu::float_env::DefaultFloatEnv;
-use crate::cpu::whole_call::{GaveUp, WholeCall};
-use crate::cpu::{Kernel, MAX_INPUTS, Operand, Operands, reuse};
+use crate::cpu::{Kernel, MAX_INPUTS, reuse};
 use crate::dtype::DType;
 
 /// As in NumPy.
 const ELEMENTS_WITH_GIL: usize = 500;
-/// NumPy's private flag on the results of `broadcast_arrays`.
-const WARN_ON_WRITE: c_int = 1 << 31;
 /// Python's flag in the count of a vectorcall's arguments.
 const ARGUMENTS_OFFSET: usize = 1 << (usize::BITS - 1);
 
@@ -112,7 +106,7 @@ unsafe fn may_try_again(
         }
         let py = Python::assume_attached();
         let is_plain = |&object: &*mut PyObject| {
-            PyArray_CheckExact(py, object) != 0 || Argument::of(py, object).is_some()
+            is_exact_array(py, object) || Argument::of(py, object).is_some()
         };
         let names =
             Borrowed::from_ptr_or_opt(py, keywords).map(|it| it.cast_unchecked::<PyTuple>());
@@ -231,153 +225,6 @@ impl<'py> Call<'py> {
         }
     }
 
-    /// The commonest call: scalars, and C-ordered arrays of one shape that need no cast.
-    #[inline(always)]
-    unsafe fn run_flat(
-        &self,
-        kernel: &'static Kernel,
-        result_dtype: &Py<PyArrayDescr>,
-        arguments: &[Option<Argument<'_>>; MAX_INPUTS],
-    ) -> Option<PyResult<Bound<'py, PyAny>>> {
-        self.out.is_none().then_some(())?;
-        let (mut inputs, mut scalars) = ([Operand::UNUSED; MAX_INPUTS], [[0; 2]; MAX_INPUTS]);
-        let mut shape: Option<&[usize]> = None;
-        for (i, &dtype) in kernel.inputs().iter().enumerate() {
-            inputs[i] = match arguments[i].as_ref()?.value {
-                Value::Array(ref array) => {
-                    // SAFETY: it has been seen to be an array.
-                    let flags = unsafe { (*self.inputs[i].cast::<PyArrayObject>()).fields.flags };
-                    let fits = array.dtype == dtype
-                        && flags & NPY_ARRAY_C_CONTIGUOUS != 0
-                        && shape.get_or_insert(array.shape).iter().eq(array.shape);
-                    fits.then_some(Operand::packed(array.start, dtype.size()))?
-                }
-                Value::Scalar(from, words) => {
-                    scalars[i] = in_default_modes(from, words, dtype)?;
-                    Operand::packed(scalars[i].as_mut_ptr().cast(), 0)
-                }
-            };
-        }
-        let shape = shape.filter(|it| (1..=MAX_AXES).contains(&it.len()))?;
-        let (len, size) = (shape.iter().product::<usize>(), kernel.output.size());
-        (len > 0).then_some(())?;
-        let (dtype, shape) = (result_dtype.bind(self.py), bytemuck::cast_slice(shape));
-        // SAFETY: NumPy works out the strides.
-        let result = unsafe { new_array(dtype, shape, None, len.saturating_mul(size)) };
-        Some(result.inspect(|result| {
-            // SAFETY: a new array.
-            let output = Operand::packed(start_of(unsafe { result.cast_unchecked() }), size);
-            let call = &Flat(Operands {
-                inputs,
-                output,
-                len,
-            });
-            // SAFETY: the caller holds the arrays, which have `len` elements of the kernel's dtypes.
-            let run = || unsafe { call.run(kernel) };
-            if len > ELEMENTS_WITH_GIL {
-                self.py.detach(run)
-            } else {
-                run()
-            }
-        }))
-    }
-
-    #[inline(never)]
-    unsafe fn run_on_axes(
-        &self,
-        kernel: &'static Kernel,
-        result_dtype: &Py<PyArrayDescr>,
-        arguments: &[Option<Argument<'_>>; MAX_INPUTS],
-    ) -> Option<PyResult<Bound<'py, PyAny>>> {
-        let py = self.py;
-        let (mut axes, mut scalars) = (Axes::new(), [[0; 2]; MAX_INPUTS]);
-        let (mut starts, mut dtypes) = ([null_mut(); ARRAYS], [DType::Bool; MAX_INPUTS]);
-        for (i, (argument, scalar)) in arguments.iter().flatten().zip(&mut scalars).enumerate() {
-            (starts[i], dtypes[i]) = match argument.value {
-                Value::Array(array) => axes
-                    .include(i, &array)
-                    .map(|()| (array.start, array.dtype))?,
-                Value::Scalar(dtype, words) => {
-                    *scalar = in_default_modes(dtype, words, kernel.inputs()[i])?;
-                    (scalar.as_mut_ptr().cast(), kernel.inputs()[i])
-                }
-            };
-        }
-        // SAFETY: the caller's conditions.
-        let given = unsafe { self.include_keywords(kernel.output, &mut axes, &mut starts)? };
-        let (size, order) = (axes.size()?, axes.memory_order());
-        let result = match given {
-            Some(out) => out,
-            None => {
-                axes.lay_out_output(&order, kernel.output.size());
-                let result = match allocate(result_dtype.bind(py), &axes, size) {
-                    Ok(result) => result,
-                    Err(error) => return Some(Err(error)),
-                };
-                // SAFETY: a new array.
-                starts[OUTPUT] = start_of(unsafe { result.cast_unchecked() });
-                result
-            }
-        };
-        let call = &WholeCall {
-            kernel,
-            axes: axes.merged(&order),
-            starts,
-            dtypes,
-        };
-        (self.out.is_none() || call.is_free_of_overlap()).then_some(())?;
-        // SAFETY: the axes are those of the arrays, which the caller holds.
-        let run = || unsafe { call.run() };
-        match if size > ELEMENTS_WITH_GIL {
-            py.detach(run)
-        } else {
-            run()
-        } {
-            Err(GaveUp::LeftToNumpy) => return None,
-            Err(GaveUp::OutOfMemory) => {
-                return Some(Err(PyMemoryError::new_err(
-                    "no room for the buffers of a call",
-                )));
-            }
-            Ok(()) if self.out.is_some() || !axes.all().is_empty() => return Some(Ok(result)),
-            Ok(()) => {}
-        }
-        // SAFETY: takes the reference to the array, and returns one to a scalar.
-        unsafe {
-            let scalar = PY_ARRAY_API.PyArray_Return(py, result.into_ptr().cast());
-            Some(Bound::from_owned_ptr_or_err(py, scalar))
-        }
-    }
-
-    /// Adds `where` and `out` to the arrays, and gives the latter.
-    #[inline(always)]
-    unsafe fn include_keywords(
-        &self,
-        dtype: DType,
-        axes: &mut Axes,
-        starts: &mut [*mut u8; ARRAYS],
-    ) -> Option<Option<Bound<'py, PyAny>>> {
-        let Some(out) = self.out else {
-            return Some(None);
-        };
-        // SAFETY: the caller's conditions.
-        unsafe {
-            if let Some(mask) = self.mask {
-                let (mask, ..) =
-                    plain_array(self.py, mask).filter(|it| it.0.dtype == DType::Bool)?;
-                axes.include(MASK, &mask)?;
-                starts[MASK] = mask.start;
-            }
-            let (array, _, flags) = plain_array(self.py, out)?;
-            axes.include(OUTPUT, &array)?;
-            starts[OUTPUT] = array.start;
-            let fits = array.dtype == dtype
-                && flags & (NPY_ARRAY_WRITEABLE | WARN_ON_WRITE) == NPY_ARRAY_WRITEABLE
-                && (axes.all().iter().map(|axis| &axis.len)).eq(array.shape.iter().rev());
-            fits.then(|| Some(Bound::from_borrowed_ptr(self.py, out)))
-        }
-    }
-
     #[inline(always)]
     fn resolve(
         &self,
@@ -429,7 +276,6 @@ impl<'py> Call<'py> {
         let kernel = kernel.map(|usual| {
             let takes_them = |it: &&Kernel| it.inputs().iter().copied().eq(as_given());
             let mut mixed = function.op.mixed_kernels().iter().filter(takes_them);
-            // A Python float has the dtype float64, but is weak.
             mixed.find(|it| it.output == usual.output).unwrap_or(usual)
         });
         let result = PyArrayDescr::new(self.py, found[found.len() - 1].typeobj())?;
@@ -446,39 +292,4 @@ fn in_default_modes(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2]>
     let _environment = DefaultFloatEnv::enter();
     // The compiler must not move the arithmetic out of those modes.
     black_box(convert_scalar(from, black_box(words), to))
-}
-
-/// Operands whose output is new.
-struct Flat(Operands);
-
-// SAFETY: only the calling thread uses it.
-unsafe impl Sync for Flat {}
-
-impl Flat {
-    #[inline(always)]
-    unsafe fn run(&self, kernel: &Kernel) {
-        // SAFETY: the caller's operands.
-        unsafe { kernel.call_apart(&self.0) }
-    }
-}
-
-#[inline(always)]
-fn allocate<'py>(
-    dtype: &Bound<'py, PyArrayDescr>,
-    axes: &Axes,
-    size: usize,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (mut shape, mut strides, ndim) = ([0; MAX_AXES], [0; MAX_AXES], axes.all().len());
-    for (i, axis) in axes.all().iter().rev().enumerate() {
-        (shape[i], strides[i]) = (axis.len as isize, axis.strides[OUTPUT]);
-    }
-    // SAFETY: the strides are those of `lay_out_output`.
-    unsafe {
-        new_array(
-            dtype,
-            &shape[..ndim],
-            Some(&strides[..ndim]),
-            size * dtype.itemsize(),
-        )
-    }
 }
