@@ -49,7 +49,17 @@ def _f_score(s: Spelling, a: Any, b: Any, c: Any) -> Any:
     return s.xp.minimum(score * 100 + 1, 90) - a
 
 
-FORMULAS = {"IoU": _iou, "five ops": _five_ops, "Huber": _huber, "F-score": _f_score}
+def _slopes(s: Spelling, a: Any, b: Any, c: Any) -> Any:
+    return s.mul(s.div(a[1:] - a[:-1], b[1:]), c[1:])
+
+
+FORMULAS = {
+    "IoU": _iou,
+    "five ops": _five_ops,
+    "Huber": _huber,
+    "F-score": _f_score,
+    "slopes": _slopes,
+}
 
 #: Ours, and the same work for a peer.
 READY_MADE: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {

@@ -87,7 +87,9 @@ impl From<Error> for PyErr {
         match error {
             Error::Stopped => PyRuntimeError::new_err(error.to_string()),
             Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
-            Error::Inconsistent(_) => PyValueError::new_err(error.to_string()),
+            Error::TooLarge | Error::Changed(_) | Error::Inconsistent(_) => {
+                PyValueError::new_err(error.to_string())
+            }
         }
     }
 }

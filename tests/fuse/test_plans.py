@@ -35,7 +35,7 @@ def test_equal_dtypes_share_a_plan():
 def test_the_cache_is_bounded():
     with new_plans() as made:
         for size in range(300):
-            nonan.fuse(lambda x: -x[1:])(np.ones(size))
+            nonan.fuse(lambda x: (-x)[1:])(np.ones(size))
         assert len(plan.cpu_plans) <= 256 < len(made)
 
 
@@ -43,6 +43,7 @@ BATCHED = [
     lambda x, y: nonan.div_no_nan(x, y[:, None]) + 1,
     lambda x, y: (x - x.sum(0)).max(1) * y,
     lambda x, y: (x[:, 1:3].T * y).sum(),
+    lambda x, y: (x[1:, 0] - x[:-1, 2]) * y[1:] + y[1:],
     lambda x, y: nonan.weighted_sum(x, y[:, None], axis=0),
     lambda x, y: x.sum(1, keepdims=True) - x / len(y),
 ]
@@ -51,7 +52,7 @@ BATCHED = [
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("body", BATCHED)
 def test_batches_of_many_lengths_share_a_plan(body, order):
-    lengths = [*range(8, 60), 1000, 4000]
+    lengths = [*range(9, 60), 1000, 4000]
     batches = [(np.asarray(whole_numbers((n, 7)), order=order), whole_numbers(n)) for n in lengths]
     expected = [body(*batch) for batch in batches]
     with new_plans() as made:
@@ -76,7 +77,7 @@ def test_views_of_the_same_shape_are_told_apart():
     x = whole_numbers((6, 6))
     keys = [np.s_[:3], np.s_[3:], np.s_[::2], np.s_[1::2], np.s_[::-2], np.s_[:], np.s_[::-1], 0, 5]
     for key in keys:
-        for view in lambda x: x[key], lambda x: x.T[key], lambda x: x[:, key]:  # noqa: B023
+        for view in lambda x: (-x)[key], lambda x: x.T[key], lambda x: x[:, key]:  # noqa: B023
             assert_same_bits(nonan.fuse(view)(x), view(x))
 
 

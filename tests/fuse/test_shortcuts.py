@@ -113,10 +113,12 @@ def test_indexing():
     ]
     for key, shape in itertools.product(keys, [(), (4,), (1, 5), (4, 0), (5, 4, 1)]):
         x = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-        quick = outcome(operator.itemgetter(key), x)
-        assert quick == outcome(lambda x: ArrayOperators.__getitem__(x, key), x), (key, shape)  # noqa: B023
+        quick = outcome(lambda x, key=key: (-x)[key], x)
+        general = outcome(lambda x, key=key: ArrayOperators.__getitem__(-x, key), x)
+        assert quick == general, (key, shape)
         if not isinstance(quick, type):
             assert_same_bits(nonan.fuse(operator.itemgetter(key))(x), x[key])
+            assert_same_bits(nonan.fuse(lambda x, key=key: (-x)[key])(x), -x[key])
 
 
 def test_casts():

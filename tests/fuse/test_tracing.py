@@ -95,6 +95,7 @@ class Box:
         (lambda x: setattr(y := x * 1, "shape", (3, 1)) or y, TypeError, "use reshape"),
         (lambda x: setattr(y := x * 1, "dtype", np.dtype(int)) or y + 1, TypeError, "or astype"),
         (lambda x: np.cumsum(x), TypeError, "numpy.cumsum"),
+        (lambda x: np.where(x > 0), TypeError, "numpy.where"),
         (lambda x: x @ x, TypeError, "matmul"),
         (lambda x: np.add.reduce(x), TypeError, "add.reduce"),
         (lambda x: np.add(x, 1, where=x > 1), TypeError, "'where'"),
@@ -123,6 +124,11 @@ def test_a_traced_value_is_useless_after_its_call():
     for use in (lambda: strays[0] + 1), (lambda: nonan.fuse(lambda x: strays[0])(X)):
         with pytest.raises(TypeError, match="outside the call"):
             use()
+
+
+def test_a_value_too_large_to_exist_is_named():
+    with pytest.raises(ValueError, match=r"^a value in a fused function has too many elements"):
+        nonan.fuse(lambda x: (x[:, None] * x)[..., None] * x)(np.broadcast_to(1.0, 2**29))
 
 
 def test_only_a_function_can_be_fused():

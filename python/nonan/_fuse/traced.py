@@ -68,14 +68,15 @@ def _loop_for(function: Any, operands: Sequence[Any]) -> tuple[Op, list[DType], 
         if not isinstance(function, np.ufunc) or function.nout > 1 or function.signature:
             return None
         op = foreign(function, 0, tuple(not getattr(it, "shape", ()) for it in operands))
+    if len(operands) != op.arity:
+        return None
     try:
         if op.reduction:
             return op, [reduction_dtype(op, operands[0].dtype)] * 2, None
         loop = resolve(op, list(map(type_of, operands)))
     except (TypeError, ValueError):
         return None
-    guarded = op.guard.operand if op.guard else None
-    return (op, [*loop.operands, loop.result], guarded) if len(operands) == op.arity else None
+    return op, [*loop.operands, loop.result], op.guard.operand if op.guard else None
 
 
 def _with_recorder(methods: Class) -> Class:

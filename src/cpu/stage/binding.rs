@@ -42,7 +42,7 @@ impl<'a> Binding<'a> {
                 continue;
             };
             let array = array(number).filter(|array| array.dtype == dtype);
-            let array = array.ok_or(Error::Inconsistent("an array changed its dtype"))?;
+            let array = array.ok_or(Error::Changed("dtype"))?;
             require(array.shape.len() == array.strides.len(), "bad strides")?;
             views.push(Some(View {
                 start: array.start,

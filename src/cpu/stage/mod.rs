@@ -41,6 +41,10 @@ pub enum Error {
     Stopped,
     #[error("a fused call could not allocate {0} bytes of working memory")]
     OutOfMemory(usize),
+    #[error("a value in a fused function has too many elements for any array")]
+    TooLarge,
+    #[error("an array changed its {0} while a fused function was using it")]
+    Changed(&'static str),
     #[error("a stage of a fused call is inconsistent: {0}")]
     Inconsistent(&'static str),
 }

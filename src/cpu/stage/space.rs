@@ -201,7 +201,7 @@ impl Stage {
         let mut pairs = array.shape.iter().rev().zip(self.shape.iter().rev());
         let fits = array.shape.len() <= self.shape.len()
             && pairs.all(|(&given, &wanted)| given == wanted || given == 1);
-        require(fits, "an array changed its shape during the call")?;
+        fits.then_some(()).ok_or(Error::Changed("shape"))?;
         let stride = |&axis: &usize| match (axis + array.shape.len()).checked_sub(self.shape.len())
         {
             Some(own) if array.shape[own] != 1 => array.strides[own],
@@ -213,8 +213,5 @@ impl Stage {
 
 fn check_size(shape: &[usize]) -> Result<(), Error> {
     let size = (shape.iter()).try_fold(1_usize, |size, &len| size.checked_mul(len.max(1)));
-    require(
-        size.is_some_and(|size| size <= isize::MAX as usize),
-        "too many elements",
-    )
+    (size.filter(|&it| it <= isize::MAX as usize).map(drop)).ok_or(Error::TooLarge)
 }

@@ -102,13 +102,21 @@ pub fn index<'py>(object: Object<'_, 'py>, key: Object<'_, 'py>) -> Outcome<'py>
     let selection = or_decline!(select(record.shape(value.shape), &items));
     let mut numbers = SmallVec::<[_; 20]>::from_slice(&selection.axes);
     numbers.extend(selection.picks);
-    record.pinned_lengths.extend(selection.pinned_lengths);
 
-    let (op, form) = (
-        const { op_id("view") },
-        (value.dtype, record.place_of_shape(&selection.shape)),
-    );
-    let view = record.push(op, form, &[value.node], &numbers)?;
+    let op = const { op_id("view") };
+    // A part of an input is an input too, on whose length no plan need depend.
+    let part = match selection.pinned_lengths.is_empty() || traced.is_constant(py) {
+        true => None,
+        false => record.part_of_input(value, &key, &numbers, &selection.shape)?,
+    };
+    let view = match part {
+        Some(part) => part,
+        None => {
+            record.pinned_lengths.extend(selection.pinned_lengths);
+            let form = (value.dtype, record.place_of_shape(&selection.shape));
+            record.push(op, form, &[value.node], &numbers)?
+        }
+    };
     let view = new_traced(&trace, view, derived_lineage(op, traced))?;
     or_decline!(Traced::of(&view)).become_view_of(&object);
     Ok(Some(view))

@@ -35,6 +35,7 @@ pub struct Node {
     pub op: usize,
     pub dtype: Type,
     pub shape: usize,
+    leaves_before: usize,
     pub args: Range<usize>,
     /// In numbers, which `nonan._fuse.trace` reads.
     pub detail: Range<usize>,
@@ -57,6 +58,8 @@ pub struct Record {
     /// The node of each scalar, by the lineage of its user, its identity and its dtype. Sharing by
     /// value would give a new graph whenever two scalars happened to be equal.
     scalars: HashMap<(i64, usize, u8), (usize, Py<PyAny>)>,
+    /// The inputs that are parts of others, by that and the selection.
+    parts: HashMap<Vec<usize>, Value>,
     /// Of the first leaves, end to end, with where each ends.
     samples: Vec<u8>,
     sample_ends: Vec<usize>,
@@ -88,6 +91,7 @@ impl Record {
         self.pinned_lengths.clear();
         self.key.clear();
         self.other_dtypes.clear();
+        self.parts.clear();
         self.shapes.clear();
         self.lengths.clear();
         self.samples.clear();
@@ -164,6 +168,7 @@ impl Record {
             op,
             dtype,
             shape,
+            leaves_before: self.leaves.len(),
             args: first..first + args.len(),
             detail: first + args.len()..self.key.words.len(),
         });
@@ -188,6 +193,36 @@ impl Record {
     #[inline]
     pub fn push_array(&mut self, array: &Bound<'_, PyUntypedArray>) -> PyResult<Value> {
         self.push_input(array, &array.dtype(), array.shape(), &memory_order(array))
+    }
+
+    /// An input for what a basic `key` selects, if `whole` is one too, and a plain array.
+    pub fn part_of_input(
+        &mut self,
+        whole: Value,
+        key: &Bound<'_, PyAny>,
+        numbers: &[usize],
+        shape: &[usize],
+    ) -> PyResult<Option<Value>> {
+        let node = self
+            .nodes
+            .get(whole.node)
+            .filter(|it| it.op == const { op_id("input") });
+        let array = node.and_then(|it| self.leaves[it.leaves_before].array(key.py()));
+        let is_as_recorded = |it: &&Bound<'_, PyUntypedArray>| {
+            it.is_exact_instance_of::<PyUntypedArray>()
+                && it.shape() == self.shape(whole.shape)
+                && matches!(whole.dtype, Type::Plain(plain) if Plain::of(&it.dtype()) == Some(plain))
+        };
+        let Some(array) = array.filter(is_as_recorded) else {
+            return Ok(None);
+        };
+        let name = [&[whole.node, shape.len()], shape, numbers].concat();
+        if let Some(&part) = self.parts.get(&name) {
+            return Ok(Some(part));
+        }
+        let part = self.push_array(array.get_item(key)?.cast()?)?;
+        self.parts.insert(name, part);
+        Ok(Some(part))
     }
 
     /// The node of `scalar` as `user` takes it, which repeats of one op on one object share.
