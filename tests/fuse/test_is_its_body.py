@@ -382,3 +382,33 @@ def test_results_never_share_memory():
 
     arrays = [X, *nonan.fuse(formula)(X)]
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+
+
+@pytest.mark.parametrize("size", [1000, 1_000_000])
+def test_a_part_of_an_argument_is_not_read_from_memory_that_resize_has_freed(size):
+    argument, others = np.zeros(size), []
+
+    def formula(x):
+        part = x[1:]
+        argument.resize(4 * size, refcheck=False)
+        others.extend(np.full(size, 7.0) for _ in range(8))
+        argument.resize(size, refcheck=False)
+        return part + 1
+
+    start = argument.ctypes.data
+    try:
+        assert_same_bits(nonan.fuse(formula)(argument), np.ones(size - 1))
+    except ValueError as error:
+        assert "changed its place in memory" in str(error) and argument.ctypes.data != start
+
+
+@pytest.mark.parametrize("formula", [lambda x: x[1, 1:], lambda x: x.T, lambda x: x + 1])
+def test_an_argument_that_changes_its_shape_is_named(formula):
+    argument = np.zeros((4, 4))
+
+    def body(x):
+        argument.resize(16)
+        return formula(x)
+
+    with pytest.raises(ValueError, match="changed its shape"):
+        nonan.fuse(body)(argument)

@@ -10,9 +10,10 @@ use pyo3::prelude::*;
 use super::key::Key;
 use super::op_id;
 use super::types::{Plain, Type, memory_order};
+use crate::cpu::stage::Error;
 use crate::ops::TABLE;
 use crate::python::arguments::dtype_numbered;
-use crate::python::arrays::with_sample;
+use crate::python::arrays::{start_of, with_sample};
 use crate::python::plan::Leaf;
 
 const MAX_NODES: usize = 100_000;
@@ -60,6 +61,8 @@ pub struct Record {
     scalars: HashMap<(i64, usize, u8), (usize, Py<PyAny>)>,
     /// The inputs that are parts of others, by that and the selection.
     parts: HashMap<Vec<usize>, Value>,
+    /// The node of each array that has parts, with the address that they were taken from.
+    wholes: Vec<(usize, usize)>,
     /// Of the first leaves, end to end, with where each ends.
     samples: Vec<u8>,
     sample_ends: Vec<usize>,
@@ -92,6 +95,7 @@ impl Record {
         self.key.clear();
         self.other_dtypes.clear();
         self.parts.clear();
+        self.wholes.clear();
         self.shapes.clear();
         self.lengths.clear();
         self.samples.clear();
@@ -220,7 +224,9 @@ impl Record {
         if let Some(&part) = self.parts.get(&name) {
             return Ok(Some(part));
         }
-        let part = self.push_array(array.get_item(key)?.cast()?)?;
+        let (start, part) = (start_of(array).addr(), array.get_item(key)?);
+        self.wholes.push((whole.node, start));
+        let part = self.push_array(part.cast()?)?;
         self.parts.insert(name, part);
         Ok(Some(part))
     }
@@ -257,6 +263,25 @@ impl Record {
                 );
             }
             self.sample_ends.push(self.samples.len());
+        }
+    }
+
+    /// Views rely on the shape of an input, and parts on memory that `resize` may have freed.
+    pub fn check_inputs(&self, py: Python<'_>) -> Result<(), Error> {
+        let array = |node: &Node| self.leaves[node.leaves_before].array(py);
+        let is_input = |node: &&Node| node.op == const { op_id("input") };
+        let is_reshaped = |node: &Node| {
+            array(node).is_some_and(|it| it.shape().iter().ne(self.shape(node.shape)))
+        };
+        let has_moved = |&(node, start): &(usize, usize)| {
+            array(&self.nodes[node]).is_some_and(|it| start_of(it).addr() != start)
+        };
+        if self.nodes.iter().filter(is_input).any(is_reshaped) {
+            return Err(Error::Changed("shape"));
+        }
+        match self.wholes.iter().any(has_moved) {
+            true => Err(Error::Changed("place in memory")),
+            false => Ok(()),
         }
     }
 
