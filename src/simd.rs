@@ -192,7 +192,9 @@ fn has_avx2(_level: Level) -> bool {
 #[inline(always)]
 pub fn widen_f16<S: Simd>(simd: S, halves: [f16; 16]) -> f32x16<S> {
     #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = simd.level().as_avx2() {
+    if let Some(avx512) = simd.level().as_avx512() {
+        return x86::widen_f16_at_once(avx512, halves).simd_into(simd);
+    } else if let Some(avx2) = simd.level().as_avx2() {
         return x86::widen_f16(avx2, halves).simd_into(simd);
     }
     let mut singles = [0.0; 16];
@@ -203,7 +205,9 @@ pub fn widen_f16<S: Simd>(simd: S, halves: [f16; 16]) -> f32x16<S> {
 #[inline(always)]
 pub fn narrow_to_f16<S: Simd>(singles: f32x16<S>) -> [f16; 16] {
     #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = singles.simd.level().as_avx2() {
+    if let Some(avx512) = singles.simd.level().as_avx512() {
+        return x86::narrow_to_f16_at_once(avx512, singles.to_array());
+    } else if let Some(avx2) = singles.simd.level().as_avx2() {
         return x86::narrow_to_f16(avx2, singles.to_array());
     }
     let mut halves = [f16::ZERO; 16];
@@ -303,6 +307,20 @@ mod x86 {
                 _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low),
                 _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high),
             ])
+        }
+    );
+
+    fearless_simd::kernel!(
+        #[inline(always)]
+        pub fn widen_f16_at_once(avx512: Avx512, halves: [f16; 16]) -> [f32; 16] {
+            cast(_mm512_cvtph_ps(cast(halves)))
+        }
+    );
+
+    fearless_simd::kernel!(
+        #[inline(always)]
+        pub fn narrow_to_f16_at_once(avx512: Avx512, singles: [f32; 16]) -> [f16; 16] {
+            cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(singles)))
         }
     );
 }

@@ -56,11 +56,20 @@ pub trait Multiversioned {
 #[inline(always)]
 pub fn dispatch<W: Multiversioned>(work: W) -> W::Output {
     #[cfg(target_arch = "x86_64")]
+    if let (2.., Some(simd)) = (LIMIT.load(Relaxed), Level::new().as_avx512()) {
+        return run_with(simd, work);
+    }
+    dispatch_below_avx512(work)
+}
+
+/// For scalar code that the compiler vectorises: with AVX-512 it picks gathers, which are slower.
+#[inline(always)]
+pub fn dispatch_below_avx512<W: Multiversioned>(work: W) -> W::Output {
+    #[cfg(target_arch = "x86_64")]
     {
-        let (limit, detected) = (LIMIT.load(Relaxed), Level::new());
-        match (detected.as_avx512(), detected.as_avx2(), detected.as_sse2()) {
-            (Some(simd), ..) if limit >= 2 => run_with(simd, work),
-            (_, Some(simd), _) if limit >= 1 => run_with(simd, work),
+        let detected = Level::new();
+        match (LIMIT.load(Relaxed), detected.as_avx2(), detected.as_sse2()) {
+            (1.., Some(simd), _) => run_with(simd, work),
             (.., simd) => run_with(simd.expect("every x86-64 CPU has SSE2"), work),
         }
     }

@@ -138,9 +138,9 @@ impl<F: Fold> Accumulate for Accumulator<F> {
         let terms = unsafe { slice::from_raw_parts(terms.cast(), len * self.dtype.parts()) };
         if scaled {
             let smaller: Vec<_> = terms.iter().map(|&it| self.fold.scaled_down(it)).collect();
-            level::dispatch(&mut Addition(self, &smaller));
+            level::dispatch_below_avx512(&mut Addition(self, &smaller));
         } else {
-            level::dispatch(&mut Addition(self, terms));
+            level::dispatch_below_avx512(&mut Addition(self, terms));
         }
     }
 
