@@ -64,6 +64,7 @@ def ulp_errors(got: Array, high: Array, low: Array | float = 0.0) -> Array:
     got_units = np.where(np.isinf(wide), np.copysign(top, wide), got_units)
     low_units = low * np.ldexp(1.0, np.maximum(np.frexp(high)[1] - 53, -1074) + scale)
     low_units = np.where(high == 0, low * np.ldexp(1.0, scale - 1074), low_units)
+    low_units = np.where(abs(high_units) > top, 0, low_units)
     errors = abs(got_units - np.clip(high_units, -top, top) - low_units)
     errors[np.isinf(high) & (wide == high)] = 0
     errors[np.isinf(high) & (wide != high)] = np.inf

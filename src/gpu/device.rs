@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
-use wgpu::{ErrorFilter, PollError, PollType, SubmissionIndex};
+use wgpu::{ErrorFilter, Features, PollError, PollType, SubmissionIndex};
 
 use super::memory::Pool;
 use super::transfer::StagingRings;
@@ -21,6 +21,9 @@ const QUEUE_DEPTH: usize = 256;
 /// lavapipe blocks a submission until the one before it has run. Waiting for that beforehand costs
 /// nothing more, and can be interrupted.
 const SOFTWARE_QUEUE_DEPTH: usize = 1;
+
+/// Shaders are quicker with these, and give the same exact results without.
+const OPTIONAL_FEATURES: Features = Features::SHADER_INT64.union(Features::SHADER_F64);
 
 /// Never dropped: a forked child must not, and at exit there is no need.
 static DEVICE: OnceLock<Device> = OnceLock::new();
@@ -58,6 +61,7 @@ impl Device {
     fn request(adapter: &wgpu::Adapter) -> Result<Self> {
         let (info, limits) = (adapter.get_info(), adapter.limits());
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
+            required_features: adapter.features() & OPTIONAL_FEATURES,
             required_limits: limits.clone(),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
@@ -87,6 +91,10 @@ impl Device {
             gate: RwLock::default(),
             one_thread_at_a_time: info.backend == wgpu::Backend::Gl,
         })
+    }
+
+    pub fn features(&self) -> Features {
+        self.raw.features() & OPTIONAL_FEATURES
     }
 
     /// Runs `call`, which may use wgpu, and turns every way that can fail into an `Error`.

@@ -32,6 +32,9 @@ pub enum Kind {
     Plain,
     /// A `Plain` op whose operands need not fit one dtype.
     Comparison,
+    /// What the GPU does for the ufunc of this name in that module. On the CPU the ufunc is foreign
+    /// like any other, and keeps its bits.
+    Counterpart { module: &'static str },
     /// An element-wise op that is no ufunc.
     Step,
     /// NumPy's reduction of this name, if it has one.
@@ -78,6 +81,8 @@ pub enum Accuracy {
     /// Every operation of a stated algorithm is rounded.
     Prescribed,
     WideSum,
+    /// As `docs/gpu.md` says of the gamma functions.
+    Gamma,
 }
 
 /// The operand that is compared with zero, and the op that is done where it is not zero.
@@ -154,6 +159,16 @@ impl Op {
 
     pub(super) const fn comparison(name: &'static str) -> Self {
         Self::new(name, Kind::Comparison, 2)
+    }
+
+    pub(super) const fn of_numpy(name: &'static str, arity: usize) -> Self {
+        let kind = Kind::Counterpart { module: "numpy" };
+        Self::new(name, kind, arity).complex(ComplexOperands::LeftToNumpy)
+    }
+
+    pub(super) const fn of_scipy(name: &'static str, arity: usize) -> Self {
+        let module = "scipy.special";
+        Self::new(name, Kind::Counterpart { module }, arity).complex(ComplexOperands::LeftToNumpy)
     }
 
     pub(super) const fn step(name: &'static str, arity: usize) -> Self {

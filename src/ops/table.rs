@@ -1,7 +1,7 @@
 //! The one table of ops. Python's ops are made from it, and the tests' lists.
 
-use super::Accuracy::{ExactIfReal, Faithful, Prescribed, WideSum};
-use super::ComplexOperands::{LeftToNumpy, Refused};
+use super::Accuracy::{ExactIfReal, Faithful, Gamma, Prescribed, WideSum};
+use super::ComplexOperands::{Defined, LeftToNumpy, Refused};
 use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
 use super::complex::{ComplexAbs, ComplexDiv, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
 use super::extremes::{self, End};
@@ -119,6 +119,47 @@ pub static TABLE: &[Op] = &[
     Op::comparison("less_equal").complex(LeftToNumpy).opcode(Opcode::LessEqual),
     Op::comparison("greater").complex(LeftToNumpy).opcode(Opcode::Greater),
     Op::comparison("greater_equal").complex(LeftToNumpy).opcode(Opcode::GreaterEqual),
+
+    Op::of_numpy("floor_divide", 2),
+    Op::of_numpy("remainder", 2),
+    Op::of_numpy("fmod", 2),
+    Op::of_numpy("left_shift", 2),
+    Op::of_numpy("right_shift", 2),
+    Op::of_numpy("bitwise_xor", 2),
+    Op::of_numpy("logical_and", 2).complex(Defined),
+    Op::of_numpy("logical_or", 2).complex(Defined),
+    Op::of_numpy("logical_xor", 2).complex(Defined),
+    Op::of_numpy("logical_not", 1).complex(Defined),
+    Op::of_numpy("positive", 1).complex(Defined),
+    Op::of_numpy("floor", 1),
+    Op::of_numpy("ceil", 1),
+    Op::of_numpy("trunc", 1),
+    Op::of_numpy("rint", 1),
+    Op::of_numpy("sign", 1),
+    Op::of_numpy("square", 1),
+    Op::of_numpy("reciprocal", 1),
+    Op::of_numpy("exp", 1).accuracy(Faithful),
+    Op::of_numpy("exp2", 1).accuracy(Faithful),
+    Op::of_numpy("expm1", 1).accuracy(Faithful),
+    Op::of_numpy("log2", 1).accuracy(Faithful),
+    Op::of_numpy("log10", 1).accuracy(Faithful),
+    Op::of_numpy("power", 2).accuracy(Faithful),
+    Op::of_numpy("sin", 1).accuracy(Faithful),
+    Op::of_numpy("cos", 1).accuracy(Faithful),
+    Op::of_numpy("tan", 1).accuracy(Faithful),
+    Op::of_numpy("arcsin", 1).accuracy(Faithful),
+    Op::of_numpy("arccos", 1).accuracy(Faithful),
+    Op::of_numpy("arctan", 1).accuracy(Faithful),
+    Op::of_numpy("arctan2", 2).accuracy(Faithful),
+    Op::of_numpy("sinh", 1).accuracy(Faithful),
+    Op::of_numpy("cosh", 1).accuracy(Faithful),
+    Op::of_numpy("tanh", 1).accuracy(Faithful),
+    Op::of_numpy("arcsinh", 1).accuracy(Faithful),
+    Op::of_numpy("arccosh", 1).accuracy(Faithful),
+    Op::of_numpy("arctanh", 1).accuracy(Faithful),
+    Op::of_scipy("expit", 1).accuracy(Faithful),
+    Op::of_scipy("gammaln", 1).accuracy(Gamma),
+    Op::of_scipy("digamma", 1).accuracy(Gamma),
 
     Op::step("where", 3).kernels(&[&flagged::<Select>()]).opcode(Opcode::Where),
     Op::step("real", 1).kernels(&[&complex_to_real::<RealPart>()]),

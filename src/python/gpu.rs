@@ -111,6 +111,11 @@ impl GpuDevice {
         )
     }
 
+    /// The optional features that shaders may use, by wgpu's names.
+    fn features(&self) -> Vec<&'static str> {
+        self.0.features().iter_names().map(|it| it.0).collect()
+    }
+
     fn allocate(&self, py: Python<'_>, bytes: u64) -> PyResult<GpuBuffer> {
         let buffer = detached(py, |interrupted| self.0.allocate(bytes, interrupted))?;
         Ok(GpuBuffer(buffer, AtomicU64::new(0)))

@@ -15,10 +15,15 @@ fn row<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
         Kind::Function { .. } => "Function",
         Kind::Plain => "Plain",
         Kind::Comparison => "Comparison",
+        Kind::Counterpart { .. } => "Counterpart",
         Kind::Step => "Step",
         Kind::Reduction => "Reduction",
         Kind::Leaf => "Leaf",
         Kind::Layout => "Layout",
+    };
+    let module = match op.kind {
+        Kind::Counterpart { module } => Some(module),
+        _ => None,
     };
     let promotion = op.promotion().map(Promotion::numpy_name);
     let signatures = op.own_kernels().map(|kernel| {
@@ -32,6 +37,7 @@ fn row<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
     let row = PyDict::new(py);
     row.set_item("name", op.name)?;
     row.set_item("kind", kind)?;
+    row.set_item("module", module)?;
     row.set_item("arity", op.arity)?;
     row.set_item("promotion", promotion)?;
     row.set_item("complex", format!("{:?}", op.complex))?;

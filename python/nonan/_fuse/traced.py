@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from nonan._ir import shapes, views
+from nonan._ir import power, shapes, views
 from nonan._ir.dtypes import DType, native, require_supported
 from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir.ops import (
@@ -30,20 +30,6 @@ if TYPE_CHECKING:
     from nonan._fuse.trace import Trace
 
 Class = TypeVar("Class", bound=type)
-
-
-class _Probe(np.ndarray[Any, DType]):
-    """Says which ufunc an operator calls, and on what dtype.
-
-    `**` calls `square`, `sqrt` and others for some exponents, which depend on NumPy's version.
-    """
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return ufunc, inputs[0].dtype
-
-
-def _is_scalar(operand: Any) -> bool:
-    return np.isscalar(operand) or getattr(operand, "_is_scalar", False)
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Any, Any]:
@@ -230,35 +216,10 @@ class Traced(ArrayOperators):
         args = self.trace.node_of(self), self.trace.node_of(other)
         return self.trace.record(BROADCAST, self.dtype, shape, args, (), self.lineage)
 
-    def _power(self, exponent: Any, **options: Any) -> Any:
-        ufunc: Any = np.power
-        dtype = self.dtype
-        if np.isscalar(exponent) or (type(exponent) is np.ndarray and not exponent.shape):
-            ufunc, dtype = _Probe(0, dtype) ** exponent
-        if self._is_scalar and _is_scalar(exponent):
-            if ufunc is np.power or self.dtype.kind != "f":
-                return self._scalar_power(self, exponent)
-            if ufunc is np.sqrt:
-                return np.where(self == -np.inf, np.inf, np.sqrt(self)) + 0
-        if ufunc is np.power:
-            return ufunc(self, exponent, **options)
-        return ufunc(self.astype(dtype, copy=False), **options)
-
-    def _scalar_power(self, base: Any, exponent: Any) -> Any:
-        """NumPy's scalars use C's `pow`, which is no square root at -0 and -inf."""
-        return self._apply(foreign(np.power, 0, (False, False)), (base, exponent))
-
     def __pow__(self, exponent: Any, /) -> Any:
         if type(exponent) is int and exponent == 2 and self._shape and self._dtype.kind == "f":
             return np.square(self)
-        return self._power(exponent)
-
-    def __rpow__(self, base: Any, /) -> Any:
-        are_scalars = self._is_scalar and _is_scalar(base)
-        return (self._scalar_power if are_scalars else np.power)(base, self)
-
-    def __ipow__(self, exponent: Any, /) -> Any:
-        return self._power(exponent) if self._is_scalar else self._power(exponent, out=self)
+        return power.raised_to(self, exponent)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

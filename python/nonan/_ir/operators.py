@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from nonan._ir import views
+from nonan._ir import power, views
 from nonan._ir.dtypes import WEAK, DType
 from nonan._ir.ops import BY_UFUNC, IMAG, REAL, TABLE, WHERE, Op
 from nonan._ir.promotion import reduction_dtype, sample_of, type_of
@@ -115,8 +115,19 @@ class ArrayOperators(NDArrayOperatorsMixin):
 
     __iadd__, __isub__, __imul__ = map(_in_place, ["add", "sub", "mul"])
     __itruediv__, __ifloordiv__, __imod__ = map(_in_place, ["truediv", "floordiv", "mod"])
-    __ilshift__, __irshift__, __ipow__ = map(_in_place, ["lshift", "rshift", "pow"])
+    __ilshift__, __irshift__ = map(_in_place, ["lshift", "rshift"])
     __iand__, __ior__, __ixor__ = map(_in_place, ["and", "or", "xor"])
+
+    def __pow__(self, exponent: Any, /) -> Any:
+        if getattr(exponent, "__array_ufunc__", NotImplemented) is None:
+            return NotImplemented
+        return power.raised_to(self, exponent)
+
+    def __rpow__(self, base: Any, /) -> Any:
+        return power.as_exponent_of(self, base)
+
+    def __ipow__(self, exponent: Any, /) -> Any:
+        return self**exponent if self._is_scalar else power.raised_to(self, exponent, out=self)
 
     @property
     def ndim(self) -> int:
@@ -395,6 +406,13 @@ def _copy(x: ArrayOperators, /, *args: Any, **keywords: Any) -> ArrayOperators:
     return array
 
 
+def _angle(z: ArrayOperators, /, deg: bool = False) -> Any:
+    radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
+    if deg:
+        radians *= 180 / math.pi
+    return radians
+
+
 def _moveaxis(x: ArrayOperators, /, source: Lengths, destination: Lengths) -> ArrayOperators:
     # NumPy moves the axes of a stand-in whose strides are their numbers.
     numbered = np.ndarray((1,) * x.ndim, bool, b"\0", strides=range(x.ndim))
@@ -414,4 +432,5 @@ _FUNCTIONS: dict[object, Callable[..., Any]] = {
     np.transpose: lambda x, axes=None: x.transpose(axes),
     np.swapaxes: lambda x, axis1, axis2: x.swapaxes(axis1, axis2),
     np.moveaxis: _moveaxis,
+    np.angle: _angle,
 }

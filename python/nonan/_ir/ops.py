@@ -1,6 +1,7 @@
 """The ops: one object for each row of the table, and one for each foreign ufunc that is met."""
 
 import enum
+import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,11 +16,12 @@ class Kind(enum.Enum):
     FUNCTION = "Function"
     PLAIN = "Plain"
     COMPARISON = "Comparison"
+    COUNTERPART = "Counterpart"
     STEP = "Step"
     REDUCTION = "Reduction"
     LEAF = "Leaf"
     LAYOUT = "Layout"
-    #: A ufunc that has no row. Only the CPU can run it.
+    #: A ufunc whose own loop the CPU runs. The GPU runs its counterpart, if it has one.
     FOREIGN = "Foreign"
 
 
@@ -35,6 +37,7 @@ class Accuracy(enum.Enum):
     EXACT_IF_REAL = "ExactIfReal"
     PRESCRIBED = "Prescribed"
     WIDE_SUM = "WideSum"
+    GAMMA = "Gamma"
 
 
 class Terms(enum.Enum):
@@ -73,6 +76,8 @@ class Op:
     #: The ufunc whose dtype rules it follows, and which of that ufunc's results it is.
     ufunc: np.ufunc | None = None
     which = 0
+    #: Where the ufunc is that it is the counterpart of.
+    module: str | None = None
     #: The names of the operands' dtypes and of the result's, for each kernel of its own.
     signatures: tuple[tuple[tuple[str, ...], str], ...] = ()
 
@@ -90,6 +95,17 @@ class Foreign(Op):
         self.scalars = scalars
         #: Whether its loop is of unknown origin, and so may not be safe on other threads.
         self.is_stranger = vars(np).get(self.name) is not ufunc
+        self.counterpart = _counterpart(ufunc, which)
+
+
+def _counterpart(ufunc: np.ufunc, which: int) -> Op | None:
+    """Whoever holds one of SciPy's ufuncs has imported SciPy, so this need not."""
+    if ufunc is np.divmod:
+        ufunc = (np.floor_divide, np.remainder)[which]
+    for op in TABLE.values():
+        if op.module and getattr(sys.modules.get(op.module), op.name, None) is ufunc:
+            return op
+    return None
 
 
 #: The same object for the same arguments, so that graphs compare equal.
@@ -100,6 +116,7 @@ def _from_row(place: int, row: dict[str, Any]) -> Op:
     op = Op()
     op.id, op.name, op.arity, op.kind = place, row["name"], row["arity"], Kind(row["kind"])
     op.complex, op.accuracy = ComplexOperands(row["complex"]), Accuracy(row["accuracy"])
+    op.module = row["module"]
     op.signatures = tuple((tuple(inputs), output) for inputs, output in row["signatures"])
     if op.kind in (Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON):
         op.ufunc = getattr(_nonan if op.kind is Kind.FUNCTION else np, op.name)

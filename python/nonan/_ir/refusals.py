@@ -26,7 +26,6 @@ ALTERNATIVES = {
     "matmul": _PRODUCT,
     "outer": "x.ravel()[:, None] * y.ravel()",
     "diff": "x[..., 1:] - x[..., :-1]",
-    "angle": "np.arctan2(x.imag, x.real)",
     "round": "np.rint(x), which rounds to whole numbers",
     "around": "np.rint(x), which rounds to whole numbers",
     "flip": "x[::-1], with a slice for each axis",

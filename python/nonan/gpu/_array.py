@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from nonan._ir import shapes
 from nonan._ir.dtypes import DType, as_ufuncs_take
 from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
-from nonan._ir.ops import INPUT, Op
+from nonan._ir.ops import INPUT, Op, foreign
 from nonan._ir.program import Output, Program, ProgramBuilder
 from nonan._ir.promotion import Loop, resolve_call
 from nonan._ir.views import Move
@@ -180,7 +180,13 @@ class Array(ArrayOperators):
     def _apply_foreign(self, ufunc: Any, operands: Sequence[Any], keywords: Keywords) -> Any:
         if any(map(_handles_ufuncs_itself, (*operands, keywords.out))):
             return NotImplemented
-        raise self._unsupported(ufunc.__name__)
+        scalars = (False,) * len(operands)
+        results = range(ufunc.nout if isinstance(ufunc, np.ufunc) else 0)
+        ops = [foreign(ufunc, which, scalars) for which in results]
+        if not ops or not ops[0].counterpart:
+            raise self._unsupported(ufunc.__name__)
+        arrays = tuple(self._apply(op, operands, keywords) for op in ops)
+        return arrays if len(ops) > 1 else arrays[0]
 
     def _apply(self, op: Op, operands: Sequence[Any], keywords: Keywords = NO_KEYWORDS) -> Any:
         out, dtype, casting = keywords

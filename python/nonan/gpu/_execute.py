@@ -24,6 +24,8 @@ _BITS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", 
 class _Prepared(NamedTuple):
     inputs: list[int]
     scalars: list[int]
+    #: The scalars that integers are raised to.
+    exponents: list[int]
     segments: list[Segment]
     #: For each output, what the segments write: itself, or the two parts of a complex sum.
     parts: list[tuple[Output, ...]]
@@ -42,12 +44,15 @@ def execute(
     the inputs in any way.
     """
     prepared = _prepare(program, _device.current().limits.bindings)
-    if out:
-        out.buffer.note_overwrite()
     slots = {
         at: np.asarray(value, program.steps[at].dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
         for at, value in zip(prepared.scalars, scalars, strict=True)
     }
+    for at in prepared.exponents:
+        if np.frombuffer(slots[at], program.steps[at].dtype)[0] < 0:
+            raise ValueError("Integers to negative integer powers are not allowed.")
+    if out:
+        out.buffer.note_overwrite()
     values: dict[int | Output, View] = dict(zip(prepared.inputs, inputs, strict=True))
     for segment in prepared.segments:
         results = _run_segment(
@@ -89,7 +94,10 @@ def _prepare(program: Program, max_bindings: int) -> _Prepared:
             parts.append((output,))
     with_real_sums = Program(tuple(steps), tuple(part for group in parts for part in group))
     segments = split(with_real_sums, max_bindings)
-    return _Prepared(program.positions(INPUT), program.positions(SCALAR), segments, parts)
+    scalars = program.positions(SCALAR)
+    powers = (it for it in steps if it.op.ufunc is np.power and it.dtype.kind == "i")
+    exponents = [it.args[1] for it in powers if it.args[1] in scalars]
+    return _Prepared(program.positions(INPUT), scalars, exponents, segments, parts)
 
 
 def _joining_program(dtype: DType) -> Program:

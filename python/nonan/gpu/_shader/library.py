@@ -3,19 +3,24 @@
 import re
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 from string import Template
 
-from nonan.gpu._shader.parameters import instances
+from nonan.gpu._shader import counterparts, parameters
 
 _COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
 _DEFINITION_START = re.compile(r"^(?=(?:fn|struct|const|alias) )", re.MULTILINE)
 _WORD = re.compile(r"\w+")
+#: A loop that states its bound. Any other may run only once for every `_WORDS_A_TURN` of its shader.
+_MOST_TURNS = re.compile(r"for \(var i = 0u; i < (\d+)u")
+_WORDS_A_TURN = 30
 
 
 @cache
 def definitions() -> dict[str, str]:
     """The text of each top-level definition, by name."""
-    texts = (_template(name).substitute(values) for name, values in instances())
+    instances = chain(parameters.instances(), counterparts.instances())
+    texts = (_template(name).substitute(values) for name, values in instances)
     pieces = (piece.strip() for text in texts for piece in _DEFINITION_START.split(text)[1:])
     return {_WORD.findall(piece)[1]: piece for piece in pieces}
 
@@ -33,8 +38,12 @@ def link(source: str) -> str:
 
 
 def inlined_size(source: str) -> int:
-    """The words in `source` once every call is inlined: a measure of the work to compile it."""
-    return len(_WORD.findall(source)) + sum(map(_inlined_function_size, _mentions(source)))
+    """The words in `source` once every call is inlined, and some for each turn of a long loop.
+
+    It measures the work to compile it, and bounds the turns that it takes.
+    """
+    own = len(_WORD.findall(source)) + _WORDS_A_TURN * sum(map(int, _MOST_TURNS.findall(source)))
+    return own + sum(map(_inlined_function_size, _mentions(source)))
 
 
 @cache

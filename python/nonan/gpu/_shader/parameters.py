@@ -34,16 +34,16 @@ def instances() -> Iterator[tuple[str, Values]]:
     for template in ("word", "estimates", "kinds", "truths"):
         yield template, {}
     for width in (64, 128):
-        yield "multiword", _widths(width)
+        yield "multiword", widths(width)
     for width, (steps, places) in _QUOTIENTS.items():
-        yield "number", _widths(width) | {"quotient_steps": steps, "quotient_places": places}
+        yield "number", widths(width) | {"quotient_steps": steps, "quotient_places": places}
     for width, steps in _ROOT_STEPS.items():
-        yield "product", _widths(width) | {"root_steps": steps}
+        yield "product", widths(width) | {"root_steps": steps}
         yield "logarithm", _logarithm(width)
     families = (
-        (FLOATS, _float, ("float", "float_sum", "inexact", "real")),
-        (COMPLEXES, _complex, ("complex_number", "complex", "smith", "inexact")),
-        (INTEGERS, _integer, ("integer", "integer_sum", "real")),
+        (FLOATS, float_values, ("float", "float_sum", "inexact", "real")),
+        (COMPLEXES, complex_values, ("complex_number", "complex", "smith", "inexact")),
+        (INTEGERS, integer_values, ("integer", "integer_sum", "real")),
     )
     for names, values_of, templates in families:
         for values in map(values_of, names):
@@ -54,22 +54,22 @@ def instances() -> Iterator[tuple[str, Values]]:
                     yield "extreme", values | own
 
 
-def _widths(width: int) -> Values:
+def widths(width: int) -> Values:
     return {"w": width, "h": width // 2, "W": width * 2}
 
 
-def _literal(value: int, width: int) -> str:
+def literal(value: int, width: int) -> str:
     words = [f"{(value >> shift) & 0xFFFFFFFF:#x}u" for shift in range(0, width, 32)]
     return words[0] if width == 32 else f"U{width}({', '.join(words)})"
 
 
 def _real(name: str, bits: int, signed: bool) -> Values:
     width = max(bits, 32)
-    return _widths(width) | {
+    return widths(width) | {
         "t": name,
         "T": f"U{width}",
-        "sign": _literal(signed << (bits - 1), width),
-        "mask": _literal((1 << bits) - 1, width),
+        "sign": literal(signed << (bits - 1), width),
+        "mask": literal((1 << bits) - 1, width),
     }
 
 
@@ -78,7 +78,7 @@ def _one(name: str) -> int:
     return ((1 << (exponent_bits - 1)) - 1) << (precision - 1)
 
 
-def _float(name: str) -> Values:
+def float_values(name: str) -> Values:
     precision, exponent_bits = FLOATS[name]
     width = max(precision + exponent_bits, 32)
     top_field = (1 << exponent_bits) - 1
@@ -88,9 +88,9 @@ def _float(name: str) -> Values:
         "bias": top_field // 2,
         "top_field": top_field,
         "field_shift": fraction_bits % 32,
-        "one": _literal(_one(name), width),
-        "infinity": _literal(top_field << fraction_bits, width),
-        "nan": _literal((2 * top_field + 1) << (fraction_bits - 1), width),
+        "one": literal(_one(name), width),
+        "infinity": literal(top_field << fraction_bits, width),
+        "nan": literal((2 * top_field + 1) << (fraction_bits - 1), width),
         "lowest": f"INFINITY_{name} | SIGN_{name}",
         "highest": f"INFINITY_{name}",
         "count_in_total_width": "count" if width == 32 else "U128(count, 0u, 0u)",
@@ -99,18 +99,18 @@ def _float(name: str) -> Values:
     }
 
 
-def _complex(name: str) -> Values:
+def complex_values(name: str) -> Values:
     bits = 2 * sum(FLOATS[COMPLEXES[name]])
-    return _float(COMPLEXES[name]) | {
+    return float_values(COMPLEXES[name]) | {
         "t": name,
         "T": f"U{bits}",
         "part": COMPLEXES[name],
-        "one": _literal(_one(COMPLEXES[name]), bits),
+        "one": literal(_one(COMPLEXES[name]), bits),
         "wide_quotient_places": _QUOTIENTS[bits][1],
     }
 
 
-def _integer(name: str) -> Values:
+def integer_values(name: str) -> Values:
     bits = INTEGERS[name]
     return _real(name, bits, signed=name.startswith("int")) | {
         "lowest": f"SIGN_{name}",
@@ -123,7 +123,7 @@ def _integer(name: str) -> Values:
 
 def _logarithm(width: int) -> Values:
     def fixed(value: Fraction, places: int) -> str:
-        return _literal(round(value * 2**places), width)
+        return literal(round(value * 2**places), width)
 
     def arccot(n: int) -> Fraction:
         terms = (Fraction((-1) ** k, (2 * k + 1) * n ** (2 * k + 1)) for k in range(20))
@@ -131,12 +131,12 @@ def _logarithm(width: int) -> Values:
 
     root_two = Fraction(math.isqrt(2 << 128), 1 << 64)
     reciprocals = (fixed(Fraction(1, 2 * k + 1), width - 1) for k in range(_ATAN_TERMS[width]))
-    return _widths(width) | {
+    return widths(width) | {
         "atanh_terms": _ATANH_TERMS[width],
         "atan_terms": _ATAN_TERMS[width],
         "odd_reciprocals": ", ".join(reciprocals),
         "log_two": fixed(Fraction(decimal.Context(prec=40).ln(2)), width),
         "quarter_pi": fixed(4 * arccot(5) - arccot(239), width),  # Machin's formula
-        "root_two": _literal(int(root_two * 2**31), 32),
-        "tan_eighth_pi": _literal(int((root_two - 1) * 2**33), 32),
+        "root_two": literal(int(root_two * 2**31), 32),
+        "tan_eighth_pi": literal(int((root_two - 1) * 2**33), 32),
     }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nonan._ir.dtypes import DType, is_supported, name_of
-from nonan._ir.ops import CAST, WHERE, Kind, Op
+from nonan._ir.ops import CAST, WHERE, Foreign, Kind, Op
 from nonan._ir.program import Step
 from nonan.gpu._shader import library
 from nonan.gpu._shader.parameters import COMPLEXES, INTEGERS
@@ -28,9 +28,10 @@ def expression(step: Step, steps: Sequence[Step]) -> str:
         return f"select({args[2]}, {args[1]}, {args[0]} != 0u)"
     if step.op.kind is Kind.COMPARISON and types[0] != types[1]:
         return _compare_across_signs(step.op, args, types.index("int64"))
-    if step.op.kind is Kind.FOREIGN:
+    op = step.op.counterpart if isinstance(step.op, Foreign) else step.op
+    if op is None:
         raise TypeError(f"{step.op} is not supported on the GPU; {_ON_THE_HOST}")
-    function = f"{step.op}_{types[0]}"
+    function = f"{op}_{types[0]}"
     if function not in library.definitions():
         raise TypeError(f"{step.op} of {types[0]} is not supported on the GPU; {_ON_THE_HOST}")
     return f"{function}({', '.join(args)})"
