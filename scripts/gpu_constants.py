@@ -102,7 +102,12 @@ def definitions() -> Iterator[str]:
             ("gammaln_ratio", lambda z: mp.loggamma(2 + z) / z, -0.5, 0.5),
             ("gammaln_tail", of_root(lambda r: stirling(1 / r) / r), 0, 1 / 64),
             ("digamma_ratio", lambda z: mp.digamma(1.5 + z) / (1.5 + z - root), -0.5, 0.5),
-            ("digamma_tail", of_root(lambda r: (-mp.log(r) - mp.digamma(1 / r) - r / 2) / r**2), 0, 1 / 64),
+            (
+                "digamma_tail",
+                of_root(lambda r: (-mp.log(r) - mp.digamma(1 / r) - r / 2) / r**2),
+                0,
+                1 / 64,
+            ),
         ]:
             yield polynomial(name, function, low, high, width)
     yield polynomial("log2_ratio", of_root(lambda s: 2 * mp.atanh(s) / mp.log(2) / s), 0, 0.03, 128)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gpu.support import ALL_DTYPES
 from nonan import _nonan, oracle
-from nonan._ir.ops import TABLE, Accuracy, ComplexOperands, Kind
+from nonan._ir.ops import TABLE, Accuracy, ComplexOperands, Kind, foreign
 from nonan._ir.program import Output, Program, Step
 from nonan._ir.promotion import reduction_dtype, resolve
 from nonan.gpu._shader import library, writer
@@ -18,6 +18,7 @@ from nonan.gpu._shader.steps import expression
 
 from benches import inputs, peers
 from verify import __main__ as long_checks
+from verify.gpu_functions import ufunc_of
 
 ROOT = Path(__file__).parents[1]
 
@@ -90,16 +91,28 @@ def test_the_manual_lists_numpys_op(op):
         assert SYMBOLS.get(op.name, op.name) in code, f"add {op} to docs/{name}"
 
 
+@every(Kind.COUNTERPART)
+def test_the_manual_lists_a_counterpart_and_its_worst_error(op):
+    assert f"`{op}`" in page("gpu.md"), f"add {op} to docs/gpu.md"
+    if op.accuracy is not Accuracy.EXACT:
+        assert f"\n| `{op}` |" in page("accuracy.md"), (
+            "run `make verify ARGS='--parts gpu --write'`"
+        )
+
+
 def gpu_dtypes(op):
     takes_complex = op.complex is ComplexOperands.DEFINED
     return [dtype for dtype in ALL_DTYPES if takes_complex or dtype.kind != "c"]
 
 
-@every(Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON, Kind.STEP)
+@every(Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON, Kind.COUNTERPART, Kind.STEP)
 def test_it_has_wgsl_for_each_dtype(op):
+    dtypes = gpu_dtypes(op)
+    if op.kind is Kind.COUNTERPART:
+        op = foreign(ufunc_of(op), 0, (False,) * op.arity)
     by_name = {dtype.name: dtype for dtype in ALL_DTYPES}
     loops = [([by_name[it] for it in given], by_name[result]) for given, result in op.signatures]
-    for dtype in gpu_dtypes(op) if op.ufunc else ():
+    for dtype in dtypes if op.ufunc else ():
         try:
             loops.append(resolve(op, [dtype] * op.arity))
         except TypeError:

@@ -10,7 +10,7 @@ import numpy as np
 from benches import peers, report
 from benches.inputs import COMPLEX
 from benches.timing import markdown_table
-from verify import comparison, exhaustive, large, sampled
+from verify import comparison, exhaustive, gpu_functions, large, sampled
 from verify.findings import Finding
 
 LOGS = ("xlogy", "xlog1py")
@@ -62,7 +62,7 @@ def cells(row: Row) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m verify", description=__doc__)
-    parts = [*CHECKS, "peers"]
+    parts = [*CHECKS, "gpu", "peers"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--write", action="store_true", help="put the results in docs/")
     arguments = parser.parse_args()
@@ -74,6 +74,11 @@ def main() -> int:
     if rows:
         header = ["function", "dtype", "operands", "results", "wrong", "worst error", "at"]
         sections["checks"] = markdown_table(header, list(map(cells, rows)))
+    findings = [found for *_, found in rows]
+    if "gpu" in arguments.parts:
+        on_gpu = gpu_functions.check_all()
+        findings += on_gpu.values()
+        sections["gpu"] = gpu_functions.table(on_gpu)
     if "peers" in arguments.parts:
         if peers.missing():
             print(f"Not installed, so not compared (`make peers`): {', '.join(peers.missing())}")
@@ -82,7 +87,7 @@ def main() -> int:
         print(text, end="\n\n")
         if arguments.write:
             report.replace_section("accuracy.md", name, text)
-    return int(any(found.wrong for *_, found in rows))
+    return int(any(found.wrong for found in findings))
 
 
 if __name__ == "__main__":

@@ -10,15 +10,19 @@ import gmpy2
 import ml_dtypes
 import numpy as np
 from nonan._ir.ops import TABLE, Accuracy, Kind, Op
-from nonan.gpu import asarray
+from nonan.gpu import _device, asarray
 from nonan.testing._compare import same_bits
 
-from benches.inputs import Array, dtype_named
-from verify import findings, reference
+from benches.inputs import REAL, Array, dtype_named
+from benches.timing import markdown_table
+from verify import findings, reference, workers
 from verify.findings import Finding
 
 COUNTERPARTS = [op for op in TABLE.values() if op.kind is Kind.COUNTERPART]
 INEXACT = [op for op in COUNTERPARTS if op.accuracy is not Accuracy.EXACT]
+
+#: For each function, in float32 and in float64.
+SAMPLES = 400_000
 
 #: MPFR has the others under NumPy's names, with "a" for "arc".
 _IN_MPFR: dict[str, Callable[..., Any]] = {
@@ -126,8 +130,32 @@ def judge(op: Op, arrays: list[Array], got: Array) -> Finding:
     return findings.of_errors(np.where(reflected, abs(got - high) / unit, errors), 2, arrays)
 
 
-def check(case: tuple[str, str, int]) -> Finding:
-    """Every value of a 16-bit dtype, or so many samples of a wider one."""
-    op, dtype, count = TABLE[case[0]], dtype_named(case[1]), case[2]
-    batches = every_value(op, dtype) if dtype.itemsize == 2 else [sampled(op, dtype, count)]
+def _check(case: tuple[str, str]) -> Finding:
+    """Every value of a 16-bit dtype, or samples of a wider one."""
+    op, dtype = TABLE[case[0]], dtype_named(case[1])
+    batches = every_value(op, dtype) if dtype.itemsize == 2 else [sampled(op, dtype, SAMPLES)]
     return findings.combine(judge(op, arrays, on_gpu(op, arrays)) for arrays in batches)
+
+
+def check_all() -> dict[tuple[str, str], Finding]:
+    """By the names of the op and of the dtype."""
+    ops = [op.name for op in COUNTERPARTS if any(it[0] == "f" for it in ufunc_of(op).types)]
+    cases = list(itertools.product(ops, REAL))
+    return dict(zip(cases, workers.run("on the GPU", _check, cases), strict=True))
+
+
+def table(found: dict[tuple[str, str], Finding]) -> str:
+    def cell(it: Finding) -> str:
+        return (
+            f"**{it.wrong} wrong**, as at `{it.example}`" if it.wrong else f"{it.worst_error:.3f}"
+        )
+
+    exact = [it for (name, _), it in found.items() if TABLE[name] not in INEXACT]
+    faults = [f"{case}: {cell(it)}" for case, it in found.items() if it.wrong and it in exact]
+    rows = [[f"`{op}`", *(cell(found[op.name, dtype]) for dtype in REAL)] for op in INEXACT]
+    summary = (
+        f"On {_device.current().adapter.name}, of {sum(it.checked for it in exact):,} results of "
+        f"the exact ops, {sum(it.wrong for it in exact)} differ from NumPy's. "
+        "The worst errors of the others, in ULP:"
+    )
+    return "\n\n".join([summary, markdown_table(["function", *REAL], rows), *faults])

@@ -8,15 +8,19 @@ from functools import partial
 import nonan
 import numpy as np
 import scipy.special
-from nonan._ir.ops import TABLE, Kind
+from nonan._ir.ops import TABLE, ComplexOperands, Kind
 from nonan.testing._strategy import LAYOUTS
 from nonan.testing._values import FAMILIES, generate
 from ops_table import FLOATING, OPS
+
+from verify.gpu_functions import COUNTERPARTS, ufunc_of
 
 PLAIN = [op.ufunc for op in TABLE.values() if op.kind in (Kind.PLAIN, Kind.COMPARISON)]
 REDUCTIONS = [getattr(np, op.name) for op in TABLE.values() if op.reduction and op.name in vars(np)]
 FOREIGN = [np.floor, np.logical_or, np.exp, np.power, np.power, np.tanh, np.arctan2, np.square]
 FOREIGN += [scipy.special.expit, scipy.special.gammaln]
+COUNTERPART_OF = {ufunc_of(op): op for op in COUNTERPARTS}
+DEFINED = ComplexOperands.DEFINED
 ARITHMETIC = [np.add, np.subtract, np.multiply, np.divide, np.maximum]
 DTYPES = [
     *FLOATING,
@@ -149,7 +153,7 @@ class _Writer:
             others = (np.where, 3), (np.clip, 3), (np.real, 1), (np.imag, 1), (add_in_place, 2)
             return *self.pick(others), {}
         families = [ARITHMETIC, ARITHMETIC, PLAIN, [op.ufunc for op in OPS.values()]]
-        ufunc = self.pick(self.pick(families if self.on_gpu else [*families, FOREIGN]))
+        ufunc = self.pick(self.pick([*families, [*COUNTERPART_OF] if self.on_gpu else FOREIGN]))
         return ufunc, ufunc.nin, {}
 
     def is_defined(self, step, operands, value):
@@ -160,10 +164,12 @@ class _Writer:
         refused = [np.minimum, np.maximum, np.max, np.min, np.clip]
         if self.on_gpu:
             refused += [np.sqrt, np.less, np.less_equal, np.greater, np.greater_equal]
+            refused += [it for it, op in COUNTERPART_OF.items() if op.complex is not DEFINED]
         if step.function in refused and any(it.kind == "c" for it in dtypes):
             return False
-        # Whether an integer power raises depends on values that a view may leave uncomputed.
-        return not (step.function is np.power and value.dtype.kind in "biu")
+        # Whether an integer power raises depends on values that a view may leave uncomputed, and
+        # the reciprocal of an integer 0 on the machine.
+        return not (step.function in (np.power, np.reciprocal) and value.dtype.kind in "biu")
 
     def formula(self, most_steps):
         arrays = [self.array(whole=not at) for at in range(self.rng.integers(1, 4))]

@@ -5,10 +5,12 @@ import warnings
 
 import ml_dtypes
 import numpy as np
-from fuse.formulas import FOREIGN
+from fuse.formulas import COUNTERPART_OF, FOREIGN
 from fuse.support import assert_sum_within_bound, unfused
 from nonan.testing import assert_same_bits
 from ops_table import OPS, assert_meets_contract
+
+from verify.gpu_functions import INEXACT, judge
 
 #: The oracle is slow, so it sees only so many elements of a step.
 ORACLE_SAMPLES = 6
@@ -44,6 +46,10 @@ def _check(step, operands, got, on_gpu):
         if plain.dtype.kind not in "biu":
             x, low, high = (it.astype(plain.dtype) for it in (x, low, high))
             plain = unfused(np.minimum, unfused(np.maximum, x, low), high)
+    elif on_gpu and COUNTERPART_OF.get(function) in INEXACT:
+        arrays = [np.broadcast_to(np.asarray(it, got.dtype), got.shape).ravel() for it in operands]
+        assert not judge(COUNTERPART_OF[function], arrays, np.ravel(got)).wrong
+        return
     elif function in FOREIGN:
         plain = _on_contiguous_arrays(function, operands, plain.shape)
     elif isinstance(function, np.ufunc):

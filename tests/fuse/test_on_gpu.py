@@ -167,7 +167,7 @@ def test_a_constant_is_uploaded_once(monkeypatch):
     assert_same_bits(formula(x, c).numpy(), np.float32([3, 2]))
 
 
-@pytest.mark.parametrize("ufunc", [np.exp, np.modf])
+@pytest.mark.parametrize("ufunc", [np.cbrt, np.modf])
 def test_another_ufunc_is_refused_by_name(ufunc):
     with pytest.raises(TypeError, match=f"{ufunc.__name__} is not supported on the GPU"):
         nonan.fuse(ufunc)(asarray([1.0]))

@@ -29,7 +29,7 @@ REFUSED = {
     },
     **{
         name: lambda x, y, mask, name=name: getattr(np, name)(x)
-        for name in ("nan_to_num", "diff", "angle", "round", "around", "zeros_like", "ones_like")
+        for name in ("nan_to_num", "diff", "round", "around", "zeros_like", "ones_like")
     },
     **{
         f"{name}.reduce": lambda x, y, mask, name=name: getattr(np, name).reduce(x, 0)

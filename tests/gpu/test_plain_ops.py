@@ -154,10 +154,10 @@ def test_any_nonzero_byte_of_a_mask_is_true():
 @pytest.mark.parametrize(
     ("call", "named"),
     [
-        (np.exp, "exp"),
-        (lambda x: x**2, "power"),
+        (np.cbrt, "cbrt"),
+        (lambda x: np.exp(x + 1j), "exp of complex"),
         (lambda x: x @ x, "matmul"),
-        (lambda x: divmod(x, 2), "divmod"),
+        (np.modf, "modf"),
         (np.cumsum, "numpy.cumsum"),
         (np.where, "numpy.where"),
         (np.add.reduce, "add.reduce"),

@@ -113,10 +113,10 @@ def test_inputs_must_suit_the_program(gpu):
 def test_a_foreign_ufunc_is_named_unless_it_is_dead():
     builder = Builder()
     x = builder.input(FLOAT32)
-    tanh = builder.call(foreign(np.tanh, 0, (False,)), x)
+    root = builder.call(foreign(np.cbrt, 0, (False,)), x)
     assert len(_segments.split(builder.finish([Output(x)]), 8)) == 1
-    with pytest.raises(TypeError, match="tanh"):
-        _segments.split(builder.finish([Output(tanh)]), 8)
+    with pytest.raises(TypeError, match="cbrt"):
+        _segments.split(builder.finish([Output(root)]), 8)
 
 
 def test_a_formula_is_one_shader_with_16_byte_loads():
