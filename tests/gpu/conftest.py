@@ -4,6 +4,8 @@ import nonan.gpu
 import numpy as np
 import pytest
 from nonan.gpu import _device, _storage
+from nonan.gpu._shader import library
+from nonan.gpu._shader.features import NONE
 
 pytest.register_assert_rewrite("gpu.support")
 
@@ -45,3 +47,25 @@ def limit(gpu, monkeypatch):
         monkeypatch.setattr(_device, "current", lambda: smaller)
 
     return apply
+
+
+@pytest.fixture(params=["with_features", "without_features"])
+def both_ways(request, limit):
+    """Runs a test with the features that the device has, and again with none."""
+    if request.param == "without_features":
+        limit(features=NONE)
+
+
+@pytest.fixture
+def replace_definitions(monkeypatch):
+    """`replace_definitions({name: text})` changes the library, or what a feature puts in it."""
+
+    def replace(changed, feature=None):
+        definitions = library.replacements(feature) if feature else library.definitions()
+        for name, text in changed.items():
+            assert text != definitions[name]
+            monkeypatch.setitem(definitions, name, text)
+        _device.pipeline.cache_clear()
+
+    yield replace
+    _device.pipeline.cache_clear()

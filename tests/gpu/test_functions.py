@@ -8,7 +8,6 @@ import pytest
 from gpu.support import THOROUGH, hard_values, on_gpu
 from hard_cases import HARD_CASES, case_id
 from hypothesis import given
-from nonan.gpu import _device
 from nonan.gpu._shader import library
 from nonan.testing import assert_same_bits, operands
 from nonan.testing._compare import same_bits
@@ -16,6 +15,7 @@ from ops_table import BFLOAT16, COMPLEX, OPS, OPS_AND_DTYPES, assert_meets_contr
 
 pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.hypothesis]
 every_kernel = pytest.mark.parametrize(("op", "dtype"), OPS_AND_DTYPES, ids=str)
+both_ways = pytest.mark.usefixtures("both_ways")
 
 
 def assert_agrees_with_cpu(op, arrays):
@@ -51,6 +51,7 @@ def test_hard_values_meet_the_contract(op, dtype):
 
 
 @every_kernel
+@both_ways
 def test_many_hard_values_agree_with_the_cpu(op, dtype):
     assert_agrees_with_cpu(op, hard_values(dtype, 200_000 if THOROUGH else 4000, op.arity, seed=1))
 
@@ -82,6 +83,7 @@ def test_every_16_bit_value(name, dtype):
 
 @pytest.mark.parametrize("dtype", COMPLEX, ids=str)
 @pytest.mark.parametrize("name", ["mul_no_nan", "complex_div", "complex_div_smith", "xlogy"])
+@both_ways
 def test_every_mix_of_special_parts(name, dtype):
     info = np.finfo(dtype)
     sizes = np.array([0, info.smallest_subnormal, 1, 3, info.max, np.inf, np.nan], info.dtype)
@@ -90,6 +92,7 @@ def test_every_mix_of_special_parts(name, dtype):
 
 
 @pytest.mark.parametrize(("name", "log"), [("xlogy", np.log), ("xlog1py", np.log1p)])
+@both_ways
 def test_float32_logs_are_within_three_quarters_of_an_ulp(name, log):
     """The margin that logarithm.wgsl claims, over the binades where cancellation is worst."""
     rng = np.random.default_rng(0)
@@ -99,18 +102,6 @@ def test_float32_logs_are_within_three_quarters_of_an_ulp(name, log):
     exact = x * log(y, dtype=float)
     errors = (on_gpu(OPS[name].ufunc, x, y) - exact) / np.ldexp(1.0, np.frexp(exact)[1] - 24)
     assert abs(errors).max() < 0.75
-
-
-@pytest.fixture
-def replace_definitions(monkeypatch):
-    def replace(changed):
-        for name, text in changed.items():
-            assert text != library.definitions()[name]
-            monkeypatch.setitem(library.definitions(), name, text)
-        _device.pipeline.cache_clear()
-
-    yield replace
-    _device.pipeline.cache_clear()
 
 
 def with_estimates_off_by(ulps):

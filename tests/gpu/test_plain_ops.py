@@ -51,7 +51,7 @@ def numpy_result(name, x, y):
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
-def test_ops_have_numpys_bits(dtype):
+def test_ops_have_numpys_bits(dtype, both_ways):
     x, y = hard_values(dtype, 3000)
     y[::7] = x[::7]
     names = [name for name in sorted(PLAIN_UFUNCS) if has_numpys_bits(name, dtype)]

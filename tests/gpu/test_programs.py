@@ -132,7 +132,7 @@ def test_a_formula_is_one_shader_with_16_byte_loads():
     assert "float64" not in source
 
 
-def test_hardware_floats_appear_only_in_estimates():
+def test_without_features_hardware_floats_appear_only_in_estimates():
     with_floats = {name for name, text in library.definitions().items() if "f32" in text}
     assert all(re.match("(floor_)?estimate_|long_quotient_", name) for name in with_floats)
     assert "estimate_ratio" in with_floats

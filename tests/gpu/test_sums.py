@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from gpu.support import counting, on_gpu
 from nonan.gpu import asarray
+from nonan.gpu._tiles import TERMS_PER_THREAD
 from nonan.testing import assert_same_bits
 from ops_table import COMPLEX, REAL
 
@@ -27,7 +28,7 @@ def assert_within_bound(got, terms, divisor=1):
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=str)
-def test_sums_and_means_meet_their_bound(dtype):
+def test_sums_and_means_meet_their_bound(dtype, both_ways):
     rng = np.random.default_rng(0)
     tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)
     for count in (2, 33, 1500):
@@ -37,6 +38,32 @@ def test_sums_and_means_meet_their_bound(dtype):
             terms = terms.astype(dtype)
             assert_within_bound(on_gpu(np.sum, terms), terms)
             assert_within_bound(on_gpu(np.mean, terms), terms, len(terms))
+
+
+@pytest.mark.parametrize("dtype", REAL, ids=str)
+def test_terms_of_every_size_in_any_order(dtype, both_ways):
+    """The point of a total moves at each growing term, and the last terms cancel the largest."""
+    rng = np.random.default_rng(0)
+    info = ml_dtypes.finfo(dtype)
+    for count in (3, TERMS_PER_THREAD - 2, 70):
+        spans = rng.choice([2, 9, 12, 60, 130, 3000], (60, 1))
+        highest = rng.integers(info.minexp - info.nmant, info.maxexp - 7, (60, 1))
+        exponents = highest - rng.integers(0, spans, (60, count))
+        exponents[::2].sort()
+        terms = np.ldexp(rng.uniform(-1, 1, (60, count)), exponents).astype(dtype)
+        terms = np.concatenate([terms, -terms[:, -2:]], axis=1)
+        for row, total in zip(terms, on_gpu(lambda x: x.sum(1), terms), strict=True):
+            assert_within_bound(total, row)
+
+
+@pytest.mark.parametrize("dtype", REAL, ids=str)
+def test_a_total_has_room_for_all_of_a_threads_terms(dtype):
+    """A small first term sets the point, and the rest are as large as any that leave it there."""
+    rows = np.full((24, TERMS_PER_THREAD), 2 - float(ml_dtypes.finfo(dtype).eps))
+    rows[:, 0] = 2.0 ** -np.arange(24)
+    terms = np.concatenate([rows, -rows]).astype(dtype)
+    for row, total in zip(terms, on_gpu(lambda x: x.sum(1), terms), strict=True):
+        assert_within_bound(total, row)
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=str)

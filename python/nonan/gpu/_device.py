@@ -1,10 +1,14 @@
 """The process's device. There is no lock here for a fork to inherit: opening twice is harmless."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from nonan import _nonan
 from nonan.gpu._adapters import Adapter, adapters, choose
+from nonan.gpu._shader.features import NONE, Features
 from nonan.gpu._shader.writer import Shader, source
 
 
@@ -16,6 +20,8 @@ class Limits(NamedTuple):
     bindings: int
     #: The most elements in one dispatch, which keeps it short of the system's GPU watchdog.
     elements: int = 1 << 26
+    #: What shaders may use: nothing, until the start-up check has tried it.
+    features: Features = NONE
 
 
 class Device(NamedTuple):
@@ -24,9 +30,38 @@ class Device(NamedTuple):
     limits: Limits
 
 
-@cache
+_trusted: Device | None = None
+_on_trial: ContextVar[Device | None] = ContextVar("on_trial", default=None)
+
+
 def current() -> Device:
     """The device, which the first call opens."""
+    return _on_trial.get() or _trusted or _opened()
+
+
+def trust(features: Features) -> None:
+    """Lets all later shaders use `features`."""
+    global _trusted
+    _trusted = _with_features(features)
+
+
+@contextmanager
+def trying(features: Features) -> Iterator[None]:
+    """Lets this thread's shaders use `features`, and no other thread's."""
+    token = _on_trial.set(_with_features(features))
+    try:
+        yield
+    finally:
+        _on_trial.reset(token)
+
+
+def _with_features(features: Features) -> Device:
+    device = _opened()
+    return device._replace(limits=device.limits._replace(features=features))
+
+
+@cache
+def _opened() -> Device:
     found = adapters()
     index = choose(found)
     driver = _nonan.GpuDevice(index)

@@ -1,6 +1,7 @@
-"""Opens the device, and checks it against known answers before trusting it."""
+"""Opens the device, and checks it and each of its features before trusting them."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from math import inf, nan
 
 import numpy as np
@@ -11,6 +12,7 @@ from nonan._ir.promotion import Loop
 from nonan.gpu import _device, _storage
 from nonan.gpu._adapters import GpuError
 from nonan.gpu._execute import execute
+from nonan.gpu._shader.features import NONE, Features, offered
 
 #: The columns of `KNOWN_ANSWERS` after the two operands.
 CHECKED_OPS = (("div_no_nan", "float64"), ("mul_no_nan", "float64"), ("div_no_nan", "float32"))
@@ -32,6 +34,62 @@ KNOWN_ANSWERS = (
 @cache
 def checked_device() -> _device.Device:
     """The device, once it has given the known answers."""
+    _device.trust(working_features())
+    return _device.current()
+
+
+def working_features() -> Features:
+    """Those that the device offers and gets right. Raises GpuError if it is wrong without any."""
+    candidates = offered(_device.current().driver.features())
+    working = candidates & {"int64"}
+    if not (working and _passes(_check_known_answers, working)):
+        working, candidates = NONE, candidates - {"float64"}
+        with _device.trying(NONE):
+            _check_known_answers()
+    for name in sorted(candidates - {"int64"}):
+        if _passes(partial(_check_addition, name), working | {name}):
+            working |= {name}
+    return working
+
+
+def _passes(check: Callable[[], None], features: Features) -> bool:
+    """A driver may also refuse to compile what it offered."""
+    try:
+        with _device.trying(features):
+            check()
+    except GpuError:
+        return False
+    return True
+
+
+def _check_addition(name: str) -> None:
+    """Tries ties and their neighbours, at both ends of the range that the hardware is given.
+
+    Taking `x` away again shows a compiler that reassociates.
+    """
+    dtype = np.dtype(name)
+    info = np.finfo(dtype)
+    eps = float(info.eps)
+    large = np.array([1, 1 + eps, 2 - eps])
+    small = np.append(np.outer([eps / 4, eps / 2], [1 - eps / 2, 1, 1 + eps]), [1, 1 + 3 * eps])
+    scales = np.ldexp([1.0, -1.0, 1.0], [0, info.maxexp - 2, info.minexp + 2 * info.nmant + 4])
+    x, y = (
+        np.outer(scales, it).ravel().astype(dtype)
+        for it in np.meshgrid(large, np.append(small, -small))
+    )
+    builder = ProgramBuilder()
+    loop = Loop((dtype, dtype), dtype)
+    first, second = builder.input(dtype), builder.input(dtype)
+    total = builder.apply(TABLE["add"], loop, (first, second))
+    rest = builder.apply(TABLE["subtract"], loop, (total, first))
+    program = builder.finish([Output(total), Output(rest)])
+    views = execute(program, x.shape, [_storage.upload(x), _storage.upload(y)])
+    for view, right in zip(views, (x + y, x + y - x), strict=True):
+        if _storage.download(view, dtype).tobytes() != right.tobytes():
+            raise GpuError(f"the hardware does not add {name} as IEEE 754 does")
+
+
+def _check_known_answers() -> None:
     device = _device.current()
     wide = np.dtype(np.float64)
     builder = ProgramBuilder()
@@ -53,7 +111,6 @@ def checked_device() -> _device.Device:
                 f"{op}({x[at]}, {y[at]}) gave {got[at]}, not {right[at]}. Update the driver, or "
                 "choose another adapter with NONAN_GPU_ADAPTER"
             )
-    return device
 
 
 def is_available() -> bool:

@@ -14,10 +14,11 @@ from nonan._ir.program import Program
 from nonan._ir.shapes import Shape, dense_strides
 from nonan.gpu._device import Limits
 from nonan.gpu._layout import Layout, is_dense
+from nonan.gpu._shader.parameters import COUNT_BITS
 from nonan.gpu._shader.writer import VECTOR_BYTES, WORKGROUP_SIZE, Geometry, Shader, total_size
 
 #: The most terms that one thread adds. It bounds a shader's loops, which llvmpipe cuts short.
-TERMS_PER_THREAD = 32
+TERMS_PER_THREAD = 1 << COUNT_BITS
 
 
 class Launch(NamedTuple):
@@ -193,6 +194,7 @@ class _Tiling:
             len(shape) - kept,
             reads_totals=launch.original_terms is not None,
             writes_totals=bool(self.totals),
+            features=self.limits.features,
         )
         rows, terms = math.prod(shape[:kept]), math.prod(shape[kept:])
         spread = (self.parts, self.parts_adjacent, self.part_stride)

@@ -1,12 +1,13 @@
 """The filled-in templates, from which a shader takes only the definitions that it uses."""
 
 import re
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 from itertools import chain
 from string import Template
 
-from nonan.gpu._shader import counterparts, parameters
+from nonan.gpu._shader import counterparts, features, parameters
 
 _COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
 _DEFINITION_START = re.compile(r"^(?=(?:fn|struct|const|alias) )", re.MULTILINE)
@@ -18,23 +19,30 @@ _WORDS_A_TURN = 30
 
 @cache
 def definitions() -> dict[str, str]:
-    """The text of each top-level definition, by name."""
-    instances = chain(parameters.instances(), counterparts.instances())
-    texts = (_template(name).substitute(values) for name, values in instances)
-    pieces = (piece.strip() for text in texts for piece in _DEFINITION_START.split(text)[1:])
-    return {_WORD.findall(piece)[1]: piece for piece in pieces}
+    """The text of each top-level definition, by name, for a device with no features."""
+    return _filled(chain(parameters.instances(), counterparts.instances()))
 
 
-def link(source: str) -> str:
+@cache
+def replacements(feature: str) -> dict[str, str]:
+    """The definitions that a feature replaces or adds. None has a loop."""
+    return _filled([features.instance(feature)])
+
+
+def link(source: str, available: features.Features) -> str:
     """`source`, followed by every definition that it needs."""
+    known = dict(definitions())
+    for feature in available:
+        known |= replacements(feature)
     needed: dict[str, str] = {}
-    pending = _mentions(source)
+    pending = _mentions(source, known)
     while pending:
         name = pending.pop()
         if name not in needed:
-            needed[name] = definitions()[name]
-            pending += _mentions(needed[name])
-    return "\n".join([source, *needed.values()])
+            needed[name] = known[name]
+            pending += _mentions(needed[name], known)
+    directives = ["enable wgpu_f64;"] if "to_hardware_float64" in needed else []
+    return "\n".join([*directives, source, *needed.values()])
 
 
 def inlined_size(source: str) -> int:
@@ -43,7 +51,7 @@ def inlined_size(source: str) -> int:
     It measures the work to compile it, and bounds the turns that it takes.
     """
     own = len(_WORD.findall(source)) + _WORDS_A_TURN * sum(map(int, _MOST_TURNS.findall(source)))
-    return own + sum(map(_inlined_function_size, _mentions(source)))
+    return own + sum(map(_inlined_function_size, _mentions(source, definitions())))
 
 
 @cache
@@ -52,9 +60,14 @@ def _inlined_function_size(name: str) -> int:
     return inlined_size(text.partition("{")[2]) if text.startswith("fn ") else 0
 
 
-def _mentions(source: str) -> list[str]:
-    known = definitions()
+def _mentions(source: str, known: Mapping[str, str]) -> list[str]:
     return [word for word in _WORD.findall(source) if word in known]
+
+
+def _filled(instances: Iterable[tuple[str, parameters.Values]]) -> dict[str, str]:
+    texts = (_template(name).substitute(values) for name, values in instances)
+    pieces = (piece.strip() for text in texts for piece in _DEFINITION_START.split(text)[1:])
+    return {_WORD.findall(piece)[1]: piece for piece in pieces}
 
 
 @cache

@@ -20,21 +20,24 @@ COMPLEXES = {"complex64": "float32", "complex128": "float64"}
 #: The number of bits.
 INTEGERS = {"bool": 1} | {f"{u}int{bits}": bits for u in ("", "u") for bits in (8, 16, 32, 64)}
 
+#: One total of `total.wgsl` has room for 2^COUNT_BITS terms.
+COUNT_BITS = 5
+
 # By width: the steps of a long division, and the binary places that they give.
 _QUOTIENTS = {32: (2, 30), 64: (3, 54), 128: (5, 90)}
 _ROOT_STEPS = {32: 1, 64: 3}
 
-# By width: enough terms for 2^(4 - width), where s is at most 0.172 and 0.415.
-_ATANH_TERMS = {32: 6, 64: 11}
+# By width: enough terms for 2^(4 - width), where s is at most 0.415.
 _ATAN_TERMS = {32: 11, 64: 22}
 
 
 def instances() -> Iterator[tuple[str, Values]]:
     """Each template's name, once for each set of values that it is filled with."""
-    for template in ("word", "estimates", "kinds", "truths"):
+    for template in ("word", "estimates", "kinds", "truths", "near_one", "log_polynomials"):
         yield template, {}
     for width in (64, 128):
         yield "multiword", widths(width)
+        yield "total", widths(width) | {"count_bits": COUNT_BITS}
     for width, (steps, places) in _QUOTIENTS.items():
         yield "number", widths(width) | {"quotient_steps": steps, "quotient_places": places}
     for width, steps in _ROOT_STEPS.items():
@@ -132,7 +135,6 @@ def _logarithm(width: int) -> Values:
     root_two = Fraction(math.isqrt(2 << 128), 1 << 64)
     reciprocals = (fixed(Fraction(1, 2 * k + 1), width - 1) for k in range(_ATAN_TERMS[width]))
     return widths(width) | {
-        "atanh_terms": _ATANH_TERMS[width],
         "atan_terms": _ATAN_TERMS[width],
         "odd_reciprocals": ", ".join(reciprocals),
         "log_two": fixed(Fraction(decimal.Context(prec=40).ln(2)), width),

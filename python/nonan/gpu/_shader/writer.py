@@ -10,6 +10,7 @@ from typing import NamedTuple
 from nonan._ir.ops import INPUT, SCALAR, Op
 from nonan._ir.program import Program
 from nonan.gpu._shader import library
+from nonan.gpu._shader.features import Features
 from nonan.gpu._shader.memory import Binding, bit_width, low_item, zero_extended
 from nonan.gpu._shader.steps import expression, type_name
 
@@ -54,6 +55,7 @@ class Shader(NamedTuple):
     #: Whether the inputs, and the reduced outputs, are partial sums.
     reads_totals: bool
     writes_totals: bool
+    features: Features
 
     def writable(self) -> list[bool]:
         return [number < len(self.program.outputs) for number in range(max(self.bindings) + 1)]
@@ -85,7 +87,7 @@ class Geometry(NamedTuple):
 
 def source(shader: Shader) -> str:
     """The complete WGSL of `shader`."""
-    return library.link("\n".join(_Writer(shader).lines()))
+    return library.link("\n".join(_Writer(shader).lines()), shader.features)
 
 
 class _Writer:
@@ -105,7 +107,7 @@ class _Writer:
     def lines(self) -> Iterator[str]:
         yield "struct Parameters {"
         yield from (f"scalar{at}: U128," for at in self.shader.program.positions(SCALAR))
-        yield "whole_count: U128,"
+        yield "whole_count: U64, zero: u32, padding: u32,"
         yield from (f"{field}: u32," for field in Geometry._fields[1:-2])
         yield from (f"length{axis}: u32," for axis in range(self.rank))
         for array in range(len(self.bindings)):
@@ -183,7 +185,7 @@ class _Writer:
                 result = f"save_{name}(total{array})"
             else:
                 finish = f"finish_{self.outputs[array].reduction}_{types[array]}"
-                result = f"{finish}(total{array}, p.whole_count.xy)"
+                result = f"{finish}(total{array}, p.whole_count)"
             row = self.position(array, shader.kept_rank)
             yield f"let at{array} = {row} + part * p.part_stride;"
             yield self.bindings[array].store(f"at{array}", result)

@@ -52,7 +52,9 @@ fn negative_$t(x: U$w) -> U$w { return x ^ SIGN_$t; }
 
 fn absolute_$t(x: U$w) -> U$w { return x & ~SIGN_$t; }
 
-fn add_$t(x: U$w, y: U$w) -> U$w { return pack_$t(sum_$w(unpack_$t(x), unpack_$t(y))); }
+fn add_in_integers_$t(x: U$w, y: U$w) -> U$w { return pack_$t(sum_$w(unpack_$t(x), unpack_$t(y))); }
+
+fn add_$t(x: U$w, y: U$w) -> U$w { return add_in_integers_$t(x, y); }
 
 fn multiply_$t(x: U$w, y: U$w) -> U$w { return pack_$t(product_$w(unpack_$t(x), unpack_$t(y))); }
 

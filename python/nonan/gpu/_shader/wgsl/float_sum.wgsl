@@ -1,26 +1,25 @@
-// Sums of $t, in totals of $W bits that cannot overflow.
+// Sums of $t, in the totals of total.wgsl.
 
-fn identity_sum_$t() -> Number$W { return unit_$W(ZERO, false); }
+fn identity_sum_$t() -> Total$W { return empty_total_$W(1 - $bias); }
 
-fn term_sum_$t(x: U$w) -> Number$W { return widened_$w(unpack_$t(x)); }
-
-fn merge_sum_$t(total: Number$W, term: Number$W) -> Number$W { return sum_$W(total, term); }
-
-// Between launches, the last 15 bits of the significand give way to the sign, kind and exponent.
-fn save_sum_$t(total: Number$W) -> U$W {
-    let rest = (u32(total.exponent + 2048) << 3u) | (total.kind << 1u) | u32(total.negative);
-    return (total.significand & ~from_word_$W(0x7fffu)) | from_word_$W(rest & 0x7fffu);
+fn term_sum_$t(x: U$w) -> Term$W {
+    let field = (top_word_$w(x) >> ${field_shift}u) & ${top_field}u;
+    let fraction = shl_$w(x, ${w}u - 1u - ${precision}u) & ~from_top_word_$w(0xc0000000u);
+    let digits = U$W(U$w(), fraction | from_top_word_$w(min(field, 1u) << 30u));
+    return Term$W(field != ${top_field}u, is_negative_$t(x), i32(max(field, 1u)) - $bias, digits);
 }
 
-fn restore_sum_$t(saved: U$W) -> Number$W {
-    let rest = low_word_$W(saved) & 0x7fffu;
-    let significand = saved & ~from_word_$W(0x7fffu);
-    return Number$W((rest >> 1u) & 3u, (rest & 1u) == 1u, i32(rest >> 3u) - 2048, significand);
+fn merge_sum_$t(total: Total$W, term: Term$W) -> Total$W { return with_term_$W(total, term); }
+
+fn save_sum_$t(total: Total$W) -> U$W { return saved_total_$W(total); }
+
+fn restore_sum_$t(saved: U$W) -> Term$W { return saved_term_$W(saved); }
+
+fn finish_sum_$t(total: Total$W, count: U64) -> U$w {
+    return pack_$t(narrowed_$W(value_of_total_$W(total)));
 }
 
-fn finish_sum_$t(total: Number$W, count: U64) -> U$w { return pack_$t(narrowed_$W(total)); }
-
-fn finish_mean_$t(total: Number$W, count: U64) -> U$w {
+fn finish_mean_$t(total: Total$W, count: U64) -> U$w {
     let divisor = whole_number_$W(false, $count_in_total_width);
-    return finish_sum_$t(quotient_$W(total, divisor), count);
+    return pack_$t(narrowed_$W(quotient_$W(value_of_total_$W(total), divisor)));
 }

@@ -1,7 +1,7 @@
 // Real and complex logarithms of $w-bit numbers.
 //
-// A real one is within 2^(6 - $w) of its value even after a further product. With 8 or more bits
-// beyond the format's, that is under half an ULP, so rounding it is faithful.
+// A real one is within 2^(6 - $w) of its value, and a further product adds 2^(1 - $w). With 8 or
+// more bits beyond the format's, that is under half an ULP, so rounding it is faithful.
 
 const ODD_RECIPROCALS_$w = array($odd_reciprocals);
 
@@ -14,37 +14,41 @@ fn fine_quotient_$w(a: Number$w, b: Number$w) -> Number$w {
     return long_quotient_$w(a, b, ${w}u / 16u, 15u);
 }
 
-// s + s³/3 + s⁵/5 + ..., which is atanh(s), or atan(s) if the signs alternate. |s| < 1/2.
-fn odd_series_$w(s: Number$w, terms: u32, alternating: bool) -> Number$w {
+// s - s³/3 + s⁵/5 - ..., which is atan(s), for |s| ≤ tan(π/8).
+fn atan_series_$w(s: Number$w) -> Number$w {
     let square = product_$w(s, s);
     // In fixed point: `ratio` has $w binary places, `total` one fewer.
     let ratio = shr_sticky_$w(square.significand, u32(-1 - square.exponent));
-    var total = ODD_RECIPROCALS_$w[terms - 1u];
-    for (var i = 2u; i <= terms; i++) {
-        let coefficient = ODD_RECIPROCALS_$w[terms - i];
-        let tail = upper_$W(mul_wide_$w(total, ratio));
-        total = select(add_$w(coefficient, tail), sub_$w(coefficient, tail), alternating);
+    var total = ODD_RECIPROCALS_$w[$atan_terms - 1];
+    for (var i = $atan_terms - 2; i >= 0; i--) {
+        total = sub_$w(ODD_RECIPROCALS_$w[i], mul_high_$w(total, ratio));
     }
     return product_$w(s, normalized_$w(false, 0, total));
 }
 
-// log(u) = k·log(2) + 2·atanh((m - 1) / (m + 1)), where u = m · 2^k and √½ ≤ m < √2.
+// log(u) = k·log(2) + log(m), where u = m · 2^k and √½ ≤ m < √2.
 // A caller whose u is rounded passes `excess`, which is u - 1 without that rounding.
+//
+// If k is not 0 the result is at least log(√2). To the error in log(m), adding in fixed point then
+// adds at most 10 · 2^-$w of it, and the rounding of 1 + y in `log1p` 14 · 2^-$w.
 fn logarithm_$w(u: Number$w, excess: Number$w, has_excess: bool) -> Number$w {
-    let k = u.exponent + i32(top_word_$w(u.significand) > $root_two);
-    let m = Number$w(ORDINARY, false, u.exponent - k, u.significand);
-    let above_one = pick_$w(sum_$w(m, unit_$w(ORDINARY, true)), excess, has_excess & (k == 0));
-    let s = fine_quotient_$w(above_one, sum_$w(m, unit_$w(ORDINARY, false)));
-    let log_m = scaled_$w(odd_series_$w(s, ${atanh_terms}u, false), 1);
-    let log_power = product_$w(small_integer_$w(k), Number$w(ORDINARY, false, -1, $log_two));
-    if u.kind == ZERO {
-        return unit_$w(INFINITE, true);
-    }
     if u.negative | (u.kind != ORDINARY) {
-        return unit_$w(select(u.kind, NAN, u.negative), false);
+        return unit_$w(select(select(u.kind, NAN, u.negative), INFINITE, u.kind == ZERO), u.kind == ZERO);
     }
-    // Not summed when k is 0, which keeps the sign of log1p(-0).
-    return pick_$w(sum_$w(log_power, log_m), log_m, k == 0);
+    let below_one = top_word_$w(u.significand) > $root_two;
+    let k = u.exponent + i32(below_one);
+    let gap = select(shl_$w(u.significand, 1u), sub_$w(U$w(), u.significand), below_one);
+    let z = pick_$w(normalized_$w(below_one, -1, gap), excess, has_excess & (k == 0));
+    let log_m = log_near_one_$w(z, gap);
+    let size = u32(abs(k));
+    let spare = leading_zeros_32(size | 1u);
+    let log_power = mul_high_$w(from_top_word_$w(size << spare), $log_two);
+    let exponent = select(31 - i32(spare), log_m.exponent, k == 0);
+    let negative = select(k < 0, z.negative, k == 0);
+    let aligned = shr_$w(log_m.significand, min(u32(exponent - log_m.exponent), ${w}u - 1u));
+    var result = normalized_$w(negative, exponent, add_or_sub_$w(log_power, aligned, negative != z.negative));
+    result.kind = select(ORDINARY, z.kind, k == 0);
+    return result;
 }
 
 fn log_$w(y: Number$w) -> Number$w { return logarithm_$w(y, y, false); }
@@ -71,7 +75,7 @@ fn argument_$w(z: Complex$w) -> Number$w {
     eighths = select(eighths, 2 - eighths, steep);
     eighths = select(eighths, 4 - eighths, z.re.negative);
     let base = product_$w(small_integer_$w(eighths), Number$w(ORDINARY, false, -1, $quarter_pi));
-    var angle = sum_$w(base, odd_series_$w(tangent, ${atan_terms}u, true));
+    var angle = sum_$w(base, atan_series_$w(tangent));
     angle.negative = z.im.negative;
     angle.kind = select(angle.kind, NAN, max(z.re.kind, z.im.kind) == NAN);
     return angle;

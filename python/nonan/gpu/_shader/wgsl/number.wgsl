@@ -42,6 +42,12 @@ fn pick_$w(otherwise: Number$w, chosen: Number$w, condition: bool) -> Number$w {
     );
 }
 
+fn add_or_sub_$w(a: U$w, b: U$w, subtract: bool) -> U$w {
+    return select(add_$w(a, b), sub_$w(a, b), subtract);
+}
+
+fn negated_if_$w(x: U$w, condition: bool) -> U$w { return select(x, sub_$w(U$w(), x), condition); }
+
 // A right shift by any count that sets the last bit if it loses any.
 fn shr_sticky_$w(x: U$w, count: u32) -> U$w {
     let clamped = min(count, ${w}u - 1u);
@@ -85,7 +91,7 @@ fn sum_$w(a: Number$w, b: Number$w) -> Number$w {
     let x = shr_$w(large.significand, 1u);
     let y = shr_sticky_$w(small.significand, u32(large.exponent - small.exponent) + 1u);
     let cancelled = opposed & !less_$w(y, x);
-    let digits = select(select(add_$w(x, y), sub_$w(x, y), opposed), U$w(), cancelled);
+    let digits = select(add_or_sub_$w(x, y, opposed), U$w(), cancelled);
     return normalized_$w(large.negative & !cancelled, large.exponent + 1, digits);
 }
 

@@ -9,6 +9,8 @@ fn narrowed_$W(x: Number$W) -> Number$w {
     return Number$w(x.kind, x.negative, x.exponent, upper_$W(x.significand) | sticky);
 }
 
+fn mul_high_$w(a: U$w, b: U$w) -> U$w { return upper_$W(mul_wide_$w(a, b)); }
+
 fn exact_product_$w(a: Number$w, b: Number$w) -> Number$W {
     let digits = mul_wide_$w(a.significand, b.significand);
     let carried = top_word_$W(digits) >= 0x80000000u;

@@ -1,9 +1,5 @@
 // The few operations at twice the width of a format that its powers and exponentials need.
 
-fn mul_high_32(a: U32, b: U32) -> U32 { return upper_64(mul_wide_32(a, b)); }
-
-fn mul_high_64(a: U64, b: U64) -> U64 { return upper_128(mul_wide_64(a, b)); }
-
 // Short by less than 3.
 fn mul_high_128(a: U128, b: U128) -> U128 {
     let first = U128(mul_high_64(upper_128(a), lower_128(b)), U64());

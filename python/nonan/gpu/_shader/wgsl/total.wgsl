@@ -1,0 +1,62 @@
+// Sums of at most 2^$count_bits terms in $w-bit fixed point, whose point moves only for a term far
+// larger than all before it.
+//
+// The point is set so that a term's leading bit is 14 below the top one. A unit is then at most
+// 2^(15 - $w) of the largest term, or else too small for any term to lose a bit. A step loses under
+// one unit: of the term or, when the point moves, of the total. Saving loses 2^(16 - $w) of the
+// total. Together that is under the square of any format's epsilon, 2^-46 or 2^-104, a term.
+
+// ±digits · 2^(exponent + 2 - $w), with the top bit clear. An infinity has the next bit alone set.
+struct Term$w {
+    finite: bool,
+    negative: bool,
+    exponent: i32,
+    digits: U$w,
+}
+
+// digits · 2^(limit + $count_bits + 2 - $w), in two's complement. No term's exponent is above `limit`.
+struct Total$w {
+    // Bit 0 for +inf and bit 1 for -inf. A NaN sets both.
+    infinities: u32,
+    limit: i32,
+    digits: U$w,
+}
+
+fn empty_total_$w(least_exponent: i32) -> Total$w { return Total$w(0u, least_exponent, U$w()); }
+
+fn with_term_$w(before: Total$w, term: Term$w) -> Total$w {
+    var total = before;
+    if (term.exponent > total.limit) | !term.finite {
+        let is_nan = !is_zero_$w(term.digits ^ from_top_word_$w(0x40000000u));
+        total.infinities |= select(select(select(1u, 2u, term.negative), 3u, is_nan), 0u, term.finite);
+        total.limit = term.exponent + 13 - $count_bits;
+        let negative = top_word_$w(total.digits) >= 0x80000000u;
+        let shift = min(u32(total.limit - before.limit), ${w}u - 1u);
+        total.digits = negated_if_$w(shr_$w(negated_if_$w(total.digits, negative), shift), negative);
+    }
+    let shift = min(u32(total.limit - term.exponent) + ${count_bits}u, ${w}u - 1u);
+    total.digits = add_or_sub_$w(total.digits, shr_$w(term.digits, shift), term.negative);
+    return total;
+}
+
+fn value_of_total_$w(total: Total$w) -> Number$w {
+    let negative = top_word_$w(total.digits) >= 0x80000000u;
+    let finite = normalized_$w(negative, total.limit + $count_bits + 1, negated_if_$w(total.digits, negative));
+    let other = unit_$w(select(INFINITE, NAN, total.infinities == 3u), total.infinities == 2u);
+    return pick_$w(other, finite, total.infinities == 0u);
+}
+
+// Between launches, the last 15 bits of the significand give way to the sign, kind and exponent.
+fn saved_total_$w(total: Total$w) -> U$w {
+    let value = value_of_total_$w(total);
+    let rest = (u32(value.exponent + 2048) << 3u) | (value.kind << 1u) | u32(value.negative);
+    let kept = (value.significand & ~from_word_$w(0x7fffu)) | from_word_$w(rest);
+    return select(kept, U$w(), value.kind == ZERO);
+}
+
+fn saved_term_$w(saved: U$w) -> Term$w {
+    let rest = low_word_$w(saved) & 0x7fffu;
+    let kind = (rest >> 1u) & 3u;
+    let digits = shr_$w(saved & ~from_word_$w(0x7fffu), 1u) | from_word_$w(u32(kind == NAN));
+    return Term$w(is_finite(kind), (rest & 1u) == 1u, i32(rest >> 3u) - 2048, digits);
+}
