@@ -12,7 +12,7 @@ from nonan.gpu._shader import counterparts, features, parameters
 _COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
 _DEFINITION_START = re.compile(r"^(?=(?:fn|struct|const|alias) )", re.MULTILINE)
 _WORD = re.compile(r"\w+")
-#: A loop that states its bound. Any other may run only once for every `_WORDS_A_TURN` of its shader.
+#: A loop that states its bound. Any other may run once for every `_WORDS_A_TURN` of its shader.
 _MOST_TURNS = re.compile(r"for \(var i = 0u; i < (\d+)u")
 _WORDS_A_TURN = 30
 
