@@ -85,7 +85,8 @@ cross-check:
 # Child processes run outside the emulator, so the files that rely on them are left out.
 OLD_CPU_TESTS := hard_cases layouts promotion properties ufunc
 old-cpu: $(NONAN) $(call groups,test)
-	qemu-x86_64 -cpu Nehalem $(PYTEST) --timeout=0 $(OLD_CPU_TESTS:%=tests/test_%.py) $(ARGS)
+	qemu-x86_64 -cpu Nehalem -U OPENBLAS_CORETYPE $(PYTEST) --timeout=0 \
+		$(OLD_CPU_TESTS:%=tests/test_%.py) $(ARGS)
 
 PYTHONS ?= python3.11 python3.12 python3.13
 versions: $(NONAN)

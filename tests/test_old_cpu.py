@@ -26,7 +26,9 @@ pickle.dump((nonan._nonan.simd_levels(), results), sys.stdout.buffer)
 def test_every_kernel_gives_this_cpus_bits_on_a_nehalem():
     rng = np.random.default_rng(9)
     calls = [(op.ufunc, generate("mixed", rng, d, 5003, op.arity)) for op, d in OPS_AND_DTYPES]
-    command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", EMULATED]
+    # A host may have told NumPy's BLAS which CPU it has.
+    emulator = ["qemu-x86_64", "-cpu", "Nehalem", "-U", "OPENBLAS_CORETYPE"]
+    command = [*emulator, sys.executable, "-c", EMULATED]
     levels, results = pickle.loads(subprocess.check_output(command, input=pickle.dumps(calls)))
     assert levels == ["baseline"]
     for (ufunc, arrays), result in zip(calls, results, strict=True):

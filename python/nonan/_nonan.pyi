@@ -3,6 +3,7 @@ from typing import Any, Generic, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from nonan._ufunc_types import Binary, BinaryToComplex, Modulus, Ternary, Unary
 
@@ -81,8 +82,11 @@ _Value = TypeVar("_Value")
 _Class = TypeVar("_Class", bound=type)
 _Watch = TypeVar("_Watch")
 
+@disjoint_base
 class TraceBase(Generic[_Value, _Watch]):
     watch: _Watch | None
+    @classmethod
+    def __class_getitem__(cls, key: Any) -> Any: ...
     @property
     def on_gpu(self) -> bool: ...
     @property
