@@ -406,7 +406,7 @@ def _copy(x: ArrayOperators, /, *args: Any, **keywords: Any) -> ArrayOperators:
     return array
 
 
-def _angle(z: ArrayOperators, /, deg: bool = False) -> Any:
+def _angle(z: Any, /, deg: bool = False) -> Any:
     radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
     if deg:
         radians *= 180 / math.pi

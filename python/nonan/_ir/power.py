@@ -1,6 +1,6 @@
 """`**`, for which NumPy does not always call `np.power`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -40,12 +40,11 @@ def raised_to(base: "ArrayOperators", exponent: Any, **options: Any) -> Any:
             return _of_scalars(base, base, exponent)
         if ufunc is np.sqrt:
             return np.where(base == -np.inf, np.inf, np.sqrt(base)) + 0
-    if ufunc is np.power:
-        return ufunc(base, exponent, **options)
-    return ufunc(base.astype(dtype, copy=False), **options)
+    operands = (base, exponent) if ufunc.nin == 2 else (base.astype(dtype, copy=False),)
+    return ufunc(*operands, **options)
 
 
 def as_exponent_of(exponent: "ArrayOperators", base: Any) -> Any:
     if exponent._is_scalar and _is_scalar(base):
         return _of_scalars(exponent, base, exponent)
-    return np.power(base, exponent)
+    return np.power(base, cast(Any, exponent))
