@@ -17,8 +17,11 @@ groups = $(1:%=$(VENV)/group-%.stamp)
 CARGO_KERNELS := --locked --no-default-features
 CARGO_TEST := cargo test $(CARGO_KERNELS) --profile checked
 
+BUILD_TOOL := cargo build --locked --profile tools --package shader-compiler
+TOOLS := $(or $(CARGO_TARGET_DIR),target)/tools
+
 .PHONY: demo wheel rust-tests test tensors fuzz gpu verify bench peers bench-kernels pins lint
-.PHONY: valgrind aarch64 cross-check old-cpu versions installs
+.PHONY: gpu-cost valgrind aarch64 cross-check old-cpu versions installs
 .SECONDARY:
 
 demo: $(NONAN)
@@ -64,11 +67,16 @@ pins: $(NONAN) $(call groups,test)
 	NONAN_ADD_PINS=1 $(CARGO_TEST) --test kernels
 
 lint: $(call groups,lint test ecosystem)
-	cargo fmt --check
-	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --all --check
+	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --all-targets \
+		--workspace --all-features -- -D warnings
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu-cost: $(NONAN) $(call groups,test)
+	$(BUILD_TOOL) --bin radeon --features radeon
+	$(BIN)/python -m tools.shaders.cost $(TOOLS)/radeon $(ARGS)
 
 valgrind:
 	$(CARGO_TEST) --test memory --test stages \
