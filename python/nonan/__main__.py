@@ -3,6 +3,7 @@
 import os
 import tempfile
 import timeit
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -57,7 +58,8 @@ def _show_timings() -> None:
 def _describe_gpu() -> str:
     try:
         # Mesa looks here for a Wayland display, and prints an error where the variable is unset.
-        with tempfile.TemporaryDirectory() as empty:
+        with tempfile.TemporaryDirectory() as empty, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "nonan found no hardware GPU")  # said below
             os.environ.setdefault("XDG_RUNTIME_DIR", empty)
             adapter = checked_device().adapter
     except GpuError as error:

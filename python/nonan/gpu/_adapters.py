@@ -1,16 +1,25 @@
 """Lists the adapters, and chooses one."""
 
 import os
+import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nonan import _nonan
 
+_IN_A_CONTAINER = (
+    "An NVIDIA container has Vulkan only with the 'graphics' capability: start it with "
+    "NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics"
+)
 _WHAT_TO_INSTALL = (
     "no GPU adapter was found. Install your GPU's Vulkan driver on Linux (on Debian and Ubuntu, "
     "libvulkan1 with mesa-vulkan-drivers, which also has a software adapter, or with NVIDIA's "
-    "driver), or a driver with Direct3D 12 or Vulkan on Windows; macOS needs Metal"
+    "driver), or a driver with Direct3D 12 or Vulkan on Windows; macOS needs Metal. "
+    f"{_IN_A_CONTAINER}"
 )
+
+_has_warned = False
 
 
 class GpuError(RuntimeError):
@@ -45,6 +54,8 @@ def choose(found: Sequence[Adapter]) -> int:
     if not found:
         raise GpuError(_WHAT_TO_INSTALL)
     wanted = os.environ.get("NONAN_GPU_ADAPTER", "").strip()
+    if not wanted and found[0].is_software:
+        _warn_once_of(found[0])
     if wanted in map(str, range(len(found))):
         return int(wanted)
     # One digit is an index even if out of range; "4090" is part of a name.
@@ -54,3 +65,20 @@ def choose(found: Sequence[Adapter]) -> int:
                 return index
     choices = "; ".join(f"{i}: {it.name} ({it.backend})" for i, it in enumerate(found))
     raise GpuError(f"NONAN_GPU_ADAPTER={wanted!r} matches no adapter. There are {choices}")
+
+
+def _warn_once_of(fallback: Adapter) -> None:
+    global _has_warned
+    if _has_warned:
+        return
+    _has_warned = True
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "nonan":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(
+        f"nonan found no hardware GPU, and uses the software adapter {fallback.name}, which is far "
+        "slower than nonan on NumPy arrays. Install your GPU's driver, or set NONAN_GPU_ADAPTER=0 "
+        f"to choose this adapter. {_IN_A_CONTAINER}",
+        RuntimeWarning,
+        stacklevel=level,
+    )
