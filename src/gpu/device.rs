@@ -1,26 +1,33 @@
-//! The process's one device: calling it safely, submitting work and waiting for it.
+//! The process's one device: opening it, calling it safely and waiting for it.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use wgpu::{ErrorFilter, Features, PollError, PollType, SubmissionIndex};
 
 use super::memory::Pool;
+use super::submitter::Backlog;
 use super::transfer::StagingRings;
-use super::{Error, Result, adapters, lock, pipeline, process};
+use super::{Error, Result, adapters, batch, process};
 
 /// Asked, with no lock held, between the slices of a wait. `true` abandons the wait.
 pub type Interrupted<'a> = &'a dyn Fn() -> bool;
 
-const WAIT_SLICE: Duration = Duration::from_millis(50);
+pub(super) const WAIT_SLICE: Duration = Duration::from_millis(50);
 
-/// How far callers may run ahead of the device. Each queued submission holds driver memory.
-const QUEUE_DEPTH: usize = 256;
+/// The most unfinished submissions: enough to keep the device busy while the next batch grows.
+const QUEUE_DEPTH: usize = 3;
 
-/// lavapipe blocks a submission until the one before it has run. Waiting for that beforehand costs
-/// nothing more, and can be interrupted.
+/// lavapipe blocks a submission until the one before it has run, under locks that would keep other
+/// threads' waits from being interrupted.
 const SOFTWARE_QUEUE_DEPTH: usize = 1;
+
+/// The most work in one submission, in words of shader source run. At some 5 words an instruction,
+/// a weak integrated GPU needs a tenth of the 2 s after which Windows resets it.
+const MAX_COST: u64 = 1 << 36;
+
+/// The fastest cards would finish the above before the next submission is made.
+const DISCRETE_MAX_COST: u64 = 8 * MAX_COST;
 
 /// Shaders are quicker with these, and give the same exact results without.
 const OPTIONAL_FEATURES: Features = Features::SHADER_INT64.union(Features::SHADER_F64);
@@ -33,12 +40,11 @@ pub struct Device {
     pub(super) queue: wgpu::Queue,
     pub(super) pool: Mutex<Pool>,
     pub(super) staging: StagingRings,
-    /// The uniform buffer of every dispatch, locked from its write until the submission.
-    pub(super) parameters: Mutex<wgpu::Buffer>,
+    pub(super) backlog: Backlog,
+    pub(super) payloads: wgpu::Buffer,
+    pub(super) queue_depth: usize,
     pub limits: wgpu::Limits,
-    /// The latest submissions, at most `queue_depth` of them.
-    recent: Mutex<VecDeque<SubmissionIndex>>,
-    queue_depth: usize,
+    pub max_cost: u64,
     loss: Arc<OnceLock<String>>,
     /// Held, shared, by each call into the driver; taken whole to keep other threads out.
     gate: RwLock<()>,
@@ -51,11 +57,16 @@ impl Device {
     pub fn open(index: usize) -> Result<&'static Self> {
         let adapter = adapters()?.get(index);
         let adapter = adapter.ok_or_else(|| Error::driver("there is no such adapter"))?;
-        if let Some(device) = DEVICE.get() {
-            return Ok(device);
-        }
-        let device = process::catch_panic(|| Self::request(adapter))?;
-        Ok(DEVICE.get_or_init(|| device))
+        let device = match DEVICE.get() {
+            Some(device) => device,
+            None => {
+                let device = process::catch_panic(|| Self::request(adapter))?;
+                DEVICE.get_or_init(|| device)
+            }
+        };
+        static STARTED: Once = Once::new();
+        STARTED.call_once(|| device.start_submitting());
+        Ok(device)
     }
 
     fn request(adapter: &wgpu::Adapter) -> Result<Self> {
@@ -72,20 +83,24 @@ impl Device {
         raw.set_device_lost_callback(move |reason, message| {
             report.get_or_init(|| format!("{reason:?} {message}").trim_end().to_owned());
         });
-        let (staging, parameters) = capture_errors(&raw, || {
-            Ok((StagingRings::new(&raw), pipeline::parameter_buffer(&raw)))
+        let (staging, payloads) = capture_errors(&raw, || {
+            Ok((StagingRings::new(&raw), batch::payload_buffer(&raw)))
         })?;
         Ok(Self {
             raw,
             queue,
             pool: Mutex::default(),
             staging,
-            parameters: Mutex::new(parameters),
+            backlog: Backlog::default(),
+            payloads,
             limits,
-            recent: Mutex::default(),
             queue_depth: match info.device_type {
                 wgpu::DeviceType::Cpu => SOFTWARE_QUEUE_DEPTH,
                 _ => QUEUE_DEPTH,
+            },
+            max_cost: match info.device_type {
+                wgpu::DeviceType::DiscreteGpu => DISCRETE_MAX_COST,
+                _ => MAX_COST,
             },
             loss,
             gate: RwLock::default(),
@@ -100,8 +115,7 @@ impl Device {
     /// Runs `call`, which may use wgpu, and turns every way that can fail into an `Error`.
     /// Calls must not nest.
     pub(super) fn guarded<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        process::claim()?;
-        self.check_alive()?;
+        self.check_usable()?;
         let _whole = self.one_thread_at_a_time.then(|| self.gate.write());
         let _shared = (!self.one_thread_at_a_time).then(|| self.gate.read());
         let result = process::catch_panic(|| capture_errors(&self.raw, call));
@@ -114,44 +128,23 @@ impl Device {
         cause.map_or(Ok(()), |cause| Err(Error::Lost(cause.clone())))
     }
 
-    /// Queues the commands that `record` makes. Call it inside `paced`.
-    pub(super) fn submit(
-        &self,
-        record: impl FnOnce(&mut wgpu::CommandEncoder),
-    ) -> Result<SubmissionIndex> {
-        let mut encoder = self.raw.create_command_encoder(&Default::default());
-        record(&mut encoder);
-        let submission = self.queue.submit([encoder.finish()]);
-        let submission = submission.ok_or_else(|| Error::driver("it refused a submission"))?;
-        let mut recent = lock(&self.recent);
-        if recent.len() == self.queue_depth {
-            recent.pop_front();
-        }
-        recent.push_back(submission.clone());
-        Ok(submission)
-    }
-
-    /// `guarded`, for a call that submits work. It first waits if the queue is full.
-    pub(super) fn paced<T>(
-        &self,
-        interrupted: Interrupted,
-        call: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
+    /// Call it before taking any lock.
+    pub(super) fn check_usable(&self) -> Result<()> {
         process::claim()?;
-        let overdue = lock(&self.recent)
-            .iter()
-            .nth_back(self.queue_depth - 1)
-            .cloned();
-        if overdue.is_some() {
-            self.wait(overdue.as_ref(), interrupted)?;
-        }
-        self.guarded(call)
+        self.check_alive()
     }
 
-    /// Waits for all the work submitted so far.
-    pub fn synchronize(&self, interrupted: Interrupted) -> Result<()> {
-        let latest = self.paced(interrupted, || self.submit(|_| ()))?;
-        self.wait(Some(&latest), interrupted)
+    /// Makes every later call fail. The first cause is the one reported.
+    pub(super) fn lose(&self, cause: String) {
+        self.loss.get_or_init(|| cause);
+    }
+
+    /// Drops driver objects. A failure is left for the next call on the device to report.
+    pub(super) fn dispose<T>(&self, objects: T) {
+        let _ = self.guarded(|| {
+            drop(objects);
+            Ok(())
+        });
     }
 
     /// Waits for `submission`, if any, and runs the callbacks that are due.
@@ -183,8 +176,8 @@ impl Device {
         })
     }
 
-    /// For the end of the process: shuts every thread out for good and lets queued work finish.
-    /// A software driver crashes if its libraries are torn down while it runs.
+    /// For the end of the process: shuts every thread out for good and lets submitted work
+    /// finish. A software driver crashes if its libraries are torn down while it runs.
     pub fn shut_down() {
         if process::claim().is_err() {
             #[cfg(all(target_os = "linux", target_env = "gnu"))]

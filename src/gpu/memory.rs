@@ -12,7 +12,8 @@ use super::{Device, Error, Interrupted, Result, lock, process};
 /// Every buffer is a multiple of this, so a shader may read or write whole vectors at its end.
 const PADDING: u64 = 256;
 
-const MAX_POOLED_BYTES: u64 = 1 << 30;
+/// What the pool may hold even when the device is idle.
+const RESERVE_BYTES: u64 = 1 << 30;
 const MAX_POOLED_BUFFERS: usize = 256;
 
 /// Device memory, with unspecified contents at first.
@@ -32,31 +33,60 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         process::release(self.raw.take(), |raw| {
             let evicted = lock(&self.device.pool).put(raw);
-            drop(evicted);
+            if !evicted.is_empty() {
+                self.device.dispose(evicted);
+            }
         });
     }
 }
 
 /// Free buffers, oldest first.
+///
+/// While there is work it keeps buffers of any size, so long as they and the live ones take no more
+/// than the live ones did at their peak, plus the reserve.
 #[derive(Default)]
 pub(super) struct Pool {
     free: VecDeque<wgpu::Buffer>,
     bytes: u64,
+    /// How far the bytes of the live buffers are below their peak.
+    below_peak: u64,
+    is_resting: bool,
 }
 
 impl Pool {
-    fn take(&mut self, size: u64) -> Option<wgpu::Buffer> {
-        let position = self.free.iter().rposition(|it| it.size() == size)?;
-        self.bytes -= size;
-        self.free.remove(position)
+    /// A buffer of `size`, or else the old ones that must go to make room for a new one.
+    fn take(&mut self, size: u64) -> std::result::Result<wgpu::Buffer, Vec<wgpu::Buffer>> {
+        self.below_peak = self.below_peak.saturating_sub(size);
+        let position = self.free.iter().rposition(|it| it.size() == size);
+        let found = position.and_then(|it| self.free.remove(it));
+        found
+            .inspect(|_| self.bytes -= size)
+            .ok_or_else(|| self.evict())
     }
 
     /// Keeps `buffer`, and returns the old ones that no longer fit.
     fn put(&mut self, buffer: wgpu::Buffer) -> Vec<wgpu::Buffer> {
+        if !self.is_resting {
+            self.below_peak += buffer.size();
+        }
         self.bytes += buffer.size();
         self.free.push_back(buffer);
+        self.evict()
+    }
+
+    /// Keeps only the reserve until `resume`, and returns the rest.
+    pub(super) fn rest(&mut self) -> Vec<wgpu::Buffer> {
+        (self.is_resting, self.below_peak) = (true, 0);
+        self.evict()
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.is_resting = false;
+    }
+
+    fn evict(&mut self) -> Vec<wgpu::Buffer> {
         let mut evicted = Vec::new();
-        while self.bytes > MAX_POOLED_BYTES || self.free.len() > MAX_POOLED_BUFFERS {
+        while self.bytes > RESERVE_BYTES + self.below_peak || self.free.len() > MAX_POOLED_BUFFERS {
             let Some(oldest) = self.free.pop_front() else {
                 break;
             };
@@ -80,27 +110,36 @@ fn size_class(bytes: u64, limit: u64) -> Result<u64> {
 impl Device {
     pub fn allocate(&'static self, bytes: u64, interrupted: Interrupted) -> Result<Buffer> {
         let size = size_class(bytes, self.limits.max_buffer_size)?;
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let obtain = || {
-            let pooled = lock(&self.pool).take(size);
-            Ok(pooled.unwrap_or_else(|| create_buffer(&self.raw, size, usage)))
-        };
-        let raw = match self.guarded(obtain) {
-            Err(Error::OutOfMemory) => {
-                // Dropped buffers go back to the driver once the work on them is done.
-                self.guarded(|| {
-                    *lock(&self.pool) = Pool::default();
-                    Ok(())
-                })?;
-                self.synchronize(interrupted)?;
-                self.guarded(obtain)
-            }
-            first_try => first_try,
-        }?;
+        self.check_usable()?;
+        let pooled = lock(&self.pool).take(size);
+        let raw = pooled.or_else(|evicted| {
+            self.dispose(evicted);
+            self.create_storage(size, interrupted)
+        })?;
         Ok(Buffer {
             device: self,
             raw: Some(raw),
         })
+    }
+
+    fn create_storage(&self, size: u64, interrupted: Interrupted) -> Result<wgpu::Buffer> {
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let create = || Ok(create_buffer(&self.raw, size, usage));
+        match self.guarded(create) {
+            Err(Error::OutOfMemory) => {
+                // Dropped buffers go back to the driver once the work on them is done.
+                let pool = std::mem::take(&mut *lock(&self.pool));
+                self.dispose(pool);
+                self.synchronize(interrupted)?;
+                self.guarded(create)
+            }
+            first_try => first_try,
+        }
+    }
+
+    pub fn pooled_bytes(&self) -> Result<u64> {
+        self.check_usable()?;
+        Ok(lock(&self.pool).bytes)
     }
 }
 

@@ -3,10 +3,12 @@
 //! It knows nothing of dtypes or ops. The shaders are written by `python/nonan/gpu`.
 
 mod adapters;
+mod batch;
 mod device;
 mod memory;
 mod pipeline;
 mod process;
+mod submitter;
 mod transfer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -3,22 +3,54 @@
 //! A shader's entry point is `main`. Binding 0 is a uniform block of parameters, and storage
 //! buffers follow it.
 
-use wgpu::{BufferBindingType, BufferUsages};
+use wgpu::{BufferBinding, BufferBindingType};
 
-use super::memory::create_buffer;
-use super::{Buffer, Device, Interrupted, Result, lock};
-
-/// The smallest uniform binding that any adapter offers.
-const PARAMETER_BYTES: u64 = 16 << 10;
+use super::batch::{Command, Region};
+use super::{Buffer, Device, Interrupted, Result};
 
 pub struct Pipeline {
+    device: &'static Device,
     /// `None` only while being dropped.
-    compiled: Option<(wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
+    compiled: Option<Compiled>,
 }
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        super::process::release(self.compiled.take(), drop);
+        super::process::release(self.compiled.take(), |it| self.device.dispose(it));
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Compiled {
+    pub pipeline: wgpu::ComputePipeline,
+    layout: wgpu::BindGroupLayout,
+}
+
+impl Compiled {
+    pub fn bind(
+        &self,
+        device: &wgpu::Device,
+        uniform: BufferBinding,
+        storage: &[Region],
+    ) -> wgpu::BindGroup {
+        let storage = storage.iter().map(|region| BufferBinding {
+            buffer: &region.buffer,
+            offset: region.offset,
+            size: Some(region.size),
+        });
+        let entries: Vec<_> = std::iter::once(uniform)
+            .chain(storage)
+            .zip(0..)
+            .map(|(buffer, binding)| wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(buffer),
+            })
+            .collect();
+        device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &self.layout,
+            entries: &entries,
+        })
     }
 }
 
@@ -29,15 +61,10 @@ pub struct Window<'a> {
     pub size: wgpu::BufferSize,
 }
 
-pub(super) fn parameter_buffer(device: &wgpu::Device) -> wgpu::Buffer {
-    let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
-    create_buffer(device, PARAMETER_BYTES, usage)
-}
-
 impl Device {
     /// Compiles WGSL whose loops all end. `writable` has an entry for each storage binding.
-    pub fn compile(&self, source: &str, writable: &[bool]) -> Result<Pipeline> {
-        self.guarded(|| {
+    pub fn compile(&'static self, source: &str, writable: &[bool]) -> Result<Pipeline> {
+        let compiled = self.guarded(|| {
             let bindings = self.binding_layout(writable);
             let layout = wgpu::PipelineLayoutDescriptor {
                 bind_group_layouts: &[Some(&bindings)],
@@ -51,8 +78,14 @@ impl Device {
                 compilation_options: Default::default(),
                 cache: None,
             };
-            let compiled = Some((self.raw.create_compute_pipeline(&pipeline), bindings));
-            Ok(Pipeline { compiled })
+            Ok(Compiled {
+                pipeline: self.raw.create_compute_pipeline(&pipeline),
+                layout: bindings,
+            })
+        })?;
+        Ok(Pipeline {
+            device: self,
+            compiled: Some(compiled),
         })
     }
 
@@ -98,45 +131,29 @@ impl Device {
     }
 
     /// Queues at least `workgroups` workgroups, in rows if one dimension cannot hold them.
+    /// `cost` is their work, in the units of `max_cost`.
     pub fn dispatch(
         &self,
         pipeline: &Pipeline,
         parameters: &[u8],
         windows: &[Window],
         workgroups: u32,
+        cost: u64,
         interrupted: Interrupted,
     ) -> Result<()> {
         let rows = workgroups.div_ceil(self.limits.max_compute_workgroups_per_dimension);
         let columns = workgroups.div_ceil(rows.max(1));
-        self.paced(interrupted, || {
-            let (compiled, layout) = pipeline.compiled.as_ref().expect("present until the drop");
-            let uniform = lock(&self.parameters);
-            let storage = windows.iter().map(|window| wgpu::BufferBinding {
-                buffer: window.buffer.raw(),
-                offset: window.offset,
-                size: Some(window.size),
-            });
-            let entries: Vec<_> = std::iter::once(uniform.as_entire_buffer_binding())
-                .chain(storage)
-                .zip(0..)
-                .map(|(buffer, binding)| wgpu::BindGroupEntry {
-                    binding,
-                    resource: wgpu::BindingResource::Buffer(buffer),
-                })
-                .collect();
-            let bindings = self.raw.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout,
-                entries: &entries,
-            });
-            self.queue.write_buffer(&uniform, 0, parameters);
-            self.submit(|commands| {
-                let mut pass = commands.begin_compute_pass(&Default::default());
-                pass.set_pipeline(compiled);
-                pass.set_bind_group(0, &bindings, &[]);
-                pass.dispatch_workgroups(columns, rows, 1);
-            })?;
-            Ok(())
-        })
+        let storage = windows.iter().map(|window| Region {
+            buffer: window.buffer.raw().clone(),
+            offset: window.offset,
+            size: window.size,
+        });
+        let command = Command::Dispatch {
+            compiled: pipeline.compiled.clone().expect("present until the drop"),
+            storage: storage.collect(),
+            grid: [columns, rows],
+            cost,
+        };
+        self.enqueue(command, parameters, interrupted).map(drop)
     }
 }

@@ -6,8 +6,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use wgpu::{BufferUsages, COPY_BUFFER_ALIGNMENT, MapMode, SubmissionIndex};
+use wgpu::{BufferSize, BufferUsages, COPY_BUFFER_ALIGNMENT, MapMode};
 
+use super::batch::{Command, Receipt, Region};
 use super::memory::create_buffer;
 use super::{Buffer, Device, Error, Interrupted, Result, lock};
 
@@ -16,12 +17,12 @@ const CHUNK: usize = 4 << 20;
 /// Enough for the host to fill or empty one buffer while the device copies another.
 const RING_LENGTH: usize = 3;
 
-/// Uploads up to this size skip the ring, and so never wait for the device.
+/// Uploads up to this size travel with their batch, and so need not wait for the ring.
 const SMALL_UPLOAD: usize = 64 << 10;
 
 struct Staging {
     buffer: wgpu::Buffer,
-    last_use: Option<SubmissionIndex>,
+    last_use: Option<Receipt>,
 }
 
 /// Idle staging buffers of one direction, the longest idle first.
@@ -81,33 +82,41 @@ fn padded(bytes: usize) -> u64 {
     (bytes as u64).next_multiple_of(COPY_BUFFER_ALIGNMENT)
 }
 
+/// `None` if it would be empty.
+fn region(buffer: &wgpu::Buffer, offset: u64, bytes: usize) -> Option<Region> {
+    Some(Region {
+        size: BufferSize::new(padded(bytes))?,
+        buffer: buffer.clone(),
+        offset,
+    })
+}
+
 impl Device {
     /// Writes `data` at the start of `target`, and may overwrite the rest of its last word.
     pub fn upload(&self, target: &Buffer, data: &[u8], interrupted: Interrupted) -> Result<()> {
         if data.len() <= SMALL_UPLOAD {
-            let mut words = data.to_vec();
-            words.resize(padded(data.len()) as usize, 0);
-            return self.paced(interrupted, || {
-                self.queue.write_buffer(target.raw(), 0, &words);
-                self.submit(|_| ()).map(drop)
-            });
+            return match region(target.raw(), 0, data.len()) {
+                Some(target) => self
+                    .enqueue(Command::Write { target }, data, interrupted)
+                    .map(drop),
+                None => self.check_usable(),
+            };
         }
         for (chunk, offset) in data.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
             let mut staging = self.staging.up.take(self)?;
             let size = padded(chunk.len());
             self.map(&staging, MapMode::Write, size, interrupted)?;
-            self.paced(interrupted, || {
+            self.guarded(|| {
                 let view = staging.buffer.get_mapped_range_mut(..size);
                 let mut view = view.map_err(Error::driver)?;
                 view.slice(..chunk.len()).copy_from_slice(chunk);
                 drop(view);
                 staging.buffer.unmap();
-                staging.last_use = Some(self.submit(|commands| {
-                    commands.copy_buffer_to_buffer(&staging.buffer, 0, target.raw(), offset, size);
-                })?);
-                self.staging.up.put(staging);
                 Ok(())
             })?;
+            let target = region(target.raw(), offset, chunk.len());
+            staging.last_use = self.enqueue_copy(&staging.buffer, 0, target, interrupted)?;
+            self.staging.up.put(staging);
         }
         Ok(())
     }
@@ -123,12 +132,8 @@ impl Device {
         let mut previous = None;
         for (chunk, offset) in data.chunks_mut(CHUNK).zip((offset..).step_by(CHUNK)) {
             let mut staging = self.staging.down.take(self)?;
-            let size = padded(chunk.len());
-            staging.last_use = Some(self.paced(interrupted, || {
-                self.submit(|commands| {
-                    commands.copy_buffer_to_buffer(source.raw(), offset, &staging.buffer, 0, size);
-                })
-            })?);
+            let target = region(&staging.buffer, 0, chunk.len());
+            staging.last_use = self.enqueue_copy(source.raw(), offset, target, interrupted)?;
             if let Some((staging, chunk)) = previous.replace((staging, chunk)) {
                 self.read_out(staging, chunk, interrupted)?;
             }
@@ -147,12 +152,26 @@ impl Device {
         bytes: usize,
         interrupted: Interrupted,
     ) -> Result<()> {
-        self.paced(interrupted, || {
-            self.submit(|commands| {
-                commands.copy_buffer_to_buffer(source.raw(), 0, target.raw(), 0, padded(bytes));
-            })
-        })?;
-        Ok(())
+        let target = region(target.raw(), 0, bytes);
+        self.enqueue_copy(source.raw(), 0, target, interrupted)
+            .map(drop)
+    }
+
+    fn enqueue_copy(
+        &self,
+        source: &wgpu::Buffer,
+        offset: u64,
+        target: Option<Region>,
+        interrupted: Interrupted,
+    ) -> Result<Option<Receipt>> {
+        let command = target.map(|target| Command::Copy {
+            source: source.clone(),
+            offset,
+            target,
+        });
+        command
+            .map(|it| self.enqueue(it, &[], interrupted))
+            .transpose()
     }
 
     fn read_out(&self, staging: Staging, chunk: &mut [u8], interrupted: Interrupted) -> Result<()> {
@@ -174,6 +193,11 @@ impl Device {
         size: u64,
         interrupted: Interrupted,
     ) -> Result<()> {
+        // A buffer that is being mapped cannot be submitted.
+        let last_use = staging.last_use.as_ref();
+        let last_use = last_use
+            .map(|it| self.submission_of(it, interrupted))
+            .transpose()?;
         let outcome = Arc::new(OnceLock::new());
         let report = Arc::clone(&outcome);
         self.guarded(|| {
@@ -183,7 +207,7 @@ impl Device {
             Ok(())
         })?;
         loop {
-            self.wait(staging.last_use.as_ref(), interrupted)?;
+            self.wait(last_use.as_ref(), interrupted)?;
             if let Some(result) = outcome.get() {
                 return result.clone().map_err(Error::driver);
             }

@@ -111,6 +111,21 @@ impl GpuDevice {
         )
     }
 
+    /// The most work that one dispatch may be given.
+    fn max_cost(&self) -> u64 {
+        self.0.max_cost
+    }
+
+    /// How many batches have gone to the driver.
+    fn submissions(&self, py: Python<'_>) -> PyResult<u64> {
+        detached(py, |_| self.0.submissions())
+    }
+
+    /// The freed memory that is kept for reuse.
+    fn pooled_bytes(&self, py: Python<'_>) -> PyResult<u64> {
+        detached(py, |_| self.0.pooled_bytes())
+    }
+
     /// The optional features that shaders may use, by wgpu's names.
     fn features(&self) -> Vec<&'static str> {
         self.0.features().iter_names().map(|it| it.0).collect()
@@ -163,6 +178,7 @@ impl GpuDevice {
     }
 
     /// `extents` has the offset and size in bytes of the window on each of `buffers`.
+    #[allow(clippy::too_many_arguments)]
     fn dispatch(
         &self,
         py: Python<'_>,
@@ -171,6 +187,7 @@ impl GpuDevice {
         buffers: Vec<Bound<'_, GpuBuffer>>,
         extents: Vec<(u64, wgpu::BufferSize)>,
         workgroups: u32,
+        cost: u64,
     ) -> PyResult<()> {
         let windows: Vec<_> = std::iter::zip(&buffers, extents)
             .map(|(buffer, (offset, size))| gpu::Window {
@@ -180,8 +197,14 @@ impl GpuDevice {
             })
             .collect();
         detached(py, |interrupted| {
-            self.0
-                .dispatch(&pipeline.0, parameters, &windows, workgroups, interrupted)
+            self.0.dispatch(
+                &pipeline.0,
+                parameters,
+                &windows,
+                workgroups,
+                cost,
+                interrupted,
+            )
         })
     }
 

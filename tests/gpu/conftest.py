@@ -69,3 +69,11 @@ def replace_definitions(monkeypatch):
 
     yield replace
     _device.pipeline.cache_clear()
+
+
+@pytest.fixture
+def shaders(adapter, monkeypatch):
+    """The shader of each dispatch from here on."""
+    used, pipeline = [], _device.pipeline
+    monkeypatch.setattr(_device, "pipeline", lambda shader: used.append(shader) or pipeline(shader))
+    return used

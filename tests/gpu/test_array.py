@@ -100,11 +100,10 @@ def test_public_names():
     assert {it.__module__ for it in (Array, nonan.gpu.Adapter, nonan.gpu.GpuError)} == {"nonan.gpu"}
 
 
-def test_attributes(adapter):
+def test_attributes():
     x = asarray(np.zeros((3, 5), "float16"))
     assert (x.shape, x.dtype, x.ndim, x.size, x.nbytes, len(x)) == ((3, 5), "float16", 2, 15, 30, 3)
     assert (np.shape(x), np.ndim(x)) == ((3, 5), 2)
-    assert repr(x) == f"<nonan.gpu.Array shape=(3, 5) dtype=float16 on {adapter.name}>"
     assert [row.shape for row in x] == [(5,)] * 3
     with pytest.raises(AttributeError):
         x.shape = (15,)
@@ -207,6 +206,14 @@ def test_views_share_memory_where_numpys_do():
         copied += element
     assert_same_bits(x.numpy(), host)
     assert (element.item(), copied[3].item()) == (1, 2)
+
+
+def test_in_place_operators_rebind_a_scalar():
+    total = asarray([1, 2]).sum()
+    first = total
+    total += 1
+    total /= 8
+    assert (first.item(), total.item(), (asarray([3.0]) ** 2).item()) == (3, 0.5, 9)
 
 
 def test_parts_can_be_assigned():

@@ -84,7 +84,7 @@ def _add_dispatches(
     """Those of `launch`, and then those that merge its partial totals."""
     dispatches, totals, terms = schedule(launch, limits)
     bound = [_allocate(job, totals[0])[0], *buffers[1:]] if totals else buffers
-    for shader, geometry, windows, workgroups in dispatches:
+    for shader, geometry, windows, workgroups, _ in dispatches:
         placed = [(buffer, *window) for buffer, window in zip(bound, windows, strict=True)]
         job.dispatches.append(Dispatch(source(shader), scalars + geometry, placed, workgroups))
     if totals:

@@ -1,6 +1,8 @@
 """Runs stages on GPU arrays. Imported only once a formula is given one."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +14,8 @@ from nonan._ir.graph import Graph
 from nonan._ir.ops import CAST, INPUT, SCALAR, SWAP_BYTES
 from nonan._ir.program import Program, Step
 from nonan.gpu._array import Array, asarray, run
+from nonan.gpu._segments import Grain
+from nonan.gpu._warmup import warmup_of
 
 
 class GpuPlan(Schedule):
@@ -22,20 +26,21 @@ class GpuPlan(Schedule):
         self._literals = literals
         self._arrays = [node.detail for node in graph.nodes if node.op is INPUT]
         self._turns = self._arrange(stage.reads for stage in stages)
-        self._sweeps = list(map(self._sweep, stages))
+        programs = [_in_native_order(stage.program) for stage in stages]
+        self._sweeps = list(map(self._sweep, stages, programs))
+        self._warmup = warmup_of(frozenset(programs))
+        self._elements = max((math.prod(stage.shape) for stage in stages), default=0)
 
-    def _sweep(self, stage: Stage) -> Callable[[list[Any]], None]:
-        program = _in_native_order(stage.program)
+    def _sweep(self, stage: Stage, program: Program) -> Callable[[list[Any], Grain], None]:
         inputs, scalars = (
             [self._place_of[stage.step_nodes[step]] for step in program.positions(op)]
             for op in (INPUT, SCALAR)
         )
         outputs = [(self._place_of[node], self._nodes[node].shape) for node in stage.writes]
 
-        def run_stage(values: list[Any]) -> None:
-            arrays = run(
-                program, stage.shape, [values[it] for it in inputs], [values[it] for it in scalars]
-            )
+        def run_stage(values: list[Any], grain: Grain) -> None:
+            operands = [values[it] for it in inputs], [values[it] for it in scalars]
+            arrays = run(program, stage.shape, *operands, grain)
             # Equal outputs share memory there, and results must not.
             written = set()
             for (place, wanted), array, output in zip(
@@ -49,6 +54,15 @@ class GpuPlan(Schedule):
 
     def run(self, leaves: Sequence[Any], dtypes: Sequence[DType]) -> list[Any]:
         """The results, each in memory of its own and with its own dtype."""
+        grain = self._warmup.next_grain(self._elements)
+        if grain is Grain.STEPS:
+            # Its intermediate values take memory, which they may not need once fused.
+            with suppress(MemoryError):
+                return self._run(leaves, dtypes, grain)
+            grain = Grain.SUMS_APART
+        return self._run(leaves, dtypes, grain)
+
+    def _run(self, leaves: Sequence[Any], dtypes: Sequence[DType], grain: Grain) -> list[Any]:
         values: list[Any] = [*leaves, *self._literals, *[None] * self._made]
         for place in self._arrays:
             values[place] = remembered(values[place], "on the GPU", partial(asarray, values[place]))
@@ -57,7 +71,7 @@ class GpuPlan(Schedule):
                 values[place] = values[source]
                 for move in view:
                     values[place] = asarray(values[place])._move(move)
-            sweep(values)
+            sweep(values, grain)
             for place in turn.spent:
                 values[place] = None
         pairs = zip(self._results, dtypes, strict=True)

@@ -1,6 +1,6 @@
 """The GPU array, and `run`, which runs a program on such arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -14,10 +14,12 @@ from nonan._ir.ops import INPUT, Op, foreign
 from nonan._ir.program import Output, Program, ProgramBuilder
 from nonan._ir.promotion import Loop, resolve_call
 from nonan._ir.views import Move
-from nonan.gpu import _storage
-from nonan.gpu._execute import copy, execute
+from nonan.gpu import _printing, _storage
+from nonan.gpu._adapters import GpuError
+from nonan.gpu._execute import copy, download, execute
 from nonan.gpu._host import to_host
 from nonan.gpu._layout import Layout
+from nonan.gpu._segments import Grain
 from nonan.gpu._shader.steps import type_name
 from nonan.gpu._startup import checked_device
 from nonan.gpu._storage import HostArray, View
@@ -117,8 +119,7 @@ class Array(ArrayOperators):
 
     def numpy(self) -> HostArray:
         """A copy on the host, in C order. This waits for the device."""
-        source = self if _storage.is_downloadable(self._view.layout) else self._copy()
-        return _storage.download(source._view, self._dtype)
+        return download(self._view, self._dtype)
 
     def item(self) -> Any:
         """The only element, as a Python scalar. This waits for the device."""
@@ -146,8 +147,24 @@ class Array(ArrayOperators):
             raise self._lacks(name)
 
     def __repr__(self) -> str:
-        adapter = checked_device().adapter.name
-        return f"<nonan.gpu.Array shape={self.shape} dtype={self._dtype} on {adapter}>"
+        return self._shown(_printing.as_repr)
+
+    def __str__(self) -> str:
+        return self._shown(_printing.as_str)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self) if self.shape else self._shown(lambda *_: format(self.item()))
+        if self.shape:
+            raise TypeError(f"the format {spec!r} is for a scalar, not for the shape {self.shape}")
+        return format(self.item(), spec)
+
+    def _shown(self, show: Callable[[View, DType], str]) -> str:
+        """Debuggers and logs print arrays most of all after a failure, so this raises none."""
+        try:
+            return show(self._view, self._dtype)
+        except (GpuError, MemoryError) as error:
+            return f"<nonan.gpu.Array shape={self.shape} dtype={self._dtype}, unreadable: {error}>"
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError("a GPU array is not copied to the host implicitly; call its .numpy()")
@@ -230,6 +247,7 @@ def run(
     shape: tuple[int, ...],
     inputs: Sequence[Array | HostArray],
     scalars: Sequence[object] = (),
+    grain: Grain = Grain.FUSED,
 ) -> list[Array]:
     """Queue `program` over the index space `shape`, and return its outputs as new arrays.
 
@@ -243,8 +261,9 @@ def run(
     for array, at in zip(arrays, program.positions(INPUT), strict=True):
         wanted = program.steps[at].dtype
         if array.dtype != wanted or not _broadcasts(array.shape, shape):
-            raise ValueError(f"{array} does not suit an input of {wanted} over the shape {shape}")
-    views = execute(program, shape, [array._view for array in arrays], scalars)
+            given = f"an array of {array.dtype} and shape {array.shape}"
+            raise ValueError(f"{given} does not suit an input of {wanted} over the shape {shape}")
+    views = execute(program, shape, [array._view for array in arrays], scalars, grain=grain)
     dtypes = (program.steps[output.step].dtype for output in program.outputs)
     return list(map(Array._of, views, dtypes))
 
@@ -289,6 +308,7 @@ def _one_op_program(op: Op, loop: Loop, sources: tuple[DType | None, ...], out: 
     return builder.finish([Output(builder.cast(builder.apply(op, loop, args), out))])
 
 
+@lru_cache(maxsize=1024)
 def _cast_program(
     source: DType, target: DType, reduction: Op | None = None, axes: tuple[int, ...] = ()
 ) -> Program:

@@ -18,8 +18,10 @@ class Limits(NamedTuple):
     alignment: int
     #: The most storage bindings in one shader.
     bindings: int
-    #: The most elements in one dispatch, which keeps it short of the system's GPU watchdog.
-    elements: int = 1 << 26
+    #: The most work in one dispatch, which keeps it short of the system's GPU watchdog.
+    cost: int = 1 << 36
+    #: The most elements in one dispatch, which shaders count in 32 bits.
+    elements: int = 1 << 30
     #: What shaders may use: nothing, until the start-up check has tried it.
     features: Features = NONE
 
@@ -68,7 +70,7 @@ def _opened() -> Device:
     binding_bytes, alignment, bindings = driver.binding_limits()
     # Shaders index with 32 bits, load 16 bytes at once, and have 16 KiB for their parameters.
     limits = Limits(min(binding_bytes, 1 << 31), max(alignment, 16), min(bindings, 30))
-    return Device(found[index], driver, limits)
+    return Device(found[index], driver, limits._replace(cost=driver.max_cost()))
 
 
 @lru_cache(maxsize=512)

@@ -1,27 +1,34 @@
 """Runs programs on views of device memory."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from nonan import _nonan
 from nonan._ir.dtypes import DType
 from nonan._ir.ops import IMAG, INPUT, REAL, SCALAR, TABLE
 from nonan._ir.program import Output, Program, Step
 from nonan._ir.shapes import Shape
-from nonan.gpu import _device, _storage
+from nonan.gpu import _device, _slabs, _storage
 from nonan.gpu._layout import Layout
-from nonan.gpu._segments import Segment, split
-from nonan.gpu._shader.writer import VECTOR_BYTES
-from nonan.gpu._storage import View
-from nonan.gpu._tiles import Launch, schedule
+from nonan.gpu._segments import Grain, Segment, split
+from nonan.gpu._shader.writer import VECTOR_BYTES, total_size
+from nonan.gpu._storage import HostArray, View
+from nonan.gpu._tiles import Dispatch, Launch, schedule
 
 #: A dtype of each size, to move elements as.
 _BITS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
 
+#: Arrays, by the step or the output of a program that each is.
+_Values = Mapping[int | Output, View]
+
 
 class _Prepared(NamedTuple):
+    #: With a real sum for each part of a complex one, and no output twice.
+    program: Program
     inputs: list[int]
     scalars: list[int]
     #: The scalars that integers are raised to.
@@ -29,6 +36,8 @@ class _Prepared(NamedTuple):
     segments: list[Segment]
     #: For each output, what the segments write: itself, or the two parts of a complex sum.
     parts: list[tuple[Output, ...]]
+    #: The axes that every output is reduced over, if there are such.
+    summed: tuple[int, ...]
 
 
 def execute(
@@ -37,13 +46,14 @@ def execute(
     inputs: Sequence[View],
     scalars: Sequence[object] = (),
     out: View | None = None,
+    grain: Grain = Grain.FUSED,
 ) -> list[View]:
     """Queues `program` and returns its outputs.
 
     A program with one output, not reduced, may be given `out` to write it to. That may overlap
     the inputs in any way.
     """
-    prepared = _prepare(program, _device.current().limits.bindings)
+    prepared = _prepare(program, _device.current().limits.bindings, grain)
     slots = {
         at: np.asarray(value, program.steps[at].dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
         for at, value in zip(prepared.scalars, scalars, strict=True)
@@ -53,18 +63,11 @@ def execute(
             raise ValueError("Integers to negative integer powers are not allowed.")
     if out:
         out.buffer.note_overwrite()
-    values: dict[int | Output, View] = dict(zip(prepared.inputs, inputs, strict=True))
-    for segment in prepared.segments:
-        results = _run_segment(
-            segment.program,
-            shape,
-            [values[at] for at in segment.inputs],
-            b"".join([slots[at] for at in segment.scalars]),
-            out if segment is prepared.segments[-1] else None,
-        )
-        values.update(zip(segment.results, results, strict=True))
-        for at in segment.spent:
-            del values[at]
+    if slabs := _slabs_for(prepared, shape, inputs):
+        values = _run_slabs(prepared, shape, inputs, slots, slabs)
+    else:
+        targets: _Values = {program.outputs[0]: out} if out else {}
+        values = _run_segments(prepared, shape, inputs, slots, targets)
     outputs = []
     for output, parts in zip(program.outputs, prepared.parts, strict=True):
         views = [values[part] for part in parts]
@@ -81,8 +84,20 @@ def copy(view: View) -> View:
     return execute(program, view.layout.shape, [view])[0]
 
 
+def fill(view: View, element: HostArray) -> None:
+    """Writes the bits of a 0-d array to every element."""
+    bits = _BITS[view.layout.itemsize]
+    program = Program((Step(SCALAR, bits),), (Output(0),))
+    execute(program, view.layout.shape, [], [element.view(bits)], view)
+
+
+def download(view: View, dtype: DType) -> HostArray:
+    """The elements of any view, in C order."""
+    return _storage.download(view if _storage.is_downloadable(view.layout) else copy(view), dtype)
+
+
 @lru_cache(maxsize=1024)
-def _prepare(program: Program, max_bindings: int) -> _Prepared:
+def _prepare(program: Program, max_bindings: int, grain: Grain) -> _Prepared:
     steps = list(program.steps)
     parts: list[tuple[Output, ...]] = []
     for output in program.outputs:
@@ -92,12 +107,16 @@ def _prepare(program: Program, max_bindings: int) -> _Prepared:
             steps += [Step(op, np.finfo(dtype).dtype, (output.step,)) for op in (REAL, IMAG)]
         else:
             parts.append((output,))
-    with_real_sums = Program(tuple(steps), tuple(part for group in parts for part in group))
-    segments = split(with_real_sums, max_bindings)
+    outputs = tuple(dict.fromkeys(part for group in parts for part in group))
+    with_real_sums = Program(tuple(steps), outputs)
+    segments = split(with_real_sums, max_bindings, grain)
     scalars = program.positions(SCALAR)
     powers = (it for it in steps if it.op.ufunc is np.power and it.dtype.kind == "i")
     exponents = [it.args[1] for it in powers if it.args[1] in scalars]
-    return _Prepared(program.positions(INPUT), scalars, exponents, segments, parts)
+    axes = {output.axes for output in outputs}
+    summed = axes.pop() if len(axes) == 1 else ()
+    inputs = program.positions(INPUT)
+    return _Prepared(with_real_sums, inputs, scalars, exponents, segments, parts, summed)
 
 
 def _joining_program(dtype: DType) -> Program:
@@ -113,12 +132,68 @@ def _output_layouts(program: Program, shape: Shape) -> tuple[Layout, ...]:
     )
 
 
-def _run_segment(
-    program: Program, shape: Shape, inputs: list[View], scalars: bytes, out: View | None
-) -> list[View]:
-    outputs = [out] if out else list(map(_storage.allocate, _output_layouts(program, shape)))
-    _launch(program, shape, outputs, inputs, scalars)
-    return outputs
+def _run_segments(
+    prepared: _Prepared,
+    shape: Shape,
+    inputs: Sequence[View],
+    slots: Mapping[int, bytes],
+    targets: _Values,
+    is_partial: bool = False,
+) -> _Values:
+    """Outputs that have no target are given new memory."""
+    values: dict[int | Output, View] = dict(zip(prepared.inputs, inputs, strict=True))
+    for program, reads, scalars, results, spent in prepared.segments:
+        for result, layout in zip(results, _output_layouts(program, shape), strict=True):
+            values[result] = targets.get(result) or _storage.allocate(layout)
+        _launch(
+            program,
+            shape,
+            [values[result] for result in results],
+            [values[at] for at in reads],
+            b"".join([slots[at] for at in scalars]),
+            is_partial=is_partial,
+        )
+        for at in spent:
+            del values[at]
+    return values
+
+
+def _slabs_for(prepared: _Prepared, shape: Shape, inputs: Sequence[View]) -> _slabs.Slabs | None:
+    """None if the scratch memory is small anyway, or in proportion to one of the arrays."""
+    most = _slabs.STORED_ELEMENTS if len(prepared.segments) > 1 else _slabs.SUMMED_ELEMENTS
+    if not prepared.summed or math.prod(shape) <= most:
+        return None
+    most = max(most, *(math.prod(view.layout.shape) for view in inputs), 0)
+    return _slabs.Slabs(shape, prepared.summed, most) if math.prod(shape) > most else None
+
+
+def _run_slabs(
+    prepared: _Prepared,
+    shape: Shape,
+    inputs: Sequence[View],
+    slots: Mapping[int, bytes],
+    slabs: _slabs.Slabs,
+) -> _Values:
+    program, is_partial = prepared.program, slabs.pieces > 1
+    results = list(map(_storage.allocate, _output_layouts(program, shape)))
+    rows = results[0].layout.end
+    written = results
+    if is_partial:
+        sizes = (total_size(program, array) for array in range(len(results)))
+        written = [_storage.allocate(Layout.dense((rows, slabs.pieces), size)) for size in sizes]
+    done = 0
+    for slab in slabs:
+        own = program.outputs[0].shape(slab.shape)
+        targets: _Values = {
+            output: View(buffer, layout.run_from(done, own))
+            for output, (buffer, layout) in zip(program.outputs, written, strict=True)
+        }
+        parts = [View(buffer, slab.of(layout)) for buffer, layout in inputs]
+        _run_segments(prepared, slab.shape, parts, slots, targets, is_partial)
+        done += math.prod(own)
+    for array in range(len(results)) if is_partial else ():
+        _merge(program, array, written[array], results[array], math.prod(shape) // rows)
+    return dict(zip(program.outputs, results, strict=True))
 
 
 def _launch(
@@ -128,6 +203,7 @@ def _launch(
     inputs: list[View],
     scalars: bytes = b"",
     original_terms: int | None = None,
+    is_partial: bool = False,
 ) -> None:
     device = _device.current()
     bound = list(outputs)
@@ -143,20 +219,32 @@ def _launch(
             bound.append(view)
         layouts.append(view.layout)
 
-    launch = Launch(program, shape, tuple(layouts), tuple(bindings), original_terms)
+    launch = Launch(program, shape, tuple(layouts), tuple(bindings), original_terms, is_partial)
     dispatches, totals, terms = schedule(launch, device.limits)
     for array, layout in totals.items():
         bound[array] = _storage.allocate(layout)
-    buffers = [view.buffer for view in bound]
-    for shader, geometry, windows, workgroups in dispatches:
-        pipeline = _device.pipeline(shader)
-        device.driver.dispatch(pipeline, scalars + geometry, buffers, windows, workgroups)
+    queue(device, dispatches, scalars, [view.buffer for view in bound])
+    for array in totals:
+        _merge(program, array, bound[array], outputs[array], terms, is_partial)
 
-    for array, layout in totals.items():
-        output = program.outputs[array]
-        merging = Program(
-            (Step(INPUT, program.steps[output.step].dtype),), (Output(0, output.reduction, (1,)),)
-        )
-        column = Layout.dense((layout.shape[0], 1), outputs[array].layout.itemsize)
-        target = View(outputs[array].buffer, column)
-        _launch(merging, layout.shape, [target], [bound[array]], original_terms=terms)
+
+def queue(
+    device: _device.Device,
+    dispatches: Sequence[Dispatch],
+    scalars: bytes,
+    buffers: "list[_nonan.GpuBuffer]",
+) -> None:
+    for shader, geometry, windows, workgroups, cost in dispatches:
+        pipeline = _device.pipeline(shader)
+        device.driver.dispatch(pipeline, scalars + geometry, buffers, windows, workgroups, cost)
+
+
+def _merge(
+    program: Program, array: int, totals: View, target: View, terms: int, is_partial: bool = False
+) -> None:
+    """Reduces each row of the partial sums of an output to an element of its dense `target`."""
+    step, reduction, _ = program.outputs[array]
+    merging = Program((Step(INPUT, program.steps[step].dtype),), (Output(0, reduction, (1,)),))
+    column = target.layout.run_from(0, (totals.layout.shape[0], 1))
+    outputs = [View(target.buffer, column)]
+    _launch(merging, totals.layout.shape, outputs, [totals], b"", terms, is_partial)

@@ -30,6 +30,10 @@ class Layout(NamedTuple):
         own = (0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True))
         return (0,) * (len(shape) - len(self.shape)) + tuple(own)
 
+    def run_from(self, start: int, shape: tuple[int, ...]) -> Self:
+        """Consecutive elements of a dense layout, in `shape`."""
+        return self._replace(shape=shape, strides=dense_strides(shape), offset=self.offset + start)
+
     def part(self, which: int) -> Self:
         """The real (0) or imaginary (1) parts of complex elements."""
         strides = tuple(2 * stride for stride in self.strides)

@@ -4,13 +4,15 @@ Nearly every program is one segment. A cut falls where a shader would have too m
 long to compile, or sum over two different sets of axes; values that cross it go through memory.
 """
 
+import enum
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from nonan._ir.ops import INPUT, SCALAR
 from nonan._ir.program import Output, Program, ProgramBuilder, Step
-from nonan.gpu._shader.library import inlined_size
-from nonan.gpu._shader.steps import expression, type_name
+from nonan.gpu._cost import step_size
+from nonan.gpu._shader.steps import type_name
 
 #: In `inlined_size`. It also keeps a thread's loops far below llvmpipe's 65,535 iterations.
 MAX_SIZE = 60_000
@@ -20,6 +22,16 @@ MAX_STEPS = 200
 
 #: A step to compute, by its position, or an output to write.
 _Task = int | Output
+
+
+class Grain(enum.IntEnum):
+    """How finely a program is cut."""
+
+    FUSED = enum.auto()
+    #: Each reduction is a segment of its own, so that it adds in the same order as under `STEPS`.
+    SUMS_APART = enum.auto()
+    #: And so is each step.
+    STEPS = enum.auto()
 
 
 class Segment(NamedTuple):
@@ -33,7 +45,7 @@ class Segment(NamedTuple):
     spent: tuple[int, ...]
 
 
-def split(program: Program, max_bindings: int) -> list[Segment]:
+def split(program: Program, max_bindings: int, grain: Grain = Grain.FUSED) -> list[Segment]:
     """The segments, in order. Raises TypeError for a step that the GPU cannot run."""
     steps = program.steps
     tasks = _live_tasks(program)
@@ -41,12 +53,30 @@ def split(program: Program, max_bindings: int) -> list[Segment]:
     segments = []
     start = 0
     while start < len(tasks):
-        end = start + sum(1 for _ in _fitting(tasks, start, steps, last_use, max_bindings))
+        end = start + 1
+        fitting = _fitting(tasks, start, steps, last_use, max_bindings)
+        for earlier, task in itertools.pairwise(fitting):
+            if _are_apart(earlier, task, grain):
+                break
+            end += 1
         mentioned = _mentioned(tasks[start:end], steps)
         needed_later = {value for value in mentioned if last_use[value] >= end}
         segments.append(_segment(tasks[start:end], steps, needed_later))
         start = end
     return segments
+
+
+def live_steps(program: Program) -> list[Step]:
+    """The steps that are computed."""
+    return [program.steps[task] for task in _live_tasks(program) if isinstance(task, int)]
+
+
+def _are_apart(earlier: _Task, task: _Task, grain: Grain) -> bool:
+    if grain is Grain.FUSED:
+        return False
+    if any(isinstance(it, Output) and it.reduction for it in (earlier, task)):
+        return True
+    return grain is Grain.STEPS and not (isinstance(task, Output) and task.step == earlier)
 
 
 def _args(task: _Task, steps: tuple[Step, ...]) -> tuple[int, ...]:
@@ -97,7 +127,7 @@ def _fitting(
                 axes.add(task.axes)
         else:
             computed.add(task)
-            size += inlined_size(expression(steps[task], steps))
+            size += step_size(steps[task], steps)
         bindings = len(read) + outputs + sum(last_use[value] > at for value in computed)
         if at > start and (bindings > max_bindings or size > MAX_SIZE or len(axes) > 1):
             return

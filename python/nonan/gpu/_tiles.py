@@ -1,7 +1,7 @@
 """Schedules the dispatches of one shader over its arrays. Nothing here needs a device.
 
 The index space is simplified, then cut into equal tiles, small enough that the span of every array
-within a tile fits in one binding.
+within a tile fits in one binding, and that no tile runs for long.
 """
 
 import itertools
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from nonan._ir.program import Program
 from nonan._ir.shapes import Shape, dense_strides
+from nonan.gpu._cost import element_cost
 from nonan.gpu._device import Limits
 from nonan.gpu._layout import Layout, is_dense
 from nonan.gpu._shader.parameters import COUNT_BITS
@@ -31,6 +32,8 @@ class Launch(NamedTuple):
     bindings: tuple[int, ...]
     #: If the inputs are partial sums, the number of terms that each whole sum has.
     original_terms: int | None = None
+    #: Whether the reduced outputs are to be left as partial sums, one for each element.
+    is_partial: bool = False
 
 
 class Dispatch(NamedTuple):
@@ -39,6 +42,7 @@ class Dispatch(NamedTuple):
     #: The offset and size in bytes of each binding.
     windows: list[tuple[int, int]]
     workgroups: int
+    cost: int
 
 
 class Schedule(NamedTuple):
@@ -107,6 +111,7 @@ class _Tiling:
         self.rows = math.prod(self.shape[: self.kept_rank])
         own_terms = math.prod(self.shape[self.kept_rank :])
         self.terms = own_terms if launch.original_terms is None else launch.original_terms
+        self.element_cost = element_cost(launch.program, len(self.shape))
         self.use_tile(tuple(max(length, 1) for length in self.shape))
 
     def use_tile(self, tile: Shape) -> None:
@@ -144,7 +149,8 @@ class _Tiling:
                 reach[outermost_summed] = self.reach_of_parts(array)
             if (sum(reach.values()) + 1) * self.layout(array).itemsize > room:
                 return max(reach, key=reach.__getitem__)
-        return long_axes[0] if math.prod(self.tile) > self.limits.elements else None
+        most = min(self.limits.elements, max(self.limits.cost // self.element_cost, 1))
+        return long_axes[0] if math.prod(self.tile) > most else None
 
     def schedule(self) -> Schedule:
         if not self.rows:
@@ -193,14 +199,15 @@ class _Tiling:
             kept,
             len(shape) - kept,
             reads_totals=launch.original_terms is not None,
-            writes_totals=bool(self.totals),
+            writes_totals=bool(self.totals) or launch.is_partial,
             features=self.limits.features,
         )
         rows, terms = math.prod(shape[:kept]), math.prod(shape[kept:])
         spread = (self.parts, self.parts_adjacent, self.part_stride)
         geometry = Geometry(self.terms, rows, terms, *spread, shape, tuple(places))
         workgroups = _ceil_div(rows * self.parts, lanes * WORKGROUP_SIZE)
-        return Dispatch(shader, geometry.to_bytes(), list(windows.values()), workgroups)
+        cost = rows * max(terms, 1) * self.element_cost
+        return Dispatch(shader, geometry.to_bytes(), list(windows.values()), workgroups, cost)
 
     def packs(self, array: int, shape: Shape, offset: int, lanes: int) -> bool:
         if self.sums or offset % lanes or not is_dense(shape, self.strides[array]):

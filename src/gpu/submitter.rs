@@ -1,0 +1,167 @@
+//! The backlog of commands, and the thread that submits it.
+//!
+//! A caller only appends to the backlog. The thread submits the oldest batch as soon as the device
+//! has room, so a lone command starts at once, and batches grow while the device is busy. All work
+//! takes this one way, and so runs in the order of the calls.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use wgpu::SubmissionIndex;
+
+use super::batch::{Batch, Command, Receipt};
+use super::device::WAIT_SLICE;
+use super::{Device, Error, Interrupted, Result, lock};
+
+/// How far callers may run ahead of the device.
+const MAX_BATCHES: usize = 64;
+
+/// After this long without work, the pool shrinks.
+const IDLE_AFTER: Duration = Duration::from_secs(2);
+
+/// OpenGL drivers compile shaders in the thread that first runs them.
+const STACK_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    state: Mutex<State>,
+    work_arrived: Condvar,
+    batch_submitted: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    batches: VecDeque<Batch>,
+    /// That of the newest batch, submitted or not.
+    latest: Option<Receipt>,
+    submissions: u64,
+}
+
+impl Device {
+    /// Queues `command`, after a wait if the backlog is full.
+    pub(super) fn enqueue(
+        &self,
+        command: Command,
+        payload: &[u8],
+        interrupted: Interrupted,
+    ) -> Result<Receipt> {
+        let mut state = self.backlog_when(|it| it.batches.len() < MAX_BATCHES, interrupted)?;
+        let newest = state.batches.back_mut();
+        if let Some(batch) = newest.filter(|it| it.has_room_for(&command, payload, self.max_cost)) {
+            batch.push(command, payload);
+            return Ok(batch.receipt.clone());
+        }
+        let mut batch = Batch::default();
+        batch.push(command, payload);
+        let receipt = batch.receipt.clone();
+        state.batches.push_back(batch);
+        state.latest = Some(receipt.clone());
+        drop(state);
+        self.backlog.work_arrived.notify_one();
+        Ok(receipt)
+    }
+
+    /// Waits for all the work queued so far.
+    pub fn synchronize(&self, interrupted: Interrupted) -> Result<()> {
+        self.check_usable()?;
+        let latest = lock(&self.backlog.state).latest.clone();
+        let submission = latest.map(|it| self.submission_of(&it, interrupted));
+        self.wait(submission.transpose()?.as_ref(), interrupted)
+    }
+
+    /// Waits until the batch has been submitted, not until it has run.
+    pub(super) fn submission_of(
+        &self,
+        receipt: &Receipt,
+        interrupted: Interrupted,
+    ) -> Result<SubmissionIndex> {
+        drop(self.backlog_when(|_| receipt.get().is_some(), interrupted)?);
+        Ok(receipt.wait().clone())
+    }
+
+    pub fn submissions(&self) -> Result<u64> {
+        self.check_usable()?;
+        Ok(lock(&self.backlog.state).submissions)
+    }
+
+    /// Locks the backlog once `ready` holds, which only a submission can bring about.
+    fn backlog_when(
+        &self,
+        ready: impl Fn(&State) -> bool,
+        interrupted: Interrupted,
+    ) -> Result<MutexGuard<'_, State>> {
+        let backlog = &self.backlog;
+        loop {
+            self.check_usable()?;
+            let (state, _) = (backlog.batch_submitted)
+                .wait_timeout_while(lock(&backlog.state), WAIT_SLICE, |it| !ready(it))
+                .unwrap_or_else(PoisonError::into_inner);
+            if ready(&state) {
+                return Ok(state);
+            }
+            drop(state);
+            if interrupted() {
+                return Err(Error::Interrupted);
+            }
+        }
+    }
+
+    /// Starts the thread. If it fails, the device counts as lost: calls that have returned are
+    /// left undone, so no array can be trusted.
+    pub(super) fn start_submitting(&'static self) {
+        let thread = std::thread::Builder::new().name("nonan-gpu".into());
+        let started = thread.stack_size(STACK_BYTES).spawn(|| {
+            let Err(error) = self.keep_submitting();
+            self.lose(error.to_string());
+        });
+        if let Err(error) = started {
+            self.lose(format!("its thread could not be started: {error}"));
+        }
+    }
+
+    fn keep_submitting(&self) -> Result<Infallible> {
+        let mut unfinished = VecDeque::new();
+        loop {
+            self.wait_for_work(unfinished.back())?;
+            if unfinished.len() == self.queue_depth {
+                self.wait(unfinished.pop_front().as_ref(), &|| false)?;
+            }
+            let Some(batch) = lock(&self.backlog.state).batches.pop_front() else {
+                continue;
+            };
+            let receipt = batch.receipt.clone();
+            let submission =
+                self.guarded(|| Ok(batch.submit(&self.raw, &self.queue, &self.payloads)))?;
+            let submission = submission.ok_or_else(|| Error::driver("it refused a submission"))?;
+            unfinished.push_back(submission.clone());
+            let mut state = lock(&self.backlog.state);
+            state.submissions += 1;
+            receipt.get_or_init(|| submission);
+            drop(state);
+            self.backlog.batch_submitted.notify_all();
+        }
+    }
+
+    fn wait_for_work(&self, last: Option<&SubmissionIndex>) -> Result<()> {
+        let Backlog {
+            state,
+            work_arrived,
+            ..
+        } = &self.backlog;
+        let is_empty = |state: &mut State| state.batches.is_empty();
+        let is_idle = work_arrived
+            .wait_timeout_while(lock(state), IDLE_AFTER, is_empty)
+            .is_ok_and(|(_, waited)| waited.timed_out());
+        if is_idle {
+            // wgpu holds a submission's buffers until it is seen to have finished.
+            self.wait(last, &|| false)?;
+            let evicted = lock(&self.pool).rest();
+            self.dispose(evicted);
+            drop(work_arrived.wait_while(lock(state), is_empty));
+            lock(&self.pool).resume();
+        }
+        Ok(())
+    }
+}
