@@ -10,6 +10,7 @@ import argparse
 import importlib.util
 import os
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -24,14 +25,21 @@ DTYPES = {
     np.dtype(kind).name: np.dtype(kind) for kind in ("f2", ml_dtypes.bfloat16, "f4", "f8", "F", "D")
 }
 
-#: The share of a device-to-device copy's bandwidth that multiply and divide should reach.
-COPY_SHARE_TARGETS = {"float32": 0.70, "float64": 0.40}
+#: The share of a device-to-device copy's bandwidth that an op should reach, by dtype.
+COPY_SHARE_TARGETS = {
+    "mul_no_nan": {"float32": 0.70, "float64": 0.40},
+    "div_no_nan": {"float32": 0.70, "float64": 0.40},
+    "xlogy": {"float32": 0.60},
+    "log(x)": {"float32": 0.60},
+    "x.sum()": dict.fromkeys(DTYPES, 0.60),
+}
 PYTORCH_SPEEDUP_TARGET = 1.5
 
 OPS = {
     "mul_no_nan": nonan.mul_no_nan,
     "div_no_nan": nonan.div_no_nan,
     "xlogy": nonan.xlogy,
+    "log(x)": np.log,
     "x + y": np.add,
     "x.sum()": np.sum,
 }
@@ -123,6 +131,16 @@ def seconds(call, wait=lambda _: nonan.gpu.synchronize()):
     return min(batch(calls) for _ in range(5))
 
 
+def seconds_to_queue(call, calls=1000):
+    """The best time for one call to return, with the device idle at the start of each batch."""
+
+    def batch():
+        nonan.gpu.synchronize()
+        return timeit.timeit(call, number=calls) / calls
+
+    return min(batch() for _ in range(6))
+
+
 def report(label, elapsed, nbytes, note=""):
     print(f"  {label:<22}{elapsed * 1e3:10.3f} ms{nbytes / elapsed / 1e9:9.1f} GB/s  {note}")
 
@@ -154,10 +172,10 @@ def bench(dtype, size, peers, judge):
 
     times = {}
     for label, function in OPS.items():
-        arrays, traffic = ((x,), 1) if function is np.sum else ((x, y), 3)
+        arrays, traffic = {np.sum: ((x,), 1), np.log: ((x,), 2)}.get(function, ((x, y), 3))
         times[label] = seconds(partial(function, *arrays))
         share = (traffic / times[label]) / (2 / copy_time)
-        target = COPY_SHARE_TARGETS.get(dtype.name) if judge and "no_nan" in label else None
+        target = COPY_SHARE_TARGETS.get(label, {}).get(dtype.name) if judge else None
         note = f"{share:.0%} of copy{against(share, target)}"
         report(label, times[label], traffic * x.nbytes, note)
 
@@ -172,6 +190,18 @@ def bench(dtype, size, peers, judge):
         verdict = against(speedup, PYTORCH_SPEEDUP_TARGET if judged else None)
         note = f"div_no_nan is {speedup:.2f}× as fast{verdict}"
         report(f"{peer.name} where(...)", elapsed, 3 * x.nbytes, note)
+
+
+def bench_calls():
+    tiny = nonan.gpu.ones(4, np.float32)
+    call = partial(nonan.xdivy, tiny, tiny)
+    print("\none call on tiny arrays")
+    for label, elapsed in {
+        "the caller's time": seconds_to_queue(call),
+        "run among many": seconds(call),
+        "run and waited for": seconds(lambda: (call(), nonan.gpu.synchronize())),
+    }.items():
+        print(f"  {label:<22}{elapsed * 1e6:10.1f} µs")
 
 
 def main():
@@ -197,8 +227,7 @@ def main():
             bench(DTYPES[name], 1 << log2_size, peers, judge)
         except MemoryError as error:
             print(f"  {error}")
-    tiny = nonan.gpu.asarray(np.ones(4, np.float32))
-    print(f"\none call on tiny arrays: {seconds(partial(nonan.xdivy, tiny, tiny)) * 1e6:.0f} µs")
+    bench_calls()
 
 
 if __name__ == "__main__":

@@ -33,5 +33,5 @@ def test_targets_are_judged_though_a_peer_fails(benchmark_script, adapter, capsy
     benchmark_script.bench(np.dtype("float32"), 16, peers, judge=True)
     lines = capsys.readouterr().out.splitlines()
     judged = [line.split()[0] for line in lines if "(target " in line]
-    assert judged == ["mul_no_nan", "div_no_nan", "PyTorch"]
+    assert judged == ["mul_no_nan", "div_no_nan", "xlogy", "log(x)", "x.sum()", "PyTorch"]
     assert "  CuPy could not run it: OSError:" in lines

@@ -3,13 +3,14 @@
 import os
 import sys
 import textwrap
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import nonan
 import numpy as np
 import pytest
 from nonan.gpu import Adapter, GpuError, _adapters, asarray
-from processes import run_python
+from processes import run_python, start_python
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, fork or rlimits")
 
@@ -29,7 +30,7 @@ def status(field):
         return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
 
 def start_slow_op():
-    # One dispatch that takes a software adapter about a second.
+    # It takes a software adapter about a second.
     x = gpu.asarray(np.ones(1 << 24, "float32"))
     return nonan.xlog1py(x, x, out=x)
 """
@@ -58,7 +59,9 @@ def test_no_adapter_says_what_to_install():
     run_script(
         """
         assert gpu.adapters() == [] and not gpu.is_available()
-        assert "mesa-vulkan-drivers" in error_of(lambda: gpu.asarray([1.0]))
+        for call in (lambda: gpu.asarray([1.0]), lambda: gpu.empty(1)):
+            assert "mesa-vulkan-drivers" in error_of(call)
+            assert "NVIDIA_DRIVER_CAPABILITIES" in error_of(call)
         assert nonan.div_no_nan(1, 0) == 0
         """,
         WGPU_BACKEND="noop",
@@ -85,6 +88,29 @@ def test_an_adapter_is_chosen_by_index_or_name(wanted, index, monkeypatch):
             _adapters.choose(found)
     else:
         assert _adapters.choose(found) == index
+
+
+@pytest.mark.parametrize(
+    ("wanted", "is_software", "count"), [("", True, 1), ("0", True, 0), ("", False, 0)]
+)
+def test_only_a_software_adapter_that_nobody_chose_warns(wanted, is_software, count, monkeypatch):
+    monkeypatch.setenv("NONAN_GPU_ADAPTER", wanted)
+    monkeypatch.setattr(_adapters, "_has_warned", False)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            _adapters.choose([Adapter("the first", "vulkan", is_software)])
+    assert len(caught) == count
+
+
+def test_the_warning_points_at_the_first_use(lavapipe):
+    if not nonan.gpu.adapters()[0].is_software:
+        pytest.skip("there is hardware")
+    script = "import nonan.gpu\nx = nonan.gpu.ones(3)\nprint(x + nonan.gpu.ones(3))"
+    process = start_python(script, PYTHONWARNINGS="always")
+    (line,) = (line for line in process.stderr.splitlines() if "RuntimeWarning" in line)
+    assert line.startswith("<string>:2: RuntimeWarning: nonan found no hardware GPU")
+    assert process.stdout.strip() == "[2. 2. 2.]"
 
 
 def test_every_adapter_can_be_chosen_and_works(adapter):
@@ -130,7 +156,19 @@ def test_a_lost_device_gives_errors_and_no_stale_data(adapter):
         for call in (x.numpy, lambda: x + 1, x.sum, gpu.synchronize, lambda: gpu.asarray([1])):
             assert "lost" in error_of(call)
         assert not gpu.is_available()
+        for text in (str(x), repr(x), f"{x}"):
+            assert "shape=(100,) dtype=float32" in text and "lost" in text
         del x
+    """)
+
+
+def test_work_that_the_driver_refuses_loses_the_device(adapter):
+    run_script("""
+        x, small = gpu.zeros(1000), gpu.zeros(1)
+        buffers = x._view.buffer, small._view.buffer
+        gpu._device.current().driver.copy(*buffers, x.nbytes)
+        for call in (small.numpy, gpu.synchronize, lambda: x + 1):
+            assert "lost" in error_of(call)
     """)
 
 
@@ -142,7 +180,7 @@ def test_a_forked_child_raises_and_exits(adapter):
             signal.alarm(100)
             for call in (x.numpy, lambda: x + 1, gpu.synchronize, gpu.adapters):
                 assert "spawn" in error_of(call)
-            assert not gpu.is_available()
+            assert not gpu.is_available() and "spawn" in repr(x)
             del x
             sys.exit(7)
         assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
@@ -171,6 +209,24 @@ def test_ctrl_c_ends_a_wait_that_other_threads_run_through(wait, lavapipe):
         interrupted = time.perf_counter()
         assert abs(x[-1].item() - np.log(2)) < 1e-7
         assert interrupted - start < time.perf_counter() - interrupted
+    """)
+
+
+@linux_only
+def test_ctrl_c_ends_the_wait_for_a_full_backlog(lavapipe):
+    run_script("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        count = gpu.zeros(1, int)
+        count += 1
+        start_slow_op()
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        returned = 1
+        try:
+            while True:
+                count += 1
+                returned += 1
+        except KeyboardInterrupt:
+            assert count.item() in (returned, returned + 1)
     """)
 
 

@@ -6,6 +6,19 @@
 
 from nonan.gpu._adapters import Adapter, GpuError, adapters
 from nonan.gpu._array import Array, asarray
+from nonan.gpu._creation import empty, full, ones, zeros
 from nonan.gpu._startup import is_available, synchronize
 
-__all__ = ["Adapter", "Array", "GpuError", "adapters", "asarray", "is_available", "synchronize"]
+__all__ = [
+    "Adapter",
+    "Array",
+    "GpuError",
+    "adapters",
+    "asarray",
+    "empty",
+    "full",
+    "is_available",
+    "ones",
+    "synchronize",
+    "zeros",
+]
