@@ -111,9 +111,15 @@ def resolve_call(
     return loop, operands
 
 
+def resolves_by_value(op: Op, operand: object) -> bool:
+    """Whether `resolve_call` may look past the type of this operand. Every dtype holds the rest."""
+    is_wide = type(operand) is int and not 0 <= operand < 128
+    return is_wide and (op is WHERE or op.kind is Kind.COMPARISON)
+
+
 def _as_where_takes(choice: Any, dtype: DType) -> Any:
     """Whether it wraps an integer that does not fit, or refuses it, depends on NumPy's version."""
-    if type(choice) is not int or 0 <= choice < 128:
+    if not resolves_by_value(WHERE, choice):
         return choice
     with np.errstate(all="ignore"):
         return np.where(True, choice, np.zeros((), dtype))[()]

@@ -1,6 +1,6 @@
 """The GPU array, and `run`, which runs a program on such arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -12,9 +12,9 @@ from nonan._ir.dtypes import DType, as_ufuncs_take
 from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir.ops import INPUT, Op, foreign
 from nonan._ir.program import Output, Program, ProgramBuilder
-from nonan._ir.promotion import Loop, resolve_call
+from nonan._ir.promotion import Loop, resolve_call, resolves_by_value
 from nonan._ir.views import Move
-from nonan.gpu import _printing, _storage
+from nonan.gpu import _device, _printing, _shortcuts, _storage
 from nonan.gpu._adapters import GpuError
 from nonan.gpu._execute import copy, download, execute
 from nonan.gpu._host import to_host
@@ -207,6 +207,10 @@ class Array(ArrayOperators):
 
     def _apply(self, op: Op, operands: Sequence[Any], keywords: Keywords = NO_KEYWORDS) -> Any:
         out, dtype, casting = keywords
+        signature = _signature(op, operands, keywords)
+        if shortcut := _shortcuts.known.get(signature):
+            view = shortcut.run(operands, None if out is None else out._view)
+            return self._computed(view, shortcut.dtype) if out is None else out
         if any(map(_handles_ufuncs_itself, (*operands, out))):
             return NotImplemented
         loop, operands = resolve_call(op, list(map(self._operand, operands)), dtype, casting)
@@ -230,6 +234,9 @@ class Array(ArrayOperators):
         program = _one_op_program(op, loop, tuple(sources), result)
         views = [array._view for array in arrays]
         (view,) = execute(program, shape, views, scalars, None if out is None else out._view)
+        if signature:
+            given = [it._view if isinstance(it, Array) else None for it in operands]
+            _shortcuts.remember(signature, op, program, given, view, result, sources)
         return self._computed(view, result) if out is None else out
 
 
@@ -266,6 +273,34 @@ def run(
     views = execute(program, shape, [array._view for array in arrays], scalars, grain=grain)
     dtypes = (program.steps[output.step].dtype for output in program.outputs)
     return list(map(Array._of, views, dtypes))
+
+
+def _signature(op: Op, operands: Sequence[Any], keywords: Keywords) -> Hashable:
+    """All that the dispatches of a call depend on. None, unless the call is of a common kind."""
+    out, dtype, casting = keywords
+    if dtype is not None or casting is not NO_KEYWORDS.casting:
+        return None
+    signature: list[object] = [op, _device.current().limits]
+    written = None
+    if out is not None:
+        if type(out) is not Array:
+            return None
+        written = out._view.buffer
+        signature += id(out._dtype), out._view.layout
+    for operand in operands:
+        if type(operand) is Array:
+            # Equal dtypes may give different results, as `long` and `longlong` do.
+            buffer, layout = operand._view
+            signature += id(operand._dtype), layout, buffer is written
+        elif _is_scalar(operand) and not resolves_by_value(op, operand):
+            signature.append(type(operand))
+        else:
+            return None
+    return tuple(signature)
+
+
+def _is_scalar(operand: object) -> bool:
+    return type(operand) in _PYTHON_SCALARS or isinstance(operand, np.generic)
 
 
 def _handles_ufuncs_itself(operand: object) -> bool:

@@ -55,7 +55,7 @@ def execute(
     """
     prepared = _prepare(program, _device.current().limits.bindings, grain)
     slots = {
-        at: np.asarray(value, program.steps[at].dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
+        at: slot(value, program.steps[at].dtype)
         for at, value in zip(prepared.scalars, scalars, strict=True)
     }
     for at in prepared.exponents:
@@ -76,6 +76,17 @@ def execute(
             views = execute(join, output.shape(shape), views)
         outputs.append(views[0])
     return outputs
+
+
+def slot(scalar: object, dtype: DType) -> bytes:
+    """A scalar as a shader's parameters hold it."""
+    return np.asarray(scalar, dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
+
+
+def only_segment(program: Program) -> Segment | None:
+    """None if there are several, or if a scalar's value has to be checked."""
+    prepared = _prepare(program, _device.current().limits.bindings, Grain.FUSED)
+    return None if len(prepared.segments) > 1 or prepared.exponents else prepared.segments[0]
 
 
 def copy(view: View) -> View:
