@@ -47,14 +47,14 @@ def test_a_lone_op_starts_without_a_wait(driver):
     eventually(lambda: driver.submissions() > before)
 
 
-def test_ops_share_submissions_while_the_device_is_busy(driver):
-    x = ones(1 << 18, "float32")
+def test_ops_share_submissions_while_the_device_is_busy(driver, adapter):
+    x = ones(1 << (16 if adapter.is_software else 23), "float32")
     x += x
     assert submissions_for(driver, lambda: [np.add(x, x, out=x) for _ in range(1000)]) < 250
 
 
 def test_costly_dispatches_do_not(driver, monkeypatch):
-    x, queue = ones(1 << 18, "float32"), _execute.queue
+    x, queue = ones(1 << 16, "float32"), _execute.queue
 
     def queue_as_costly(device, some, *rest):
         queue(device, [it._replace(cost=device.limits.cost // 2 + 1) for it in some], *rest)
@@ -100,11 +100,12 @@ def test_an_op_cut_by_cost_gives_the_same(limit, shaders):
 
 
 def test_large_buffers_are_pooled_until_the_device_is_idle(driver):
-    ones(1).item()
     try:
-        empty(3 * GIB // 2, bool)
+        large = empty(3 * GIB // 2, bool)
     except MemoryError:
         pytest.skip("the adapter has too little memory")
+    ones(1).item()
+    del large
     assert driver.pooled_bytes() >= 3 * GIB // 2
     again = empty(3 * GIB // 2, bool)
     assert driver.pooled_bytes() <= GIB

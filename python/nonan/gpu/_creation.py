@@ -56,8 +56,9 @@ def _as_shape(shape: Any) -> Shape:
     lengths = tuple(map(operator.index, lengths))
     if any(length < 0 for length in lengths):
         raise ValueError(f"negative dimensions are not allowed: {lengths}")
-    # NumPy's limits on the number and the lengths of axes, which views and downloads rely on.
-    return stand_in(lengths).shape
+    # Checks NumPy's limits on the number and lengths of axes, which views and downloads rely on.
+    stand_in(lengths)
+    return lengths
 
 
 def _is_length(value: object) -> bool:
