@@ -25,6 +25,8 @@ COUNT_BITS = 5
 
 # By width: the steps of a long division, and the binary places that they give.
 _QUOTIENTS = {32: (2, 30), 64: (3, 54), 128: (5, 90)}
+# By width: the places below its leading bit to which `near_ratio` can be trusted.
+_SURE_PLACES = {64: 51, 128: 69}
 _ROOT_STEPS = {32: 1, 64: 3}
 
 # By width: enough terms for 2^(4 - width), where s is at most 0.415.
@@ -33,7 +35,7 @@ _ATAN_TERMS = {32: 11, 64: 22}
 
 def instances() -> Iterator[tuple[str, Values]]:
     """Each template's name, once for each set of values that it is filled with."""
-    for template in ("word", "estimates", "kinds", "truths", "near_one", "log_polynomials"):
+    for template in ("word", "estimates", "kinds", "truths", "near_one", "log_polynomials", "near_ratio"):
         yield template, {}
     for width in (64, 128):
         yield "multiword", widths(width)
@@ -45,7 +47,7 @@ def instances() -> Iterator[tuple[str, Values]]:
         yield "logarithm", _logarithm(width)
     families = (
         (FLOATS, float_values, ("float", "float_sum", "inexact", "real")),
-        (COMPLEXES, complex_values, ("complex_number", "complex", "smith", "inexact")),
+        (COMPLEXES, complex_values, ("complex_number", "complex", "complex_quick", "smith", "inexact")),
         (INTEGERS, integer_values, ("integer", "integer_sum", "real")),
     )
     for names, values_of, templates in families:
@@ -110,6 +112,7 @@ def complex_values(name: str) -> Values:
         "part": COMPLEXES[name],
         "one": literal(_one(COMPLEXES[name]), bits),
         "wide_quotient_places": _QUOTIENTS[bits][1],
+        "sure_places": _SURE_PLACES[bits],
     }
 
 

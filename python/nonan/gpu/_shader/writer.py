@@ -90,6 +90,10 @@ def source(shader: Shader) -> str:
     return library.link("\n".join(_Writer(shader).lines()), shader.features)
 
 
+def _moves(array: int, axes: range) -> str:
+    return "".join(f" + index{axis} * p.stride{array}_{axis}" for axis in axes)
+
+
 class _Writer:
     def __init__(self, shader: Shader) -> None:
         self.shader = shader
@@ -137,6 +141,7 @@ class _Writer:
         yield f"for (var lane = 0u; lane < {lanes}u; lane++) {{"
         yield f"let element = thread * {lanes}u + lane;"
         yield from self.coordinates("min(element, p.kept_count - 1u)", 0, self.shader.kept_rank)
+        yield from self.rows()
         yield from self.values()
         for array in packed if lanes > 1 else ():
             shift = f"shr_{bit_width(self.bindings[array].size)}"
@@ -168,8 +173,10 @@ class _Writer:
         yield "let part = select(thread / p.kept_count, thread % p.parts, adjacent);"
         kept = "select(thread % p.kept_count, thread / p.parts, adjacent)"
         yield from self.coordinates(kept, 0, shader.kept_rank)
+        yield from self.rows()
+        yield "let terms = p.summed_count;"
         yield from (f"var total{array} = identity_{name}();" for array, name in summed.items())
-        yield "for (var term = part; term < p.summed_count; term += p.parts) {"
+        yield "for (var term = part; term < terms; term += p.parts) {"
         yield from self.coordinates("term", shader.kept_rank, self.rank)
         yield from self.values()
         for array, output in enumerate(self.outputs):
@@ -186,8 +193,7 @@ class _Writer:
             else:
                 finish = f"finish_{self.outputs[array].reduction}_{types[array]}"
                 result = f"{finish}(total{array}, p.whole_count)"
-            row = self.position(array, shader.kept_rank)
-            yield f"let at{array} = {row} + part * p.part_stride;"
+            yield f"let at{array} = row{array} + part * p.part_stride;"
             yield self.bindings[array].store(f"at{array}", result)
 
     def coordinates(self, flat: str, first: int, end: int) -> Iterator[str]:
@@ -198,12 +204,18 @@ class _Writer:
             yield f"let index{axis} = flat{axis} - flat{axis - 1} * p.length{axis};"
         yield f"let index{first} = flat{first};"
 
-    def position(self, array: int, rank: int) -> str:
-        moves = "".join(f" + index{axis} * p.stride{array}_{axis}" for axis in range(rank))
-        return f"(p.offset{array}{moves})"
+    def rows(self) -> Iterator[str]:
+        """Each array's position over the kept axes. Drivers do not lift it out of a loop."""
+        kept = range(self.shader.kept_rank)
+        for array, is_packed in enumerate(self.shader.packed):
+            if not is_packed:
+                yield f"let row{array} = p.offset{array}{_moves(array, kept)};"
+
+    def position(self, array: int) -> str:
+        return f"(row{array}{_moves(array, range(self.shader.kept_rank, self.rank))})"
 
     def store(self, array: int, value: str) -> str:
-        return self.bindings[array].store(self.position(array, self.rank), value)
+        return self.bindings[array].store(self.position(array), value)
 
     def values(self) -> Iterator[str]:
         for at, step in enumerate(self.steps):
@@ -221,4 +233,4 @@ class _Writer:
         binding = self.bindings[array]
         if self.shader.packed[array]:
             return low_item(f"lanes{array}", binding.size, self.shader.sizes[array])
-        return binding.load(self.position(array, self.rank))
+        return binding.load(self.position(array))

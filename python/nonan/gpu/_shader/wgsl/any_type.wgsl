@@ -1,6 +1,12 @@
 // The ops that every dtype derives alike. A boolean is a u32 that is 0 or 1.
 
-fn mul_no_nan_$t(x: $T, y: $T) -> $T { return select(multiply_$t(x, y), $T(), is_zero_$t(y)); }
+// A branch, so that a masked NaN does not take the threads beside it through the slow path.
+fn mul_no_nan_$t(x: $T, y: $T) -> $T {
+    if is_zero_$t(y) {
+        return $T();
+    }
+    return multiply_$t(x, y);
+}
 
 fn isfinite_$t(x: $T) -> u32 { return 1u ^ (isnan_$t(x) | isinf_$t(x)); }
 

@@ -33,14 +33,6 @@ fn add_$t(x: U$W, y: U$W) -> U$W {
     return U$W(add_$part(real_$t(x), real_$t(y)), add_$part(imag_$t(x), imag_$t(y)));
 }
 
-fn multiply_$t(x: U$W, y: U$W) -> U$W {
-    return pack_$t(complex_product_$w(unpack_$t(x), unpack_$t(y)));
-}
-
-fn divide_$t(x: U$W, y: U$W) -> U$W {
-    return pack_$t(complex_quotient_$w(unpack_$t(x), unpack_$t(y)));
-}
-
 fn complex_div_$t(x: U$W, y: U$W) -> U$W { return divide_$t(x, y); }
 
 fn absolute_$t(bits: U$W) -> U$w {

@@ -57,30 +57,55 @@ fn complex_product_$w(x: Complex$w, y: Complex$w) -> Complex$w {
     return z;
 }
 
+// The factors of the three terms in ac - t·c², where c² is in two halves.
+struct Products$w {
+    a: Number$w,
+    c: Number$w,
+    upper: Number$w,
+    lower: Number$w,
+}
+
+fn residual_products_$w(a: Number$w, c: Number$w) -> Products$w {
+    let square = exact_product_$w(c, c);
+    let upper = Number$w(square.kind, true, square.exponent, upper_$W(square.significand));
+    var lower = normalized_$w(true, square.exponent - $w, lower_$W(square.significand));
+    lower.kind |= square.kind;
+    return Products$w(a, c, upper, lower);
+}
+
+// The sums of the exponents of each term's factors, above three bits that number the term.
+fn residual_keys_$w(it: Products$w, t: Number$w, first: i32) -> vec3<i32> {
+    let left = vec3(it.a.exponent, t.exponent, t.exponent);
+    let right = vec3(it.c.exponent, it.upper.exponent, it.lower.exponent);
+    return (left + right) * 8 + vec3(first, first + 1, first + 2);
+}
+
+fn residual_factor_$w(it: Products$w, key: i32) -> Number$w {
+    return pick_$w(pick_$w(it.upper, it.lower, (key & 2) != 0), it.c, (key & 3) == 0);
+}
+
 // ac + bd - t(c² + d²), good for its sign only, where t has at most $precision + 1 bits.
 //
-// That is six exact terms of at most $w + $precision + 1 bits each. Taken from the largest down, a
-// sum is either exact, or so much larger than all the remaining terms that they cannot turn it.
+// That is six exact terms. One whose factors' exponents add up to e is below 2^(e + 2), and a
+// multiple of 2^(e + 1 - $w - $precision). So in falling order of e, a sum is either exact, or above
+// 2^(e + 8), which the remaining terms cannot turn. They are ordered by keys, not in an array:
+// Direct3D's older compiler fails on an array that a loop writes by a computed index.
 fn quotient_residual_$w(x: Complex$w, y: Complex$w, t: Number$w) -> Number$W {
-    var terms: array<Number$W, 6>;
-    for (var i = 0u; i < 2u; i++) {
-        let part = pick_$w(y.re, y.im, i == 1u);
-        let square = exact_product_$w(part, part);
-        let upper = Number$w(square.kind, true, square.exponent, upper_$W(square.significand));
-        var lower = normalized_$w(true, square.exponent - $w, lower_$W(square.significand));
-        lower.kind |= square.kind;
-        terms[3u * i] = exact_product_$w(pick_$w(x.re, x.im, i == 1u), part);
-        terms[3u * i + 1u] = exact_product_$w(t, upper);
-        terms[3u * i + 2u] = exact_product_$w(t, lower);
-    }
+    const TAKEN = vec3<i32>(-0x40000000);
+    let re = residual_products_$w(x.re, y.re);
+    let im = residual_products_$w(x.im, y.im);
+    var re_keys = residual_keys_$w(re, t, 0);
+    var im_keys = residual_keys_$w(im, t, 4);
     var total = unit_$W(ZERO, false);
     for (var left = 6u; left > 0u; left--) {
-        var largest = 0u;
-        for (var i = 1u; i < left; i++) {
-            largest = select(largest, i, terms[i].exponent > terms[largest].exponent);
-        }
-        total = sum_$W(total, terms[largest]);
-        terms[largest] = terms[left - 1u];
+        let keys = max(re_keys, im_keys);
+        let key = max(keys.x, max(keys.y, keys.z));
+        re_keys = select(re_keys, TAKEN, re_keys == vec3(key));
+        im_keys = select(im_keys, TAKEN, im_keys == vec3(key));
+        let of_im = (key & 4) != 0;
+        let first = pick_$w(t, pick_$w(re.a, im.a, of_im), (key & 3) == 0);
+        let second = pick_$w(residual_factor_$w(re, key), residual_factor_$w(im, key), of_im);
+        total = sum_$W(total, exact_product_$w(first, second));
     }
     return total;
 }

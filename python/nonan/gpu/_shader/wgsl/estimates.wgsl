@@ -6,6 +6,13 @@ fn estimate_ratio(x: f32, y: f32) -> f32 { return x / y; }
 
 fn estimate_inverse_root(x: f32) -> f32 { return inverseSqrt(x); }
 
+// Times a remainder's top word, this gives 2^bits · remainder / divisor, low by 1 to 15 parts in 2^23.
+fn estimate_digit_scale(top_of_divisor: u32, bits: u32) -> f32 {
+    return estimate_ratio(f32(1u << bits) * (1.0 - 0x1p-20f), f32(top_of_divisor));
+}
+
+fn estimate_scaled(x: u32, scale: f32) -> u32 { return u32(f32(x) * scale); }
+
 fn estimate_32(x: U32) -> f32 { return f32(x); }
 
 fn estimate_64(x: U64) -> f32 { return f32(x.y) * 0x1p32f + f32(x.x); }

@@ -6,7 +6,8 @@ fn term_sum_$t(x: U$w) -> Term$W {
     let field = (top_word_$w(x) >> ${field_shift}u) & ${top_field}u;
     let fraction = shl_$w(x, ${w}u - 1u - ${precision}u) & ~from_top_word_$w(0xc0000000u);
     let digits = U$W(U$w(), fraction | from_top_word_$w(min(field, 1u) << 30u));
-    return Term$W(field != ${top_field}u, is_negative_$t(x), i32(max(field, 1u)) - $bias, digits);
+    let sign = bitcast<i32>(top_word_$w(x) << leading_zeros_$w(SIGN_$t)) >> 31u;
+    return Term$W(field != ${top_field}u, bitcast<u32>(sign), i32(max(field, 1u)) - $bias, digits);
 }
 
 fn merge_sum_$t(total: Total$W, term: Term$W) -> Total$W { return with_term_$W(total, term); }

@@ -6,13 +6,24 @@ fn log_$t(y: $T) -> $T { return times_log_$t(ONE_$t, y); }
 
 fn log1p_$t(y: $T) -> $T { return times_log1p_$t(ONE_$t, y); }
 
-fn div_or_$t(x: $T, y: $T, fill: $T) -> $T { return select(divide_$t(x, y), fill, is_zero_$t(y)); }
+// A branch, as in `mul_no_nan`.
+fn div_or_$t(x: $T, y: $T, fill: $T) -> $T {
+    if is_zero_$t(y) {
+        return fill;
+    }
+    return divide_$t(x, y);
+}
 
 fn div_no_nan_$t(x: $T, y: $T) -> $T { return div_or_$t(x, y, $T()); }
 
 fn reciprocal_no_nan_$t(x: $T) -> $T { return div_no_nan_$t(ONE_$t, x); }
 
-fn xdivy_$t(x: $T, y: $T) -> $T { return select(divide_$t(x, y), $T(), is_zero_$t(x)); }
+fn xdivy_$t(x: $T, y: $T) -> $T {
+    if is_zero_$t(x) {
+        return $T();
+    }
+    return divide_$t(x, y);
+}
 
 fn xlogy_$t(x: $T, y: $T) -> $T { return select(times_log_$t(x, y), $T(), is_zero_$t(x)); }
 

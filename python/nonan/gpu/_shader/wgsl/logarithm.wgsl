@@ -53,9 +53,20 @@ fn logarithm_$w(u: Number$w, excess: Number$w, has_excess: bool) -> Number$w {
 
 fn log_$w(y: Number$w) -> Number$w { return logarithm_$w(y, y, false); }
 
-fn log1p_$w(y: Number$w) -> Number$w {
-    return logarithm_$w(sum_$w(unit_$w(ORDINARY, false), y), y, true);
+// 1 + y, within 2^(2 - $w) of the larger term, in fewer steps than `sum`. Where the terms cancel it is
+// exact if y ends in two zeros.
+fn one_plus_$w(y: Number$w) -> Number$w {
+    let exponent = select(select(0, -$w, y.kind == ZERO), y.exponent, y.kind == ORDINARY);
+    let is_large = exponent >= 0;
+    let large = shr_$w(select(top_bit_$w(), y.significand, is_large), 1u);
+    let gap = min(u32(abs(exponent)) + 1u, ${w}u - 1u);
+    let small = shr_$w(select(y.significand, top_bit_$w(), is_large), gap);
+    var u = normalized_$w(y.negative & is_large, max(exponent, 0) + 1, add_or_sub_$w(large, small, y.negative));
+    u.kind = select(y.kind, u.kind, is_finite(y.kind));
+    return u;
 }
+
+fn log1p_$w(y: Number$w) -> Number$w { return logarithm_$w(one_plus_$w(y), y, true); }
 
 // atan2(z.im, z.re), as a multiple of π/4 plus the arc tangent of at most tan(π/8).
 fn argument_$w(z: Complex$w) -> Number$w {

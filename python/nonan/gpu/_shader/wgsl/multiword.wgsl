@@ -28,21 +28,17 @@ fn sub_$w(a: U$w, b: U$w) -> U$w {
     return U$w(lower, sub_$h(sub_$h(upper_$w(a), upper_$w(b)), borrow));
 }
 
-fn shl_$w(x: U$w, count: u32) -> U$w {
-    let within = count % ${h}u;
-    let lower = shl_$h(lower_$w(x), within);
-    // In two steps, because a shift by the whole width would not give zero.
-    let crossing = shr_$h(shr_$h(lower_$w(x), 1u), ${h}u - 1u - within);
-    let upper = shl_$h(upper_$w(x), within) | crossing;
-    return select(U$w(lower, upper), U$w(U$h(), lower), count >= ${h}u);
+// For a count below 32. Bits cross by 1 and then by 31 - count, as a shift by 32 would not give zero.
+fn shl_within_word_$w(x: U$w, count: u32) -> U$w {
+    return (x << U$w(count)) | ((words_up_$w(x, 32u) >> U$w(1u)) >> U$w(~count % 32u));
 }
 
+fn shl_$w(x: U$w, count: u32) -> U$w { return shl_within_word_$w(words_up_$w(x, count), count % 32u); }
+
 fn shr_$w(x: U$w, count: u32) -> U$w {
-    let within = count % ${h}u;
-    let upper = shr_$h(upper_$w(x), within);
-    let crossing = shl_$h(shl_$h(upper_$w(x), 1u), ${h}u - 1u - within);
-    let lower = shr_$h(lower_$w(x), within) | crossing;
-    return select(U$w(lower, upper), U$w(upper, U$h()), count >= ${h}u);
+    let moved = words_down_$w(x, count);
+    let crossing = (words_down_$w(moved, 32u) << U$w(1u)) << U$w(~count % 32u);
+    return (moved >> U$w(count % 32u)) | crossing;
 }
 
 fn leading_zeros_$w(x: U$w) -> u32 {

@@ -46,6 +46,8 @@ fn add_or_sub_$w(a: U$w, b: U$w, subtract: bool) -> U$w {
     return select(add_$w(a, b), sub_$w(a, b), subtract);
 }
 
+fn flipped_if_$w(x: U$w, condition: bool) -> U$w { return x ^ U$w(select(0u, 0xffffffffu, condition)); }
+
 fn negated_if_$w(x: U$w, condition: bool) -> U$w { return select(x, sub_$w(U$w(), x), condition); }
 
 // A right shift by any count that sets the last bit if it loses any.
@@ -95,25 +97,38 @@ fn sum_$w(a: Number$w, b: Number$w) -> Number$w {
     return normalized_$w(large.negative & !cancelled, large.exponent + 1, digits);
 }
 
-// a / b to `steps · digit_bits` binary places and a sticky bit, ignoring the last bit of each
-// operand. There must be fewer than $w - 1 places, and at most 18 bits in a digit.
+struct Division$w {
+    digits: U$w,
+    // Below twice the divisor, so `digits` may be one short.
+    remainder: U$w,
+}
+
+// Long division to `steps · digit_bits` places, with at most 18 bits in a digit. The divisor is from
+// 2^($w - 2) to 2^($w - 1), and the dividend below twice that divisor.
 //
-// This is long division in which each digit is estimated low by 1 to 15 parts in 2^23. A remainder
-// below twice the divisor then stays so: it is at most 2 · 2^18 · 15 / 2^23 + 1 divisors. That fits
-// in $w bits, so it can be computed with wrapping arithmetic, and one last step corrects it.
-fn long_quotient_$w(a: Number$w, b: Number$w, steps: u32, digit_bits: u32) -> Number$w {
-    let divisor = shr_$w(b.significand, 1u);
-    var remainder = shr_$w(a.significand, 1u);
+// Each digit is estimated low by 1 to 15 parts in 2^23. A remainder below twice the divisor then
+// stays so: it is at most 2 · 2^18 · 15 / 2^23 + 1 divisors. That fits in $w bits, so it can be
+// computed with wrapping arithmetic.
+fn divided_$w(dividend: U$w, divisor: U$w, steps: u32, digit_bits: u32) -> Division$w {
+    var remainder = dividend;
     var digits = U$w();
-    let low_radix = f32(1u << digit_bits) * (1.0 - 0x1p-20f);
-    let inverse = estimate_ratio(low_radix, f32(top_word_$w(divisor)));
+    let scale = estimate_digit_scale(top_word_$w(divisor), digit_bits);
     for (var i = 0u; i < steps; i++) {
-        let digit = from_word_$w(u32(f32(top_word_$w(remainder)) * inverse));
+        let digit = from_word_$w(estimate_scaled(top_word_$w(remainder), scale));
         remainder = sub_$w(shl_$w(remainder, digit_bits), mul_low_$w(divisor, digit));
         digits = add_$w(shl_$w(digits, digit_bits), digit);
     }
+    return Division$w(digits, remainder);
+}
+
+// a / b to `steps · digit_bits` binary places and a sticky bit, ignoring the last bit of each
+// operand. There must be fewer than $w - 1 places.
+fn long_quotient_$w(a: Number$w, b: Number$w, steps: u32, digit_bits: u32) -> Number$w {
+    let divisor = shr_$w(b.significand, 1u);
+    let division = divided_$w(shr_$w(a.significand, 1u), divisor, steps, digit_bits);
+    let remainder = division.remainder;
     let inexact = !(is_zero_$w(remainder) | is_zero_$w(remainder ^ divisor));
-    digits = add_$w(digits, from_word_$w(u32(!less_$w(remainder, divisor))));
+    var digits = add_$w(division.digits, from_word_$w(u32(!less_$w(remainder, divisor))));
     digits = shl_$w(digits, ${w}u - 1u - steps * digit_bits);
     let below_one = top_word_$w(digits) < 0x80000000u;
     return Number$w(

@@ -9,39 +9,48 @@
 // ±digits · 2^(exponent + 2 - $w), with the top bit clear. An infinity has the next bit alone set.
 struct Term$w {
     finite: bool,
-    negative: bool,
+    // All ones if the term is negative, else zero.
+    sign: u32,
     exponent: i32,
     digits: U$w,
 }
 
-// digits · 2^(limit + $count_bits + 2 - $w), in two's complement. No term's exponent is above `limit`.
+// (digits + owed) · 2^(exponent + 2 - $w), in two's complement.
 struct Total$w {
     // Bit 0 for +inf and bit 1 for -inf. A NaN sets both.
     infinities: u32,
-    limit: i32,
+    // At least $count_bits above that of every term so far.
+    exponent: i32,
     digits: U$w,
+    // A negative term is added as its complement, which is one short but needs no second carry.
+    owed: u32,
 }
 
-fn empty_total_$w(least_exponent: i32) -> Total$w { return Total$w(0u, least_exponent, U$w()); }
+fn empty_total_$w(least_exponent: i32) -> Total$w { return Total$w(0u, least_exponent + $count_bits, U$w(), 0u); }
+
+fn settled_digits_$w(total: Total$w) -> U$w { return add_$w(total.digits, from_word_$w(total.owed)); }
 
 fn with_term_$w(before: Total$w, term: Term$w) -> Total$w {
     var total = before;
-    if (term.exponent > total.limit) | !term.finite {
+    if (total.exponent - term.exponent < $count_bits) | !term.finite {
         let is_nan = !is_zero_$w(term.digits ^ from_top_word_$w(0x40000000u));
-        total.infinities |= select(select(select(1u, 2u, term.negative), 3u, is_nan), 0u, term.finite);
-        total.limit = term.exponent + 13 - $count_bits;
-        let negative = top_word_$w(total.digits) >= 0x80000000u;
-        let shift = min(u32(total.limit - before.limit), ${w}u - 1u);
-        total.digits = negated_if_$w(shr_$w(negated_if_$w(total.digits, negative), shift), negative);
+        let infinities = select(select(1u - term.sign, 3u, is_nan), 0u, term.finite);
+        let exponent = term.exponent + 13;
+        let digits = settled_digits_$w(total);
+        let negative = top_word_$w(digits) >= 0x80000000u;
+        let size = shr_$w(negated_if_$w(digits, negative), min(u32(exponent - total.exponent), ${w}u - 1u));
+        total = Total$w(total.infinities | infinities, exponent, flipped_if_$w(size, negative), u32(negative));
     }
-    let shift = min(u32(total.limit - term.exponent) + ${count_bits}u, ${w}u - 1u);
-    total.digits = add_or_sub_$w(total.digits, shr_$w(term.digits, shift), term.negative);
+    let shift = min(u32(total.exponent - term.exponent), ${w}u - 1u);
+    total.digits = add_$w(total.digits, shr_$w(term.digits, shift) ^ U$w(term.sign));
+    total.owed -= term.sign;
     return total;
 }
 
 fn value_of_total_$w(total: Total$w) -> Number$w {
-    let negative = top_word_$w(total.digits) >= 0x80000000u;
-    let finite = normalized_$w(negative, total.limit + $count_bits + 1, negated_if_$w(total.digits, negative));
+    let digits = settled_digits_$w(total);
+    let negative = top_word_$w(digits) >= 0x80000000u;
+    let finite = normalized_$w(negative, total.exponent + 1, negated_if_$w(digits, negative));
     let other = unit_$w(select(INFINITE, NAN, total.infinities == 3u), total.infinities == 2u);
     return pick_$w(other, finite, total.infinities == 0u);
 }
@@ -58,5 +67,5 @@ fn saved_term_$w(saved: U$w) -> Term$w {
     let rest = low_word_$w(saved) & 0x7fffu;
     let kind = (rest >> 1u) & 3u;
     let digits = shr_$w(saved & ~from_word_$w(0x7fffu), 1u) | from_word_$w(u32(kind == NAN));
-    return Term$w(is_finite(kind), (rest & 1u) == 1u, i32(rest >> 3u) - 2048, digits);
+    return Term$w(is_finite(kind), 0u - (rest & 1u), i32(rest >> 3u) - 2048, digits);
 }

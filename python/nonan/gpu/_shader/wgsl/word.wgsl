@@ -43,3 +43,18 @@ fn upper_64(x: U64) -> U32 { return x.y; }
 fn lower_128(x: U128) -> U64 { return x.xy; }
 
 fn upper_128(x: U128) -> U64 { return x.zw; }
+
+// Shifts by the whole words in `count` bits.
+fn words_up_64(x: U64, count: u32) -> U64 { return select(x, U64(0u, x.x), count >= 32u); }
+
+fn words_down_64(x: U64, count: u32) -> U64 { return select(x, U64(x.y, 0u), count >= 32u); }
+
+fn words_up_128(x: U128, count: u32) -> U128 {
+    let moved = select(x, U128(0u, 0u, x.xy), count >= 64u);
+    return select(moved, U128(0u, moved.xyz), (count & 32u) != 0u);
+}
+
+fn words_down_128(x: U128, count: u32) -> U128 {
+    let moved = select(x, U128(x.zw, 0u, 0u), count >= 64u);
+    return select(moved, U128(moved.yzw, 0u), (count & 32u) != 0u);
+}
