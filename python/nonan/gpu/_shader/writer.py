@@ -90,6 +90,14 @@ def source(shader: Shader) -> str:
     return library.link("\n".join(_Writer(shader).lines()), shader.features)
 
 
+def _unravelled(flat: str, axes: range, name: str = "index") -> Iterator[str]:
+    """Declares the coordinates of a flat index, each called `name` and its axis's number."""
+    yield f"var {name}{axes[-1]} = {flat};"
+    for axis in reversed(axes[1:]):
+        yield f"var {name}{axis - 1} = {name}{axis} / p.length{axis};"
+        yield f"{name}{axis} -= {name}{axis - 1} * p.length{axis};"
+
+
 def _moves(array: int, axes: range) -> str:
     return "".join(f" + index{axis} * p.stride{array}_{axis}" for axis in axes)
 
@@ -99,6 +107,7 @@ class _Writer:
         self.shader = shader
         self.steps, self.outputs = shader.program
         self.rank = shader.kept_rank + shader.summed_rank
+        self.kept_axes, self.summed_axes = range(shader.kept_rank), range(shader.kept_rank, self.rank)
         self.bindings = [
             Binding(number, size * (shader.lanes if packed else 1), number < len(self.outputs))
             for number, size, packed in zip(
@@ -140,7 +149,7 @@ class _Writer:
             yield f"var lanes{array} = {initial};"
         yield f"for (var lane = 0u; lane < {lanes}u; lane++) {{"
         yield f"let element = thread * {lanes}u + lane;"
-        yield from self.coordinates("min(element, p.kept_count - 1u)", 0, self.shader.kept_rank)
+        yield from _unravelled("min(element, p.kept_count - 1u)", self.kept_axes)
         yield from self.rows()
         yield from self.values()
         for array in packed if lanes > 1 else ():
@@ -170,14 +179,16 @@ class _Writer:
         }
         yield "if thread >= p.kept_count * p.parts { return; }"
         yield "let adjacent = p.parts_adjacent != 0u;"
-        yield "let part = select(thread / p.kept_count, thread % p.parts, adjacent);"
-        kept = "select(thread % p.kept_count, thread / p.parts, adjacent)"
-        yield from self.coordinates(kept, 0, shader.kept_rank)
+        yield "let inner = select(p.kept_count, p.parts, adjacent);"
+        yield "let outer = thread / inner;"
+        yield "let part = select(outer, thread - outer * inner, adjacent);"
+        yield from _unravelled("select(thread - outer * inner, outer, adjacent)", self.kept_axes)
         yield from self.rows()
         yield "let terms = p.summed_count;"
         yield from (f"var total{array} = identity_{name}();" for array, name in summed.items())
+        yield from _unravelled("part", self.summed_axes)
+        yield from _unravelled("p.parts", self.summed_axes, "leap")
         yield "for (var term = part; term < terms; term += p.parts) {"
-        yield from self.coordinates("term", shader.kept_rank, self.rank)
         yield from self.values()
         for array, output in enumerate(self.outputs):
             if array in summed:
@@ -186,6 +197,7 @@ class _Writer:
                 yield f"total{array} = merge_{summed[array]}(total{array}, {term});"
             else:
                 yield self.store(array, f"v{output.step}")
+        yield from self.leap()
         yield "}"
         for array, name in summed.items():
             if shader.writes_totals:
@@ -196,23 +208,22 @@ class _Writer:
             yield f"let at{array} = row{array} + part * p.part_stride;"
             yield self.bindings[array].store(f"at{array}", result)
 
-    def coordinates(self, flat: str, first: int, end: int) -> Iterator[str]:
-        """Unravels a flat index over the axes from `first` to `end`."""
-        yield f"let flat{end - 1} = {flat};"
-        for axis in range(end - 1, first, -1):
-            yield f"let flat{axis - 1} = flat{axis} / p.length{axis};"
-            yield f"let index{axis} = flat{axis} - flat{axis - 1} * p.length{axis};"
-        yield f"let index{first} = flat{first};"
+    def leap(self) -> Iterator[str]:
+        """Moves to the thread's next term as an odometer does, with no division."""
+        for axis in reversed(self.summed_axes):
+            yield f"index{axis} += leap{axis};"
+            if axis > self.summed_axes[0]:
+                yield f"index{axis - 1} += u32(index{axis} >= p.length{axis});"
+                yield f"index{axis} = min(index{axis}, index{axis} - p.length{axis});"
 
     def rows(self) -> Iterator[str]:
         """Each array's position over the kept axes. Drivers do not lift it out of a loop."""
-        kept = range(self.shader.kept_rank)
         for array, is_packed in enumerate(self.shader.packed):
             if not is_packed:
-                yield f"let row{array} = p.offset{array}{_moves(array, kept)};"
+                yield f"let row{array} = p.offset{array}{_moves(array, self.kept_axes)};"
 
     def position(self, array: int) -> str:
-        return f"(row{array}{_moves(array, range(self.shader.kept_rank, self.rank))})"
+        return f"(row{array}{_moves(array, self.summed_axes)})"
 
     def store(self, array: int, value: str) -> str:
         return self.bindings[array].store(self.position(array), value)

@@ -4,8 +4,9 @@ fn identity_sum_$t() -> Total$W { return empty_total_$W(1 - $bias); }
 
 fn term_sum_$t(x: U$w) -> Term$W {
     let field = (top_word_$w(x) >> ${field_shift}u) & ${top_field}u;
-    let fraction = shl_$w(x, ${w}u - 1u - ${precision}u) & ~from_top_word_$w(0xc0000000u);
-    let digits = U$W(U$w(), fraction | from_top_word_$w(min(field, 1u) << 30u));
+    // Two bits of the field are left on top. This turns them into the leading bit, if there is one.
+    let lead = from_top_word_$w((1u - max(field, 1u)) << 30u);
+    let digits = U$W(U$w(), shl_$w(x, ${w}u - 1u - ${precision}u) + lead);
     let sign = bitcast<i32>(top_word_$w(x) << leading_zeros_$w(SIGN_$t)) >> 31u;
     return Term$W(field != ${top_field}u, bitcast<u32>(sign), i32(max(field, 1u)) - $bias, digits);
 }

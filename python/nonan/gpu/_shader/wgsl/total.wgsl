@@ -32,16 +32,18 @@ fn settled_digits_$w(total: Total$w) -> U$w { return add_$w(total.digits, from_w
 
 fn with_term_$w(before: Total$w, term: Term$w) -> Total$w {
     var total = before;
-    if (total.exponent - term.exponent < $count_bits) | !term.finite {
+    var gap = total.exponent - term.exponent;
+    if (gap < $count_bits) | !term.finite {
+        gap = 13;
         let is_nan = !is_zero_$w(term.digits ^ from_top_word_$w(0x40000000u));
         let infinities = select(select(1u - term.sign, 3u, is_nan), 0u, term.finite);
-        let exponent = term.exponent + 13;
+        let exponent = term.exponent + gap;
         let digits = settled_digits_$w(total);
         let negative = top_word_$w(digits) >= 0x80000000u;
         let size = shr_$w(negated_if_$w(digits, negative), min(u32(exponent - total.exponent), ${w}u - 1u));
         total = Total$w(total.infinities | infinities, exponent, flipped_if_$w(size, negative), u32(negative));
     }
-    let shift = min(u32(total.exponent - term.exponent), ${w}u - 1u);
+    let shift = min(u32(gap), ${w}u - 1u);
     total.digits = add_$w(total.digits, shr_$w(term.digits, shift) ^ U$w(term.sign));
     total.owed -= term.sign;
     return total;
