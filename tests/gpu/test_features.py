@@ -108,6 +108,6 @@ def test_faulty_addition_falls_back_to_integers(name, fault, needs_all, replace_
 
 
 def test_faulty_64_bit_integers_fall_back_to_words(needs_all, replace_definitions):
-    no_carry = "fn add_64(a: U64, b: U64) -> U64 { return a + b; }"
-    replace_definitions({"add_64": no_carry}, "int64")
+    no_upper_half = "fn mul_wide_32(a: U32, b: U32) -> U64 { return U64(a * b, 0u); }"
+    replace_definitions({"mul_wide_32": no_upper_half}, "int64")
     assert _startup.working_features() == {"float32"}

@@ -120,7 +120,8 @@ def test_results_survive_the_least_accurate_hardware(ulps, adapter, replace_defi
         assert_same_bits(on_gpu(nonan.div_no_nan, x, y), nonan.div_no_nan(x, y))
         with np.errstate(invalid="ignore"):
             assert_same_bits(on_gpu(np.sqrt, x), np.sqrt(x))
-    assert_agrees_with_cpu(OPS["complex_div"], hard_values("complex128", 4000))
+    for dtype in COMPLEX:
+        assert_agrees_with_cpu(OPS["complex_div"], hard_values(dtype, 4000))
 
 
 @pytest.mark.parametrize("dtype", COMPLEX, ids=str)
@@ -129,6 +130,37 @@ def test_the_hard_values_need_the_exact_tie_breaker(dtype, replace_definitions):
     replace_definitions({name: library.definitions()[name].replace("!(close &", "!(false &")})
     with pytest.raises(AssertionError, match="differ"):
         assert_agrees_with_cpu(OPS["complex_div"], hard_values(dtype, 4000, seed=1))
+
+
+@pytest.mark.parametrize("dtype", COMPLEX, ids=str)
+@pytest.mark.parametrize(
+    ("op", "function", "doubt"),
+    [("mul_no_nan", "rounded_dot", "dot.truncated"), ("complex_div", "rounded_ratio", "near_tie")],
+)
+def test_the_hard_values_need_the_quick_paths_doubts(
+    op, function, doubt, dtype, replace_definitions
+):
+    name = f"{function}_{np.finfo(dtype).dtype}"
+    before, _, after = library.definitions()[name].rpartition(doubt)
+    replace_definitions({name: f"{before}false{after}"})
+    with pytest.raises(AssertionError, match="differ"):
+        assert_agrees_with_cpu(OPS[op], hard_values(dtype, 4000, seed=1))
+
+
+@pytest.mark.parametrize("dtype", COMPLEX, ids=str)
+@pytest.mark.parametrize("name", ["mul_no_nan", "div_no_nan"])
+def test_usual_complex_operands_stay_on_the_quick_path(name, dtype, replace_definitions):
+    """One thread on the slow path holds up its whole wave. Zeros and masked NaNs are usual."""
+    width = 4 * dtype.itemsize
+    slow = f"complex_{'product' if name == 'mul_no_nan' else 'quotient'}_{width}"
+    replace_definitions({slow: library.definitions()[slow].partition("{")[0] + "{ return x; }"})
+    rng = np.random.default_rng(0)
+    parts = rng.normal(size=(2, 8000)) * rng.integers(0, 4, (2, 8000))
+    x, y = parts.astype(np.finfo(dtype).dtype).view(dtype)
+    x[y == 0] = np.nan
+    if name == "mul_no_nan":
+        y[:500], y[500:1000] = np.conj(np.nan_to_num(x[:500])), (3 - 1j) * (y[500:1000] != 0)
+    assert np.mean(~same_bits(on_gpu(OPS[name].ufunc, x, y), OPS[name].ufunc(x, y))) < 1e-3
 
 
 def test_far_worse_estimates_would_show(replace_definitions):

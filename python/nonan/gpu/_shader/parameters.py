@@ -29,13 +29,19 @@ _QUOTIENTS = {32: (2, 30), 64: (3, 54), 128: (5, 90)}
 _SURE_PLACES = {64: 51, 128: 69}
 _ROOT_STEPS = {32: 1, 64: 3}
 
-# By width: enough terms for 2^(4 - width), where s is at most 0.415.
-_ATAN_TERMS = {32: 11, 64: 22}
+_COMPLEX_TEMPLATES = (
+    "complex_number",
+    "complex",
+    "complex_quick",
+    "complex_logarithm",
+    "smith",
+    "inexact",
+)
 
 
 def instances() -> Iterator[tuple[str, Values]]:
     """Each template's name, once for each set of values that it is filled with."""
-    for template in ("word", "estimates", "kinds", "truths", "near_one", "log_polynomials", "near_ratio"):
+    for template in ("word", "estimates", "kinds", "truths", "near_one", "series", "near_ratio"):
         yield template, {}
     for width in (64, 128):
         yield "multiword", widths(width)
@@ -44,10 +50,10 @@ def instances() -> Iterator[tuple[str, Values]]:
         yield "number", widths(width) | {"quotient_steps": steps, "quotient_places": places}
     for width, steps in _ROOT_STEPS.items():
         yield "product", widths(width) | {"root_steps": steps}
-        yield "logarithm", _logarithm(width)
+        yield from ((template, _constants(width)) for template in ("logarithm", "argument"))
     families = (
         (FLOATS, float_values, ("float", "float_sum", "inexact", "real")),
-        (COMPLEXES, complex_values, ("complex_number", "complex", "complex_quick", "smith", "inexact")),
+        (COMPLEXES, complex_values, _COMPLEX_TEMPLATES),
         (INTEGERS, integer_values, ("integer", "integer_sum", "real")),
     )
     for names, values_of, templates in families:
@@ -127,7 +133,7 @@ def integer_values(name: str) -> Values:
     }
 
 
-def _logarithm(width: int) -> Values:
+def _constants(width: int) -> Values:
     def fixed(value: Fraction, places: int) -> str:
         return literal(round(value * 2**places), width)
 
@@ -136,12 +142,9 @@ def _logarithm(width: int) -> Values:
         return sum(terms, Fraction(0))
 
     root_two = Fraction(math.isqrt(2 << 128), 1 << 64)
-    reciprocals = (fixed(Fraction(1, 2 * k + 1), width - 1) for k in range(_ATAN_TERMS[width]))
     return widths(width) | {
-        "atan_terms": _ATAN_TERMS[width],
-        "odd_reciprocals": ", ".join(reciprocals),
         "log_two": fixed(Fraction(decimal.Context(prec=40).ln(2)), width),
         "quarter_pi": fixed(4 * arccot(5) - arccot(239), width),  # Machin's formula
         "root_two": literal(int(root_two * 2**31), 32),
-        "tan_eighth_pi": literal(int((root_two - 1) * 2**33), 32),
+        "tan_eighth_pi": literal(int((root_two - 1) * 2**32), 32),
     }

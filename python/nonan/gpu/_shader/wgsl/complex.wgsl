@@ -42,22 +42,3 @@ fn absolute_$t(bits: U$W) -> U$w {
 }
 
 fn complex_abs_$t(z: U$W) -> U$w { return absolute_$t(z); }
-
-// An unrounded logarithm times x, in that order. The rules for a non-finite x ask which parts of the other factor
-// are zero, and there a part that underflows counts as zero.
-fn times_unrounded_$t(bits: U$W, factor: Complex$w) -> U$W {
-    let x = unpack_$t(bits);
-    var y = factor;
-    if !is_finite_$w(x) {
-        y = unpack_$t(pack_$t(factor));
-    }
-    return pack_$t(complex_product_$w(y, x));
-}
-
-fn times_log_$t(x: U$W, y: U$W) -> U$W {
-    return times_unrounded_$t(x, complex_log_$w(unpack_$t(y)));
-}
-
-fn times_log1p_$t(x: U$W, y: U$W) -> U$W {
-    return times_unrounded_$t(x, complex_log1p_$w(unpack_$t(y)));
-}

@@ -2,8 +2,7 @@
 // result is normal or zero, and no sum cancels by a whole word unless to zero. That spares them
 // kinds, sticky bits and long shifts. Anything else is left to complex_number.wgsl.
 
-// ±digits · 2^(exponent - $bias + 2 - $w), whose leading bit is the second. A zero has no digits,
-// and an exponent so low that it is the smaller term of any sum.
+// ±digits · 2^(exponent - $bias + 2 - $w), whose leading bit is the second. A zero has no digits.
 struct Factor$w {
     negative: bool,
     exponent: i32,
@@ -24,9 +23,14 @@ struct Dot$W {
     truncated: bool,
 }
 
-// The bits of a $part, which count only if `sure`.
+// The bits of a $part and of a $t, which count only if `sure`.
 struct Attempt$w {
     bits: U$w,
+    sure: bool,
+}
+
+struct ComplexAttempt$w {
+    bits: U$W,
     sure: bool,
 }
 
@@ -36,7 +40,7 @@ fn factor_$part(x: U$w) -> Factor$w {
     let zero = is_zero_$part(x);
     return Factor$w(
         is_negative_$part(x),
-        select(i32(field), -0x10000, zero),
+        select(i32(field), EXPONENT_OF_ZERO, zero),
         fraction | from_top_word_$w(select(0x40000000u, 0u, zero)),
     );
 }
@@ -71,6 +75,10 @@ fn wide_sum_$W(a: Wide$W, b: Wide$W) -> Dot$W {
     let negative = (a.negative != (opposed & (swap != overtaken))) & !(opposed & is_zero_$W(digits));
     let truncated = gap - (TRAILING_ZEROS + 1u) < 0x8000u;
     return Dot$W(Wide$W(negative, exponent, digits), truncated);
+}
+
+fn wide_norm_$w(c: Factor$w, d: Factor$w) -> Wide$W {
+    return wide_sum_$W(wide_product_$w(c, c, false), wide_product_$w(d, d, false)).value;
 }
 
 // With the leading bit second from the top, if it was in the top word.
@@ -119,12 +127,8 @@ fn rounded_ratio_$part(dot: Dot$W, norm: Wide$W) -> Attempt$w {
 }
 
 // Where d is zero, each part is its first term alone. Adding -0 leaves even a zero as it is.
-fn multiply_$t(x: U$W, y: U$W) -> U$W {
-    let a = factor_$part(real_$t(x));
-    let b = factor_$part(imag_$t(x));
-    let c = factor_$part(real_$t(y));
-    let d = factor_$part(imag_$t(y));
-    let real = d.exponent < 0;
+fn quick_product_$w(a: Factor$w, b: Factor$w, c: Factor$w, d: Factor$w) -> ComplexAttempt$w {
+    let real = d.exponent == EXPONENT_OF_ZERO;
     let re = rounded_dot_$part(wide_sum_$W(
         wide_product_$w(a, c, a.negative != c.negative),
         wide_product_$w(b, d, (b.negative == d.negative) | real),
@@ -133,8 +137,17 @@ fn multiply_$t(x: U$W, y: U$W) -> U$W {
         wide_product_$w(b, c, b.negative != c.negative),
         wide_product_$w(a, d, (a.negative != d.negative) | real),
     ));
-    var z = U$W(re.bits, im.bits);
-    if !(are_usual_$w(a, b, c, d) & re.sure & im.sure) {
+    return ComplexAttempt$w(U$W(re.bits, im.bits), re.sure & im.sure);
+}
+
+fn multiply_$t(x: U$W, y: U$W) -> U$W {
+    let a = factor_$part(real_$t(x));
+    let b = factor_$part(imag_$t(x));
+    let c = factor_$part(real_$t(y));
+    let d = factor_$part(imag_$t(y));
+    let quick = quick_product_$w(a, b, c, d);
+    var z = quick.bits;
+    if !(are_usual_$w(a, b, c, d) & quick.sure) {
         z = pack_$t(complex_product_$w(unpack_$t(x), unpack_$t(y)));
     }
     return z;
@@ -145,8 +158,8 @@ fn divide_$t(x: U$W, y: U$W) -> U$W {
     let b = factor_$part(imag_$t(x));
     let c = factor_$part(real_$t(y));
     let d = factor_$part(imag_$t(y));
-    let real = d.exponent < 0;
-    let norm = lifted_$W(wide_sum_$W(wide_product_$w(c, c, false), wide_product_$w(d, d, false)).value);
+    let real = d.exponent == EXPONENT_OF_ZERO;
+    let norm = lifted_$W(wide_norm_$w(c, d));
     let re = rounded_ratio_$part(wide_sum_$W(
         wide_product_$w(a, c, a.negative != c.negative),
         wide_product_$w(b, d, (b.negative != d.negative) | real),

@@ -6,7 +6,7 @@ fn log_$t(y: $T) -> $T { return times_log_$t(ONE_$t, y); }
 
 fn log1p_$t(y: $T) -> $T { return times_log1p_$t(ONE_$t, y); }
 
-// A branch, as in `mul_no_nan`.
+// The guards are branches, as in `mul_no_nan`.
 fn div_or_$t(x: $T, y: $T, fill: $T) -> $T {
     if is_zero_$t(y) {
         return fill;
@@ -25,6 +25,16 @@ fn xdivy_$t(x: $T, y: $T) -> $T {
     return divide_$t(x, y);
 }
 
-fn xlogy_$t(x: $T, y: $T) -> $T { return select(times_log_$t(x, y), $T(), is_zero_$t(x)); }
+fn xlogy_$t(x: $T, y: $T) -> $T {
+    if is_zero_$t(x) {
+        return $T();
+    }
+    return times_log_$t(x, y);
+}
 
-fn xlog1py_$t(x: $T, y: $T) -> $T { return select(times_log1p_$t(x, y), $T(), is_zero_$t(x)); }
+fn xlog1py_$t(x: $T, y: $T) -> $T {
+    if is_zero_$t(x) {
+        return $T();
+    }
+    return times_log1p_$t(x, y);
+}

@@ -1,5 +1,5 @@
-// log(1 + z) for √½ ≤ 1 + z < √2, where `gap` is |z| with as many places as the width. The top bit
-// of the result's significand is clear, or a carry, and its exponent is negative.
+// log(1 + z) for √½ ≤ 1 + z < √2, as the small term of `plus_multiple`. `gap` is |z|, with as many
+// places as the width.
 //
 // Errors are relative, in units of 2^-width.
 
@@ -13,11 +13,8 @@ fn log_near_one_32(z: Number32, gap: U32) -> Number32 {
 // units (24 where z is largest), its operands 6.3, the series 2.6 and the last two truncations 8.
 fn log_near_one_64(z: Number64, gap: U64) -> Number64 {
     let sum = add_or_sub_64(top_bit_64(), shr_64(gap, 2u), z.negative);
-    let carried = top_word_64(sum) >= 0x80000000u;
-    let divisor = Number64(ORDINARY, false, i32(carried), select(shl_64(sum, 1u), sum, carried));
-    let s = fine_quotient_64(z, divisor);
-    let square = shr_64(mul_high_64(s.significand, s.significand), min(u32(-2 * s.exponent - 2), 63u));
+    let s = fine_quotient_64(z, scaled_64(nearly_normalized_64(sum), 1));
     let half = shr_64(s.significand, 1u);
-    let digits = add_64(half, mul_high_64(half, atanh_excess_64(square)));
+    let digits = add_64(half, mul_high_64(half, atanh_excess_64(fixed_square_64(s))));
     return Number64(z.kind, z.negative, s.exponent + 2, digits);
 }

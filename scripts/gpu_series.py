@@ -1,6 +1,6 @@
-"""Write the polynomials of the GPU's real logarithms.
+"""Write the polynomials of the GPU's logarithm and arc tangent.
 
-Run from the repository root, with mpmath installed: python -m scripts.gpu_logarithms
+Run from the repository root, with mpmath installed: python -m scripts.gpu_series
 """
 
 from collections.abc import Callable
@@ -10,11 +10,13 @@ from mpmath import mp, mpf
 
 from scripts.gpu_constants import literal
 
-OUTPUT = Path(__file__).parents[1] / "python/nonan/gpu/_shader/wgsl/log_polynomials.wgsl"
+OUTPUT = Path(__file__).parents[1] / "python/nonan/gpu/_shader/wgsl/series.wgsl"
+
+Function = Callable[[mpf], mpf]
 
 
 def fit(
-    function: Callable[[mpf], mpf], low: float, high: float, count: int, places: int, width: int
+    function: Function, low: float, high: float, count: int, places: int, width: int
 ) -> tuple[list[str], str]:
     """A Chebyshev fit's coefficients in fixed point, the highest first, and its error."""
     coefficients, error = mp.chebyfit(function, [low, high], count, error=True)
@@ -38,25 +40,34 @@ def log_ratio() -> str:
     )
 
 
-def atanh_excess() -> str:
-    def function(square: mpf) -> mpf:
-        s = mp.sqrt(square)
-        return (mp.atanh(s) / s - 1) / square if square else mpf(1) / 3
+def odd_series(name: str, formula: str, end: float, count: int, width: int) -> str:
+    """x/3 + x²/5 + x³/7 + ... in size, from 0 to `end`: x is s² for atanh, and -s² for atan."""
 
-    (first, *others), error = fit(function, 0, 0.02944, 8, 64, 64)
+    def over_x(x: mpf) -> mpf:
+        return mp.hyp2f1(1, 1.5, 2.5, x) / 3
+
+    (first, *others), error = fit(over_x, min(end, 0), max(end, 0), count, width, width)
+    step = f"{'add' if end > 0 else 'sub'}_{width}"
     return (
-        f"// atanh(s) / s - 1 within s² · {error}, for |s| ≤ 3 - √8. Both have 64 places.\n"
-        "fn atanh_excess_64(square: U64) -> U64 {\n"
+        f"// {formula} within s² · {error}, for s² ≤ {abs(end)}. Both have {width} places.\n"
+        f"fn {name}_{width}(square: U{width}) -> U{width} {{\n"
         f"    var total = {first};\n"
-        + "".join(f"    total = add_64(mul_high_64(total, square), {c});\n" for c in others)
-        + "    return mul_high_64(total, square);\n}\n"
+        + "".join(f"    total = {step}({c}, mul_high_{width}(total, square));\n" for c in others)
+        + f"    return mul_high_{width}(total, square);\n}}\n"
     )
 
 
 def text() -> str:
     with mp.workprec(400):
-        header = "// Written by scripts/gpu_logarithms.py; do not edit.\n"
-        return "\n".join([header, log_ratio(), atanh_excess()])
+        return "\n".join(
+            [
+                "// Written by scripts/gpu_series.py; do not edit.\n",
+                log_ratio(),
+                odd_series("atanh_excess", "atanh(s) / s - 1", 0.02944, 8, 64),
+                odd_series("atan_deficit", "1 - atan(s) / s", -0.17158, 6, 32),
+                odd_series("atan_deficit", "1 - atan(s) / s", -0.17158, 12, 64),
+            ]
+        )
 
 
 if __name__ == "__main__":
