@@ -21,7 +21,7 @@ BUILD_TOOL := cargo build --locked --profile tools --package shader-compiler
 TOOLS := $(or $(CARGO_TARGET_DIR),target)/tools
 
 .PHONY: demo wheel rust-tests test tensors fuzz gpu verify bench peers bench-kernels pins lint
-.PHONY: gpu-cost valgrind aarch64 cross-check old-cpu versions installs
+.PHONY: translator translate gpu-cost avx512 valgrind aarch64 cross-check old-cpu versions installs
 .SECONDARY:
 
 demo: $(NONAN)
@@ -46,6 +46,13 @@ fuzz: $(NONAN) $(call groups,test)
 gpu: $(NONAN) $(call groups,test)
 	NONAN_REQUIRE_GPU=1 $(PYTEST) tests/gpu
 	$(BIN)/python -m benches.gpu $(ARGS)
+
+translator:
+	$(BUILD_TOOL) --bin translate
+
+# Every kind of shader, to the languages of Metal and Direct3D.
+translate: translator $(NONAN) $(call groups,test)
+	$(BIN)/python -m tools.shaders.translate $(TOOLS)/translate
 
 verify: $(NONAN) $(call groups,test)
 	$(BIN)/python -m verify $(ARGS)
