@@ -28,8 +28,10 @@ def result_dtype(like: np.ufunc, x: Scalar, y: Scalar) -> np.dtype[Any]:
     """The dtype that `like` gives for these operands."""
     dtypes = [type(v) if type(v) in (int, float, complex) else np.asarray(v).dtype for v in (x, y)]
     dtype: np.dtype[Any] = like.resolve_dtypes((*dtypes, None))[-1]
-    if dtype.kind not in "biu" and dtype.type.__name__ not in _FORMATS:
-        raise TypeError(f"nonan does not compute with {dtype}")
+    # Where `longdouble` is as wide as float64, NumPy may give float64 for it.
+    for used in dtype, *(it for it in dtypes if isinstance(it, np.dtype)):
+        if used.kind not in "biu" and used.type.__name__ not in _FORMATS:
+            raise TypeError(f"nonan does not compute with {used}")
     return dtype
 
 
