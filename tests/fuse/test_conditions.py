@@ -101,16 +101,14 @@ def test_memory_stays_flat_over_many_calls():
     assert int(growth) < 1 << 20
 
 
-@linux_only
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("term", ["x * y", "np.tanh(x * y)", "(x * y).sum(0)"])
 def test_ctrl_c_stops_a_call_that_would_take_hours(threads, term):
     printed = run_scenario(f"""
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         nonan.set_num_threads({threads})
         x = np.broadcast_to(1.0, (1 << 23, 1 << 23))
         try:
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            press_ctrl_c_after(0.1)
             nonan.fuse(lambda x, y: ({term}).sum())(x, x)
         except KeyboardInterrupt:
             print(nonan.weighted_sum(np.ones(1 << 20), 2))

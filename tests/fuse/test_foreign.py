@@ -98,17 +98,15 @@ def test_numpys_own_loops_use_threads_and_others_do_not():
     assert printed == ["0", "3"]
 
 
-@linux_only
 @pytest.mark.parametrize("cheap", [0, 100_000])
 def test_ctrl_c_stops_a_slow_loop_within_a_few_elements(cheap):
     """The limit is in elements, as long as they take on this machine."""
     (elements,) = run_scenario(f"""
         import timeit
         from scipy.special import smirnov
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         x = np.concatenate([np.ones({cheap}), np.full(1 << 20, 0.01)])
         each = min(timeit.repeat(lambda: smirnov(2000, 0.01), number=1, repeat=5))
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        press_ctrl_c_after(0.2)
         start = time.process_time()
         try:
             nonan.fuse(lambda x: smirnov(2000, x))(x)

@@ -9,7 +9,7 @@ from processes import run_python
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, fork or glibc")
 
 _PRELUDE = """
-import os, signal, sys, threading, time
+import _thread, os, signal, sys, threading, time
 import numpy as np, nonan
 
 x = np.arange(2.0**20)
@@ -24,6 +24,11 @@ def thread_count():
 def mapped_and_resident_bytes():
     with open("/proc/self/statm") as sizes:
         return [int(pages) * os.sysconf("SC_PAGESIZE") for pages in sizes.read().split()[:2]]
+
+def press_ctrl_c_after(seconds):
+    # On Windows, `os.kill` would end the process.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _thread.start_new_thread(lambda: (time.sleep(seconds), signal.raise_signal(signal.SIGINT)), ())
 
 def in_child(function):
     child = os.fork()

@@ -60,13 +60,11 @@ def test_a_ufunc_is_sent_to_fresh_processes(method):
     assert_same_bits(results, [x / 4, x * 0])
 
 
-@linux_only
 def test_ctrl_c_is_raised_between_calls_and_the_pool_goes_on():
     output = run_scenario("""
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
         for _ in range(20):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.005)
+                press_ctrl_c_after(0.005)
                 while True:
                     nonan.xlogy(x, x, out=out)
             except KeyboardInterrupt:
