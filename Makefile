@@ -94,6 +94,9 @@ aarch64:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
 		$(CARGO_TEST) --test '*' --target aarch64-unknown-linux-gnu
 
+avx512: $(NONAN) $(call groups,test)
+	$(BIN)/python -m tools.avx512 $(ARGS)
+
 cross-check:
 	PYO3_NO_PYTHON=1 cargo check --locked --target x86_64-pc-windows-msvc --target aarch64-apple-darwin
 
