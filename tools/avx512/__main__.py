@@ -48,7 +48,7 @@ def _files_needed(script: list[str]) -> set[Path]:
     rehearsal = [sys.executable, "-c", _LIST_MODULES, *script, "baseline", "baseline"]
     listed = subprocess.check_output(rehearsal, text=True).splitlines()
     files = {path for path in map(Path, [*listed, _PYTHON, *script]) if path.is_file()}
-    binaries = [_PYTHON, *(path for path in files if path.suffix == ".so")]
+    binaries = [_PYTHON, *(str(path) for path in files if path.suffix == ".so")]
     libraries = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *binaries], text=True))
     return files | {Path(path) for path in (*libraries, "/etc/ld.so.cache")}
 
