@@ -13,7 +13,7 @@ from nonan import _nonan, oracle
 from nonan._ir.ops import TABLE, Accuracy, ComplexOperands, Kind, foreign
 from nonan._ir.program import Output, Program, Step
 from nonan._ir.promotion import reduction_dtype, resolve
-from nonan.gpu._shader import library, writer
+from nonan.gpu._shader import features, library, writer
 from nonan.gpu._shader.steps import expression
 
 from benches import inputs, peers
@@ -124,13 +124,14 @@ def test_it_has_wgsl_for_each_dtype(op):
     for operands, result in loops:
         steps = [Step(TABLE["input"], dtype) for dtype in operands]
         text = expression(Step(op, result, tuple(range(op.arity))), steps)
-        assert_links(text, op)
+        for available in features.NONE, features.ALL:
+            assert_is_whole(library.link(text, available), available, op)
 
 
-def assert_links(text, op):
-    linked = library.link(text)
+def assert_is_whole(linked, available, op):
+    known = set(library.definitions()).union(*map(library.replacements, available))
     called = set(re.findall(r"\b(\w+_(?:bool|u?int\d+|b?float\d+|complex\d+))\(", linked))
-    assert called <= library.definitions().keys(), f"{op} lacks some WGSL"
+    assert called <= known, f"{op} lacks some WGSL"
 
 
 @every(Kind.REDUCTION)
@@ -140,10 +141,12 @@ def test_a_reduction_has_wgsl_for_each_dtype(op):
         return
     for dtype in {reduction_dtype(op, it) for it in ALL_DTYPES if it.kind != "c"}:
         program = Program((Step(TABLE["input"], dtype),), (Output(0, op, (1,)),))
-        for totals in False, True:
+        for totals, available in itertools.product((False, True), (features.NONE, features.ALL)):
             sizes, packed = (dtype.itemsize,) * 2, (False, False)
-            shader = writer.Shader(program, sizes, (0, 1), packed, 1, 1, 1, totals, totals)
-            assert_links(writer.source(shader), op)
+            shader = writer.Shader(
+                program, sizes, (0, 1), packed, 1, 1, 1, totals, totals, available
+            )
+            assert_is_whole(writer.source(shader), available, op)
 
 
 @every(Kind.FUNCTION)
