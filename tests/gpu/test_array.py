@@ -216,6 +216,41 @@ def test_in_place_operators_rebind_a_scalar():
     assert (first.item(), total.item(), (asarray([3.0]) ** 2).item()) == (3, 0.5, 9)
 
 
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda s: s[None],
+        lambda s: s[...],
+        lambda s: s.reshape(1),
+        lambda s: s.ravel(),
+        lambda s: np.expand_dims(s, 0),
+        lambda s: s.real,
+        lambda s: s.imag[None],
+    ],
+)
+def test_a_scalar_has_no_views(derive):
+    outcomes = []
+    for place in np.asarray, asarray:
+        total = place([1 + 2j, 2 + 3j]).sum()
+        derived = derive(total)
+        derived *= 2
+        outcomes.append((total.item(), derived.item(), derived.shape))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_a_scalar_can_be_assigned_to():
+    total = asarray([1j, 2]).sum()
+    total[...] = 5
+    total.imag = 7
+    assert total.item() == 5 + 7j
+
+
+@pytest.mark.parametrize("shape", [(2**40, 0), (0, 2**40), (2**20, 0, 2**20)])
+def test_reducing_no_elements_takes_no_memory(shape):
+    nothing = nonan.gpu.zeros(shape, np.float32)
+    assert (nothing.sum().item(), nothing.any().item(), nothing.all().item()) == (0, False, True)
+
+
 def test_parts_can_be_assigned():
     host = np.complex64([1 + 2j, 3j])
     x = asarray(host)

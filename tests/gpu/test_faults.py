@@ -1,6 +1,7 @@
 """Missing drivers, full memory, a lost device, forks, signals, threads and exit."""
 
 import os
+import platform
 import sys
 import textwrap
 import warnings
@@ -111,6 +112,24 @@ def test_the_warning_points_at_the_first_use(lavapipe):
     (line,) = (line for line in process.stderr.splitlines() if "RuntimeWarning" in line)
     assert line.startswith("<string>:2: RuntimeWarning: nonan found no hardware GPU")
     assert process.stdout.strip() == "[2. 2. 2.]"
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="uses its rounding modes"
+)
+@pytest.mark.parametrize("mode", [0x400, 0x800, 0xC00], ids=["down", "up", "toward zero"])
+def test_the_rounding_mode_at_first_use_changes_no_sum(mode, adapter):
+    script = f"""
+        import ctypes
+        set_mode = ctypes.CDLL("libm.so.6").fesetround
+        set_mode({mode})
+        gpu.synchronize()
+        set_mode(0)
+        for dtype in np.float32, np.float64:
+            x, y = (np.random.default_rng(0).normal(size=(2, 5000)) / 3).astype(dtype)
+            print(((gpu.asarray(x) + y).numpy() != x + y).sum())
+    """
+    assert run_script(script).split() == ["0", "0"]
 
 
 def test_every_adapter_can_be_chosen_and_works(adapter):

@@ -96,17 +96,19 @@ class Array(ArrayOperators):
         self.imag[...] = value
 
     def _part(self, which: int) -> Self:
-        return self._viewed(self._view.layout.part(which), np.finfo(self._dtype).dtype)
+        part = self._viewed(self._view.layout.part(which), np.finfo(self._dtype).dtype)
+        return self._like_self(part)
 
     def _move(self, move: Move) -> Self:
-        layout = self._view.layout.moved(move)
+        # NumPy has no views of a scalar.
+        layout = None if self._is_scalar else self._view.layout.moved(move)
         return self._viewed(layout) if layout else self._copy()._move(move)
 
     def _may_be_dense(self) -> bool:
         return self._view.layout.is_dense()
 
     def __setitem__(self, key: Any, value: "Array | ArrayLike") -> None:
-        target = self._move(self._selection(key))
+        target = self._viewed(self._view.layout)._move(self._selection(key))
         source = value if isinstance(value, Array) else asarray(value, self._dtype)
         spare_axes = source.shape[: max(source.ndim - target.ndim, 0)]
         if set(spare_axes) == {1}:

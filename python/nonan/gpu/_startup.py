@@ -65,7 +65,8 @@ def _passes(check: Callable[[], None], features: Features) -> bool:
 def _check_addition(name: str) -> None:
     """Tries ties and their neighbours, at both ends of the range that the hardware is given.
 
-    Taking `x` away again shows a compiler that reassociates.
+    Taking `x` away again shows a compiler that reassociates. The answers are those of the integer
+    code, since the host may be in a rounding mode that a software driver has inherited.
     """
     dtype = np.dtype(name)
     info = np.finfo(dtype)
@@ -83,10 +84,15 @@ def _check_addition(name: str) -> None:
     total = builder.apply(TABLE["add"], loop, (first, second))
     rest = builder.apply(TABLE["subtract"], loop, (total, first))
     program = builder.finish([Output(total), Output(rest)])
-    views = execute(program, x.shape, [_storage.upload(x), _storage.upload(y)])
-    for view, right in zip(views, (x + y, x + y - x), strict=True):
-        if _storage.download(view, dtype).tobytes() != right.tobytes():
-            raise GpuError(f"the hardware does not add {name} as IEEE 754 does")
+
+    def results() -> list[bytes]:
+        views = execute(program, x.shape, [_storage.upload(x), _storage.upload(y)])
+        return [_storage.download(view, dtype).tobytes() for view in views]
+
+    with _device.trying(NONE):
+        in_integers = results()
+    if results() != in_integers:
+        raise GpuError(f"the hardware does not add {name} as IEEE 754 does")
 
 
 def _check_known_answers() -> None:

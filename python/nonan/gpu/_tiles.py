@@ -101,6 +101,8 @@ class _Tiling:
         largest = max(inputs, key=lambda array: math.prod(launch.layouts[array].shape), default=0)
         kept.sort(key=lambda axis: -abs(axis.strides[0]))
         summed.sort(key=lambda axis: -abs(axis.strides[largest]))
+        if any(not axis.length for axis in summed):
+            summed = [axis for axis in summed if not axis.length]
         kept = _merged(kept, arrays)
         summed = _merged(summed, arrays) if self.sums else []
         self.kept_rank = len(kept)
