@@ -115,9 +115,13 @@ impl Device {
     /// Runs `call`, which may use wgpu, and turns every way that can fail into an `Error`.
     /// Calls must not nest.
     pub(super) fn guarded<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.through_gate(self.one_thread_at_a_time, call)
+    }
+
+    fn through_gate<T>(&self, alone: bool, call: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check_usable()?;
-        let _whole = self.one_thread_at_a_time.then(|| self.gate.write());
-        let _shared = (!self.one_thread_at_a_time).then(|| self.gate.read());
+        let _whole = alone.then(|| self.gate.write());
+        let _shared = (!alone).then(|| self.gate.read());
         let result = process::catch_panic(|| capture_errors(&self.raw, call));
         // A loss explains any other error, and voids a result.
         self.check_alive().and(result)
@@ -169,7 +173,8 @@ impl Device {
 
     /// Loses the device, as a driver reset would, and so returns `Error::Lost`.
     pub fn destroy(&self) -> Result<()> {
-        self.guarded(|| {
+        // wgpu reports the loss only to a poll that finds the queue empty, so nobody may add to it.
+        self.through_gate(true, || {
             self.raw.destroy();
             let finished = self.raw.poll(PollType::wait_indefinitely());
             finished.map(drop).map_err(Error::driver)
