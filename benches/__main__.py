@@ -12,13 +12,14 @@ from benches import (
     fusion,
     peers,
     report,
+    statistics,
     targets,
     timing,
     ufuncs,
 )
 from benches.inputs import COMPLEX, DTYPES, REAL
 
-PARTS = ("ufuncs", "stream", "calls", "data", "formulas", "fusion")
+PARTS = ("ufuncs", "stream", "calls", "data", "formulas", "fusion", "statistics")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -59,6 +60,10 @@ def main() -> None:
         table = fusion.run()
         if arguments.write:
             report.replace_section("fusion.md", "figures", f"{report.setup()}\n\n{table}")
+    if "statistics" in arguments.parts:
+        print(table := statistics.table(), end="\n\n")
+        if arguments.write:
+            report.replace_section("statistics.md", "figures", f"{report.setup()}\n\n{table}")
     print(timing.spread())
     if arguments.write and cells:
         report.replace_section("performance.md", "setup", f"{report.setup()} {timing.spread()}")

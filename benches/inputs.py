@@ -18,6 +18,8 @@ DTYPES = {
     if op.kind is Kind.FUNCTION
 }
 FILL = 1.0
+ENTROPIES = ("entr", "rel_entr", "kl_div")
+LOGS = ("xlogy", "xlog1py", *ENTROPIES)
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
@@ -39,8 +41,8 @@ def operands(function: str, dtype: str, size: int) -> list[Array]:
     # Values repeat only at a distance that no branch predictor or cache can exploit.
     fresh = min(size, 2**20)
     x, y = normal(rng, dtype, fresh), normal(rng, dtype, fresh)
-    if "log" in function and dtype in REAL:
-        y = abs(y)
-    (x if function.startswith("x") else y)[rng.random(fresh) < 0.1] = 0
+    if function in LOGS and dtype in REAL:
+        x, y = abs(x) if function in ENTROPIES else x, abs(y)
+    (x if function.startswith(("x", "rel", "kl")) else y)[rng.random(fresh) < 0.1] = 0
     unary = TABLE[function].arity == 1
     return [np.tile(array, size // fresh) for array in ([y] if unary else [x, y])]

@@ -15,7 +15,7 @@ import numpy as np
 from nonan._ir.ops import TABLE
 from nonan._ir.promotion import resolve
 
-from benches.inputs import COMPLEX, FILL, Array
+from benches.inputs import COMPLEX, FILL, LOGS, Array
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -54,6 +54,9 @@ def idioms(xp: Any, zero: Any = 0, fill: Any = FILL) -> dict[str, Callable[..., 
         "xdivy": lambda x, y: xp.where(x == 0, zero, x / y),
         "xlogy": lambda x, y: xp.where(x == 0, zero, x * xp.log(y)),
         "xlog1py": lambda x, y: xp.where(x == 0, zero, x * xp.log1p(y)),
+        "entr": lambda x: xp.where(x == 0, zero, -x * xp.log(x)),
+        "rel_entr": lambda x, y: xp.where(x == 0, zero, x * xp.log(x / y)),
+        "kl_div": lambda x, y: xp.where(x == 0, y, x * xp.log(x / y) - x + y),
         "complex_div": xp.divide,
         "complex_div_smith": xp.divide,
         "complex_abs": xp.abs,
@@ -72,6 +75,9 @@ def numpy_unguarded(function: str, arrays: list[Array]) -> Prepared:
         "reciprocal_no_nan": np.reciprocal,
         "xlogy": lambda x, y: x * np.log(y),
         "xlog1py": lambda x, y: x * np.log1p(y),
+        "entr": lambda x: -x * np.log(x),
+        "rel_entr": lambda x, y: x * np.log(x / y),
+        "kl_div": lambda x, y: x * np.log(x / y) - x + y,
         "complex_abs": np.abs,
         "complex_from_parts": lambda x, y: x + 1j * y,
     }.get(function, np.divide)
@@ -81,7 +87,7 @@ def numpy_unguarded(function: str, arrays: list[Array]) -> Prepared:
 def scipy_special(function: str, arrays: list[Array]) -> Prepared | None:
     import scipy.special
 
-    if "log" not in function:
+    if function not in LOGS:
         return None
     return Prepared(functools.partial(getattr(scipy.special, function), *arrays))
 
@@ -96,6 +102,9 @@ def _scalar_body(function: str, dtype: str) -> Callable[..., Any]:
         "xdivy": lambda x, y: zero if x == zero else np.divide(x, y),
         "xlogy": lambda x, y: zero if x == zero else x * np.log(y),
         "xlog1py": lambda x, y: zero if x == zero else x * np.log1p(y),
+        "entr": lambda x: zero if x == zero else -x * np.log(x),
+        "rel_entr": lambda x, y: zero if x == zero else x * np.log(np.divide(x, y)),
+        "kl_div": lambda x, y: y if x == zero else x * np.log(np.divide(x, y)) - x + y,
         "complex_div": lambda x, y: np.divide(x, y),
         "complex_div_smith": lambda x, y: np.divide(x, y),
         "complex_abs": lambda y: abs(y),
@@ -176,6 +185,9 @@ def numexpr_formula(function: str, arrays: list[Array]) -> Prepared | None:
         "xdivy": "where(x == 0, 0, x / y)",
         "xlogy": "where(x == 0, 0, x * log(y))",
         "xlog1py": "where(x == 0, 0, x * log1p(y))",
+        "entr": "where(x == 0, 0, -x * log(x))",
+        "rel_entr": "where(x == 0, 0, x * log(x / y))",
+        "kl_div": "where(x == 0, y, x * log(x / y) - x + y)",
         "complex_abs": "real(abs(y))",
         "complex_from_parts": "complex(x, y)",
     }.get(function, "x / y")
@@ -192,7 +204,7 @@ def torch_eager(function: str, arrays: list[Array]) -> Prepared:
         to_numpy = lambda tensor: tensor.view(torch.int16).numpy().view(dtype)  # noqa: E731
     else:
         tensors, to_numpy = list(map(torch.from_numpy, arrays)), np.asarray
-    if "log" in function and dtype.kind != "c":
+    if function in LOGS and hasattr(torch.special, function) and dtype.kind != "c":
         return Prepared(functools.partial(getattr(torch.special, function), *tensors), to_numpy)
     idiom = idioms(torch)[function]
     if dtype.kind in "iu":
@@ -230,6 +242,9 @@ def tensorflow_op(function: str, arrays: list[Array]) -> Prepared | None:
         "xdivy": lambda: ops.Xdivy(x=x, y=y),
         "xlogy": lambda: ops.Xlogy(x=x, y=y),
         "xlog1py": lambda: ops.Xlog1py(x=x, y=y),
+        "entr": lambda: -ops.Xlogy(x=x, y=x),
+        "rel_entr": lambda: ops.Xlogy(x=x, y=x / y),
+        "kl_div": lambda: ops.Xlogy(x=x, y=x / y) - x + y,
         "complex_abs": lambda: ops.ComplexAbs(x=y, Tout=y.dtype.real_dtype),
         "complex_from_parts": lambda: tf.complex(x, y),
     }.get(function, lambda: ops.RealDiv(x=x, y=y))

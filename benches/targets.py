@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from benches.inputs import COMPLEX, REAL
+from benches.inputs import COMPLEX, ENTROPIES, LOGS, REAL
 from benches.timing import markdown_table
 from benches.ufuncs import Cell
 
@@ -27,7 +27,7 @@ GROUPS = {"float32 and float64": 0.95, "16-bit floats": 0.95, "logs": 0.95, "com
 
 def _in_group(name: str) -> Callable[[Cell], bool]:
     def group(cell: Cell) -> str:
-        if "log" in cell.function:
+        if cell.function in LOGS:
             return "logs"
         if cell.dtype in COMPLEX:
             return "complex"
@@ -74,6 +74,19 @@ def of_cells(cells: list[Cell]) -> list[Target]:
                 lambda c, dtype=dtype: _large(c, logs, (dtype,), 2**20),
             )
             for dtype, least in (("float32", 10), ("float64", 4))
+        ),
+        *(
+            target(
+                f"{' and '.join(dtypes)} entropies from 2^20, over {over or 'the fastest peer'}",
+                least,
+                over,
+                lambda c, dtypes=dtypes: _large(c, ENTROPIES, dtypes, 2**20),
+            )
+            for dtypes, least, over in (
+                (("float32",), 8, "SciPy"),
+                (("float64",), 4, "SciPy"),
+                (("float32", "float64"), 1, None),
+            )
         ),
     ]
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from benches import peers
@@ -45,7 +46,9 @@ def _check_agreement(name: str, contender: peers.Prepared, expected: np.ndarray)
     """A peer that computed something else would make the ratio meaningless."""
     got, wanted = (array[:4096].astype(complex) for array in (contender.result(), expected))
     finite = np.isfinite(wanted)
-    if np.isclose(got[finite], wanted[finite], rtol=0.05).mean() < 0.99:
+    # The terms of a peer's `kl_div` cancel.
+    noise = float(ml_dtypes.finfo(expected.dtype).eps)
+    if np.isclose(got[finite], wanted[finite], rtol=0.05, atol=noise).mean() < 0.99:
         raise AssertionError(f"{name} does not compute the function that is being timed")
 
 

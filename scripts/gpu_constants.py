@@ -99,6 +99,7 @@ def definitions() -> Iterator[str]:
             ("exp2m1_ratio", lambda f: mp.expm1(f * mp.log(2)) / f if f else mp.log(2), -0.5, 0.5),
             ("sine_ratio", of_root(lambda f: mp.sinpi(f / 2) / f), 0, 0.25),
             ("cosine", of_root(lambda f: mp.cospi(f / 2)), 0, 0.25),
+            ("atanh_tail", of_root(lambda s: (2 * mp.atanh(s / 2) - s) / s**3), 0, 0.25),
             ("gammaln_ratio", lambda z: mp.loggamma(2 + z) / z, -0.5, 0.5),
             ("gammaln_tail", of_root(lambda r: stirling(1 / r) / r), 0, 1 / 64),
             ("digamma_ratio", lambda z: mp.digamma(1.5 + z) / (1.5 + z - root), -0.5, 0.5),

@@ -1,4 +1,4 @@
-"""Write src/math/coefficients.rs: the constants of the logarithm and the arctangent.
+"""Write src/math/coefficients.rs: the constants of the logarithm, exponential and arctangent.
 
 Run from the repository root, with mpmath installed: python scripts/polynomials.py
 """
@@ -38,8 +38,16 @@ def fit_odd(function: Callable[[mpf], mpf], limit: mpf, count: int) -> tuple[lis
     return coefficients, max(map(abs, errors))
 
 
-def polynomial(name: str, function: Callable[[mpf], mpf], limit: mpf, count: int) -> str:
-    coefficients, error = fit_odd(function, limit, count)
+def fit_exponential(count: int) -> tuple[list[mpf], mpf]:
+    """Find P, by Chebyshev's nodes, so that 1 + r + r²·P(r) is near exp(r) within ln(2)/2 of 0."""
+    limit = mpf("0.3468")
+    # Off centre, so that no node falls on 0.
+    interval = [-limit, limit * 1.0001]
+    found, error = mp.chebyfit(lambda r: (mp.expm1(r) - r) / r**2, interval, count, error=True)
+    return found[::-1], error * limit**2 * mp.exp(limit)
+
+
+def polynomial(name: str, coefficients: list[mpf], error: mpf) -> str:
     rows = "".join(f"        {float(c)!r},\n" for c in coefficients)
     return (
         f"    // Relative error 2^{float(log(error, 2)):.1f}.\n"
@@ -47,14 +55,17 @@ def polynomial(name: str, function: Callable[[mpf], mpf], limit: mpf, count: int
     )
 
 
-def implementation(real: str, ln2_bits: int, log_terms: int, atan_terms: int) -> str:
+def implementation(
+    real: str, ln2_bits: int, log_terms: int, exp_terms: int, atan_terms: int
+) -> str:
     ln2_high = floor(log(2) * 2**ln2_bits) / 2**ln2_bits
     return (
         f"\n#[rustfmt::skip]\nimpl Coefficients for {real} {{\n"
         f"    const LN2_HIGH: f64 = {float(ln2_high)!r};\n"
         f"    const LN2_LOW: f64 = {float(log(2) - ln2_high)!r};\n"
-        + polynomial("LOG", lambda s: 2 * atanh(s / 2), mpf("0.4001"), log_terms)
-        + polynomial("ATAN", atan, mpf("0.4143"), atan_terms)
+        + polynomial("LOG", *fit_odd(lambda s: 2 * atanh(s / 2), mpf("0.4001"), log_terms))
+        + polynomial("EXP", *fit_exponential(exp_terms))
+        + polynomial("ATAN", *fit_odd(atan, mpf("0.4143"), atan_terms))
         + "}\n"
     )
 
@@ -62,17 +73,23 @@ def implementation(real: str, ln2_bits: int, log_terms: int, atan_terms: int) ->
 HEADER = """\
 //! Written by `scripts/polynomials.py`; do not edit.
 
+use crate::simd::Real;
+
 /// Polynomials are listed from the constant term up.
-pub trait Coefficients {
+pub trait Coefficients: Real {
     /// The leading bits of ln 2: few enough that its product with any exponent is exact.
     const LN2_HIGH: f64;
     const LN2_LOW: f64;
     /// `2·atanh(s/2) ≈ s + s³·LOG(s²)` for `|s| ≤ 0.4`.
     const LOG: &[f64];
+    /// `exp(r) ≈ 1 + r + r²·EXP(r)` for `|r| ≤ ln(2)/2`.
+    const EXP: &[f64];
     /// `atan(t) ≈ t + t³·ATAN(t²)` for `|t| ≤ tan(π/8)`.
     const ATAN: &[f64];
 }
 """
 
 if __name__ == "__main__":
-    OUTPUT.write_text(HEADER + implementation("f32", 15, 3, 5) + implementation("f64", 41, 8, 11))
+    OUTPUT.write_text(
+        HEADER + implementation("f32", 15, 3, 5, 5) + implementation("f64", 41, 8, 10, 11)
+    )

@@ -22,7 +22,9 @@ class Op:
 
     def __init__(self, row):
         self.name, self.arity, self.ufunc = row.name, row.arity, row.ufunc
-        self.exact = row.accuracy is not Accuracy.FAITHFUL
+        #: Its bound, if that is wider than faithful.
+        self.ulps = {Accuracy.TWO_ULP: 2, Accuracy.FOUR_ULP: 4}.get(row.accuracy)
+        self.exact = row.accuracy is not Accuracy.FAITHFUL and not self.ulps
         self._results = {np.dtype(inputs[0]): np.dtype(result) for inputs, result in row.signatures}
         self.dtypes = tuple(self._results)
 
@@ -64,7 +66,7 @@ def assert_meets_contract(op, arrays, actual):
 
 def unrounded(op, operands):
     """The value of a faithful function, as fractions, or floats where it is special."""
-    dtype = [] if op.name == "complex_abs" else [operands[0].dtype]
+    dtype = [operands[0].dtype] if op.name.startswith("xlog") else []
     return getattr(_faithful, op.name)(*(value.item() for value in operands), *dtype)
 
 
@@ -72,6 +74,11 @@ def _within_bound(op, operands, actual):
     value, dtype = unrounded(op, operands), actual.dtype
     if dtype.kind == "c":
         return _within_norm_bound(value, actual)
+    if op.ulps and isinstance(value, Fraction):
+        slack = op.ulps * _scalars.ulp(value, dtype)
+        ends = ((abs(value) - slack, math.ceil), (abs(value) + slack, math.floor))
+        low, high = (_scalars.round_part(end, dtype, side) for end, side in ends)
+        return low <= abs(float(actual)) <= high and np.signbit(float(actual)) == (value < 0)
     neighbours = [_scalars.round_part(value, dtype, side) for side in (math.floor, math.ceil)]
     return same_bits(np.array([actual, actual]), np.array(neighbours, dtype)).any()
 

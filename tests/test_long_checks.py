@@ -9,12 +9,15 @@ import pytest
 from benches.inputs import dtype_named
 from benches.report import DOCS
 from verify import exhaustive, findings, reference, sampled
+from verify.__main__ import SAMPLES
 
 SLICES = {
     "pairs": ("div_no_nan", 1, lambda f: exhaustive._pairs_from(f, "bfloat16", 16_000)),
     "every y": ("xlogy", 2, lambda f: exhaustive._logs_from(f, "float32", range(2**30, 2**30 + 1))),
     "integers": ("complex_div", 1, lambda f: sampled._exact_piece(f, "complex64", 7)),
     "MPFR": ("xlog1py", 2, lambda f: sampled._faithful_piece(f, "float64", 4)),
+    "every x": ("entr", 2, lambda f: exhaustive._logs_from(f, "float32", range(2**30, 2**30 + 1))),
+    "near pairs": ("kl_div", 9, lambda f: sampled._faithful_piece(f, "float64", 4)),
     "norm": ("xlogy", 12, lambda f: sampled._faithful_piece(f, "complex128", 0)),
 }
 
@@ -45,7 +48,7 @@ def test_a_check_finds_a_wrong_result_and_no_other(name, monkeypatch):
 def test_the_stated_worst_errors_are_those_of_these_kernels():
     page = (DOCS / "accuracy.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (\w+) \| (\w+) \|.* \| ([\d.]+) [^|]+ \| `(.*)` \|$", page, re.M)
-    assert {function for function, *_ in rows} == {"xlogy", "xlog1py", "complex_abs"}
+    assert {function for function, *_ in rows} == SAMPLES.keys()
     for function, dtype, stated, operands in rows:
         number = complex if "complex" in dtype else float
         arrays = [np.array([number(text)], dtype_named(dtype)) for text in operands.split(", ")]

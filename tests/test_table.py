@@ -59,6 +59,7 @@ def test_the_manual_states_it_with_the_tables_accuracy(op):
     row = re.search(rf"^\| `{op}\(.*\| ([\w' ]+) \|$", page("functions.md"), re.M)
     assert row, f"add {op} to docs/functions.md"
     words = {Accuracy.EXACT: "exact", Accuracy.FAITHFUL: "faithful", Accuracy.PRESCRIBED: "bits"}
+    words |= {Accuracy.TWO_ULP: "2 ULP", Accuracy.FOUR_ULP: "4 ULP"}
     assert row[1].endswith(words[op.accuracy])
 
 
@@ -84,7 +85,7 @@ SYMBOLS = {
 @every(Kind.PLAIN, Kind.COMPARISON, Kind.REDUCTION)
 def test_the_manual_lists_numpys_op(op):
     if op.name not in vars(np):
-        assert op.name == "residual"
+        assert op.name in ("residual", "rough_sum")
         return
     for name in "fusion.md", "gpu.md":
         code = " ".join(re.findall(r"`([^`\n]+)`", page(name))).replace("np.", "").split()
@@ -136,10 +137,8 @@ def assert_is_whole(linked, available, op):
 
 @every(Kind.REDUCTION)
 def test_a_reduction_has_wgsl_for_each_dtype(op):
-    # Only the CPU needs it, for dask.
-    if op.name == "residual":
-        return
-    for dtype in {reduction_dtype(op, it) for it in ALL_DTYPES if it.kind != "c"}:
+    dtypes = [np.dtype(float)] if op.name in ("residual", "rough_sum") else ALL_DTYPES
+    for dtype in {reduction_dtype(op, it) for it in dtypes if it.kind != "c"}:
         program = Program((Step(TABLE["input"], dtype),), (Output(0, op, (1,)),))
         for totals, available in itertools.product((False, True), (features.NONE, features.ALL)):
             sizes, packed = (dtype.itemsize,) * 2, (False, False)
@@ -156,7 +155,6 @@ def test_the_benchmark_has_a_peer_for_it(op):
 
 
 @every(Kind.FUNCTION)
-def test_a_faithful_function_has_a_long_check(op):
-    if op.accuracy is Accuracy.FAITHFUL:
-        assert op.name in long_checks.SAMPLES, f"add {op} to verify/"
-    assert (op.name in long_checks.SAMPLES) == (op.accuracy is Accuracy.FAITHFUL)
+def test_an_inexact_function_has_a_long_check(op):
+    is_inexact = op.accuracy not in (Accuracy.EXACT, Accuracy.PRESCRIBED)
+    assert (op.name in long_checks.SAMPLES) == is_inexact, f"add {op} to verify/"

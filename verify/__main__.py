@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from benches import peers, report
-from benches.inputs import COMPLEX
+from benches.inputs import COMPLEX, ENTROPIES
 from benches.timing import markdown_table
 from verify import comparison, exhaustive, gpu_functions, large, sampled
 from verify.findings import Finding
@@ -19,6 +19,7 @@ HALVES = ("float16", "bfloat16")
 #: For each faithful function, how many operands of each dtype are sampled.
 _LOG_SAMPLES = {"float32": 2_200_000, "float64": 2_200_000} | dict.fromkeys(COMPLEX, 275_000)
 SAMPLES = dict.fromkeys(LOGS, _LOG_SAMPLES) | {"complex_abs": dict.fromkeys(COMPLEX, 2_200_000)}
+SAMPLES |= dict.fromkeys(ENTROPIES, dict.fromkeys(["float32", "float64"], 2_200_000))
 
 # The function, the dtype, the operands that were tried, and what was found.
 Row = tuple[str, str, str, Finding]
@@ -37,6 +38,8 @@ def products() -> Iterator[Row]:
 def logs() -> Iterator[Row]:
     for case in itertools.product(LOGS, [*HALVES, "float32"]):
         yield *case, "every `y`, five `x`", exhaustive.every_argument(*case)
+    for dtype in *HALVES, "float32":
+        yield "entr", dtype, "every `x`", exhaustive.every_argument("entr", dtype)
 
 
 def faithful() -> Iterator[Row]:

@@ -2,17 +2,18 @@
 
 import itertools
 
+import nonan
 import numpy as np
 
 from benches import peers
-from benches.inputs import COMPLEX, Array, normal
+from benches.inputs import COMPLEX, ENTROPIES, LOGS, Array, normal
 from benches.timing import markdown_table, progress
 from verify import findings, reference
 
 SAMPLES = 100_000
 CASES = [
     *itertools.product(["complex_div", "mul_no_nan", "complex_abs"], COMPLEX),
-    *itertools.product(["xlogy", "xlog1py"], ["float32", "float64"]),
+    *itertools.product(LOGS, ["float32", "float64"]),
 ]
 LIBRARIES = {
     "nonan": ("nonan", peers.ours),
@@ -23,7 +24,8 @@ LIBRARIES = {
 def _accuracy(function: str, dtype: str) -> dict[str, str]:
     rng = np.random.default_rng(0)
     x, y = normal(rng, dtype, SAMPLES), normal(rng, dtype, SAMPLES)
-    arrays = [y] if function == "complex_abs" else [x, y if dtype in COMPLEX else abs(y)]
+    arrays = [abs(x) if function in ENTROPIES else x, y if dtype in COMPLEX else abs(y)]
+    arrays = arrays[-getattr(nonan, function).nin :]
     values = reference.true_values(function, arrays)
     parts = ["real", "imag"] if function in ("complex_div", "mul_no_nan") else ["real"]
     truth = {part: reference.two_terms([getattr(v, part) for v in values]) for part in parts}

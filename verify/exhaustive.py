@@ -61,31 +61,50 @@ def every_pair(function: str, dtype: str) -> Finding:
     return findings.combine(workers.run(f"{function} {dtype}", task, range(0, 2**16, 256)))
 
 
-def _logs_of_block(function: str, dtype: str, start: int) -> list[Finding]:
+def _block(dtype: str, start: int) -> Array:
     stored = dtype_named(dtype)
     bits = np.dtype(f"u{stored.itemsize}")
-    y = (np.arange(BLOCK, dtype=bits) + bits.type(start)).view(stored)
+    return (np.arange(BLOCK, dtype=bits) + bits.type(start)).view(stored)
+
+
+def _rounded_within_bound(got: Array, reference: Array, operands: list[Array]) -> Finding:
+    bits = f"u{got.itemsize}"
+    # The rest are correctly rounded, so within half a unit.
+    others = got.view(bits) != reference.astype(got.dtype).view(bits)
+    others = np.flatnonzero(others & ~(np.isnan(reference) & np.isnan(got)))
+    found = [Finding(BLOCK - others.size, 0, 0.5)]
+    if others.size:
+        errors = findings.ulp_errors(got[others], reference[others])
+        # The margin is far more than the reference's own error.
+        found.append(findings.of_errors(errors, 0.9999, [it[others] for it in operands]))
+    return findings.combine(found)
+
+
+def _logs_of_block(function: str, dtype: str, start: int) -> list[Finding]:
+    y = _block(dtype, start)
     wide_y = y.astype(np.float64)
     in_domain = wide_y >= (0 if function == "xlogy" else -1)
     log = (np.log if function == "xlogy" else np.log1p)(
         wide_y, where=in_domain, out=np.full(BLOCK, np.nan)
     )
-    found = []
-    for x in np.array(FACTORS[dtype], stored):
-        got, reference = getattr(nonan, function)(x, y), float(x) * log
-        # The rest are correctly rounded, so within half a unit.
-        others = got.view(bits) != reference.astype(stored).view(bits)
-        others = np.flatnonzero(others & (in_domain | ~np.isnan(got)))
-        found.append(Finding(BLOCK - others.size, 0, 0.5))
-        if others.size:
-            errors = findings.ulp_errors(got[others], reference[others])
-            # The margin is far more than the reference's own error.
-            found.append(findings.of_errors(errors, 0.9999, [np.full(others.size, x), y[others]]))
-    return found
+    return [
+        _rounded_within_bound(
+            getattr(nonan, function)(x, y), float(x) * log, [np.broadcast_to(x, BLOCK), y]
+        )
+        for x in np.array(FACTORS[dtype], y.dtype)
+    ]
+
+
+def _entropies_of_block(function: str, dtype: str, start: int) -> list[Finding]:
+    x = _block(dtype, start)
+    wide = x.astype(np.float64)
+    reference = np.where(wide == 0, 0, np.where(wide < 0, -np.inf, -wide * np.log(abs(wide))))
+    return [_rounded_within_bound(getattr(nonan, function)(x), reference, [x])]
 
 
 def _logs_from(function: str, dtype: str, starts: range) -> Finding:
-    return findings.combine(f for start in starts for f in _logs_of_block(function, dtype, start))
+    of_block = _entropies_of_block if function == "entr" else _logs_of_block
+    return findings.combine(it for start in starts for it in of_block(function, dtype, start))
 
 
 def every_argument(function: str, dtype: str) -> Finding:

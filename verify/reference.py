@@ -24,6 +24,12 @@ def _complex_log(y: Any, offset: int) -> Any:
     return gmpy2.mpc(log / 2, gmpy2.atan2(y.imag, +re))
 
 
+def _divergence(x: Any, y: Any) -> Any:
+    # The terms may cancel to the square of an epsilon.
+    with gmpy2.context(precision=2 * WORKING_BITS):
+        return x * gmpy2.log(x / y) - x + y
+
+
 def true_values(function: str, arrays: Sequence[Array]) -> list[Any]:
     """Unguarded values, for finite operands."""
     is_complex = arrays[0].dtype.kind == "c"
@@ -33,6 +39,9 @@ def true_values(function: str, arrays: Sequence[Array]) -> list[Any]:
         "xlogy": lambda x, y: x * (_complex_log(y, 0) if is_complex else gmpy2.log(y)),
         "xlog1py": lambda x, y: x * (_complex_log(y, 1) if is_complex else gmpy2.log1p(y)),
         "complex_abs": abs,
+        "entr": lambda x: -x * gmpy2.log(x),
+        "rel_entr": lambda x, y: x * gmpy2.log(x / y),
+        "kl_div": _divergence,
     }[function]
     number = gmpy2.mpc if is_complex else gmpy2.mpfr
     with gmpy2.context(precision=WORKING_BITS):

@@ -9,11 +9,13 @@ import nonan
 import numpy as np
 from nonan.testing._values import FAMILIES, generate
 
-from benches.inputs import Array
+from benches.inputs import ENTROPIES, Array
 from verify import findings, integers, reference, workers
 from verify.findings import Finding
 
 PIECE = 25_000
+#: The bounds that are wider than faithful.
+ULPS = {"rel_entr": 2, "kl_div": 4}
 
 
 def _finite_operands(function: str, dtype: str, piece: int) -> list[Array]:
@@ -34,12 +36,26 @@ def _exact_piece(function: str, dtype: str, piece: int) -> Finding:
     return findings.of_mismatches(wrong, [x, y])
 
 
+def _positive_operands(function: str, dtype: str, piece: int) -> list[Array]:
+    """Half of the pairs are within a factor of two, and so on down to neighbours."""
+    x, *others = map(abs, _finite_operands(function, dtype, piece))
+    rng, info = np.random.default_rng(piece), np.finfo(dtype)
+    near = x * np.exp2(rng.uniform(-1, 1, PIECE) / 2 ** rng.uniform(0, info.nmant**0.5, PIECE) ** 2)
+    for y in others:
+        y[::2] = np.clip(near, info.smallest_subnormal, info.max)[::2]
+    return [x, *others]
+
+
 def _faithful_piece(function: str, dtype: str, piece: int) -> Finding:
-    arrays = _finite_operands(function, dtype, piece)
+    arrays = (_positive_operands if function in ENTROPIES else _finite_operands)(
+        function, dtype, piece
+    )
     got = getattr(nonan, function)(*arrays)
     if got.dtype.kind != "c":
         high, low = reference.two_terms(reference.true_values(function, arrays))
-        return findings.of_errors(findings.ulp_errors(got, high, low), 1, arrays)
+        return findings.of_errors(
+            findings.ulp_errors(got, high, low), ULPS.get(function, 1), arrays
+        )
 
     # A norm says nothing of a result that overflows, so the true value decides what is kept.
     values = reference.true_values(function, arrays)

@@ -15,8 +15,11 @@ complex_div_smith: BinaryToComplex
 complex_from_parts: BinaryToComplex
 div_no_nan: Binary
 div_or: Ternary
+entr: Unary
+kl_div: Binary
 mul_no_nan: Binary
 reciprocal_no_nan: Unary
+rel_entr: Binary
 xdivy: Binary
 xlog1py: Binary
 xlogy: Binary
@@ -72,6 +75,7 @@ class CpuPlan:
         made: int,
         results: Sequence[int],
         lengths: Sequence[int],
+        careful: Callable[[], CpuPlan] | None,
         ops: object,
         /,
     ) -> CpuPlan: ...

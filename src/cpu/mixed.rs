@@ -15,32 +15,32 @@ use crate::math::{Complex, Part, Vectorized};
 use crate::simd::{Floats, Real};
 use crate::storage::{Lanes, Storage};
 
-/// Two integers that fit an `i32`, worked in `f64`.
-pub struct Counts<I>(PhantomData<I>);
+/// Two numbers that an `f64` holds exactly, worked in that.
+pub struct Widened<I>(PhantomData<I>);
 
-macro_rules! counts {
-    ($($integer:ty => $dtype:ident),*) => {$(
-        impl Inputs for Counts<$integer> {
+macro_rules! widened {
+    ($($narrow:ty => $dtype:ident),*) => {$(
+        impl Inputs for Widened<$narrow> {
             const DTYPES: &[DType] = &[DType::$dtype; 2];
             type Compute = [f64; 2];
 
             #[inline(always)]
             unsafe fn load<S: Simd>(simd: S, starts: &[*const u8; MAX_INPUTS]) -> [f64x8<S>; 2] {
                 // SAFETY: the caller's conditions.
-                unsafe { [widen::<S, $integer>(simd, starts[0]), widen::<S, $integer>(simd, starts[1])] }
+                unsafe { [widen::<S, $narrow>(simd, starts[0]), widen::<S, $narrow>(simd, starts[1])] }
             }
         }
     )*};
 }
 
-counts!(u8 => UInt8, i16 => Int16, u16 => UInt16, i32 => Int32);
+widened!(u8 => UInt8, i16 => Int16, u16 => UInt16, i32 => Int32, f32 => Float32);
 
 #[inline(always)]
-unsafe fn widen<S: Simd, I: Pod + Into<i32>>(simd: S, start: *const u8) -> f64x8<S> {
+unsafe fn widen<S: Simd, I: Pod + Into<f64>>(simd: S, start: *const u8) -> f64x8<S> {
     // SAFETY: the caller's vector.
-    let (counts, mut values) = (unsafe { start.cast::<[I; 8]>().read_unaligned() }, [0.0; 8]);
-    for (value, count) in values.iter_mut().zip(counts) {
-        *value = f64::from(count.into());
+    let (narrow, mut values) = (unsafe { start.cast::<[I; 8]>().read_unaligned() }, [0.0; 8]);
+    for (value, narrow) in values.iter_mut().zip(narrow) {
+        *value = narrow.into();
     }
     values.simd_into(simd)
 }

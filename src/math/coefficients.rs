@@ -1,12 +1,16 @@
 //! Written by `scripts/polynomials.py`; do not edit.
 
+use crate::simd::Real;
+
 /// Polynomials are listed from the constant term up.
-pub trait Coefficients {
+pub trait Coefficients: Real {
     /// The leading bits of ln 2: few enough that its product with any exponent is exact.
     const LN2_HIGH: f64;
     const LN2_LOW: f64;
     /// `2·atanh(s/2) ≈ s + s³·LOG(s²)` for `|s| ≤ 0.4`.
     const LOG: &[f64];
+    /// `exp(r) ≈ 1 + r + r²·EXP(r)` for `|r| ≤ ln(2)/2`.
+    const EXP: &[f64];
     /// `atan(t) ≈ t + t³·ATAN(t²)` for `|t| ≤ tan(π/8)`.
     const ATAN: &[f64];
 }
@@ -20,6 +24,14 @@ impl Coefficients for f32 {
         0.08333368472400338,
         0.012486806943980919,
         0.0023719921701954925,
+    ];
+    // Relative error 2^-26.4.
+    const EXP: &[f64] = &[
+        0.5000000000155878,
+        0.16666576772108083,
+        0.04166655279037739,
+        0.008363215261872642,
+        0.0013926401186273294,
     ];
     // Relative error 2^-30.5.
     const ATAN: &[f64] = &[
@@ -45,6 +57,19 @@ impl Coefficients for f64 {
         1.878794258499564e-05,
         4.0204140484164105e-06,
         1.0558856409740685e-06,
+    ];
+    // Relative error 2^-55.6.
+    const EXP: &[f64] = &[
+        0.5000000000000001,
+        0.16666666666666669,
+        0.04166666666662392,
+        0.008333333333329848,
+        0.0013888888917316673,
+        0.00019841269863821333,
+        2.4801521136077056e-05,
+        2.7557267464766305e-06,
+        2.7620164445989705e-07,
+        2.5100806537960556e-08,
     ];
     // Relative error 2^-59.5.
     const ATAN: &[f64] = &[

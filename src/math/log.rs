@@ -71,12 +71,22 @@ pub fn evaluate<S: Simd, V: Floats<S, Element: Coefficients>>(k: V, f: V) -> (V,
     let s = f / f.fma(half, one);
     let half_s = s * half;
     let remainder = (-half_s).fma(f, f - s);
-
-    let ln2_high = f.constant(V::Element::LN2_HIGH);
-    let high = k.fma(ln2_high, s);
-    let low = k.fma(f.constant(V::Element::LN2_LOW), k.fma(ln2_high, -high) + s);
     // 1 / (1 + f/2) = 1 − s/2, so the rounding of `s` is corrected without a second division.
-    let low = remainder.fma(one - half_s, low);
+    series(k, s, remainder, one - half_s)
+}
+
+/// `k·ln 2 + 2·atanh(s/2) + correction·weight` as a high and a low part.
+#[inline(always)]
+pub fn series<S: Simd, V: Floats<S, Element: Coefficients>>(
+    k: V,
+    s: V,
+    correction: V,
+    weight: V,
+) -> (V, V) {
+    let ln2_high = s.constant(V::Element::LN2_HIGH);
+    let high = k.fma(ln2_high, s);
+    let low = k.fma(s.constant(V::Element::LN2_LOW), k.fma(ln2_high, -high) + s);
+    let low = correction.fma(weight, low);
     let square = s * s;
     (
         high,

@@ -4,13 +4,17 @@
 
 mod coefficients;
 pub mod complex;
+pub mod entropy;
 mod exact;
+pub mod exp;
 mod log;
 mod number;
 mod order;
 mod pass;
-mod two_term;
+pub mod scaling;
+pub mod two_term;
 
+pub use coefficients::Coefficients;
 pub use complex::Complex;
 pub use log::Logarithm;
 pub use number::{Number, Part, Vectorized};

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::cpu::mixed::{Counts, Masked};
+use crate::cpu::mixed::{Masked, Widened};
 use crate::cpu::{Kernel, LaneFunction};
 use crate::dtype::DType;
 use crate::math::{Complex, Part, Vectorized};
@@ -49,6 +49,22 @@ pub const fn real<F: Closed<f32, N> + Closed<f64, N>, const N: usize>() -> [Kern
     ]
 }
 
+/// For a step that 16-bit values reach only as float32.
+pub const fn working<F: Closed<f32, N> + Closed<f64, N>, const N: usize>() -> [Kernel; 2] {
+    [
+        Kernel::of::<F, [f32; N], f32>(),
+        Kernel::of::<F, [f64; N], f64>(),
+    ]
+}
+
+pub const fn double<F: Closed<f64, N>, const N: usize>() -> [Kernel; 1] {
+    [Kernel::of::<F, [f64; N], f64>()]
+}
+
+pub const fn widening<F: Closed<f64, 2>>() -> [Kernel; 1] {
+    [Kernel::of::<F, Widened<f32>, f64>()]
+}
+
 pub const fn complex<F, const N: usize>() -> [Kernel; 2]
 where
     F: Closed<Complex64, N> + Closed<Complex128, N>,
@@ -88,10 +104,10 @@ pub const fn of_counts<F: Closed<f64, 2>>() -> [Kernel; 1] {
 
 pub const fn of_small_counts<F: Closed<f64, 2>>() -> [Kernel; 4] {
     [
-        Kernel::of::<F, Counts<u8>, f64>(),
-        Kernel::of::<F, Counts<i16>, f64>(),
-        Kernel::of::<F, Counts<u16>, f64>(),
-        Kernel::of::<F, Counts<i32>, f64>(),
+        Kernel::of::<F, Widened<u8>, f64>(),
+        Kernel::of::<F, Widened<i16>, f64>(),
+        Kernel::of::<F, Widened<u16>, f64>(),
+        Kernel::of::<F, Widened<i32>, f64>(),
     ]
 }
 

@@ -33,6 +33,7 @@ mod kernels;
 mod logs;
 mod row;
 mod select;
+mod statistics;
 mod sums;
 mod table;
 

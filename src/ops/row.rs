@@ -81,6 +81,8 @@ pub enum Accuracy {
     /// Every operation of a stated algorithm is rounded.
     Prescribed,
     WideSum,
+    TwoUlp,
+    FourUlp,
     /// As `docs/gpu.md` says of the gamma functions.
     Gamma,
 }

@@ -1,8 +1,11 @@
 //! Sums and means: accumulated wide, and rounded once.
 
+use std::marker::PhantomData;
+
 use crate::cpu::stage::{Fold, Reducer, Total};
 use crate::dtype::DType;
-use crate::simd::pow2;
+use crate::simd::{Real, pow2};
+use crate::storage::Storage;
 
 /// Fewer than 2^63 terms below this cannot overflow.
 const HUGE: f64 = pow2(960);
@@ -14,13 +17,20 @@ pub enum Finish {
     Mean,
     /// What rounding an `f64` sum loses; not finite if the sum is not.
     Residual,
+    /// A sum of `f64` in one word, for terms that come of narrower numbers.
+    Rough,
 }
 
 pub fn reducer(finish: Finish, dtype: DType) -> Option<Reducer> {
     match (dtype.part(), finish) {
+        (DType::Float64, Finish::Rough) => {
+            Some(Reducer::new(OneWordSum::<f64>(finish, PhantomData), dtype))
+        }
         (DType::Float64, _) => Some(Reducer::new(DoubleWordSum(finish), dtype)),
-        (_, Finish::Residual) => None,
-        (part, _) if part.is_inexact() => Some(Reducer::new(WidenedSum(finish), dtype)),
+        (_, Finish::Residual | Finish::Rough) => None,
+        (part, _) if part.is_inexact() => {
+            Some(Reducer::new(OneWordSum::<f32>(finish, PhantomData), dtype))
+        }
         (DType::Bool, _) | (_, Finish::Mean) => None,
         (_, Finish::Sum) => Some(Reducer::new(WrappingSum, dtype)),
     }
@@ -28,15 +38,15 @@ pub fn reducer(finish: Finish, dtype: DType) -> Option<Reducer> {
 
 /// Each addition errs by at most 2^-53 of the total, far below the ε² of `f32`.
 #[derive(Clone, Copy)]
-struct WidenedSum(Finish);
+struct OneWordSum<T>(Finish, PhantomData<T>);
 
-impl Fold for WidenedSum {
-    type Term = f32;
+impl<T: Real + Storage + Send + Sync> Fold for OneWordSum<T> {
+    type Term = T;
     type Word = f64;
     type Result = f64;
 
     fn dtypes(self) -> (DType, DType) {
-        (DType::Float32, DType::Float64)
+        (T::DTYPE, DType::Float64)
     }
 
     #[inline(always)]
@@ -45,8 +55,8 @@ impl Fold for WidenedSum {
     }
 
     #[inline(always)]
-    fn add(self, total: Total<Self>, term: f32) -> Total<Self> {
-        (total.0 + f64::from(term), 0.0)
+    fn add(self, total: Total<Self>, term: T) -> Total<Self> {
+        (total.0 + term.into(), 0.0)
     }
 
     #[inline(always)]
@@ -63,7 +73,7 @@ impl Fold for WidenedSum {
     }
 
     fn as_results(self, high: &[f64]) -> Option<&[f64]> {
-        (self.0 == Finish::Sum).then_some(high)
+        (self.0 != Finish::Mean).then_some(high)
     }
 }
 
@@ -77,6 +87,7 @@ impl Fold for DoubleWordSum {
     type Word = f64;
     type Result = f64;
     const TWO_WORDS: bool = true;
+    const SHARES_TOTALS: bool = true;
 
     fn dtypes(self) -> (DType, DType) {
         (DType::Float64, DType::Float64)
@@ -111,7 +122,7 @@ impl Fold for DoubleWordSum {
     fn finish(self, (high, low): Total<Self>, terms: usize) -> f64 {
         let terms = terms as f64;
         match self.0 {
-            Finish::Sum => high,
+            Finish::Sum | Finish::Rough => high,
             Finish::Residual if high.is_finite() => low,
             Finish::Residual => high,
             Finish::Mean => match high / terms {

@@ -1,18 +1,19 @@
 //! The one table of ops. Python's ops are made from it, and the tests' lists.
 
-use super::Accuracy::{ExactIfReal, Faithful, Gamma, Prescribed, WideSum};
+use super::Accuracy::{ExactIfReal, Faithful, FourUlp, Gamma, Prescribed, TwoUlp, WideSum};
 use super::ComplexOperands::{Defined, LeftToNumpy, Refused};
 use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
 use super::complex::{ComplexAbs, ComplexDiv, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
 use super::extremes::{self, End};
 use super::guarded::{DivNoNan, DivOr, MulNoNan, ReciprocalNoNan, Xdivy};
 use super::kernels::{
-    complex, complex_to_real, flagged, masked, of_counts, of_small_counts, real, real_to_complex,
-    wrapping,
+    complex, complex_to_real, double, flagged, masked, of_counts, of_small_counts, real,
+    real_to_complex, widening, working, wrapping,
 };
-use super::logs::{Xlog1py, Xlogy};
+use super::logs::{Entr, KlDiv, RelEntr, Xlog1py, Xlogy};
 use super::row::Kernels;
 use super::select::Select;
+use super::statistics::{ExpBelow, Exponent, Ldexp, ProductError, WeightedSquare};
 use super::sums::{self, Finish};
 use super::{Code, Op, Promotion, Reduction, Terms};
 use crate::cpu::cast;
@@ -71,6 +72,7 @@ const PRODUCTS: Kernels = &[
 ];
 const LOGS: Kernels = floating!(Xlogy, 2);
 const LOGS_OF_ONE_PLUS: Kernels = floating!(Xlog1py, 2);
+const EXPONENTS: Kernels = &[&working::<Exponent, 1>()];
 const MODULI: Kernels = &[&complex_to_real::<ComplexAbs>()];
 
 #[rustfmt::skip]
@@ -90,6 +92,9 @@ pub static TABLE: &[Op] = &[
     function!("complex_div_smith", Divide, &[&complex::<ComplexDivSmith, 2>()]).accuracy(Prescribed),
     function!("complex_abs", Divide, MODULI).accuracy(Faithful),
     function!("complex_from_parts", Divide, &[&real_to_complex::<FromParts>()]).complex(Refused),
+    function!("entr", Divide, &[&real::<Entr, 1>()]).complex(Refused).accuracy(Faithful),
+    function!("rel_entr", Divide, &[&real::<RelEntr, 2>()]).complex(Refused).accuracy(TwoUlp),
+    function!("kl_div", Divide, &[&real::<KlDiv, 2>()]).complex(Refused).accuracy(FourUlp),
 
     Op::plain("add", 2).kernels(&[&real::<Add, 2>()]).opcode(Opcode::Add),
     Op::plain("subtract", 2).kernels(&[&real::<Subtract, 2>()]).opcode(Opcode::Subtract),
@@ -171,9 +176,19 @@ pub static TABLE: &[Op] = &[
     Op::step("times_log", 2).kernels(LOGS).accuracy(Faithful),
     Op::step("times_log1p", 2).kernels(LOGS_OF_ONE_PLUS).accuracy(Faithful),
 
+    Op::step("exponent", 1).kernels(EXPONENTS),
+    // An exponent that only keeps other values in range, for which 0 may do.
+    Op::step("shift", 1).kernels(EXPONENTS),
+    Op::step("ldexp", 2).kernels(&[&working::<Ldexp, 2>()]),
+    Op::step("exp_below", 3).kernels(&[&working::<ExpBelow, 3>()]).accuracy(TwoUlp),
+    Op::step("wide_product", 2).kernels(&[&widening::<MulNoNan>()]),
+    Op::step("product_error", 2).kernels(&[&double::<ProductError, 2>()]),
+    Op::step("weighted_square", 3).kernels(&[&double::<WeightedSquare, 3>()]).accuracy(Faithful),
+
     sum!("sum", Widened, Sum),
     sum!("mean", Inexact, Mean),
     sum!("residual", Unchanged, Residual),
+    sum!("rough_sum", Unchanged, Rough),
     extreme!("max", "max", Unchanged, Greatest).complex(Refused),
     extreme!("min", "min", Unchanged, Least).complex(Refused),
     extreme!("any", "max", Truths, Greatest),

@@ -128,20 +128,23 @@ impl Routine for BorrowedLoop {
             debug_assert!(is_scalar || *stride != 0);
             *stride *= isize::from(!is_scalar);
         }
-        if self.is_stranger {
-            // SciPy's loops would report what the steps before them met.
-            float_env::clear_status();
-        }
         let (info, len) = (self.info, len as isize);
         // SAFETY: the caller's conditions are the loop's, and every result has room.
         let call = || unsafe {
             let (data, strides) = (data.as_ptr(), strides.as_ptr());
             (info.strided_loop)(info.context, data, &len, strides, info.auxiliary)
         };
-        let status = match info.needs_interpreter {
-            0 => Some(parking_at_exit(call)),
-            _ => Python::try_attach(|_| parking_at_exit(call)),
-        };
+        // A loop may clear the flags that the steps before it set.
+        let (status, _) = float_env::watch_range(|| {
+            if self.is_stranger {
+                // SciPy's loops would report them.
+                float_env::clear_status();
+            }
+            match info.needs_interpreter {
+                0 => Some(parking_at_exit(call)),
+                _ => Python::try_attach(|_| parking_at_exit(call)),
+            }
+        });
         status.filter(|&it| it >= 0).map(drop).ok_or(Error::Stopped)
     }
 

@@ -114,6 +114,8 @@ pub struct CpuPlan {
     results: Vec<usize>,
     /// Those of the call that it was made for, which others may replace.
     lengths: Vec<usize>,
+    /// If it holds only while nothing overflows or underflows, what gives the plan for when it does.
+    careful: Option<Py<PyAny>>,
     evaluations: AtomicUsize,
     /// Keys have the identities of the ops, so no others may take those.
     _ops: Py<PyAny>,
@@ -122,13 +124,14 @@ pub struct CpuPlan {
 #[pymethods]
 impl CpuPlan {
     #[new]
-    #[pyo3(signature = (turns, literals, made, results, lengths, ops, /))]
+    #[pyo3(signature = (turns, literals, made, results, lengths, careful, ops, /))]
     fn new(
         turns: Vec<Turn>,
         literals: Vec<Py<PyAny>>,
         made: usize,
         results: Vec<usize>,
         lengths: Vec<usize>,
+        careful: Option<Py<PyAny>>,
         ops: Py<PyAny>,
     ) -> Self {
         Self {
@@ -137,6 +140,7 @@ impl CpuPlan {
             made,
             results,
             lengths,
+            careful,
             evaluations: AtomicUsize::new(0),
             _ops: ops,
         }
@@ -235,9 +239,15 @@ impl CpuPlan {
             dtypes.next().map_or(Ok(()), |_| Err(MISSING))?;
             let binding = Binding::new(stage, &|place| values.get(place)?.strided(py))?;
             // SAFETY: the values are held until this returns, and the outputs are new and fit.
-            let evaluations = unsafe { run_bound(py, &binding, &starts, planned.get().may_raise)? };
+            let (evaluations, left_range) =
+                unsafe { run_bound(py, &binding, &starts, planned.get().may_raise)? };
             self.evaluations.fetch_add(evaluations, Relaxed);
             drop(binding);
+            if let Some(careful) = self.careful.as_ref().filter(|_| left_range) {
+                drop(values);
+                let plan = exit::call(careful.bind(py), [])?.cast_into::<Self>()?;
+                return plan.get().run(py, leaves, lengths, result_dtype);
+            }
             for &place in spent {
                 values.made_at(place).map(Option::take);
             }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -81,7 +82,8 @@ impl CpuStage {
     }
 }
 
-/// Returns the number of elements that the stage's steps went through.
+/// Returns the number of elements that the stage's steps went through, and whether any overflowed
+/// or underflowed.
 ///
 /// # Safety
 /// As for [`Binding::run`].
@@ -90,7 +92,7 @@ pub unsafe fn run_bound(
     binding: &Binding<'_>,
     outputs: &[*mut u8],
     may_raise: bool,
-) -> PyResult<usize> {
+) -> PyResult<(usize, bool)> {
     struct Starts<'a>(&'a [*mut u8]);
     // SAFETY: only the calling thread uses the list.
     unsafe impl Sync for Starts<'_> {}
@@ -106,7 +108,8 @@ pub unsafe fn run_bound(
         true => py.detach(run),
         false => run(),
     };
-    host.conclude(outcome)
+    let left_range = host.left_range.load(Relaxed);
+    Ok((host.conclude(outcome)?, left_range))
 }
 
 fn op(id: usize) -> Result<&'static Op, Error> {

@@ -8,11 +8,12 @@ import ml_dtypes
 import nonan
 import numpy as np
 import pytest
-from nonan import _nonan, _reductions
+from nonan import _nonan
 from nonan._fuse import cpu, feeds, plan, stages
 from nonan._fuse.call import end, filled, run_fused
 from nonan._fuse.plan import cpu_plan, cpu_plans, gpu_plan
 from nonan._ir.ops import VIEW
+from nonan._reductions import request
 from nonan.testing import assert_same_bits
 from nonan.testing._values import generate
 
@@ -61,7 +62,7 @@ def new_plans():
     cpu_plans.clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "cpu_plan", lambda trace: made.append(cpu_plan(trace)) or made[-1])
-        patch.setattr(_reductions, "_replays", _nonan.Replays())
+        patch.setattr(request, "replays", _nonan.Replays())
         yield made
 
 

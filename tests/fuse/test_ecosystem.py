@@ -15,6 +15,7 @@ cloudpickle, da, pd, pl, xr = map(
 
 X = np.array([1.0, 2.0, 0.0])
 PUBLIC = ["fuse", "constant", "weighted_sum", "weighted_mean", "cross_entropy", "normalize"]
+PUBLIC += ["weighted_var", "weighted_std", "logsumexp", "softmax", "log_softmax"]
 
 
 @nonan.fuse
@@ -41,15 +42,21 @@ CONTAINERS = [
 
 @pytest.mark.parametrize("container", CONTAINERS, ids=lambda it: type(it).__name__)
 def test_containers_are_refused_by_name(container):
-    for call in [
+    as_arguments = [
         lambda: masked_mean(container, X),
         lambda: masked_mean(X, w=container),
         lambda: masked_mean([container], X),
-        lambda: nonan.fuse(lambda x: x * container)(X),
-        lambda: nonan.fuse(lambda x: x * [[1, 2, 3], container])(X),
         lambda: nonan.weighted_mean(X, container),
         lambda: nonan.weighted_mean(da.from_array(X), container),
         lambda: nonan.normalize(container),
+    ]
+    has_adapter = isinstance(container, np.ma.MaskedArray | pd.Series | pd.DataFrame | xr.DataArray)
+    for call in [
+        *(() if has_adapter else as_arguments),
+        lambda: nonan.fuse(lambda x: masked_mean(container, x))(X),
+        lambda: nonan.normalize([container]),
+        lambda: nonan.fuse(lambda x: x * container)(X),
+        lambda: nonan.fuse(lambda x: x * [[1, 2, 3], container])(X),
         lambda: nonan.constant(container),
     ]:
         with pytest.raises(TypeError, match=f"does not take a .*{type(container).__name__}"):
@@ -86,8 +93,6 @@ def test_map_blocks():
     x, w = (it.reshape(-1, 5) for it in hard_values("float32", 100))
     lazy = [da.from_array(it, (7, 5)) for it in (x, w)]
     assert_same_bits(da.map_blocks(masked_mean, *lazy, drop_axis=1).compute(), masked_mean(x, w))
-    with pytest.raises(TypeError, match="map_blocks"):
-        masked_mean(*lazy)
 
 
 @pytest.mark.parametrize("name", PUBLIC)

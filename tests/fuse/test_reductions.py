@@ -1,4 +1,4 @@
-"""The four ready-made reductions."""
+"""Sums, means, cross-entropy and normalisation: their special values, axes and dtypes."""
 
 from fractions import Fraction
 
@@ -103,7 +103,7 @@ def test_a_repeated_call_is_not_traced_and_reads_its_own_arrays(monkeypatch):
                 weighted_sum(array, array > 1, axis=axis), (array * (array > 1)).sum(axis)
             )
         x += 1
-        monkeypatch.setattr(nonan._reductions, "run_fused", None)
+        monkeypatch.setattr(nonan._reductions.request, "run_fused", None)
     monkeypatch.undo()
     with pytest.raises(TypeError, match="float"):
         weighted_sum(x, x > 1, axis=0.0)
@@ -121,5 +121,5 @@ def test_bad_input_is_named():
     with pytest.raises(np.exceptions.AxisError):
         normalize([1, 2], axis=1)
     for dtype in str, object, np.longdouble:
-        with pytest.raises(TypeError, match="div_no_nan"):
+        with pytest.raises(TypeError, match="weighted_sum cannot compute with the dtype"):
             weighted_sum(np.ones(2, dtype), 1)

@@ -47,8 +47,34 @@ def public_api():
     yield from describe("nonan.fuse(...).explain", nonan.fuse(abs).explain)
 
 
+def extends(line, pinned):
+    """Whether `line` is of the same function as `pinned`, and takes each of its calls alike."""
+    (name, _, rest), (pinned_name, _, pinned_rest) = line.partition("("), pinned.partition("(")
+    if name != pinned_name or not (rest and pinned_rest):
+        return False
+    new, old = (
+        list(inspect.signature(eval(f"lambda {it[:-1]}: 0")).parameters.values())
+        for it in (rest, pinned_rest)
+    )
+    for position, was in enumerate(old):
+        places = new if was.kind is was.KEYWORD_ONLY else new[position : position + 1]
+        if not any(was in (it, it.replace(default=it.empty)) for it in places):
+            return False
+    return all(it.default is not it.empty for it in new if it.name not in {o.name for o in old})
+
+
 def test_names_and_signatures():
-    assert set(public_api()) == set(PINS.read_text("utf-8").splitlines())
+    lines, pins = set(public_api()), set(PINS.read_text("utf-8").splitlines())
+    assert lines <= pins
+    assert not [it for it in pins - lines if not any(extends(line, it) for line in lines)]
+
+
+def test_only_defaults_and_optional_parameters_extend_a_signature():
+    pinned = "f(x, w, *, axis=-1)"
+    assert extends("f(x, w=None, *, fill=0, axis=-1)", pinned)
+    for changed in "w, x, *, axis=-1", "x, w, *, axis=0", "x, w, *, axis=-1, fill", "x, w":
+        assert not extends(f"f({changed})", pinned)
+    assert not extends("g(x, w, *, axis=-1)", pinned)
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)

@@ -3,11 +3,13 @@
 import importlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import nonan
 import numpy as np
+from nonan._fuse.scaling import step
 from nonan._ir.dtypes import DType
 from nonan._ir.ops import TABLE, WHERE, Kind, Op, foreign
 from nonan._ir.program import Output, Program, ProgramBuilder
@@ -49,7 +51,7 @@ class Case(NamedTuple):
 
 def every_case() -> Iterator[Case]:
     for op, dtype in itertools.product(TABLE.values(), DTYPES):
-        if op.reduction and op.name != "residual":
+        if op.reduction and op.name not in ("residual", "rough_sum"):
             yield from _reductions(op, dtype)
         elif op.ufunc or op.kind is Kind.COUNTERPART or op.name in _STEPS:
             yield from _element_wise(op, dtype)
@@ -59,6 +61,8 @@ def every_case() -> Iterator[Case]:
         yield from _layouts(dtype)
     across_signs = _ordinary([np.dtype(np.int64), np.dtype(np.uint64)])
     yield _applied("less.int64.uint64", TABLE["less"], across_signs)
+    for dtype in map(np.dtype, ("float32", "float64")):
+        yield from _steps_of_statistics(dtype)
 
 
 def _shape_for(dtypes: Sequence[DType]) -> tuple[int, int]:
@@ -122,6 +126,21 @@ def _element_wise(op: Op, dtype: DType) -> Iterator[Case]:
             yield case
             return
     raise ValueError(f"no ordinary operands for {op} of {dtype}")
+
+
+def _steps_of_statistics(dtype: DType) -> Iterator[Case]:
+    x, y = _ordinary([dtype, dtype])
+    operands = {"exponent": [x], "ldexp": [x, np.rint(y)], "exp_below": [-abs(x), y, np.rint(y)]}
+    if dtype == np.float32:
+        operands["wide_product"] = [x, y]
+    else:
+        operands |= {"product_error": [x, y], "weighted_square": [x, y, abs(y)]}
+    for name, arrays in operands.items():
+        builder, op = ProgramBuilder(), TABLE[name]
+        loop = resolve(op, (dtype,) * op.arity)
+        result = builder.apply(op, loop, [builder.input(dtype) for _ in arrays])
+        expected = nonan.fuse(partial(step, name))(*arrays)
+        yield Case(f"{name}.{dtype}", builder.finish([Output(result)]), arrays, expected)
 
 
 def _cast(source: DType, target: DType) -> Case:

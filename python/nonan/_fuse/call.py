@@ -6,8 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nonan._fuse.nests import can_be_rebuilt, is_list_of_numbers, is_nest, map_items, stand_in_for
-from nonan._fuse.operands import PLAIN_ARRAYS, as_array, is_array_like
+from nonan._fuse.nests import (
+    can_be_rebuilt,
+    is_list_of_numbers,
+    is_nest,
+    map_items,
+    map_nested,
+    stand_in_for,
+)
+from nonan._fuse.operands import PLAIN_ARRAYS, Opaque, Refused, as_array, is_array_like
 from nonan._fuse.plan import compute, cpu_plans
 from nonan._fuse.trace import Trace
 from nonan._fuse.traced import Traced
@@ -20,6 +27,10 @@ _INERT = (int, float, complex, np.generic, str, bytes, type(None), np.dtype)
 class _InsideAnotherCall(Exception):
     def __init__(self, value: Traced) -> None:
         self.value = value
+
+
+class RefusedArgument(Refused):
+    """The body has not run, and an adapter may yet take the call."""
 
 
 def finish(trace: Trace, returned: Any) -> Any:
@@ -48,6 +59,8 @@ def run_fused(
         traced, keywords = _arguments(trace, trace.argument, args, kwargs)
     except _InsideAnotherCall as other:
         outer = other.value.trace
+    except Refused as refusal:
+        raise RefusedArgument(refusal.kind) from None
     else:
         trace.watch_arguments()
         return conclude(trace, body(*traced, **keywords))
@@ -58,7 +71,7 @@ def run_fused(
     except _InsideAnotherCall as other:
         stray = other.value
     else:
-        return _map(body(*traced, **keywords), _as_result)
+        return map_nested(body(*traced, **keywords), _as_result)
     return outer.node_of(stray)  # raises
 
 
@@ -76,14 +89,14 @@ def end(trace: Trace, returned: Any) -> None:
             )
         return value
 
-    _map(returned, collect)
+    map_nested(returned, collect)
     trace.end(results)
 
 
 def filled(returned: Any, arrays: Sequence[Any]) -> Any:
     """With these in place of its traced values."""
     computed = iter(arrays)
-    return _map(returned, lambda value: next(computed) if type(value) is Traced else value)
+    return map_nested(returned, lambda value: next(computed) if type(value) is Traced else value)
 
 
 def _is_computed_array(value: Any) -> bool:
@@ -110,6 +123,8 @@ def _argument(trace: Trace, leaf: Callable[[Any], Traced], value: Any) -> Any:
         if value.trace is not trace:
             raise _InsideAnotherCall(value)
         return value
+    if type(value) is Opaque:
+        return leaf(value)
     if is_array_like(value) or is_list_of_numbers(value):
         return leaf(as_array(value))
     if can_be_rebuilt(value):
@@ -120,10 +135,3 @@ def _argument(trace: Trace, leaf: Callable[[Any], Traced], value: Any) -> Any:
 def _item(trace: Trace, item: Any) -> Any:
     is_array = type(item) in PLAIN_ARRAYS or isinstance(item, ArrayOperators)
     return trace.operand(item) if is_array else item
-
-
-def _map(value: Any, function: Callable[[Any], Any]) -> Any:
-    """`function` applied to whatever is not a container, however deep."""
-    if type(value) is not Traced and can_be_rebuilt(value):
-        return map_items(value, lambda item: _map(item, function))
-    return function(value)

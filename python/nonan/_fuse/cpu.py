@@ -1,6 +1,6 @@
 """Compiles stages for the executor in `src/cpu/stage`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,13 @@ class CpuSchedule(Schedule):
         )
         return _Compiled(compiled, reads, below)
 
-    def plan(self, literals: Sequence[Any], lengths: Sequence[int], ops: object) -> CpuPlan:
+    def plan(
+        self,
+        literals: Sequence[Any],
+        lengths: Sequence[int],
+        careful: Callable[[], CpuPlan] | None,
+        ops: object,
+    ) -> CpuPlan:
         """`lengths` are those that other calls may change, and `ops` what must outlive the plan."""
         results = {place: index for index, place in enumerate(self._results)}
         arranged = self._arrange(root.reads for root in self._roots.values())
@@ -111,7 +117,7 @@ class CpuSchedule(Schedule):
             ]
             outputs = list(map(output, self._stages[index].writes))
             turns.append((views, root.stage, outputs, turn.spent))
-        return CpuPlan(turns, literals, self._made, self._results, lengths, ops)
+        return CpuPlan(turns, literals, self._made, self._results, lengths, careful, ops)
 
 
 def _loop_for(step: Step, steps: Sequence[Step]) -> BorrowedLoop | None:

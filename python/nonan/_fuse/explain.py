@@ -5,15 +5,18 @@ from typing import Any
 
 from nonan._fuse.constant import is_constant
 from nonan._fuse.cpu import CpuSchedule
-from nonan._fuse.rewrite import Rewritten, rewrite
+from nonan._fuse.rewrite import Rewritten, has_shifts, rewrite
 from nonan._fuse.stages import Stage, cut_into_stages
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import BROADCAST, CAST, INPUT, SCALAR, VIEW
 
 
 def explain(traced: Graph, values: Sequence[Any], on_gpu: bool) -> str:
-    rewritten = rewrite(traced)
+    unshifted = has_shifts(traced) and not on_gpu
+    rewritten = rewrite(traced, unshifted=unshifted)
     rules = [f"%{origin} ({traced.nodes[origin].op}) {note}" for origin, note in rewritten.notes]
+    if unshifted:
+        rules.append("every shift is 0; if a value leaves the range, all runs again with them")
     sections = {
         "traced": _traced_lines(traced, values),
         "rules": rules or ["none fired"],

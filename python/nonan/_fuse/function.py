@@ -6,8 +6,10 @@ import types
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
-from nonan._fuse.call import end, plain_calls, run_fused
+from nonan import _containers
+from nonan._fuse.call import RefusedArgument, end, plain_calls, run_fused
 from nonan._fuse.explain import explain
+from nonan._fuse.nests import items_of
 from nonan._fuse.trace import Trace
 
 P = ParamSpec("P")
@@ -29,7 +31,7 @@ class Fused(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: Any = plain_calls.run(self.__wrapped__, args, kwargs)
         if result is plain_calls:
-            result = run_fused(self.__wrapped__, args, kwargs)
+            result = _run(self.__wrapped__, args, kwargs)
         return result  # type: ignore[no-any-return]
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
@@ -83,6 +85,16 @@ class Fused(Generic[P, R]):
         return fuse, (self.__wrapped__,)
 
 
+def _run(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return run_fused(body, args, kwargs)
+    except RefusedArgument:
+        adapter = _containers.adapter_for(items_of((args, kwargs)), "a fused formula")
+        if adapter is None:
+            raise
+    return adapter.call(body, args, kwargs)
+
+
 def _describe(trace: Trace, returned: Any) -> _Description:
     end(trace, returned)
     return _Description(explain(trace.graph(), trace.values(), trace.on_gpu))
@@ -107,8 +119,9 @@ def fuse(function: Callable[P, R], /) -> Fused[P, R]:
     Returns
     -------
     callable
-        Takes the same arguments, and runs on the GPU if an array is a `nonan.gpu.Array`. Its
-        ``explain`` method takes them too, and describes what would run.
+        Takes the same arguments, and runs on the GPU if an array is a `nonan.gpu.Array`.
+        xarray, pandas, masked and dask arrays give results of their own kind. Its ``explain``
+        method takes the arguments too, and describes what would run.
 
     See Also
     --------
@@ -118,9 +131,9 @@ def fuse(function: Callable[P, R], /) -> Fused[P, R]:
     --------
     >>> import numpy as np, nonan
     >>> @nonan.fuse
-    ... def masked_mean(loss, w):
-    ...     return nonan.div_no_nan(nonan.mul_no_nan(loss, w).sum(axis=-1), w.sum(axis=-1))
-    >>> masked_mean(np.array([[1.0, np.nan], [2.0, 3.0]]), np.array([[1.0, 0.0], [0.0, 0.0]]))
+    ... def mean_error(pred, target, mask):
+    ...     return nonan.weighted_mean(abs(pred - target), mask, axis=-1)
+    >>> mean_error(np.zeros(2), np.array([[1, np.nan], [2, 3]]), np.array([[1, 0], [0, 0]]))
     array([1., 0.])
     """
     if not callable(function):

@@ -65,6 +65,21 @@ def map_items(nest: Any, function: Callable[[Any], Any]) -> Any:
     return rebuilt
 
 
+def map_nested(value: Any, function: Callable[[Any], Any]) -> Any:
+    """`function` applied to whatever is not a container, however deep."""
+    if can_be_rebuilt(value):
+        return map_items(value, lambda item: map_nested(item, function))
+    return function(value)
+
+
+def items_of(value: Any) -> list[Any]:
+    """What `map_nested` would apply its function to."""
+    if not can_be_rebuilt(value):
+        return [value]
+    items = value.values() if isinstance(value, Mapping) else value
+    return [item for inner in items for item in items_of(inner)]
+
+
 class _StandIn:
     """Is another container, but that `function` is applied to each item that is read."""
 

@@ -9,18 +9,53 @@ from nonan._ir.operators import ArrayOperators
 #: The array classes that mean nothing more than their values. `Constant` adds itself.
 PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap}
 
+_AS_AN_ARGUMENT = "make it an argument of its own, or else "
+
+#: By the package of a type, or by that and its name.
 _ADVICE = {
-    "numpy.ma": "pass its .filled(0), and ~np.ma.getmaskarray(it) as the weights",
-    "dask": "call a fused function through dask.array.map_blocks",
-    "xarray": "call it through xarray.apply_ufunc",
-    "pandas": "pass its .to_numpy()",
-    "polars": "pass its .to_numpy()",
+    "numpy.ma": f"{_AS_AN_ARGUMENT}pass it.filled(0), and ~np.ma.getmaskarray(it) as weights",
+    "dask.array": f"{_AS_AN_ARGUMENT}pass it.compute()",
+    "dask.dataframe": "pass it.to_dask_array(lengths=True)",
+    "xarray Dataset": "pass it.to_dataarray(), or one variable at a time",
+    "xarray": "make a DataArray an argument of its own, or else pass it.to_numpy()",
+    "pandas": "make a Series or a DataFrame an argument of its own, or else pass it.to_numpy()",
+    "polars Expr": "select it first, and pass frame.select(it).to_series().to_numpy()",
+    "polars": "pass it.to_numpy()",
+    "scipy.sparse": "pass it.toarray()",
+    "sparse": "pass it.todense()",
+    "pint": "pass it.magnitude",
+    "astropy": "pass it.value",
 }
+
+
+class Refused(TypeError):
+    """An object whose mask, labels, units or laziness would be lost."""
+
+    def __init__(self, kind: type, taker: str = "a fused formula") -> None:
+        self.kind, self.taker = kind, taker
+
+    def __str__(self) -> str:
+        package, name = self.kind.__module__.partition(".")[0], self.kind.__name__
+        homes = (it for it in _ADVICE if f"{self.kind.__module__}.".startswith(f"{it}."))
+        advice = _ADVICE.get(f"{package} {name}") or _ADVICE.get(next(homes, ""))
+        return (
+            f"{self.taker} does not take a {package} {name} here, whose mask, labels or other "
+            f"behaviour it would lose; {advice or 'pass np.asarray(it) if its bare values will do'}"
+        )
+
+
+class Opaque:
+    """An argument that a formula is traced on, and that a container's adapter computes with."""
+
+    def __init__(self, container: Any, values: Any, missing: Any = None) -> None:
+        self.container, self.values = container, values
+        #: Which elements the container lacks.
+        self.missing = missing
 
 
 def is_array_like(value: object) -> bool:
     """Whether `as_array` has something to say about an argument: a scalar is not one."""
-    protocols = ("__array__", "__array_interface__", "__array_ufunc__")
+    protocols = ("__array__", "__array_interface__", "__array_ufunc__", "tocsr")
     return not isinstance(value, np.generic) and any(hasattr(type(value), it) for it in protocols)
 
 
@@ -39,17 +74,14 @@ def _refuse_containers(value: object) -> None:
         if not {float, int}.issuperset(map(type, value)):
             for item in value:
                 _refuse_containers(item)
+    elif isinstance(value, Opaque):
+        raise Refused(type(value.container))
     elif isinstance(value, ArrayOperators):
         raise TypeError(
             f"a list of {value._DESCRIPTION} cannot be made into one array; work on each by itself"
         )
     elif is_array_like(value) and kind not in PLAIN_ARRAYS and not _is_bare_tensor(kind):
-        homes = (it for it in _ADVICE if f"{kind.__module__}.".startswith(f"{it}."))
-        advice = _ADVICE.get(next(homes, ""), "pass np.asarray(it) if its bare values will do")
-        raise TypeError(
-            f"a fused formula does not take a {kind.__module__.partition('.')[0]} {kind.__name__}, "
-            f"whose mask, labels or other behaviour it would lose; {advice}"
-        )
+        raise Refused(kind)
 
 
 def _is_bare_tensor(kind: type) -> bool:

@@ -1,10 +1,11 @@
 """All that is worked out from a graph before it runs, and the caches of that."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from nonan._fuse.cpu import CpuSchedule
-from nonan._fuse.rewrite import rewrite
+from nonan._fuse.rewrite import has_shifts, rewrite
 from nonan._fuse.stages import cut_into_stages
 from nonan._fuse.trace import Trace
 from nonan._ir.graph import Graph
@@ -20,11 +21,19 @@ cpu_plans = Plans()
 
 
 def cpu_plan(trace: Trace, *, use_rules: bool = True) -> CpuPlan:
-    traced = trace.graph()
-    graph, literals, _, _ = rewrite(traced, use_rules=use_rules)
+    traced, lengths = trace.graph(), trace.free_lengths()
+    careful = partial(_cpu_plan, traced, lengths, use_rules)
+    return careful(cache(careful)) if use_rules and has_shifts(traced) else careful()
+
+
+def _cpu_plan(
+    traced: Graph, lengths: list[int], use_rules: bool, careful: Callable[[], CpuPlan] | None = None
+) -> CpuPlan:
+    """Given a careful plan to turn to, it does without shifts."""
+    graph, literals, _, _ = rewrite(traced, use_rules=use_rules, unshifted=careful is not None)
     stages = cut_into_stages(graph, on_gpu=False)
     schedule = CpuSchedule(graph, stages, traced.leaves + len(literals))
-    return schedule.plan(literals, trace.free_lengths(), {node.op for node in traced.nodes})
+    return schedule.plan(literals, lengths, careful, {node.op for node in traced.nodes})
 
 
 def gpu_plan(traced: Graph, *, use_rules: bool = True) -> "GpuPlan":
@@ -42,8 +51,8 @@ def compute(trace: Trace) -> list[Any]:
     """The results of an ended trace."""
     if trace.on_gpu:
         graph = trace.graph()
-        cache = _small_gpu_plans if len(graph.nodes) <= _SMALL_GRAPH else _large_gpu_plans
-        return cache(graph).run(trace.values(), trace.result_dtypes())
+        plans = _small_gpu_plans if len(graph.nodes) <= _SMALL_GRAPH else _large_gpu_plans
+        return plans(graph).run(trace.values(), trace.result_dtypes())
     results = cpu_plans.run(trace)
     if results is None:
         plan = cpu_plan(trace)

@@ -9,7 +9,23 @@ from nonan._fuse.order import order_of_node
 from nonan._fuse.push_views import push_views
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Graph, Node, Zeros
-from nonan._ir.ops import BROADCAST, CAST, SCALAR, SWAP_BYTES, TABLE, VIEW, Guard
+from nonan._ir.ops import (
+    BROADCAST,
+    CAST,
+    IMAG,
+    LDEXP,
+    REAL,
+    SCALAR,
+    SHIFT,
+    SWAP_BYTES,
+    TABLE,
+    VIEW,
+    Guard,
+)
+
+#: What gives zeros of zeros, among the ops that shifts go through.
+_OF_SHIFTS = {BROADCAST, CAST, LDEXP, VIEW}
+_OF_SHIFTS |= {TABLE[it] for it in ("add", "subtract", "negative", "maximum", "max", "sum")}
 
 
 class Rewritten(NamedTuple):
@@ -24,9 +40,16 @@ class Rewritten(NamedTuple):
     notes: tuple[tuple[int, str], ...]
 
 
-def rewrite(traced: Graph, *, use_rules: bool = True) -> Rewritten:
-    """Without `use_rules`, only what no result needs is dropped."""
-    rewriter = _Rewriter(traced, use_rules)
+def has_shifts(graph: Graph) -> bool:
+    return any(node.op is SHIFT for node in graph.nodes)
+
+
+def rewrite(traced: Graph, *, use_rules: bool = True, unshifted: bool = False) -> Rewritten:
+    """Without `use_rules`, only what no result needs is dropped.
+
+    With `unshifted`, every shift is 0, and the results hold while nothing leaves the range.
+    """
+    rewriter = _Rewriter(traced, use_rules, unshifted)
     for origin, node in enumerate(traced.nodes):
         rewriter.visit(origin, node)
     graph, literals, origins, notes = rewriter.finish()
@@ -45,9 +68,12 @@ def rewrite(traced: Graph, *, use_rules: bool = True) -> Rewritten:
 
 
 class _Rewriter:
-    def __init__(self, traced: Graph, use_rules: bool) -> None:
+    def __init__(self, traced: Graph, use_rules: bool, unshifted: bool) -> None:
         self._traced = traced
         self._use_rules = use_rules
+        self._unshifted = unshifted
+        #: The traced nodes that are 0 because the shifts are.
+        self._no_shift: set[int] = set()
         self._leaves = traced.leaves
         self._nodes: list[Node] = []
         self._origins: list[int | None] = []
@@ -62,7 +88,16 @@ class _Rewriter:
     def visit(self, origin: int, node: Node) -> None:
         order = order_of_node(node, [self._ordered[arg] for arg in node.args])
         args = tuple(self._replacements[arg] for arg in node.args)
-        if node.op is BROADCAST:
+        if self._unshifted and self._is_no_shift(node):
+            self._no_shift.add(origin)
+            node, args = node._replace(op=BROADCAST, detail=None), (self._literal(0, node.dtype),)
+        elif (same := self._same_value(node, args)) is not None:
+            node, args = node._replace(op=BROADCAST), (same,)
+            if (self._nodes[same].shape, self._nodes[same].order) == (node.shape, order):
+                self._ordered.append(node._replace(order=order))
+                self._replacements.append(same)
+                return
+        elif node.op is BROADCAST:
             args = args[:1]
         elif node.op.ufunc is np.square and node.dtype.kind == "f":
             # What `x**2` calls. As a product it has the same bits, and can join a chain.
@@ -79,6 +114,20 @@ class _Rewriter:
         if node.op in (BROADCAST, CAST, SWAP_BYTES, VIEW) and node.args[0] in self._all_zero:
             self._all_zero.add(position)
         self._replacements.append(position)
+
+    def _is_no_shift(self, node: Node) -> bool:
+        operands = node.args[:1] if node.op in (BROADCAST, LDEXP) else node.args
+        return node.op is SHIFT or (node.op in _OF_SHIFTS and self._no_shift.issuperset(operands))
+
+    def _same_value(self, node: Node, args: tuple[int, ...]) -> int | None:
+        """Where its value is already, now that a shift is 0."""
+        if node.op is LDEXP and node.args[1] in self._no_shift:
+            return args[0]
+        if self._unshifted and node.op is TABLE["complex_from_parts"]:
+            re, im = (self._nodes[arg] for arg in args)
+            if (re.op, im.op) == (REAL, IMAG) and re.args == im.args:
+                return re.args[0]
+        return None
 
     def _apply_constant_rules(self, origin: int, node: Node, guard: Guard) -> Node:
         zeros = Zeros.EVERYWHERE if node.args[guard.operand] in self._all_zero else node.detail

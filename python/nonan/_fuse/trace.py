@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nonan._fuse.constant import Constant, is_constant, zeros_after
-from nonan._fuse.operands import as_array
+from nonan._fuse.operands import Opaque, as_array
 from nonan._fuse.traced import Traced
 from nonan._fuse.watch import Watch, overwritten_error
 from nonan._ir.dtypes import WEAK, DType, as_ufuncs_take, require_supported, scalar_as
@@ -43,6 +43,8 @@ class Trace(TraceBase[Traced, Watch]):
 
     def argument(self, array: Any) -> Traced:
         """As `input`. `watch_arguments` sees only to those on the host."""
+        if type(array) is Opaque:
+            return self.gpu_input(array, array.values.dtype, array.values.shape)
         if not isinstance(array, np.ndarray):
             self._watch().borrow(array)
         return self.input(array)

@@ -318,8 +318,7 @@ class ArrayOperators(NDArrayOperatorsMixin):
         self, op: Op, axis: Axis, keepdims: bool, dtype: DTypeLike | None = None
     ) -> Self:
         result = reduction_dtype(op, self.dtype, None if dtype is None else np.dtype(dtype))
-        # NumPy lets a single axis of a 0-d array be 0 or -1.
-        axes = () if axis in (0, -1) and not self.shape else sorted_axes(axis, len(self.shape))
+        axes = sorted_axes(axis, len(self.shape))
         assert op.reduction
         if not op.reduction.takes_empty and 0 in (self.shape[it] for it in axes):
             raise ValueError(f"zero-size array to reduction operation {op.name}, with no identity")

@@ -37,6 +37,8 @@ class Accuracy(enum.Enum):
     EXACT_IF_REAL = "ExactIfReal"
     PRESCRIBED = "Prescribed"
     WIDE_SUM = "WideSum"
+    TWO_ULP = "TwoUlp"
+    FOUR_ULP = "FourUlp"
     GAMMA = "Gamma"
 
 
@@ -84,6 +86,10 @@ class Op:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For dask's workers. No stored pickle has an op in it."""
+        return _named, (self.name,)
+
 
 class Foreign(Op):
     kind = Kind.FOREIGN
@@ -96,6 +102,17 @@ class Foreign(Op):
         #: Whether its loop is of unknown origin, and so may not be safe on other threads.
         self.is_stranger = vars(np).get(self.name) is not ufunc
         self.counterpart = _counterpart(ufunc, which)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _foreign, (self.ufunc, self.which, self.scalars)
+
+
+def _named(name: str) -> Op:
+    return TABLE[name]
+
+
+def _foreign(ufunc: np.ufunc, which: int, scalars: tuple[bool, ...]) -> Op:
+    return foreign(ufunc, which, scalars)
 
 
 def _counterpart(ufunc: np.ufunc, which: int) -> Op | None:
@@ -145,3 +162,4 @@ INPUT, SCALAR = TABLE["input"], TABLE["scalar"]
 BROADCAST, VIEW = TABLE["broadcast"], TABLE["view"]
 CAST, SWAP_BYTES = TABLE["cast"], TABLE["swap_bytes"]
 WHERE, REAL, IMAG = TABLE["where"], TABLE["real"], TABLE["imag"]
+EXPONENT, SHIFT, LDEXP = TABLE["exponent"], TABLE["shift"], TABLE["ldexp"]

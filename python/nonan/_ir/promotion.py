@@ -73,8 +73,9 @@ def _ask_numpy(op: Op, types: Sequence[OperandType], dtype: DType | None, castin
     if op is WHERE:
         result = np.where(np.empty(0, bool), *map(sample_of, types[1:])).dtype
         return Loop((np.dtype(bool), result, result), result)
-    whole = native(np.dtype(types[0]))
-    return Loop((whole,), np.empty(0, whole).real.dtype)
+    first = native(np.dtype(types[0]))
+    results = {inputs[0]: np.dtype(result) for inputs, result in op.signatures}
+    return Loop((first,) * op.arity, results.get(first.name, first))
 
 
 def _check_domain(op: Op, operand: DType) -> None:

@@ -32,8 +32,9 @@ def sorted_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     """The axes that a reduction's `axis` names, none of them negative."""
     if axis is None:
         return tuple(range(ndim))
-    if type(axis) is int:
-        return (normalize_axis_index(axis, ndim),)
+    if isinstance(axis, int | np.integer):
+        # NumPy lets a single axis of a 0-d array be 0 or -1.
+        return () if axis in (0, -1) and not ndim else (normalize_axis_index(int(axis), ndim),)
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 

@@ -1,23 +1,36 @@
-"""The ready-made reductions, on NumPy, GPU and dask arrays."""
+"""The statistics, on NumPy and GPU arrays, inside formulas, and on other libraries' containers."""
 
-import sys
+import math
+import numbers
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from nonan._fuse.call import finish, run_fused
-from nonan._fuse.constant import constant
-from nonan._fuse.operands import as_array
-from nonan._fuse.trace import Trace
-from nonan._ir.dtypes import WEAK, scalar_as
 from nonan._ir.shapes import Axis
-from nonan._nonan import DefaultFloatModes, Replays
-from nonan._reductions import recipes
+from nonan._reductions import exponentials, moments, norms, request
+from nonan._reductions.recipes import Recipe
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_replays = Replays()
+_REAL, _REAL_WEIGHTS = slice(None), slice(1, None)
+_RECIPES: dict[str, Callable[..., Recipe]] = {
+    "weighted_sum": partial(Recipe, compute=moments.weighted_sum),
+    "weighted_mean": partial(Recipe, compute=moments.weighted_mean),
+    "weighted_var": partial(Recipe, compute=moments.weighted_var, real_operands=_REAL_WEIGHTS),
+    "weighted_std": partial(
+        Recipe, compute=partial(moments.weighted_var, is_root=True), real_operands=_REAL_WEIGHTS
+    ),
+    "cross_entropy": partial(Recipe, compute=moments.cross_entropy, is_weighted=False),
+    "normalize": partial(Recipe, compute=norms.normalize, is_weighted=False, keeps_shape=True),
+    "logsumexp": partial(Recipe, compute=exponentials.logsumexp, real_operands=_REAL),
+    "softmax": partial(Recipe, compute=exponentials.softmax, real_operands=_REAL, keeps_shape=True),
+    "log_softmax": partial(
+        Recipe, compute=exponentials.log_softmax, real_operands=_REAL, keeps_shape=True
+    ),
+}
 
 
 def _public(function: Function) -> Function:
@@ -26,48 +39,70 @@ def _public(function: Function) -> Function:
     return function
 
 
-def _reduce(*call: Any) -> Any:
-    """A call is a recipe, `axis`, `keepdims` and the operands."""
-    result = _replays.run(call)
-    return _trace_and_run(*call) if result is None else result
+def _checked_recipe(
+    name: str, skipna: Any = False, fill: Any = 0, ddof: Any = 0, ord: Any = None
+) -> Recipe:
+    if not _is_number(fill):
+        raise TypeError(f"the fill of {name} must be a number, not {fill!r}")
+    if not (isinstance(ddof, numbers.Real) and 0 <= float(ddof) < math.inf):
+        raise ValueError(f"the ddof of {name} must be a number from 0 up, not {ddof!r}")
+    if not (ord is None or (_is_number(ord) and ord in (1, 2, math.inf))):
+        raise ValueError(f"the ord of {name} must be None, 1, 2 or np.inf, not {ord!r}")
+    fill = complex(fill) if np.iscomplexobj(fill) else float(fill)
+    return _RECIPES[name](name, skipna=bool(skipna), fill=fill, ddof=float(ddof), ord=ord)
 
 
-def _trace_and_run(recipe: recipes.Recipe, axis: Axis, keepdims: bool, *given: Any) -> Any:
-    dask_array = getattr(sys.modules.get("dask.array"), "Array", ())
-    operands = [
-        it if type(it) in WEAK or isinstance(it, dask_array) else as_array(it) for it in given
-    ]
-    dtype = recipe.dtype(operands)
-    for index, operand in enumerate(operands):
-        if type(operand) in WEAK:
-            with DefaultFloatModes():
-                operands[index] = constant(scalar_as(operand, dtype))
-    if any(isinstance(it, dask_array) for it in operands):
-        from nonan._reductions.lazy import lazily
+def _is_number(value: object) -> bool:
+    is_numpys = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufcV"
+    return isinstance(value, numbers.Number) or (is_numpys and not np.ndim(value))  # type: ignore[arg-type]
 
-        return lazily(recipe, dtype, axis, keepdims, *operands)
 
-    def finish_and_keep(trace: Trace, returned: Any) -> Any:
-        result = finish(trace, returned)
-        _replays.keep((recipe, axis, keepdims, *given), trace)
-        return result
+_kept_recipe = lru_cache(maxsize=256, typed=True)(_checked_recipe)
 
-    return run_fused(recipe.body(dtype, axis, keepdims), operands, {}, finish_and_keep)
+
+def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *operands: Any) -> Any:
+    """`options` are the name and then the arguments of `_checked_recipe`."""
+    try:
+        recipe = _kept_recipe(*options)
+    except TypeError:  # Unhashable, perhaps.
+        recipe = _checked_recipe(*options)
+    if recipe.is_weighted and operands[1] is None:
+        operands = operands[:1]
+    if dim is None:
+        result = request.replays.run((recipe, axis, keepdims, *operands))
+        if result is not None:
+            return result
+    elif axis is not None and axis != -1:
+        raise TypeError(f"{recipe.name} takes axis= or dim=, not both")
+    return request.Request(recipe, axis, keepdims, dim).dispatch(operands)
 
 
 @_public
-def weighted_sum(x: ArrayLike, w: ArrayLike, *, axis: Axis = None, keepdims: bool = False) -> Any:
-    """Return ``sum(mul_no_nan(x, w))``: a zero weight removes a NaN or an infinity.
+def weighted_sum(
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    keepdims: bool = False,
+    skipna: bool = False,
+    dim: Any = None,
+) -> Any:
+    """Return ``sum(w * x)``, where a zero weight removes even a NaN or an infinity.
 
     Parameters
     ----------
-    x, w : array_like
-        Values and weights, broadcast against each other. GPU arrays give a GPU array, and dask
-        arrays a lazy one.
-    axis : int or tuple of int, optional
-        The axes to sum over; all by default.
+    x : array_like
+        The values.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; all by default.
     keepdims : bool, optional
         Keep those axes, at length 1.
+    skipna : bool, optional
+        Also remove each element whose value or weight is NaN.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -84,54 +119,178 @@ def weighted_sum(x: ArrayLike, w: ArrayLike, *, axis: Axis = None, keepdims: boo
     >>> nonan.weighted_sum([1, np.nan, 3], [2, 0, 1])
     np.float64(5.0)
     """
-    return _reduce(recipes.WEIGHTED_SUM, axis, keepdims, x, w)
+    return _reduce(("weighted_sum", skipna), axis, keepdims, dim, x, w)
 
 
 @_public
-def weighted_mean(x: ArrayLike, w: ArrayLike, *, axis: Axis = None, keepdims: bool = False) -> Any:
-    """Return ``div_no_nan(sum(mul_no_nan(x, w)), sum(w))``: 0 where the weights add up to zero.
+def weighted_mean(
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    keepdims: bool = False,
+    skipna: bool = False,
+    fill: complex = 0,
+    dim: Any = None,
+) -> Any:
+    """Return ``sum(w * x) / sum(w)``, or `fill` where the weights add up to zero.
 
     Parameters
     ----------
-    x, w : array_like
-        Values and weights, broadcast against each other before either is summed. GPU arrays give a
-        GPU array, and dask arrays a lazy one.
-    axis : int or tuple of int, optional
-        The axes to average over; all by default.
+    x : array_like
+        The values.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; all by default.
     keepdims : bool, optional
         Keep those axes, at length 1.
+    skipna : bool, optional
+        Also remove each element whose value or weight is NaN.
+    fill : scalar, optional
+        The result where the weights add up to zero.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
 
     Returns
     -------
     ndarray or scalar
-        In the dtype that ``np.divide`` gives; within 4 ULP where terms do not cancel.
+        In the dtype that ``np.divide`` gives. Where terms do not cancel it is within 1 ULP, or 4
+        if it is complex.
 
     See Also
     --------
-    weighted_sum
+    weighted_sum, weighted_var
 
     Examples
     --------
     >>> import numpy as np, nonan
     >>> nonan.weighted_mean([[np.inf, 1], [2, 4]], [[0, 1], [0, 0]], axis=-1)
     array([1., 0.])
+    >>> nonan.weighted_mean([np.nan, 2, 5], [1, 2, 1], skipna=True)
+    np.float64(3.0)
     """
-    return _reduce(recipes.WEIGHTED_MEAN, axis, keepdims, x, w)
+    return _reduce(("weighted_mean", skipna, fill), axis, keepdims, dim, x, w)
 
 
 @_public
-def cross_entropy(p: ArrayLike, q: ArrayLike, *, axis: Axis = -1, keepdims: bool = False) -> Any:
+def weighted_var(
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    keepdims: bool = False,
+    skipna: bool = False,
+    fill: float = 0,
+    ddof: float = 0,
+    dim: Any = None,
+) -> Any:
+    """Return ``sum(w * abs(x - mean)**2) / (sum(w) - ddof)``.
+
+    Parameters
+    ----------
+    x : array_like
+        The values.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; all by default.
+    keepdims : bool, optional
+        Keep those axes, at length 1.
+    skipna : bool, optional
+        Also remove each element whose value or weight is NaN.
+    fill : scalar, optional
+        The result where ``sum(w) - ddof`` is not positive.
+    ddof : float, optional
+        Taken from the sum of the weights, which are frequencies.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        Real, and within 4 ULP however large the mean is. Equal values give 0.
+
+    See Also
+    --------
+    weighted_std, weighted_mean
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.weighted_var([1e15 + 1, 1e15 + 5, np.nan], [3, 1, 0])
+    np.float64(3.0)
+    """
+    return _reduce(("weighted_var", skipna, fill, ddof), axis, keepdims, dim, x, w)
+
+
+@_public
+def weighted_std(
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    keepdims: bool = False,
+    skipna: bool = False,
+    fill: float = 0,
+    ddof: float = 0,
+    dim: Any = None,
+) -> Any:
+    """Return the root of `weighted_var`, even where that is out of range.
+
+    Parameters
+    ----------
+    x : array_like
+        The values.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; all by default.
+    keepdims : bool, optional
+        Keep those axes, at length 1.
+    skipna : bool, optional
+        Also remove each element whose value or weight is NaN.
+    fill : scalar, optional
+        The result where ``sum(w) - ddof`` is not positive.
+    ddof : float, optional
+        Taken from the sum of the weights, which are frequencies.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        Real, and within 4 ULP however large the mean is. Equal values give 0.
+
+    See Also
+    --------
+    weighted_var
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.weighted_std([1e300, -1e300])
+    np.float64(1e+300)
+    """
+    return _reduce(("weighted_std", skipna, fill, ddof), axis, keepdims, dim, x, w)
+
+
+@_public
+def cross_entropy(
+    p: ArrayLike, q: ArrayLike, *, axis: Axis = -1, keepdims: bool = False, dim: Any = None
+) -> Any:
     """Return ``-sum(xlogy(p, q))``, in nats: a class with ``p == 0`` adds nothing.
 
     Parameters
     ----------
     p, q : array_like
-        True and predicted probabilities, broadcast against each other, and not normalised. GPU
-        arrays give a GPU array, and dask arrays a lazy one.
+        True and predicted probabilities, broadcast against each other, and not normalised.
     axis : int, tuple of int or None, optional
-        The axes of the classes; the last by default.
+        The axes to reduce over; the last by default.
     keepdims : bool, optional
         Keep those axes, at length 1.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -140,42 +299,165 @@ def cross_entropy(p: ArrayLike, q: ArrayLike, *, axis: Axis = -1, keepdims: bool
 
     See Also
     --------
-    xlogy, normalize
+    xlogy, rel_entr, log_softmax
 
     Examples
     --------
-    >>> import nonan
+    >>> import numpy as np, nonan
     >>> nonan.cross_entropy([[1, 0], [0, 1]], [[1, 0], [0.5, 0.5]])
     array([0.        , 0.69314718])
     """
-    return _reduce(recipes.CROSS_ENTROPY, axis, keepdims, p, q)
+    return _reduce(("cross_entropy",), axis, keepdims, dim, p, q)
 
 
 @_public
-def normalize(x: ArrayLike, *, axis: Axis = -1) -> Any:
-    """Return ``div_no_nan(x, sum(x, keepdims=True))``: zeros where `x` adds up to zero.
+def normalize(
+    x: ArrayLike, *, axis: Axis = -1, ord: float | None = None, fill: complex = 0, dim: Any = None
+) -> Any:
+    """Return `x` over its sum or its norm, or `fill` where that is zero.
 
     Parameters
     ----------
     x : array_like
-        A GPU array gives a GPU array, and a dask array a lazy one.
     axis : int, tuple of int or None, optional
-        The axes along which the result adds up to 1; the last by default.
+        The axes to reduce over; the last by default.
+    ord : None, 1, 2 or np.inf, optional
+        The norm to divide by, in place of the sum.
+    fill : scalar, optional
+        The result where the divisor is zero.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
 
     Returns
     -------
-    ndarray
+    ndarray or scalar
         In the dtype that ``np.divide`` gives; within 4 ULP where terms do not cancel.
 
     See Also
     --------
-    cross_entropy
+    softmax
 
     Examples
     --------
-    >>> import nonan
+    >>> import numpy as np, nonan
     >>> nonan.normalize([[1, 3], [0, 0]])
     array([[0.25, 0.75],
            [0.  , 0.  ]])
+    >>> nonan.normalize([3e200, 4e200], ord=2)
+    array([0.6, 0.8])
     """
-    return _reduce(recipes.NORMALIZE, axis, True, x)
+    return _reduce(("normalize", False, fill, 0, ord), axis, True, dim, x)
+
+
+@_public
+def logsumexp(
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    keepdims: bool = False,
+    dim: Any = None,
+) -> Any:
+    """Return ``log(sum(w * exp(x)))``, which is ``-inf`` where all are removed.
+
+    Parameters
+    ----------
+    x : array_like
+        Real logits.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; all by default.
+    keepdims : bool, optional
+        Keep those axes, at length 1.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        In the dtype that ``np.divide`` gives, and
+        within ``4 * eps * (1 + abs(max(x)) + abs(result))``. A negative weight gives NaN.
+
+    See Also
+    --------
+    softmax, log_softmax
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.logsumexp([1000, 1000, np.nan], [0.5, 0.5, 0])
+    np.float64(1000.0)
+    """
+    return _reduce(("logsumexp",), axis, keepdims, dim, x, w)
+
+
+@_public
+def softmax(x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: Any = None) -> Any:
+    """Return ``w * exp(x) / sum(w * exp(x))``, which is 0 for what is removed, even if all is.
+
+    Parameters
+    ----------
+    x : array_like
+        Real logits.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; the last by default.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        In the dtype that ``np.divide`` gives, and within ``8 + abs(x - max(x))`` ULP. Logits
+        of ``inf`` share the whole by their weights. A negative weight gives NaN.
+
+    See Also
+    --------
+    log_softmax, logsumexp
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.softmax([[1, 1, np.nan], [1, 2, 3]], [[1, 1, 0], [0, 0, 0]])
+    array([[0.5, 0.5, 0. ],
+           [0. , 0. , 0. ]])
+    """
+    return _reduce(("softmax",), axis, True, dim, x, w)
+
+
+@_public
+def log_softmax(
+    x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: Any = None
+) -> Any:
+    """Return the logarithm of `softmax`, which is ``-inf`` for what is removed.
+
+    Parameters
+    ----------
+    x : array_like
+        Real logits.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; the last by default.
+    dim : str or sequence of str, optional
+        For a `DataArray`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        In the dtype that ``np.divide`` gives, and
+        within ``4 * eps * (1 + abs(max(x)) + abs(result))``.
+
+    See Also
+    --------
+    softmax, logsumexp
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.log_softmax([0, -1000, np.nan], [True, True, False])
+    array([    0., -1000.,   -inf])
+    """
+    return _reduce(("log_softmax",), axis, True, dim, x, w)

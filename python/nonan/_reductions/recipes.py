@@ -1,85 +1,83 @@
-"""Each ready-made reduction as terms to add up and what to do with the sums."""
+"""What a statistic is, apart from its operands."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nonan._ir.dtypes import DType
+from nonan._fuse.totals import Sweeps
+from nonan._ir.dtypes import DType, is_supported
 from nonan._ir.ops import TABLE
 from nonan._ir.promotion import resolve, type_of
-from nonan._ir.shapes import Axis
-from nonan._nonan import div_no_nan, mul_no_nan, xlogy
+
+
+class Setting(NamedTuple):
+    """What a statistic's functions know of the call."""
+
+    #: Of the operands together.
+    dtype: DType
+    skipna: bool = False
+    fill: complex = 0
+    ddof: float = 0
+    ord: float | None = None
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.working in (np.float32, np.complex64)
+
+    @property
+    def working(self) -> DType:
+        return np.dtype(np.float32) if self.dtype.itemsize < 4 else self.dtype
+
+    def worked(self, x: Any) -> Any:
+        return x.astype(self.working, copy=False)
+
+    def rounded(self, value: Any) -> Any:
+        """A result, which may be real where the operands were complex."""
+        is_part = value.dtype.kind != "c" and self.dtype.kind == "c"
+        dtype = np.finfo(self.dtype).dtype if is_part else self.dtype
+        # Adding a zero, of a type that promotes nothing, changes only -0.
+        return value.astype(dtype, copy=False) + False
 
 
 class Recipe:
+    """A statistic with its options. Calls that have been traced are kept by its identity."""
+
     def __init__(
         self,
-        terms: Callable[..., Sequence[Any]],
-        finish: Callable[..., Any],
+        name: str,
+        compute: Callable[..., Any],
         *,
-        sums: int = 1,
-        rereads: bool = False,
+        is_weighted: bool = True,
+        keeps_shape: bool = False,
+        real_operands: slice = slice(0),
+        **options: Any,
     ) -> None:
-        self._terms, self._finish = terms, finish
-        #: How many arrays of terms there are.
-        self.sums = sums
-        #: Whether `finish` takes the operands after the sums.
-        self.rereads = rereads
+        self.name, self.is_weighted, self.keeps_shape = name, is_weighted, keeps_shape
+        self._compute, self._real_operands, self._options = compute, real_operands, options
 
-    @staticmethod
-    def dtype(operands: Sequence[Any]) -> DType:
-        return resolve(TABLE["div_no_nan"], (type_of(operands[0]), type_of(operands[-1]))).result
+    def dtype(self, operands: Sequence[Any]) -> DType:
+        """Raises TypeError for operands that it is not defined for."""
+        types = list(map(type_of, operands))
+        for given in map(np.dtype, types):
+            if not is_supported(given):
+                raise TypeError(
+                    f"{self.name} cannot compute with the dtype {given.name}; convert it to "
+                    "booleans, integers, or floating or complex numbers of up to 64 bits a part"
+                )
+        if any(np.dtype(it).kind == "c" for it in types[self._real_operands]):
+            what = "weights" if self._real_operands.start else "numbers"
+            raise TypeError(
+                f"{self.name} is not defined for complex {what}; "
+                "take abs(z), z.real or z.imag first"
+            )
+        dtype = resolve(TABLE["div_no_nan"], (types[0], types[-1])).result
+        is_real = dtype.kind != "c" or self._real_operands.start
+        if is_real and isinstance(self._options.get("fill"), complex):
+            raise TypeError(f"the fill of {self.name} must be real, as its result is")
+        return dtype
 
-    def body(self, dtype: DType, axis: Axis, keepdims: bool) -> Callable[..., Any]:
-        """The whole reduction as one formula."""
-
-        def formula(*operands: Any) -> Any:
-            sums = [terms.sum(axis, keepdims=keepdims) for terms in self.terms(operands, dtype)]
-            return self.finish([*sums, *operands] if self.rereads else sums, dtype)
-
-        return formula
-
-    def terms(self, operands: Sequence[Any], dtype: DType) -> Sequence[Any]:
-        return self._terms(*_in_working_dtype(operands, dtype))
-
-    def finish(self, values: Sequence[Any], dtype: DType) -> Any:
-        result = self._finish(*_in_working_dtype(values, dtype))
-        # Adding a zero, of a type that promotes nothing, changes only -0.
-        return result.astype(dtype, copy=False) + False
-
-
-def _in_working_dtype(values: Sequence[Any], dtype: DType) -> list[Any]:
-    working = np.dtype(np.float32) if dtype.itemsize < 4 else dtype
-    return [value if value.dtype == working else value.astype(working) for value in values]
-
-
-def _products(x: Any, w: Any) -> tuple[Any]:
-    return (mul_no_nan(x, w),)
-
-
-def _products_and_weights(x: Any, w: Any) -> tuple[Any, Any]:
-    products = mul_no_nan(x, w)
-    return products, w.broadcast_against(products)
-
-
-def _log_terms(p: Any, q: Any) -> tuple[Any]:
-    return (xlogy(p, q),)
-
-
-def _values(x: Any) -> tuple[Any]:
-    return (x,)
-
-
-def _total(total: Any) -> Any:
-    return total
-
-
-def _share(total: Any, x: Any) -> Any:
-    return div_no_nan(x, total)
-
-
-WEIGHTED_SUM = Recipe(_products, _total)
-WEIGHTED_MEAN = Recipe(_products_and_weights, div_no_nan, sums=2)
-CROSS_ENTROPY = Recipe(_log_terms, np.negative)
-NORMALIZE = Recipe(_values, _share, rereads=True)
+    def formula(self, sweeps: Sweeps, operands: Sequence[Any]) -> Any:
+        setting = Setting(self.dtype(operands), **self._options)
+        absent = [None] * (self.is_weighted and len(operands) == 1)
+        return self._compute(setting, sweeps, *operands, *absent)

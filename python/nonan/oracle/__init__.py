@@ -29,9 +29,12 @@ __all__ = [
     "div_no_nan",
     "div_or",
     "divide_no_nan",
+    "entr",
+    "kl_div",
     "mul_no_nan",
     "multiply_no_nan",
     "reciprocal_no_nan",
+    "rel_entr",
     "xdivy",
     "xlog1py",
     "xlogy",
@@ -113,8 +116,33 @@ def complex_abs(z: _Scalar, /) -> Any:
     return _rounded(_faithful.complex_abs(_cast(z, dtype)), np.finfo(dtype).dtype)
 
 
+def entr(x: _Scalar, /) -> Any:
+    """``+0`` where `x` is zero, ``-inf`` where it is negative, else ``-x * log(x)``."""
+    dtype = _real_dtype(1, x)
+    return _rounded(_faithful.entr(_cast(x, dtype)), dtype)
+
+
+def rel_entr(x: _Scalar, y: _Scalar, /) -> Any:
+    """``+0`` where `x` is zero, ``inf`` where ``x < 0`` or ``y <= 0``, else ``x * log(x / y)``."""
+    dtype = _real_dtype(x, y)
+    return _rounded(_faithful.rel_entr(_cast(x, dtype), _cast(y, dtype)), dtype)
+
+
+def kl_div(x: _Scalar, y: _Scalar, /) -> Any:
+    """``x * log(x / y) - x + y``, with its limits at zero and infinity; ``inf`` below zero."""
+    dtype = _real_dtype(x, y)
+    return _rounded(_faithful.kl_div(_cast(x, dtype), _cast(y, dtype)), dtype)
+
+
 divide_no_nan = div_no_nan
 multiply_no_nan = mul_no_nan
+
+
+def _real_dtype(x: _Scalar, y: _Scalar) -> np.dtype[Any]:
+    dtype = _result_dtype(np.divide, x, y)
+    if dtype.kind == "c":
+        raise TypeError("the entropies are not defined for complex numbers")
+    return dtype
 
 
 def _divide(x: _Scalar, y: _Scalar, dtype: np.dtype[Any]) -> Any:

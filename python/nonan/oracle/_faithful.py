@@ -23,6 +23,33 @@ def xlog1py(x: Any, y: Any, dtype: np.dtype[Any]) -> Exact | ExactComplex:
     return _times_log(x, y, 1, dtype)
 
 
+def entr(x: float) -> Exact:
+    if x <= 0:
+        return -math.inf if x else 0.0
+    return _real.multiply(-x, _log(x))
+
+
+def rel_entr(x: float, y: float) -> Exact:
+    if x == 0:
+        return 0.0
+    if math.isnan(x) or math.isnan(y):
+        return math.nan
+    if x < 0 or y <= 0:
+        return math.inf
+    return _real.multiply(x, _log(_real.divide(x, y)))
+
+
+def kl_div(x: float, y: float) -> Exact:
+    if x == 0 and y >= 0:
+        return y
+    if math.isnan(x) or math.isnan(y) or x == y == math.inf:
+        return math.nan
+    if x < 0 or y <= 0 or math.inf in (x, y):
+        return math.inf
+    # The terms cancel by at most 33 of the logarithm's 80 digits.
+    return (Fraction(rel_entr(x, y)) - Fraction(x) + Fraction(y)) or 0.0
+
+
 def complex_abs(z: complex) -> Exact:
     if not cmath.isfinite(z):
         return math.inf if cmath.isinf(z) else math.nan

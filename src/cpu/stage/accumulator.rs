@@ -10,7 +10,7 @@
 //! So the bits depend neither on where tiles end nor on vector width.
 #![allow(unsafe_code)]
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::slice;
 use std::sync::Arc;
 
@@ -50,6 +50,8 @@ pub struct Groups {
 pub struct Reducer {
     /// What the values must be cast to first.
     pub(super) terms: DType,
+    /// Equal for reducers that have the same totals.
+    pub(super) shared: Option<TypeId>,
     pub(super) start: Arc<dyn Fn() -> Box<dyn Accumulate> + Send + Sync>,
 }
 
@@ -75,6 +77,7 @@ impl Reducer {
         };
         Self {
             terms: if dtype.parts() == 2 { dtype } else { term },
+            shared: F::SHARES_TOTALS.then(TypeId::of::<F>),
             start: Arc::new(start),
         }
     }

@@ -15,6 +15,8 @@ pub trait Fold: Copy + Send + Sync + 'static {
     type Word: Pod + Send;
     type Result: Pod;
     const TWO_WORDS: bool = false;
+    /// Whether its values differ only in the finish, so that those of one step can fold it once.
+    const SHARES_TOTALS: bool = false;
 
     /// The dtype of `Term`, which values are cast to, and of `Result`, which is cast to theirs.
     fn dtypes(self) -> (DType, DType);

@@ -30,6 +30,8 @@ pub struct Output {
 pub(super) struct Product {
     pub dtype: DType,
     reducer: Option<Reducer>,
+    /// The earlier output whose totals it finishes in another way.
+    pub follows: Option<usize>,
 }
 
 pub(super) enum Action {
@@ -160,12 +162,19 @@ impl Program {
 
     fn add_output(&mut self, Output { mut step, reducer }: Output) {
         let (index, dtype) = (self.outputs.len(), self.instructions[step].dtype);
+        let mut follows = None;
         if let Some(reducer) = &reducer {
             if reducer.terms != dtype {
                 step = self.push_cast(step, reducer.terms);
             }
-            self.instructions[step].reductions.push(index);
-            self.picoseconds += MOVE_PICOSECONDS;
+            let shared = |output: usize| self.outputs[output].reducer.as_ref()?.shared;
+            let reductions = &mut self.instructions[step].reductions;
+            follows = (reductions.iter().copied())
+                .find(|&it| reducer.shared.is_some() && shared(it) == reducer.shared);
+            if follows.is_none() {
+                reductions.push(index);
+                self.picoseconds += MOVE_PICOSECONDS;
+            }
         } else {
             let Instruction { action, place, .. } = &self.instructions[step];
             if matches!(action, Action::Load { .. }) || matches!(place, Place::Output(_)) {
@@ -174,7 +183,11 @@ impl Program {
             self.instructions[step].place = Place::Output(index);
         }
         self.instructions[step].must_be_packed = true;
-        self.outputs.push(Product { dtype, reducer });
+        self.outputs.push(Product {
+            dtype,
+            reducer,
+            follows,
+        });
     }
 
     fn computed_registers(&self) -> usize {

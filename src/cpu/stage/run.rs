@@ -6,13 +6,21 @@ use std::sync::{Mutex, OnceLock};
 use super::job::Job;
 use super::worker::Worker;
 use super::{Binding, Error, Host, lock};
-use crate::cpu::float_env::DefaultFloatEnv;
+use crate::cpu::float_env::{DefaultFloatEnv, watch_range};
 use crate::cpu::pool;
 
 /// Enough for a thread that wakes late to leave its share to the others.
 const TASKS_PER_THREAD: usize = 8;
 /// The caller does not poll while it waits for another thread's last task, so tasks stay short.
 const MAX_UNITS_PER_TASK: usize = 256;
+
+fn watched<T>(host: &dyn Host, work: impl FnOnce() -> T) -> T {
+    let (result, left_range) = watch_range(work);
+    if left_range {
+        host.note_range_left();
+    }
+    result
+}
 
 impl Binding<'_> {
     /// Computes the outputs, on as many threads as pay. Returns the number of elements that its
@@ -23,6 +31,12 @@ impl Binding<'_> {
     /// apart from the arrays and the other outputs.
     pub unsafe fn run(&self, outputs: &[*mut u8], host: &dyn Host) -> Result<usize, Error> {
         let _environment = DefaultFloatEnv::enter();
+        // SAFETY: the caller's conditions.
+        watched(host, || unsafe { self.share_out(outputs, host) })
+    }
+
+    #[inline(never)]
+    unsafe fn share_out(&self, outputs: &[*mut u8], host: &dyn Host) -> Result<usize, Error> {
         let stage = self.stage;
         let threads = stage.threads();
         if threads == 1 {
@@ -53,7 +67,7 @@ impl Binding<'_> {
             let failure = OnceLock::new();
             pool::for_each(threads, units.div_ceil(share), &|index| {
                 if failure.get().is_none()
-                    && let Err(error) = host.supervise(&mut || run_share(index))
+                    && let Err(error) = watched(host, || host.supervise(&mut || run_share(index)))
                 {
                     failure.get_or_init(|| error);
                 }

@@ -14,7 +14,7 @@ use super::space::Region;
 use super::{Binding, Error, Feed, Host, Source, reserve};
 use crate::cpu::gather::{OVERRUN_BYTES, pack};
 use crate::cpu::walk::Walk;
-use crate::cpu::{CACHE_LINE_BYTES, Operand};
+use crate::cpu::{CACHE_LINE_BYTES, Operand, float_env};
 
 /// A row is short if eight fit a tile, or this many elements.
 const SHORT_ROWS_TILE: usize = 512;
@@ -147,7 +147,13 @@ impl<'a> Worker<'a> {
                 self.aim_walks()?;
                 self.run_block(job, &unit)?;
             }
-            for (output, accumulator) in self.accumulators.iter_mut().enumerate() {
+            for (output, product) in self.binding.stage.program.outputs.iter().enumerate() {
+                let Some([earlier @ .., accumulator]) = self.accumulators.get_mut(..=output) else {
+                    break;
+                };
+                if let Some(leader) = product.follows {
+                    accumulator.copy_from(0, &*earlier[leader]);
+                }
                 job.deliver(output, &unit, &mut **accumulator);
             }
         }
@@ -204,7 +210,8 @@ impl<'a> Worker<'a> {
                 self.run_tile(job, unit.first_result, first, len)?;
                 first += len;
                 if self.pace.after_tile(program, len) {
-                    self.host.poll()?;
+                    // A signal handler may clear the flags.
+                    float_env::watch_range(|| self.host.poll()).0?;
                 }
             }
         }

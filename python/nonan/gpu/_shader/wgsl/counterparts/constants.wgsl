@@ -67,6 +67,17 @@ fn cosine_32(x: Number32) -> Number32 {
     return from_fixed_point_32(total, 1);
 }
 
+// Within 2^-34.4 from 0 to 0.25.
+fn atanh_tail_32(x: Number32) -> Number32 {
+    let size = fixed_point_32(x);
+    var total = 0x001aa475u;
+    total = horner_32(total, size, x.negative, 0x007104fbu);
+    total = horner_32(total, size, x.negative, 0x02493620u);
+    total = horner_32(total, size, x.negative, 0x0ccccc40u);
+    total = horner_32(total, size, x.negative, 0x55555556u);
+    return from_fixed_point_32(total, -3);
+}
+
 // Within 2^-29.8 from -0.5 to 0.5.
 fn gammaln_ratio_32(x: Number32) -> Number32 {
     let size = fixed_point_32(x);
@@ -182,6 +193,22 @@ fn cosine_64(x: Number64) -> Number64 {
     total = horner_64(total, size, x.negative, U64(0x06e886deu, 0xb10b0cd9u));
     total = horner_64(total, size, x.negative, U64(0x00000000u, 0x40000000u));
     return from_fixed_point_64(total, 1);
+}
+
+// Within 2^-65.0 from 0 to 0.25.
+fn atanh_tail_64(x: Number64) -> Number64 {
+    let size = fixed_point_64(x);
+    var total = U64(0xcdc244a2u, 0x00000414u);
+    total = horner_64(total, size, x.negative, U64(0xd656fd37u, 0x00000ce4u));
+    total = horner_64(total, size, x.negative, U64(0x1154bf29u, 0x00003c69u));
+    total = horner_64(total, size, x.negative, U64(0xf92cc386u, 0x00011108u));
+    total = horner_64(total, size, x.negative, U64(0xab1cffb2u, 0x0004ec4fu));
+    total = horner_64(total, size, x.negative, U64(0x64d8a414u, 0x001745d1u));
+    total = horner_64(total, size, x.negative, U64(0x7260949du, 0x0071c71cu));
+    total = horner_64(total, size, x.negative, U64(0x492190beu, 0x02492492u));
+    total = horner_64(total, size, x.negative, U64(0xccccd2a4u, 0x0cccccccu));
+    total = horner_64(total, size, x.negative, U64(0x55555553u, 0x55555555u));
+    return from_fixed_point_64(total, -3);
 }
 
 // Within 2^-60.5 from -0.5 to 0.5.

@@ -1,0 +1,128 @@
+"""One call of a statistic, on its way to plain arrays."""
+
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nonan import _containers
+from nonan._fuse.call import finish, run_fused
+from nonan._fuse.constant import constant
+from nonan._fuse.operands import Refused, as_array
+from nonan._fuse.totals import Sweeps
+from nonan._fuse.trace import Trace
+from nonan._ir.dtypes import WEAK, scalar_as
+from nonan._ir.shapes import Axis, Shape, broadcast, sorted_axes
+from nonan._nonan import DefaultFloatModes, Replays
+from nonan._reductions.recipes import Recipe
+
+replays = Replays()
+
+
+class Request(NamedTuple):
+    recipe: Recipe
+    axis: Axis
+    keepdims: bool
+    #: xarray's names for the axes.
+    dim: Any = None
+
+    def dispatch(self, operands: Sequence[Any]) -> Any:
+        """For operands of any kind."""
+        name = self.recipe.name
+        adapter = _containers.adapter_for(operands, name)
+        if self.dim is not None and not getattr(adapter, "NAMES_AXES", False):
+            raise TypeError(
+                f"dim= of {name} needs an xarray DataArray, outside any fused formula; "
+                "pass axis= instead"
+            )
+        axes = self.axis if isinstance(self.axis, Sequence) else [self.axis]
+        wrong = str | float | np.floating
+        if any(isinstance(it, wrong) for it in axes) and not (
+            isinstance(self.axis, str) and getattr(adapter, "AXIS_MAY_BE_A_NAME", False)
+        ):
+            raise TypeError(
+                f"the axis of {name} must be integers or None, not the "
+                f"{type(self.axis).__name__} {self.axis!r}; a DataArray's dimensions go in dim="
+            )
+        if adapter:
+            return adapter.reduce(self, operands)
+        plain = self.plain(operands)
+        return self.run(plain, keep=self.check_shapes([it.shape for it in plain]))
+
+    def plain(self, given: Sequence[Any]) -> list[Any]:
+        """As arrays. A Python number takes the dtype of the result."""
+        try:
+            operands = [it if type(it) in WEAK else as_array(it) for it in given]
+        except Refused as refusal:
+            raise Refused(refusal.kind, self.recipe.name) from None
+        for it, array in zip(given, operands, strict=True):
+            if array is not it and array.dtype == object and not array.ndim:
+                raise TypeError(f"{self.recipe.name} takes arrays, not a {type(it).__name__}")
+        dtype = self.recipe.dtype(operands)
+
+        def held(number: complex) -> Any:
+            is_real = dtype.kind == "c" and type(number) is not complex
+            with DefaultFloatModes():
+                return constant(scalar_as(number, np.finfo(dtype).dtype if is_real else dtype))
+
+        return [held(it) if type(it) in WEAK else it for it in operands]
+
+    def check_shapes(self, shapes: Sequence[Shape]) -> bool:
+        """Whether they have only one reading. Warns of two, and raises ValueError for none."""
+        name, x, w = self.recipe.name, shapes[0], shapes[-1]
+        along = self._as_average_lays(x, w)
+        try:
+            broadcast(x, w)
+        except ValueError as error:
+            advice = f"; to lay the weights along the axis as np.average does, pass {along}"
+            raise ValueError(f"{name}: {error}{advice if along else ''}") from None
+        if along:
+            across = ", ".join(["None"] * (len(x) - len(w)) + [":"] * len(w))
+            warn(
+                f"{name} broadcasts weights of shape {w} against {x}, where np.average would lay "
+                f"them along axis={self.axis}; pass {along} for that, or w[{across}] for this"
+            )
+        return not along
+
+    def _as_average_lays(self, x: Shape, w: Shape) -> str | None:
+        """The weights as `np.average` reads them, if it does, and otherwise than broadcasting."""
+        if not self.recipe.is_weighted or self.axis is None or not 0 < len(w) < len(x):
+            return None
+        axes = np.lib.array_utils.normalize_axis_tuple(self.axis, len(x))
+        trailing = range(len(x) - len(w), len(x))
+        if w != tuple(x[axis] for axis in axes):
+            return None
+        if all(n == 1 or axis == last for n, axis, last in zip(w, axes, trailing, strict=True)):
+            return None
+        order = tuple(map(int, np.argsort(axes)))
+        index = ", ".join(":" if axis in axes else "None" for axis in range(len(x)))
+        return f"w{'' if sorted(axes) == list(axes) else f'.transpose{order}'}[{index}]"
+
+    def run(self, operands: Sequence[Any], *, keep: bool = False) -> Any:
+        """For what `plain` returned. With `keep`, a like call is not traced again."""
+
+        def formula(*traced: Any) -> Any:
+            axes = sorted_axes(self.axis, max(it.ndim for it in traced))
+            return self.recipe.formula(Sweeps(axes, bool(self.keepdims)), traced)
+
+        def finish_and_keep(trace: Trace, returned: Any) -> Any:
+            result = finish(trace, returned)
+            replays.keep(call, trace)
+            return result
+
+        call = (self.recipe, self.axis, self.keepdims, *operands)
+        if keep and (result := replays.run(call)) is not None:
+            return result
+        return run_fused(formula, operands, {}, finish_and_keep if keep else finish)
+
+
+def warn(message: str) -> None:
+    """At the user's line."""
+    frames = enumerate(traceback.walk_stack(sys._getframe()), 1)
+    outside = (
+        at for at, (it, _) in frames if not it.f_globals.get("__name__", "").startswith("nonan.")
+    )
+    warnings.warn(message, stacklevel=next(outside, 1))

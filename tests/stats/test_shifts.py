@@ -1,0 +1,93 @@
+"""The CPU does without shifts until something leaves the range, and no bit depends on that."""
+
+import nonan
+import numpy as np
+import pytest
+from fuse.support import Run, shrink_thresholds
+from nonan._fuse import plan
+from nonan.testing import assert_same_bits
+
+FORMULAS = {
+    "sum": lambda x, w: nonan.weighted_sum(x, w, axis=-1),
+    "mean": lambda x, w: nonan.weighted_mean(x, w, axis=-1, skipna=True),
+    "std": lambda x, w: nonan.weighted_std(x, w.real, axis=-1, ddof=1),
+    "entropy": lambda x, w: nonan.cross_entropy(w, x),
+    "share": lambda x, w: nonan.normalize(w),
+    "unit": lambda x, w: nonan.normalize(w, ord=2),
+}
+each_formula = pytest.mark.parametrize("formula", FORMULAS.values(), ids=FORMULAS)
+each_dtype = pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
+
+
+def ordinary(dtype, shape):
+    """With NaN, and a row that has no weight."""
+    x, w, more = np.random.default_rng(0).uniform(0.1, 1, (3, *shape))
+    x[more < 0.1], w[more < 0.2], w[1] = np.nan, 0, 0
+    return (it.astype(dtype) * (1 + 0.5j if "c" in dtype else 1) for it in (x, w))
+
+
+@pytest.fixture
+def careful_plans(monkeypatch):
+    made, rewrite = [], plan.rewrite
+
+    def noting(graph, **options):
+        made.extend([graph] * (not options.get("unshifted")))
+        return rewrite(graph, **options)
+
+    monkeypatch.setattr(plan, "rewrite", noting)
+    return made
+
+
+@each_formula
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", [(3, 7), (40, 1001)])
+def test_ordinary_data_run_once(formula, dtype, shape, careful_plans, simd_level):
+    got = Run(formula, *ordinary(dtype, shape))
+    has_shifts = "every shift is 0" in nonan.fuse(formula).explain(*ordinary(dtype, shape))
+    assert not (has_shifts and careful_plans)
+    assert_same_bits(got.results, Run(formula, *ordinary(dtype, shape), use_rules=False).results)
+
+
+@each_formula
+@each_dtype
+@pytest.mark.parametrize("end", ["max", "smallest_subnormal"])
+def test_a_row_out_of_range_is_found_on_any_thread_and_moves_no_other(
+    formula, dtype, end, monkeypatch
+):
+    shrink_thresholds(monkeypatch)
+    nonan.set_num_threads(3)
+    x, w = ordinary(dtype, (30, 90))
+    usual = Run(formula, x, w).results
+    for row in 0, 17, 29:
+        extreme = w.copy()
+        extreme[row] = np.where(w[row], getattr(np.finfo(dtype), end), 0)
+        got = Run(formula, x, extreme).results
+        assert_same_bits(got, Run(formula, x, extreme, use_rules=False).results)
+        assert_same_bits(np.delete(got, row, 0), np.delete(usual, row, 0))
+
+
+def test_numpys_loops_do_not_hide_an_overflow():
+    """Several of them clear the processor's flags."""
+
+    @nonan.fuse
+    def formula(x, w):
+        return nonan.weighted_sum(x, w), np.isnan(x).sum(), np.fmax(x, w).sum(), np.sign(x).sum()
+
+    assert formula(np.array([2.0**1020] * 2), np.array([64.0, -63]))[0] == 2.0**1020
+
+
+def test_a_repeated_call_turns_to_the_careful_plan_at_any_length():
+    for length in 5, 9, 40_000, 7:
+        for weight in 1.0, 1e308, 5e-324:
+            assert nonan.weighted_mean(np.full(length, 0.3), np.full(length, weight)) == 0.3
+
+
+@pytest.mark.parametrize(("size", "weight"), [(1e160, 1e-20), (1e-170, 1e60), (1e-160, 1e60)])
+def test_a_deviation_whose_square_alone_is_out_of_range(host, size, weight):
+    got = host(nonan.weighted_std, [size, 3 * size], [weight, weight])
+    assert abs(got - size) <= 4 * np.spacing(size)
+
+
+@pytest.mark.parametrize("weight", [100_000, 1e-8])
+def test_a_weight_beyond_the_dtype_counts_as_an_array(weight):
+    assert nonan.weighted_mean(np.float16([1, 2]), np.asarray(weight)) == 1.5
