@@ -82,10 +82,9 @@ def _in_levels_of(own: Any, wanted: Any, taker: str) -> Any:
     return wanted
 
 
-def _aligned(
-    operand: Any, labels: Sequence[Any], taker: str, request: Request | None = None
-) -> Opaque:
+def _aligned(operand: Any, labels: Sequence[Any], request: Request | None = None) -> Opaque:
     """With these labels for its axes. Where it lacks one, the element is missing."""
+    taker = request.recipe.name if request else "a fused formula"
     values, missing = _values_and_mask(operand, taker)
     for axis, (own, whole) in enumerate(zip(operand.axes, labels, strict=True)):
         wanted = _in_levels_of(own, whole, taker)
@@ -132,10 +131,10 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
 
     def opened(operand: Any) -> Opaque:
         if operand.ndim == leader.ndim:
-            return _aligned(operand, leader.axes, name, request)
+            return _aligned(operand, leader.axes, request)
         if len(axes) != 1:
             raise ValueError(f"{name} lays a Series along the reduced axis; pass axis=0 or axis=1")
-        line = _aligned(operand, [leader.axes[axes[0]]], name, request)
+        line = _aligned(operand, [leader.axes[axes[0]]], request)
         return Opaque(
             operand, *(np.expand_dims(it, 1 - axes[0]) for it in (line.values, line.missing))
         )
@@ -177,7 +176,7 @@ def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
     labels = [joined(axis) for axis in range(-max(it.ndim for it in operands), 0)]
 
     def opened(it: Any) -> Any:
-        return _aligned(it, labels[-it.ndim :], "a fused formula") if _is_labelled(it) else it
+        return _aligned(it, labels[-it.ndim :]) if _is_labelled(it) else it
 
     def labelled(result: Any, sources: Sequence[Opaque]) -> Any:
         if not sources:

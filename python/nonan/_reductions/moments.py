@@ -60,7 +60,7 @@ def cross_entropy(setting: Setting, sweeps: Sweeps, p: Any, q: Any) -> Any:
 
 def _mean_terms(setting: Setting, parts: list[Any], w: Any, *, is_mask: bool) -> list[Terms]:
     """The weights, and the weighted values of each part."""
-    weights = w.broadcast_against(parts[0] * w)
+    weights = w.broadcast_against(parts[0])
     if w.dtype.kind == "c":
         return [Terms(Care.SHIFTED, weights), *(_products(Care.SHIFTED, x, w) for x in parts)]
     if setting.is_narrow:
