@@ -10,6 +10,7 @@ from benches import (
     conditions,
     formulas,
     fusion,
+    gradients,
     peers,
     report,
     statistics,
@@ -19,7 +20,7 @@ from benches import (
 )
 from benches.inputs import COMPLEX, DTYPES, REAL
 
-PARTS = ("ufuncs", "stream", "calls", "data", "formulas", "fusion", "statistics")
+PARTS = ("ufuncs", "stream", "calls", "data", "formulas", "fusion", "statistics", "gradients")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -56,14 +57,11 @@ def main() -> None:
         print(ufuncs.table(cells), end="\n\n")
     if aims:
         print(targets.table(aims), end="\n\n")
-    if "fusion" in arguments.parts:
-        table = fusion.run()
+    pages = {"fusion": fusion.run, "statistics": statistics.table, "gradients": gradients.table}
+    for part in (it for it in pages if it in arguments.parts):
+        print(table := pages[part](), end="\n\n")
         if arguments.write:
-            report.replace_section("fusion.md", "figures", f"{report.setup()}\n\n{table}")
-    if "statistics" in arguments.parts:
-        print(table := statistics.table(), end="\n\n")
-        if arguments.write:
-            report.replace_section("statistics.md", "figures", f"{report.setup()}\n\n{table}")
+            report.replace_section(f"{part}.md", "figures", f"{report.setup()}\n\n{table}")
     print(timing.spread())
     if arguments.write and cells:
         report.replace_section("performance.md", "setup", f"{report.setup()} {timing.spread()}")

@@ -181,7 +181,7 @@ def _duration(seconds: float | None) -> str:
 
 
 def run(cases: Sequence[Case] = CASES) -> str:
-    """Print the table, and return it as Markdown."""
+    """The table, as Markdown."""
     rows = []
     with np.errstate(all="ignore"):
         for done, case in enumerate(cases):
@@ -190,5 +190,4 @@ def run(cases: Sequence[Case] = CASES) -> str:
     timings = ["nonan", "NumPy or SciPy", "`jax.jit`", "numba loop"]
     ratios = ["speed-up over the faster peer", "aim", "time over the loop's"]
     table = markdown_table(["formula", "shape", *timings, *ratios], rows)
-    print(table, end="\n\n")
     return table

@@ -10,6 +10,7 @@ import typing as _typing
 
 from nonan._fuse.constant import constant
 from nonan._fuse.function import fuse
+from nonan._grad.functions import grad, value_and_grad
 from nonan._nonan import __version__ as __version__
 from nonan._nonan import (
     complex_abs,
@@ -61,6 +62,7 @@ __all__ = [
     "entr",
     "fuse",
     "get_num_threads",
+    "grad",
     "kl_div",
     "log_softmax",
     "logsumexp",
@@ -72,6 +74,7 @@ __all__ = [
     "rel_entr",
     "set_num_threads",
     "softmax",
+    "value_and_grad",
     "weighted_mean",
     "weighted_std",
     "weighted_sum",
@@ -82,12 +85,14 @@ __all__ = [
 ]
 
 # Loaded at first use, to keep `import nonan` quick.
-_SUBMODULES = ("gpu", "oracle", "testing")
+_SUBMODULES = ("gpu", "jax", "oracle", "testing", "torch")
 
 if _typing.TYPE_CHECKING:
     from nonan import gpu as gpu
+    from nonan import jax as jax
     from nonan import oracle as oracle
     from nonan import testing as testing
+    from nonan import torch as torch
 else:
 
     def __getattr__(name: str) -> object:

@@ -2,6 +2,7 @@
 //!
 //! Error bounds are written with `u`, half an epsilon: 2^-24 for `f32` and 2^-53 for `f64`.
 
+pub mod chain_rule;
 mod coefficients;
 pub mod complex;
 pub mod entropy;

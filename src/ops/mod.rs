@@ -26,6 +26,7 @@ macro_rules! lane_function {
 }
 
 mod arithmetic;
+mod chain_rule;
 mod complex;
 mod extremes;
 mod guarded;

@@ -3,6 +3,7 @@
 use super::Accuracy::{ExactIfReal, Faithful, FourUlp, Gamma, Prescribed, TwoUlp, WideSum};
 use super::ComplexOperands::{Defined, LeftToNumpy, Refused};
 use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
+use super::chain_rule::{ChainProduct, ChainQuotient};
 use super::complex::{ComplexAbs, ComplexDiv, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
 use super::extremes::{self, End};
 use super::guarded::{DivNoNan, DivOr, MulNoNan, ReciprocalNoNan, Xdivy};
@@ -172,6 +173,10 @@ pub static TABLE: &[Op] = &[
     Op::step("cast", 1).code(Code::Conversion(|from, to| Some(cast::between(from, to)))),
     Op::step("swap_bytes", 1)
         .code(Code::Conversion(|from, to| (from == to).then(|| cast::swap_bytes(to)))),
+    Op::step("chain_product", 2).kernels(&[&working::<ChainProduct, 2>()])
+        .opcode(Opcode::ChainProduct),
+    Op::step("chain_quotient", 2).kernels(&[&working::<ChainQuotient, 2>()])
+        .opcode(Opcode::ChainQuotient),
     // The guard is inside these kernels, and never fires where it was dropped.
     Op::step("times_log", 2).kernels(LOGS).accuracy(Faithful),
     Op::step("times_log1p", 2).kernels(LOGS_OF_ONE_PLUS).accuracy(Faithful),

@@ -10,13 +10,14 @@ from nonan._fuse.nests import (
     can_be_rebuilt,
     is_list_of_numbers,
     is_nest,
+    items_of,
     map_items,
     map_nested,
     stand_in_for,
 )
-from nonan._fuse.operands import PLAIN_ARRAYS, Opaque, Refused, as_array, is_array_like
+from nonan._fuse.operands import PLAIN_ARRAYS, Opaque, Refused, is_array_like
 from nonan._fuse.plan import compute, cpu_plans
-from nonan._fuse.trace import Trace
+from nonan._fuse.trace import Trace, whole_trace
 from nonan._fuse.traced import Traced
 from nonan._ir.operators import ArrayOperators
 from nonan._nonan import PlainCalls
@@ -49,12 +50,16 @@ def run_fused(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     conclude: Callable[[Trace, Any], Any] = finish,
+    new_trace: Callable[[], Trace] = Trace,
 ) -> Any:
     """Runs the body, and gives `conclude` its trace and what it returned.
 
     If an argument is traced already, the body joins that trace instead.
     """
-    trace = Trace()
+    # An earlier argument may be a tensor, which only the outer trace can take.
+    if whole_trace.get() and (outer := trace_among(items_of((args, kwargs)))):
+        return run_inside(outer, body, args, kwargs)
+    trace = new_trace()
     try:
         traced, keywords = _arguments(trace, trace.argument, args, kwargs)
     except _InsideAnotherCall as other:
@@ -66,6 +71,17 @@ def run_fused(
         return conclude(trace, body(*traced, **keywords))
     finally:
         trace.close()
+    return run_inside(outer, body, args, kwargs)
+
+
+def trace_among(values: Sequence[Any]) -> Trace | None:
+    return next((it.trace for it in values if type(it) is Traced), None)
+
+
+def run_inside(
+    outer: Trace, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Runs the body as a part of another."""
     try:
         traced, keywords = _arguments(outer, outer.closed_over, args, kwargs)
     except _InsideAnotherCall as other:
@@ -82,7 +98,7 @@ def end(trace: Trace, returned: Any) -> None:
     def collect(value: Any) -> Any:
         if type(value) is Traced:
             results.append(value)
-        elif not isinstance(value, _INERT) and not _is_computed_array(value):
+        elif not isinstance(value, _INERT) and not _is_computed_array(trace, value):
             raise TypeError(
                 "a fused function returns arrays and scalars, alone or in tuples, lists and dicts, "
                 f"not a {type(value).__name__}"
@@ -99,9 +115,9 @@ def filled(returned: Any, arrays: Sequence[Any]) -> Any:
     return map_nested(returned, lambda value: next(computed) if type(value) is Traced else value)
 
 
-def _is_computed_array(value: Any) -> bool:
+def _is_computed_array(trace: Trace, value: Any) -> bool:
     """A container, or an array of objects, might hide traced values."""
-    return is_array_like(value) and as_array(value).dtype.kind != "O"
+    return is_array_like(value) and trace.as_array(value).dtype != np.dtype(object)
 
 
 def _as_result(value: Any) -> Any:
@@ -126,7 +142,7 @@ def _argument(trace: Trace, leaf: Callable[[Any], Traced], value: Any) -> Any:
     if type(value) is Opaque:
         return leaf(value)
     if is_array_like(value) or is_list_of_numbers(value):
-        return leaf(as_array(value))
+        return leaf(trace.as_array(value))
     if can_be_rebuilt(value):
         return map_items(value, lambda item: _argument(trace, leaf, item))
     return stand_in_for(value, partial(_item, trace)) if is_nest(value) else value

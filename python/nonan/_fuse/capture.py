@@ -8,7 +8,7 @@ from nonan._fuse.call import end, filled, run_fused
 from nonan._fuse.operands import Opaque
 from nonan._fuse.trace import Trace
 from nonan._ir.graph import Graph
-from nonan._ir.ops import VIEW, Kind
+from nonan._ir.ops import Kind
 
 
 class Capture(NamedTuple):
@@ -46,14 +46,7 @@ def capture(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
 def replay(graph: Graph, *leaves: Any) -> list[Any]:
     """Records the graph again, on traced values of the shapes that it had."""
     trace, values = leaves[0].trace, list[Any]()
-    for op, dtype, shape, args, detail, _ in graph.nodes:
-        if op.kind is Kind.LEAF:
-            values.append(leaves[detail])
-        elif op is VIEW:
-            values.append(values[args[0]]._move(*detail))
-        else:
-            operands = [trace.node_of(values[arg]) for arg in args]
-            values.append(
-                trace.record(op, dtype, shape, operands, detail if op.reduction else (), 0)
-            )
+    for node in graph.nodes:
+        operands = [values[arg] for arg in node.args]
+        values.append(trace.node_like(node, operands) if operands else leaves[node.detail])
     return [values[result] for result in graph.results]

@@ -72,17 +72,22 @@ class Fused(Generic[P, R]):
         return f"nonan.fuse({self.__wrapped__!r})"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        name: str = getattr(self, "__qualname__", "")
-        found: object = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is self:
-            if self.__module__ != "__main__":
-                return name
-            # cloudpickle must be handed a script's function, to send its code. pickle then looks
-            # it up by its name, which this object has taken.
-            self.__wrapped__.__qualname__ = f"{name}.__wrapped__"
-        return fuse, (self.__wrapped__,)
+        return pickled_by_name(self) or (fuse, (self.__wrapped__,))
+
+
+def pickled_by_name(wrapper: Any) -> str | None:
+    """Its name, if it has taken that of the function which it wraps, and pickle can find it."""
+    name: str = getattr(wrapper, "__qualname__", "")
+    found: object = sys.modules.get(wrapper.__module__)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is wrapper:
+        if wrapper.__module__ != "__main__":
+            return name
+        # cloudpickle must be handed a script's function, to send its code. pickle then looks it up
+        # by its name, which the wrapper has taken.
+        wrapper.__wrapped__.__qualname__ = f"{name}.__wrapped__"
+    return None
 
 
 def _run(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

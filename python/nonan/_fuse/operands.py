@@ -1,5 +1,6 @@
 """Which objects a formula takes as arrays. It computes on bare values, so it refuses the rest."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -27,17 +28,26 @@ _ADVICE = {
     "astropy": "pass it.value",
 }
 
+_WITHOUT_GRADIENTS = (
+    "this function takes bare values, and cannot follow an array that requires grad or is being "
+    "traced; use its namesake in nonan.{}, which has gradients, or else pass {}"
+)
+
 
 class Refused(TypeError):
     """An object whose mask, labels, units or laziness would be lost."""
 
-    def __init__(self, kind: type, taker: str = "a fused formula") -> None:
-        self.kind, self.taker = kind, taker
+    def __init__(
+        self, kind: type, taker: str = "a fused formula", takes_containers: bool = True
+    ) -> None:
+        self.kind, self.taker, self._takes_containers = kind, taker, takes_containers
 
     def __str__(self) -> str:
         package, name = self.kind.__module__.partition(".")[0], self.kind.__name__
         homes = (it for it in _ADVICE if f"{self.kind.__module__}.".startswith(f"{it}."))
         advice = _ADVICE.get(f"{package} {name}") or _ADVICE.get(next(homes, ""))
+        if advice and not self._takes_containers:
+            advice = advice.rpartition(", or else ")[2]
         return (
             f"{self.taker} does not take a {package} {name} here, whose mask, labels or other "
             f"behaviour it would lose; {advice or 'pass np.asarray(it) if its bare values will do'}"
@@ -64,7 +74,14 @@ def as_array(value: Any) -> Any:
     if type(value) in PLAIN_ARRAYS or isinstance(value, ArrayOperators):
         return value
     _refuse_containers(value)
-    return np.asarray(value)
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError) as error:
+        if getattr(value, "requires_grad", False):
+            raise RuntimeError(_WITHOUT_GRADIENTS.format("torch", "it.detach()")) from error
+        if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+            raise TypeError(_WITHOUT_GRADIENTS.format("jax", "it to jax.pure_callback")) from error
+        raise
 
 
 def _refuse_containers(value: object) -> None:

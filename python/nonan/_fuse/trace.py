@@ -4,8 +4,8 @@
 would.
 """
 
-import itertools
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,10 @@ from nonan._fuse.operands import Opaque, as_array
 from nonan._fuse.traced import Traced
 from nonan._fuse.watch import Watch, overwritten_error
 from nonan._ir.dtypes import WEAK, DType, as_ufuncs_take, require_supported, scalar_as
-from nonan._ir.graph import Graph, Node, Zeros
-from nonan._ir.ops import BROADCAST, VIEW, Kind, Op
-from nonan._ir.promotion import resolve_call
+from nonan._ir.graph import Graph, Node, Zeros, nodes_of
+from nonan._ir.ops import BROADCAST, VIEW, Op
+from nonan._ir.promotion import Loop, resolve_call
 from nonan._ir.shapes import Shape, broadcast
-from nonan._ir.views import move_of
 from nonan._nonan import TraceBase
 
 _SCALARS = (bool, np.generic)
@@ -30,10 +29,13 @@ class Trace(TraceBase[Traced, Watch]):
 
     __slots__ = ()
 
+    #: What `argument` and `closed_over` take, for an operand of any kind.
+    as_array = staticmethod(as_array)
+
     def input(self, array: Any) -> Traced:
         """A leaf for what `as_array` returned."""
         if not isinstance(array, np.ndarray):
-            value = self.gpu_input(array, array.dtype, array.shape)
+            value = self.opaque_input(array, array.dtype, array.shape)
             value._is_scalar = array._is_scalar
             return value
         value = self.host_input(array)
@@ -44,7 +46,7 @@ class Trace(TraceBase[Traced, Watch]):
     def argument(self, array: Any) -> Traced:
         """As `input`. `watch_arguments` sees only to those on the host."""
         if type(array) is Opaque:  # Like a GPU array, it has a shape but no memory here.
-            return self.gpu_input(array, array.values.dtype, array.values.shape)
+            return self.opaque_input(array, array.values.dtype, array.values.shape)
         if not isinstance(array, np.ndarray):
             self._watch().borrow(array)
         return self.input(array)
@@ -76,8 +78,10 @@ class Trace(TraceBase[Traced, Watch]):
             result = self.shortcut(op.id, operands)
             if result is not None and result.trace is self:
                 return result
+        return self._record_call(op, *resolve_call(op, operands, dtype, casting))
+
+    def _record_call(self, op: Op, loop: Loop, operands: Sequence[Any]) -> Traced:
         lineage = hash((op, *(it.lineage if type(it) is Traced else id(it) for it in operands)))
-        loop, operands = resolve_call(op, operands, dtype, casting)
         guarded = op.guard and op.guard.operand
         args: list[int] = []
         shape: Shape = ()
@@ -100,6 +104,22 @@ class Trace(TraceBase[Traced, Watch]):
             args.append(node)
         return self.record(op, loop.result, shape, args, zeros, lineage)
 
+    def reduction_dtype(self, op: Op, terms: DType) -> DType | None:
+        """None for NumPy's choice."""
+        return None
+
+    def for_statistic(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """In dtypes from which NumPy's rules give the right one."""
+        return operands
+
+    def node_like(self, node: Node, operands: Sequence[Traced]) -> Traced:
+        """Records a node of another graph, on operands of the shapes and dtypes that it had."""
+        op, dtype, shape, _, detail, _ = node
+        if op is VIEW:
+            return operands[0]._move(*detail)
+        args = list(map(self.node_of, operands))
+        return self.record(op, dtype, shape, args, detail if op.reduction else (), 0)
+
     def end(self, results: Sequence[Traced]) -> None:
         """Seals the record, unless something is wrong with it."""
         if self.watch:
@@ -112,16 +132,8 @@ class Trace(TraceBase[Traced, Watch]):
     def graph(self) -> Graph:
         """Of a record that has been ended."""
         recorded, results = self.contents()
-        nodes: list[Node] = []
-        places = itertools.count()
-        for op, dtype, shape, args, numbers in recorded:
-            if op.kind is Kind.LEAF:
-                nodes.append(Node(op, dtype, shape, args, next(places), numbers or None))
-            elif op is VIEW:
-                move = move_of(numbers, nodes[args[0]].shape, shape)
-                nodes.append(Node(op, dtype, shape, args, (move,)))
-            elif op.reduction:
-                nodes.append(Node(op, dtype, shape, args, numbers))
-            else:
-                nodes.append(Node(op, dtype, shape, args, Zeros(*numbers) if numbers else None))
-        return Graph(tuple(nodes), tuple(results))
+        return Graph(nodes_of(recorded), tuple(results))
+
+
+#: The trace that is to be differentiated, in which each statistic is recorded as one op.
+whole_trace: ContextVar[Trace | None] = ContextVar("whole_trace", default=None)

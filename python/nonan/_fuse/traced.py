@@ -206,6 +206,13 @@ class Traced(ArrayOperators):
         # Unlike the ufunc, NumPy's method returns a real array itself.
         return self if self.dtype.kind in "biuf" else super().conj()
 
+    def _has_own_promotion(self) -> bool:
+        return self.trace.has_own_promotion
+
+    def _reduce_over(self, op: Op, axis: shapes.Axis, keepdims: bool, dtype: Any = None) -> Any:
+        dtype = self.trace.reduction_dtype(op, self.dtype) if dtype is None else dtype
+        return super()._reduce_over(op, axis, keepdims, dtype)
+
     def _reduce(self, op: Op, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> "Traced":
         terms = self if dtype == self.dtype else self._cast(dtype)
         return terms._derive(op, dtype, shapes.reduced(self.shape, axes, keepdims), axes)

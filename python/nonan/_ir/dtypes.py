@@ -19,6 +19,10 @@ def is_supported(dtype: DType) -> bool:
     return dtype.char in _BUILT_IN or dtype.type.__name__ == "bfloat16"
 
 
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind in "fc" or dtype.type.__name__ == "bfloat16"
+
+
 def require_supported(dtype: DType) -> None:
     if not is_supported(dtype):
         raise TypeError(

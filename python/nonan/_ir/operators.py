@@ -195,7 +195,7 @@ class ArrayOperators(NDArrayOperatorsMixin):
             high = None if type(high) is int and high >= limits.max else high
         keywords = NO_KEYWORDS
         keeps_dtype = dtype.kind == "f" and {type(low), type(high)} <= {int, float}
-        if low is not None and high is not None and not keeps_dtype:
+        if low is not None and high is not None and not (keeps_dtype or self._has_own_promotion()):
             # The three are promoted together.
             samples = (sample_of(type_of(it)) for it in (low, high))
             keywords = Keywords(dtype=np.clip(np.empty(0, dtype), *samples).dtype)
@@ -204,6 +204,10 @@ class ArrayOperators(NDArrayOperatorsMixin):
         if high is not None:
             x = self._apply(TABLE["minimum"], (x, high), keywords)
         return x.copy() if low is None and high is None else x
+
+    def _has_own_promotion(self) -> bool:
+        """Whether its dtypes follow other rules than NumPy's."""
+        return False
 
     @abstractmethod
     def _operand(self, operand: Any) -> Any:

@@ -1,6 +1,7 @@
 """The ops: one object for each row of the table, and one for each foreign ufunc that is met."""
 
 import enum
+import json
 import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ class Kind(enum.Enum):
     LAYOUT = "Layout"
     #: A ufunc whose own loop the CPU runs. The GPU runs its counterpart, if it has one.
     FOREIGN = "Foreign"
+    #: Many steps that are one op while a formula is differentiated. No back end runs it.
+    WHOLE = "Whole"
 
 
 class ComplexOperands(enum.Enum):
@@ -107,6 +110,15 @@ class Foreign(Op):
         return _foreign, (self.ufunc, self.which, self.scalars)
 
 
+class Whole(Op):
+    kind = Kind.WHOLE
+
+    def __init__(self, name: str, options: str) -> None:
+        self.name = name
+        #: As JSON gives them back.
+        self.options: dict[str, Any] = json.loads(options)
+
+
 def _named(name: str) -> Op:
     return TABLE[name]
 
@@ -127,6 +139,11 @@ def _counterpart(ufunc: np.ufunc, which: int) -> Op | None:
 
 #: The same object for the same arguments, so that graphs compare equal.
 foreign = lru_cache(maxsize=1024)(Foreign)
+_whole = lru_cache(maxsize=1024)(Whole)
+
+
+def whole(name: str, /, **options: Any) -> Whole:
+    return _whole(name, json.dumps(options))
 
 
 def _from_row(place: int, row: dict[str, Any]) -> Op:
@@ -162,4 +179,5 @@ INPUT, SCALAR = TABLE["input"], TABLE["scalar"]
 BROADCAST, VIEW = TABLE["broadcast"], TABLE["view"]
 CAST, SWAP_BYTES = TABLE["cast"], TABLE["swap_bytes"]
 WHERE, REAL, IMAG = TABLE["where"], TABLE["real"], TABLE["imag"]
+CHAIN_PRODUCT, CHAIN_QUOTIENT = TABLE["chain_product"], TABLE["chain_quotient"]
 EXPONENT, SHIFT, LDEXP = TABLE["exponent"], TABLE["shift"], TABLE["ldexp"]

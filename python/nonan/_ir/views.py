@@ -52,7 +52,7 @@ class Selection(NamedTuple):
         key: list[Any] = []
         kept = [axis for axis in self.axes if axis is not None]
         for axis, (pick, whole) in enumerate(zip(self.picks, self._whole_axes(), strict=True)):
-            key.append(pick[0] if axis not in kept else slice(None) if whole else _slice(pick))
+            key.append(pick[0] if axis not in kept else slice(None) if whole else slice_of(pick))
         new_axes = (None if axis is None else slice(None) for axis in self.axes)
         steps: list[Callable[[Any], Any]] = []
         if any(it != slice(None) for it in key):
@@ -75,12 +75,12 @@ class Selection(NamedTuple):
         picks = list(self.picks)
         for axis, pick in zip(self.axes, later.picks, strict=True):
             if axis is not None:
-                picks[axis] = picks[axis][_slice(pick)]
+                picks[axis] = picks[axis][slice_of(pick)]
         axes = tuple(None if axis is None else self.axes[axis] for axis in later.axes)
         return Selection(self.source, tuple(picks), axes)
 
     def __str__(self) -> str:
-        spans = (_slice(pick) for pick in self.picks)
+        spans = (slice_of(pick) for pick in self.picks)
         texts = (f"{it.start}:{'' if it.stop is None else it.stop}:{it.step}" for it in spans)
         return f"[{', '.join(texts)}] with axes {self.axes}"
 
@@ -141,7 +141,7 @@ def _keeps_order(selection: Selection) -> bool:
     return all(axis == at or length == 1 for at, (axis, length) in enumerate(lengths))
 
 
-def _slice(pick: range) -> slice:
+def slice_of(pick: range) -> slice:
     if not pick:
         return slice(0, 0, 1)
     return slice(pick.start, pick.stop if pick.stop >= 0 else None, pick.step)

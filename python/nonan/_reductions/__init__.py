@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nonan._ir.ops import Whole
 from nonan._ir.shapes import Axis
 from nonan._reductions import exponentials, moments, norms, request
 from nonan._reductions.recipes import Recipe
@@ -31,6 +32,7 @@ _RECIPES: dict[str, Callable[..., Recipe]] = {
         Recipe, compute=exponentials.log_softmax, real_operands=_REAL, keeps_shape=True
     ),
 }
+STATISTICS = tuple(_RECIPES)
 
 
 def _public(function: Function) -> Function:
@@ -49,6 +51,7 @@ def _checked_recipe(
     if not (ord is None or (_is_number(ord) and ord in (1, 2, math.inf))):
         raise ValueError(f"the ord of {name} must be None, 1, 2 or np.inf, not {ord!r}")
     fill = complex(fill) if np.iscomplexobj(fill) else float(fill)
+    ord = None if ord is None else abs(complex(ord))
     return _RECIPES[name](name, skipna=bool(skipna), fill=fill, ddof=float(ddof), ord=ord)
 
 
@@ -58,6 +61,12 @@ def _is_number(value: object) -> bool:
 
 
 _kept_recipe = lru_cache(maxsize=256, typed=True)(_checked_recipe)
+
+
+def recipe_of(op: Whole) -> Recipe:
+    """Of what `Recipe.as_whole` recorded."""
+    skipna, fill, ddof, ord = map(op.options.get, ("skipna", "fill", "ddof", "ord"))
+    return _kept_recipe(op.name, skipna, (complex if "j" in str(fill) else float)(str(fill)), ddof, ord)
 
 
 def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *operands: Any) -> Any:

@@ -1,14 +1,16 @@
 """What a statistic is, apart from its operands."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nonan._fuse.totals import Sweeps
 from nonan._ir.dtypes import DType, is_supported
-from nonan._ir.ops import TABLE
+from nonan._ir.ops import TABLE, Whole, whole
 from nonan._ir.promotion import resolve, type_of
+from nonan._ir.shapes import broadcast, reduced
 
 
 class Setting(NamedTuple):
@@ -77,7 +79,23 @@ class Recipe:
             raise TypeError(f"the fill of {self.name} must be real, as its result is")
         return dtype
 
+    def as_whole(self, axes: tuple[int, ...], keepdims: bool, operands: Sequence[Any]) -> Any:
+        """Records it as one op."""
+        trace, dtype = operands[0].trace, self.dtype(operands)
+        if dtype.kind == "c" and self._real_operands.start:
+            dtype = np.finfo(dtype).dtype
+        shape = broadcast(operands[0].shape, operands[-1].shape)
+        shape = shape if self.keeps_shape else reduced(shape, axes, keepdims)
+        args = list(map(trace.node_of, operands))
+        return trace.record(_op_of(self, axes, keepdims), dtype, shape, args, (), 0)
+
     def formula(self, sweeps: Sweeps, operands: Sequence[Any]) -> Any:
         setting = Setting(self.dtype(operands), **self._options)
         absent = [None] * (self.is_weighted and len(operands) == 1)
         return self._compute(setting, sweeps, *operands, *absent)
+
+
+@lru_cache(maxsize=256)
+def _op_of(recipe: Recipe, axes: tuple[int, ...], keepdims: bool) -> Whole:
+    options = {**recipe._options, "fill": repr(recipe._options["fill"])}
+    return whole(recipe.name, axes=axes, keepdims=keepdims, **options)

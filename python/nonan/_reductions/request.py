@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nonan import _containers
-from nonan._fuse.call import finish, run_fused
+from nonan._fuse.call import finish, run_fused, trace_among
 from nonan._fuse.constant import constant
 from nonan._fuse.operands import Refused, as_array
 from nonan._fuse.totals import Sweeps
-from nonan._fuse.trace import Trace
+from nonan._fuse.trace import Trace, whole_trace
 from nonan._ir.dtypes import WEAK, scalar_as
 from nonan._ir.shapes import Axis, Shape, broadcast, sorted_axes
 from nonan._nonan import DefaultFloatModes, Replays
@@ -49,8 +49,16 @@ class Request(NamedTuple):
             )
         if adapter:
             return adapter.reduce(self, operands)
+        if (trace := whole_trace.get()) and trace_among(operands) is trace:
+            return self._as_whole(trace, operands)
         plain = self.plain(operands)
         return self.run(plain, keep=self.check_shapes([it.shape for it in plain]))
+
+    def _as_whole(self, trace: Trace, given: Sequence[Any]) -> Any:
+        operands = list(map(trace.operand, self.plain(trace.for_statistic(given))))
+        self.check_shapes([it.shape for it in operands])
+        axes = sorted_axes(self.axis, max(operands[0].ndim, operands[-1].ndim))
+        return self.recipe.as_whole(axes, bool(self.keepdims), operands)
 
     def plain(self, given: Sequence[Any]) -> list[Any]:
         """As arrays. A Python number takes the dtype of the result."""

@@ -15,7 +15,7 @@ use super::{Error, Routine};
 use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
 use crate::cpu::streaming::prefetch_ahead;
-use crate::math::{maximum, minimum};
+use crate::math::{chain_rule, maximum, minimum};
 use crate::simd::{Floats, Real, VECTOR_BYTES};
 
 /// Half the registers of AVX2.
@@ -37,6 +37,8 @@ pub enum Opcode {
     DivNoNan,
     Xdivy,
     DivOr,
+    ChainProduct,
+    ChainQuotient,
     Negative,
     Absolute,
     Sqrt,
@@ -282,6 +284,8 @@ unsafe fn obey<S: Simd, V: Floats<S>>(simd: S, cursor: *mut Cursor, chunk: &mut 
         Opcode::DivNoNan => apply!(|x, y| (x / y).zero_where(y.is_zero())),
         Opcode::Xdivy => apply!(|x, y| (x / y).zero_where(x.is_zero())),
         Opcode::DivOr => apply!(|x, y, fill| y.is_zero().select(fill, x / y)),
+        Opcode::ChainProduct => each!(x, y = 0 => chain_rule::product::<S, V>(x, y)),
+        Opcode::ChainQuotient => apply!(|x, y| chain_rule::quotient::<S, V>(x, y)),
         Opcode::Negative => each!(x => -x),
         Opcode::Absolute => each!(x => x.abs()),
         Opcode::Sqrt => each!(x => x.sqrt()),

@@ -12,6 +12,7 @@ mod plain_call;
 mod plans;
 mod record;
 mod replays;
+mod rerun;
 mod shortcuts;
 mod trace;
 mod traced;
@@ -85,5 +86,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<plain_call::PlainCalls>()?;
     module.add_class::<plans::Plans>()?;
     module.add_class::<replays::Replays>()?;
+    module.add_class::<rerun::Rerun>()?;
     module.add_function(wrap_pyfunction!(prepare_recorder, module)?)
 }

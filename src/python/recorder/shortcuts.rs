@@ -64,6 +64,11 @@ fn plain_value(py: Python<'_>, traced: &Traced) -> Option<(Value, u32)> {
     Some((value, has_axes << 7 | Class::of(number, dtype).0 as u32))
 }
 
+#[inline(always)]
+fn follows_numpy(py: Python<'_>, trace: &TraceBase) -> PyResult<bool> {
+    Ok(!trace.open(py)?.has_own_promotion)
+}
+
 /// The node of a value in the dtype that an op takes.
 #[inline(always)]
 fn converted(record: &mut Record, value: Value, to: Plain) -> PyResult<usize> {
@@ -122,6 +127,7 @@ pub fn apply<'py>(
         classes = classes << 8 | class;
     }
     let trace = or_decline!(trace);
+    or_decline!(follows_numpy(py, trace.get())?.then_some(()));
     let (op, found) = or_decline!(loop_for(py, function, objects, classes)?);
 
     let (record, mut shape, mut zeros) = (&mut trace.get().open(py)?.record, NO_AXES, None);
@@ -173,6 +179,7 @@ fn apply_to_copies<'py>(
 ) -> Outcome<'py> {
     let py = objects[0].py();
     let trace = or_decline!(objects.iter().find_map(|it| Traced::of(it))).trace(py);
+    or_decline!(follows_numpy(py, trace.get())?.then_some(()));
     let small = |it: &Object<'_, 'py>| {
         let array = it.cast_exact::<PyUntypedArray>().ok()?;
         let size = Plain::of(&array.dtype())?.dtype.size();
@@ -303,6 +310,7 @@ pub fn reduce<'py>(
     let (_, found) = or_decline!(loop_for(py, Function::Table(op), &args[..1], class)?);
 
     let trace = traced.trace(py);
+    or_decline!(follows_numpy(py, trace.get())?.then_some(()));
     let record = &mut trace.get().open(py)?.record;
     let whole = record.shape(value.shape);
     let axes = or_decline!(axes_named(axis, whole.len()).filter(|_| !whole.contains(&0)));

@@ -39,6 +39,8 @@ pub struct State {
     pub record: Record,
     pub phase: Phase,
     pub on_gpu: bool,
+    /// Whether dtypes follow other rules than NumPy's, which are all that the shortcuts know.
+    pub has_own_promotion: bool,
     /// For the arrays that the recorder does not watch itself.
     pub watch: Option<Py<PyAny>>,
     environment: Option<DefaultFloatEnv>,
@@ -83,7 +85,7 @@ impl TraceBase {
     pub fn begin(&self, py: Python<'_>) -> PyResult<()> {
         let mut state = self.state.write(py)?;
         state.record.clear();
-        (state.phase, state.on_gpu) = (Phase::Open, false);
+        (state.phase, state.on_gpu, state.has_own_promotion) = (Phase::Open, false, false);
         state.environment = Some(DefaultFloatEnv::enter());
         Ok(())
     }
@@ -138,6 +140,16 @@ impl TraceBase {
     }
 
     #[getter]
+    fn has_own_promotion(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.state.read(py)?.has_own_promotion)
+    }
+
+    #[setter]
+    fn set_has_own_promotion(&self, py: Python<'_>, value: bool) -> PyResult<()> {
+        self.open(py).map(|mut it| it.has_own_promotion = value)
+    }
+
+    #[getter]
     fn is_sealed(&self, py: Python<'_>) -> PyResult<bool> {
         Ok(self.state.read(py)?.phase == Phase::Sealed)
     }
@@ -167,7 +179,8 @@ impl TraceBase {
         )
     }
 
-    fn gpu_input<'py>(
+    /// For an array that is not in NumPy's memory, so that the CPU cannot run the record as it is.
+    fn opaque_input<'py>(
         trace: &Bound<'py, Self>,
         array: &Bound<'py, PyAny>,
         dtype: &Bound<'py, PyArrayDescr>,
@@ -226,6 +239,13 @@ impl TraceBase {
         new_traced(trace, Self::value_of(trace, value)?, lineage)
     }
 
+    /// A traced value for a node that has been recorded.
+    fn value_at<'py>(trace: &Bound<'py, Self>, node: usize) -> PyResult<Bound<'py, PyAny>> {
+        let state = trace.get().open(trace.py())?;
+        let &Node { dtype, shape, .. } = state.record.nodes.get(node).ok_or_else(stray_value)?;
+        new_traced(trace, Value { node, dtype, shape }, node as i64)
+    }
+
     /// A view depends on these lengths.
     fn pin(&self, py: Python<'_>, lengths: Vec<usize>) -> PyResult<()> {
         self.open(py)
@@ -249,9 +269,9 @@ impl TraceBase {
         Self::seal_with(trace, &results)
     }
 
-    /// Of a sealed record: its nodes, and the positions of its results.
+    /// Its nodes so far, and the positions of its results once it is sealed.
     fn contents<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let (record, ops) = (&self.sealed(py)?.record, &hooks(py)?.ops);
+        let (record, ops) = (&self.state.read(py)?.record, &hooks(py)?.ops);
         let fields = |node: &Node| -> PyResult<NodeFields<'py>> {
             let op = (ops.get(node.op)).unwrap_or_else(|| &record.foreign_ops[node.op - ops.len()]);
             Ok((
@@ -269,9 +289,9 @@ impl TraceBase {
         })
     }
 
-    /// Of a sealed record: an array for each leaf.
+    /// An array for each leaf, until it is closed.
     fn values<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let record = &self.sealed(py)?.record;
+        let record = &self.state.read(py)?.record;
         record.leaves.iter().map(|it| it.to_object(py)).collect()
     }
 

@@ -38,3 +38,17 @@ fn xlog1py_$t(x: $T, y: $T) -> $T {
     }
     return times_log1p_$t(x, y);
 }
+
+fn chain_product_$t(x: $T, y: $T) -> $T {
+    if is_zero_$t(x) {
+        return $T();
+    }
+    return mul_no_nan_$t(x, y);
+}
+
+fn chain_quotient_$t(x: $T, y: $T) -> $T {
+    if isinf_$t(y) == 1u {
+        return $T();
+    }
+    return xdivy_$t(x, y);
+}

@@ -1,0 +1,169 @@
+"""Fused functions on a framework's arrays, and nonan's own functions as such."""
+
+import functools
+import inspect
+import re
+import traceback
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import nonan
+from nonan._frameworks.trace import Framework, FrameworkTrace
+from nonan._fuse.call import end, filled, run_fused, trace_among
+from nonan._fuse.function import pickled_by_name
+from nonan._fuse.trace import Trace, whole_trace
+from nonan._fuse.traced import Traced
+from nonan._grad.formula import Formula, cached_by_size, cut
+from nonan._ir.graph import nodes_of
+from nonan._reductions import STATISTICS
+
+#: The functions that each framework's module has under the same names.
+NAMESAKES = sorted(
+    name for name, it in vars(nonan).items() if isinstance(it, np.ufunc) or name in STATISTICS
+)
+_OPERANDS = ("x", "w", "p", "q")
+
+
+def call(
+    framework: Framework, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    started: list[FrameworkTrace] = []
+    recorded: list[Any] = []
+
+    def new_trace() -> Trace:
+        started.append(FrameworkTrace().start(framework))
+        return started[0]
+
+    def watched_body(*args: Any, **kwargs: Any) -> Any:
+        is_own = started and started[0].is_open
+        token = whole_trace.set(started[0] if is_own else whole_trace.get())
+        try:
+            return body(*args, **kwargs)
+        except (TypeError, AttributeError, RuntimeError) as error:
+            if advice := _advice(framework, error):
+                raise TypeError(advice) from error
+            raise
+        finally:
+            whole_trace.reset(token)
+
+    def conclude(trace: Trace, returned: Any) -> Any:
+        if type(returned) is Traced:
+            trace.end([returned])
+        else:
+            end(trace, returned)
+        nodes, results = trace.contents()
+        recorded.extend((_formula(tuple(nodes), tuple(results)), trace.values()))
+        return returned
+
+    returned = run_fused(watched_body, args, kwargs, conclude, new_trace)
+    if not recorded or not recorded[0].results:
+        return returned
+    # Only now, as the trace has put the thread in the default floating-point mode.
+    results = framework.run(*recorded)
+    return results[0] if type(returned) is Traced else filled(returned, results)
+
+
+@cached_by_size
+def _formula(recorded: Any, results: tuple[int, ...]) -> Formula:
+    nodes = nodes_of(recorded)
+    return cut(nodes, results, [at for at, node in enumerate(nodes) if not node.args], {})
+
+
+def _advice(framework: Framework, error: Exception) -> str | None:
+    """For an error that comes of mixing the framework's own functions with a formula's."""
+    text, frames = str(error), [it for it, _ in traceback.walk_tb(error.__traceback__)]
+    packages = {it.f_globals.get("__name__", "").partition(".")[0] for it in frames}
+    if isinstance(error, AttributeError):
+        # One of NumPy's attributes has advice already.
+        is_ours = type(error.obj) is Traced and not hasattr(np.ndarray, str(error.name))
+        name = error.name if is_ours else None
+    elif re.match("the keyword '(dim|keepdim)'", text):
+        return f"{text.partition(';')[0]}; write axis= and keepdims=, as in NumPy"
+    elif re.search(r"\bTraced\b", text) and not text.startswith("a fused function"):
+        found = re.match(r"(?:.*<(?:Pjit)?[fF]unction (?:of <function )?)?(\w+)", text)
+        name = found[1] if found else ""
+    elif re.search(r"numpy\(\)|to numpy|__array__\(\)", text) and (
+        not packages.isdisjoint(framework.packages)
+    ):
+        return (
+            f"a function of NumPy's or nonan's was given only {framework.name}'s arrays from outside "
+            f"the formula; pass them as arguments of the fused function, or use {framework.name}'s "
+            "own function on them"
+        )
+    else:
+        name = None
+    if name is None:
+        return None
+    homes = (it for it in (nonan, np) if name in it.__all__)
+    own = next((f"{'np' if it is np else 'nonan'}.{name}" for it in homes), None)
+    return (
+        f"{framework.name}'s own functions and methods do not take the traced values inside a fused "
+        "function; write operators and NumPy's and nonan's functions, such as "
+        f"{own or 'np.exp, np.where, x.astype and nonan.softmax'}, or do that step outside"
+    )
+
+
+class Fused:
+    """What a framework's `fuse` returns."""
+
+    def __init__(self, function: Callable[..., Any], run: Callable[..., Any], fuse: Any) -> None:
+        if not callable(function):
+            raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._run, self._fuse = function, run, fuse
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._run(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"{self._fuse.__module__}.fuse({self._function!r})"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickled_by_name(self) or (self._fuse, (self._function,))
+
+
+def namesake(framework: Framework, name: str, module: str) -> Callable[..., Any]:
+    """One of nonan's functions as a fused function."""
+    plain = getattr(nonan, name)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        # Only the operands are arrays: a list of axes is not one.
+        operands = {it: kwargs.pop(it) for it in _OPERANDS if it in kwargs}
+        given = [*args, *operands.values()]
+        if trace_among(given):
+            return plain(*args, **operands, **kwargs)
+        if all(it is None or np.isscalar(it) for it in given):
+            args, operands = _with_an_array(framework, args, operands)
+        args = tuple(list(it) if type(it) is tuple else it for it in args)
+        return call(framework, functools.partial(plain, **kwargs), args, operands)
+
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = module
+    function.__doc__ = f"`nonan.{name}` on {framework.name}'s arrays, with gradients."
+    function.__signature__ = _signature(plain)  # type: ignore[attr-defined]
+    return function
+
+
+def _with_an_array(
+    framework: Framework, args: tuple[Any, ...], operands: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Numbers alone would give one of NumPy's scalars."""
+
+    def array(it: Any) -> Any:
+        return it if it is None else framework.as_array(it)
+
+    return tuple(map(array, args)), {name: array(it) for name, it in operands.items()}
+
+
+def _signature(plain: Any) -> inspect.Signature:
+    if not isinstance(plain, np.ufunc):
+        parameters = inspect.signature(plain).parameters.values()
+        return inspect.Signature([it for it in parameters if it.name != "dim"])
+    names = ("x", "y", "fill")[: plain.nin]
+    return inspect.Signature([inspect.Parameter(it, inspect.Parameter.POSITIONAL_ONLY) for it in names])

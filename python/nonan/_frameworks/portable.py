@@ -1,0 +1,192 @@
+"""nonan's functions and statistics in the plain ops that every framework has."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nonan._fuse.totals import greatest_of
+from nonan._grad.formula import Formula, kept, traced
+from nonan._grad.linear import cast, reshaped, working
+from nonan._grad.lowering import in_steps
+from nonan._ir.graph import Node
+from nonan._ir.ops import Whole
+from nonan._reductions import STATISTICS
+
+
+def _product(x: Any, y: Any) -> Any:
+    return np.where(y == 0, 0, x * y)
+
+
+def _quotient(x: Any, y: Any, fill: Any = 0) -> Any:
+    return np.where(y == 0, fill, x / y)
+
+
+def _times_log(x: Any, y: Any) -> Any:
+    return np.where(x == 0, 0, x * np.log(y))
+
+
+def _log_of_ratio(x: Any, y: Any) -> Any:
+    """With one logarithm, also where the ratio is out of range."""
+    ratio, info = x / y, np.finfo(x.dtype)
+    is_normal = (ratio >= info.smallest_normal) & (ratio <= info.max)
+    # The ratio of the fourth roots is in range for any two numbers.
+    roots = np.sqrt(np.sqrt(x)) / np.sqrt(np.sqrt(y))
+    logarithm = np.log(np.where(is_normal, ratio, roots))
+    return np.where(is_normal, logarithm, 4 * logarithm)
+
+
+def _outside(x: Any, y: Any) -> Any:
+    return ((x < 0) | (y <= 0)) & (x == x) & (y == y)
+
+
+def _rel_entr(x: Any, y: Any) -> Any:
+    return np.where(x == 0, 0, np.where(_outside(x, y), math.inf, x * _log_of_ratio(x, y)))
+
+
+def _kl_div(x: Any, y: Any) -> Any:
+    is_infinite = _outside(x, y) | (((x == math.inf) | (y == math.inf)) & (abs(x - y) > 0))
+    value = np.maximum(x * _log_of_ratio(x, y) + (y - x), 0)
+    return np.where((x == 0) & (y >= 0), y, np.where(is_infinite, math.inf, value))
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "mul_no_nan": _product,
+    "div_no_nan": _quotient,
+    "div_or": _quotient,
+    "reciprocal_no_nan": partial(_quotient, 1),
+    "xdivy": lambda x, y: np.where(x == 0, 0, x / y),
+    "xlogy": _times_log,
+    "xlog1py": lambda x, y: np.where(x == 0, 0, x * np.log1p(y)),
+    "complex_div": np.divide,
+    "complex_div_smith": np.divide,
+    "complex_abs": abs,
+    "entr": lambda x: np.where(x < 0, -math.inf, 0 - _times_log(x, x)),
+    "rel_entr": _rel_entr,
+    "kl_div": _kl_div,
+    "chain_product": lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
+    "chain_quotient": lambda x, y: np.where((x == 0) | np.isinf(y), 0, x / y),
+}
+
+
+class _Statistic:
+    """Each method gives the statistic of its name, with the axes kept."""
+
+    def __init__(self, options: dict[str, Any], x: Any, w: Any = None) -> None:
+        self._options, self._axes = options, tuple(options["axes"])
+        self._fill = complex(options["fill"]) if "j" in options["fill"] else float(options["fill"])
+        if options["skipna"]:
+            w = x == x if w is None else np.where((x == x) & (w == w), w, False)
+        if w is not None:
+            x, w = x.broadcast_against(w), w.broadcast_against(x)
+        self._x, self._w = x, w
+
+    def _sum(self, terms: Any) -> Any:
+        return terms.sum(self._axes, keepdims=True)
+
+    def _weighted(self, x: Any) -> Any:
+        if self._w is None:
+            return x
+        return np.where(self._w, x, 0) if self._w.dtype.kind == "b" else _product(x, self._w)
+
+    def _weight(self) -> Any:
+        ones = self._x.trace.zeros(self._x.real.dtype, self._x.shape) + 1
+        return self._sum(self._weighted(ones))
+
+    def _scaled(self, x: Any) -> tuple[Any, Any]:
+        """Sizes that can be squared, and what they were divided by."""
+        top = greatest_of(abs(x), self._axes)
+        scale = np.where((top > 0) & (top < math.inf), top, 1)
+        return abs(x) / scale, scale
+
+    def weighted_sum(self) -> Any:
+        return self._sum(self._weighted(self._x))
+
+    def weighted_mean(self) -> Any:
+        return _quotient(self.weighted_sum(), self._weight(), self._fill)
+
+    def _deviations(self) -> Any:
+        x = self._x
+        for _ in range(2):  # The second takes out the rounding of the mean.
+            x = x - self._sum(self._weighted(x)) / self._weight()
+        return x if self._w is None else np.where(self._w == 0, 0, x)
+
+    def _spread(self, sizes: Any, finish: Callable[[Any], Any]) -> Any:
+        divisor = self._weight() - self._options["ddof"]
+        variance = self._sum(self._weighted(sizes * sizes)) / divisor
+        return np.where(divisor <= 0, self._fill, finish(variance))
+
+    def weighted_var(self) -> Any:
+        return self._spread(abs(self._deviations()), lambda it: it)
+
+    def weighted_std(self) -> Any:
+        sizes, scale = self._scaled(self._deviations())
+        return self._spread(sizes, lambda it: np.sqrt(it) * scale)
+
+    def cross_entropy(self) -> Any:
+        return 0 - self._sum(_times_log(self._x, self._w.astype(self._x.dtype) if self._w.dtype.kind == "b" else self._w))
+
+    def normalize(self) -> Any:
+        x, order = self._x, self._options["ord"]
+        if order == 2:
+            sizes, scale = self._scaled(x)
+            return _quotient(x / scale, np.sqrt(self._sum(sizes * sizes)), self._fill)
+        if order == math.inf:
+            return _quotient(x, greatest_of(abs(x), self._axes), self._fill)
+        return _quotient(x, self._sum(x if order is None else abs(x)), self._fill)
+
+    def _below_top(self, logits: Any) -> tuple[Any, Any]:
+        """Logits of `inf` are level with the top, and those of `-inf` never are."""
+        top = greatest_of(logits, self._axes)
+        usable = np.where(top == -math.inf, 0, top)
+        return np.where(logits == usable, 0, logits - usable), top
+
+    def _logs(self) -> tuple[Any, Any]:
+        """The logarithms of the terms less the greatest, and that."""
+        x, w = self._x, self._w
+        if w is None:
+            return self._below_top(x)
+        if w.dtype.kind == "b":
+            return self._below_top(np.where(w, x, -math.inf))
+        logs, top = self._below_top(np.where(w == 0, -math.inf, x))
+        logs, level = self._below_top(np.where(w == 0, -math.inf, logs + np.log(w)))
+        return logs, top + level
+
+    def logsumexp(self) -> Any:
+        logs, top = self._logs()
+        return top + np.log(self._sum(np.exp(logs)))
+
+    def softmax(self) -> Any:
+        terms = np.exp(self._logs()[0])
+        return _product(1 / self._sum(terms), terms)
+
+    def log_softmax(self) -> Any:
+        logs, _ = self._logs()
+        return np.where(logs == -math.inf, logs, logs - np.log(self._sum(np.exp(logs))))
+
+
+def _in_plain_ops(node: Node, operands: list[Any]) -> Any:
+    op, dtype = node.op, working(node.dtype)
+    if isinstance(op, Whole) and op.name in STATISTICS:
+        part = np.finfo(dtype).dtype
+
+        def worked(x: Any) -> Any:
+            return x.astype(np.result_type(part, 1j) if x.dtype.kind == "c" else part, copy=False)
+
+        x, *others = operands
+        weights = (it if it.dtype.kind == "b" else worked(it) for it in others)
+        value = getattr(_Statistic(op.options, worked(x), *weights), op.name)()
+        return reshaped(cast(value, node.dtype), node.shape)
+    if isinstance(op, Whole):
+        return in_steps(node, operands)
+    if op.id is not None and op.name in _FUNCTIONS:
+        value = _FUNCTIONS[op.name](*(cast(it, working(it.dtype)) for it in operands))
+        return cast(value, node.dtype)
+    return None
+
+
+@kept
+def portable(formula: Formula) -> Formula:
+    return traced(lambda *inputs: formula.record(inputs, _in_plain_ops), formula.inputs)

@@ -1,0 +1,227 @@
+"""THE table of derivatives.
+
+A rule gives an op's tangent from the tangent `t` of one operand, at a point `p`. It is written in
+the `linear` ops, so that it can be transposed, and each of its products is zero if a factor is.
+"""
+
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nonan._grad import statistics
+from nonan._grad.linear import product, quotient, scattered, selection_of, unknown, unless
+from nonan._grad.point import Point, direction, finite_where, shares_of_extreme
+from nonan._ir.ops import Foreign, Op
+from nonan._nonan import complex_abs, complex_from_parts, xdivy
+
+Rule: TypeAlias = Callable[[Any, Point], Any]
+
+
+def _same(t: Any, p: Point) -> Any:
+    return t
+
+
+def _negated(t: Any, p: Point) -> Any:
+    return -t
+
+
+def _of_divisor(t: Any, divisor: Any, ratio: Any) -> Any:
+    """The gradient is `(g · ratio) / divisor`, so no square of the divisor leaves the range."""
+    return -product(quotient(t, divisor), ratio)
+
+
+def _hypot(x: Any, y: Any) -> Any:
+    return complex_abs(complex_from_parts(x, y))
+
+
+def _over_one_plus_square(t: Any, x: Any) -> Any:
+    if x.dtype.kind == "c":
+        return quotient(quotient(t, 1 + 1j * x), 1 - 1j * x)
+    return quotient(quotient(t, _hypot(1, x)), _hypot(1, x))
+
+
+def _of_arcsin(t: Any, p: Point) -> Any:
+    return quotient(t, np.sqrt(1 - p.x) * np.sqrt(1 + p.x))
+
+
+def _of_arcsinh(t: Any, p: Point) -> Any:
+    return quotient(t, np.cosh(p.z) if p.x.dtype.kind == "c" else _hypot(1, p.x))
+
+
+def _of_angle(t: Any, other: Any, p: Point) -> Any:
+    radius = _hypot(p.x, p.y)
+    return product(quotient(t, radius), xdivy(other, radius))
+
+
+def _share(t: Any, loses: Any, p: Point) -> Any:
+    return unless(loses, np.where(p.x == p.y, t / 2, t))
+
+
+def _of_extreme(t: Any, p: Point) -> Any:
+    return p.reduction(product(t, shares_of_extreme(p, p.x, p.with_axes(p.z))))
+
+
+def _of_modulus(t: Any, p: Point) -> Any:
+    return product(t, direction(p.x)).real
+
+
+def _of_sign(t: Any, p: Point) -> Any:
+    is_complex = p.x.dtype.kind == "c"
+    return unknown(t, "the sign of a complex number", p.dtype, t.shape) if is_complex else None
+
+
+def _log_of_ratio(p: Point) -> Any:
+    """Also where the ratio is out of range."""
+    ratio = p.x / p.y
+    is_normal = (ratio >= np.finfo(p.dtype).smallest_normal) & (ratio < math.inf)
+    return np.log(np.where(is_normal, ratio, p.x)) - np.log(np.where(is_normal, 1, p.y))
+
+
+def _one_less_ratio(x: Any, y: Any) -> Any:
+    """`1 - x / y` without cancellation, and 1 where `x` is zero."""
+    return np.where((x == 0) | (y == math.inf), 1, (y - x) / y)
+
+
+def _of_divergence(t: Any, derivative: Any, p: Point) -> Any:
+    """A negative operand gives infinity, whatever its size."""
+    return product(t, unless(np.minimum(p.x, p.y) < 0, derivative))
+
+
+def _of_scipy(name: str) -> Any:
+    return getattr(importlib.import_module("scipy.special"), name)
+
+
+def _itself(t: Any, p: Point) -> Any:
+    return t.trace.node_like(p.node._replace(dtype=t.dtype), [t])
+
+
+_QUOTIENT = (lambda t, p: quotient(t, p.y), lambda t, p: _of_divisor(t, p.y, p.z))
+_GUARDED_BY_DIVISOR = (
+    lambda t, p: quotient(unless(p.y == 0, t), p.y),
+    lambda t, p: _of_divisor(unless(p.y == 0, t), p.y, p.z),
+)
+_GUARDED_BY_DIVIDEND = (
+    lambda t, p: quotient(unless((p.x == 0) & ((p.y == 0) | (p.y != p.y)), t), p.y),
+    _QUOTIENT[1],
+)
+
+#: By the name of an op, a rule for each operand; None where the op does not depend on it.
+RULES: dict[str, Sequence[Rule | None]] = {
+    "mul_no_nan": (
+        lambda t, p: product(t, p.y),
+        lambda t, p: product(t, finite_where(p.y == 0, p.x)),
+    ),
+    "div_no_nan": _GUARDED_BY_DIVISOR,
+    "div_or": (*_GUARDED_BY_DIVISOR, lambda t, p: np.where(p.y == 0, t, 0)),
+    "reciprocal_no_nan": (lambda t, p: _of_divisor(unless(p.x == 0, t), p.x, p.z),),
+    "xdivy": _GUARDED_BY_DIVIDEND,
+    "xlogy": (
+        lambda t, p: product(t, finite_where(p.x == 0, np.log(p.y))),
+        lambda t, p: product(t, xdivy(p.x, p.y)),
+    ),
+    "xlog1py": (
+        lambda t, p: product(t, finite_where(p.x == 0, np.log1p(p.y))),
+        lambda t, p: product(t, xdivy(p.x, 1 + p.y)),
+    ),
+    "complex_div": _QUOTIENT,
+    "complex_div_smith": _QUOTIENT,
+    "complex_abs": (_of_modulus,),
+    "complex_from_parts": (_same, lambda t, p: complex_from_parts(0, t)),
+    "entr": (lambda t, p: product(t, unless(p.x <= 0, -1 - np.log(p.x))),),
+    "rel_entr": (
+        lambda t, p: _of_divergence(t, unless(p.x == 0, _log_of_ratio(p) + 1), p),
+        lambda t, p: _of_divergence(t, -xdivy(p.x, p.y), p),
+    ),
+    "kl_div": (
+        lambda t, p: _of_divergence(t, unless(p.x == 0, _log_of_ratio(p)), p),
+        lambda t, p: _of_divergence(t, _one_less_ratio(p.x, p.y), p),
+    ),
+    "chain_product": (
+        lambda t, p: product(t, finite_where(p.x == 0, p.y)),
+        lambda t, p: product(t, finite_where(p.y == 0, p.x)),
+    ),
+    "chain_quotient": _GUARDED_BY_DIVIDEND,
+    "add": (_same, _same),
+    "subtract": (_same, _negated),
+    "multiply": (lambda t, p: product(t, p.y), lambda t, p: product(t, p.x)),
+    "divide": _QUOTIENT,
+    "negative": (_negated,),
+    "positive": (_same,),
+    "absolute": (_of_modulus,),
+    "sign": (_of_sign,),
+    "conjugate": (lambda t, p: t.conj(),),
+    "real": (lambda t, p: t.real,),
+    "imag": (lambda t, p: t.imag,),
+    "minimum": (lambda t, p: _share(t, p.x > p.y, p), lambda t, p: _share(t, p.y > p.x, p)),
+    "maximum": (lambda t, p: _share(t, p.x < p.y, p), lambda t, p: _share(t, p.y < p.x, p)),
+    "remainder": (_same, lambda t, p: product(t, -np.floor_divide(p.x, p.y))),
+    "fmod": (_same, lambda t, p: product(t, np.rint((p.z - p.x) / p.y))),
+    "square": (lambda t, p: product(t * 2, p.x),),
+    "reciprocal": (lambda t, p: _of_divisor(t, p.x, p.z),),
+    # The root of -0 is -0, but it rises from there.
+    "sqrt": (lambda t, p: quotient(t, 2 * (p.z if p.z.dtype.kind == "c" else abs(p.z))),),
+    "power": (
+        lambda t, p: product(t, product(p.y, np.power(p.x, p.y - 1))),
+        lambda t, p: product(t, product(p.z, np.log(p.x))),
+    ),
+    "exp": (lambda t, p: product(t, p.z),),
+    "exp2": (lambda t, p: product(t, p.z * math.log(2)),),
+    "expm1": (lambda t, p: product(t, np.exp(p.x)),),
+    "log": (lambda t, p: quotient(t, p.x),),
+    "log2": (lambda t, p: quotient(t, p.x) / math.log(2),),
+    "log10": (lambda t, p: quotient(t, p.x) / math.log(10),),
+    "log1p": (lambda t, p: quotient(t, 1 + p.x),),
+    "sin": (lambda t, p: product(t, np.cos(p.x)),),
+    "cos": (lambda t, p: product(t, -np.sin(p.x)),),
+    "tan": (lambda t, p: quotient(quotient(t, np.cos(p.x)), np.cos(p.x)),),
+    "arcsin": (_of_arcsin,),
+    "arccos": (lambda t, p: -_of_arcsin(t, p),),
+    "arctan": (lambda t, p: _over_one_plus_square(t, p.x),),
+    "arctan2": (lambda t, p: _of_angle(t, p.y, p), lambda t, p: -_of_angle(t, p.x, p)),
+    "sinh": (lambda t, p: product(t, np.cosh(p.x)),),
+    "cosh": (lambda t, p: product(t, np.sinh(p.x)),),
+    # `1 - z²` would cancel where the curve is flat, and likewise for `expit`.
+    "tanh": (lambda t, p: quotient(quotient(t, np.cosh(p.x)), np.cosh(p.x)),),
+    "arcsinh": (_of_arcsinh,),
+    "arccosh": (lambda t, p: quotient(t, np.sqrt(p.x - 1) * np.sqrt(p.x + 1)),),
+    "arctanh": (lambda t, p: quotient(quotient(t, 1 - p.x), 1 + p.x),),
+    "expit": (lambda t, p: product(t, p.z * _of_scipy("expit")(-p.x)),),
+    "gammaln": (lambda t, p: product(t, _of_scipy("digamma")(p.x)),),
+    "where": (None, lambda t, p: np.where(p.x, t, 0), lambda t, p: unless(p.x, t)),
+    "cast": (_same,),
+    "swap_bytes": (_same,),
+    "broadcast": (_same, None),
+    "view": (_itself,),
+    "scatter": (lambda t, p: scattered(t, selection_of(p.node, t.shape)),),
+    "unknown": (lambda t, p: t.trace.node_like(p.node, [t]),),
+    "sum": (_itself,),
+    "mean": (_itself,),
+    "max": (_of_extreme,),
+    "min": (_of_extreme,),
+    "floor_divide": (None, None),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), (None,)),
+    **statistics.RULES,
+}
+
+#: Why each other op that can give a floating result has no rule.
+WITHOUT_RULES = {
+    "its derivative is not an op": ("digamma",),
+    "only a rewrite makes it, after the derivative is taken": ("times_log", "times_log1p"),
+    "it is a step of a statistic, whose rule is for the whole": (
+        *("exponent", "shift", "ldexp", "exp_below", "wide_product", "product_error"),
+        *("weighted_square", "residual", "rough_sum"),
+    ),
+    "it has no operands": ("input", "scalar"),
+}
+
+
+def known_as(op: Op) -> Op:
+    return (isinstance(op, Foreign) and op.counterpart) or op
+
+
+def rules_of(op: Op) -> Sequence[Rule | None] | None:
+    """A namesake from another library has none."""
+    return None if isinstance(known_as(op), Foreign) else RULES.get(known_as(op).name)

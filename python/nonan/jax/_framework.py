@@ -1,0 +1,59 @@
+"""JAX's arrays and its rules of promotion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nonan._frameworks.trace import Framework, OperandType
+from nonan._fuse.operands import as_array
+from nonan._grad.formula import Form, Formula
+from nonan._ir.dtypes import DType, require_supported
+from nonan.jax._primitive import bind
+
+
+class _Jax(Framework):
+    name, packages = "JAX", ("jax", "jaxlib")
+
+    def as_array(self, value: Any) -> Any:
+        if isinstance(value, jax.Array):
+            return value
+        return jnp.asarray(value if isinstance(value, int | float | complex | list) else as_array(value))
+
+    def as_scalar(self, value: np.generic) -> Any:
+        return jnp.asarray(value)
+
+    def form_of(self, array: Any) -> Form:
+        if not isinstance(array.dtype, np.dtype):
+            raise TypeError(f"nonan cannot compute with the dtype {array.dtype}")
+        require_supported(array.dtype)
+        return Form(array.dtype, array.shape)
+
+    def is_weak(self, array: Any) -> bool:
+        return bool(array.weak_type)
+
+    def promote(self, types: Sequence[OperandType]) -> tuple[DType, bool]:
+        def sample(it: OperandType) -> Any:
+            if isinstance(it, type):
+                return it()
+            return np.zeros((), it.dtype).item() if it.is_weak else it.dtype
+
+        dtype, is_weak = jax.dtypes.result_type(*map(sample, types), return_weak_type_flag=True)
+        return np.dtype(dtype), is_weak
+
+    def floating(self, integer: DType) -> DType:
+        return np.dtype(jax.eval_shape(jnp.sqrt, np.zeros((), integer)).dtype)
+
+    def sum_of(self, integer: DType) -> DType:
+        return np.dtype(jax.eval_shape(jnp.sum, np.zeros((), integer)).dtype)
+
+    def settings(self) -> object:
+        return jax.dtypes.canonicalize_dtype(float), jax.numpy_dtype_promotion.value
+
+    def run(self, formula: Formula, leaves: Sequence[Any]) -> Sequence[Any]:
+        return bind(formula, leaves)
+
+
+JAX = _Jax()

@@ -1,0 +1,80 @@
+"""A formula as one primitive, whose tangent, transpose and batch are the same primitive."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.extend.core
+from jax.interpreters import ad, batching, mlir
+
+from nonan._frameworks.batching import batched
+from nonan._grad.formula import Formula, kept
+from nonan._grad.transforms import tangents, transposed
+from nonan._ir.dtypes import is_inexact
+from nonan.jax._replayer import replay
+
+_PRIMITIVE = jax.extend.core.Primitive("nonan_formula")
+_PRIMITIVE.multiple_results = True
+
+
+def bind(formula: Formula, inputs: Sequence[Any]) -> list[Any]:
+    return list(_PRIMITIVE.bind(*inputs, formula=formula))
+
+
+@kept
+def _compiled(formula: Formula) -> Any:
+    return jax.jit(partial(replay, formula))
+
+
+def _evaluate(*inputs: Any, formula: Formula) -> Any:
+    return _compiled(formula)(*inputs)
+
+
+def _lower(*inputs: Any, formula: Formula) -> list[Any]:
+    return replay(formula, *inputs)
+
+
+def _outputs(*inputs: Any, formula: Formula) -> list[Any]:
+    canonical = jax.dtypes.canonicalize_dtype
+    return [jax.core.ShapedArray(it.shape, canonical(it.dtype)) for it in formula.outputs]
+
+
+def _present(values: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(at for at, it in enumerate(values) if type(it) is not ad.Zero)
+
+
+def _jvp(primals: Sequence[Any], given: Sequence[Any], *, formula: Formula) -> Any:
+    values, varied = bind(formula, primals), _present(given)
+    results = tuple(at for at, it in enumerate(formula.outputs) if is_inexact(it.dtype))
+    inputs = [*primals, *(given[it] for it in varied)]
+    found = dict(zip(results, bind(tangents(formula, varied, results), inputs), strict=True))
+    zeros = (ad.Zero(jax.typeof(it).to_tangent_aval()) for it in values)
+    return values, [found.get(at, zero) for at, zero in enumerate(zeros)]
+
+
+def _transpose(cotangents: Sequence[Any], *inputs: Any, formula: Formula) -> list[Any]:
+    """JAX's transposes take no conjugates, and ours do."""
+    linear = tuple(at for at, it in enumerate(inputs) if ad.is_undefined_primal(it))
+    if not (results := _present(cotangents)):
+        return [None] * len(inputs)
+    given = [it for it in inputs if not ad.is_undefined_primal(it)]
+    given += [jax.numpy.conj(cotangents[it]) for it in results]
+    found = dict(zip(linear, bind(transposed(formula, linear, results), given), strict=True))
+    return [found[at].conj() if at in found else None for at in range(len(inputs))]
+
+
+def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, formula: Formula) -> Any:
+    pairs = list(zip(inputs, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    moved = [x if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]
+    results = bind(batched(formula, tuple(it is not None for it in axes), size), moved)
+    return results, [0] * len(results)
+
+
+_PRIMITIVE.def_impl(_evaluate)
+_PRIMITIVE.def_abstract_eval(_outputs)
+mlir.register_lowering(_PRIMITIVE, mlir.lower_fun(_lower, multiple_results=True))
+ad.primitive_jvps[_PRIMITIVE] = _jvp
+ad.primitive_transposes[_PRIMITIVE] = _transpose
+batching.primitive_batchers[_PRIMITIVE] = _batch

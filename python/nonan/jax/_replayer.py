@@ -1,0 +1,50 @@
+"""The plain ops, in JAX."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+from numpy.typing import NDArray
+
+from nonan._frameworks.replay import Replayer
+from nonan._ir.dtypes import DType
+from nonan._ir.shapes import Shape
+from nonan._ir.views import slice_of
+
+_NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "complex_from_parts": lambda *parts: jax.lax.complex(
+        *jnp.broadcast_arrays(*(it.astype(jnp.promote_types(it.dtype, "float32")) for it in parts))
+    ),
+    **{it: getattr(jax.scipy.special, it) for it in ("expit", "gammaln", "digamma")},
+}
+
+
+class _JaxReplayer(Replayer):
+    name = "JAX"
+
+    def function(self, name: str) -> Callable[..., Any] | None:
+        return _NOT_IN_NUMPY.get(name) or getattr(jnp, name, None)
+
+    def literal(self, value: NDArray[Any]) -> Any:
+        return jnp.asarray(value)
+
+    def cast(self, x: Any, dtype: DType) -> Any:
+        x = x if dtype.kind in "bc" or x.dtype.kind != "c" else x.real
+        return jax.lax.convert_element_type(x, jax.dtypes.canonicalize_dtype(dtype))
+
+    def broadcast(self, x: Any, shape: Shape) -> Any:
+        return jnp.broadcast_to(x, shape)
+
+    def select(self, x: Any, picks: Sequence[range], order: Sequence[int]) -> Any:
+        return x[tuple(map(slice_of, picks))].transpose(order)
+
+    def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
+        return getattr(jnp, name)(x, axes)
+
+
+def replay(formula: Any, *inputs: Any) -> list[Any]:
+    # The formula has cast its operands, and broadcasts as NumPy does.
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        return _JaxReplayer().run(formula, inputs)

@@ -1,0 +1,104 @@
+"""A formula as one op, whose gradient, tangent and batch are the same op.
+
+`nonan::formula` runs it on nonan's kernels, and is what the compiler sees. The autograd function
+around it adds forward mode, `torch.func`, and the replay on other devices.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nonan._frameworks.batching import batched
+from nonan._grad.formula import Formula
+from nonan._grad.lowering import run_on_cpu
+from nonan._grad.transforms import gradient, tangents
+from nonan._ir.dtypes import is_inexact
+from nonan.torch._replayer import replay
+from nonan.torch._tensors import TORCH_DTYPES, as_numpy, as_tensor
+from nonan.torch._text import formula_of, text_of
+
+#: Tests clear it, to replay on the CPU.
+USES_KERNELS = True
+
+
+def _on_kernels(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
+    results = run_on_cpu(formula_of(text), list(map(as_numpy, tensors)))
+    return [as_tensor(it).contiguous() for it in results]
+
+
+def _stand_ins(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
+    forms = formula_of(text).outputs
+    return [tensors[0].new_empty(it.shape, dtype=TORCH_DTYPES[it.dtype]) for it in forms]
+
+
+def _present(values: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(at for at, it in enumerate(values) if it is not None and it is not False)
+
+
+def _backward(ctx: Any, needs: Sequence[bool], cotangents: Sequence[Tensor | None]) -> list[Any]:
+    varied, results = _present(needs), _present(cotangents)
+    gradients: list[Tensor | None] = [None] * len(needs)
+    if results:
+        given = [*ctx.saved_tensors, *(cotangents[it] for it in results)]
+        for at, it in zip(varied, apply(gradient(ctx.formula, varied, results), given), strict=True):
+            gradients[at] = it
+    return gradients
+
+
+def _remember(ctx: Any, formula: Formula, tensors: Sequence[Tensor]) -> None:
+    ctx.formula = formula
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*tensors)
+
+
+_LIBRARY = torch.library.Library("nonan", "DEF")  # type: ignore[no-untyped-call]
+_LIBRARY.define("formula(Tensor[] tensors, str text) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+_LIBRARY.impl("formula", _on_kernels, "CPU")
+torch.library.register_fake("nonan::formula", _stand_ins, lib=_LIBRARY)
+torch.library.register_autograd(
+    "nonan::formula",
+    lambda ctx, cotangents: (_backward(ctx, ctx.needs_input_grad[0], cotangents), None),
+    setup_context=lambda ctx, inputs, output: _remember(ctx, formula_of(inputs[1]), inputs[0]),
+    lib=_LIBRARY,
+)
+_OP = torch.ops.nonan.formula.default
+
+
+class _Formula(torch.autograd.Function):
+    @staticmethod
+    def forward(formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
+        if USES_KERNELS and tensors[0].is_cpu:
+            return tuple(_OP(tensors, text_of(formula)))
+        return tuple(replay(formula, tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _remember(ctx, inputs[0], inputs[1:])
+        ctx.save_for_forward(*inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Any, ...]:
+        return None, *_backward(ctx, ctx.needs_input_grad[1:], cotangents)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *given: Tensor | None) -> tuple[Any, ...]:
+        formula, varied = ctx.formula, _present(given)
+        results = _present([is_inexact(it.dtype) for it in formula.outputs])
+        inputs = [*ctx.saved_tensors, *(given[it] for it in varied)]
+        found = dict(zip(results, apply(tangents(formula, varied, results), inputs), strict=True))
+        return tuple(map(found.get, range(len(formula.results))))
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[int | None], formula: Formula, *tensors: Tensor) -> Any:
+        pairs = zip(tensors, axes[1:], strict=True)
+        moved = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
+        are_batched = tuple(it is not None for it in axes[1:])
+        results = apply(batched(formula, are_batched, int(info.batch_size)), moved)
+        return results, (0,) * len(results)
+
+
+def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
+    results: tuple[Tensor, ...] = _Formula.apply(formula, *tensors)  # type: ignore[no-untyped-call]
+    return results

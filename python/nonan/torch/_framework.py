@@ -1,0 +1,96 @@
+"""PyTorch's tensors and its rules of promotion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from nonan._frameworks.trace import ArrayType, Framework, OperandType
+from nonan._fuse.operands import as_array
+from nonan._grad.formula import Form, Formula
+from nonan._ir.dtypes import DType, native, require_supported
+from nonan.torch._autograd import apply
+from nonan.torch._tensors import NUMPY_DTYPES, TORCH_DTYPES, on_device
+
+_CPU = torch.device("cpu")
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+
+
+class _FromHost:
+    """Values that go to whichever device the tensors are on."""
+
+    def __init__(self, values: Any) -> None:
+        require_supported(values.dtype)
+        self.values = values.astype(native(values.dtype), order="C")
+
+
+class _Torch(Framework):
+    name, packages = "PyTorch", ("torch",)
+
+    def as_array(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor | _FromHost):
+            return value
+        values = np.asarray(as_array(value))
+        if isinstance(value, int | float | complex | list) and values.dtype.kind in "fc":
+            values = values.astype(self.promote([type(values.dtype.type().item())])[0])
+        return _FromHost(values)
+
+    def as_scalar(self, value: np.generic) -> Any:
+        return value.item()
+
+    def form_of(self, array: Any) -> Form:
+        if type(array) is _FromHost:
+            return Form(array.values.dtype, array.values.shape)
+        if array.layout is not torch.strided or array.is_nested:
+            what, advice = ("nested", "to_padded_tensor(0)") if array.is_nested else ("sparse", "to_dense()")
+            raise TypeError(f"nonan does not take a {what} tensor; pass it.{advice}")
+        if array.dtype not in NUMPY_DTYPES:
+            raise TypeError(f"nonan cannot compute with the dtype {array.dtype}; convert it first")
+        return Form(NUMPY_DTYPES[array.dtype], tuple(map(int, array.shape)))
+
+    def version_of(self, array: Any) -> object:
+        return None if type(array) is _FromHost or array.is_inference() else array._version
+
+    def check_closed_over(self, array: Any) -> None:
+        if type(array) in _PLAIN_TENSORS and torch.compiler.is_compiling():
+            raise TypeError(
+                "torch.compile would take a tensor that a fused function closes over for a "
+                "constant, with no gradient; pass the tensor, or its module, as an argument"
+            )
+
+    def promote(self, types: Sequence[OperandType]) -> tuple[DType, bool]:
+        """PyTorch tells it for two operands at a time, so they are taken in order of rank."""
+        common: Any = next((it for it in (complex, float, int) if it in types), bool)()
+        for it in sorted((it for it in types if isinstance(it, ArrayType)), key=lambda it: it.has_axes):
+            sample = torch.empty((0,) * it.has_axes, dtype=TORCH_DTYPES[it.dtype], device="meta")
+            common = sample.to(torch.result_type(common, sample))
+        # PyTorch's complex32 is no dtype of nonan's.
+        return NUMPY_DTYPES.get(torch.result_type(common, common), np.dtype(np.complex64)), False
+
+    def floating(self, integer: DType) -> DType:
+        return NUMPY_DTYPES[torch.get_default_dtype()]
+
+    def sum_of(self, integer: DType) -> DType:
+        return np.dtype(np.int64)
+
+    def settings(self) -> object:
+        return torch.get_default_dtype()
+
+    def run(self, formula: Formula, leaves: Sequence[Any]) -> Sequence[Any]:
+        tensors = [it for it in leaves if isinstance(it, torch.Tensor)]
+        devices = {it.device for it in tensors if it.shape or not it.is_cpu}
+        if len(devices) > 1:
+            names = " and ".join(sorted(map(str, devices)))
+            raise RuntimeError(f"a formula's tensors must be on one device, not on {names}")
+        device = devices.pop() if devices else _CPU
+
+        def placed(leaf: Any) -> torch.Tensor:
+            if isinstance(leaf, torch.Tensor):
+                return leaf if device == _CPU else leaf.to(device)
+            return on_device(leaf.values if type(leaf) is _FromHost else leaf, device)
+
+        return apply(formula, list(map(placed, leaves)))
+
+
+TORCH = _Torch()

@@ -1,0 +1,14 @@
+//! The products of the chain rule, which are zero if either factor is.
+
+use crate::math::chain_rule::{product, quotient};
+use crate::simd::Real;
+
+lane_function! {
+    ChainProduct for R: Real, 45 * size_of::<R>(),
+    |_, [x, y]: [R; 2]| -> R { product::<S, _>(x, y) }
+}
+
+lane_function! {
+    ChainQuotient for R: Real, 60 * size_of::<R>(),
+    |_, [x, y]: [R; 2]| -> R { quotient::<S, _>(x, y) }
+}

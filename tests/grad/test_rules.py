@@ -1,0 +1,199 @@
+"""The derivative of each op: at ordinary points, where a guard fires, and at the range's ends."""
+
+import math
+
+import ml_dtypes
+import mpmath
+import nonan
+import numpy as np
+import pytest
+import scipy.special
+from grad.support import check_everywhere, check_two_orders, gradients_of, on_numpy, to_scalar, uniform
+from nonan._grad.rules import RULES, WITHOUT_RULES
+from nonan._ir.dtypes import is_inexact
+from nonan._ir.ops import TABLE, ComplexOperands, Kind, Terms
+from nonan._reductions import STATISTICS
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+
+from verify.gpu_functions import ufunc_of
+
+NUMPYS = (Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON, Kind.COUNTERPART)
+EXCUSED = {name for names in WITHOUT_RULES.values() for name in names}
+
+
+def function_of(op):
+    return op.ufunc or ufunc_of(op)
+
+
+def gives_floats(op):
+    if op.kind in NUMPYS:
+        try:
+            return is_inexact(function_of(op)(*np.ones((op.arity, 0))).dtype)
+        except TypeError:
+            return False
+    return not (op.reduction and op.reduction.terms is Terms.TRUTHS)
+
+
+def test_each_floating_op_has_a_rule_or_a_reason():
+    names = {op.name for op in TABLE.values() if gives_floats(op)} | set(STATISTICS)
+    assert names - RULES.keys() == EXCUSED
+    assert RULES.keys() - names == {"scatter", "unknown"}
+
+
+ELEMENT_WISE = [op for op in TABLE.values() if op.kind in NUMPYS and op.name in RULES]
+REAL_ONLY = ("floor_divide", "remainder", "fmod", "floor", "ceil", "trunc", "arctan2", "sign")
+REAL_ONLY += ("gammaln", "expit", "rint")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("op", ELEMENT_WISE, ids=str)
+def test_an_op_at_ordinary_points(op, dtype):
+    is_real = op.name in REAL_ONLY or (op.ufunc and op.complex is ComplexOperands.REFUSED)
+    rng, low = np.random.default_rng(op.id), 1.2 if op.name == "arccosh" else 0.1
+    # A function of real numbers gets a second draw.
+    dtype, low = ("float64", low + 0.05) if is_real and dtype != "float64" else (dtype, low)
+    arrays = [uniform(rng, it, dtype, low, low + 0.8) for it in [(2, 3), (3,), (2, 1)][: op.arity]]
+    if op.name == "gammaln":
+        check_everywhere(to_scalar(function_of(op)), arrays)
+        with pytest.raises(TypeError, match="no derivative for digamma"):
+            nonan.grad(nonan.grad(function_of(op)))(1.0)
+    else:
+        check_two_orders(function_of(op), *arrays)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, z: x * z,
+        lambda x, z: z / x + x / z,
+        lambda x, z: np.where(x > 1, z, x) * x,
+        lambda x, z: np.angle(z) * z.conj() + z.imag * z.real,
+        lambda x, z: (-x) ** 3 + x**-2 + x**0.5 + 2**x + x**0 + z**2,
+        lambda x, z: np.clip(x, 0.8, 1.2) * abs(1 - x),
+        lambda x, z: x.astype(complex) * z + x.astype(int) * x,
+        lambda x, z: x.max(0) * x.min() + z.mean(1, keepdims=True) * z.sum(0) + x.sum(()),
+    ],
+)
+def test_mixtures_of_real_and_complex(function):
+    rng = np.random.default_rng(0)
+    check_two_orders(function, uniform(rng, (2, 3)), uniform(rng, (2, 3), complex))
+
+
+POINTS = [(0, 0), (0, 2), (3, 0), (nan, 0)]
+GUARDED_QUOTIENT = [(0, 0), (0.5, 0), (0, 0), (0, 0)]
+CONTRACT = {
+    "mul_no_nan": [(0, 0), (2, 0), (0, 3), (0, 0)],
+    "div_no_nan": GUARDED_QUOTIENT,
+    "div_or": GUARDED_QUOTIENT,
+    "xdivy": [(0, 0), (0.5, 0), (inf, -inf), (inf, nan)],
+    "xlogy": [(0, 0), (math.log(2), 0), (-inf, inf), (-inf, nan)],
+    "xlog1py": [(0, 0), (math.log(3), 0), (0, 3), (0, nan)],
+    "rel_entr": [(0, 0), (0, 0), (inf, -inf), (nan, nan)],
+    "kl_div": [(0, 1), (0, 1), (inf, -inf), (nan, nan)],
+}
+
+
+@pytest.mark.parametrize("name", CONTRACT)
+def test_where_a_guard_fires(name, host):
+    def body(x, y):
+        return getattr(nonan, name)(x, y, *[7] * (name == "div_or")).sum()
+
+    gradients = gradients_of(host, body, *np.array(POINTS, "float32").T)
+    assert_allclose(np.transpose(gradients), CONTRACT[name], 1e-6)
+
+
+CASES = {
+    "a branch not taken": (lambda x: np.where(x > 0, np.sqrt(x), 0), [-1, 0, nan, 4], [0, 0, 0, 0.25]),
+    "an entropy": (lambda p: nonan.xlogy(p, p) - nonan.entr(p), [0, 1], [0, 2]),
+    "outside the domain": (lambda p: nonan.entr(p) + nonan.kl_div(p, 1) + nonan.rel_entr(1, p), [-1], [0]),
+    "the norm of zeros": (lambda x: np.sqrt((x**2).sum()), [0, 0], [0, 0]),
+    "a root": (np.sqrt, [0, -0.0, -1], [inf, inf, nan]),
+    "the square of a root": (lambda x: np.sqrt(x) ** 2, [0, 4], [0, 1]),
+    "a reciprocal": (nonan.reciprocal_no_nan, [0, 2, inf], [0, -0.25, 0]),
+    "a fill": (lambda x: nonan.div_or(1, np.floor(x), 3 * x), [0.5, 2], [3, 0]),
+    "a size": (abs, [0, -2, nan], [0, -1, nan]),
+    "a modulus": (lambda x: nonan.complex_abs(nonan.complex_from_parts(x, x)), [0], [0]),
+    "ties of two": (lambda x: np.maximum(x, 1) + 4 * np.minimum(1, x), [0, 1, 2], [4, 2.5, 1]),
+    "ties of many": (lambda x: x.max() - x.min(), [3, 3, 1, 3, 2, 3], [0.25, 0.25, -1, 0.25, 0, 0.25]),
+    "steps": (lambda x: np.floor(x) + np.sign(x) + x // 2 + (x > 0), [1.5, nan], [0, 0]),
+    "powers of zero": (lambda x: x**0 + x**1 + x**3 + 0 ** (x + 1), [0], [1]),
+    "flat curves": (lambda x: np.tanh(x) + np.arctan(x) + np.arcsinh(x), [inf, -inf], [0, 0]),
+    "a product with infinity": (lambda x: np.exp(-x * inf), [1], [0]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_special_points(case, host):
+    function, x, expected = CASES[case]
+    (gradient,) = gradients_of(host, lambda x: function(x).sum(), np.array(x, "float32"))
+    assert_array_equal(gradient, expected)
+
+
+@pytest.mark.parametrize("divide", [np.divide, nonan.div_no_nan, nonan.xdivy, nonan.complex_div])
+def test_no_square_of_a_divisor_leaves_the_range(divide, host):
+    x, y = np.array([[1e30, 1e-30, 1e20], [1e25, 1e-25, 1e-10]], "float32")
+    scale = np.array([1, 1, 1e-30], "float32")
+    gradients = gradients_of(host, lambda x, y, s: (divide(x, y).real * s).sum(), x, y, scale)
+    if divide is not nonan.complex_div or host is on_numpy:
+        assert_allclose(gradients[:2], [[1e-25, 1e25, 1e-20], [-1e-20, -1e20, -1e10]], 1e-6)
+    assert not np.isnan(gradients).any()
+
+
+HARD = [
+    (np.tanh, lambda x: mpmath.sech(x) ** 2, [20, -300]),
+    (scipy.special.expit, lambda x: mpmath.exp(-x) / (1 + mpmath.exp(-x)) ** 2, [50, -700]),
+    (np.expm1, mpmath.exp, [-50]),
+    (np.arctan, lambda x: 1 / (1 + x * x), [1e155]),
+    (np.arcsinh, lambda x: 1 / mpmath.sqrt(1 + x * x), [1e300]),
+    (np.arccosh, lambda x: 1 / mpmath.sqrt(x * x - 1), [1e300, 1 + 2**-40]),
+    (np.arcsin, lambda x: 1 / mpmath.sqrt(1 - x * x), [1 - 2**-40]),
+    (np.arctanh, lambda x: 1 / (1 - x * x), [1 - 2**-40]),
+    (lambda x: np.arctan2(x, 1e200), lambda x: 1e200 / (mpmath.mpf(1e200) ** 2 + x * x), [1e200]),
+    (lambda x: nonan.rel_entr(x, 1e-300), lambda x: mpmath.log(x / 1e-300) + 1, [1e300, 2e-300]),
+    (lambda x: nonan.kl_div(0.3, x), lambda x: 1 - 0.3 / x, [0.3 + 1e-15]),
+]
+
+
+@pytest.mark.parametrize(("function", "derivative", "points"), HARD)
+def test_where_the_textbook_formula_cancels_or_overflows(function, derivative, points):
+    with mpmath.workprec(2200):
+        expected = [float(derivative(mpmath.mpf(it))) for it in points]
+    assert_allclose(nonan.grad(lambda x: function(x).sum())(np.array(points, float)), expected, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_16_bit_gradient_is_rounded_once(dtype, host):
+    """The count overflows float16, and a 16-bit running sum would stall."""
+    x, scale = np.full(2**17, 64, dtype), np.array(4, dtype)
+    gradients = gradients_of(host, lambda x, scale: (x * scale).mean(), x, scale)
+    assert_array_equal(gradients[0].astype(float), 2**-15)
+    assert gradients[1] == 64
+
+
+def test_a_broadcast_operand_gets_a_wide_sum():
+    x = np.array([2**25, *[1] * 300_000, -(2**25)], "float32")
+    assert nonan.grad(lambda scale: (x * scale).sum())(np.float32(2)) == 300_000
+
+
+@pytest.mark.parametrize("function", [scipy.special.digamma, np.cbrt, scipy.special.erf])
+def test_an_op_with_no_rule_is_named_only_if_a_gradient_passes(function):
+    x, name = np.array([1.5, 2.5]), function.__name__
+    with pytest.raises(TypeError, match=f"no derivative for {name}"):
+        nonan.grad(lambda x: function(x).sum())(x)
+    assert_array_equal(nonan.grad(lambda x, y: (x * function(y)).sum())(x, x), function(x))
+    assert_array_equal(nonan.grad(lambda x: (x * (function(x) > 0.5)).sum())(x), function(x) > 0.5)
+    assert_array_equal(nonan.grad(lambda x: (x + np.floor(function(x))).sum())(x), 1)
+
+
+def test_a_namesake_and_a_complex_sign_have_no_rule():
+    numba = pytest.importorskip("numba")
+
+    @numba.vectorize
+    def exp(x):
+        return x
+
+    with pytest.raises(TypeError, match="no derivative for exp"):
+        nonan.grad(exp)(1.0)
+    with pytest.raises(TypeError, match="sign of a complex"):
+        nonan.grad(lambda z: np.sign(z).real)(1 + 1j)

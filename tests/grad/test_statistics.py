@@ -1,0 +1,186 @@
+"""The derivatives of the statistics."""
+
+from functools import partial
+
+import ml_dtypes
+import nonan
+import numpy as np
+import pytest
+from grad.support import (
+    CPU_HOSTS,
+    HOSTS,
+    assert_matches_differences,
+    check_two_orders,
+    gradients_of,
+    on_numpy,
+    slope_along,
+    to_scalar,
+    uniform,
+)
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+
+MOMENTS = [nonan.weighted_sum, nonan.weighted_mean, nonan.weighted_var, nonan.weighted_std]
+EXPONENTIALS = [nonan.logsumexp, nonan.softmax, nonan.log_softmax]
+WEIGHTED = pytest.mark.parametrize("function", MOMENTS + EXPONENTIALS)
+ORDERS = pytest.mark.parametrize("order", [None, 1, 2, inf])
+
+
+def finite_part(function, **options):
+    """A scalar of all but the `-inf` that stands for what is removed."""
+
+    def values(*operands):
+        value = function(*operands, **options)
+        return np.where(value == -inf, 0, value)
+
+    return to_scalar(values)
+
+
+@pytest.mark.parametrize("function", [*MOMENTS, *EXPONENTIALS, nonan.cross_entropy])
+@pytest.mark.parametrize(
+    ("axis", "shapes"),
+    [(-1, [(2, 3), (2, 3)]), (None, [(2, 3), (3,)]), ((0, 2), [(3, 4), (2, 3, 1)]), (0, [(1, 3), (1, 1)])],
+)  # fmt: skip
+def test_at_ordinary_points(function, axis, shapes):
+    rng = np.random.default_rng(0)
+    check_two_orders(partial(function, axis=axis), *(uniform(rng, it) for it in shapes))
+
+
+@WEIGHTED
+def test_without_weights_and_with_integers(function):
+    x = uniform(np.random.default_rng(0), (2, 3))
+    check_two_orders(partial(function, axis=1), x)
+    check_two_orders(partial(function, axis=1), x, np.array([1, 2, 3]))
+    check_two_orders(partial(function, axis=1), np.array([1, 2, 4]), x)
+
+
+@pytest.mark.parametrize("function", [*MOMENTS, nonan.cross_entropy])
+def test_complex_values(function):
+    rng = np.random.default_rng(0)
+    options = {"ddof": 0.5} if function in MOMENTS[2:] else {}
+    weights = uniform(rng, (2, 3), float if options else complex)
+    check_two_orders(partial(function, keepdims=True, **options), uniform(rng, 3, complex), weights)
+
+
+@ORDERS
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_normalize(order, dtype):
+    x = uniform(np.random.default_rng(0), (2, 3), dtype) * [1, -1, 2]
+    check_two_orders(partial(nonan.normalize, ord=order), x)
+
+
+@ORDERS
+def test_a_zero_vector_gets_nothing_and_a_huge_one_its_share(order, host):
+    x = np.array([[0, 0], [3, 4], [3e30, 4e30], [3e-30, 4e-30]], "float32")
+
+    def body(x):
+        return np.where(x.any(1), nonan.normalize(x, ord=order, fill=nan)[:, 0], 1).sum()
+
+    (gradient,) = gradients_of(host, body, x)
+    assert_allclose(gradient, gradient[1] * np.array([[0], [1], [1e-30], [1e30]]), 1e-5)
+    assert gradient[1].all()
+
+
+@WEIGHTED
+@pytest.mark.parametrize("kind", [bool, "float32"])
+def test_what_is_removed_changes_no_gradient(function, kind, host):
+    mask = np.array([[1, 0, 1, 1, 0], [0, 0, 0, 0, 0], [0, 1, 1, 0, 1]])
+    x = uniform(np.random.default_rng(0), mask.shape, "float32")
+    holes = np.where(mask, x, np.resize(np.float32([nan, inf, -inf]), mask.shape))
+    statistic = finite_part(function, axis=1)
+
+    def body(x, w):
+        return statistic(x * x, w)
+
+    expected, found = (gradients_of(host, body, it, mask.astype(kind)) for it in (x, holes))
+    assert_array_equal(found[0], expected[0])
+    assert_array_equal(found[0] != 0, mask)
+    assert np.isfinite(found).all()
+
+
+@WEIGHTED
+def test_nor_any_second_derivative(function):
+    x, w = np.array([[0.5, 2, 1, 3], [1, 2, 3, 4]]), np.array([[1.0, 0, 2, 1], [0, 0, 0, 0]])
+    body = slope_along(finite_part(function, axis=1), (0,))
+    expected, found = (gradients_of(on_numpy, body, it, w) for it in (x, np.where(w, x, nan)))
+    assert_array_equal(found[0], expected[0])
+    assert np.isfinite(found).all()
+
+
+@pytest.mark.parametrize("function", MOMENTS + EXPONENTIALS[:2])
+def test_a_zero_weight_can_still_learn(function, host):
+    body, x, w = to_scalar(function), np.array([0.5, 2, 1]), np.array([1.0, 0, 2])
+    slope = (body(x, w + [0, 1e-7, 0]) - body(x, w)) / 1e-7
+    assert gradients_of(host, body, x, w)[1][1] == pytest.approx(slope, 1e-5)
+
+
+@pytest.mark.parametrize("function", MOMENTS)
+@pytest.mark.parametrize("host", CPU_HOSTS.values(), ids=CPU_HOSTS)
+def test_skipna_is_as_if_the_elements_were_not_there(function, host):
+    x, w, kept = np.array([0.5, nan, 1, 3, 7]), np.array([1, 2, nan, 3, 0.5]), [0, 3, 4]
+    for operands, places in ((x, w), kept), ((x,), [0, 2, 3, 4]):
+        found = gradients_of(host, partial(function, skipna=True), *operands)
+        expected = np.zeros((len(operands), 5))
+        expected[:, places] = gradients_of(on_numpy, function, *(it[places] for it in operands))
+        assert_allclose(found, expected, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("function", "w"),
+    [
+        *((it, w) for it in MOMENTS[1:] for w in ([0.0, 0], [1.0, -1])),
+        *((partial(it, ddof=2), [1.0, 0.5]) for it in MOMENTS[2:]),
+    ],
+)
+def test_nothing_under_a_fill_gets_a_gradient(function, w, host):
+    assert_array_equal(gradients_of(host, partial(function, fill=3), [1.0, 2], w), 0)
+
+
+def test_equal_values_have_a_deviation_with_gradient_zero(host):
+    assert_array_equal(gradients_of(host, nonan.weighted_std, [2.0, 2, 5], [1.0, 3, 0]), 0)
+
+
+@pytest.mark.parametrize("function", EXPONENTIALS)
+def test_logits_of_minus_infinity_are_as_a_mask(function, host):
+    x = np.array([[1, -inf, 2], [-inf, -inf, -inf]], "float32")
+    body = finite_part(function, axis=1)
+    expected = gradients_of(on_numpy, body, np.nan_to_num(x), x > -inf)
+    assert_allclose(gradients_of(host, body, x), expected, 1e-5)
+
+
+@pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)
+def test_at_the_ends_of_the_range(host):
+    x = np.array([1, 5], "float32")
+    for size in 1e-44, 1e38:
+        w = np.array([1, 3], "float32") * np.float32(size)
+        assert_allclose(gradients_of(host, nonan.weighted_mean, x, w)[0], [0.25, 0.75], 1e-6)
+    assert_array_equal(gradients_of(host, nonan.weighted_std, x * 1e37)[0], [-0.5, 0.5])
+    # The mean is 2^24 + 1, which float32 cannot hold.
+    assert_array_equal(gradients_of(host, nonan.weighted_var, np.float32([0, 2]) + 2**24)[0], [-1, 1])
+    assert_array_equal(gradients_of(host, nonan.logsumexp, np.float32([inf, 3, inf]))[0], [0.5, 0, 0.5])
+
+
+@WEIGHTED
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bits_are_worked_in_32(function, dtype):
+    rng = np.random.default_rng(0)
+    x, w = uniform(rng, (2, 50), dtype, 20, 24), uniform(rng, (2, 50), dtype)
+
+    def body(x, w):
+        return function(x, w, axis=1)[..., 0].sum()
+
+    expected = gradients_of(on_numpy, body, x.astype(float), w.astype(float))
+    for name in CPU_HOSTS:
+        found = np.array(gradients_of(HOSTS[name], body, x, w), float)
+        assert_allclose(found, expected, float(ml_dtypes.finfo(dtype).eps), 1e-5, err_msg=name)
+
+
+@WEIGHTED
+@pytest.mark.parametrize("shape", [(3, 70_001), (70_001, 3)])
+def test_over_tiles_and_threads(function, shape):
+    rng = np.random.default_rng(0)
+    body, arrays = to_scalar(partial(function, axis=1)), [uniform(rng, shape), uniform(rng, shape)]
+    gradients = gradients_of(on_numpy, body, *arrays)
+    assert_matches_differences(body, arrays, (0, 1), gradients, 1e-4)
+    nonan.set_num_threads(1)
+    assert_array_equal(gradients_of(on_numpy, body, *arrays), gradients)

@@ -1,0 +1,211 @@
+"""`nonan.torch`."""
+
+import pickle
+import tracemalloc
+from functools import partial
+
+import ml_dtypes
+import nonan
+import numpy as np
+import pytest
+from grad.support import from_tensor, to_tensor, uniform
+from nonan._reductions import STATISTICS
+from nonan.testing import assert_same_bits
+from ops_table import OPS
+from processes import run_python
+
+torch = pytest.importorskip("torch")
+fuse = nonan.torch.fuse
+
+# PyTorch's own imports give these.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+
+
+def masked_error(pred, target, mask):
+    return nonan.weighted_mean((pred - target) ** 2, mask)
+
+
+def operands(device="cpu"):
+    pred = torch.zeros(3, device=device, requires_grad=True)
+    target = torch.tensor([-1, torch.nan, -2], device=device)
+    return pred, target, target == target
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.complex128])
+def test_cpu_tensors_get_the_contracts_bits(dtype):
+    def body(x, y):
+        return nonan.weighted_mean(nonan.xlogy(x, y) / y.conj(), x, axis=0)
+
+    rng = np.random.default_rng(0)
+    x, y = uniform(rng, (70_001, 3), dtype), uniform(rng, (3, 70_001), dtype)
+    found = fuse(body)(to_tensor(x).conj(), to_tensor(y).T)
+    assert_same_bits(from_tensor(found), nonan.fuse(body)(x.conj(), y.T))
+
+
+def test_and_are_not_copied():
+    pred = torch.ones(2**22, requires_grad=True)
+    tracemalloc.start()
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+        fuse(masked_error)(pred, pred.detach(), pred.detach()).backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert pred.nbytes <= peak < 1.5 * pred.nbytes
+    assert max(it.cpu_memory_usage for it in profile.events()) < pred.nbytes
+
+
+@pytest.mark.parametrize("name", [*OPS, *STATISTICS])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_gradcheck(name, dtype, path):
+    count = OPS[name].arity if name in OPS else 1 if name == "normalize" else 2
+    real = ("entr", "rel_entr", "kl_div", "complex_from_parts", "logsumexp", "softmax", "log_softmax")
+    dtypes = [dtype, "float64" if name in ("weighted_var", "weighted_std") else dtype, dtype]
+    rng, function = np.random.default_rng(0), getattr(nonan.torch, name)
+    arrays = [uniform(rng, it, kind) for it, kind in zip([(2, 2), 2, ()], dtypes, strict=True)]
+    tensors = [to_tensor(it).requires_grad_() for it in arrays[:count]]
+    if name in real and dtype != "float64":
+        with pytest.raises(TypeError, match="complex"):
+            function(*tensors)
+        return
+    assert torch.autograd.gradcheck(function, tensors, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, tensors, check_fwd_over_rev=True, fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
+def test_opcheck(dtype):
+    calls = []
+
+    class Spy(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            calls.extend([args] * (op is torch.ops.nonan.formula.default))
+            return op(*args, **kwargs or {})
+
+    x = torch.rand(3, 4, dtype=dtype).T.requires_grad_()
+    with Spy():
+        loss, _ = fuse(lambda x, w: (abs(nonan.weighted_mean(x[1:] ** 3, w)), x * 2))(x, x.real[0] > 0)
+        loss.backward()
+    assert len(calls) == 2
+    for tensors, text in calls:
+        tensors = [it.detach().requires_grad_(it.dtype == dtype) for it in tensors]
+        torch.library.opcheck(torch.ops.nonan.formula.default, (tensors, text))
+
+
+def test_on_meta():
+    pred, *others = operands("meta")
+    loss = fuse(lambda x, *it: masked_error(x[::-1] * np.float32([1, 2, 3]), *it))
+    value = loss(pred, others[0], others[1] & torch.tensor(True))
+    value.backward()
+    assert [(it.device.type, it.shape) for it in (value, pred.grad)] == [("meta", ()), ("meta", (3,))]
+    assert nonan.torch.xlogy(pred, torch.tensor(2.0)).is_meta
+    with pytest.raises(RuntimeError, match="one device, not on cpu and meta"):
+        nonan.torch.xlogy(pred, torch.ones(3))
+
+
+def test_each_result_has_memory_of_its_own(path):
+    x = torch.ones(3, requires_grad=True)
+    results = fuse(lambda x: (x, x[:], x + 0, x + 0, x.imag))(x)
+    for result in results:
+        result += 1
+    assert [it.tolist() for it in (x, *results)] == [[1] * 3, *[[2] * 3] * 4, [1] * 3]
+    sum(results).sum().backward()
+    assert x.grad.tolist() == [4] * 3
+
+
+def test_autocast(path):
+    net, (_, target, mask) = torch.nn.Linear(2, 1), operands()
+    with torch.autocast("cpu"):
+        pred = net(torch.ones(3, 2))[:, 0]
+        loss = fuse(masked_error)(pred, target, mask)
+        assert nonan.torch.softmax(pred, mask).dtype == pred.dtype == torch.bfloat16
+    loss.backward()
+    assert loss.dtype == torch.float32
+    assert net.bias.grad.item() == pytest.approx(2 * pred[0].item() + 3, 0.02)
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift = torch.nn.Parameter(torch.zeros(()))
+
+    @fuse
+    def forward(self, pred, target, mask):
+        return masked_error(self.shift + pred, target, mask)
+
+
+def test_a_modules_parameters_get_their_gradients(path):
+    module = pickle.loads(pickle.dumps(Scaled()))
+    module(*operands()).backward()
+    assert module.shift.grad == 3
+    with torch.inference_mode():
+        assert module(*operands()) == 2.5
+
+
+@pytest.fixture
+def compile():
+    torch.compiler.reset()
+    return partial(torch.compile, fullgraph=True, backend="aot_eager")
+
+
+def test_compiled_by_the_default_backend(compile):
+    loss = fuse(masked_error)
+
+    def step(pred, target, mask):
+        return loss(pred.sin(), target, mask) * 2 + nonan.torch.xlogy(pred, pred).sum()
+
+    pred, *others = operands()
+    compile(step, backend="inductor")(pred, *others).backward()
+    assert pred.grad.tolist() == [2, 0, 4]
+
+
+def test_compiled_with_changing_shapes_and_numbers(compile, path):
+    compiled = compile(fuse(lambda x, scale, axis: (x * scale).sum(axis) / len(x)))
+    for length, scale in (2, 1.0), (4, 2.0), (8, 8.0), (8, 3):
+        x = torch.ones(length, requires_grad=True)
+        (value := compiled(x, scale, axis=0)).backward()
+        assert (value, x.grad[0]) == (scale, scale / length)
+
+
+def test_compiled_with_parameters(compile, path):
+    module = Scaled()
+    compiled = compile(module)
+    for shift in 0, 1:
+        module.shift.data.fill_(shift)
+        module.zero_grad()
+        compiled(*operands()).backward()
+        assert module.shift.grad == 3 + 2 * shift
+    with pytest.raises(Exception, match="pass the tensor, or its module, as an argument"):
+        compile(fuse(lambda x: x * module.shift))(torch.ones(3))
+
+
+def test_an_exported_program_runs_in_another_process(tmp_path):
+    torch.export.save(torch.export.export(Scaled(), operands()), path := tmp_path / "loss.pt2")
+    code = f"""
+        import torch, nonan.torch
+        module = torch.export.load({str(path)!r}).module()
+        module(torch.zeros(3), torch.tensor([torch.nan, 1, 1]), torch.arange(3) > 0).backward()
+        print(module.shift.grad.item())
+    """
+    assert run_python(code) == "-2.0"
+
+
+def test_a_write_to_an_operand_is_noticed():
+    x, scale = torch.ones(2, requires_grad=True), torch.ones(2)
+    with pytest.raises(ValueError, match="written to"):
+        fuse(lambda x: (x * scale, scale.add_(1)))(x)
+    value = nonan.torch.weighted_sum(x, scale)
+    scale += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        value.backward()
+
+
+def test_tensors_that_are_refused():
+    with pytest.raises(TypeError, match="sparse tensor; pass it.to_dense"):
+        nonan.torch.entr(torch.eye(2).to_sparse())
+    with pytest.raises(TypeError, match="float8_e5m2"):
+        nonan.torch.entr(torch.ones(2, dtype=torch.float8_e5m2))
+
+
+@pytest.mark.parametrize("function", [nonan.weighted_mean, nonan.fuse(abs), nonan.grad(np.sum)])
+def test_a_plain_function_points_here(function):
+    with pytest.raises(RuntimeError, match=r"nonan\.torch.*detach"):
+        function(operands()[0])
+    assert np.isfinite(function(operands()[0].detach())).all()
