@@ -121,9 +121,9 @@ def test_dtypes_are_the_frameworks(framework):
         ).dtype
 
     for (ours, theirs), x, y in itertools.product(pairs, arrays, arrays + numbers):
-        expected = dtype_of(theirs, x, y)
-        if expected is not torch.complex32:
-            assert dtype_of(fuse(ours), x, y) == expected, (theirs, x, y)
+        is_complex32 = xp is torch and "complex32" in str(torch.result_type(x, y))
+        expected = torch.complex64 if is_complex32 else dtype_of(theirs, x, y)
+        assert dtype_of(fuse(ours), x, y) == expected, (theirs, x, y)
     for x in arrays:
         assert fuse(np.sum)(x).dtype == x.sum().dtype
         assert fuse(np.mean)(x).dtype == fuse(np.exp)(x).dtype == xp.exp(x).dtype

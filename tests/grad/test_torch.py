@@ -17,9 +17,6 @@ from processes import run_python
 torch = pytest.importorskip("torch")
 fuse = nonan.torch.fuse
 
-# PyTorch's own imports give these.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-
 
 def masked_error(pred, target, mask):
     return nonan.weighted_mean((pred - target) ** 2, mask)
@@ -63,7 +60,7 @@ def test_gradcheck(name, dtype, path):
     arrays = [uniform(rng, it, kind) for it, kind in zip([(2, 2), 2, ()], dtypes, strict=True)]
     tensors = [to_tensor(it).requires_grad_() for it in arrays[:count]]
     if name in real and dtype != "float64":
-        with pytest.raises(TypeError, match="complex"):
+        with pytest.raises(TypeError, match="[cC]omplex"):
             function(*tensors)
         return
     assert torch.autograd.gradcheck(function, tensors, check_forward_ad=True, fast_mode=True)
@@ -71,6 +68,7 @@ def test_gradcheck(name, dtype, path):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
 def test_opcheck(dtype):
     calls = []
 
@@ -164,6 +162,29 @@ def test_compiled_with_changing_shapes_and_numbers(compile, path):
         assert (value, x.grad[0]) == (scale, scale / length)
 
 
+def test_the_compiler_tells_one_fused_function_from_another(compile):
+    call = compile(lambda function, x: function(x))
+    for scale in 2, 3:
+        fused = fuse(lambda x, scale=scale: x * scale)
+        assert call(fused, torch.ones(())) == compile(fused)(torch.ones(())) == scale
+
+
+SCALE = 1
+
+
+def test_it_notices_a_new_value_of_a_number(compile, monkeypatch):
+    module, scale, x = torch.nn.Module(), 1.0, torch.ones(())
+    module.scale = 1.0
+    compiled = compile(fuse(lambda module, x: x * scale * SCALE * module.scale))
+    assert compiled(module, x) == 1
+    scale = 2.0
+    assert compiled(module, x) == 2
+    monkeypatch.setitem(globals(), "SCALE", 3)
+    assert compiled(module, x) == 6
+    module.scale = 5.0
+    assert compiled(module, x) == 30
+
+
 def test_compiled_with_parameters(compile, path):
     module = Scaled()
     compiled = compile(module)
@@ -172,8 +193,13 @@ def test_compiled_with_parameters(compile, path):
         module.zero_grad()
         compiled(*operands()).backward()
         assert module.shift.grad == 3 + 2 * shift
-    with pytest.raises(Exception, match="pass the tensor, or its module, as an argument"):
-        compile(fuse(lambda x: x * module.shift))(torch.ones(3))
+    closing_over = fuse(lambda x: (x * module.shift).sum())
+    with pytest.warns(UserWarning, match="pass the tensor, or its module, as an argument"):
+        with pytest.raises(torch._dynamo.exc.Unsupported):
+            compile(closing_over)(torch.ones(3))
+        torch.compiler.reset()
+        value = compile(closing_over, fullgraph=False)(torch.ones(3))
+    assert torch.autograd.grad(value, module.shift) == (3,)
 
 
 def test_an_exported_program_runs_in_another_process(tmp_path):

@@ -39,7 +39,7 @@ def attention(xp):
         return (((weights * values).sum(-1) - target) ** 2).sum() / 64
 
     def plain(scores, mask, *others):
-        return error(softmax(xp, xp.where(mask, scores, -np.inf)), *others)
+        return error(softmax(xp, scores + xp.where(mask, 0, -np.inf)), *others)
 
     return (
         (mask, VALUES, target),

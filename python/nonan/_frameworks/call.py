@@ -109,17 +109,26 @@ def _advice(framework: Framework, error: Exception) -> str | None:
 class Fused:
     """What a framework's `fuse` returns."""
 
-    def __init__(self, function: Callable[..., Any], run: Callable[..., Any], fuse: Any) -> None:
+    def __init__(self, framework: Framework, function: Callable[..., Any], fuse: Any) -> None:
         if not callable(function):
             raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._function, self._run, self._fuse = function, run, fuse
+
+        @functools.wraps(function, updated=())
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return call(framework, function, args, kwargs)
+
+        self._function, self._run, self._fuse = function, framework.entry_point(run, function), fuse
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(*args, **kwargs)
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        # PyTorch's compiler follows only a method that is a function.
+        setattr(owner, name, self._run)
+
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else types.MethodType(self._run, instance)
 
     def __repr__(self) -> str:
         return f"{self._fuse.__module__}.fuse({self._function!r})"
@@ -147,7 +156,7 @@ def namesake(framework: Framework, name: str, module: str) -> Callable[..., Any]
     function.__module__ = module
     function.__doc__ = f"`nonan.{name}` on {framework.name}'s arrays, with gradients."
     function.__signature__ = _signature(plain)  # type: ignore[attr-defined]
-    return function
+    return framework.entry_point(function, None)
 
 
 def _with_an_array(

@@ -140,8 +140,8 @@ class _Statistic:
     def _below_top(self, logits: Any) -> tuple[Any, Any]:
         """Logits of `inf` are level with the top, and those of `-inf` never are."""
         top = greatest_of(logits, self._axes)
-        usable = np.where(top == -math.inf, 0, top)
-        return np.where(logits == usable, 0, logits - usable), top
+        below = np.where(logits == top, 0, logits - top)
+        return np.where(logits == -math.inf, logits, below), top
 
     def _logs(self) -> tuple[Any, Any]:
         """The logarithms of the terms less the greatest, and that."""

@@ -1,7 +1,7 @@
 """The record of a body whose arrays are a framework's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -62,6 +62,10 @@ class Framework(ABC):
     @abstractmethod
     def run(self, formula: Formula, leaves: Sequence[Any]) -> Sequence[Any]:
         """On its own arrays, and 0-d NumPy arrays for the scalars."""
+
+    def entry_point(self, run: Callable[..., Any], body: object) -> Callable[..., Any]:
+        """What users call in place of `run`, which traces this body of theirs, if any."""
+        return run
 
     def is_weak(self, array: Any) -> bool:
         return False

@@ -123,6 +123,10 @@ def unknown(t: Any, name: str, dtype: DType, shape: Shape) -> Any:
     return t.trace.record(whole("unknown", of=name), dtype, shape, (t.trace.node_of(t),), (), 0)
 
 
+def is_unknown(node: Node) -> bool:
+    return isinstance(node.op, Whole) and node.op.name == "unknown"
+
+
 def refuse_unknown(node: Node, *_: object) -> Any:
     assert isinstance(node.op, Whole)
     raise TypeError(

@@ -9,7 +9,7 @@ from nonan._fuse.plan import compute
 from nonan._fuse.totals import Sweeps
 from nonan._fuse.trace import Trace
 from nonan._grad.formula import Formula, literal
-from nonan._grad.linear import refuse_unknown, scatter_in_steps, selection_of
+from nonan._grad.linear import is_unknown, refuse_unknown, scatter_in_steps, selection_of
 from nonan._ir.graph import Node
 from nonan._ir.ops import CHAIN_PRODUCT, CHAIN_QUOTIENT, Whole
 from nonan._nonan import Rerun, mul_no_nan, xdivy
@@ -25,7 +25,7 @@ def in_steps(node: Node, operands: list[Any]) -> Any:
     if isinstance(op, Whole):
         if op.name == "scatter":
             return scatter_in_steps(operands[0], selection_of(node, operands[0].shape))
-        if op.name == "unknown":
+        if is_unknown(node):
             return refuse_unknown(node)
         sweeps = Sweeps(tuple(op.options["axes"]), op.options["keepdims"])
         return recipe_of(op).formula(sweeps, operands)

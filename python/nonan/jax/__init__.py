@@ -36,7 +36,7 @@ def fuse(function: Callable[..., _typing.Any], /) -> Callable[..., _typing.Any]:
     >>> jax.grad(total_root)(jax.numpy.array([-1.0, 0.0, 4.0]))
     Array([0.  , 0.  , 0.25], dtype=float32)
     """
-    return _call.Fused(function, lambda *args, **kwargs: _call.call(_JAX, function, args, kwargs), fuse)
+    return _call.Fused(_JAX, function, fuse)
 
 
 __all__ = ["fuse"]

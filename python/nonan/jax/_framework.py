@@ -40,7 +40,9 @@ class _Jax(Framework):
                 return it()
             return np.zeros((), it.dtype).item() if it.is_weak else it.dtype
 
-        dtype, is_weak = jax.dtypes.result_type(*map(sample, types), return_weak_type_flag=True)
+        # The strict mode would refuse a mask.
+        with jax.numpy_dtype_promotion("standard"):
+            dtype, is_weak = jax.dtypes.result_type(*map(sample, types), return_weak_type_flag=True)
         return np.dtype(dtype), is_weak
 
     def floating(self, integer: DType) -> DType:
@@ -50,7 +52,7 @@ class _Jax(Framework):
         return np.dtype(jax.eval_shape(jnp.sum, np.zeros((), integer)).dtype)
 
     def settings(self) -> object:
-        return jax.dtypes.canonicalize_dtype(float), jax.numpy_dtype_promotion.value
+        return jax.dtypes.canonicalize_dtype(float)
 
     def run(self, formula: Formula, leaves: Sequence[Any]) -> Sequence[Any]:
         return bind(formula, leaves)

@@ -9,9 +9,11 @@ import jax.extend.core
 from jax.interpreters import ad, batching, mlir
 
 from nonan._frameworks.batching import batched
-from nonan._grad.formula import Formula, kept
+from nonan._grad.formula import Formula, kept, traced
+from nonan._grad.linear import is_unknown
 from nonan._grad.transforms import tangents, transposed
 from nonan._ir.dtypes import is_inexact
+from nonan._ir.graph import Node
 from nonan.jax._replayer import replay
 
 _PRIMITIVE = jax.extend.core.Primitive("nonan_formula")
@@ -19,12 +21,29 @@ _PRIMITIVE.multiple_results = True
 
 
 def bind(formula: Formula, inputs: Sequence[Any]) -> list[Any]:
-    return list(_PRIMITIVE.bind(*inputs, formula=formula))
+    return list(_PRIMITIVE.bind(*_varying_as(inputs, inputs), formula=formula))
+
+
+def _varying_as(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, it is the transpose of this cast that adds up the devices' gradients."""
+    axes = set[Any]().union(*map(_varying_axes, others))
+    if not axes:
+        return list(arrays)
+    return [jax.lax.pcast(it, tuple(axes - _varying_axes(it)), to="varying") for it in arrays]
+
+
+def _varying_axes(array: Any) -> Any:
+    return jax.typeof(array).manual_axis_type.varying
+
+
+def _sharded_as(array: Any, wanted: Any) -> Any:
+    is_alike = jax.typeof(array).sharding.spec == wanted.sharding.spec
+    return array if is_alike else jax.sharding.reshard(array, wanted.sharding)
 
 
 @kept
 def _compiled(formula: Formula) -> Any:
-    return jax.jit(partial(replay, formula))
+    return jax.jit(partial(_lower, formula=formula))
 
 
 def _evaluate(*inputs: Any, formula: Formula) -> Any:
@@ -32,12 +51,24 @@ def _evaluate(*inputs: Any, formula: Formula) -> Any:
 
 
 def _lower(*inputs: Any, formula: Formula) -> list[Any]:
-    return replay(formula, *inputs)
+    return _varying_as(replay(formula, *inputs), inputs)
 
 
 def _outputs(*inputs: Any, formula: Formula) -> list[Any]:
-    canonical = jax.dtypes.canonicalize_dtype
-    return [jax.core.ShapedArray(it.shape, canonical(it.dtype)) for it in formula.outputs]
+    """JAX's own ops tell how each is sharded."""
+    return list(_compiled(_outline(formula)).trace(*inputs).jaxpr.out_avals)
+
+
+@kept
+def _outline(formula: Formula) -> Formula:
+    """With zeros for the derivatives that are unknown, which may yet turn out not to be needed."""
+
+    def lower(node: Node, operands: list[Any]) -> Any:
+        return operands[0].trace.zeros(node.dtype, node.shape) if is_unknown(node) else None
+
+    if not any(map(is_unknown, formula.nodes)):
+        return formula
+    return traced(lambda *inputs: formula.record(inputs, lower), formula.inputs)
 
 
 def _present(values: Sequence[Any]) -> tuple[int, ...]:
@@ -49,8 +80,8 @@ def _jvp(primals: Sequence[Any], given: Sequence[Any], *, formula: Formula) -> A
     results = tuple(at for at, it in enumerate(formula.outputs) if is_inexact(it.dtype))
     inputs = [*primals, *(given[it] for it in varied)]
     found = dict(zip(results, bind(tangents(formula, varied, results), inputs), strict=True))
-    zeros = (ad.Zero(jax.typeof(it).to_tangent_aval()) for it in values)
-    return values, [found.get(at, zero) for at, zero in enumerate(zeros)]
+    types = enumerate(jax.typeof(it).to_tangent_aval() for it in values)
+    return values, [_sharded_as(found[at], it) if at in found else ad.Zero(it) for at, it in types]
 
 
 def _transpose(cotangents: Sequence[Any], *inputs: Any, formula: Formula) -> list[Any]:
@@ -61,7 +92,10 @@ def _transpose(cotangents: Sequence[Any], *inputs: Any, formula: Formula) -> lis
     given = [it for it in inputs if not ad.is_undefined_primal(it)]
     given += [jax.numpy.conj(cotangents[it]) for it in results]
     found = dict(zip(linear, bind(transposed(formula, linear, results), given), strict=True))
-    return [found[at].conj() if at in found else None for at in range(len(inputs))]
+    return [
+        _sharded_as(found[at].conj(), it.aval) if at in found else None
+        for at, it in enumerate(inputs)
+    ]
 
 
 def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, formula: Formula) -> Any:

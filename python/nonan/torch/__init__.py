@@ -10,13 +10,8 @@ tensor([0., 1.])
 import typing as _typing
 from collections.abc import Callable
 
-import torch as _torch
-
 from nonan._frameworks import call as _call
 from nonan.torch._framework import TORCH as _TORCH
-
-# The compiler then calls a function on its stand-ins for tensors, and does not read its code.
-_for_compiler = _torch.compiler.nonstrict_trace
 
 
 def fuse(function: Callable[..., _typing.Any], /) -> Callable[..., _typing.Any]:
@@ -46,17 +41,14 @@ def fuse(function: Callable[..., _typing.Any], /) -> Callable[..., _typing.Any]:
     >>> pred.grad
     tensor([1., 0., 2.])
     """
-
-    def run(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
-        return _call.call(_TORCH, function, args, kwargs)
-
-    return _call.Fused(function, _for_compiler(run), fuse)
+    return _call.Fused(_TORCH, function, fuse)
 
 
 __all__ = ["fuse"]
 __all__ += _call.NAMESAKES
-globals().update({it: _for_compiler(_call.namesake(_TORCH, it, __name__)) for it in _call.NAMESAKES})
+globals().update({it: _call.namesake(_TORCH, it, __name__) for it in _call.NAMESAKES})
 
 if _typing.TYPE_CHECKING:
+    import torch
 
-    def __getattr__(name: str) -> Callable[..., _torch.Tensor]: ...
+    def __getattr__(name: str) -> Callable[..., torch.Tensor]: ...

@@ -1,46 +1,44 @@
 """PyTorch's tensors and its rules of promotion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from nonan._frameworks.trace import ArrayType, Framework, OperandType
-from nonan._fuse.operands import as_array
+from nonan._fuse.operands import Opaque, as_array
 from nonan._grad.formula import Form, Formula
 from nonan._ir.dtypes import DType, native, require_supported
 from nonan.torch._autograd import apply
+from nonan.torch._compiler import compilable
 from nonan.torch._tensors import NUMPY_DTYPES, TORCH_DTYPES, on_device
 
 _CPU = torch.device("cpu")
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
-class _FromHost:
-    """Values that go to whichever device the tensors are on."""
-
-    def __init__(self, values: Any) -> None:
-        require_supported(values.dtype)
-        self.values = values.astype(native(values.dtype), order="C")
-
-
 class _Torch(Framework):
     name, packages = "PyTorch", ("torch",)
 
+    def entry_point(self, run: Callable[..., Any], body: object) -> Callable[..., Any]:
+        return compilable(run, body)
+
     def as_array(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor | _FromHost):
+        if isinstance(value, torch.Tensor | Opaque):
             return value
         values = np.asarray(as_array(value))
         if isinstance(value, int | float | complex | list) and values.dtype.kind in "fc":
             values = values.astype(self.promote([type(values.dtype.type().item())])[0])
-        return _FromHost(values)
+        require_supported(values.dtype)
+        # It goes to whichever device the tensors turn out to be on.
+        return Opaque(value, values.astype(native(values.dtype), order="C"))
 
     def as_scalar(self, value: np.generic) -> Any:
         return value.item()
 
     def form_of(self, array: Any) -> Form:
-        if type(array) is _FromHost:
+        if type(array) is Opaque:
             return Form(array.values.dtype, array.values.shape)
         if array.layout is not torch.strided or array.is_nested:
             what, advice = ("nested", "to_padded_tensor(0)") if array.is_nested else ("sparse", "to_dense()")
@@ -50,7 +48,7 @@ class _Torch(Framework):
         return Form(NUMPY_DTYPES[array.dtype], tuple(map(int, array.shape)))
 
     def version_of(self, array: Any) -> object:
-        return None if type(array) is _FromHost or array.is_inference() else array._version
+        return None if type(array) is Opaque or array.is_inference() else array._version
 
     def check_closed_over(self, array: Any) -> None:
         if type(array) in _PLAIN_TENSORS and torch.compiler.is_compiling():
@@ -64,9 +62,9 @@ class _Torch(Framework):
         common: Any = next((it for it in (complex, float, int) if it in types), bool)()
         for it in sorted((it for it in types if isinstance(it, ArrayType)), key=lambda it: it.has_axes):
             sample = torch.empty((0,) * it.has_axes, dtype=TORCH_DTYPES[it.dtype], device="meta")
-            common = sample.to(torch.result_type(common, sample))
-        # PyTorch's complex32 is no dtype of nonan's.
-        return NUMPY_DTYPES.get(torch.result_type(common, common), np.dtype(np.complex64)), False
+            dtype = torch.result_type(common, sample)
+            common = sample.to(dtype if dtype in NUMPY_DTYPES else torch.complex64)  # for complex32
+        return NUMPY_DTYPES[torch.result_type(common, common)], False
 
     def floating(self, integer: DType) -> DType:
         return NUMPY_DTYPES[torch.get_default_dtype()]
@@ -88,7 +86,7 @@ class _Torch(Framework):
         def placed(leaf: Any) -> torch.Tensor:
             if isinstance(leaf, torch.Tensor):
                 return leaf if device == _CPU else leaf.to(device)
-            return on_device(leaf.values if type(leaf) is _FromHost else leaf, device)
+            return on_device(leaf.values if type(leaf) is Opaque else leaf, device)
 
         return apply(formula, list(map(placed, leaves)))
 
