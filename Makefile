@@ -67,7 +67,7 @@ bench-kernels:
 	cargo bench $(CARGO_KERNELS) --bench kernels -- $(ARGS)
 
 # After an op is added: its export, its type, and its lines among the pinned bits and names.
-pins: $(NONAN) $(call groups,test)
+pins: $(NONAN) $(call groups,test tensors)
 	$(BIN)/python scripts/sync_with_table.py
 	$(MAKE) wheel
 	$(BIN)/python tests/packaging/test_public_api.py

@@ -117,7 +117,11 @@ def table() -> str:
     rows, losses = [], (_regression, _attention, _divergence)
     header = ["loss"]
     if is_installed("torch"):
-        header += ["PyTorch, 2^22 (aim 2×)", "`torch.compile`, 2^22 (0.9×)", "PyTorch, 1,024 (0.67×)"]
+        header += [
+            "PyTorch, 2^22 (aim 2×)",
+            "`torch.compile`, 2^22 (0.9×)",
+            "PyTorch, 1,024 (0.67×)",
+        ]
     if is_installed("jax"):
         header += ["`jax.jit`, 2^22 (0.91×)", "`jax.jit`, 1,024 (0.91×)"]
     for make in losses:

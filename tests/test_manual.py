@@ -43,6 +43,13 @@ def test_docstring(name):
     run_examples(DOCUMENTED[name].__doc__, name)
 
 
+@pytest.mark.parametrize("library", ["jax", "torch"])
+def test_docstrings_of_an_extra(library):
+    pytest.importorskip(library)
+    for documented in getattr(nonan, library), getattr(nonan, library).fuse:
+        run_examples(documented.__doc__, library)
+
+
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "docs" / "gpu.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere_and_no_example_escapes_the_tests(page):
     text = page.read_text(encoding="utf-8")

@@ -31,6 +31,17 @@ def _show_results() -> None:
         print(f"{call:<32}{ours!s:<12}{theirs}")
 
 
+def _show_masks() -> None:
+    logits, mask = np.array([[1, 1, np.nan], [1, 2, 3]]), np.array([[1, 1, 0], [0, 0, 0]])
+    print(f"softmax of {logits.tolist()} under the mask {mask.tolist()}:")
+    print(f"    {nonan.softmax(logits, mask).tolist()}")
+    x = np.array([-1.0, 0, 4])
+    gradient = nonan.grad(lambda x: np.where(x > 0, np.sqrt(x), 0).sum())(x)
+    plain = (x > 0) / (2 * np.sqrt(x))
+    print(f"gradient of where(x > 0, sqrt(x), 0) at {x.tolist()}:")
+    print(f"    {gradient.tolist()}, where the plain chain rule gives {plain.tolist()}")
+
+
 def _milliseconds(call: Callable[[], object]) -> float:
     return min(timeit.repeat(call, number=1, repeat=15)) * 1e3
 
@@ -76,6 +87,8 @@ def _main() -> None:
     with np.errstate(all="ignore"):
         print()
         _show_results()
+        print()
+        _show_masks()
         print()
         _show_timings()
 

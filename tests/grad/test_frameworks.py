@@ -190,8 +190,13 @@ def mixed(x, w):
 def test_vmap(axes, framework):
     rng = np.random.default_rng(0)
     x, w = rng.random((4, 2, 3), "float32"), rng.random((4, 3), "float32")
-    x, w = (it[:1].repeat(4, 0) if axis is None else it for it, axis in zip((x, w), axes, strict=True))
-    given = [it[0] if axis is None else np.moveaxis(it, 0, axis) for it, axis in zip((x, w), axes, strict=True)]
+    x, w = (
+        it[:1].repeat(4, 0) if axis is None else it for it, axis in zip((x, w), axes, strict=True)
+    )
+    given = [
+        it[0] if axis is None else np.moveaxis(it, 0, axis)
+        for it, axis in zip((x, w), axes, strict=True)
+    ]
     fused, func = framework.nonan.fuse(mixed), framework.func
     gradients = list(map(nonan.grad(mixed), x, w))
     assert_allclose(run(framework, func.vmap(fused, axes), *given), list(map(mixed, x, w)), 1e-5)

@@ -35,13 +35,22 @@ ELEMENT_WISE = [
     *(lambda x, y, f=f: f(x, positive(y)) for f in (np.divide, nonan.div_no_nan, nonan.xdivy)),
     *(lambda x, y, f=f: f(x, positive(y)) for f in (nonan.xlogy, nonan.xlog1py, np.arctan2)),
     *(lambda x, y, f=f: f(positive(x), positive(y)) for f in (nonan.rel_entr, nonan.kl_div)),
-    *(lambda x, y, f=f: f(x) for f in (np.cos, np.tanh, np.arctan, np.arcsinh, scipy.special.expit)),
-    *(lambda x, y, f=f: f(positive(x)) for f in (np.sqrt, np.log, np.log2, nonan.entr, np.reciprocal)),
-    *(lambda x, y, f=f: f(inside_unit(x)) for f in (np.exp, np.expm1, np.tan, np.arccos, np.arctanh)),
+    *(
+        lambda x, y, f=f: f(x)
+        for f in (np.cos, np.tanh, np.arctan, np.arcsinh, scipy.special.expit)
+    ),
+    *(
+        lambda x, y, f=f: f(positive(x))
+        for f in (np.sqrt, np.log, np.log2, nonan.entr, np.reciprocal)
+    ),
+    *(
+        lambda x, y, f=f: f(inside_unit(x))
+        for f in (np.exp, np.expm1, np.tan, np.arccos, np.arctanh)
+    ),
     lambda x, y: positive(x) ** inside_unit(y),
     lambda x, y: np.where(x > y + 0.123, np.sqrt(x - y), y),
     lambda x, y: abs(nonan.complex_div(nonan.complex_from_parts(x, 1), positive(y) + 1j)),
-]  # fmt: skip
+]
 ACROSS = [
     lambda x, y: x - y.mean(0),
     lambda x, y: x * np.tanh(y.sum(1, keepdims=True)),

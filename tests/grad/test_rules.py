@@ -8,7 +8,14 @@ import nonan
 import numpy as np
 import pytest
 import scipy.special
-from grad.support import check_everywhere, check_two_orders, gradients_of, on_numpy, to_scalar, uniform
+from grad.support import (
+    check_everywhere,
+    check_two_orders,
+    gradients_of,
+    on_numpy,
+    to_scalar,
+    uniform,
+)
 from nonan._grad.rules import RULES, WITHOUT_RULES
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.ops import TABLE, ComplexOperands, Kind, Terms
@@ -38,7 +45,7 @@ def gives_floats(op):
 def test_each_floating_op_has_a_rule_or_a_reason():
     names = {op.name for op in TABLE.values() if gives_floats(op)} | set(STATISTICS)
     assert names - RULES.keys() == EXCUSED
-    assert RULES.keys() - names == {"scatter", "unknown"}
+    assert RULES.keys() - names == {"log_of_ratio", "scatter", "unknown"}
 
 
 ELEMENT_WISE = [op for op in TABLE.values() if op.kind in NUMPYS and op.name in RULES]
@@ -104,9 +111,17 @@ def test_where_a_guard_fires(name, host):
 
 
 CASES = {
-    "a branch not taken": (lambda x: np.where(x > 0, np.sqrt(x), 0), [-1, 0, nan, 4], [0, 0, 0, 0.25]),
+    "a branch not taken": (
+        lambda x: np.where(x > 0, np.sqrt(x), 0),
+        [-1, 0, nan, 4],
+        [0, 0, 0, 0.25],
+    ),
     "an entropy": (lambda p: nonan.xlogy(p, p) - nonan.entr(p), [0, 1], [0, 2]),
-    "outside the domain": (lambda p: nonan.entr(p) + nonan.kl_div(p, 1) + nonan.rel_entr(1, p), [-1], [0]),
+    "outside the domain": (
+        lambda p: nonan.entr(p) + nonan.kl_div(p, 1) + nonan.rel_entr(1, p),
+        [-1],
+        [0],
+    ),
     "the norm of zeros": (lambda x: np.sqrt((x**2).sum()), [0, 0], [0, 0]),
     "a root": (np.sqrt, [0, -0.0, -1], [inf, inf, nan]),
     "the square of a root": (lambda x: np.sqrt(x) ** 2, [0, 4], [0, 1]),
@@ -115,12 +130,16 @@ CASES = {
     "a size": (abs, [0, -2, nan], [0, -1, nan]),
     "a modulus": (lambda x: nonan.complex_abs(nonan.complex_from_parts(x, x)), [0], [0]),
     "ties of two": (lambda x: np.maximum(x, 1) + 4 * np.minimum(1, x), [0, 1, 2], [4, 2.5, 1]),
-    "ties of many": (lambda x: x.max() - x.min(), [3, 3, 1, 3, 2, 3], [0.25, 0.25, -1, 0.25, 0, 0.25]),
+    "ties of many": (
+        lambda x: x.max() - x.min(),
+        [3, 3, 1, 3, 2, 3],
+        [0.25, 0.25, -1, 0.25, 0, 0.25],
+    ),
     "steps": (lambda x: np.floor(x) + np.sign(x) + x // 2 + (x > 0), [1.5, nan], [0, 0]),
     "powers of zero": (lambda x: x**0 + x**1 + x**3 + 0 ** (x + 1), [0], [1]),
     "flat curves": (lambda x: np.tanh(x) + np.arctan(x) + np.arcsinh(x), [inf, -inf], [0, 0]),
     "a product with infinity": (lambda x: np.exp(-x * inf), [1], [0]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -159,7 +178,9 @@ HARD = [
 def test_where_the_textbook_formula_cancels_or_overflows(function, derivative, points):
     with mpmath.workprec(2200):
         expected = [float(derivative(mpmath.mpf(it))) for it in points]
-    assert_allclose(nonan.grad(lambda x: function(x).sum())(np.array(points, float)), expected, 1e-12)
+    assert_allclose(
+        nonan.grad(lambda x: function(x).sum())(np.array(points, float)), expected, 1e-12
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

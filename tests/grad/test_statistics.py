@@ -39,8 +39,13 @@ def finite_part(function, **options):
 @pytest.mark.parametrize("function", [*MOMENTS, *EXPONENTIALS, nonan.cross_entropy])
 @pytest.mark.parametrize(
     ("axis", "shapes"),
-    [(-1, [(2, 3), (2, 3)]), (None, [(2, 3), (3,)]), ((0, 2), [(3, 4), (2, 3, 1)]), (0, [(1, 3), (1, 1)])],
-)  # fmt: skip
+    [
+        (-1, [(2, 3), (2, 3)]),
+        (None, [(2, 3), (3,)]),
+        ((0, 2), [(3, 4), (2, 3, 1)]),
+        (0, [(1, 3), (1, 1)]),
+    ],
+)
 def test_at_ordinary_points(function, axis, shapes):
     rng = np.random.default_rng(0)
     check_two_orders(partial(function, axis=axis), *(uniform(rng, it) for it in shapes))
@@ -110,7 +115,7 @@ def test_nor_any_second_derivative(function):
 @pytest.mark.parametrize("function", MOMENTS + EXPONENTIALS[:2])
 def test_a_zero_weight_can_still_learn(function, host):
     body, x, w = to_scalar(function), np.array([0.5, 2, 1]), np.array([1.0, 0, 2])
-    slope = (body(x, w + [0, 1e-7, 0]) - body(x, w)) / 1e-7
+    slope = (body(x, w + 1e-7 * (w == 0)) - body(x, w)) / 1e-7
     assert gradients_of(host, body, x, w)[1][1] == pytest.approx(slope, 1e-5)
 
 
@@ -156,8 +161,12 @@ def test_at_the_ends_of_the_range(host):
         assert_allclose(gradients_of(host, nonan.weighted_mean, x, w)[0], [0.25, 0.75], 1e-6)
     assert_array_equal(gradients_of(host, nonan.weighted_std, x * 1e37)[0], [-0.5, 0.5])
     # The mean is 2^24 + 1, which float32 cannot hold.
-    assert_array_equal(gradients_of(host, nonan.weighted_var, np.float32([0, 2]) + 2**24)[0], [-1, 1])
-    assert_array_equal(gradients_of(host, nonan.logsumexp, np.float32([inf, 3, inf]))[0], [0.5, 0, 0.5])
+    assert_array_equal(
+        gradients_of(host, nonan.weighted_var, np.float32([0, 2]) + 2**24)[0], [-1, 1]
+    )
+    assert_array_equal(
+        gradients_of(host, nonan.logsumexp, np.float32([inf, 3, inf]))[0], [0.5, 0, 0.5]
+    )
 
 
 @WEIGHTED

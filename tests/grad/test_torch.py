@@ -54,13 +54,21 @@ def test_and_are_not_copied():
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_gradcheck(name, dtype, path):
     count = OPS[name].arity if name in OPS else 1 if name == "normalize" else 2
-    real = ("entr", "rel_entr", "kl_div", "complex_from_parts", "logsumexp", "softmax", "log_softmax")
+    real = (
+        "entr",
+        "rel_entr",
+        "kl_div",
+        "complex_from_parts",
+        "logsumexp",
+        "softmax",
+        "log_softmax",
+    )
     dtypes = [dtype, "float64" if name in ("weighted_var", "weighted_std") else dtype, dtype]
     rng, function = np.random.default_rng(0), getattr(nonan.torch, name)
     arrays = [uniform(rng, it, kind) for it, kind in zip([(2, 2), 2, ()], dtypes, strict=True)]
     tensors = [to_tensor(it).requires_grad_() for it in arrays[:count]]
     if name in real and dtype != "float64":
-        with pytest.raises(TypeError, match="[cC]omplex"):
+        with pytest.raises(TypeError, match=r"[cC]omplex"):
             function(*tensors)
         return
     assert torch.autograd.gradcheck(function, tensors, check_forward_ad=True, fast_mode=True)
@@ -79,7 +87,9 @@ def test_opcheck(dtype):
 
     x = torch.rand(3, 4, dtype=dtype).T.requires_grad_()
     with Spy():
-        loss, _ = fuse(lambda x, w: (abs(nonan.weighted_mean(x[1:] ** 3, w)), x * 2))(x, x.real[0] > 0)
+        loss, _ = fuse(lambda x, w: (abs(nonan.weighted_mean(x[1:] ** 3, w)), x * 2))(
+            x, x.real[0] > 0
+        )
         loss.backward()
     assert len(calls) == 2
     for tensors, text in calls:
@@ -92,7 +102,10 @@ def test_on_meta():
     loss = fuse(lambda x, *it: masked_error(x[::-1] * np.float32([1, 2, 3]), *it))
     value = loss(pred, others[0], others[1] & torch.tensor(True))
     value.backward()
-    assert [(it.device.type, it.shape) for it in (value, pred.grad)] == [("meta", ()), ("meta", (3,))]
+    assert [(it.device.type, it.shape) for it in (value, pred.grad)] == [
+        ("meta", ()),
+        ("meta", (3,)),
+    ]
     assert nonan.torch.xlogy(pred, torch.tensor(2.0)).is_meta
     with pytest.raises(RuntimeError, match="one device, not on cpu and meta"):
         nonan.torch.xlogy(pred, torch.ones(3))
@@ -224,7 +237,7 @@ def test_a_write_to_an_operand_is_noticed():
 
 
 def test_tensors_that_are_refused():
-    with pytest.raises(TypeError, match="sparse tensor; pass it.to_dense"):
+    with pytest.raises(TypeError, match=r"sparse tensor; pass it\.to_dense"):
         nonan.torch.entr(torch.eye(2).to_sparse())
     with pytest.raises(TypeError, match="float8_e5m2"):
         nonan.torch.entr(torch.ones(2, dtype=torch.float8_e5m2))

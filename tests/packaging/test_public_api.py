@@ -3,6 +3,7 @@
 `make pins` runs this file, to add the lines of what is new.
 """
 
+import importlib
 import inspect
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 PINS = Path(__file__).with_name("public_api.txt")
 MODULES = nonan, nonan.gpu, nonan.oracle, nonan.testing
+EXTRAS = "nonan.jax", "nonan.torch"
 # What Python adds to classes by itself, which differs between its versions; and what only raises.
 IMPLICIT = {"__class_getitem__", "__getattr__", "__getstate__", "__replace__", "__setstate__"}
 
@@ -40,10 +42,14 @@ def describe(name, value):
         yield name + (parameters(value) if callable(value) else "")
 
 
+def names_in(module):
+    for name in module.__all__:
+        yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+
+
 def public_api():
     for module in MODULES:
-        for name in module.__all__:
-            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+        yield from names_in(module)
     yield from describe("nonan.fuse(...).explain", nonan.fuse(abs).explain)
 
 
@@ -63,10 +69,22 @@ def extends(line, pinned):
     return all(it.default is not it.empty for it in new if it.name not in {o.name for o in old})
 
 
-def test_names_and_signatures():
-    lines, pins = set(public_api()), set(PINS.read_text("utf-8").splitlines())
+def assert_pinned(lines, is_wanted):
+    pins = set(filter(is_wanted, PINS.read_text("utf-8").splitlines()))
     assert lines <= pins
     assert not [it for it in pins - lines if not any(extends(line, it) for line in lines)]
+
+
+def test_names_and_signatures():
+    assert_pinned(set(public_api()), lambda pin: not pin.startswith(EXTRAS))
+
+
+@pytest.mark.parametrize("name", EXTRAS)
+def test_those_of_an_extra(name):
+    pytest.importorskip(name.removeprefix("nonan."))
+    module = importlib.import_module(name)
+    assert_pinned(set(names_in(module)), lambda pin: pin.startswith(name))
+    test_nothing_else_looks_public(module)
 
 
 def test_only_defaults_and_optional_parameters_extend_a_signature():
@@ -90,4 +108,6 @@ def test_nothing_else_looks_public(module):
 
 if __name__ == "__main__":
     pinned = PINS.read_text("utf-8").splitlines()
-    PINS.write_text("".join(f"{line}\n" for line in dict.fromkeys([*pinned, *public_api()])))
+    extras = (line for it in EXTRAS for line in names_in(importlib.import_module(it)))
+    lines = dict.fromkeys([*pinned, *public_api(), *extras])
+    PINS.write_text("".join(f"{line}\n" for line in lines))

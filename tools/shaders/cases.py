@@ -62,7 +62,7 @@ def every_case() -> Iterator[Case]:
     across_signs = _ordinary([np.dtype(np.int64), np.dtype(np.uint64)])
     yield _applied("less.int64.uint64", TABLE["less"], across_signs)
     for dtype in map(np.dtype, ("float32", "float64")):
-        yield from _steps_of_statistics(dtype)
+        yield from _inner_steps(dtype)
 
 
 def _shape_for(dtypes: Sequence[DType]) -> tuple[int, int]:
@@ -128,9 +128,10 @@ def _element_wise(op: Op, dtype: DType) -> Iterator[Case]:
     raise ValueError(f"no ordinary operands for {op} of {dtype}")
 
 
-def _steps_of_statistics(dtype: DType) -> Iterator[Case]:
+def _inner_steps(dtype: DType) -> Iterator[Case]:
     x, y = _ordinary([dtype, dtype])
     operands = {"exponent": [x], "ldexp": [x, np.rint(y)], "exp_below": [-abs(x), y, np.rint(y)]}
+    operands |= {"chain_product": [x, y], "chain_quotient": [x, y]}
     if dtype == np.float32:
         operands["wide_product"] = [x, y]
     else:

@@ -89,9 +89,9 @@ def _advice(framework: Framework, error: Exception) -> str | None:
         not packages.isdisjoint(framework.packages)
     ):
         return (
-            f"a function of NumPy's or nonan's was given only {framework.name}'s arrays from outside "
-            f"the formula; pass them as arguments of the fused function, or use {framework.name}'s "
-            "own function on them"
+            f"a function of NumPy's or nonan's was given only {framework.name}'s arrays from "
+            "outside the formula; pass them as arguments of the fused function, or use "
+            f"{framework.name}'s own function on them"
         )
     else:
         name = None
@@ -100,8 +100,8 @@ def _advice(framework: Framework, error: Exception) -> str | None:
     homes = (it for it in (nonan, np) if name in it.__all__)
     own = next((f"{'np' if it is np else 'nonan'}.{name}" for it in homes), None)
     return (
-        f"{framework.name}'s own functions and methods do not take the traced values inside a fused "
-        "function; write operators and NumPy's and nonan's functions, such as "
+        f"{framework.name}'s own functions and methods do not take the traced values inside a "
+        "fused function; write operators and NumPy's and nonan's functions, such as "
         f"{own or 'np.exp, np.where, x.astype and nonan.softmax'}, or do that step outside"
     )
 
@@ -175,4 +175,6 @@ def _signature(plain: Any) -> inspect.Signature:
         parameters = inspect.signature(plain).parameters.values()
         return inspect.Signature([it for it in parameters if it.name != "dim"])
     names = ("x", "y", "fill")[: plain.nin]
-    return inspect.Signature([inspect.Parameter(it, inspect.Parameter.POSITIONAL_ONLY) for it in names])
+    return inspect.Signature(
+        [inspect.Parameter(it, inspect.Parameter.POSITIONAL_ONLY) for it in names]
+    )

@@ -12,7 +12,7 @@ from nonan._grad.formula import Formula, kept, traced
 from nonan._grad.linear import cast, reshaped, working
 from nonan._grad.lowering import in_steps
 from nonan._ir.graph import Node
-from nonan._ir.ops import Whole
+from nonan._ir.ops import Foreign, Whole
 from nonan._reductions import STATISTICS
 
 
@@ -29,13 +29,8 @@ def _times_log(x: Any, y: Any) -> Any:
 
 
 def _log_of_ratio(x: Any, y: Any) -> Any:
-    """With one logarithm, also where the ratio is out of range."""
-    ratio, info = x / y, np.finfo(x.dtype)
-    is_normal = (ratio >= info.smallest_normal) & (ratio <= info.max)
-    # The ratio of the fourth roots is in range for any two numbers.
-    roots = np.sqrt(np.sqrt(x)) / np.sqrt(np.sqrt(y))
-    logarithm = np.log(np.where(is_normal, ratio, roots))
-    return np.where(is_normal, logarithm, 4 * logarithm)
+    """The ratio of the roots is in range for any two normal numbers."""
+    return 2 * np.log(np.sqrt(x) / np.sqrt(y))
 
 
 def _outside(x: Any, y: Any) -> Any:
@@ -66,6 +61,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "entr": lambda x: np.where(x < 0, -math.inf, 0 - _times_log(x, x)),
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
+    "log_of_ratio": _log_of_ratio,
     "chain_product": lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
     "chain_quotient": lambda x, y: np.where((x == 0) | np.isinf(y), 0, x / y),
 }
@@ -92,8 +88,10 @@ class _Statistic:
         return np.where(self._w, x, 0) if self._w.dtype.kind == "b" else _product(x, self._w)
 
     def _weight(self) -> Any:
-        ones = self._x.trace.zeros(self._x.real.dtype, self._x.shape) + 1
-        return self._sum(self._weighted(ones))
+        x, w = self._x, self._w
+        if w is None:
+            return x.trace.zeros(x.real.dtype, ()) + math.prod(x.shape[it] for it in self._axes)
+        return self._sum(w).astype(x.real.dtype) if w.dtype.kind == "b" else self._sum(w)
 
     def _scaled(self, x: Any) -> tuple[Any, Any]:
         """Sizes that can be squared, and what they were divided by."""
@@ -126,7 +124,11 @@ class _Statistic:
         return self._spread(sizes, lambda it: np.sqrt(it) * scale)
 
     def cross_entropy(self) -> Any:
-        return 0 - self._sum(_times_log(self._x, self._w.astype(self._x.dtype) if self._w.dtype.kind == "b" else self._w))
+        return 0 - self._sum(
+            _times_log(
+                self._x, self._w.astype(self._x.dtype) if self._w.dtype.kind == "b" else self._w
+            )
+        )
 
     def normalize(self) -> Any:
         x, order = self._x, self._options["ord"]
@@ -179,12 +181,10 @@ def _in_plain_ops(node: Node, operands: list[Any]) -> Any:
         weights = (it if it.dtype.kind == "b" else worked(it) for it in others)
         value = getattr(_Statistic(op.options, worked(x), *weights), op.name)()
         return reshaped(cast(value, node.dtype), node.shape)
-    if isinstance(op, Whole):
-        return in_steps(node, operands)
-    if op.id is not None and op.name in _FUNCTIONS:
+    if not isinstance(op, Foreign) and op.name in _FUNCTIONS:
         value = _FUNCTIONS[op.name](*(cast(it, working(it.dtype)) for it in operands))
         return cast(value, node.dtype)
-    return None
+    return in_steps(node, operands)
 
 
 @kept

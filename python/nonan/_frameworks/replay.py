@@ -66,12 +66,12 @@ class Replayer(ABC):
         if isinstance(op, Foreign):
             is_numpys = not op.is_stranger and op.ufunc.nout == 1
             name = op.counterpart.name if op.counterpart else name if is_numpys else ""
-        if (function := name and self.function(name)) in (None, ""):
+        if not (name and (function := self.function(name))):
             raise TypeError(
                 f"{self.name} has no op that nonan can run in place of {op}; apply it before the "
                 "formula, or write it with other ops"
             )
-        return function(*operands)  # type: ignore[misc, operator]
+        return function(*operands)
 
     def _moved(self, x: Any, move: Selection | Reshape) -> Any:
         """But for the axes of length 1."""

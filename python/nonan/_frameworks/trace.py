@@ -33,6 +33,7 @@ class Framework(ABC):
     #: What messages call it, and the packages in which its own errors arise.
     name: str
     packages: tuple[str, ...]
+    array_class: type
 
     @abstractmethod
     def as_array(self, value: Any) -> Any:
@@ -100,30 +101,36 @@ def _loop(
 
 
 class FrameworkTrace(Trace):
-    __slots__ = ("_framework", "_known", "_settings", "_weak", "is_open")
+    __slots__ = ("_framework", "_known", "_settings", "_weak", "is_open", "plain_array")
 
     def start(self, framework: Framework) -> "FrameworkTrace":
         self.has_own_promotion = self.is_open = True
+        self.plain_array = framework.array_class
         self._framework, self._settings = framework, framework.settings()
         #: By its identity, each array that is a leaf, with its version and its traced value.
         self._known: dict[int, tuple[Any, object, Traced]] = {}
         self._weak: set[int] = set()
         return self
 
-    def as_array(self, value: Any) -> Any:  # type: ignore[override]
+    def as_array(self, value: Any) -> Any:
+        if isinstance(value, ArrayOperators):
+            raise TypeError(f"{self._framework.name} cannot take {value._DESCRIPTION}")
         return self._framework.as_array(value)
 
     def argument(self, value: Any) -> Traced:
-        if isinstance(value, ArrayOperators):
-            raise TypeError(f"{self._framework.name} cannot take {value._DESCRIPTION}")
         framework = self._framework
-        array = framework.as_array(value)
+        array = value if type(value) is self.plain_array else self.as_array(value)
         if (known := self._known.get(id(array))) is None:
             leaf = self.opaque_input(array, *framework.form_of(array))
             known = self._known[id(array)] = array, framework.version_of(array), leaf
             if framework.is_weak(array):
-                self._weak.add(leaf.node)
+                self._weaken(leaf)
         return known[2]
+
+    def _weaken(self, value: Traced) -> None:
+        self._weak.add(value.node)
+        # The recorder's shortcuts, which know nothing of weak values, take only those with None.
+        value.constant = ()  # type: ignore[assignment]
 
     def closed_over(self, value: Any) -> Traced:
         self._framework.check_closed_over(value)
@@ -154,7 +161,7 @@ class FrameworkTrace(Trace):
         loop, is_weak = _loop(self._framework, self._settings, op, self._types(operands))
         result = self._record_call(op, loop, operands)
         if is_weak:
-            self._weak.add(result.node)
+            self._weaken(result)
         return result
 
     def reduction_dtype(self, op: Op, terms: DType) -> DType | None:

@@ -128,7 +128,8 @@ def _as_result(value: Any) -> Any:
 def _arguments(
     trace: Trace, leaf: Callable[[Any], Traced], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    args = [leaf(it) if type(it) is np.ndarray else _argument(trace, leaf, it) for it in args]
+    plain = trace.plain_array
+    args = [leaf(it) if type(it) is plain else _argument(trace, leaf, it) for it in args]
     return args, kwargs and {name: _argument(trace, leaf, it) for name, it in kwargs.items()}
 
 

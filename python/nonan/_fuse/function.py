@@ -78,7 +78,7 @@ class Fused(Generic[P, R]):
 def pickled_by_name(wrapper: Any) -> str | None:
     """Its name, if it has taken that of the function which it wraps, and pickle can find it."""
     name: str = getattr(wrapper, "__qualname__", "")
-    found: object = sys.modules.get(wrapper.__module__)
+    found: Any = sys.modules.get(wrapper.__module__)
     for part in name.split("."):
         found = getattr(found, part, None)
     if found is wrapper:

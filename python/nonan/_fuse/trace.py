@@ -29,7 +29,8 @@ class Trace(TraceBase[Traced, Watch]):
 
     __slots__ = ()
 
-    #: What `argument` and `closed_over` take, for an operand of any kind.
+    #: What `argument` and `closed_over` take, and what makes that of an operand of any kind.
+    plain_array: type = np.ndarray
     as_array = staticmethod(as_array)
 
     def input(self, array: Any) -> Traced:

@@ -46,7 +46,9 @@ class _Call:
             return None
         formula, sources, _ = self._derivative(trace, self._marks[0])
         inputs = list(map(trace.value_at, sources))
-        return self._arranged(formula.record(inputs, None if whole_trace.get() is trace else in_steps))
+        return self._arranged(
+            formula.record(inputs, None if whole_trace.get() is trace else in_steps)
+        )
 
     def conclude(self, trace: Trace, _: None) -> Any:
         trace.end([self._value])
@@ -80,7 +82,9 @@ class _Call:
         is_traced = type(value) is Traced
         if is_traced and not value.shape and is_inexact(value.dtype) and value.dtype.kind != "c":
             return value
-        found = f"{value.dtype} of shape {value.shape}" if is_traced else f"a {type(value).__name__}"
+        found = (
+            f"{value.dtype} of shape {value.shape}" if is_traced else f"a {type(value).__name__}"
+        )
         raise TypeError(
             f"{self._function.name} needs a function that returns one real floating scalar, not "
             f"{found}; end it with a reduction such as .sum(), and for a complex number .real"
@@ -134,7 +138,9 @@ class Gradient:
         functools.update_wrapper(self, function, updated=())
         try:
             several = isinstance(argnums, Sequence)
-            self.argnums = tuple(map(operator.index, argnums)) if several else operator.index(argnums)
+            self.argnums = (
+                tuple(map(operator.index, argnums)) if several else operator.index(argnums)
+            )
         except TypeError:
             message = f"the argnums of {name} must be an integer or several, not {argnums!r}"
             raise TypeError(message) from None
@@ -164,7 +170,9 @@ class Gradient:
     def __get__(self, instance: object, owner: type | None = None) -> "Gradient":
         if instance is None:
             return self
-        return Gradient(types.MethodType(self.__wrapped__, instance), self.argnums, self.gives_value)
+        return Gradient(
+            types.MethodType(self.__wrapped__, instance), self.argnums, self.gives_value
+        )
 
     def __repr__(self) -> str:
         return f"nonan.{self.name}({self.__wrapped__!r}, argnums={self.argnums})"

@@ -17,7 +17,8 @@ class Point:
     def __init__(self, node: Node, operands: list[Any], value: Any) -> None:
         self.node, self.dtype = node, working(node.dtype)
         self.operands = list(map(self.worked, operands))
-        self.x, self.y = self.operands[0], (*self.operands, None)[1]
+        self.x: Any = self.operands[0]
+        self.y: Any = self.operands[1] if len(operands) > 1 else None
         self.z = self.worked(value)
 
     def worked(self, value: Any) -> Any:

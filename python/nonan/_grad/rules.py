@@ -14,7 +14,7 @@ import numpy as np
 from nonan._grad import statistics
 from nonan._grad.linear import product, quotient, scattered, selection_of, unknown, unless
 from nonan._grad.point import Point, direction, finite_where, shares_of_extreme
-from nonan._ir.ops import Foreign, Op
+from nonan._ir.ops import Foreign, Op, whole
 from nonan._nonan import complex_abs, complex_from_parts, xdivy
 
 Rule: TypeAlias = Callable[[Any, Point], Any]
@@ -74,10 +74,8 @@ def _of_sign(t: Any, p: Point) -> Any:
 
 
 def _log_of_ratio(p: Point) -> Any:
-    """Also where the ratio is out of range."""
-    ratio = p.x / p.y
-    is_normal = (ratio >= np.finfo(p.dtype).smallest_normal) & (ratio < math.inf)
-    return np.log(np.where(is_normal, ratio, p.x)) - np.log(np.where(is_normal, 1, p.y))
+    """One op, so that a framework's replay can share it with the value of the divergence."""
+    return p.z.trace.node_like(p.node._replace(op=whole("log_of_ratio"), dtype=p.dtype), p.operands)
 
 
 def _one_less_ratio(x: Any, y: Any) -> Any:
@@ -139,6 +137,7 @@ RULES: dict[str, Sequence[Rule | None]] = {
         lambda t, p: _of_divergence(t, unless(p.x == 0, _log_of_ratio(p)), p),
         lambda t, p: _of_divergence(t, _one_less_ratio(p.x, p.y), p),
     ),
+    "log_of_ratio": (lambda t, p: quotient(t, p.x), lambda t, p: -quotient(t, p.y)),
     "chain_product": (
         lambda t, p: product(t, finite_where(p.x == 0, p.y)),
         lambda t, p: product(t, finite_where(p.y == 0, p.x)),

@@ -1,5 +1,6 @@
 """The rules of the statistics, which are part of the table in `rules`."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -40,7 +41,7 @@ def _weights(p: Point) -> Any:
 def _total_weight(p: Point) -> Any:
     """Less `ddof`."""
     w = _weights(p)
-    total = p.total(w.astype(np.finfo(p.dtype).dtype) if w.dtype.kind == "b" else w)
+    total = p.worked(p.total(w))
     return total - _option(p, "ddof") if _option(p, "ddof") else total
 
 
@@ -124,7 +125,7 @@ def _of_log_softmax(own: Any, terms: Any, p: Point) -> Any:
     return unless(is_fixed if p.y is None else is_fixed | (p.y == 0), own - p.total(terms))
 
 
-RULES = {
+RULES: dict[str, Sequence[Callable[[Any, Point], Any]]] = {
     "weighted_sum": (
         lambda t, p: p.reduction(product(t, _weights(p))),
         lambda t, p: _of_weight(t, p.x, p),

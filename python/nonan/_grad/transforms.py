@@ -52,12 +52,14 @@ def _or_zeros(value: Any, like: Any) -> Any:
 
 @kept
 def transposed(formula: Formula, linear: Places, results: Places) -> Formula:
-    """From the other inputs and then the cotangents of these results, those of the `linear` ones."""
+    """From the other inputs and then these results' cotangents, those of the `linear` ones."""
     others = [at for at in range(len(formula.inputs)) if at not in linear]
 
     def pull(*given: Any) -> list[Any]:
         trace, known = given[0].trace, dict(zip(others, given, strict=False))
-        inputs = [known[at] if at in known else trace.zeros(*it) for at, it in enumerate(formula.inputs)]
+        inputs = [
+            known[at] if at in known else trace.zeros(*it) for at, it in enumerate(formula.inputs)
+        ]
         values, is_linear = formula.values(inputs), set(linear)
         for position, node in enumerate(formula.nodes):
             if not is_linear.isdisjoint(_sources(node)):

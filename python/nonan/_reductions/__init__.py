@@ -66,7 +66,9 @@ _kept_recipe = lru_cache(maxsize=256, typed=True)(_checked_recipe)
 def recipe_of(op: Whole) -> Recipe:
     """Of what `Recipe.as_whole` recorded."""
     skipna, fill, ddof, ord = map(op.options.get, ("skipna", "fill", "ddof", "ord"))
-    return _kept_recipe(op.name, skipna, (complex if "j" in str(fill) else float)(str(fill)), ddof, ord)
+    return _kept_recipe(
+        op.name, skipna, (complex if "j" in str(fill) else float)(str(fill)), ddof, ord
+    )
 
 
 def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *operands: Any) -> Any:

@@ -1,7 +1,6 @@
 """What a statistic is, apart from its operands."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from nonan._fuse.totals import Sweeps
 from nonan._ir.dtypes import DType, is_supported
 from nonan._ir.ops import TABLE, Whole, whole
 from nonan._ir.promotion import resolve, type_of
-from nonan._ir.shapes import broadcast, reduced
+from nonan._ir.shapes import Shape, broadcast, reduced
 
 
 class Setting(NamedTuple):
@@ -79,23 +78,19 @@ class Recipe:
             raise TypeError(f"the fill of {self.name} must be real, as its result is")
         return dtype
 
-    def as_whole(self, axes: tuple[int, ...], keepdims: bool, operands: Sequence[Any]) -> Any:
-        """Records it as one op."""
-        trace, dtype = operands[0].trace, self.dtype(operands)
+    def as_whole(
+        self, axes: tuple[int, ...], keepdims: bool, operands: Sequence[Any]
+    ) -> tuple[Whole, DType, Shape]:
+        """As one op, with the dtype and the shape of its result."""
+        dtype = self.dtype(operands)
         if dtype.kind == "c" and self._real_operands.start:
             dtype = np.finfo(dtype).dtype
         shape = broadcast(operands[0].shape, operands[-1].shape)
         shape = shape if self.keeps_shape else reduced(shape, axes, keepdims)
-        args = list(map(trace.node_of, operands))
-        return trace.record(_op_of(self, axes, keepdims), dtype, shape, args, (), 0)
+        options = {**self._options, "fill": repr(self._options["fill"])}
+        return whole(self.name, axes=axes, keepdims=keepdims, **options), dtype, shape
 
     def formula(self, sweeps: Sweeps, operands: Sequence[Any]) -> Any:
         setting = Setting(self.dtype(operands), **self._options)
         absent = [None] * (self.is_weighted and len(operands) == 1)
         return self._compute(setting, sweeps, *operands, *absent)
-
-
-@lru_cache(maxsize=256)
-def _op_of(recipe: Recipe, axes: tuple[int, ...], keepdims: bool) -> Whole:
-    options = {**recipe._options, "fill": repr(recipe._options["fill"])}
-    return whole(recipe.name, axes=axes, keepdims=keepdims, **options)

@@ -4,6 +4,8 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,9 @@ from nonan._fuse.constant import constant
 from nonan._fuse.operands import Refused, as_array
 from nonan._fuse.totals import Sweeps
 from nonan._fuse.trace import Trace, whole_trace
-from nonan._ir.dtypes import WEAK, scalar_as
+from nonan._fuse.traced import Traced
+from nonan._ir.dtypes import WEAK, DType, scalar_as
+from nonan._ir.ops import Op
 from nonan._ir.shapes import Axis, Shape, broadcast, sorted_axes
 from nonan._nonan import DefaultFloatModes, Replays
 from nonan._reductions.recipes import Recipe
@@ -32,6 +36,8 @@ class Request(NamedTuple):
     def dispatch(self, operands: Sequence[Any]) -> Any:
         """For operands of any kind."""
         name = self.recipe.name
+        if (trace := whole_trace.get()) and (known := self._known_whole(trace, operands)):
+            return _record(trace, known, operands)
         adapter = _containers.adapter_for(operands, name)
         if self.dim is not None and not getattr(adapter, "NAMES_AXES", False):
             raise TypeError(
@@ -49,7 +55,7 @@ class Request(NamedTuple):
             )
         if adapter:
             return adapter.reduce(self, operands)
-        if (trace := whole_trace.get()) and trace_among(operands) is trace:
+        if trace and trace_among(operands) is trace:
             return self._as_whole(trace, operands)
         plain = self.plain(operands)
         return self.run(plain, keep=self.check_shapes([it.shape for it in plain]))
@@ -58,7 +64,17 @@ class Request(NamedTuple):
         operands = list(map(trace.operand, self.plain(trace.for_statistic(given))))
         self.check_shapes([it.shape for it in operands])
         axes = sorted_axes(self.axis, max(operands[0].ndim, operands[-1].ndim))
-        return self.recipe.as_whole(axes, bool(self.keepdims), operands)
+        whole = self.recipe.as_whole(axes, bool(self.keepdims), operands)
+        return _record(trace, whole, operands)
+
+    def _known_whole(self, trace: Trace, operands: Sequence[Any]) -> Any:
+        """What `_as_whole` would record, for the commonest calls: floats, and perhaps a mask."""
+        x, w = operands[0], operands[-1]
+        is_plain = self.dim is None and (self.axis is None or type(self.axis) is int)
+        if is_plain and type(x) is type(w) is Traced and x.trace is trace and x.shape == w.shape:
+            dtypes = (x.dtype, w.dtype)[: len(operands)]
+            return _whole_of(self.recipe, self.axis, bool(self.keepdims), dtypes, x.shape)
+        return None
 
     def plain(self, given: Sequence[Any]) -> list[Any]:
         """As arrays. A Python number takes the dtype of the result."""
@@ -125,6 +141,20 @@ class Request(NamedTuple):
         if keep and (result := replays.run(call)) is not None:
             return result
         return run_fused(formula, operands, {}, finish_and_keep if keep else finish)
+
+
+def _record(trace: Trace, whole: tuple[Op, DType, Shape], operands: Sequence[Any]) -> Any:
+    return trace.record(*whole, list(map(trace.node_of, operands)), (), 0)
+
+
+@lru_cache(maxsize=256)
+def _whole_of(
+    recipe: Recipe, axis: Axis, keepdims: bool, dtypes: tuple[DType, ...], shape: Shape
+) -> Any:
+    if dtypes[0].kind != "f" or dtypes[-1] not in (dtypes[0], bool):
+        return None
+    operands = [SimpleNamespace(dtype=it, shape=shape) for it in dtypes]
+    return recipe.as_whole(sorted_axes(axis, len(shape)), keepdims, operands)
 
 
 def warn(message: str) -> None:

@@ -6,13 +6,13 @@ Array([0., 1.], dtype=float32)
 """
 
 import typing as _typing
-from collections.abc import Callable
+from collections import abc as _abc
 
 from nonan._frameworks import call as _call
 from nonan.jax._framework import JAX as _JAX
 
 
-def fuse(function: Callable[..., _typing.Any], /) -> Callable[..., _typing.Any]:
+def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
     """Make a formula one op of JAX's, in whose derivatives a zero wins over NaN and infinity.
 
     Parameters
@@ -46,4 +46,4 @@ globals().update({name: _call.namesake(_JAX, name, __name__) for name in _call.N
 if _typing.TYPE_CHECKING:
     import jax
 
-    def __getattr__(name: str) -> Callable[..., jax.Array]: ...
+    def __getattr__(name: str) -> _abc.Callable[..., jax.Array]: ...

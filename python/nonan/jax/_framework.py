@@ -14,13 +14,21 @@ from nonan._ir.dtypes import DType, require_supported
 from nonan.jax._primitive import bind
 
 
+def _result_of(function: Any, operand: DType) -> DType:
+    dtype: DType = jax.eval_shape(function, np.zeros((), operand)).dtype
+    return dtype
+
+
 class _Jax(Framework):
     name, packages = "JAX", ("jax", "jaxlib")
+    array_class = jax.Array
 
     def as_array(self, value: Any) -> Any:
         if isinstance(value, jax.Array):
             return value
-        return jnp.asarray(value if isinstance(value, int | float | complex | list) else as_array(value))
+        return jnp.asarray(
+            value if isinstance(value, int | float | complex | list) else as_array(value)
+        )
 
     def as_scalar(self, value: np.generic) -> Any:
         return jnp.asarray(value)
@@ -46,10 +54,10 @@ class _Jax(Framework):
         return np.dtype(dtype), is_weak
 
     def floating(self, integer: DType) -> DType:
-        return np.dtype(jax.eval_shape(jnp.sqrt, np.zeros((), integer)).dtype)
+        return _result_of(jnp.sqrt, integer)
 
     def sum_of(self, integer: DType) -> DType:
-        return np.dtype(jax.eval_shape(jnp.sum, np.zeros((), integer)).dtype)
+        return _result_of(jnp.sum, integer)
 
     def settings(self) -> object:
         return jax.dtypes.canonicalize_dtype(float)

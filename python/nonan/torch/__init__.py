@@ -8,13 +8,13 @@ tensor([0., 1.])
 """
 
 import typing as _typing
-from collections.abc import Callable
+from collections import abc as _abc
 
 from nonan._frameworks import call as _call
 from nonan.torch._framework import TORCH as _TORCH
 
 
-def fuse(function: Callable[..., _typing.Any], /) -> Callable[..., _typing.Any]:
+def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
     """Make a formula one op of PyTorch's, in whose derivatives a zero wins over NaN and infinity.
 
     Parameters
@@ -51,4 +51,4 @@ globals().update({it: _call.namesake(_TORCH, it, __name__) for it in _call.NAMES
 if _typing.TYPE_CHECKING:
     import torch
 
-    def __getattr__(name: str) -> Callable[..., torch.Tensor]: ...
+    def __getattr__(name: str) -> _abc.Callable[..., torch.Tensor]: ...

@@ -21,6 +21,7 @@ from nonan.torch._text import formula_of, text_of
 
 #: Tests clear it, to replay on the CPU.
 USES_KERNELS = True
+_PLAIN_TENSORS = {Tensor, torch.nn.Parameter}
 
 
 def _on_kernels(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
@@ -42,7 +43,9 @@ def _backward(ctx: Any, needs: Sequence[bool], cotangents: Sequence[Tensor | Non
     gradients: list[Tensor | None] = [None] * len(needs)
     if results:
         given = [*ctx.saved_tensors, *(cotangents[it] for it in results)]
-        for at, it in zip(varied, apply(gradient(ctx.formula, varied, results), given), strict=True):
+        for at, it in zip(
+            varied, apply(gradient(ctx.formula, varied, results), given), strict=True
+        ):
             gradients[at] = it
     return gradients
 
@@ -53,8 +56,10 @@ def _remember(ctx: Any, formula: Formula, tensors: Sequence[Tensor]) -> None:
     ctx.save_for_backward(*tensors)
 
 
-_LIBRARY = torch.library.Library("nonan", "DEF")  # type: ignore[no-untyped-call]
-_LIBRARY.define("formula(Tensor[] tensors, str text) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+_LIBRARY = torch.library.Library("nonan", "DEF")
+_LIBRARY.define(
+    "formula(Tensor[] tensors, str text) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,)
+)
 _LIBRARY.impl("formula", _on_kernels, "CPU")
 torch.library.register_fake("nonan::formula", _stand_ins, lib=_LIBRARY)
 torch.library.register_autograd(
@@ -66,7 +71,7 @@ torch.library.register_autograd(
 _OP = torch.ops.nonan.formula.default
 
 
-class _Formula(torch.autograd.Function):
+class _Formula(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
         if USES_KERNELS and tensors[0].is_cpu:
@@ -99,6 +104,32 @@ class _Formula(torch.autograd.Function):
         return results, (0,) * len(results)
 
 
+class _Direct(torch.autograd.Function):  # type: ignore[misc]
+    """`_Formula` where nothing watches, without the binding of arguments and the dispatcher, which
+    take longer than a small batch does."""
+
+    @staticmethod
+    def forward(ctx: Any, formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
+        _remember(ctx, formula, tensors)
+        ctx.save_for_forward(*tensors)
+        return tuple(map(as_tensor, run_on_cpu(formula, list(map(as_numpy, tensors)))))
+
+    backward, jvp = staticmethod(_Formula.backward), staticmethod(_Formula.jvp)
+
+
+def _is_watched(tensors: Sequence[Tensor]) -> bool:
+    """By a transform, a mode, a tracer or a subclass."""
+    return bool(
+        not _PLAIN_TENSORS.issuperset(map(type, tensors))
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or torch._C._is_tracing()
+    )
+
+
 def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
-    results: tuple[Tensor, ...] = _Formula.apply(formula, *tensors)  # type: ignore[no-untyped-call]
+    is_direct = USES_KERNELS and tensors[0].is_cpu and not _is_watched(tensors)
+    function: Any = _Direct if is_direct else _Formula
+    results: tuple[Tensor, ...] = function.apply(formula, *tensors)
     return results

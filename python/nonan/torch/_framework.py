@@ -20,6 +20,7 @@ _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 class _Torch(Framework):
     name, packages = "PyTorch", ("torch",)
+    array_class = torch.Tensor
 
     def entry_point(self, run: Callable[..., Any], body: object) -> Callable[..., Any]:
         return compilable(run, body)
@@ -41,7 +42,9 @@ class _Torch(Framework):
         if type(array) is Opaque:
             return Form(array.values.dtype, array.values.shape)
         if array.layout is not torch.strided or array.is_nested:
-            what, advice = ("nested", "to_padded_tensor(0)") if array.is_nested else ("sparse", "to_dense()")
+            what, advice = (
+                ("nested", "to_padded_tensor(0)") if array.is_nested else ("sparse", "to_dense()")
+            )
             raise TypeError(f"nonan does not take a {what} tensor; pass it.{advice}")
         if array.dtype not in NUMPY_DTYPES:
             raise TypeError(f"nonan cannot compute with the dtype {array.dtype}; convert it first")
@@ -60,7 +63,9 @@ class _Torch(Framework):
     def promote(self, types: Sequence[OperandType]) -> tuple[DType, bool]:
         """PyTorch tells it for two operands at a time, so they are taken in order of rank."""
         common: Any = next((it for it in (complex, float, int) if it in types), bool)()
-        for it in sorted((it for it in types if isinstance(it, ArrayType)), key=lambda it: it.has_axes):
+        for it in sorted(
+            (it for it in types if isinstance(it, ArrayType)), key=lambda it: it.has_axes
+        ):
             sample = torch.empty((0,) * it.has_axes, dtype=TORCH_DTYPES[it.dtype], device="meta")
             dtype = torch.result_type(common, sample)
             common = sample.to(dtype if dtype in NUMPY_DTYPES else torch.complex64)  # for complex32

@@ -17,7 +17,7 @@ NUMPY_DTYPES: dict[torch.dtype, DType] = {getattr(torch, it): np.dtype(it) for i
 TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}
 
 
-def as_numpy(tensor: torch.Tensor) -> NDArray[Any]:
+def as_numpy(tensor: torch.Tensor) -> Any:
     if tensor.dtype is torch.bfloat16:
         return tensor.detach().resolve_neg().view(torch.int16).numpy().view(_BFLOAT16)
     return tensor.numpy(force=True)
@@ -35,4 +35,8 @@ def on_device(values: NDArray[Any], device: torch.device) -> torch.Tensor:
     dtype = TORCH_DTYPES[values.dtype]
     if not values.shape:
         return torch.full((), values.item(), dtype=dtype, device=device)
-    return torch.tensor(values.astype("float32") if values.dtype == _BFLOAT16 else values, dtype=dtype, device=device)
+    return torch.tensor(
+        values.astype("float32") if values.dtype == _BFLOAT16 else values,
+        dtype=dtype,
+        device=device,
+    )

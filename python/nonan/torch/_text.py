@@ -19,14 +19,20 @@ _STRANGERS: dict[int, np.ufunc] = {}
 _HOMES = ("numpy", "scipy.special")
 
 
+def _home_and_name(op: Foreign) -> tuple[str | int, str]:
+    if not op.is_stranger:
+        return "numpy", op.name
+    if op.counterpart:
+        return "scipy.special", op.counterpart.name
+    _STRANGERS[id(op.ufunc)] = op.ufunc
+    return id(op.ufunc), op.name
+
+
 def _described(op: Op) -> Any:
     if isinstance(op, Whole):
         return {"name": op.name, "options": op.options}
     if isinstance(op, Foreign):
-        home = (op.counterpart and op.counterpart.module) or "numpy"
-        if op.is_stranger and not op.counterpart:
-            home, _STRANGERS[id(op.ufunc)] = id(op.ufunc), op.ufunc  # type: ignore[assignment]
-        return [home, op.name if home == "numpy" or not op.counterpart else op.counterpart.name, op.which, op.scalars]
+        return [*_home_and_name(op), op.which, op.scalars]
     return op.name
 
 
@@ -48,7 +54,9 @@ def _numbers(node: Node) -> Any:
 
 @kept
 def text_of(formula: Formula) -> str:
-    nodes = [(_described(it.op), it.dtype.name, it.shape, it.args, _numbers(it)) for it in formula.nodes]
+    nodes = [
+        (_described(it.op), it.dtype.name, it.shape, it.args, _numbers(it)) for it in formula.nodes
+    ]
     literals = [it.tobytes().hex() for it in formula.literals]
     return json.dumps([nodes, formula.results, literals], separators=(",", ":"))
 
@@ -57,7 +65,8 @@ def text_of(formula: Formula) -> str:
 def formula_of(text: str) -> Formula:
     described, results, literals = json.loads(text)
     nodes = nodes_of(
-        (_op(op), np.dtype(dtype), *map(tuple, numbers)) for op, dtype, *numbers in described  # type: ignore[misc]
+        (_op(op), np.dtype(dtype), tuple(shape), tuple(args), tuple(numbers))
+        for op, dtype, shape, args, numbers in described
     )
     count = sum(not it.args for it in nodes) - len(literals)
     values = {

@@ -65,8 +65,15 @@ fn plain_value(py: Python<'_>, traced: &Traced) -> Option<(Value, u32)> {
 }
 
 #[inline(always)]
-fn follows_numpy(py: Python<'_>, trace: &TraceBase) -> PyResult<bool> {
-    Ok(!trace.open(py)?.has_own_promotion)
+fn has_own_promotion(py: Python<'_>, trace: &TraceBase) -> PyResult<bool> {
+    Ok(trace.open(py)?.has_own_promotion)
+}
+
+/// Whether every framework would take these values as NumPy does: uncast, with one that is floating.
+fn all_promote_alike(mut values: impl Iterator<Item = (Type, Plain)> + Clone) -> bool {
+    let is_floating = |to: Plain| matches!(to.dtype.part(), DType::Float32 | DType::Float64);
+    values.clone().any(|(_, to)| is_floating(to))
+        && values.all(|(given, to)| given.code() == Type::Plain(to).code())
 }
 
 /// The node of a value in the dtype that an op takes.
@@ -127,8 +134,14 @@ pub fn apply<'py>(
         classes = classes << 8 | class;
     }
     let trace = or_decline!(trace);
-    or_decline!(follows_numpy(py, trace.get())?.then_some(()));
     let (op, found) = or_decline!(loop_for(py, function, objects, classes)?);
+    if has_own_promotion(py, trace.get())? {
+        let values = (operands.iter().zip(found.operands)).filter_map(|(it, to)| match it {
+            Operand::Traced(value) => Some((value.dtype, to)),
+            Operand::Scalar(..) => None,
+        });
+        or_decline!(all_promote_alike(values).then_some(()));
+    }
 
     let (record, mut shape, mut zeros) = (&mut trace.get().open(py)?.record, NO_AXES, None);
     for (i, operand) in operands[..objects.len()].iter_mut().enumerate() {
@@ -179,7 +192,7 @@ fn apply_to_copies<'py>(
 ) -> Outcome<'py> {
     let py = objects[0].py();
     let trace = or_decline!(objects.iter().find_map(|it| Traced::of(it))).trace(py);
-    or_decline!(follows_numpy(py, trace.get())?.then_some(()));
+    or_decline!((!has_own_promotion(py, trace.get())?).then_some(()));
     let small = |it: &Object<'_, 'py>| {
         let array = it.cast_exact::<PyUntypedArray>().ok()?;
         let size = Plain::of(&array.dtype())?.dtype.size();
@@ -310,7 +323,9 @@ pub fn reduce<'py>(
     let (_, found) = or_decline!(loop_for(py, Function::Table(op), &args[..1], class)?);
 
     let trace = traced.trace(py);
-    or_decline!(follows_numpy(py, trace.get())?.then_some(()));
+    if has_own_promotion(py, trace.get())? {
+        or_decline!(all_promote_alike([(value.dtype, found.result)].into_iter()).then_some(()));
+    }
     let record = &mut trace.get().open(py)?.record;
     let whole = record.shape(value.shape);
     let axes = or_decline!(axes_named(axis, whole.len()).filter(|_| !whole.contains(&0)));

@@ -39,7 +39,7 @@ pub struct State {
     pub record: Record,
     pub phase: Phase,
     pub on_gpu: bool,
-    /// Whether dtypes follow other rules than NumPy's, which are all that the shortcuts know.
+    /// Whether dtypes follow other rules than NumPy's, so that fewer shortcuts hold.
     pub has_own_promotion: bool,
     /// For the arrays that the recorder does not watch itself.
     pub watch: Option<Py<PyAny>>,
