@@ -100,6 +100,25 @@ pub fn relative_entropy<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     Ok(value.zero_where(x.is_zero()))
 }
 
+/// `log(x/y)`, which is the divergences' derivative, or 0 where `x` is zero or either is negative.
+#[inline(always)]
+pub fn log_of_ratio<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
+    x: V,
+    y: V,
+) -> Result<V, P::GaveUp> {
+    let ordinary = are_ordinary::<S, P, V>(x, y);
+    P::give_up_if((ordinary | x.is_zero()).any_false())?;
+    let Ratio { k, s, s_low } = ratio::<S, P, V>(x, y);
+    let (high, low) = log::series(k, s, s_low, slope(s));
+    let mut value = high + low;
+    if P::THOROUGH {
+        let special = outside(x, y);
+        let special = y.simd_gt(x).select(-special, special);
+        value = (ordinary.select(value, special)).zero_where(x.below(0.0) | y.below(0.0));
+    }
+    Ok(value.zero_where(x.is_zero()))
+}
+
 /// That of `2·atanh(s/2)`, within 0.2%.
 #[inline(always)]
 fn slope<S: Simd, V: Floats<S>>(s: V) -> V {

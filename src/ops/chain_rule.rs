@@ -1,6 +1,7 @@
-//! The products of the chain rule, which are zero if either factor is.
+//! The steps that only derivatives take.
 
 use crate::math::chain_rule::{product, quotient};
+use crate::math::{Coefficients, entropy};
 use crate::simd::Real;
 
 lane_function! {
@@ -11,4 +12,9 @@ lane_function! {
 lane_function! {
     ChainQuotient for R: Real, 60 * size_of::<R>(),
     |_, [x, y]: [R; 2]| -> R { quotient::<S, _>(x, y) }
+}
+
+lane_function! {
+    LogOfRatio for R: Coefficients, 250 * size_of::<R>(),
+    |_, [x, y]: [R; 2]| -> R { entropy::log_of_ratio::<S, P, _>(x, y)? }
 }

@@ -3,7 +3,7 @@
 use super::Accuracy::{ExactIfReal, Faithful, FourUlp, Gamma, Prescribed, TwoUlp, WideSum};
 use super::ComplexOperands::{Defined, LeftToNumpy, Refused};
 use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
-use super::chain_rule::{ChainProduct, ChainQuotient};
+use super::chain_rule::{ChainProduct, ChainQuotient, LogOfRatio};
 use super::complex::{ComplexAbs, ComplexDiv, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
 use super::extremes::{self, End};
 use super::guarded::{DivNoNan, DivOr, MulNoNan, ReciprocalNoNan, Xdivy};
@@ -177,6 +177,7 @@ pub static TABLE: &[Op] = &[
         .opcode(Opcode::ChainProduct),
     Op::step("chain_quotient", 2).kernels(&[&working::<ChainQuotient, 2>()])
         .opcode(Opcode::ChainQuotient),
+    Op::step("log_of_ratio", 2).kernels(&[&working::<LogOfRatio, 2>()]).accuracy(TwoUlp),
     // The guard is inside these kernels, and never fires where it was dropped.
     Op::step("times_log", 2).kernels(LOGS).accuracy(Faithful),
     Op::step("times_log1p", 2).kernels(LOGS_OF_ONE_PLUS).accuracy(Faithful),

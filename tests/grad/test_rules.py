@@ -45,7 +45,7 @@ def gives_floats(op):
 def test_each_floating_op_has_a_rule_or_a_reason():
     names = {op.name for op in TABLE.values() if gives_floats(op)} | set(STATISTICS)
     assert names - RULES.keys() == EXCUSED
-    assert RULES.keys() - names == {"log_of_ratio", "scatter", "unknown"}
+    assert RULES.keys() - names == {"scatter", "unknown"}
 
 
 ELEMENT_WISE = [op for op in TABLE.values() if op.kind in NUMPYS and op.name in RULES]
@@ -159,6 +159,14 @@ def test_no_square_of_a_divisor_leaves_the_range(divide, host):
     assert not np.isnan(gradients).any()
 
 
+def test_the_slope_of_a_divergence_over_the_whole_range(host):
+    sizes = np.float32([0, -1, 2e-38, 1e-20, 0.3, 0.3001, 1e20, 3e38, inf, nan])
+    x, y = np.meshgrid(sizes, sizes)
+    expected = np.where((x <= 0) | (y < 0), 0, np.log(x.astype(float) / y))
+    gradients = gradients_of(host, lambda x, y: nonan.kl_div(x, y).sum(), x, y, argnums=(0,))
+    assert_allclose(gradients[0], expected, 3e-7, 2e-7)
+
+
 HARD = [
     (np.tanh, lambda x: mpmath.sech(x) ** 2, [20, -300]),
     (scipy.special.expit, lambda x: mpmath.exp(-x) / (1 + mpmath.exp(-x)) ** 2, [50, -700]),
@@ -170,6 +178,7 @@ HARD = [
     (np.arctanh, lambda x: 1 / (1 - x * x), [1 - 2**-40]),
     (lambda x: np.arctan2(x, 1e200), lambda x: 1e200 / (mpmath.mpf(1e200) ** 2 + x * x), [1e200]),
     (lambda x: nonan.rel_entr(x, 1e-300), lambda x: mpmath.log(x / 1e-300) + 1, [1e300, 2e-300]),
+    (lambda x: nonan.kl_div(x, 0.3), lambda x: mpmath.log(x / 0.3), [0.3 + 1e-15, 5e-324]),
     (lambda x: nonan.kl_div(0.3, x), lambda x: 1 - 0.3 / x, [0.3 + 1e-15]),
 ]
 

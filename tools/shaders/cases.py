@@ -132,6 +132,7 @@ def _inner_steps(dtype: DType) -> Iterator[Case]:
     x, y = _ordinary([dtype, dtype])
     operands = {"exponent": [x], "ldexp": [x, np.rint(y)], "exp_below": [-abs(x), y, np.rint(y)]}
     operands |= {"chain_product": [x, y], "chain_quotient": [x, y]}
+    operands["log_of_ratio"] = [abs(x), abs(y)]
     if dtype == np.float32:
         operands["wide_product"] = [x, y]
     else:

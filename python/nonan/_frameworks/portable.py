@@ -29,8 +29,17 @@ def _times_log(x: Any, y: Any) -> Any:
 
 
 def _log_of_ratio(x: Any, y: Any) -> Any:
-    """The ratio of the roots is in range for any two normal numbers."""
-    return 2 * np.log(np.sqrt(x) / np.sqrt(y))
+    """A ratio near the end of the range is scaled first, which is quicker than two logarithms."""
+    range_ = np.finfo(x.dtype).maxexp
+    least, scale = 2.0 ** (-range_ * 25 // 32), 2.0 ** (range_ * 19 // 32)
+    is_large, is_small = x * least > y, y * least > x
+
+    def choice(if_large: float, if_small: float, otherwise: float) -> Any:
+        inner = np.where(is_small, if_small, x.dtype.type(otherwise))
+        return np.where(is_large, if_large, inner)
+
+    ratio = x * choice(1 / scale, scale, 1) / (y * choice(scale, 1 / scale, 1))
+    return np.log(ratio) + choice(2 * math.log(scale), -2 * math.log(scale), 0)
 
 
 def _outside(x: Any, y: Any) -> Any:
@@ -61,7 +70,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "entr": lambda x: np.where(x < 0, -math.inf, 0 - _times_log(x, x)),
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
-    "log_of_ratio": _log_of_ratio,
+    "log_of_ratio": lambda x, y: np.where((x <= 0) | (y < 0), 0, _log_of_ratio(x, y)),
     "chain_product": lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
     "chain_quotient": lambda x, y: np.where((x == 0) | np.isinf(y), 0, x / y),
 }

@@ -19,13 +19,6 @@ from nonan._reductions import recipe_of
 _MAX_LAYOUTS = 16
 
 
-def _log_of_ratio(x: Any, y: Any) -> Any:
-    """Also where the ratio is out of range."""
-    ratio, info = x / y, np.finfo(x.dtype)
-    is_normal = ratio.clip(info.smallest_normal, info.max) == ratio
-    return np.log(np.where(is_normal, ratio, x)) - np.log(np.where(is_normal, 1, y))
-
-
 def in_steps(node: Node, operands: list[Any]) -> Any:
     """What the kernels and the shaders lack."""
     op = node.op
@@ -34,8 +27,6 @@ def in_steps(node: Node, operands: list[Any]) -> Any:
             return scatter_in_steps(operands[0], selection_of(node, operands[0].shape))
         if is_unknown(node):
             return refuse_unknown(node)
-        if op.name == "log_of_ratio":
-            return _log_of_ratio(*operands)
         sweeps = Sweeps(tuple(op.options["axes"]), op.options["keepdims"])
         return recipe_of(op).formula(sweeps, operands)
     if node.dtype.kind == "c" and op in (CHAIN_PRODUCT, CHAIN_QUOTIENT):

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nonan._fuse.scaling import step
 from nonan._grad import statistics
 from nonan._grad.linear import product, quotient, scattered, selection_of, unknown, unless
 from nonan._grad.point import Point, direction, finite_where, shares_of_extreme
-from nonan._ir.ops import Foreign, Op, whole
+from nonan._ir.ops import Foreign, Op
 from nonan._nonan import complex_abs, complex_from_parts, xdivy
 
 Rule: TypeAlias = Callable[[Any, Point], Any]
@@ -73,19 +74,18 @@ def _of_sign(t: Any, p: Point) -> Any:
     return unknown(t, "the sign of a complex number", p.dtype, t.shape) if is_complex else None
 
 
-def _log_of_ratio(p: Point) -> Any:
-    """One op, so that a framework's replay can share it with the value of the divergence."""
-    return p.z.trace.node_like(p.node._replace(op=whole("log_of_ratio"), dtype=p.dtype), p.operands)
-
-
 def _one_less_ratio(x: Any, y: Any) -> Any:
     """`1 - x / y` without cancellation, and 1 where `x` is zero."""
     return np.where((x == 0) | (y == math.inf), 1, (y - x) / y)
 
 
-def _of_divergence(t: Any, derivative: Any, p: Point) -> Any:
-    """A negative operand gives infinity, whatever its size."""
-    return product(t, unless(np.minimum(p.x, p.y) < 0, derivative))
+def _unless_negative(x: Any, p: Point) -> Any:
+    """A divergence of a negative operand is infinite, whatever its size."""
+    return unless(np.minimum(p.x, p.y) < 0, x)
+
+
+def _unless_flat(x: Any, p: Point) -> Any:
+    return unless(p.x == 0, _unless_negative(x, p))
 
 
 def _of_scipy(name: str) -> Any:
@@ -130,14 +130,17 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "complex_from_parts": (_same, lambda t, p: complex_from_parts(0, t)),
     "entr": (lambda t, p: product(t, unless(p.x <= 0, -1 - np.log(p.x))),),
     "rel_entr": (
-        lambda t, p: _of_divergence(t, unless(p.x == 0, _log_of_ratio(p) + 1), p),
-        lambda t, p: _of_divergence(t, -xdivy(p.x, p.y), p),
+        lambda t, p: product(t, _unless_flat(step("log_of_ratio", p.x, p.y) + 1, p)),
+        lambda t, p: product(t, _unless_negative(-xdivy(p.x, p.y), p)),
     ),
     "kl_div": (
-        lambda t, p: _of_divergence(t, unless(p.x == 0, _log_of_ratio(p)), p),
-        lambda t, p: _of_divergence(t, _one_less_ratio(p.x, p.y), p),
+        lambda t, p: product(t, step("log_of_ratio", p.x, p.y)),
+        lambda t, p: product(t, _unless_negative(_one_less_ratio(p.x, p.y), p)),
     ),
-    "log_of_ratio": (lambda t, p: quotient(t, p.x), lambda t, p: -quotient(t, p.y)),
+    "log_of_ratio": (
+        lambda t, p: quotient(_unless_flat(t, p), p.x),
+        lambda t, p: -quotient(_unless_flat(t, p), p.y),
+    ),
     "chain_product": (
         lambda t, p: product(t, finite_where(p.x == 0, p.y)),
         lambda t, p: product(t, finite_where(p.y == 0, p.x)),

@@ -30,3 +30,14 @@ fn kl_div_$t(x: U$w, y: U$w) -> U$w {
     }
     return select(beyond_divergence_$t(x, y), y, (a.kind == ZERO) & (less_equal_$t(U$w(), y) == 1u));
 }
+
+fn log_of_ratio_$t(x: U$w, y: U$w) -> U$w {
+    let a = unpack_$t(x);
+    let b = unpack_$t(y);
+    if are_positive_$w(a, b) {
+        return pack_$t(log_of_quotient_$w(a, b));
+    }
+    let beyond = beyond_divergence_$t(x, y);
+    let is_flat = (less_equal_$t(x, U$w()) | less_$t(y, U$w())) == 1u;
+    return select(select(beyond, negative_$t(beyond), less_$t(x, y) == 1u), U$w(), is_flat);
+}
