@@ -107,6 +107,58 @@ def test_faulty_addition_falls_back_to_integers(name, fault, needs_all, replace_
         assert_same_bits(on_gpu(operator.add, x, y), x + y)
 
 
+@hardware_floats
+def test_products_survive_all_that_wgsl_allows(name, needs_all, replace_definitions):
+    """Every exponent, times those that take it to either end of the range."""
+    replace_definitions(careless_hardware(name), name)
+    info, rng = np.finfo(name), np.random.default_rng(0)
+    first = np.r_[info.minexp - 3 : info.maxexp + 1][:, None, None]
+    ends = np.add.outer([info.minexp, info.maxexp], np.r_[-4:3]).reshape(-1, 1)
+    digits = np.array([1, 1.5, 2 - float(info.eps)])
+    with np.errstate(all="ignore"):
+        x = np.ldexp(digits.repeat(3), first) * rng.choice([-1, 1], first.shape)
+        y = np.ldexp(np.tile(digits, 3), ends - first)
+        edges = [it.ravel().astype(name) for it in np.broadcast_arrays(x, y)]
+        for x, y in hard_values(name, 4000), edges:
+            assert_same_bits(on_gpu(operator.mul, x, y), x * y)
+
+
+def faulty_products(fault, name):
+    width = int(name[-2:])
+    head = f"_{name}(x: U{width}, y: U{width}) -> U{width}"
+    exact = f"product_{width}(unpack_{name}(x), unpack_{name}(y))"
+    if fault == "fused":
+        wide, product = 2 * width, f"multiply_in_integers_{name}(x, y)"
+        return {
+            f"multiply_{name}": f"""fn multiply{head} {{
+                    unrounded = exact_{exact};
+                    rounded = {product};
+                    return rounded;
+                }}
+                var<private> unrounded: Number{wide};
+                var<private> rounded: U{width};""",
+            f"add_{name}": f"""fn add{head} {{
+                    if !is_zero_{width}(x ^ rounded) | is_zero_{width}(x) {{
+                        return add_in_integers_{name}(x, y);
+                    }}
+                    let total = sum_{wide}(unrounded, widened_{width}(unpack_{name}(y)));
+                    return pack_{name}(narrowed_{wide}(total));
+                }} // It needs the variables beside multiply_{name}.""",
+        }
+    body = FAULTY_ADDITIONS[fault].format(name, width, width - 1 - np.finfo(name).nmant)
+    return {f"multiply_{name}": f"fn multiply{head} {{ {body.replace('sum_', 'product_')} }}"}
+
+
+@hardware_floats
+@pytest.mark.parametrize("fault", ["rounds towards zero", "rounds ties away", "fused"])
+def test_faulty_multiplication_falls_back_to_integers(name, fault, needs_all, replace_definitions):
+    replace_definitions(faulty_products(fault, name), name)
+    _startup._check_addition(np.dtype(name))
+    with pytest.raises(nonan.gpu.GpuError, match="does not round"):
+        _startup._check_multiplication(np.dtype(name))
+    assert _startup.working_features() == features.ALL - {name}
+
+
 def test_faulty_64_bit_integers_fall_back_to_words(needs_all, replace_definitions):
     no_upper_half = "fn mul_wide_32(a: U32, b: U32) -> U64 { return U64(a * b, 0u); }"
     replace_definitions({"mul_wide_32": no_upper_half}, "int64")

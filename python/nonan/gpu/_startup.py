@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from functools import cache, partial
 from math import inf, nan
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from nonan._ir.dtypes import DType
 from nonan._ir.ops import TABLE
-from nonan._ir.program import Output, ProgramBuilder
+from nonan._ir.program import Output, Program, ProgramBuilder
 from nonan._ir.promotion import Loop
 from nonan.gpu import _device, _storage
 from nonan.gpu._adapters import GpuError
@@ -47,7 +50,7 @@ def working_features() -> Features:
         with _device.trying(NONE):
             _check_known_answers()
     for name in sorted(candidates - {"int64"}):
-        if _passes(partial(_check_addition, name), working | {name}):
+        if _passes(partial(_check_hardware, name), working | {name}):
             working |= {name}
     return working
 
@@ -62,13 +65,16 @@ def _passes(check: Callable[[], None], features: Features) -> bool:
     return True
 
 
-def _check_addition(name: str) -> None:
+def _check_hardware(name: str) -> None:
+    _check_addition(np.dtype(name))
+    _check_multiplication(np.dtype(name))
+
+
+def _check_addition(dtype: DType) -> None:
     """Tries ties and their neighbours, at both ends of the range that the hardware is given.
 
-    Taking `x` away again shows a compiler that reassociates. The answers are those of the integer
-    code, since the host may be in a rounding mode that a software driver has inherited.
+    Taking `x` away again shows a compiler that reassociates.
     """
-    dtype = np.dtype(name)
     info = np.finfo(dtype)
     eps = float(info.eps)
     large = np.array([1, 1 + eps, 2 - eps])
@@ -83,16 +89,41 @@ def _check_addition(name: str) -> None:
     first, second = builder.input(dtype), builder.input(dtype)
     total = builder.apply(TABLE["add"], loop, (first, second))
     rest = builder.apply(TABLE["subtract"], loop, (total, first))
-    program = builder.finish([Output(total), Output(rest)])
+    _compare_with_integers(builder.finish([Output(total), Output(rest)]), x, y)
+
+
+def _check_multiplication(dtype: DType) -> None:
+    """Tries products that are ties or nearly, likewise at both ends of the range.
+
+    Taking `x` away shows a compiler that fuses the two. Some do only if nothing else reads the
+    product, so that one has a factor of its own.
+    """
+    info = np.finfo(dtype)
+    eps = float(info.eps)
+    factors = np.array([1, 1 + eps, 1 + 3 * eps, 1.5 - eps, 1.5, 1.5 + eps, 2 - eps])
+    scales = np.ldexp([1.0, -1.0, 1.0], [0, info.maxexp - 3, info.minexp])
+    x, y = np.meshgrid(np.outer(scales, factors), factors)
+    builder = ProgramBuilder()
+    loop = Loop((dtype, dtype), dtype)
+    first, second, third = (builder.input(dtype) for _ in range(3))
+    product, own = (builder.apply(TABLE["multiply"], loop, (first, it)) for it in (second, third))
+    rest = builder.apply(TABLE["subtract"], loop, (own, first))
+    operands = (it.ravel().astype(dtype) for it in (x, y, y))
+    _compare_with_integers(builder.finish([Output(product), Output(rest)]), *operands)
+
+
+def _compare_with_integers(program: Program, *operands: NDArray[Any]) -> None:
+    """Not with the host, which may be in a rounding mode that a software driver has inherited."""
+    shape, dtype = operands[0].shape, operands[0].dtype
 
     def results() -> list[bytes]:
-        views = execute(program, x.shape, [_storage.upload(x), _storage.upload(y)])
+        views = execute(program, shape, list(map(_storage.upload, operands)))
         return [_storage.download(view, dtype).tobytes() for view in views]
 
     with _device.trying(NONE):
         in_integers = results()
     if results() != in_integers:
-        raise GpuError(f"the hardware does not add {name} as IEEE 754 does")
+        raise GpuError(f"the hardware does not round {dtype} as IEEE 754 does")
 
 
 def _check_known_answers() -> None:

@@ -56,7 +56,11 @@ fn add_in_integers_$t(x: U$w, y: U$w) -> U$w { return pack_$t(sum_$w(unpack_$t(x
 
 fn add_$t(x: U$w, y: U$w) -> U$w { return add_in_integers_$t(x, y); }
 
-fn multiply_$t(x: U$w, y: U$w) -> U$w { return pack_$t(product_$w(unpack_$t(x), unpack_$t(y))); }
+fn multiply_in_integers_$t(x: U$w, y: U$w) -> U$w {
+    return pack_$t(product_$w(unpack_$t(x), unpack_$t(y)));
+}
+
+fn multiply_$t(x: U$w, y: U$w) -> U$w { return multiply_in_integers_$t(x, y); }
 
 fn divide_$t(x: U$w, y: U$w) -> U$w { return pack_$t(quotient_$w(unpack_$t(x), unpack_$t(y))); }
 

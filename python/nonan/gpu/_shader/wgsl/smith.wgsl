@@ -3,7 +3,8 @@
 fn complex_div_smith_$t(x: U$W, y: U$W) -> U$W {
     let a = real_$t(x);
     let b = imag_$t(x);
-    let steep = less_$part(absolute_$part(real_$t(y)), absolute_$part(imag_$t(y))) == 1u;
+    // The bits order as the sizes do. A NaN makes `r` NaN either way.
+    let steep = less_$w(absolute_$part(real_$t(y)), absolute_$part(imag_$t(y)));
     let large = select(real_$t(y), imag_$t(y), steep);
     let small = select(imag_$t(y), real_$t(y), steep);
     let r = divide_$part(small, large);

@@ -1,5 +1,5 @@
-// Addition of $t by the hardware, wherever all that WGSL leaves open makes no difference but the
-// direction of rounding, which the start-up check tests.
+// Sums and products of $t by the hardware, wherever all that WGSL leaves open makes no difference
+// but the direction of rounding, which the start-up check tests.
 
 fn to_hardware_$t(x: U$w) -> f$w { return bitcast<f$w>($to_scalar(x)); }
 
@@ -21,4 +21,15 @@ fn add_$t(x: U$w, y: U$w) -> U$w {
     }
     let total = from_hardware_$t(to_hardware_$t(x) + to_hardware_$t(y));
     return select(total, x & y & SIGN_$t, is_zero_$t(total));
+}
+
+// Both factors are normal. The product's exponent field is `a + b - bias` or one more, and so from 1
+// to 2 below that of infinity.
+fn multiply_$t(x: U$w, y: U$w) -> U$w {
+    let a = top_word_$w(absolute_$t(x)) >> ${field_shift}u;
+    let b = top_word_$w(absolute_$t(y)) >> ${field_shift}u;
+    if (max(a - 1u, b - 1u) >= ${top_field}u - 1u) | (a + b - ${bias}u - 1u >= ${top_field}u - 3u) {
+        return multiply_in_integers_$t(x, y);
+    }
+    return from_hardware_$t(to_hardware_$t(x) * to_hardware_$t(y));
 }
