@@ -88,6 +88,17 @@ def test_special_values_add_as_usual(dtype, spacing):
     assert np.isnan(on_gpu(np.mean, np.empty(0, dtype)))
 
 
+@pytest.mark.parametrize("dtype", REAL, ids=str)
+def test_a_total_that_has_cancelled_starts_afresh(dtype):
+    info = ml_dtypes.finfo(dtype)
+    small = np.ldexp(1 + float(info.eps), np.arange(info.minexp, info.maxexp - 1))
+    rows = np.stack(np.broadcast_arrays(float(info.max), -float(info.max), 0, small), 1).astype(
+        dtype
+    )
+    got = on_gpu(lambda x: x.sum(1), rows)
+    assert_same_bits(got, rows[:, 3])
+
+
 def test_a_long_float16_mean_does_not_overflow():
     assert asarray(np.ones(70_000, "float16")).mean().item() == 1
 

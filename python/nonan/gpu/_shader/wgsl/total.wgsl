@@ -1,5 +1,5 @@
 // Sums of at most 2^$count_bits terms in $w-bit fixed point, whose point moves only for a term far
-// larger than all before it.
+// larger than all before it, or for a far smaller one where those have cancelled.
 //
 // The point is set so that a term's leading bit is 14 below the top one. A unit is then at most
 // 2^(15 - $w) of the largest term, or else too small for any term to lose a bit. A step loses under
@@ -19,7 +19,7 @@ struct Term$w {
 struct Total$w {
     // Bit 0 for +inf and bit 1 for -inf. A NaN sets both.
     infinities: u32,
-    // At least $count_bits above that of every term so far.
+    // At least $count_bits above that of every term since it was last zero.
     exponent: i32,
     digits: U$w,
     // A negative term is added as its complement, which is one short but needs no second carry.
@@ -33,18 +33,20 @@ fn settled_digits_$w(total: Total$w) -> U$w { return add_$w(total.digits, from_w
 fn with_term_$w(before: Total$w, term: Term$w) -> Total$w {
     var total = before;
     var gap = total.exponent - term.exponent;
-    if (gap < $count_bits) | !term.finite {
-        gap = 13;
-        let is_nan = !is_zero_$w(term.digits ^ from_top_word_$w(0x40000000u));
-        let infinities = select(select(1u - term.sign, 3u, is_nan), 0u, term.finite);
-        let exponent = term.exponent + gap;
+    if (u32(gap - $count_bits) > ${w}u / 2u - ${count_bits}u) | !term.finite {
         let digits = settled_digits_$w(total);
-        let negative = top_word_$w(digits) >= 0x80000000u;
-        let size = shr_$w(negated_if_$w(digits, negative), min(u32(exponent - total.exponent), ${w}u - 1u));
-        total = Total$w(total.infinities | infinities, exponent, flipped_if_$w(size, negative), u32(negative));
+        if (gap < $count_bits) | !term.finite | is_zero_$w(digits) {
+            gap = 13;
+            let is_nan = !is_zero_$w(term.digits ^ from_top_word_$w(0x40000000u));
+            let infinities = select(select(1u - term.sign, 3u, is_nan), 0u, term.finite);
+            let exponent = term.exponent + gap;
+            let negative = top_word_$w(digits) >= 0x80000000u;
+            let size = shr_$w(negated_if_$w(digits, negative), min(u32(exponent - total.exponent), ${w}u - 1u));
+            total = Total$w(total.infinities | infinities, exponent, flipped_if_$w(size, negative), u32(negative));
+        }
+        gap = min(gap, $w - 1);
     }
-    let shift = min(u32(gap), ${w}u - 1u);
-    total.digits = add_$w(total.digits, shr_$w(term.digits, shift) ^ U$w(term.sign));
+    total.digits = add_$w(total.digits, shr_$w(term.digits, u32(gap)) ^ U$w(term.sign));
     total.owed -= term.sign;
     return total;
 }
