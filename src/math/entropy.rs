@@ -37,22 +37,25 @@ fn ratio<S: Simd, P: Pass, V: Floats<S>>(mut x: V, mut y: V) -> Ratio<V> {
         x.constant(0.5),
         V::FRACTION_BITS as i32 + 1,
     );
-    let mut k = x.constant(0.0);
+    let mut raised = x.constant(0.0);
     if P::THOROUGH {
         let (raise, count) = (x.constant(pow2(digits)), x.constant(digits.into()));
         let (low_x, low_y) = (x.below(V::MIN_NORMAL), y.below(V::MIN_NORMAL));
         (x, y) = (low_x.select(x * raise, x), low_y.select(y * raise, y));
-        k = count.zero_where(!low_y) - count.zero_where(!low_x);
+        raised = count.zero_where(!low_y) - count.zero_where(!low_x);
     }
-    let exponent_field = x.constant(f64::INFINITY).to_bits();
-    let a = (x.to_bits() & !exponent_field) | one.to_bits();
-    let b = (y.to_bits() & !exponent_field) | one.to_bits();
-    // `b` is doubled or halved where the significands are a half or more apart.
-    let factor = (a - b + x.constant(1.5).to_bits()) & exponent_field;
-    let (a, b) = (V::from_bits(a), V::from_bits(b + factor - one.to_bits()));
-    let bias = x.constant(V::MAX_EXPONENT.into());
-    k += x.exponent_field_less(y.exponent_field_less(x.constant(0.0)))
-        + V::from_bits(factor).exponent_field_less(bias);
+    // The difference of the bits is `k` and a fraction from −1/2 to 1/2: that of the significands,
+    // once `b` is doubled or halved. Adding the sign bit keeps `k` from being negative.
+    let fraction = !x.constant(f64::NEG_INFINITY).to_bits();
+    let offset = x.constant(-1.5).to_bits() - one.to_bits();
+    let gap = x.to_bits() - y.to_bits() + offset;
+    let a = (x.to_bits() & fraction) | one.to_bits();
+    let b = V::from_bits(a + (offset & fraction) - (gap & fraction));
+    let a = V::from_bits(a);
+    let mut k = V::from_bits(gap).exponent_field_less(x.constant((2 * V::MAX_EXPONENT + 2).into()));
+    if P::THOROUGH {
+        k += raised;
+    }
 
     let difference = a - b;
     let mean = difference.fma(half, b);
