@@ -13,6 +13,7 @@ mod numpy_api;
 mod plan;
 mod promotion;
 mod recorder;
+mod refusal;
 mod settings;
 mod short_way;
 mod stage;
@@ -32,6 +33,7 @@ fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(arrays::fingerprint, module)?)?;
     module.add_function(wrap_pyfunction!(arrays::sample, module)?)?;
     module.add_function(wrap_pyfunction!(table::op_table, module)?)?;
+    module.add_function(wrap_pyfunction!(refusal::prepare_refusals, module)?)?;
     allocation::prepare(module.py())?;
     arguments::prepare(module.py())?;
     module.add_class::<plan::CpuPlan>()?;

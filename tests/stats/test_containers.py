@@ -241,3 +241,32 @@ def test_the_rest_is_refused_with_advice_that_works(it):
     advice = re.search(r"pass ([^ ,]+)", str(error.value))[1]
     values = eval(advice, {"it": it, "frame": pl.DataFrame({"a": [2, 6]})})
     assert np.ravel(nonan.normalize(values)).tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize("call", [nonan.entr, lambda it: nonan.kl_div(1, it)])
+def test_a_ufunc_names_a_sparse_matrix(call):
+    it = scipy.sparse.csr_matrix([[1.0, 3]])
+    with pytest.raises(TypeError, match=r"(entr|kl_div) does not take a scipy csr_matrix") as error:
+        call(it)
+    assert call(eval(str(error.value).rpartition("pass ")[2])).shape == (1, 2)
+
+
+def test_a_ufuncs_other_errors_stay_numpys():
+    with pytest.raises(ValueError, match="could not be broadcast"):
+        nonan.kl_div([1, 2], [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("it", "function"),
+    [
+        (pd.Series([1.0, 3, 5]).groupby([0, 0, 1]), nonan.weighted_mean),
+        (pd.DataFrame({"a": [1.0, 3, 5]}).groupby([0, 0, 1]), nonan.weighted_mean),
+        (pd.Series([1.0, 3, 5]).groupby([0, 0, 1]), nonan.entr),
+        (xr.DataArray([1.0, 3, 5], {"n": [0, 0, 1]}).groupby("n"), nonan.weighted_mean),
+    ],
+)
+def test_groups_are_refused_with_advice_that_works(it, function):
+    with pytest.raises(TypeError, match=f"{function.__name__} does not take .*GroupBy") as error:
+        function(it)
+    result = eval(str(error.value).rpartition("by ")[2])
+    assert function is nonan.entr or list(result) == [2, 5]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nonan._ir.operators import ArrayOperators
+from nonan._nonan import prepare_refusals
 
 #: The array classes that mean nothing more than their values. `Constant` adds itself.
 PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap}
@@ -32,6 +33,8 @@ _WITHOUT_GRADIENTS = (
     "this function takes bare values, and cannot follow an array that requires grad or is being "
     "traced; use its namesake in nonan.{}, which has gradients, or else pass {}"
 )
+#: By package, the method of a `GroupBy` that calls a function on each group.
+_ON_EACH_GROUP = {"xarray": "map", "polars": "map_groups"}
 
 
 class Refused(TypeError):
@@ -44,6 +47,11 @@ class Refused(TypeError):
 
     def __str__(self) -> str:
         package, name = self.kind.__module__.partition(".")[0], self.kind.__name__
+        if _is_grouped(self.kind):
+            return (
+                f"{self.taker} does not take a {package} {name}; call it on each group, by "
+                f"it.{_ON_EACH_GROUP.get(package, 'apply')}(function)"
+            )
         homes = (it for it in _ADVICE if f"{self.kind.__module__}.".startswith(f"{it}."))
         advice = _ADVICE.get(f"{package} {name}") or _ADVICE.get(next(homes, ""))
         if advice and not self._takes_containers:
@@ -97,8 +105,24 @@ def _refuse_containers(value: object) -> None:
         raise TypeError(
             f"a list of {value._DESCRIPTION} cannot be made into one array; work on each by itself"
         )
-    elif is_array_like(value) and kind not in PLAIN_ARRAYS and not _is_bare_tensor(kind):
+    elif _is_grouped(kind) or (
+        is_array_like(value) and kind not in PLAIN_ARRAYS and not _is_bare_tensor(kind)
+    ):
         raise Refused(kind)
+
+
+def _is_grouped(kind: type) -> bool:
+    return kind.__name__.endswith("GroupBy")
+
+
+def _refuse_for_ufunc(ufunc: np.ufunc, operand: object) -> None:
+    """For an operand of a call that has failed: those that NumPy could make no numbers of."""
+    kind = type(operand)
+    if not hasattr(kind, "__array_ufunc__") and (hasattr(kind, "tocsr") or _is_grouped(kind)):
+        raise Refused(kind, ufunc.__name__)
+
+
+prepare_refusals(_refuse_for_ufunc)
 
 
 def _is_bare_tensor(kind: type) -> bool:

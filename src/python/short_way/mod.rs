@@ -25,7 +25,7 @@ use super::arguments::{Argument, Class, convert_scalar};
 use super::arrays::is_exact_array;
 use super::entry_points::{Function, internal_error};
 use super::type_numbers::dtype_of;
-use super::{exit, recorder};
+use super::{exit, recorder, refusal};
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::{Kernel, MAX_INPUTS, reuse};
 use crate::dtype::DType;
@@ -85,7 +85,23 @@ unsafe extern "C-unwind" fn vectorcall(
         if result.is_null() && may_try_again(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
             return numpys(ufunc, args, count, keywords);
         }
+        if result.is_null() {
+            reword_error(ufunc, args, count & !ARGUMENTS_OFFSET);
+        }
         result
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn reword_error(ufunc: *mut PyObject, args: *const *mut PyObject, count: usize) {
+    // SAFETY: as for `vectorcall`, with an error set.
+    unsafe {
+        let py = Python::assume_attached();
+        let operands = (0..count.min(Function::of(ufunc).op.arity)).map(|i| *args.add(i));
+        let others = operands.filter(|&it| !is_exact_array(py, it));
+        let ufunc = Borrowed::from_ptr(py, ufunc);
+        refusal::reword(&ufunc, others.map(|it| Bound::from_borrowed_ptr(py, it)));
     }
 }
 
