@@ -21,6 +21,8 @@ from verify import __main__ as long_checks
 from verify.gpu_functions import ufunc_of
 
 ROOT = Path(__file__).parents[1]
+#: The reductions that only the statistics use, of float64.
+INNER_SUMS = ("residual", "rough_sum", "loose_sum", "loose_residual")
 
 
 def every(*kinds):
@@ -85,7 +87,7 @@ SYMBOLS = {
 @every(Kind.PLAIN, Kind.COMPARISON, Kind.REDUCTION)
 def test_the_manual_lists_numpys_op(op):
     if op.name not in vars(np):
-        assert op.name in ("residual", "rough_sum")
+        assert op.name in INNER_SUMS
         return
     for name in "fusion.md", "gpu.md":
         code = " ".join(re.findall(r"`([^`\n]+)`", page(name))).replace("np.", "").split()
@@ -137,7 +139,7 @@ def assert_is_whole(linked, available, op):
 
 @every(Kind.REDUCTION)
 def test_a_reduction_has_wgsl_for_each_dtype(op):
-    dtypes = [np.dtype(float)] if op.name in ("residual", "rough_sum") else ALL_DTYPES
+    dtypes = [np.dtype(float)] if op.name in INNER_SUMS else ALL_DTYPES
     for dtype in {reduction_dtype(op, it) for it in dtypes if it.kind != "c"}:
         program = Program((Step(TABLE["input"], dtype),), (Output(0, op, (1,)),))
         for totals, available in itertools.product((False, True), (features.NONE, features.ALL)):

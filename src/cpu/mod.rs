@@ -16,7 +16,7 @@ pub mod pool;
 pub mod reuse;
 pub mod serial;
 pub mod stage;
-mod streaming;
+pub(crate) mod streaming;
 mod tiles;
 mod walk;
 pub mod whole_call;

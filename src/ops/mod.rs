@@ -32,11 +32,13 @@ mod extremes;
 mod guarded;
 mod kernels;
 mod logs;
+mod moments;
 mod row;
 mod select;
 mod statistics;
 mod sums;
 mod table;
 
+pub use moments::joint_for;
 pub use row::{Accuracy, Code, ComplexOperands, Guard, Kind, Op, Promotion, Reduction, Terms};
 pub use table::TABLE;

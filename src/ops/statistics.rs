@@ -1,5 +1,7 @@
 //! The steps of which `nonan._reductions` makes the statistics.
 
+use fearless_simd::prelude::*;
+
 use crate::math::{Coefficients, exp, scaling, two_term};
 use crate::simd::{Floats, Real};
 
@@ -18,10 +20,32 @@ lane_function! {
     |_, [x, top, k]: [R; 3]| -> R { exp::exp_below::<S, P, _>(x, top, k)? }
 }
 
+// The weight, or 0 beside a NaN.
+lane_function! {
+    SkipNan for R: Real, 45 * size_of::<R>(),
+    |_, [x, w]: [R; 2]| -> R { w.zero_where(x.is_nan()) }
+}
+
 // What the rounding of `mul_no_nan(x, w)` lost.
 lane_function! {
     ProductError for R: Real, 45 * size_of::<R>(),
     |_, [x, w]: [R; 2]| -> R { x.fma(w, -(x * w)).zero_where(w.is_zero()) }
+}
+
+// `mul_no_nan(x, mul_no_nan(x, w))`, unless the first product underflows.
+lane_function! {
+    Square for R: Real, 45 * size_of::<R>(),
+    |_, [x, w]: [R; 2]| -> R { (x * (x * w)).zero_where(w.is_zero()) }
+}
+
+// What the two roundings of that lost, itself rounded.
+lane_function! {
+    SquareError for R: Real, 50 * size_of::<R>(),
+    |_, [x, w]: [R; 2]| -> R {
+        let first = two_term::product(x, w);
+        let second = two_term::product(x, first.rounded);
+        (-x).fma(first.excess, -second.excess).zero_where(w.is_zero())
+    }
 }
 
 // `w · (x − centre)²`, within `u` and a little, or 0 where `w` is zero.

@@ -1,8 +1,11 @@
 //! Sums and means: accumulated wide, and rounded once.
 
 use std::marker::PhantomData;
+use std::ops::{Add, Sub};
 
-use crate::cpu::stage::{Fold, Reducer, Total};
+use fearless_simd::{f64x8, prelude::*};
+
+use crate::cpu::stage::{BUNDLE, Fold, Reducer, Total};
 use crate::dtype::DType;
 use crate::simd::{Real, pow2};
 use crate::storage::Storage;
@@ -19,6 +22,9 @@ pub enum Finish {
     Residual,
     /// A sum of `f64` in one word, for terms that come of narrower numbers.
     Rough,
+    /// As `Sum` and `Residual`, by [`LooseSum`].
+    Loose,
+    LooseResidual,
 }
 
 pub fn reducer(finish: Finish, dtype: DType) -> Option<Reducer> {
@@ -26,8 +32,11 @@ pub fn reducer(finish: Finish, dtype: DType) -> Option<Reducer> {
         (DType::Float64, Finish::Rough) => {
             Some(Reducer::new(OneWordSum::<f64>(finish, PhantomData), dtype))
         }
+        (DType::Float64, Finish::Loose | Finish::LooseResidual) => {
+            Some(Reducer::new(LooseSum(finish), dtype))
+        }
         (DType::Float64, _) => Some(Reducer::new(DoubleWordSum(finish), dtype)),
-        (_, Finish::Residual | Finish::Rough) => None,
+        (_, Finish::Residual | Finish::Rough | Finish::Loose | Finish::LooseResidual) => None,
         (part, _) if part.is_inexact() => {
             Some(Reducer::new(OneWordSum::<f32>(finish, PhantomData), dtype))
         }
@@ -100,9 +109,8 @@ impl Fold for DoubleWordSum {
 
     #[inline(always)]
     fn add(self, (high, low): Total<Self>, term: f64) -> Total<Self> {
-        let sum = high + term;
-        let share = sum - high;
-        let error = ((high - (sum - share)) + (term - share)) + low;
+        let (sum, error) = two_sum(high, term);
+        let error = error + low;
         let error = if sum.abs() < f64::INFINITY {
             error
         } else {
@@ -122,13 +130,13 @@ impl Fold for DoubleWordSum {
     fn finish(self, (high, low): Total<Self>, terms: usize) -> f64 {
         let terms = terms as f64;
         match self.0 {
-            Finish::Sum | Finish::Rough => high,
             Finish::Residual if high.is_finite() => low,
             Finish::Residual => high,
             Finish::Mean => match high / terms {
                 mean if mean.is_finite() => mean + ((-mean).mul_add(terms, high) + low) / terms,
                 mean => mean,
             },
+            _ => high,
         }
     }
 
@@ -147,6 +155,89 @@ impl Fold for DoubleWordSum {
             false => scaled / OVERFLOW_SCALE,
         }
     }
+}
+
+/// The low word only gathers the errors of the high one, which halves the work. A run of `n`
+/// additions then errs by `n²ε²/8` of the total, and an overflow on the way is not recovered.
+#[derive(Clone, Copy)]
+struct LooseSum(Finish);
+
+impl Fold for LooseSum {
+    type Term = f64;
+    type Word = f64;
+    type Result = f64;
+    const TWO_WORDS: bool = true;
+    const SHARES_TOTALS: bool = true;
+
+    fn dtypes(self) -> (DType, DType) {
+        (DType::Float64, DType::Float64)
+    }
+
+    #[inline(always)]
+    fn identity(self) -> f64 {
+        0.0
+    }
+
+    #[inline(always)]
+    fn add(self, (high, low): Total<Self>, term: f64) -> Total<Self> {
+        let (sum, error) = two_sum(high, term);
+        (sum, low + error)
+    }
+
+    #[inline(always)]
+    fn add_bundles<S: Simd>(
+        self,
+        simd: S,
+        words: [&mut [f64; BUNDLE]; 2],
+        bundles: &[[f64; BUNDLE]],
+    ) {
+        let (mut high, mut low) = (halves(simd, words[0]), halves(simd, words[1]));
+        for bundle in bundles {
+            for (i, terms) in halves(simd, bundle).into_iter().enumerate() {
+                let (sum, error) = two_sum(high[i], terms);
+                (high[i], low[i]) = (sum, low[i] + error);
+            }
+        }
+        *words[0] = whole_bundle(high);
+        *words[1] = whole_bundle(low);
+    }
+
+    #[inline(always)]
+    fn merge(self, (high, low): Total<Self>, second: Total<Self>) -> Total<Self> {
+        self.add((high, low + second.1), second.0)
+    }
+
+    #[inline(always)]
+    fn finish(self, (high, low): Total<Self>, _: usize) -> f64 {
+        let (sum, error) = two_sum(high, low);
+        match self.0 {
+            _ if !high.is_finite() => high,
+            Finish::LooseResidual => error,
+            _ => sum,
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn halves<S: Simd>(simd: S, bundle: &[f64; BUNDLE]) -> [f64x8<S>; 2] {
+    let (first, second) = bundle.split_at(BUNDLE / 2);
+    [
+        f64x8::from_slice(simd, first),
+        f64x8::from_slice(simd, second),
+    ]
+}
+
+#[inline(always)]
+pub(super) fn whole_bundle<S: Simd>([first, second]: [f64x8<S>; 2]) -> [f64; BUNDLE] {
+    bytemuck::cast([first.to_array(), second.to_array()])
+}
+
+/// The rounded sum, and what it lost.
+#[inline(always)]
+pub(super) fn two_sum<T: Copy + Add<Output = T> + Sub<Output = T>>(a: T, b: T) -> (T, T) {
+    let sum = a + b;
+    let share = sum - a;
+    (sum, (a - (sum - share)) + (b - share))
 }
 
 #[derive(Clone, Copy)]

@@ -14,7 +14,9 @@ use super::kernels::{
 use super::logs::{Entr, KlDiv, RelEntr, Xlog1py, Xlogy};
 use super::row::Kernels;
 use super::select::Select;
-use super::statistics::{ExpBelow, Exponent, Ldexp, ProductError, WeightedSquare};
+use super::statistics::{
+    ExpBelow, Exponent, Ldexp, ProductError, SkipNan, Square, SquareError, WeightedSquare,
+};
 use super::sums::{self, Finish};
 use super::{Code, Op, Promotion, Reduction, Terms};
 use crate::cpu::cast;
@@ -187,14 +189,19 @@ pub static TABLE: &[Op] = &[
     Op::step("shift", 1).kernels(EXPONENTS),
     Op::step("ldexp", 2).kernels(&[&working::<Ldexp, 2>()]),
     Op::step("exp_below", 3).kernels(&[&working::<ExpBelow, 3>()]).accuracy(TwoUlp),
+    Op::step("skip_nan", 2).kernels(&[&working::<SkipNan, 2>()]),
     Op::step("wide_product", 2).kernels(&[&widening::<MulNoNan>()]),
+    Op::step("wide_square", 2).kernels(&[&widening::<Square>()]),
     Op::step("product_error", 2).kernels(&[&double::<ProductError, 2>()]),
+    Op::step("square_error", 2).kernels(&[&double::<SquareError, 2>()]),
     Op::step("weighted_square", 3).kernels(&[&double::<WeightedSquare, 3>()]).accuracy(Faithful),
 
     sum!("sum", Widened, Sum),
     sum!("mean", Inexact, Mean),
     sum!("residual", Unchanged, Residual),
     sum!("rough_sum", Unchanged, Rough),
+    sum!("loose_sum", Unchanged, Loose),
+    sum!("loose_residual", Unchanged, LooseResidual),
     extreme!("max", "max", Unchanged, Greatest).complex(Refused),
     extreme!("min", "min", Unchanged, Least).complex(Refused),
     extreme!("any", "max", Truths, Greatest),
@@ -204,4 +211,6 @@ pub static TABLE: &[Op] = &[
     Op::leaf("scalar"),
     Op::layout("broadcast"),
     Op::layout("view"),
+    // One of two values, which each plan chooses: see `nonan._fuse.scaling.attempt`.
+    Op::layout("attempt"),
 ];

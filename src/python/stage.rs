@@ -12,7 +12,7 @@ use super::interpreter::Interpreter;
 use super::type_numbers::dtype_of;
 use crate::cpu::stage::Error::{self, Inconsistent};
 use crate::cpu::stage::{Binding, Feed, Output, Program, Routine, Sizes, Source, Stage, Step};
-use crate::ops::{Kind, Op, TABLE};
+use crate::ops::{Kind, Op, TABLE, joint_for};
 
 /// Shorter calls keep the GIL, since getting it back may take far longer than they do.
 const PICOSECONDS_WITH_GIL: usize = 2_000_000;
@@ -74,6 +74,11 @@ impl CpuStage {
             stage: Arc::new(stage),
             may_raise,
         })
+    }
+
+    #[getter]
+    fn has_joint(&self) -> bool {
+        self.stage.has_joint()
     }
 
     /// How many times over each feed is computed: each is followed by its own, in the same way.
@@ -150,12 +155,14 @@ fn make_program(
         let reducer = reduction.map(reducer).transpose()?;
         Ok(Output { step, reducer })
     };
-    let steps = steps.iter().enumerate().map(make_step);
-    Program::new(
-        steps.collect::<Result<_, _>>()?,
-        outputs.iter().map(make_output).collect::<Result<_, _>>()?,
-        sizes,
-    )
+    let made = steps.iter().enumerate().map(make_step);
+    let made: Vec<_> = made.collect::<Result<_, _>>()?;
+    let name = |id: Option<usize>| id.and_then(|it| TABLE.get(it)).map_or("", |op| op.name);
+    let outlines = (steps.iter().zip(&made)).map(|(it, step)| (name(it.0), step.dtype, &it.3[..]));
+    let folds = Vec::from_iter(outputs.iter().map(|&(step, id)| (step, name(id))));
+    let joint = joint_for(&Vec::from_iter(outlines), &folds);
+    let outputs = outputs.iter().map(make_output).collect::<Result<_, _>>()?;
+    Program::with_joint(made, outputs, joint, sizes)
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -6,6 +6,7 @@ import pytest
 from fuse.support import Run, shrink_thresholds
 from nonan._fuse import plan
 from nonan.testing import assert_same_bits
+from stats.exact import spread
 
 FORMULAS = {
     "sum": lambda x, w: nonan.weighted_sum(x, w, axis=-1),
@@ -91,3 +92,61 @@ def test_a_deviation_whose_square_alone_is_out_of_range(host, size, weight):
 @pytest.mark.parametrize("weight", [100_000, 1e-8])
 def test_a_weight_beyond_the_dtype_counts_as_an_array(weight):
     assert nonan.weighted_mean(np.float16([1, 2]), np.asarray(weight)) == 1.5
+
+
+HUGE_AND_TINY = pytest.mark.parametrize(
+    ("dtype", "huge", "tiny"), [("f8", 1e308, 1e-300), ("f8", 1e308, 3e-320), ("f4", 3e38, 1e-40)]
+)
+
+
+def beside_an_overflow(row):
+    """As the first of two rows, of which the second makes the CPU turn to its careful plan."""
+    return np.stack([row, np.full_like(row, np.finfo(row.dtype).max)])
+
+
+@HUGE_AND_TINY
+def test_a_tiny_term_outlives_huge_ones_that_cancel(host, dtype, huge, tiny):
+    x = beside_an_overflow(np.array([huge, -huge, tiny], dtype))
+    for w in np.ones(3, dtype), np.ones(3, bool):
+        assert host(nonan.weighted_sum, x, w, axis=-1).tolist() == [x[0, 2], np.inf]
+        assert host(nonan.weighted_mean, x, w, axis=-1).tolist() == [x[0, 2] / 3, x[1, 0]]
+    assert host(nonan.normalize, x)[0].tolist() == [np.inf, -np.inf, 1]
+    entropy = host(nonan.cross_entropy, x, np.full(3, 0.5, dtype))[0]
+    assert abs(entropy + nonan.xlogy(x[0, 2], 0.5)) <= np.spacing(entropy)
+
+
+@HUGE_AND_TINY
+@pytest.mark.parametrize("turn", [1, 1j])
+def test_a_tiny_part_outlives_a_huge_one(host, dtype, huge, tiny, turn):
+    z = nonan.complex_from_parts(*np.array([huge, tiny], dtype)) * turn
+    x, one = beside_an_overflow(np.array([z, 0])), np.array([1, 0], dtype)
+    for w in one, one > 0, one + 0j, one * 1j:
+        assert host(nonan.weighted_sum, x, w, axis=-1)[0] == z * w[0]
+        assert host(nonan.weighted_mean, x, w, axis=-1)[0] == z
+    assert host(nonan.weighted_mean, np.array([z] * 4), np.full(4, 2.0**90, dtype)) == z
+    assert host(nonan.normalize, beside_an_overflow(np.array([z, -z, 1], z.dtype)))[0, 0] == z
+    entropy = host(nonan.cross_entropy, x, np.full(2, 0.5, dtype))[0]
+    assert entropy.real and entropy.imag
+
+
+@HUGE_AND_TINY
+def test_a_tiny_part_counts_beside_an_infinite_factor(host, dtype, huge, tiny):
+    x = beside_an_overflow(nonan.complex_from_parts(*np.array([[huge, 0], [tiny, 0]], dtype)))
+    assert host(nonan.cross_entropy, x, np.array([0, 1], dtype))[0] == complex(np.inf, np.inf)
+    w = np.array([np.inf, 1], x.dtype)
+    assert host(nonan.weighted_sum, x, w, axis=-1)[0] == complex(np.inf, np.inf)
+
+
+@each_formula
+@each_dtype
+def test_no_row_depends_on_another_whatever_their_sizes(formula, dtype, monkeypatch):
+    """Rows that cancel, with parts from all over the range, alone and beside one that overflows."""
+    shrink_thresholds(monkeypatch)
+    rng, part = np.random.default_rng(0), np.finfo(dtype).dtype
+    re, im = (spread(rng, part, (200, 4), signed=True) for _ in range(2))
+    x = nonan.complex_from_parts(re, im) if "c" in dtype else re
+    x[::2, 1] = -x[::2, 0]
+    ones = np.ones_like(x)
+    for operands in (x, ones), (ones * 0.5, x), (x, x[::-1]):
+        together = formula(*operands)
+        assert_same_bits(together, [formula(*row) for row in zip(*operands, strict=True)])

@@ -51,7 +51,7 @@ class Case(NamedTuple):
 
 def every_case() -> Iterator[Case]:
     for op, dtype in itertools.product(TABLE.values(), DTYPES):
-        if op.reduction and op.name not in ("residual", "rough_sum"):
+        if op.reduction and op.name in vars(np):
             yield from _reductions(op, dtype)
         elif op.ufunc or op.kind is Kind.COUNTERPART or op.name in _STEPS:
             yield from _element_wise(op, dtype)
@@ -133,10 +133,12 @@ def _inner_steps(dtype: DType) -> Iterator[Case]:
     operands = {"exponent": [x], "ldexp": [x, np.rint(y)], "exp_below": [-abs(x), y, np.rint(y)]}
     operands |= {"chain_product": [x, y], "chain_quotient": [x, y]}
     operands["log_of_ratio"] = [abs(x), abs(y)]
+    operands["skip_nan"] = [x, y]
     if dtype == np.float32:
-        operands["wide_product"] = [x, y]
+        operands |= {"wide_product": [x, y], "wide_square": [x, y]}
     else:
         operands |= {"product_error": [x, y], "weighted_square": [x, y, abs(y)]}
+        operands["square_error"] = [x, y]
     for name, arrays in operands.items():
         builder, op = ProgramBuilder(), TABLE[name]
         loop = resolve(op, (dtype,) * op.arity)

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from nonan._fuse.call import run_fused
 from nonan._fuse.operands import as_array
-from nonan._fuse.scaling import ldexp, split
-from nonan._fuse.totals import Care, Sweeps, Terms, Total, fold, greatest_of, total_of
+from nonan._fuse.scaling import ldexp
+from nonan._fuse.totals import Care, Sweeps, Terms, Total, fold, greatest_of, near_one, total_of
 from nonan._ir.dtypes import DType
 from nonan._ir.ops import Op
 from nonan._ir.shapes import reduced
@@ -41,6 +41,9 @@ class _Words(NamedTuple):
 
 
 class DaskSweeps(Sweeps):
+    def can_attempt(self, x: Any) -> bool:
+        return False
+
     def apply(self, function: Function, *values: Any) -> Any:
         function, arrays = _on_arrays(function, values)
         return _blockwise(partial(_run, function), arrays, _try(function, arrays).dtype)
@@ -113,16 +116,16 @@ def _with_totals(function: Function, forms: Sequence[_Kind | bool], *arrays: Any
 
 def _total(kind: _Kind, words: Iterator[Any]) -> Total:
     """As `Sweeps` would have given it."""
-    high, low, shift = next(words), next(words), next(words).real
+    total = Total(next(words), next(words), next(words))
     if kind.dtype.kind != "c":
-        high, low = high.real, low.real
-    if kind.care in (Care.ROUGH, Care.BOUNDED):
-        return Total(ldexp(high, shift).astype(kind.dtype))
-    # The blocks may have had no need of a shift where what follows has.
-    high, more = split(high)
-    if kind.care is Care.TWO_WORDS:
-        return Total(high, ldexp(low, -more), shift + more)
-    return Total(high.astype(kind.dtype), None, (shift + more).astype(np.finfo(kind.dtype).dtype))
+        total = Total(*(it.real for it in total))
+    if not kind.care.is_shifted:
+        high, low = ldexp(total.high, total.shift), ldexp(total.low, total.shift)
+        return Total(high, low) if kind.care.low else Total(high.astype(kind.dtype))
+    high, _, shift = total = near_one(total)
+    return (
+        total if kind.care.low else Total(high.astype(kind.dtype), None, shift.astype(kind.dtype))
+    )
 
 
 def _blockwise(function: Function, arrays: Sequence[Any], dtype: DType, **options: Any) -> Any:
@@ -164,15 +167,15 @@ def _sum_block(function: Function, axes: Axes, *blocks: Any) -> NDArray[Any]:
 
 def _widened(terms: Terms) -> Terms:
     arrays = (it if it is None else it.astype(np.result_type(it.dtype, float)) for it in terms[1:])
-    return Terms(Care.TWO_WORDS, *arrays)
+    return Terms(Care.TIGHT, *arrays)
 
 
 def _merge_sums(partial_sums: NDArray[Any], axis: Axes, keepdims: bool) -> NDArray[Any]:
     def total(words: Any, shifts: Any) -> Total:
-        terms = Terms(Care.TWO_WORDS, words, shifts)
+        terms = Terms(Care.TIGHT, words, shifts)
         return total_of(terms, (*axis, partial_sums.ndim - 1), True)
 
-    return _stacked(_run(total, partial_sums[..., :2], partial_sums[..., 2:].real))[..., 0, :]
+    return _stacked(_run(total, partial_sums[..., :2], partial_sums[..., 2:]))[..., 0, :]
 
 
 def _stacked(total: Total) -> NDArray[Any]:

@@ -129,14 +129,14 @@ def _reduction(node: Node, terms: Node, function: Callable[..., Any], operands: 
 
 
 def _terms(function: Callable[..., Any], *blocks: Any) -> list[Terms]:
-    return [Terms(Care.TWO_WORDS, function(*blocks))]
+    return [Terms(Care.TIGHT, function(*blocks))]
 
 
 def _finish(op: Op, count: int, dtype: DType, total: Total) -> Any:
     def mean(high: Any, low: Any) -> Any:
         return quotient(Total(high, low), Total(float(count), 0.0))
 
-    value = total.low if op is TABLE["residual"] else total.high
+    value = total.low if op in (TABLE["residual"], TABLE["loose_residual"]) else total.high
     if op is TABLE["mean"]:
         value = on_parts(mean, total.high, total.low)
     return ldexp(value, total.shift).astype(dtype)

@@ -13,7 +13,7 @@ from nonan._ir.ops import BROADCAST, CAST, INPUT, SCALAR, VIEW
 
 def explain(traced: Graph, values: Sequence[Any], on_gpu: bool) -> str:
     unshifted = has_shifts(traced) and not on_gpu
-    rewritten = rewrite(traced, unshifted=unshifted)
+    rewritten = rewrite(traced, unshifted=unshifted, hopeful=not on_gpu)
     rules = [f"%{origin} ({traced.nodes[origin].op}) {note}" for origin, note in rewritten.notes]
     if unshifted:
         rules.append("every shift is 0; if a value leaves the range, all runs again with them")

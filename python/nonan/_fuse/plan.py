@@ -5,7 +5,7 @@ from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from nonan._fuse.cpu import CpuSchedule
-from nonan._fuse.rewrite import has_shifts, rewrite
+from nonan._fuse.rewrite import has_attempts, has_shifts, rewrite
 from nonan._fuse.stages import cut_into_stages
 from nonan._fuse.trace import Trace
 from nonan._ir.graph import Graph
@@ -22,15 +22,27 @@ cpu_plans = Plans()
 
 def cpu_plan(trace: Trace, *, use_rules: bool = True) -> CpuPlan:
     traced, lengths = trace.graph(), trace.free_lengths()
-    careful = partial(_cpu_plan, traced, lengths, use_rules)
-    return careful(cache(careful)) if use_rules and has_shifts(traced) else careful()
+    make = partial(_cpu_plan, traced, lengths, use_rules)
+    plan: Callable[[], CpuPlan] = make
+    if use_rules and has_shifts(traced):
+        plan = partial(make, cache(plan))
+    if use_rules and has_attempts(traced):
+        plan = partial(make, cache(plan), hopeful=True)
+    return plan()
 
 
 def _cpu_plan(
-    traced: Graph, lengths: list[int], use_rules: bool, careful: Callable[[], CpuPlan] | None = None
+    traced: Graph,
+    lengths: list[int],
+    use_rules: bool,
+    careful: Callable[[], CpuPlan] | None = None,
+    *,
+    hopeful: bool = False,
 ) -> CpuPlan:
     """Given a careful plan to turn to, it does without shifts."""
-    graph, literals, _, _ = rewrite(traced, use_rules=use_rules, unshifted=careful is not None)
+    graph, literals, _, _ = rewrite(
+        traced, use_rules=use_rules, unshifted=careful is not None, hopeful=hopeful
+    )
     stages = cut_into_stages(graph, on_gpu=False)
     schedule = CpuSchedule(graph, stages, traced.leaves + len(literals))
     return schedule.plan(literals, lengths, careful, {node.op for node in traced.nodes})

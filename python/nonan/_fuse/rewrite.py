@@ -10,6 +10,7 @@ from nonan._fuse.push_views import push_views
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Graph, Node, Zeros
 from nonan._ir.ops import (
+    ATTEMPT,
     BROADCAST,
     CAST,
     IMAG,
@@ -20,11 +21,12 @@ from nonan._ir.ops import (
     SWAP_BYTES,
     TABLE,
     VIEW,
+    WHERE,
     Guard,
 )
 
 #: What gives zeros of zeros, among the ops that shifts go through.
-_OF_SHIFTS = {BROADCAST, CAST, LDEXP, VIEW}
+_OF_SHIFTS = {BROADCAST, CAST, IMAG, LDEXP, REAL, VIEW, WHERE, TABLE["complex_from_parts"]}
 _OF_SHIFTS |= {TABLE[it] for it in ("add", "subtract", "negative", "maximum", "max", "sum")}
 
 
@@ -44,13 +46,22 @@ def has_shifts(graph: Graph) -> bool:
     return any(node.op is SHIFT for node in graph.nodes)
 
 
-def rewrite(traced: Graph, *, use_rules: bool = True, unshifted: bool = False) -> Rewritten:
+def has_attempts(graph: Graph) -> bool:
+    return any(node.op is ATTEMPT for node in graph.nodes)
+
+
+def rewrite(
+    traced: Graph, *, use_rules: bool = True, unshifted: bool = False, hopeful: bool = False
+) -> Rewritten:
     """Without `use_rules`, only what no result needs is dropped.
 
     With `unshifted`, every shift is 0, and the results hold while nothing leaves the range.
+    The same goes for `hopeful`, with which each attempt is its first operand.
     """
     rewriter = _Rewriter(traced, use_rules, unshifted)
     for origin, node in enumerate(traced.nodes):
+        if node.op is ATTEMPT:
+            node = node._replace(op=BROADCAST, args=node.args if hopeful else node.args[::-1])
         rewriter.visit(origin, node)
     graph, literals, origins, notes = rewriter.finish()
     if any(node.op is VIEW for node in graph.nodes):
@@ -117,6 +128,7 @@ class _Rewriter:
 
     def _is_no_shift(self, node: Node) -> bool:
         operands = node.args[:1] if node.op in (BROADCAST, LDEXP) else node.args
+        operands = operands[1:] if node.op is WHERE else operands
         return node.op is SHIFT or (node.op in _OF_SHIFTS and self._no_shift.issuperset(operands))
 
     def _same_value(self, node: Node, args: tuple[int, ...]) -> int | None:

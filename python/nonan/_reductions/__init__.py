@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from nonan._ir.ops import Whole
 from nonan._ir.shapes import Axis
-from nonan._reductions import exponentials, moments, norms, request
+from nonan._reductions import exponentials, moments, norms, request, variances
 from nonan._reductions.recipes import Recipe
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,9 +20,9 @@ _REAL, _REAL_WEIGHTS = slice(None), slice(1, None)
 _RECIPES: dict[str, Callable[..., Recipe]] = {
     "weighted_sum": partial(Recipe, compute=moments.weighted_sum),
     "weighted_mean": partial(Recipe, compute=moments.weighted_mean),
-    "weighted_var": partial(Recipe, compute=moments.weighted_var, real_operands=_REAL_WEIGHTS),
+    "weighted_var": partial(Recipe, compute=variances.weighted_var, real_operands=_REAL_WEIGHTS),
     "weighted_std": partial(
-        Recipe, compute=partial(moments.weighted_var, is_root=True), real_operands=_REAL_WEIGHTS
+        Recipe, compute=partial(variances.weighted_var, is_root=True), real_operands=_REAL_WEIGHTS
     ),
     "cross_entropy": partial(Recipe, compute=moments.cross_entropy, is_weighted=False),
     "normalize": partial(Recipe, compute=norms.normalize, is_weighted=False, keeps_shape=True),

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nonan._fuse.scaling import ldexp, parts_of, root, split, step
-from nonan._fuse.totals import Care, Sweeps, Terms, Total
+from nonan._fuse.scaling import ldexp, on_parts, parts_of, root, split, split_parts, step
+from nonan._fuse.totals import Care, Sweeps, Terms, Total, with_one_shift
 from nonan._nonan import div_no_nan
 from nonan._reductions.recipes import Setting
 
@@ -22,8 +22,11 @@ def normalize(setting: Setting, sweeps: Sweeps, x: Any) -> Any:
         return [Terms(Care.SHIFTED, sum(others, first), shift + shift)]
 
     def share(x: Any, norm: Any, norm_shift: Any) -> Any:
-        x, shift = split(setting.worked(x))
-        value = ldexp(div_no_nan(x, norm), shift - norm_shift)
+        x, shift = split_parts(setting.worked(x))
+        if norm.dtype.kind == "c":
+            top, bottom = with_one_shift(Total(x, None, shift), Total(norm, None, norm_shift))
+            (x, _, shift), (norm, _, norm_shift) = top, bottom
+        value = ldexp(div_no_nan(x, norm), on_parts(np.subtract, shift, norm_shift))
         return setting.rounded(np.where(norm == 0, setting.fill, value) if setting.fill else value)
 
     def over_total(x: Any, total: Total) -> Any:

@@ -18,18 +18,17 @@ use bytemuck::Zeroable;
 use fearless_simd::Simd;
 
 use super::totals::{Totals, Words};
-use super::{Error, Fold};
+use super::{BUNDLE, Error, Fold, LaneWords};
 use crate::cpu::cast;
 use crate::cpu::level::{self, Multiversioned};
 use crate::dtype::DType;
 
-/// Totals that are updated together: enough to hide the latency of an addition.
-const BUNDLE: usize = 16;
+pub const FEWEST_ROWS_IN_LANES: usize = 64;
 
 /// The lanes for a stage whose whole groups have this shape: one, if its rows fill vectors by
 /// themselves or are too few to pay for the merging.
 pub fn lanes_for(rows: usize, columns: usize) -> usize {
-    if rows >= 64 && columns <= 64 {
+    if rows >= FEWEST_ROWS_IN_LANES && columns <= 64 {
         BUNDLE
     } else {
         1
@@ -93,6 +92,16 @@ pub trait Accumulate: Any + Send {
     /// `terms` must have `len` packed, aligned elements of the reducer's term dtype.
     unsafe fn add(&mut self, terms: *const u8, len: usize, scaled: bool);
 
+    /// For a joint: copies out the lanes, the next term's first, and says how many terms their
+    /// group has left.
+    fn lend_lanes(&mut self, words: &mut LaneWords) -> usize;
+
+    /// Takes them back, with `len` terms added.
+    fn return_lanes(&mut self, words: &LaneWords, len: usize);
+
+    /// Takes the totals of the next `count` groups, one from each lane.
+    fn take_groups(&mut self, words: &LaneWords, count: usize);
+
     /// Whether a term since the last call was so large that a total may have overflowed.
     fn take_overflow_risk(&mut self) -> bool;
 
@@ -145,6 +154,33 @@ impl<F: Fold> Accumulate for Accumulator<F> {
         } else {
             level::dispatch_below_avx512(&mut Addition(self, terms));
         }
+    }
+
+    fn lend_lanes(&mut self, words: &mut LaneWords) -> usize {
+        for (word, lanes) in words.iter_mut().zip(self.lanes.words().into_doubles()) {
+            *word = rotated(lanes, self.seen % BUNDLE);
+        }
+        self.shape.rows - self.seen
+    }
+
+    fn return_lanes(&mut self, words: &LaneWords, len: usize) {
+        for (word, lanes) in words.iter().zip(self.lanes.words().into_doubles()) {
+            lanes[..BUNDLE].copy_from_slice(&rotated(word, self.seen.wrapping_neg() % BUNDLE));
+        }
+        self.seen += len;
+        if self.seen == self.shape.rows {
+            let totals = self.totals.words().into_slice(self.group, 1);
+            merge_lanes(self.fold, self.lanes.words(), totals, 1);
+            (self.group, self.seen) = (self.group + 1, 0);
+        }
+    }
+
+    fn take_groups(&mut self, words: &LaneWords, count: usize) {
+        let totals = self.totals.words().into_slice(self.group, count);
+        for (word, totals) in words.iter().zip(totals.into_doubles()) {
+            totals.copy_from_slice(&word[..count]);
+        }
+        self.group += count;
     }
 
     fn take_overflow_risk(&mut self) -> bool {
@@ -202,6 +238,14 @@ impl<F: Fold> Accumulate for Accumulator<F> {
     }
 }
 
+#[inline(always)]
+fn rotated(lanes: &[f64], first: usize) -> [f64; BUNDLE] {
+    let lanes: [f64; BUNDLE] = *lanes.first_chunk().expect("a bundle");
+    *[lanes; 2].as_flattened()[first..]
+        .first_chunk()
+        .expect("a bundle")
+}
+
 /// Dispatched by reference: copying fields that were just written stalls the processor.
 struct Addition<'a, F: Fold>(&'a mut Accumulator<F>, &'a [F::Term]);
 
@@ -209,9 +253,9 @@ impl<F: Fold> Multiversioned for &mut Addition<'_, F> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
+    fn run<S: Simd>(self, simd: S) {
         let (accumulator, terms) = (&mut *self.0, self.1);
-        accumulator.add_terms(terms);
+        accumulator.add_terms(simd, terms);
         let mut risky = 0;
         for &term in terms {
             risky |= u64::from(accumulator.fold.risks_overflow(term));
@@ -222,7 +266,7 @@ impl<F: Fold> Multiversioned for &mut Addition<'_, F> {
 
 impl<F: Fold> Accumulator<F> {
     #[inline(always)]
-    fn add_terms(&mut self, mut terms: &[F::Term]) {
+    fn add_terms<S: Simd>(&mut self, simd: S, mut terms: &[F::Term]) {
         let Groups {
             rows,
             columns,
@@ -240,7 +284,7 @@ impl<F: Fold> Accumulator<F> {
         {
             self.seen += terms.len();
             let lanes = self.lanes.words().into_slice(0, BUNDLE);
-            return add_bundles(fold, lanes, terms.as_chunks().0);
+            return add_bundles(simd, fold, lanes, terms.as_chunks().0);
         }
         while !terms.is_empty() {
             let first = self.group * columns;
@@ -266,7 +310,7 @@ impl<F: Fold> Accumulator<F> {
             } else {
                 &mut lane_totals
             };
-            add_cyclically(fold, target, self.seen, now);
+            add_cyclically(simd, fold, target, self.seen, now);
             (self.seen, terms) = (self.seen + now.len(), rest);
             if self.seen == group_len {
                 match (lanes, columns) {
@@ -323,7 +367,13 @@ fn add_small_groups<F: Fold>(
 
 /// Adds term `i` to total `(seen + i) % period`, where the period is the number of totals.
 #[inline(always)]
-fn add_cyclically<F: Fold>(fold: F, totals: &mut Words<'_, F>, seen: usize, mut terms: &[F::Term]) {
+fn add_cyclically<S: Simd, F: Fold>(
+    simd: S,
+    fold: F,
+    totals: &mut Words<'_, F>,
+    seen: usize,
+    mut terms: &[F::Term],
+) {
     let period = totals.high.len();
     let mut phase = match period.is_power_of_two() {
         true => seen & (period - 1),
@@ -332,7 +382,7 @@ fn add_cyclically<F: Fold>(fold: F, totals: &mut Words<'_, F>, seen: usize, mut 
     while !terms.is_empty() {
         if period == BUNDLE && phase == 0 && terms.len() >= BUNDLE {
             let (bundles, rest) = terms.as_chunks();
-            add_bundles(fold, totals.slice(0, BUNDLE), bundles);
+            add_bundles(simd, fold, totals.slice(0, BUNDLE), bundles);
             terms = rest;
             continue;
         }
@@ -359,16 +409,17 @@ fn add_each<F: Fold>(fold: F, high: &mut [F::Word], low: &mut [F::Word], terms: 
 
 /// Keeps the totals in registers from one bundle to the next.
 #[inline(always)]
-fn add_bundles<F: Fold>(fold: F, mut totals: Words<'_, F>, bundles: &[[F::Term; BUNDLE]]) {
+fn add_bundles<S: Simd, F: Fold>(
+    simd: S,
+    fold: F,
+    mut totals: Words<'_, F>,
+    bundles: &[[F::Term; BUNDLE]],
+) {
     let [mut high, mut low] = [[F::Word::zeroed(); BUNDLE]; 2];
     for i in 0..BUNDLE {
         (high[i], low[i]) = totals.get(i);
     }
-    for bundle in bundles {
-        for i in 0..BUNDLE {
-            (high[i], low[i]) = fold.add((high[i], low[i]), bundle[i]);
-        }
-    }
+    fold.add_bundles(simd, [&mut high, &mut low], bundles);
     for i in 0..BUNDLE {
         totals.set(i, (high[i], low[i]));
     }

@@ -1,8 +1,12 @@
 //! What a reduction is: an identity, a merge and a finish.
 
 use bytemuck::Pod;
+use fearless_simd::Simd;
 
 use crate::dtype::DType;
+
+/// Totals that are updated together: enough to hide the latency of an addition.
+pub const BUNDLE: usize = 16;
 
 /// A high word, and a low one that stays zero unless the fold has two.
 pub type Total<F> = (<F as Fold>::Word, <F as Fold>::Word);
@@ -25,6 +29,22 @@ pub trait Fold: Copy + Send + Sync + 'static {
 
     /// Merges one term into a total.
     fn add(self, total: Total<Self>, term: Self::Term) -> Total<Self>;
+
+    /// Adds term `i` of each bundle to total `i`. A fold spells it out in vectors only where the
+    /// compiler fails to.
+    #[inline(always)]
+    fn add_bundles<S: Simd>(
+        self,
+        _: S,
+        [high, low]: [&mut [Self::Word; BUNDLE]; 2],
+        bundles: &[[Self::Term; BUNDLE]],
+    ) {
+        for bundle in bundles {
+            for i in 0..BUNDLE {
+                (high[i], low[i]) = self.add((high[i], low[i]), bundle[i]);
+            }
+        }
+    }
 
     fn merge(self, first: Total<Self>, second: Total<Self>) -> Total<Self>;
 

@@ -11,6 +11,7 @@ mod chains;
 mod fold;
 mod grid;
 mod job;
+mod joint;
 mod machine;
 mod pace;
 mod program;
@@ -24,7 +25,8 @@ mod worker;
 
 pub use accumulator::Reducer;
 pub use binding::{Binding, Host};
-pub use fold::{Fold, Total};
+pub use fold::{BUNDLE, Fold, Total};
+pub use joint::{AddJointly, JOINT_SUMS, Joint, LaneWords};
 pub use machine::Opcode;
 pub use program::{Output, Program, Step};
 pub use routine::{Conversion, FactorOne, Routine};

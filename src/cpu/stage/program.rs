@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::accumulator::Accumulate;
 use super::routine::MOVE_PICOSECONDS;
-use super::{Conversion, Error, Opcode, Reducer, Routine, Sizes, chains, require};
+use super::{Conversion, Error, Joint, Opcode, Reducer, Routine, Sizes, chains, require};
 use crate::cpu::cast;
 use crate::dtype::DType;
 
@@ -54,12 +54,14 @@ pub(super) struct Instruction {
     pub must_be_packed: bool,
     /// The outputs that reduce this value.
     pub reductions: Vec<usize>,
+    pub feeds_joint: bool,
 }
 
 pub struct Program {
     pub(super) instructions: Vec<Instruction>,
     pub(super) inputs: Vec<DType>,
     pub(super) outputs: Vec<Product>,
+    pub(super) joint: Option<Joint>,
     pub(super) registers: usize,
     pub(super) widest: usize,
     pub(super) tile_len: usize,
@@ -73,11 +75,22 @@ pub struct Program {
 impl Program {
     /// Each routine and reducer must have been made for the types of its step and arguments. Either
     /// all the outputs are reduced, or none.
-    pub fn new(steps: Vec<Step>, mut outputs: Vec<Output>, sizes: Sizes) -> Result<Self, Error> {
+    pub fn new(steps: Vec<Step>, outputs: Vec<Output>, sizes: Sizes) -> Result<Self, Error> {
+        Self::with_joint(steps, outputs, None, sizes)
+    }
+
+    /// The joint must have been made for these steps and outputs.
+    pub fn with_joint(
+        steps: Vec<Step>,
+        mut outputs: Vec<Output>,
+        joint: Option<Joint>,
+        sizes: Sizes,
+    ) -> Result<Self, Error> {
         let mut program = Self {
             instructions: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            joint: None,
             registers: 0,
             widest: 1,
             tile_len: 0,
@@ -92,9 +105,11 @@ impl Program {
             outputs.iter().all(|it| it.step < steps.len()),
             "no such step",
         )?;
+        outputs.extend(joint.iter().flat_map(Joint::pins));
         for step in chains::join(steps, &mut outputs) {
             program.push(step);
         }
+        program.joint = joint.map(|it| it.placed(&mut outputs, &mut program.instructions));
         for output in outputs {
             program.add_output(output);
         }
@@ -146,6 +161,7 @@ impl Program {
             place: Place::Register(0),
             must_be_packed: false,
             reductions: Vec::new(),
+            feeds_joint: false,
         });
         position
     }

@@ -207,7 +207,7 @@ impl<'a> Worker<'a> {
             let mut first = row_start;
             while first < row_end {
                 let len = self.pace.limit(longest.min(row_end - first));
-                self.run_tile(job, unit.first_result, first, len)?;
+                self.run_tile(job, unit, first, len)?;
                 first += len;
                 if self.pace.after_tile(program, len) {
                     // A signal handler may clear the flags.
@@ -223,15 +223,19 @@ impl<'a> Worker<'a> {
     fn run_tile(
         &mut self,
         job: &Job<'_>,
-        first_result: usize,
+        unit: &Unit,
         first: usize,
         len: usize,
     ) -> Result<(), Error> {
-        let program = &self.binding.stage.program;
+        let (program, first_result) = (&self.binding.stage.program, unit.first_result);
+        let joint = (program.joint.as_ref()).filter(|it| it.suits(unit, first, len));
         debug_assert!(len > 0 && len * program.widest + OVERRUN_BYTES <= self.register_bytes);
         debug_assert!(program.reduces() || first_result + first + len <= job.grid.results);
         let registers = self.registers.start();
         for (position, instruction) in program.instructions.iter().enumerate() {
+            if joint.is_some() && !instruction.feeds_joint {
+                continue;
+            }
             let place = Operand {
                 start: match instruction.place {
                     Place::Register(index) => registers.wrapping_add(index * self.register_bytes),
@@ -267,11 +271,16 @@ impl<'a> Worker<'a> {
                     pack(Operand { start, stride: 0 }, place, len);
                     value = place;
                 }
-                for &output in &instruction.reductions {
+                for &output in instruction.reductions.iter().filter(|_| joint.is_none()) {
                     self.accumulators[output].add(value.start, len, job.scaled);
                 }
                 self.values[position] = value;
             }
+        }
+        if let Some(joint) = joint {
+            let operands = joint.operands.map(|it| self.values[it]);
+            // SAFETY: as above. A later step reads both, so neither's register has been reused.
+            unsafe { joint.run(unit, operands, len, &mut self.accumulators) };
         }
         Ok(())
     }

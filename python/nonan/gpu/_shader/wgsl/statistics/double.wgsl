@@ -4,6 +4,11 @@ fn wide_product_float32(x: U32, w: U32) -> U64 {
     return select(pack_float64(exact_product_32(unpack_float32(x), unpack_float32(w))), U64(), is_zero_float32(w));
 }
 
+fn wide_square_float32(x: U32, w: U32) -> U64 {
+    let square = product_64(unpack_float64(wide_product_float32(x, w)), to_number_float32(x));
+    return select(pack_float64(square), U64(), is_zero_float32(w));
+}
+
 // What rounding to float64 loses.
 fn residual_128(x: Number128) -> U64 {
     let rounded = widened_64(unpack_float64(pack_float64(narrowed_128(x))));
@@ -12,6 +17,11 @@ fn residual_128(x: Number128) -> U64 {
 
 fn product_error_float64(x: U64, w: U64) -> U64 {
     return select(residual_128(exact_product_64(unpack_float64(x), unpack_float64(w))), U64(), is_zero_float64(w));
+}
+
+fn square_error_float64(x: U64, w: U64) -> U64 {
+    let carried = mul_no_nan_float64(x, product_error_float64(x, w));
+    return add_float64(carried, product_error_float64(x, mul_no_nan_float64(x, w)));
 }
 
 fn weighted_square_float64(x: U64, centre: U64, w: U64) -> U64 {
@@ -25,4 +35,12 @@ fn finish_residual_float64(total: Total128, count: U64) -> U64 {
 
 fn finish_rough_sum_float64(total: Total128, count: U64) -> U64 {
     return finish_sum_float64(total, count);
+}
+
+fn finish_loose_sum_float64(total: Total128, count: U64) -> U64 {
+    return finish_sum_float64(total, count);
+}
+
+fn finish_loose_residual_float64(total: Total128, count: U64) -> U64 {
+    return finish_residual_float64(total, count);
 }

@@ -19,6 +19,8 @@ fn ldexp_$t(x: U$w, exponent: U$w) -> U$w {
     return pack_$t(scaled_$w(unpack_$t(x), as_exponent_$t(exponent)));
 }
 
+fn skip_nan_$t(x: U$w, w: U$w) -> U$w { return select(w, U$w(), isnan_$t(x) == 1u); }
+
 fn exp_below_$t(x: U$w, top: U$w, k: U$w) -> U$w {
     let gap = sum_$W(widened_$w(unpack_$t(x)), widened_$w(negated_$w(unpack_$t(top))));
     let below = pick_$W(gap, unit_$W(ZERO, false), equal_$t(x, top) == 1u);

@@ -1,0 +1,92 @@
+"""The CPU's one pass for a variance stands where it is accurate, and is otherwise given up."""
+
+import nonan
+import numpy as np
+import pytest
+from fuse.support import Run, shrink_thresholds
+from nonan._fuse import plan
+from nonan.testing import assert_same_bits
+from stats import exact
+
+each_dtype = pytest.mark.parametrize("dtype", ["f4", "f8"])
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Of each plan that is made: whether it is hopeful, and whether it does without shifts."""
+    made, rewrite = [], plan.rewrite
+
+    def noting(graph, **options):
+        made.append((options["hopeful"], options["unshifted"]))
+        return rewrite(graph, **options)
+
+    monkeypatch.setattr(plan, "rewrite", noting)
+    return made
+
+
+def std(x, w):
+    return nonan.weighted_std(x, w, axis=-1, ddof=1, fill=-1)
+
+
+def ordinary(dtype, shape):
+    rng = np.random.default_rng(0)
+    return rng.normal(300, 10, shape).astype(dtype), rng.uniform(1, 2, shape).astype(dtype)
+
+
+@each_dtype
+def test_ordinary_rows_and_empty_ones_take_one_pass(dtype, plans):
+    x, w = ordinary(dtype, (6, 1001))
+    x[0], w[1], x[2, 5], w[3] = 0, 0, np.nan, np.arange(1001) == 7
+    assert_same_bits(Run(std, x, w).results[:4], np.array([0, -1, np.nan, -1], dtype))
+    assert plans == [(True, True)]
+    assert nonan.fuse(std).explain(x, w).count("over [6, 1001]") == 1
+
+
+@each_dtype
+@pytest.mark.parametrize("row", [0, 17, 29])
+def test_a_row_of_equal_values_takes_two_but_no_shifts_and_moves_no_other(
+    dtype, row, plans, monkeypatch
+):
+    shrink_thresholds(monkeypatch)
+    nonan.set_num_threads(3)
+    x, w = ordinary(dtype, (30, 90))
+    expected = Run(std, x, w).results
+    x[row], expected[row] = 0.1, 0
+    plans.clear()
+    assert_same_bits(Run(std, x, w).results, expected)
+    assert plans == [(True, True), (False, dtype == "f8")]  # float32 has none to do without.
+
+
+@each_dtype
+@pytest.mark.parametrize("length", [5, 70_001])
+@pytest.mark.parametrize("is_mask", [False, True])
+def test_the_bound_holds_on_both_sides_of_the_change(dtype, length, is_mask):
+    """Few distinct values, whose roundings add up rather than cancel."""
+    nonan.set_num_threads(3)
+    which = np.arange(length) % 3 == 0
+    counts = np.array([np.sum(which), np.sum(~which)])
+    weights = np.array([1, 1] if is_mask else [0.1, 0.7], dtype)
+    for power in range(np.finfo(dtype).nmant):
+        values = np.array([1 / 3, (1 + 2.0**-power) / 3], dtype)
+        x, w = np.where(which, *values), np.where(which, *weights)
+        got = nonan.weighted_var(x, w > 0 if is_mask else w)
+        a, b = (int(n) * it for n, it in zip(counts, exact.rationals(weights), strict=True))
+        gap = np.subtract(*exact.rationals(values))
+        assert exact.ulps(got, a * b * gap**2 / (a + b) ** 2) < 4, power
+
+
+@each_dtype
+@pytest.mark.parametrize("mean", [0, 1e6])
+@pytest.mark.parametrize("rest", [1e-9, 1e-15])
+def test_weights_that_only_just_exceed_ddof(host, dtype, mean, rest):
+    x, w = np.array([mean, mean + 1, mean + 3], dtype), np.array([0.25, 0.75, rest], dtype)
+    got = host(nonan.weighted_var, x, w, ddof=1)
+    assert exact.ulps(got[()], exact.weighted_var(x, w, 1)) < 4
+
+
+@each_dtype
+def test_many_short_rows_skip_the_attempt_and_keep_their_bits(dtype, plans):
+    x, w = ordinary(dtype, (20_000, 3))
+    got = Run(std, x, w).results
+    assert plans == [(False, dtype == "f8")]
+    assert_same_bits(got[:500], std(x[:500], w[:500]))
