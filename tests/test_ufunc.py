@@ -96,6 +96,18 @@ def test_reduce_and_accumulate_fold_from_the_left(op, dtype):
     assert_same_bits(op.ufunc.reduceat(line, [0, 5]), np.array(pieces))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("ufunc", [nonan.mul_no_nan, nonan.div_no_nan, nonan.xdivy])
+def test_the_guard_acts_at_every_step_of_a_series(ufunc, dtype, simd_level):
+    for values in itertools.product([3, -0.0, np.inf, np.nan, 0.7], repeat=4):
+        values = np.array(values, dtype)
+        steps = np.array(list(itertools.accumulate(values, ufunc)))
+        assert_same_bits(ufunc.accumulate(values), steps)
+        assert_same_bits(ufunc.reduce(values), steps[-1])
+        ufunc.at(values, [0, 0, 0], values[1:].copy())
+        assert_same_bits(values[0], steps[-1])
+
+
 def test_reducing_integers_promotes_them():
     assert_same_bits(nonan.div_no_nan.reduce(np.int8([1, 2, 4])), 0.125)
     assert_same_bits(nonan.div_no_nan.accumulate([8, 2, 0]), [8.0, 4.0, 0.0])

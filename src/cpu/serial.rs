@@ -1,10 +1,10 @@
 //! Kernels on one element after another, for `reduce`, `accumulate` and `at`.
 //!
-//! A cheap lane function is given the element in every lane, and the compiler drops what no result
-//! needs. A costly one gains nothing from a loop of its own, and goes through the tiles.
+//! A cheap lane function is given the element in its first lane, and the compiler drops all but the
+//! register that holds it. A costly one gains nothing from a loop of its own, and goes through
+//! the tiles.
 #![allow(unsafe_code)]
 
-use std::hint::black_box;
 use std::marker::PhantomData;
 
 use fearless_simd::{prelude::*, u32x16, u64x8};
@@ -92,9 +92,10 @@ where
         unsafe {
             if is_chain && series.operands.len > 0 {
                 // Each result is the next first operand, and need not come back through memory.
-                let mut carried = Self::input(simd, series.operands, 0);
+                let first = Self::input(simd, series.operands, 0);
+                let mut carried = first.as_ptr().cast::<Register>().read_unaligned();
                 for i in 0..series.operands.len {
-                    carried = Self::step(simd, carried, series.operands.slice(i, 1));
+                    carried = Self::step(simd, widened(carried), series.operands.slice(i, 1));
                 }
             } else {
                 for i in 0..series.operands.len {
@@ -120,7 +121,7 @@ where
     }
 
     #[inline(always)]
-    unsafe fn step<S: Simd>(simd: S, first: Vector, element: Operands) -> Vector {
+    unsafe fn step<S: Simd>(simd: S, first: Vector, element: Operands) -> Register {
         let mut result = [0; MAX_VECTOR_BYTES];
         // SAFETY: the element exists, and each vector is whole.
         unsafe {
@@ -128,18 +129,47 @@ where
             let (second, third) = (Self::input(simd, element, 1), Self::input(simd, element, 2));
             let starts = [first.as_ptr(), second.as_ptr(), third.as_ptr()];
             let Ok(lanes) = F::apply::<S, Thorough>(simd, In::load(simd, &starts));
-            let (mut copy, bytes) = (
-                [0; MAX_VECTOR_BYTES],
-                In::Compute::LANES * Out::DTYPE.size(),
-            );
-            Out::store(lanes, &mut copy[..bytes]);
-            // Nor may the compiler see that one element is taken from the result.
-            black_box(&mut copy);
-            (element.output.start).copy_from_nonoverlapping(copy.as_ptr(), Out::DTYPE.size());
-            Out::store(lanes, &mut result[..bytes]);
+            Out::store(lanes, &mut result[..In::Compute::LANES * Out::DTYPE.size()]);
+            let front = in_register(result.as_ptr().cast::<Register>().read_unaligned());
+            let size = Out::DTYPE.size();
+            (element.output.start).copy_from_nonoverlapping((&raw const front).cast(), size);
+            front
         }
-        result
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+type Register = std::arch::x86_64::__m128;
+#[cfg(target_arch = "aarch64")]
+type Register = std::arch::aarch64::float32x4_t;
+
+/// Hides that only one element is taken from a result, so that the lane function stays in vector
+/// registers. `black_box` would do that too, but through memory.
+#[inline(always)]
+fn in_register(mut _value: Register) -> Register {
+    // SAFETY: there is no instruction.
+    #[cfg(not(miri))]
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("/* {} */", inout(xmm_reg) _value, options(pure, nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("/* {:v} */", inout(vreg) _value, options(pure, nomem, nostack, preserves_flags));
+    }
+    _value
+}
+
+/// With zeros in the other lanes.
+#[inline(always)]
+fn widened(front: Register) -> Vector {
+    let mut vector = [0; MAX_VECTOR_BYTES];
+    // SAFETY: a vector is larger than a register.
+    unsafe {
+        vector
+            .as_mut_ptr()
+            .cast::<Register>()
+            .write_unaligned(front)
+    };
+    vector
 }
 
 /// Written as whole vectors, so that the compiler keeps it in registers.
