@@ -4,7 +4,7 @@ use fearless_simd::{f64x8, i64x8, mask64x8, prelude::*, u32x16, u64x8};
 
 use super::rounding::{ends, ratio};
 use super::rules::{Estimate, Lanes, Precision};
-use super::{Complex, scaled};
+use super::{Complex, scaled, small_divisor};
 use crate::math::two_term::{self, TwoTerm};
 use crate::simd::{Floats, pow2};
 
@@ -45,6 +45,16 @@ impl Precision for f64 {
         Estimate {
             value: Complex::new(re, im),
             certain: re_certain & im_certain & in_range,
+        }
+    }
+
+    #[inline(always)]
+    fn quotient_by_small<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> Option<Lanes<f64, S>> {
+        let suits = small_divisor::suits(x, y, pow2(QUOTIENT_RANGE))
+            && no_tiny_part::<S>(x, y, -QUOTIENT_RANGE).all_true();
+        match suits {
+            true => Some(small_divisor::double(x, y)),
+            false => None,
         }
     }
 

@@ -7,6 +7,7 @@ mod rounding;
 mod rules;
 mod scaled;
 mod single;
+mod small_divisor;
 mod smith;
 
 use fearless_simd::prelude::*;

@@ -33,6 +33,9 @@ pub trait Precision: Real + Coefficients {
         x: Lanes<Self, S>,
         y: Lanes<Self, S>,
     ) -> Estimate<Self, S>;
+    /// The quotient in every lane, if all the divisors are such as `1 + i`.
+    fn quotient_by_small<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Option<Lanes<Self, S>>;
+
     /// Whether the cheap ones would leave a lane in doubt, and be slowed by subnormals on the way.
     #[inline(always)]
     fn is_too_small<S: Simd>(_x: Lanes<Self, S>, _y: Lanes<Self, S>) -> bool {
@@ -81,7 +84,11 @@ pub fn divide<S: Simd, P: Pass, R: Precision>(
         return Ok(by_real);
     }
     let value = if P::THOROUGH {
-        beyond_doubt::<S, R, true>(x, y, real_divisor)
+        match R::quotient_by_small(x, y) {
+            Some(value) if !real_divisor.any_true() => return Ok(value),
+            Some(value) => value,
+            None => beyond_doubt::<S, R, true>(x, y, real_divisor),
+        }
     } else {
         let Estimate { value, certain } = R::cheap_quotient::<S, false>(x, y);
         P::give_up_if((certain | real_divisor).any_false())?;

@@ -7,8 +7,8 @@
 
 use fearless_simd::{f64x8, mask64x8, prelude::*};
 
-use super::Complex;
 use super::rules::{Estimate, Lanes, Precision};
+use super::{Complex, small_divisor};
 use crate::math::two_term;
 use crate::simd::{Floats, pow2};
 
@@ -40,6 +40,14 @@ impl Precision for f32 {
             quotient_ends::<S, TIES>(x0, y0),
             quotient_ends::<S, TIES>(x1, y1),
         )
+    }
+
+    #[inline(always)]
+    fn quotient_by_small<S: Simd>(x: Lanes<f32, S>, y: Lanes<f32, S>) -> Option<Lanes<f32, S>> {
+        match small_divisor::suits(x, y, f64::INFINITY) {
+            true => Some(small_divisor::single(widen::<S>(x), widen::<S>(y))),
+            false => None,
+        }
     }
 
     #[inline(always)]
