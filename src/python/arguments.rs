@@ -141,10 +141,29 @@ pub unsafe fn plain_scalar(
             let mut known = SCALAR_TYPES.get(py)?.iter();
             let (_, class, dtype) =
                 known.find(|it| it.0.as_ptr() == ffi::Py_TYPE(object).cast())?;
-            let mut words = [0; 2];
-            PY_ARRAY_API.PyArray_ScalarAsCtype(py, object, words.as_mut_ptr().cast());
-            (*class, *dtype, words)
+            (*class, *dtype, value_of(object, dtype.size()))
         })
+    }
+}
+
+/// As NumPy's macro `PyArrayScalar_VAL`. Its function looks the type up again, by name.
+///
+/// # Safety
+/// The object must be a NumPy number of this many bytes.
+#[inline(always)]
+unsafe fn value_of(scalar: *mut PyObject, size: usize) -> [u64; 2] {
+    // SAFETY: the value follows the header, whose size is a multiple of its alignment.
+    unsafe {
+        let value = scalar.add(1).cast::<u8>();
+        match size {
+            4 => bytemuck::cast([value.cast::<u32>().read(), 0, 0, 0]),
+            8 => [value.cast::<u64>().read_unaligned(), 0],
+            _ => {
+                let mut words = [0; 2];
+                value.copy_to_nonoverlapping(words.as_mut_ptr().cast(), size);
+                words
+            }
+        }
     }
 }
 
