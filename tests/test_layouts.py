@@ -97,6 +97,44 @@ def test_overlap_gives_the_result_of_copied_operands(dtype, length):
         assert_same_bits(memory, wanted)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16"])
+@pytest.mark.parametrize("shape", [(2, 600), (17, 513), (300, 2101), (2, 67, 1030)], ids=str)
+def test_operands_in_the_other_order(dtype, shape, simd_level):
+    """Whole squares, what is left beside and below them, and several patches each way."""
+    nonan.set_num_threads(3)
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(1, 250, (2, *shape)).astype(dtype)
+
+    def crossed(array, step=1):
+        columns = np.zeros((*shape[:-2], shape[-1], 70 + shape[-2] * abs(step)), array.dtype)
+        view = columns.mT[..., 3::, :][..., ::step, :][..., : shape[-2], :]
+        view[...] = array
+        return view
+
+    for other in crossed(y), crossed(y, 2), crossed(y, -1), crossed(y)[..., ::-1]:
+        assert_same_bits(nonan.mul_no_nan(x, other), x * other)
+    for narrow in "i1", "u2", "f4":
+        other = crossed(rng.integers(1, 99, shape).astype(narrow))
+        assert_same_bits(nonan.mul_no_nan(other, x), other * x)
+    mask = rng.random(shape) < 0.5
+    got = nonan.mul_no_nan(crossed(x), crossed(y), out=x.copy(), where=mask)
+    assert_same_bits(got, np.where(mask, x * y, x))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+@pytest.mark.parametrize("shape", [(1001, 131), (130, 1025), (9, 20_001), (3, 50, 700)], ids=str)
+def test_cropped_operands(dtype, shape):
+    """Their patches need no buffer, and are larger than any."""
+    nonan.set_num_threads(3)
+    arrays = [it.reshape(shape) for it in sample(np.dtype(dtype), np.prod(shape), 2)]
+    inside = (slice(3, -3),) * len(shape)
+    crops, expected = [np.pad(it, 3)[inside] for it in arrays], nonan.xdivy(*arrays)
+    assert_same_bits(nonan.xdivy(*crops), expected)
+    memory = np.pad(arrays[0], 3)
+    nonan.xdivy(memory[inside], crops[1], out=memory[inside])
+    assert_same_bits(memory, np.pad(expected, 3))
+
+
 def test_a_scalar_operand_inside_out():
     x = np.arange(1.0, 1001.0)
     expected = x / 4

@@ -5,7 +5,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::{Operand, streaming};
+use super::Operand;
 use crate::storage::MAX_VECTOR_BYTES;
 
 /// How far past its last row [`pack_rows`] may write.
@@ -85,43 +85,6 @@ pub unsafe fn unpack_where(tile: Operand, mask: Operand, target: Operand, len: u
             }
         }
         (grouped..len).for_each(store);
-    })
-}
-
-/// Packs, row after row, what is best read column after column.
-///
-/// # Safety
-/// As for [`pack`].
-pub unsafe fn pack_columns(first: Operand, column_len: usize, columns: Axis, tile: Operand) {
-    /// Read side by side, so that their misses overlap and each row is stored in one piece.
-    const ABREAST: usize = 8;
-    // SAFETY: the caller's conditions.
-    by_size!(tile.stride, |T| unsafe {
-        let read = |row: usize, column: usize| {
-            let element = first.element(row).offset(column as isize * columns.stride);
-            element.cast::<T>().read_unaligned()
-        };
-        let place =
-            |row: usize, column: usize| tile.start.cast::<T>().add(row * columns.len + column);
-        let grouped = columns.len - columns.len % ABREAST;
-        for left in (0..grouped).step_by(ABREAST) {
-            // The hardware would not look so far ahead. Past the end is what the next call packs.
-            for column in (left..left + ABREAST).filter(|_| first.stride == tile.stride) {
-                let ahead = first
-                    .start
-                    .wrapping_offset((column + 2 * ABREAST) as isize * columns.stride);
-                streaming::prefetch_far(ahead, column_len * size_of::<T>());
-            }
-            for row in 0..column_len {
-                let group: [T; ABREAST] = std::array::from_fn(|i| read(row, left + i));
-                place(row, left)
-                    .cast::<[T; ABREAST]>()
-                    .write_unaligned(group);
-            }
-        }
-        for column in grouped..columns.len {
-            (0..column_len).for_each(|row| place(row, column).write_unaligned(read(row, column)));
-        }
     })
 }
 

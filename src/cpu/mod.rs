@@ -18,6 +18,7 @@ pub mod serial;
 pub mod stage;
 pub(crate) mod streaming;
 mod tiles;
+mod transpose;
 mod walk;
 pub mod whole_call;
 

@@ -1,7 +1,7 @@
 //! A whole call of a ufunc, with its casts, broadcasts and mask, on all threads.
 //!
 //! The simple way would be to cast and broadcast each operand in full, and then run the kernel. This
-//! does so a *patch* at a time: a rectangle of the two innermost axes that fits the first-level
+//! does so a *patch* at a time: a rectangle of the two innermost axes whose buffers stay in the
 //! cache. A patch with long rows goes through the kernel row by row, and what needs no cast is read
 //! where it lies. One with short rows is packed, and goes through in one piece.
 #![allow(unsafe_code)]
@@ -9,22 +9,24 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use smallvec::SmallVec;
-
 use super::axes::{ARRAYS, Axes, MASK, OUTPUT, SharedAxis};
 use super::call::{CACHE_BYTES, CHUNKS_PER_THREAD, threads_for};
 use super::float_env::{self, DefaultFloatEnv};
 use super::gather::{self, Axis, OVERRUN_BYTES};
+use super::transpose::Transposition;
 use super::{CACHE_LINE_BYTES, Kernel, MAX_INPUTS, Operand, Operands};
 use super::{cast, pages, pool, streaming, tiles};
 use crate::dtype::DType;
 
 /// The widest operand's share of a patch.
 const PATCH_BYTES: usize = 4 << 10;
+/// The same where nothing goes through a buffer, and patches only share the work among threads.
+const UNBUFFERED_PATCH_BYTES: usize = 32 << 10;
 /// A row of this size pays for a call of the kernel.
 const LONG_ROW_BYTES: usize = 512;
-/// Where an input runs across the rows, a patch has this many, so that its lines are used whole.
-const CROSSED_ROWS: usize = 32;
+/// Where an input runs across the rows, a patch has this many, of [`PATCH_BYTES`] each. It then
+/// fits only the second-level cache, but shorter rows or columns leave no time to fetch ahead.
+const CROSSED_ROWS: usize = 64;
 /// What gathering or casting an operand adds to an element, roughly.
 const PREPARATION_PICOSECONDS: usize = 100;
 /// With smaller planes than this, and many of them, NumPy's buffering is quicker.
@@ -94,8 +96,6 @@ struct Patches {
     by_rows: bool,
     buffer_bytes: usize,
     stream: bool,
-    /// The arrays whose next patch is asked for ahead.
-    prefetched: SmallVec<[usize; ARRAYS]>,
 }
 
 impl WholeCall {
@@ -221,17 +221,30 @@ impl WholeCall {
             && self.inputs().all(|i| is_dense(i) || row.strides[i] == 0);
         let by_rows = row.len * widest >= LONG_ROW_BYTES && !spreads;
         let is_crossed = by_rows && self.inputs().any(|i| self.runs_across(i));
+        let is_buffered = !by_rows
+            || is_crossed
+            || !self.starts[MASK].is_null()
+            || self.inputs().any(|i| self.needs_cast(i));
+        let patch_bytes = if is_buffered {
+            PATCH_BYTES
+        } else {
+            UNBUFFERED_PATCH_BYTES
+        };
         let (rows, columns) = if is_crossed {
-            (CROSSED_ROWS, LONG_ROW_BYTES / widest)
-        } else if row.len * widest > PATCH_BYTES {
-            (1, PATCH_BYTES / widest)
+            (CROSSED_ROWS, PATCH_BYTES / widest)
+        } else if row.len * widest > patch_bytes {
+            (1, patch_bytes / widest)
         } else {
             // A multiple of 16 rows has whole vectors.
-            let rows = PATCH_BYTES / widest / row.len;
+            let rows = patch_bytes / widest / row.len;
             let multiple = if by_rows { 1 } else { 16 };
             (rows.next_multiple_of(multiple), row.len)
         };
         let shape = (rows.min(column.len), columns.min(row.len));
+        let row_bytes = match is_crossed {
+            true => spaced(shape.1 * widest),
+            false => shape.1 * widest,
+        };
         let output = self.starts[OUTPUT];
         // As in `Kernel::split`. Rows that start within a line would be written in two ways.
         let stream = len.saturating_mul(2 * output_size) >= CACHE_BYTES
@@ -242,15 +255,14 @@ impl WholeCall {
             && self.starts[..OUTPUT].iter().all(|&start| start != output)
             && self.starts[MASK].is_null()
             && !pages::is_fresh(output.wrapping_add(len / 2 * output_size));
-        let has_dense_rows = |&place: &usize| (1..=widest as isize).contains(&row.strides[place]);
-        let read_in_rows = self.inputs().chain((!stream).then_some(OUTPUT));
         Patches {
-            prefetched: (read_in_rows.filter(|it| is_crossed && has_dense_rows(it))).collect(),
             shape,
             counts: (column.len.div_ceil(shape.0), row.len.div_ceil(shape.1)),
             by_rows,
-            buffer_bytes: (shape.0 * shape.1 * widest + OVERRUN_BYTES)
-                .next_multiple_of(CACHE_LINE_BYTES),
+            buffer_bytes: match is_buffered {
+                true => (shape.0 * row_bytes + OVERRUN_BYTES).next_multiple_of(CACHE_LINE_BYTES),
+                false => 0,
+            },
             stream,
         }
     }
@@ -356,14 +368,6 @@ impl WholeCall {
                     output: results.row(run),
                     len,
                 };
-                // Rows that are cut short give the hardware no time to fetch ahead.
-                for &place in &patches.prefetched {
-                    let next = rectangles[place].row(run).element(len);
-                    streaming::prefetch_far(
-                        next,
-                        len * rectangles[place].first_row.stride as usize,
-                    );
-                }
                 tiles::run(self.kernel, &operands, patches.stream && is_direct);
             }
             for row in (0..shape.0).filter(|_| !is_direct) {
@@ -401,17 +405,8 @@ impl WholeCall {
         // other buffer.
         unsafe {
             if by_rows && self.runs_across(input) {
-                let first_column = Operand {
-                    stride: source.between_rows,
-                    ..source.first_row
-                };
-                let columns = Axis {
-                    len: shape.1,
-                    stride: source.first_row.stride,
-                };
-                let tile = Operand::packed(first, from.size());
-                gather::pack_columns(first_column, shape.0, columns, tile);
-                source = Rectangle::packed(first, from.size(), shape);
+                // A cast takes its elements as one run.
+                source = transpose(source, from, shape, from == to, first);
             } else if from != to && !is_packed(source, from, distinct) {
                 source = pack(source, from, distinct, first);
             }
@@ -431,6 +426,44 @@ impl WholeCall {
         }
         Ok(source)
     }
+}
+
+/// The distance between transposed rows of this size: an odd number of lines, or a column of them
+/// would crowd into a few sets of the cache.
+fn spaced(row_bytes: usize) -> usize {
+    row_bytes.next_multiple_of(CACHE_LINE_BYTES) | CACHE_LINE_BYTES
+}
+
+#[inline(always)]
+unsafe fn transpose(
+    source: Rectangle,
+    dtype: DType,
+    (rows, columns): Shape,
+    with_gaps: bool,
+    buffer: *mut u8,
+) -> Rectangle {
+    let mut target = Rectangle::packed(buffer, dtype.size(), (rows, columns));
+    if with_gaps {
+        target.between_rows = spaced(columns * dtype.size()) as isize;
+    }
+    let transposition = Transposition {
+        first_column: Operand {
+            stride: source.between_rows,
+            ..source.first_row
+        },
+        columns: Axis {
+            len: columns,
+            stride: source.first_row.stride,
+        },
+        first_row: Operand::packed(buffer, dtype.size()),
+        rows: Axis {
+            len: rows,
+            stride: target.between_rows,
+        },
+    };
+    // SAFETY: the caller's rectangle has this shape, and the buffer room for it with gaps.
+    unsafe { transposition.run() };
+    target
 }
 
 /// And aligned, as a cast needs.

@@ -62,6 +62,16 @@ def test_short_calls(op, dtype, simd_level):
         check(op, [a[:length] for a in arrays], expected[:length], memories, step, at_end)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16"])
+def test_transposed_operands_and_chains(dtype):
+    memory, chain = guarded(400), nonan.fuse(lambda x: x * x + x)
+    for rows, at_end in itertools.product((64, 67, 80), (False, True)):
+        values = np.resize(np.arange(97).astype(dtype), rows * 1040)
+        flat, ones = place(values, memory, 1, at_end), np.ones((rows, 1040), dtype)
+        assert_same_bits(nonan.mul_no_nan(ones, flat.reshape(-1, rows).T), flat.reshape(-1, rows).T)
+        assert_same_bits(chain(flat), values * values + values)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("size", [300_001, 4_000_003])
 def test_calls_that_are_split_or_streamed(threads, size):

@@ -28,6 +28,7 @@ ALLOWED = {
     "cpu/stage/worker.rs": "runs a program on each tile of a block",
     "cpu/streaming.rs": "non-temporal stores, and prefetches",
     "cpu/tiles.rs": "feeds a kernel from buffers on the stack",
+    "cpu/transpose.rs": "packs an operand whose order is not the output's",
     "cpu/walk.rs": "gathers tiles from strided inputs",
     "cpu/whole_call.rs": "gathers, casts and computes the patches of a call",
     "gpu/pipeline.rs": "compiles our own shaders without run-time checks",
