@@ -190,6 +190,14 @@ fn has_avx2(_level: Level) -> bool {
 }
 
 #[inline(always)]
+pub fn has_avx512(_level: Level) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return _level.as_avx512().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+#[inline(always)]
 pub fn widen_f16<S: Simd>(simd: S, halves: [f16; 16]) -> f32x16<S> {
     #[cfg(target_arch = "x86_64")]
     if let Some(avx512) = simd.level().as_avx512() {

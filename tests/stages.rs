@@ -307,6 +307,44 @@ proptest! {
     }
 }
 
+/// A kernel and a chain both shift their work to the lines of the output.
+#[test]
+fn one_routine_fills_an_output_at_any_offset_and_nothing_beside_it() {
+    let lens = (2..150).chain([9001, 70_001]);
+    for (len, is_chain) in lens.flat_map(|len| [(len, false), (len, true)]) {
+        let mut steps = Steps::default();
+        let input = steps.push("input", &[], Float64);
+        let mut step = steps.push("multiply", &[input, input], Float64);
+        if is_chain {
+            step = steps.push("subtract", &[step, input], Float64);
+        }
+        let outputs = vec![Output {
+            step,
+            reducer: None,
+        }];
+        let program = Program::new(steps.0, outputs, Sizes::TUNED).unwrap();
+        let sources = vec![Source::Array(0)];
+        let stage = Stage::new(program, vec![len], &[0], &[], sources, vec![]).unwrap();
+        let mut values = Vec::from_iter((0..len).map(|i| i as f64));
+        let array = Strided {
+            start: values.as_mut_ptr().cast(),
+            dtype: Float64,
+            shape: &[len],
+            strides: &[8],
+        };
+        let binding = Binding::new(&stage, &|_| Some(array)).unwrap();
+        for offset in 0..8 {
+            let (mut got, mut expected) = (vec![-1.0; len + 64], vec![-1.0; len + 64]);
+            for (result, x) in expected[offset..].iter_mut().zip(&values) {
+                *result = if is_chain { x * x - x } else { x * x };
+            }
+            // SAFETY: the array has `len` elements, and the output room for more.
+            unsafe { binding.run(&[got[offset..].as_mut_ptr().cast()], &Patient) }.unwrap();
+            assert!(got == expected, "{len} elements at {offset}");
+        }
+    }
+}
+
 /// Notes the threads that run it, and gives zeros.
 struct Stranger(Arc<Mutex<Vec<ThreadId>>>);
 

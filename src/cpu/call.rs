@@ -93,12 +93,27 @@ impl Kernel {
     pub unsafe fn call_unchecked(&self, operands: &Operands) {
         debug_assert!(operands.sequence(self.inputs(), self.output) == Sequence::Any);
         // SAFETY: the caller's conditions, by which the sequence is `Any`.
-        unsafe { tiles::run(self, operands, false) }
+        unsafe {
+            match operands.len * self.output.size() > ALIGNED_FROM_BYTES {
+                true => self.call_aligned(operands),
+                false => tiles::run(self, operands, false),
+            }
+        }
+    }
+
+    /// In two parts, of which the second starts on a line of the output.
+    #[inline(never)]
+    unsafe fn call_aligned(&self, operands: &Operands) {
+        let head = self.elements_before_boundary(operands, CACHE_LINE_BYTES);
+        // SAFETY: the conditions of `tiles::run`, which are the caller's.
+        unsafe {
+            tiles::run(self, &operands.slice(0, head), false);
+            tiles::run(self, &operands.slice(head, operands.len - head), false);
+        }
     }
 
     #[inline(never)]
     unsafe fn call_in(&self, sequence: Sequence, threads: usize, operands: &Operands) {
-        let part = |start, len| operands.slice(start, len);
         // SAFETY: the caller's conditions, and each arm keeps to what the sequence allows.
         unsafe {
             match sequence {
@@ -109,11 +124,7 @@ impl Kernel {
                 Sequence::Any if threads > 1 || self.exceeds_cache(operands) => {
                     self.split(threads, operands)
                 }
-                _ => {
-                    let head = self.elements_before_boundary(operands, CACHE_LINE_BYTES);
-                    tiles::run(self, &part(0, head), false);
-                    tiles::run(self, &part(head, operands.len - head), false);
-                }
+                _ => self.call_aligned(operands),
             }
         }
     }

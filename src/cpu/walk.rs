@@ -54,6 +54,12 @@ impl Walk {
         self.row.len
     }
 
+    /// Whether a tile that stays within a row is read where it lies.
+    #[inline]
+    pub fn needs_no_copy(&self) -> bool {
+        self.aligned && [0, self.dtype.size() as isize].contains(&self.row.stride)
+    }
+
     /// The whole block, if it is packed.
     pub fn packed(&self) -> Option<Operand> {
         let is_packed = self.outer.is_empty() && self.row.stride == self.dtype.size() as isize;
@@ -71,8 +77,7 @@ impl Walk {
         debug_assert!(first + len <= self.len());
         debug_assert_eq!(buffer.stride, self.dtype.size() as isize);
         let (source, column) = self.locate(first);
-        let in_place = source.stride == 0 || source.stride == buffer.stride;
-        if in_place && self.aligned && column + len <= self.row.len {
+        if self.needs_no_copy() && column + len <= self.row.len {
             return source;
         }
         // SAFETY: the caller's conditions.

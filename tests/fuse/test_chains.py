@@ -38,8 +38,23 @@ def test_random_chains(dtype, simd_level):
     x, y = hard_values(dtype, 1201)
     z = np.random.default_rng(0).integers(-2, 3, 1201).astype(dtype)
     for seed in range(400):
-        size = [1201, 64, 31, 1][seed % 4]
+        size = [1201, 96, 31, 1, 97, 48, 49][seed % 7]
         arrays = z[:size], x[:size], y[: size if seed % 5 else 1], z[::-1][:size]
         got = nonan.fuse(random_chain)(seed, lambda ufunc, *operands: ufunc(*operands), *arrays)
         for pair in zip(got, random_chain(seed, unfused, *arrays), strict=True):
             assert_same_bits(*pair)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("body", [nonan.div_no_nan, lambda x, y: nonan.div_no_nan(x + 1, y) - x])
+def test_one_routine_over_long_rows(dtype, body):
+    """Its tiles outgrow the registers, unless an input must be copied to one."""
+    nonan.set_num_threads(3)
+    x, y = (np.resize(it, (7, 100_003)) for it in hard_values(dtype, 1201))
+    unaligned = np.zeros(y.nbytes + 1, np.uint8)[1:].view(dtype).reshape(y.shape)
+    unaligned[...] = y
+    crop = x[:, 1:]
+    pairs = [(x, y), (crop, y[0, 1:]), (x, y[:, :1]), (x, y[:, ::-1]), (x, unaligned)]
+    for pair in [*pairs, np.broadcast_arrays(x[:, :1], y[:, :1], x)[:2]]:
+        with np.errstate(all="ignore"):
+            assert_same_bits(nonan.fuse(body)(*pair), body(*pair))

@@ -135,7 +135,7 @@ fn compile(steps: &[Step], chain: &[usize]) -> Step {
             .first()
             .is_some_and(|&it| steps[it].args.contains(&position));
         if later.is_empty() {
-            commands.push(command(Opcode::Store, RESULT));
+            commands.push(command(Opcode::Finish, RESULT));
         } else if reads > usize::from(is_read_next) {
             commands.push(command(Opcode::Store, slots.len() as u8));
             slots.push(position);

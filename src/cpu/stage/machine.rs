@@ -7,19 +7,20 @@
 use std::hint::assert_unchecked;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
 use std::slice;
 
 use fearless_simd::{prelude::*, u8x64};
 
 use super::{Error, Routine};
-use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
 use crate::cpu::streaming::prefetch_ahead;
+use crate::cpu::{CACHE_LINE_BYTES, Operand};
 use crate::math::{chain_rule, maximum, minimum};
-use crate::simd::{Floats, Real, VECTOR_BYTES};
+use crate::simd::{Floats, Real, VECTOR_BYTES, has_avx512};
 
-/// Half the registers of AVX2.
-const VECTORS: usize = 4;
+/// Twelve of the sixteen registers of AVX2.
+const VECTORS: usize = 6;
 const CHUNK_BYTES: usize = VECTORS * VECTOR_BYTES;
 /// The most inputs, and values that wait in memory, together.
 pub const MAX_SLOTS: usize = 64;
@@ -49,9 +50,12 @@ pub enum Opcode {
     Greater,
     GreaterEqual,
     Where,
-    /// These three are no op's. The last supplies the third operand of the command before it.
+    /// The rest are no op's.
     Load,
     Store,
+    /// Stores the result, and is the last command.
+    Finish,
+    /// Supplies the third operand of the command before it.
     Operand,
 }
 
@@ -90,25 +94,27 @@ pub struct Machine {
 #[repr(align(64))]
 struct Room(#[expect(dead_code, reason = "used through pointers")] [u8; CHUNK_BYTES]);
 
-/// A command with the place of its operand's next chunk.
+/// A command with the place of its operand.
 #[derive(Clone, Copy)]
-struct Cursor {
-    chunk: *mut u8,
-    step: u32,
+struct Bound {
+    start: *mut u8,
+    /// All ones for an array, and zero for a room, which serves for every chunk.
+    moves: usize,
     opcode: Opcode,
     held: u8,
     prefetches: bool,
 }
 
-impl Cursor {
+impl Bound {
     #[inline(always)]
-    fn advance(&mut self) -> *mut u8 {
-        // The processor cannot see past a chunk's commands to the loads of the next.
-        if self.prefetches {
-            prefetch_ahead(self.chunk, CHUNK_BYTES);
+    fn chunk_at<S: Simd>(&self, simd: S, offset: usize) -> *mut u8 {
+        let chunk = self.start.wrapping_add(offset & self.moves);
+        // The processor cannot see past a chunk's commands to the loads of the next. With AVX2,
+        // asking for them costs more than it gains, even from main memory.
+        if has_avx512(simd.level()) && self.prefetches {
+            prefetch_ahead(chunk, CHUNK_BYTES);
         }
-        let next = self.chunk.wrapping_add(self.step as usize);
-        std::mem::replace(&mut self.chunk, next)
+        chunk
     }
 }
 
@@ -136,83 +142,79 @@ impl Machine {
         let rooms = rooms.as_mut_ptr();
         let room = |slot: usize| rooms.wrapping_add(slot).cast::<u8>();
         let (size, bytes) = (size_of::<R>(), len * size_of::<R>());
-        let whole = bytes - bytes % CHUNK_BYTES;
-        let mut cursors = [MaybeUninit::uninit(); MAX_COMMANDS];
-        let cursors = &mut cursors[..self.commands.len()];
-        // With `in_rooms`, the arrays' slots are in their rooms too.
-        let mut run = |in_rooms: bool, chunks: usize| {
-            for (
-                cursor,
-                &Command {
-                    opcode,
-                    held,
-                    slot,
-                    leads,
-                },
-            ) in cursors.iter_mut().zip(&self.commands)
-            {
-                let array = (inputs.get(usize::from(slot)).filter(|it| it.stride != 0))
-                    .or((slot == RESULT).then_some(&output))
-                    .filter(|_| !in_rooms);
-                let chunk = array.map_or(room(slot.into()), |it| it.start);
-                let step = array.map_or(0, |_| CHUNK_BYTES as u32);
-                cursor.write(Cursor {
-                    chunk,
-                    step,
-                    opcode,
-                    held,
-                    prefetches: leads && array.is_some(),
-                });
-            }
-            // SAFETY: they have just been written.
-            let cursors =
-                unsafe { slice::from_raw_parts_mut(cursors.as_mut_ptr().cast(), cursors.len()) };
-            level::dispatch(&mut Run::<R>(cursors, chunks, PhantomData));
-        };
-        // SAFETY: the caller's conditions. Each slot has as many chunks as are run, and the
-        // commands read no room before it is written.
+        // Less than a chunk is run in the rooms.
+        let is_short = bytes < CHUNK_BYTES;
+        let mut commands = [MaybeUninit::uninit(); MAX_COMMANDS];
+        let commands = &mut commands[..self.commands.len()];
+        for (bound, command) in commands.iter_mut().zip(&self.commands) {
+            let slot = usize::from(command.slot);
+            let array = (inputs.get(slot).filter(|it| it.stride != 0))
+                .or((command.slot == RESULT).then_some(&output))
+                .filter(|_| !is_short);
+            bound.write(Bound {
+                start: array.map_or(room(slot), |it| it.start),
+                moves: array.map_or(0, |_| usize::MAX),
+                opcode: command.opcode,
+                held: command.held,
+                prefetches: command.leads && array.is_some(),
+            });
+        }
+        // SAFETY: the caller's conditions. The commands have just been written, each array has
+        // every chunk that is run, and no room is read before it is written.
         unsafe {
             for (slot, input) in inputs.iter().enumerate() {
                 if input.stride == 0 {
                     let value = input.start.cast::<R>().read();
                     slice::from_raw_parts_mut(room(slot).cast(), CHUNK_BYTES / size)
                         .fill(MaybeUninit::new(value));
-                } else if whole < bytes {
+                } else if is_short {
                     room(slot).write_bytes(0, CHUNK_BYTES);
-                    room(slot).copy_from_nonoverlapping(input.start.add(whole), bytes - whole);
+                    room(slot).copy_from_nonoverlapping(input.start, bytes);
                 }
             }
-            if whole > 0 {
-                run(false, whole / CHUNK_BYTES);
-            }
-            if whole < bytes {
-                run(true, 1);
-                (output.start.add(whole))
-                    .copy_from_nonoverlapping(room(RESULT.into()), bytes - whole);
+            level::dispatch(&Run::<R> {
+                commands: slice::from_raw_parts(commands.as_ptr().cast(), commands.len()),
+                second: CHUNK_BYTES - output.start.addr() % CACHE_LINE_BYTES,
+                last: bytes.saturating_sub(CHUNK_BYTES),
+                real: PhantomData,
+            });
+            if is_short {
+                (output.start).copy_from_nonoverlapping(room(RESULT.into()), bytes);
             }
         }
     }
 }
 
-/// Made only by `apply_in`: the cursors, and the number of chunks.
-struct Run<'a, R>(&'a mut [Cursor], usize, PhantomData<R>);
+/// Made only by `apply_in`. The output is apart from the inputs, so chunks may overlap: the second
+/// goes back to start on a line of the output, and the last to end with it.
+struct Run<'a, R> {
+    commands: &'a [Bound],
+    /// The offsets of those two, in bytes.
+    second: usize,
+    last: usize,
+    real: PhantomData<R>,
+}
 
-impl<R: Real> Multiversioned for &mut Run<'_, R> {
+impl<R: Real> Multiversioned for &Run<'_, R> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let mut chunk = [R::Vector::<S>::splat(simd, R::nearest(0.0)); VECTORS];
-        let all = self.0.as_mut_ptr_range();
-        for _ in 0..self.1 {
-            let mut cursor = all.start;
-            while cursor != all.end {
-                // SAFETY: the conditions in `apply_in`. A command of three operands is not the last.
-                unsafe {
-                    obey(simd, cursor, &mut chunk);
-                    cursor = cursor.add(1);
+        let (first, last) = (self.commands.as_ptr(), self.last);
+        let (mut offset, mut next) = (0, self.second);
+        loop {
+            let mut command = first;
+            // SAFETY: the conditions in `apply_in`. The last command is `Finish`.
+            unsafe {
+                while obey(simd, command, offset, &mut chunk).is_continue() {
+                    command = command.add(1);
                 }
             }
+            if offset == last {
+                return;
+            }
+            (offset, next) = (next.min(last), next + CHUNK_BYTES);
         }
     }
 }
@@ -236,12 +238,18 @@ unsafe fn store<S: Simd, V: Floats<S>>(chunk: &[V; VECTORS], target: *mut u8) {
     }
 }
 
+/// Breaks once the result is stored.
 #[inline(always)]
-unsafe fn obey<S: Simd, V: Floats<S>>(simd: S, cursor: *mut Cursor, chunk: &mut [V; VECTORS]) {
-    // SAFETY: the caller's cursor.
-    let Cursor { opcode, held, .. } = unsafe { *cursor };
+unsafe fn obey<S: Simd, V: Floats<S>>(
+    simd: S,
+    command: *const Bound,
+    offset: usize,
+    chunk: &mut [V; VECTORS],
+) -> ControlFlow<()> {
+    // SAFETY: the caller's command.
+    let Bound { opcode, held, .. } = unsafe { &*command };
     // SAFETY: as above, and the next if it is this one's operand.
-    let place = |which: usize| unsafe { (*cursor.add(which)).advance() };
+    let place = |which: usize| unsafe { (*command.add(which)).chunk_at(simd, offset) };
     /// Binds the accumulator and the other operands to these names, in each vector.
     macro_rules! each {
         ($held:ident $(, $other:ident = $which:literal)* => $result:expr) => {{
@@ -273,6 +281,11 @@ unsafe fn obey<S: Simd, V: Floats<S>>(simd: S, cursor: *mut Cursor, chunk: &mut 
         Opcode::Load => each!(_old, x = 0 => x),
         // SAFETY: the caller's slots.
         Opcode::Store => unsafe { store(chunk, place(0)) },
+        Opcode::Finish => {
+            // SAFETY: as above.
+            unsafe { store(chunk, place(0)) };
+            return ControlFlow::Break(());
+        }
         Opcode::Operand => {}
         Opcode::Add => each!(x, y = 0 => x + y),
         Opcode::Subtract => apply!(|x, y| x - y),
@@ -299,6 +312,7 @@ unsafe fn obey<S: Simd, V: Floats<S>>(simd: S, cursor: *mut Cursor, chunk: &mut 
             V::from_bits((flags.to_bits() & x.to_bits()) | (!flags.to_bits() & y.to_bits()))
         }),
     }
+    ControlFlow::Continue(())
 }
 
 #[inline(always)]

@@ -67,6 +67,8 @@ pub struct Program {
     pub(super) tile_len: usize,
     pub(super) picoseconds: usize,
     pub(super) has_stranger: bool,
+    /// Whether it is one known routine from the inputs to the output, with no value in between.
+    pub(super) is_direct: bool,
     /// The ops and reductions that each element goes through.
     pub(super) evaluations: usize,
     pub(super) sizes: Sizes,
@@ -96,6 +98,7 @@ impl Program {
             tile_len: 0,
             picoseconds: 0,
             has_stranger: false,
+            is_direct: false,
             evaluations: steps.iter().filter(|it| it.routine.is_some()).count() + outputs.len(),
             sizes,
         };
@@ -119,6 +122,13 @@ impl Program {
             "stored and reduced outputs",
         )?;
         program.assign_registers();
+        if let [loads @ .., last] = &program.instructions[..] {
+            let is_plain_load =
+                |it: &Instruction| matches!(it.action, Action::Load { .. }) && !it.must_be_packed;
+            program.is_direct = last.place == Place::Output(0)
+                && loads.iter().all(is_plain_load)
+                && !program.has_stranger;
+        }
         let computed = 2 * sizes.tile_bytes / program.computed_registers().max(2);
         let register_bytes = (computed.max(sizes.tile_bytes / 8))
             .min(REGISTER_FILE_BYTES / program.registers.max(1));

@@ -185,7 +185,7 @@ impl<'a> Worker<'a> {
 
     fn run_block(&mut self, job: &Job<'_>, unit: &Unit) -> Result<(), Error> {
         let program = &self.binding.stage.program;
-        let (block_len, longest) = (volume(&self.block), program.tile_len);
+        let (block_len, mut longest) = (volume(&self.block), program.tile_len);
         self.elements_done += block_len;
         // A tile lies within one row of every input if rows are long, and else has whole rows:
         // 16 at a time if they fit, so that the kernels get whole vectors.
@@ -201,6 +201,9 @@ impl<'a> Worker<'a> {
         if row * 8 <= longest.min(SHORT_ROWS_TILE) {
             let batch = if row * 16 <= longest { row * 16 } else { row };
             row = longest - longest % batch;
+        } else if program.is_direct && self.walks.iter().all(Walk::needs_no_copy) {
+            // No register is used, so nothing limits a tile.
+            longest = row;
         }
         for row_start in (0..block_len).step_by(row) {
             let row_end = block_len.min(row_start + row);
@@ -229,7 +232,8 @@ impl<'a> Worker<'a> {
     ) -> Result<(), Error> {
         let (program, first_result) = (&self.binding.stage.program, unit.first_result);
         let joint = (program.joint.as_ref()).filter(|it| it.suits(unit, first, len));
-        debug_assert!(len > 0 && len * program.widest + OVERRUN_BYTES <= self.register_bytes);
+        let fits_registers = len * program.widest + OVERRUN_BYTES <= self.register_bytes;
+        debug_assert!(len > 0 && (fits_registers || program.is_direct));
         debug_assert!(program.reduces() || first_result + first + len <= job.grid.results);
         let registers = self.registers.start();
         for (position, instruction) in program.instructions.iter().enumerate() {
@@ -244,7 +248,7 @@ impl<'a> Worker<'a> {
                 stride: instruction.dtype.size() as isize,
             };
             // SAFETY: the grid keeps the tile within the inputs and the outputs, and a register
-            // holds a tile of any step with the overrun. No argument is in `place`. Routines
+            // holds a tile of any step that uses it, with the overrun. No argument is in `place`. Routines
             // were made for the types of their steps, and reduced steps have the term type.
             unsafe {
                 let mut value = place;
