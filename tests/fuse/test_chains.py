@@ -48,13 +48,20 @@ def test_random_chains(dtype, simd_level):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("body", [nonan.div_no_nan, lambda x, y: nonan.div_no_nan(x + 1, y) - x])
 def test_one_routine_over_long_rows(dtype, body):
-    """Its tiles outgrow the registers, unless an input must be copied to one."""
+    """It runs over whole arrays or whole rows, unless an input must be copied to a register."""
     nonan.set_num_threads(3)
     x, y = (np.resize(it, (7, 100_003)) for it in hard_values(dtype, 1201))
     unaligned = np.zeros(y.nbytes + 1, np.uint8)[1:].view(dtype).reshape(y.shape)
     unaligned[...] = y
     crop = x[:, 1:]
     pairs = [(x, y), (crop, y[0, 1:]), (x, y[:, :1]), (x, y[:, ::-1]), (x, unaligned)]
+    pairs += [
+        (x, y[0, 0, ...]),
+        (x.T, y.T),
+        (x, np.asfortranarray(y)),
+        (x[::-1], y),
+        (x[:0], y[:0]),
+    ]
     for pair in [*pairs, np.broadcast_arrays(x[:, :1], y[:, :1], x)[:2]]:
         with np.errstate(all="ignore"):
             assert_same_bits(nonan.fuse(body)(*pair), body(*pair))

@@ -21,6 +21,7 @@ ALLOWED = {
     "cpu/serial.rs": "runs a kernel on one element after another",
     "cpu/stage/accumulator.rs": "reads a tile as terms, and writes the results",
     "cpu/stage/binding.rs": "shares a stage's arrays between threads",
+    "cpu/stage/flat.rs": "runs a lone routine straight over a stage's arrays",
     "cpu/stage/job.rs": "shares a stage's outputs between threads",
     "cpu/stage/machine.rs": "loads and stores the chunks of a chain",
     "cpu/stage/routine.rs": "runs a step on tiles",

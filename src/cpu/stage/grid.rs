@@ -47,15 +47,6 @@ fn cut(
     dimensions.rev().map(cut_one).collect()
 }
 
-/// Where no feed or total has to follow the blocks, short ones share the work better. But starting
-/// one takes about a microsecond, so those of the cheapest programs are longer.
-fn free_block_len(stage: &Stage) -> usize {
-    let (len, sizes) = (stage.result_len(), stage.program.sizes);
-    let usual = (len / 16).clamp(sizes.block_len / 4, sizes.block_len);
-    let worth_starting = 3 * sizes.picoseconds_per_thread / 2 / stage.program.picoseconds.max(1);
-    usual.max((len / 8).min(1 << worth_starting.max(1).ilog2()))
-}
-
 pub struct Grid {
     region: Region,
     reduced: Range<usize>,
@@ -99,7 +90,10 @@ impl Grid {
 
         // A unit may hold several groups only if each is whole within one block.
         let block_results = match reduced_blocks <= 1 && columns <= sizes.columns {
-            true if !stage.program.reduces() && stage.feeds.is_empty() => free_block_len(stage),
+            // Where no feed or total has to follow the blocks, short ones share the work better.
+            true if !stage.program.reduces() && stage.feeds.is_empty() => {
+                (stage.result_len() / 16).clamp(sizes.block_len / 4, sizes.block_len)
+            }
             true => sizes.block_len / terms.max(1),
             false => volume(&region[reduced.end..]).min(sizes.columns),
         };

@@ -8,6 +8,7 @@
 mod accumulator;
 mod binding;
 mod chains;
+mod flat;
 mod fold;
 mod grid;
 mod job;

@@ -3,16 +3,19 @@
 
 use std::sync::{Mutex, OnceLock};
 
+use super::flat::Flat;
 use super::job::Job;
 use super::worker::Worker;
 use super::{Binding, Error, Host, lock};
 use crate::cpu::float_env::{DefaultFloatEnv, watch_range};
-use crate::cpu::pool;
+use crate::cpu::{CACHE_LINE_BYTES, pool};
 
 /// Enough for a thread that wakes late to leave its share to the others.
 const TASKS_PER_THREAD: usize = 8;
 /// The caller does not poll while it waits for another thread's last task, so tasks stay short.
 const MAX_UNITS_PER_TASK: usize = 256;
+/// The same in elements, for a flat stage.
+const MAX_FLAT_TASK: usize = 1 << 23;
 
 fn watched<T>(host: &dyn Host, work: impl FnOnce() -> T) -> T {
     let (result, left_range) = watch_range(work);
@@ -20,6 +23,27 @@ fn watched<T>(host: &dyn Host, work: impl FnOnce() -> T) -> T {
         host.note_range_left();
     }
     result
+}
+
+/// Runs each task once, unless one fails.
+fn run_tasks(
+    threads: usize,
+    count: usize,
+    host: &dyn Host,
+    task: &(dyn Fn(usize) -> Result<(), Error> + Sync),
+) -> Result<(), Error> {
+    if count == 1 {
+        return host.supervise(&mut || task(0));
+    }
+    let failure = OnceLock::new();
+    pool::for_each(threads, count, &|index| {
+        if failure.get().is_none()
+            && let Err(error) = watched(host, || host.supervise(&mut || task(index)))
+        {
+            failure.get_or_init(|| error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 impl Binding<'_> {
@@ -39,6 +63,24 @@ impl Binding<'_> {
     unsafe fn share_out(&self, outputs: &[*mut u8], host: &dyn Host) -> Result<usize, Error> {
         let stage = self.stage;
         let threads = stage.threads();
+        if let Some(flat) = Flat::of(self) {
+            let len = stage.result_len();
+            let share = match threads {
+                1 => len,
+                _ => (len.div_ceil(threads * TASKS_PER_THREAD))
+                    .min(MAX_FLAT_TASK)
+                    .next_multiple_of(CACHE_LINE_BYTES),
+            };
+            let run_all = |job: &Job<'_>| {
+                run_tasks(threads, len.div_ceil(share), host, &|index| {
+                    // SAFETY: the caller's conditions, for results that no other index has.
+                    unsafe { flat.run(job, index * share..len.min((index + 1) * share), host) }
+                })
+            };
+            // SAFETY: the caller's conditions.
+            unsafe { Job::compute(stage, stage.whole(), outputs, run_all)? };
+            return Ok(len * stage.program.evaluations);
+        }
         if threads == 1 {
             let mut worker = Worker::new(self, host)?;
             let run_units = |job: &Job<'_>| {
@@ -61,18 +103,7 @@ impl Binding<'_> {
                 lock(&idle_workers).push(worker);
                 Ok(())
             };
-            if share == units {
-                return host.supervise(&mut || run_share(0));
-            }
-            let failure = OnceLock::new();
-            pool::for_each(threads, units.div_ceil(share), &|index| {
-                if failure.get().is_none()
-                    && let Err(error) = watched(host, || host.supervise(&mut || run_share(index)))
-                {
-                    failure.get_or_init(|| error);
-                }
-            });
-            failure.into_inner().map_or(Ok(()), Err)
+            run_tasks(threads, units.div_ceil(share), host, &run_share)
         };
         // SAFETY: the caller's conditions.
         unsafe { Job::compute(stage, stage.whole(), outputs, run_units)? };
