@@ -214,7 +214,8 @@ WITHOUT_RULES = {
     "only a rewrite makes it, after the derivative is taken": ("times_log", "times_log1p"),
     "it is a step of a statistic, whose rule is for the whole": (
         *("exponent", "shift", "ldexp", "exp_below", "wide_product", "product_error"),
-        *("weighted_square", "residual", "rough_sum"),
+        *("skip_nan", "wide_square", "square_error", "weighted_square", "residual", "rough_sum"),
+        *("loose_sum", "loose_residual", "attempt"),
     ),
     "it has no operands": ("input", "scalar"),
 }
