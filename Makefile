@@ -5,7 +5,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python
-PYTEST := $(BIN)/python -m pytest -q
+# Many tests start a Python, which without bytecode would compile every library that it imports.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q
 IN_PARALLEL := -n auto --maxprocesses 8 --dist loadfile
 SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 	$(shell find src python -type f -not -name '*.pyc' -not -name '*.so')
@@ -103,7 +104,7 @@ cross-check:
 # Child processes run outside the emulator, so the files that rely on them are left out.
 OLD_CPU_TESTS := hard_cases layouts promotion properties ufunc
 old-cpu: $(NONAN) $(call groups,test)
-	qemu-x86_64 -cpu Nehalem -U OPENBLAS_CORETYPE $(PYTEST) --timeout=0 \
+	qemu-x86_64 -cpu Nehalem -U OPENBLAS_CORETYPE $(BIN)/python -m pytest -q --timeout=0 \
 		$(OLD_CPU_TESTS:%=tests/test_%.py) $(ARGS)
 
 PYTHONS ?= python3.11 python3.12 python3.13

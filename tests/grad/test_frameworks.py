@@ -131,6 +131,18 @@ def test_dtypes_are_the_frameworks(framework):
     assert bounded.dtype == xp.float32
 
 
+def test_a_count_or_a_number_beyond_float16(framework):
+    @framework.nonan.fuse
+    def ratios(x, mask):
+        total, counts = x[:8].sum(), (x[:2] > 0) * 70_000
+        mean = nonan.weighted_mean(x[:2], counts)
+        return total / mask.sum(), total / 2**17, total * 2.0**-26, mean
+
+    found = ratios(*map(framework.array, (np.full(2**17, 1024, "float16"), np.ones(2**17, bool))))
+    found = np.array(list(map(framework.numpy, found)))
+    assert_array_equal(found, np.float16([2**-4, 2**-4, 2**-13, 1024]), strict=True)
+
+
 def test_numbers_lists_and_numpys_arrays_are_operands(framework):
     functions, x = framework.nonan, framework.array(np.float32([1, 2]))
     results = [
@@ -223,6 +235,7 @@ def test_the_frameworks_own_functions_get_advice(framework):
         (lambda x: x.softmax(-1), "nonan.softmax,"),
         (lambda x: x.relu(), "np.exp, np.where"),
         (lambda x: x.sum(dim=0), "write axis="),
+        (lambda x: x.detach(), "argument of its own"),
     ]:
         with pytest.raises(TypeError, match=advice):
             framework.nonan.fuse(body)(x)
@@ -248,6 +261,8 @@ def test_bad_input(framework):
     for call, error, message in [
         (lambda: functions.fuse(x), TypeError, "takes a function"),
         (lambda: functions.softmax(x, dim=0), TypeError, "pass axis= instead"),
+        (lambda: functions.softmax(x, 0), TypeError, "write axis=0"),
+        (lambda: functions.logsumexp(x, (0, 1)), TypeError, r"write axis=\(0, 1\)"),
         (lambda: functions.softmax(x * 1j), TypeError, "softmax is not defined for complex"),
         (lambda: functions.xlogy(x, [1, 2, 3]), ValueError, "broadcast"),
         (lambda: functions.xlogy(x, np.ma.array([1, 2])), TypeError, "MaskedArray"),

@@ -1,5 +1,7 @@
 """`nonan.jax`."""
 
+import dataclasses
+
 import nonan
 import numpy as np
 import pytest
@@ -34,6 +36,24 @@ def test_a_complex_gradient_is_the_conjugate_of_the_steepest_ascent():
 
     assert nonan.grad(body)(3 + 4j) == pytest.approx(6 + 8j)
     assert jax.grad(nonan.jax.fuse(body))(3 + 4j) == pytest.approx(6 - 8j)
+
+
+def test_the_arrays_of_a_registered_class_are_inside_the_formula():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Batch:
+        pred: jax.Array
+        target: jax.Array
+
+    loss = nonan.jax.fuse(lambda it, mask: nonan.weighted_mean((it.pred - it.target) ** 2, mask))
+    batch = Batch(jnp.zeros(2), jnp.array([-1, jnp.nan]))
+    assert jax.grad(loss)(batch, jnp.array([True, False])).pred.tolist() == [2, 0]
+
+
+def test_float64_is_float32_unless_it_is_enabled():
+    total = nonan.jax.fuse(lambda x: (x.astype(float) * 3).sum())
+    found = jax.value_and_grad(total)(jnp.ones(()))
+    assert [(it.item(), it.dtype) for it in found] == [(3, jnp.float32)] * 2
 
 
 def test_xla_gets_the_whole_formula():

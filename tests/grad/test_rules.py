@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.special
 from grad.support import (
+    CPU_HOSTS,
     check_everywhere,
     check_two_orders,
     gradients_of,
@@ -16,7 +17,7 @@ from grad.support import (
     to_scalar,
     uniform,
 )
-from nonan._grad.rules import RULES, WITHOUT_RULES
+from nonan._grad.rules import NUMPYS_RULES, RULES, WITHOUT_RULES
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.ops import TABLE, ComplexOperands, Kind, Terms
 from nonan._reductions import STATISTICS
@@ -67,6 +68,12 @@ def test_an_op_at_ordinary_points(op, dtype):
             nonan.grad(nonan.grad(function_of(op)))(1.0)
     else:
         check_two_orders(function_of(op), *arrays)
+
+
+@pytest.mark.parametrize("name", NUMPYS_RULES)
+def test_numpys_other_ufuncs(name):
+    ufunc, x = getattr(np, name), np.array([0.3, -1.5, 2])
+    check_two_orders(ufunc, *[x, x[::-1, None]][: ufunc.nin])
 
 
 @pytest.mark.parametrize(
@@ -149,6 +156,17 @@ def test_special_points(case, host):
     assert_array_equal(gradient, expected)
 
 
+@pytest.mark.parametrize("host", CPU_HOSTS.values(), ids=CPU_HOSTS)
+def test_special_points_of_numpys_other_ufuncs(host):
+    for function, x, expected in [
+        (lambda x: np.hypot(x, 0), [0, -3e38, 2e-38], [0, -1, 1]),
+        (lambda x: np.logaddexp(0, x), [-inf, -200, 0, 200, inf], [0, 0, 0.5, 1, 1]),
+        (lambda x: np.logaddexp(x, x), [-inf, 1e30, inf], [0, 1, 1]),
+    ]:
+        (gradient,) = gradients_of(host, lambda x, f=function: f(x).sum(), np.float32(x))
+        assert_allclose(gradient, expected, 2e-7)
+
+
 @pytest.mark.parametrize("divide", [np.divide, nonan.div_no_nan, nonan.xdivy, nonan.complex_div])
 def test_no_square_of_a_divisor_leaves_the_range(divide, host):
     x, y = np.array([[1e30, 1e-30, 1e20], [1e25, 1e-25, 1e-10]], "float32")
@@ -201,14 +219,32 @@ def test_a_16_bit_gradient_is_rounded_once(dtype, host):
     assert gradients[1] == 64
 
 
+@pytest.mark.parametrize(
+    "function",
+    [np.exp, scipy.special.expit, lambda x: 2**x, lambda x: 1e-4 / x**3],
+)
+def test_so_is_that_of_a_value_which_underflows(function, host):
+    def body(x):
+        return function(x).astype("float32").sum() * 1e6
+
+    x = np.float16([-20, -16])
+    assert_allclose(gradients_of(host, body, x)[0], nonan.grad(body)(x.astype(float)), 2e-3)
+
+
+@pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)
+def test_the_direction_of_a_complex_number_at_the_ends_of_the_range(host):
+    z = np.complex64(3 - 4j) * np.float32([8e37, 2**-149])
+    assert_allclose(gradients_of(host, lambda z: abs(z).sum(), z)[0], 0.6 - 0.8j, 1e-6)
+
+
 def test_a_broadcast_operand_gets_a_wide_sum():
     x = np.array([2**25, *[1] * 300_000, -(2**25)], "float32")
     assert nonan.grad(lambda scale: (x * scale).sum())(np.float32(2)) == 300_000
 
 
-@pytest.mark.parametrize("function", [scipy.special.digamma, np.cbrt, scipy.special.erf])
-def test_an_op_with_no_rule_is_named_only_if_a_gradient_passes(function):
-    x, name = np.array([1.5, 2.5]), function.__name__
+@pytest.mark.parametrize("name", ["digamma", "cbrt", "erf"])
+def test_an_op_with_no_rule_is_named_only_if_a_gradient_passes(name):
+    x, function = np.array([1.5, 2.5]), getattr(np, name, None) or getattr(scipy.special, name)
     with pytest.raises(TypeError, match=f"no derivative for {name}"):
         nonan.grad(lambda x: function(x).sum())(x)
     assert_array_equal(nonan.grad(lambda x, y: (x * function(y)).sum())(x, x), function(x))
@@ -223,7 +259,7 @@ def test_a_namesake_and_a_complex_sign_have_no_rule():
     def exp(x):
         return x
 
-    with pytest.raises(TypeError, match="no derivative for exp"):
+    with pytest.raises(TypeError, match="no derivative for another library's exp"):
         nonan.grad(exp)(1.0)
     with pytest.raises(TypeError, match="sign of a complex"):
         nonan.grad(lambda z: np.sign(z).real)(1 + 1j)

@@ -169,6 +169,40 @@ def test_at_the_ends_of_the_range(host):
     )
 
 
+@pytest.mark.parametrize(
+    ("function", "x", "w"),
+    [
+        *((it, [1e9, 5e9], [2e38, 3e38]) for it in MOMENTS[1:]),
+        (partial(nonan.weighted_var, ddof=1), [1e9, 5e9], [2e38, 3e38]),
+        (nonan.weighted_mean, [2**24, 2**24 + 2], [1, 1]),
+        (nonan.logsumexp, [1e7, 1e7 + 1, 1e7], [1, 1, 0]),
+        (nonan.logsumexp, [0, -30], [1, 1e-35]),
+        *(
+            (lambda x, w, it=it: nonan.normalize(x, ord=it)[0] * w, [2e38, 3e38], 1e20)
+            for it in (None, 1, 2, inf)
+        ),
+    ],
+)
+@pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)
+def test_no_total_leaves_the_range_or_loses_the_digits(function, x, w, host):
+    x, w = np.float32(x), np.float32(w)
+    expected = gradients_of(on_numpy, function, x.astype(float), w.astype(float))
+    for found, wanted in zip(gradients_of(host, function, x, w), expected, strict=True):
+        assert_allclose(found, wanted, 1e-5, 1e-43)
+
+
+@ORDERS
+def test_normalize_of_nothing(order, host):
+    (gradient,) = gradients_of(host, lambda x: nonan.normalize(x, ord=order).sum(), np.ones((2, 0)))
+    assert gradient.shape == (2, 0)
+
+
+def test_the_advice_for_logits_far_apart(host):
+    p, x = np.float32([0.5, 0.5, 0]), np.float32([0, -95, -inf])
+    found = gradients_of(host, lambda x, p: -nonan.weighted_sum(nonan.log_softmax(x), p), x, p)
+    assert_allclose(found[0], [0.5, -0.5, 0])
+
+
 @WEIGHTED
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_16_bits_are_worked_in_32(function, dtype):

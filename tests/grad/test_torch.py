@@ -198,6 +198,23 @@ def test_it_notices_a_new_value_of_a_number(compile, monkeypatch):
     assert compiled(module, x) == 30
 
 
+class Tempered(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = 1.0
+
+    def scaled(self, x):
+        return (lambda: x * self.scale * SCALE)()
+
+
+def test_and_by_way_of_a_method_a_keyword_or_an_inner_function(compile, monkeypatch):
+    module, x = Tempered(), torch.ones(())
+    method, plain = compile(fuse(module.scaled)), compile(fuse(Tempered.scaled))
+    for module.scale, scale in (1.0, 1), (2.0, 1), (2.0, 3):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        assert method(x) == plain(self=module, x=x) == module.scale * scale
+
+
 def test_compiled_with_parameters(compile, path):
     module = Scaled()
     compiled = compile(module)
@@ -206,13 +223,26 @@ def test_compiled_with_parameters(compile, path):
         module.zero_grad()
         compiled(*operands()).backward()
         assert module.shift.grad == 3 + 2 * shift
-    closing_over = fuse(lambda x: (x * module.shift).sum())
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, w: [(x * w).sum()],
+        lambda x, w: [(x * w.exp()).sum()],
+        lambda x, w: [x.sum(), w * 3],
+        lambda x, w: [x.sum(), w, w, w],
+    ],
+)
+def test_the_compiler_loses_no_gradient_of_what_is_closed_over(use, compile):
+    module = Scaled()
+    closing_over = fuse(lambda x: use(x, module.shift))
     with pytest.warns(UserWarning, match="pass the tensor, or its module, as an argument"):
         with pytest.raises(torch._dynamo.exc.Unsupported):
             compile(closing_over)(torch.ones(3))
         torch.compiler.reset()
         value = compile(closing_over, fullgraph=False)(torch.ones(3))
-    assert torch.autograd.grad(value, module.shift) == (3,)
+    assert torch.autograd.grad(sum(value), module.shift) == (3,)
 
 
 def test_an_exported_program_runs_in_another_process(tmp_path):
@@ -224,6 +254,43 @@ def test_an_exported_program_runs_in_another_process(tmp_path):
         print(module.shift.grad.item())
     """
     assert run_python(code) == "-2.0"
+
+
+def test_no_grad_inside_is_refused_where_it_would_be_ignored():
+    steps, x = torch.zeros(()), torch.tensor([1.0, 2], requires_grad=True)
+
+    @fuse
+    def scaled(x, stops):
+        with torch.no_grad():
+            steps.add_(1)
+            top = x.max() if stops else 2
+        return (x / top).sum()
+
+    with pytest.raises(TypeError, match=r"x\.detach\(\)"):
+        scaled(x, True)
+    assert torch.is_grad_enabled()
+    advised = fuse(lambda x, fixed: (x / fixed.max()).sum())(x, x.detach())
+    for value in advised, scaled(x, False):
+        assert torch.autograd.grad(value, x)[0].tolist() == [0.5, 0.5]
+    with torch.no_grad():
+        assert scaled(x, True) == 1.5
+
+
+def test_a_closed_over_tangent_is_kept_or_refused():
+    forward_ad, x = torch.autograd.forward_ad, torch.ones(())
+    with forward_ad.dual_level():
+        w = forward_ad.make_dual(x * 4, x)
+        assert forward_ad.unpack_dual(fuse(lambda x: x * w)(x)).tangent == 1
+        with pytest.raises(TypeError, match="pass them as arguments"):
+            fuse(lambda x: x * np.sqrt(w))(x)
+
+
+def test_batched_cotangents():
+    pred, *others = operands()
+    loss = partial(fuse(masked_error), target=others[0], mask=others[1])
+    assert torch.autograd.functional.jacobian(loss, pred, vectorize=True).tolist() == [1, 0, 2]
+    found = torch.autograd.functional.hessian(loss, pred, vectorize=True)
+    assert found.tolist() == np.diag([1, 0, 1]).tolist()
 
 
 def test_a_write_to_an_operand_is_noticed():

@@ -174,6 +174,7 @@ def test_the_advice_for_weights_that_only_np_average_takes_gives_its_result(axis
         (lambda: weighted_mean([1], fill=1j), TypeError, "fill of weighted_mean must be real"),
         (lambda: weighted_std([1j], fill=1j), TypeError, "fill of weighted_std must be real"),
         (lambda: softmax([1j]), TypeError, "softmax is not defined for complex"),
+        (lambda: logsumexp([1], 0), TypeError, "of logsumexp is the weights; write axis=0"),
         (lambda: logsumexp([1], 1j), TypeError, "logsumexp is not defined for complex"),
         (lambda: weighted_std([1], [1j]), TypeError, "weighted_std .* complex weights"),
         (lambda: softmax([1], dim="t"), TypeError, "dim= of softmax needs an xarray"),

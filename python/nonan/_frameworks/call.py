@@ -6,14 +6,17 @@ import re
 import traceback
 import types
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 import nonan
-from nonan._frameworks.trace import Framework, FrameworkTrace
+from nonan._frameworks.trace import NO_DETACHING, Framework, FrameworkTrace
 from nonan._fuse.call import end, filled, run_fused, trace_among
 from nonan._fuse.function import pickled_by_name
+from nonan._fuse.nests import items_of
+from nonan._fuse.operands import is_array_like
 from nonan._fuse.trace import Trace, whole_trace
 from nonan._fuse.traced import Traced
 from nonan._grad.formula import Formula, cached_by_size, cut
@@ -41,7 +44,8 @@ def call(
         is_own = started and started[0].is_open
         token = whole_trace.set(started[0] if is_own else whole_trace.get())
         try:
-            return body(*args, **kwargs)
+            with framework.watching(started[0]) if is_own else nullcontext():
+                return body(*args, **kwargs)
         except (TypeError, AttributeError, RuntimeError) as error:
             if advice := _advice(framework, error):
                 raise TypeError(advice) from error
@@ -53,6 +57,8 @@ def call(
         if type(returned) is Traced:
             trace.end([returned])
         else:
+            for it in items_of(returned):
+                framework.check_closed_over(it)
             end(trace, returned)
         nodes, results = trace.contents()
         recorded.extend((_formula(tuple(nodes), tuple(results)), trace.values()))
@@ -79,6 +85,8 @@ def _advice(framework: Framework, error: Exception) -> str | None:
     if isinstance(error, AttributeError):
         # One of NumPy's attributes has advice already.
         is_ours = type(error.obj) is Traced and not hasattr(np.ndarray, str(error.name))
+        if is_ours and error.name == "detach":
+            return NO_DETACHING
         name = error.name if is_ours else None
     elif re.match("the keyword '(dim|keepdim)'", text):
         return f"{text.partition(';')[0]}; write axis= and keepdims=, as in NumPy"
@@ -147,9 +155,8 @@ def namesake(framework: Framework, name: str, module: str) -> Callable[..., Any]
         given = [*args, *operands.values()]
         if trace_among(given):
             return plain(*args, **operands, **kwargs)
-        if all(it is None or np.isscalar(it) for it in given):
+        if not any(map(is_array_like, given)):
             args, operands = _with_an_array(framework, args, operands)
-        args = tuple(list(it) if type(it) is tuple else it for it in args)
         return call(framework, functools.partial(plain, **kwargs), args, operands)
 
     function.__name__ = function.__qualname__ = name
@@ -163,11 +170,11 @@ def _with_an_array(
     framework: Framework, args: tuple[Any, ...], operands: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Numbers alone would give one of NumPy's scalars."""
-
-    def array(it: Any) -> Any:
-        return it if it is None else framework.as_array(it)
-
-    return tuple(map(array, args)), {name: array(it) for name, it in operands.items()}
+    if args:
+        return (framework.as_array(args[0]), *args[1:]), operands
+    return args, {
+        name: it if name == "w" else framework.as_array(it) for name, it in operands.items()
+    }
 
 
 def _signature(plain: Any) -> inspect.Signature:

@@ -30,9 +30,9 @@ def _times_log(x: Any, y: Any) -> Any:
 
 def _log_of_ratio(x: Any, y: Any) -> Any:
     """A ratio near the end of the range is scaled first, which is quicker than two logarithms."""
-    range_ = np.finfo(x.dtype).maxexp
+    range_, most = np.finfo(x.dtype).maxexp, float(np.finfo(x.dtype).max)
     least, scale = 2.0 ** (-range_ * 25 // 32), 2.0 ** (range_ * 19 // 32)
-    is_large, is_small = x * least > y, y * least > x
+    is_large, is_small = np.minimum(x, most) * least > y, np.minimum(y, most) * least > x
 
     def choice(if_large: float, if_small: float, otherwise: float) -> Any:
         inner = np.where(is_small, if_small, x.dtype.type(otherwise))

@@ -1,7 +1,9 @@
 """The record of a body whose arrays are a framework's."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +17,12 @@ from nonan._ir.dtypes import WEAK, DType, is_inexact
 from nonan._ir.operators import ArrayOperators
 from nonan._ir.ops import WHERE, Foreign, Op, Terms
 from nonan._ir.promotion import Loop, resolve
+
+NO_DETACHING = (
+    "the gradient cannot be stopped inside a fused function; pass what is to have none as an "
+    "argument of its own, such as x.detach() or jax.lax.stop_gradient(x)"
+)
+_FLOAT32 = np.dtype(np.float32)
 
 
 class ArrayType(NamedTuple):
@@ -68,6 +76,14 @@ class Framework(ABC):
         """What users call in place of `run`, which traces this body of theirs, if any."""
         return run
 
+    def watching(self, trace: Trace) -> AbstractContextManager[Any]:
+        """Around a body, to refuse what would lose a gradient silently."""
+        return nullcontext()
+
+    def map_leaves(self, value: Any, function: Callable[[Any], Any]) -> Any:
+        """For an argument that may be a container of the framework's own."""
+        return value
+
     def is_weak(self, array: Any) -> bool:
         return False
 
@@ -100,6 +116,17 @@ def _loop(
     return loop, is_weak and loop.result.kind != "b"
 
 
+def _is_too_narrow(dtype: DType, operands: Sequence[Any]) -> bool:
+    """For a count or a number beside 16-bit floats: `x.sum() / 70_000` is not a sum over `inf`."""
+
+    def exceeds(it: Any) -> bool:
+        if type(it) is Traced:
+            return it.dtype != dtype and it.dtype.itemsize > 1
+        return dtype == np.float16 and 0 < abs(it) < math.inf and not 2**-14 <= abs(it) <= 65504
+
+    return dtype.itemsize == 2 and is_inexact(dtype) and any(map(exceeds, operands))
+
+
 class FrameworkTrace(Trace):
     __slots__ = ("_framework", "_known", "_settings", "_weak", "is_open", "plain_array")
 
@@ -126,6 +153,9 @@ class FrameworkTrace(Trace):
             if framework.is_weak(array):
                 self._weaken(leaf)
         return known[2]
+
+    def other_argument(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        return self._framework.map_leaves(value, convert)
 
     def _weaken(self, value: Traced) -> None:
         self._weak.add(value.node)
@@ -159,7 +189,11 @@ class FrameworkTrace(Trace):
             return super().apply(op, operands, dtype, casting)
         operands = list(map(self.operand, operands))
         loop, is_weak = _loop(self._framework, self._settings, op, self._types(operands))
-        result = self._record_call(op, loop, operands)
+        if op is not WHERE and _is_too_narrow(loop.result, operands):
+            wide = resolve(op, (_FLOAT32,) * len(operands))
+            result = self._record_call(op, wide, operands).astype(loop.result)
+        else:
+            result = self._record_call(op, loop, operands)
         if is_weak:
             self._weaken(result)
         return result
@@ -171,9 +205,10 @@ class FrameworkTrace(Trace):
         is_sum = op.reduction.terms is Terms.WIDENED
         return self._framework.sum_of(terms) if is_sum else self._framework.floating(terms)
 
-    def for_statistic(self, operands: Sequence[Any]) -> Sequence[Any]:
+    def statistic(self, record: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
         operands = list(map(self.operand, operands))
-        dtype, _ = _common(self._framework, self._settings, self._types(operands), True)
+        common, _ = _common(self._framework, self._settings, self._types(operands), True)
+        dtype = _FLOAT32 if _is_too_narrow(common, operands) else common
 
         def promoted(x: Any, is_weight: bool) -> Any:
             if type(x) in WEAK or type(x) is bool or x.dtype == dtype:
@@ -182,7 +217,8 @@ class FrameworkTrace(Trace):
             is_mask = is_weight and x.dtype.kind == "b" and type(operands[0]) is Traced
             return x if is_mask else x.astype(np.finfo(dtype).dtype if is_real else dtype)
 
-        return list(map(promoted, operands, (False, True)))
+        result = record(list(map(promoted, operands, (False, True))))
+        return result if dtype == common else result.astype(common)
 
     def end(self, results: Sequence[Traced]) -> None:
         for array, version, _ in self._known.values():

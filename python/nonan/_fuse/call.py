@@ -146,7 +146,9 @@ def _argument(trace: Trace, leaf: Callable[[Any], Traced], value: Any) -> Any:
         return leaf(trace.as_array(value))
     if can_be_rebuilt(value):
         return map_items(value, lambda item: _argument(trace, leaf, item))
-    return stand_in_for(value, partial(_item, trace)) if is_nest(value) else value
+    if is_nest(value):
+        return stand_in_for(value, partial(_item, trace))
+    return trace.other_argument(value, partial(_argument, trace, leaf))
 
 
 def _item(trace: Trace, item: Any) -> Any:

@@ -31,7 +31,7 @@ _ADVICE = {
 
 _WITHOUT_GRADIENTS = (
     "this function takes bare values, and cannot follow an array that requires grad or is being "
-    "traced; use its namesake in nonan.{}, which has gradients, or else pass {}"
+    "traced; use nonan.{}, whose fuse and statistics have gradients, or else pass {}"
 )
 #: By package, the method of a `GroupBy` that calls a function on each group.
 _ON_EACH_GROUP = {"xarray": "map", "polars": "map_groups"}

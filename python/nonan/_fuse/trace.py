@@ -4,7 +4,7 @@
 would.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -51,6 +51,10 @@ class Trace(TraceBase[Traced, Watch]):
         if not isinstance(array, np.ndarray):
             self._watch().borrow(array)
         return self.input(array)
+
+    def other_argument(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        """What the body gets for one that is neither an array nor one of Python's containers."""
+        return value
 
     def _watch(self) -> Watch:
         if self.watch is None:
@@ -109,9 +113,9 @@ class Trace(TraceBase[Traced, Watch]):
         """None for NumPy's choice."""
         return None
 
-    def for_statistic(self, operands: Sequence[Any]) -> Sequence[Any]:
-        """In dtypes from which NumPy's rules give the right one."""
-        return operands
+    def statistic(self, record: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
+        """`record` follows NumPy's rules of promotion."""
+        return record(operands)
 
     def node_like(self, node: Node, operands: Sequence[Traced]) -> Traced:
         """Records a node of another graph, on operands of the shapes and dtypes that it had."""

@@ -1,6 +1,7 @@
 """Where a derivative is taken, and what the rules share."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from nonan._grad.linear import cast, reshaped, working
 from nonan._ir.graph import Node
 from nonan._ir.shapes import broadcast, reduced
-from nonan._nonan import xdivy
+from nonan._nonan import complex_from_parts, xdivy
 
 
 class Point:
@@ -19,7 +20,14 @@ class Point:
         self.operands = list(map(self.worked, operands))
         self.x: Any = self.operands[0]
         self.y: Any = self.operands[1] if len(operands) > 1 else None
-        self.z = self.worked(value)
+        self._value = value
+
+    @cached_property
+    def z(self) -> Any:
+        """A 16-bit value is computed again, as it may have been rounded to 0 or infinity."""
+        if self.node.dtype.itemsize == self.dtype.itemsize:
+            return self.worked(self._value)
+        return self._value.trace.node_like(self.node._replace(dtype=self.dtype), self.operands)
 
     def worked(self, value: Any) -> Any:
         """Still real or complex, as it was, or a mask."""
@@ -67,7 +75,12 @@ def finite_where(guard: Any, derivative: Any) -> Any:
 
 def direction(x: Any) -> Any:
     """The conjugate of `x / abs(x)`, and 0 at zero."""
-    return xdivy(x, abs(x)).conj() if x.dtype.kind == "c" else np.sign(x)
+    if x.dtype.kind != "c":
+        return np.sign(x)
+    # So that the modulus neither overflows nor is subnormal.
+    scale = np.where(abs(x.real) + abs(x.imag) > 1, x.real.dtype.type(0.5), 2.0**60)
+    conjugate = complex_from_parts(x.real * scale, x.imag * -scale)
+    return xdivy(conjugate, abs(conjugate))
 
 
 def shares_of_extreme(point: Point, x: Any, extreme: Any) -> Any:

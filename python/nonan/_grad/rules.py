@@ -57,6 +57,16 @@ def _of_angle(t: Any, other: Any, p: Point) -> Any:
     return product(quotient(t, radius), xdivy(other, radius))
 
 
+def _of_hypot(t: Any, p: Point, part: Callable[[Any], Any]) -> Any:
+    return product(t, part(direction(complex_from_parts(p.x, -p.y))))
+
+
+def _of_logit(t: Any, own: Any, other: Any) -> Any:
+    """As for `logsumexp`: infinities tie, and `-inf` is removed."""
+    gap = unless((own == other) & (own == math.inf), other - own)
+    return quotient(unless(own == -math.inf, t), 1 + np.exp(gap))
+
+
 def _share(t: Any, loses: Any, p: Point) -> Any:
     return unless(loses, np.where(p.x == p.y, t / 2, t))
 
@@ -208,6 +218,13 @@ RULES: dict[str, Sequence[Rule | None]] = {
     **statistics.RULES,
 }
 
+#: For ufuncs of NumPy's that are not among the ops.
+NUMPYS_RULES: dict[str, Sequence[Rule | None]] = {
+    "fabs": (_of_modulus,),
+    "hypot": (lambda t, p: _of_hypot(t, p, np.real), lambda t, p: _of_hypot(t, p, np.imag)),
+    "logaddexp": (lambda t, p: _of_logit(t, p.x, p.y), lambda t, p: _of_logit(t, p.y, p.x)),
+}
+
 #: Why each other op that can give a floating result has no rule.
 WITHOUT_RULES = {
     "its derivative is not an op": ("digamma",),
@@ -221,10 +238,17 @@ WITHOUT_RULES = {
 }
 
 
-def known_as(op: Op) -> Op:
-    return (isinstance(op, Foreign) and op.counterpart) or op
-
-
 def rules_of(op: Op) -> Sequence[Rule | None] | None:
     """A namesake from another library has none."""
-    return None if isinstance(known_as(op), Foreign) else RULES.get(known_as(op).name)
+    if isinstance(op, Foreign) and not op.counterpart:
+        return None if op.is_stranger else NUMPYS_RULES.get(op.name)
+    return RULES.get(name_of(op))
+
+
+def name_of(op: Op) -> str:
+    """SciPy's `digamma` calls itself `psi`, and its `xlogy` is not ours."""
+    if not isinstance(op, Foreign):
+        return op.name
+    if op.counterpart:
+        return op.counterpart.name
+    return f"another library's {op.name}" if op.name in RULES else op.name

@@ -1,5 +1,6 @@
 """The rules of the statistics, which are part of the table in `rules`."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -7,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from nonan import _reductions
+from nonan._fuse.totals import greatest_of
 from nonan._grad.linear import product, quotient, unless
 from nonan._grad.point import Point, direction, finite_where, shares_of_extreme
 from nonan._nonan import div_no_nan, mul_no_nan, xdivy
+
+#: No array has so many terms that their sum overflows once they are divided by this.
+_HEADROOM = 2.0**64
 
 
 def _option(p: Point, name: str) -> Any:
@@ -18,11 +23,8 @@ def _option(p: Point, name: str) -> Any:
 
 
 def _value(p: Point) -> Any:
-    """With its axes, and with more digits than a 16-bit result has."""
-    value = p.z
-    if p.node.dtype != p.dtype:
-        value = value.trace.node_like(p.node._replace(dtype=p.dtype), p.operands)
-    return value if value.shape == p.shape else p.with_axes(value)
+    """With its axes."""
+    return p.z if p.z.shape == p.shape else p.with_axes(p.z)
 
 
 def _is_kept(p: Point) -> Any:
@@ -45,12 +47,20 @@ def _total_weight(p: Point) -> Any:
     return total - _option(p, "ddof") if _option(p, "ddof") else total
 
 
+def _over_total(t: Any, total: Any, terms: Any, p: Point) -> Any:
+    """The `quotient` by the total of these terms, which may have overflowed."""
+    overflows = abs(total) == math.inf
+    divisor = np.where(overflows, p.total(terms / _HEADROOM), total)
+    return quotient(np.where(overflows, t / _HEADROOM, t), divisor)
+
+
 def _shares(p: Point) -> Any:
-    """Each weight over the total, which may be out of range; zeros where that is zero."""
-    w = _weights(p)
-    if w.dtype.kind == "b" or _option(p, "ddof"):
-        return div_no_nan(w, _total_weight(p))
-    return _reductions.normalize(w, axis=p.axes)
+    """Each weight over `_total_weight`, which may be out of range; zeros where that is zero."""
+    w, total, ddof = _weights(p), _total_weight(p), _option(p, "ddof")
+    if w.dtype.kind == "b":
+        return div_no_nan(w, total)
+    shares = _reductions.normalize(w, axis=p.axes)
+    return shares * (1 + div_no_nan(ddof, total)) if ddof else shares
 
 
 def _of_weight(t: Any, derivative: Any, p: Point) -> Any:
@@ -60,7 +70,7 @@ def _of_weight(t: Any, derivative: Any, p: Point) -> Any:
 
 def _mean_of_weight(t: Any, p: Point) -> Any:
     total = _total_weight(p)
-    return _of_weight(quotient(unless(total == 0, t), total), p.x - _value(p), p)
+    return _of_weight(_over_total(unless(total == 0, t), total, _weights(p), p), _deviations(p), p)
 
 
 def _deviations(p: Point) -> Any:
@@ -81,38 +91,37 @@ def _spread_of_value(t: Any, p: Point, *, is_root: bool) -> Any:
 def _spread_of_weight(t: Any, p: Point, *, is_root: bool) -> Any:
     sizes, value, total = abs(_deviations(p)), _value(p), _total_weight(p)
     slopes = (sizes * div_no_nan(sizes, value) - value) / 2 if is_root else sizes * sizes - value
-    return _of_weight(quotient(unless(total <= 0, t), total), slopes, p)
+    return _of_weight(_over_total(unless(total <= 0, t), total, _weights(p), p), slopes, p)
 
 
 def _of_normalized(t: Any, p: Point) -> Any:
     order, unit = _option(p, "ord"), _value(p)
     if order is None:
-        norm, change = p.total(p.x), p.total(t)
+        terms, changes = p.x, t
     else:
-        if order == 1:
-            norm, slopes = p.total(abs(p.x)), direction(p.x)
-        elif order == 2:
-            # This sum has no square to leave the range.
-            norm, slopes = p.total(mul_no_nan(unit.conj(), p.x).real), unit.conj()
-        else:
-            norm = abs(p.x).max(p.axes, keepdims=True)
-            slopes = product(shares_of_extreme(p, abs(p.x), norm), direction(p.x))
-        change = p.total(product(t, slopes).real)
-    return quotient(unless(norm == 0, t - product(change, unit)), norm)
-
-
-def _of_logits(name: str, p: Point, **options: Any) -> Any:
-    return getattr(_reductions, name)(*map(p.whole, p.operands), axis=p.axes, **options)
+        slopes = unit.conj() if order == 2 else direction(p.x)
+        if order == math.inf:
+            sizes = abs(p.x)
+            slopes = product(shares_of_extreme(p, sizes, greatest_of(sizes, p.axes)), slopes)
+        # The norm is the sum of these, in which no square leaves the range.
+        terms, changes = mul_no_nan(slopes, p.x).real, product(t, slopes).real
+    norm = p.total(terms)
+    return _over_total(unless(norm == 0, t - product(p.total(changes), unit)), norm, terms, p)
 
 
 def _softmax(p: Point) -> Any:
-    return _value(p) if p.node.op.name == "softmax" else _of_logits("softmax", p)
+    if p.node.op.name == "softmax":
+        return _value(p)
+    return _reductions.softmax(*map(p.whole, p.operands), axis=p.axes)
 
 
 def _per_weight(p: Point) -> Any:
-    """The softmax over the weight, which has a limit where that is zero."""
-    limit = np.exp(p.x - _of_logits("logsumexp", p, keepdims=True))
-    return finite_where(p.y == 0, np.where(p.y == 0, limit, xdivy(_softmax(p), p.y)))
+    """The softmax over the weight, which has a limit where either vanishes."""
+    logs, w = map(p.whole, p.operands)
+    for _ in range(2):  # The second takes out the rounding of the first.
+        logs = logs - _reductions.logsumexp(logs, w, axis=p.axes, keepdims=True)
+    vanishes = (w == 0) | (_softmax(p) < np.finfo(p.dtype).tiny)
+    return finite_where(vanishes, np.where(vanishes, np.exp(logs), xdivy(_softmax(p), w)))
 
 
 def _of_softmax(terms: Any, p: Point) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from nonan._grad.formula import Formula, kept, traced
 from nonan._grad.linear import TRANSPOSES, cast, spread, summed_to, unknown, working
 from nonan._grad.point import Point
-from nonan._grad.rules import known_as, rules_of
+from nonan._grad.rules import name_of, rules_of
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Node
 from nonan._ir.ops import BROADCAST
@@ -40,7 +40,7 @@ def _tangent(point: Point, of_operands: Sequence[Any]) -> Any:
         if t is None:
             continue
         if rules is None:
-            return unknown(t, known_as(node.op).name, point.dtype, node.shape)
+            return unknown(t, name_of(node.op), point.dtype, node.shape)
         if (rule := rules[place]) and (term := rule(point.worked(t), point)) is not None:
             total = term if total is None else total + term
     return total if total is None else spread(cast(total, point.dtype), node.shape)

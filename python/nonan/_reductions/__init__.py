@@ -88,6 +88,16 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
     return request.Request(recipe, axis, keepdims, dim).dispatch(operands)
 
 
+def _not_an_axis(name: str, w: Any) -> Any:
+    """In SciPy, PyTorch and JAX the second argument is the axis."""
+    if type(w) is int or (type(w) is tuple and w and {int}.issuperset(map(type, w))):
+        raise TypeError(
+            f"the second argument of {name} is the weights; write axis={w} for an axis, and "
+            "weights as floats, a list or an array"
+        )
+    return w
+
+
 @_public
 def weighted_sum(
     x: ArrayLike,
@@ -400,7 +410,7 @@ def logsumexp(
     >>> nonan.logsumexp([1000, 1000, np.nan], [0.5, 0.5, 0])
     np.float64(1000.0)
     """
-    return _reduce(("logsumexp",), axis, keepdims, dim, x, w)
+    return _reduce(("logsumexp",), axis, keepdims, dim, x, _not_an_axis("logsumexp", w))
 
 
 @_public
@@ -435,7 +445,7 @@ def softmax(x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: A
     array([[0.5, 0.5, 0. ],
            [0. , 0. , 0. ]])
     """
-    return _reduce(("softmax",), axis, True, dim, x, w)
+    return _reduce(("softmax",), axis, True, dim, x, _not_an_axis("softmax", w))
 
 
 @_public
@@ -471,4 +481,4 @@ def log_softmax(
     >>> nonan.log_softmax([0, -1000, np.nan], [True, True, False])
     array([    0., -1000.,   -inf])
     """
-    return _reduce(("log_softmax",), axis, True, dim, x, w)
+    return _reduce(("log_softmax",), axis, True, dim, x, _not_an_axis("log_softmax", w))

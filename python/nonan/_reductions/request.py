@@ -4,7 +4,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -56,12 +56,12 @@ class Request(NamedTuple):
         if adapter:
             return adapter.reduce(self, operands)
         if trace and trace_among(operands) is trace:
-            return self._as_whole(trace, operands)
+            return trace.statistic(partial(self._as_whole, trace), operands)
         plain = self.plain(operands)
         return self.run(plain, keep=self.check_shapes([it.shape for it in plain]))
 
     def _as_whole(self, trace: Trace, given: Sequence[Any]) -> Any:
-        operands = list(map(trace.operand, self.plain(trace.for_statistic(given))))
+        operands = list(map(trace.operand, self.plain(given)))
         self.check_shapes([it.shape for it in operands])
         axes = sorted_axes(self.axis, max(operands[0].ndim, operands[-1].ndim))
         whole = self.recipe.as_whole(axes, bool(self.keepdims), operands)

@@ -1,6 +1,6 @@
 """JAX's arrays and its rules of promotion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -26,9 +26,8 @@ class _Jax(Framework):
     def as_array(self, value: Any) -> Any:
         if isinstance(value, jax.Array):
             return value
-        return jnp.asarray(
-            value if isinstance(value, int | float | complex | list) else as_array(value)
-        )
+        is_pythons = isinstance(value, int | float | complex | list | tuple)
+        return jnp.asarray(value if is_pythons else as_array(value))
 
     def as_scalar(self, value: np.generic) -> Any:
         return jnp.asarray(value)
@@ -38,6 +37,10 @@ class _Jax(Framework):
             raise TypeError(f"nonan cannot compute with the dtype {array.dtype}")
         require_supported(array.dtype)
         return Form(array.dtype, array.shape)
+
+    def map_leaves(self, value: Any, function: Callable[[Any], Any]) -> Any:
+        is_leaf = jax.tree_util.all_leaves([value])
+        return value if is_leaf else jax.tree.map(function, value)
 
     def is_weak(self, array: Any) -> bool:
         return bool(array.weak_type)

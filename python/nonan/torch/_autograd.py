@@ -16,12 +16,17 @@ from nonan._grad.lowering import run_on_cpu
 from nonan._grad.transforms import gradient, tangents
 from nonan._ir.dtypes import is_inexact
 from nonan.torch._replayer import replay
-from nonan.torch._tensors import TORCH_DTYPES, as_numpy, as_tensor
+from nonan.torch._tensors import PLAIN_TENSORS, TORCH_DTYPES, as_numpy, as_tensor
 from nonan.torch._text import formula_of, text_of
 
 #: Tests clear it, to replay on the CPU.
 USES_KERNELS = True
-_PLAIN_TENSORS = {Tensor, torch.nn.Parameter}
+
+
+def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
+    """Those that `is_grads_batched` makes show no memory, and ask no op for a batching rule."""
+    is_batched = torch._C._functorch.is_legacy_batchedtensor
+    return USES_KERNELS and tensors[0].is_cpu and not any(map(is_batched, tensors))
 
 
 def _on_kernels(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
@@ -74,7 +79,7 @@ _OP = torch.ops.nonan.formula.default
 class _Formula(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
-        if USES_KERNELS and tensors[0].is_cpu:
+        if _suit_kernels(tensors):
             return tuple(_OP(tensors, text_of(formula)))
         return tuple(replay(formula, tensors))
 
@@ -120,7 +125,7 @@ class _Direct(torch.autograd.Function):  # type: ignore[misc]
 def _is_watched(tensors: Sequence[Tensor]) -> bool:
     """By a transform, a mode, a tracer or a subclass."""
     return bool(
-        not _PLAIN_TENSORS.issuperset(map(type, tensors))
+        not PLAIN_TENSORS.issuperset(map(type, tensors))
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._len_torch_function_stack()
@@ -129,7 +134,7 @@ def _is_watched(tensors: Sequence[Tensor]) -> bool:
 
 
 def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
-    is_direct = USES_KERNELS and tensors[0].is_cpu and not _is_watched(tensors)
+    is_direct = _suit_kernels(tensors) and not _is_watched(tensors)
     function: Any = _Direct if is_direct else _Formula
     results: tuple[Tensor, ...] = function.apply(formula, *tensors)
     return results

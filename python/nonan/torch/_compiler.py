@@ -9,6 +9,7 @@ import inspect
 import uuid
 import warnings
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -36,17 +37,27 @@ def _call_by_name(name: str, *given: Any) -> Any:
         raise
 
 
-def _numbers_in_reach(body: Any, args: tuple[Any, ...]) -> list[Any]:
+def _names_in(code: CodeType) -> list[str]:
+    inner = (it for it in code.co_consts if isinstance(it, CodeType))
+    return [*code.co_names, *(name for it in inner for name in _names_in(it))]
+
+
+def _numbers_in_reach(body: Any, names: list[str], args: list[Any]) -> list[Any]:
     """Those that it closes over or names, and the attributes of the modules that it is given."""
     values = [it for arg in args if isinstance(arg, torch.nn.Module) for it in vars(arg).values()]
     if inspect.isfunction(body):
         values += [cell.cell_contents for cell in body.__closure__ or ()]
-        values += [body.__globals__.get(name) for name in body.__code__.co_names]
+        values += [body.__globals__.get(name) for name in names]
     return [it for it in values if isinstance(it, (bool, int, float, str))]
 
 
 def compilable(run: Callable[..., Any], body: object) -> Callable[..., Any]:
-    name = uuid.uuid4().hex
+    name, owner, body = (
+        uuid.uuid4().hex,
+        getattr(body, "__self__", None),
+        getattr(body, "__func__", body),
+    )
+    names = _names_in(body.__code__) if inspect.isfunction(body) else []
     # Where the compiler has given up on a caller, it would try the functions beneath.
     _BY_NAME[name] = run = torch.compiler.disable(run)
 
@@ -54,6 +65,7 @@ def compilable(run: Callable[..., Any], body: object) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling():
             return run(*args, **kwargs)
-        return _call_by_name(name, args, kwargs, _numbers_in_reach(body, args))
+        numbers = _numbers_in_reach(body, names, [owner, *args, *kwargs.values()])
+        return _call_by_name(name, args, kwargs, numbers)
 
     return function

@@ -1,6 +1,7 @@
 """PyTorch's tensors and its rules of promotion."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,15 @@ import torch
 
 from nonan._frameworks.trace import ArrayType, Framework, OperandType
 from nonan._fuse.operands import Opaque, as_array
+from nonan._fuse.trace import Trace
 from nonan._grad.formula import Form, Formula
 from nonan._ir.dtypes import DType, native, require_supported
 from nonan.torch._autograd import apply
 from nonan.torch._compiler import compilable
 from nonan.torch._tensors import NUMPY_DTYPES, TORCH_DTYPES, on_device
+from nonan.torch._watch import BodyWatch, refuse_compiled_constant
 
 _CPU = torch.device("cpu")
-_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 class _Torch(Framework):
@@ -29,7 +31,7 @@ class _Torch(Framework):
         if isinstance(value, torch.Tensor | Opaque):
             return value
         values = np.asarray(as_array(value))
-        if isinstance(value, int | float | complex | list) and values.dtype.kind in "fc":
+        if isinstance(value, int | float | complex | list | tuple) and values.dtype.kind in "fc":
             values = values.astype(self.promote([type(values.dtype.type().item())])[0])
         require_supported(values.dtype)
         # It goes to whichever device the tensors turn out to be on.
@@ -54,11 +56,10 @@ class _Torch(Framework):
         return None if type(array) is Opaque or array.is_inference() else array._version
 
     def check_closed_over(self, array: Any) -> None:
-        if type(array) in _PLAIN_TENSORS and torch.compiler.is_compiling():
-            raise TypeError(
-                "torch.compile would take a tensor that a fused function closes over for a "
-                "constant, with no gradient; pass the tensor, or its module, as an argument"
-            )
+        refuse_compiled_constant(array)
+
+    def watching(self, trace: Trace) -> AbstractContextManager[Any]:
+        return BodyWatch(trace)
 
     def promote(self, types: Sequence[OperandType]) -> tuple[DType, bool]:
         """PyTorch tells it for two operands at a time, so they are taken in order of rank."""

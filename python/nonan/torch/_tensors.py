@@ -13,6 +13,8 @@ _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _NAMES = ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
 _NAMES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
+#: No subclass or stand-in.
+PLAIN_TENSORS = {torch.Tensor, torch.nn.Parameter}
 NUMPY_DTYPES: dict[torch.dtype, DType] = {getattr(torch, it): np.dtype(it) for it in _NAMES}
 TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}
 

@@ -1,0 +1,53 @@
+"""Refuses the uses of PyTorch inside a body that would give a wrong gradient silently."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from nonan._frameworks.trace import NO_DETACHING
+from nonan._fuse.nests import items_of
+from nonan._fuse.trace import Trace
+from nonan.torch._tensors import PLAIN_TENSORS
+
+
+def refuse_compiled_constant(value: object) -> None:
+    """The compiler has put stand-ins in place of the tensors that it knows of."""
+    if type(value) in PLAIN_TENSORS and torch.compiler.is_compiling():
+        # A tensor's operator would swallow a TypeError.
+        raise RuntimeError(
+            "torch.compile would take a tensor that a fused function closes over for a "
+            "constant, with no gradient; pass the tensor, or its module, as an argument"
+        )
+
+
+class BodyWatch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        #: How many nodes there were when the body turned gradients off.
+        self._count_at_pause: int | None = None
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is torch._C._set_grad_enabled:
+            return self._set_grad_enabled(*args, **kwargs)
+        if torch.compiler.is_compiling():
+            for it in items_of((args, kwargs)):
+                refuse_compiled_constant(it)
+        if function is torch.Tensor.__array__ and forward_ad.unpack_dual(args[0])[1] is not None:
+            raise RuntimeError("numpy() would lose the tangent of a dual tensor")
+        return function(*args, **kwargs)
+
+    def _set_grad_enabled(self, enabled: bool) -> None:
+        is_pausing = torch.is_grad_enabled() and not enabled
+        torch._C._set_grad_enabled(enabled)
+        count = len(self._trace.contents()[0])
+        if is_pausing:
+            self._count_at_pause = count
+        elif enabled and self._count_at_pause is not None:
+            paused, self._count_at_pause = self._count_at_pause, None
+            if count != paused:
+                raise TypeError(NO_DETACHING)
