@@ -1,6 +1,6 @@
 """Each host takes a body, NumPy arrays and `argnums`, and gives the value and the gradients."""
 
-from functools import partial
+from functools import lru_cache, partial
 from unittest import mock
 
 import ml_dtypes
@@ -40,10 +40,15 @@ def on_torch(body, arrays, argnums, uses_kernels=True):
     return from_tensor(value), list(map(from_tensor, gradients))
 
 
+@lru_cache(maxsize=1)
+def _compiled(jax, body, argnums):
+    return jax.jit(jax.value_and_grad(nonan.jax.fuse(body), argnums))
+
+
 def on_jax(body, arrays, argnums):
     jax = pytest.importorskip("jax")
     with jax.enable_x64(True):
-        value, gradients = jax.jit(jax.value_and_grad(nonan.jax.fuse(body), argnums))(*arrays)
+        value, gradients = _compiled(jax, body, argnums)(*arrays)
     return np.asarray(value), [np.conj(np.asarray(it)) for it in gradients]
 
 

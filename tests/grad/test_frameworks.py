@@ -262,7 +262,7 @@ def test_bad_input(framework):
         (lambda: functions.fuse(x), TypeError, "takes a function"),
         (lambda: functions.softmax(x, dim=0), TypeError, "pass axis= instead"),
         (lambda: functions.softmax(x, 0), TypeError, "write axis=0"),
-        (lambda: functions.logsumexp(x, (0, 1)), TypeError, r"write axis=\(0, 1\)"),
+        (lambda: functions.logsumexp(x[None], (0, 1)), TypeError, r"write axis=\(0, 1\)"),
         (lambda: functions.softmax(x * 1j), TypeError, "softmax is not defined for complex"),
         (lambda: functions.xlogy(x, [1, 2, 3]), ValueError, "broadcast"),
         (lambda: functions.xlogy(x, np.ma.array([1, 2])), TypeError, "MaskedArray"),

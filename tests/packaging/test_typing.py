@@ -6,9 +6,18 @@ import sys
 from pathlib import Path
 
 SAMPLE = Path(__file__).with_name("sample_program.py")
+#: Reading the frameworks' own annotations would take a minute.
+SETTINGS = """
+[mypy]
+[mypy-jax.*,torch.*]
+follow_imports = skip
+follow_imports_for_stubs = True
+ignore_missing_imports = True
+"""
 
 
 def assert_succeeds(directory, *module_and_arguments):
+    (directory / "mypy.ini").write_text(SETTINGS)
     command = [sys.executable, "-m", *module_and_arguments]
     process = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=False)
     assert process.returncode == 0, process.stdout + process.stderr
@@ -22,4 +31,5 @@ def test_a_users_program_type_checks_and_runs(tmp_path):
 def test_the_stubs_match_the_extension(tmp_path):
     # PyO3 lists every name of the extension there.
     (tmp_path / "allowed").write_text("nonan._nonan.__all__")
-    assert_succeeds(tmp_path, "mypy.stubtest", "nonan._nonan", "--allowlist", "allowed")
+    options = "--allowlist", "allowed", "--mypy-config-file", "mypy.ini"
+    assert_succeeds(tmp_path, "mypy.stubtest", "nonan._nonan", *options)

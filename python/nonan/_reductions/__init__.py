@@ -33,6 +33,7 @@ _RECIPES: dict[str, Callable[..., Recipe]] = {
     ),
 }
 STATISTICS = tuple(_RECIPES)
+_EXPONENTIALS = ("logsumexp", "softmax", "log_softmax")
 
 
 def _public(function: Function) -> Function:
@@ -79,6 +80,8 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
         recipe = _checked_recipe(*options)
     if recipe.is_weighted and operands[1] is None:
         operands = operands[:1]
+    elif type(operands[-1]) in (int, tuple) and recipe.name in _EXPONENTIALS:
+        _refuse_an_axis(recipe.name, *operands)
     if dim is None:
         result = request.replays.run((recipe, axis, keepdims, *operands))
         if result is not None:
@@ -88,14 +91,14 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
     return request.Request(recipe, axis, keepdims, dim).dispatch(operands)
 
 
-def _not_an_axis(name: str, w: Any) -> Any:
+def _refuse_an_axis(name: str, x: Any, w: Any) -> None:
     """In SciPy, PyTorch and JAX the second argument is the axis."""
-    if type(w) is int or (type(w) is tuple and w and {int}.issuperset(map(type, w))):
+    axes = w if type(w) is tuple else (w,)
+    if all(type(it) is int and -np.ndim(x) <= it < np.ndim(x) for it in axes) and axes:
         raise TypeError(
             f"the second argument of {name} is the weights; write axis={w} for an axis, and "
             "weights as floats, a list or an array"
         )
-    return w
 
 
 @_public
@@ -410,7 +413,7 @@ def logsumexp(
     >>> nonan.logsumexp([1000, 1000, np.nan], [0.5, 0.5, 0])
     np.float64(1000.0)
     """
-    return _reduce(("logsumexp",), axis, keepdims, dim, x, _not_an_axis("logsumexp", w))
+    return _reduce(("logsumexp",), axis, keepdims, dim, x, w)
 
 
 @_public
@@ -445,7 +448,7 @@ def softmax(x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: A
     array([[0.5, 0.5, 0. ],
            [0. , 0. , 0. ]])
     """
-    return _reduce(("softmax",), axis, True, dim, x, _not_an_axis("softmax", w))
+    return _reduce(("softmax",), axis, True, dim, x, w)
 
 
 @_public
@@ -481,4 +484,4 @@ def log_softmax(
     >>> nonan.log_softmax([0, -1000, np.nan], [True, True, False])
     array([    0., -1000.,   -inf])
     """
-    return _reduce(("log_softmax",), axis, True, dim, x, _not_an_axis("log_softmax", w))
+    return _reduce(("log_softmax",), axis, True, dim, x, w)
