@@ -131,17 +131,14 @@ unsafe fn copy_rows<T: Copy, const WIDE: usize>(
             copy_row(first, target, row_len);
             repeat_start(target, row_len, row_len * rows.len);
         } else if rows.len > 1 && first.stride == 0 {
-            let fill = |index: usize, column: usize| {
-                let value = row(index).start.cast::<T>().read_unaligned();
-                let place = target.add(index * row_len + column).cast::<[T; WIDE]>();
-                place.write_unaligned([value; WIDE]);
+            let fill = |index: usize, parts: usize| {
+                let values = [row(index).start.cast::<T>().read_unaligned(); WIDE];
+                let place = target.add(index * row_len).cast::<[T; WIDE]>();
+                (0..parts).for_each(|part| place.add(part).write_unaligned(values));
             };
-            if row_len <= WIDE {
-                (0..rows.len).for_each(|index| fill(index, 0));
-            } else {
-                for index in 0..rows.len {
-                    (0..row_len.div_ceil(WIDE)).for_each(|part| fill(index, part * WIDE));
-                }
+            match row_len.div_ceil(WIDE) {
+                1 => (0..rows.len).for_each(|index| fill(index, 1)),
+                parts => (0..rows.len).for_each(|index| fill(index, parts)),
             }
         } else {
             for index in 0..rows.len {

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 
 use fearless_simd::{f64x8, prelude::*};
 
+use super::statistics::unless_negative;
 use super::sums::{halves, two_sum, whole_bundle};
 use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
@@ -192,13 +193,19 @@ impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool>
         add_to(&mut sums[WEIGHTS], w, LOOSE_WEIGHTS);
         add_to(&mut sums[PRODUCTS], product, is_wide);
         if WITH_SQUARES {
-            add_to(&mut sums[SQUARES], x * product, is_wide);
+            let square = if is_wide {
+                x * product
+            } else {
+                unless_negative(w, x * product)
+            };
+            add_to(&mut sums[SQUARES], square, is_wide);
         }
         if is_wide {
             let error = x.fma(w, -product);
             sums[PRODUCT_ERRORS][0] += error;
             if WITH_SQUARES {
-                sums[SQUARE_ERRORS][0] += x.fma(error, x.fma(product, -(x * product)));
+                let error = x.fma(error, x.fma(product, -(x * product)));
+                sums[SQUARE_ERRORS][0] += unless_negative(w, error);
             }
         }
     }

@@ -32,10 +32,17 @@ lane_function! {
     |_, [x, w]: [R; 2]| -> R { x.fma(w, -(x * w)).zero_where(w.is_zero()) }
 }
 
+/// A sum of squares whose weights cancel does not show how large its error is. So a negative weight
+/// makes it `-inf`, which no variance accepts.
+#[inline(always)]
+pub(super) fn unless_negative<S: Simd, V: Floats<S>>(w: V, term: V) -> V {
+    w.below(0.0).select(w.constant(f64::NEG_INFINITY), term)
+}
+
 // `mul_no_nan(x, mul_no_nan(x, w))`, unless the first product underflows.
 lane_function! {
     Square for R: Real, 45 * size_of::<R>(),
-    |_, [x, w]: [R; 2]| -> R { (x * (x * w)).zero_where(w.is_zero()) }
+    |_, [x, w]: [R; 2]| -> R { unless_negative(w, (x * (x * w)).zero_where(w.is_zero())) }
 }
 
 // What the two roundings of that lost, itself rounded.
@@ -44,7 +51,7 @@ lane_function! {
     |_, [x, w]: [R; 2]| -> R {
         let first = two_term::product(x, w);
         let second = two_term::product(x, first.rounded);
-        (-x).fma(first.excess, -second.excess).zero_where(w.is_zero())
+        unless_negative(w, (-x).fma(first.excess, -second.excess).zero_where(w.is_zero()))
     }
 }
 

@@ -84,7 +84,26 @@ def test_a_sum_that_one_sweep_can_follow_is_still_never_stored():
     assert "a block at a time" in stages_of(lambda x: x.T / x.T.sum(1)[:, None], x)
 
 
-def test_nor_is_a_cheap_value_that_is_broadcast():
+def test_nor_is_its_root():
+    @nonan.fuse
+    def unit_rows(x):
+        return x / np.sqrt((x * x).sum(-1, keepdims=True))
+
+    x = np.resize([3.0, 4, 0, 0], (40_000, 4))
+    assert unit_rows.explain(x).count("a block at a time") == 2
+    assert (unit_rows(x) == [0.6, 0.8, 0, 0]).all()
+
+
+def test_a_result_is_summed_where_it_is_stored():
+    def body(x):
+        y = np.exp(x * 2 + 1)
+        return y, y.sum()
+
+    x = np.zeros(1000)
+    assert Run(body, x).evaluations < 6 * x.size
+
+
+def test_a_cheap_value_that_is_broadcast_is_never_stored():
     x, mask = np.broadcast_to(1.0, (40, 8_000_000)), np.broadcast_to(True, 8_000_000)
     assert stages_of(lambda x, mask: ((mask + 1.0) * x).sum(), x, mask).count("store") == 1
 

@@ -121,6 +121,17 @@ def test_each_result_has_memory_of_its_own(path):
     assert x.grad.tolist() == [4] * 3
 
 
+def test_a_softmax_is_kept_for_the_backward_pass(path):
+    def body(x, mask):
+        return nonan.softmax(nonan.softmax(x, mask) * 3, axis=0)[1] * x[0]
+
+    x, mask = torch.rand(2, 3, dtype=torch.float64, requires_grad=True), torch.arange(3) > 0
+    saved = fuse(body)(x, mask).grad_fn.saved_tensors
+    assert_same_bits(from_tensor(saved[-2]), from_tensor(nonan.torch.softmax(x, mask)))
+    assert torch.autograd.gradcheck(fuse(body), (x, mask), check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(fuse(body), (x, mask), check_fwd_over_rev=True)
+
+
 def test_autocast(path):
     net, (_, target, mask) = torch.nn.Linear(2, 1), operands()
     with torch.autocast("cpu"):

@@ -69,6 +69,15 @@ def test_results_ignore_the_mode_and_leave_it_set(op, mode, simd_level):
         assert_same_bits(result, op.ufunc(*arrays))
 
 
+@pytest.mark.parametrize("planes", [8, 100])
+@pytest.mark.parametrize("keywords", [{}, {"subok": True}, {"dtype": float}], ids=str)
+def test_so_do_the_casts_of_a_call_whichever_way_it_goes(planes, keywords):
+    x, y = np.ones((planes, 2, 3)), np.full((planes, 1, 3), 1e-40, "float32")
+    with left_set("flush to zero"):
+        result = nonan.div_no_nan(x, y, **keywords)
+    assert_same_bits(result, x / y)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_workers_ignore_the_mode_too(mode):
     x = np.arange(2**21, dtype=np.uint32).view(np.float32)

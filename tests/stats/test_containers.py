@@ -256,6 +256,9 @@ def test_a_ufuncs_other_errors_stay_numpys():
         nonan.kl_div([1, 2], [1, 2, 3])
 
 
+TIMED = pd.Series([1.0, 3, 5], pd.date_range("2020", periods=3, freq="12h"))
+
+
 @pytest.mark.parametrize(
     ("it", "function"),
     [
@@ -263,10 +266,21 @@ def test_a_ufuncs_other_errors_stay_numpys():
         (pd.DataFrame({"a": [1.0, 3, 5]}).groupby([0, 0, 1]), nonan.weighted_mean),
         (pd.Series([1.0, 3, 5]).groupby([0, 0, 1]), nonan.entr),
         (xr.DataArray([1.0, 3, 5], {"n": [0, 0, 1]}).groupby("n"), nonan.weighted_mean),
+        (TIMED.resample("D"), nonan.weighted_mean),
+        (TIMED.rename_axis("t").to_xarray().resample(t="D"), nonan.weighted_mean),
     ],
 )
 def test_groups_are_refused_with_advice_that_works(it, function):
-    with pytest.raises(TypeError, match=f"{function.__name__} does not take .*GroupBy") as error:
+    with pytest.raises(TypeError, match=f"{function.__name__} does not take .*each group") as error:
         function(it)
     result = eval(str(error.value).rpartition("by ")[2])
     assert function is nonan.entr or list(result) == [2, 5]
+
+
+def test_so_are_the_groups_of_polars():
+    frame = pytest.importorskip("polars").DataFrame({"key": [0, 0, 1], "value": [1.0, 3, 5]})
+    it = frame.group_by("key", maintain_order=True)
+    with pytest.raises(TypeError, match="each group") as error:
+        nonan.weighted_mean(it)
+    names = {"it": it, "function": nonan.weighted_mean, "column": "value"}
+    assert eval(str(error.value).rpartition("by ")[2], names) == [2, 5]

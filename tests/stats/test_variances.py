@@ -84,6 +84,28 @@ def test_weights_that_only_just_exceed_ddof(host, dtype, mean, rest):
     assert exact.ulps(got[()], exact.weighted_var(x, w, 1)) < 4
 
 
+@pytest.mark.parametrize("ddof", [1, 1.0000000000006535])
+def test_and_that_lose_digits_all_in_one_direction(host, ddof):
+    x, w = np.zeros(2**16), np.full(2**16, 1e-17)
+    x[0], w[:16] = 1, 1 / 16
+    got = host(nonan.weighted_var, x, w, ddof=ddof)
+    assert exact.ulps(got[()], exact.weighted_var(x, w, ddof)) < 4
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "w"),
+    [
+        ("f8", [1e9 - 1, 1e9 + 1, 1e9, 1e9], [0.1, 0.1, -0.2, 1e-12]),
+        ("f8", [3e15, 3e15 + 2, 3e15 + 1, 3e15 + 1], [0.1, 0.1, -0.2, 2e-15]),
+        ("f8", [7.3] * 3, [0.1, 0.2, -0.29999999999999]),
+        ("f4", [3000000, 3000002, 3000001, 3000001], [0.3, 0.3, -0.6, 1e-9]),
+    ],
+)
+def test_weights_that_cancel(host, dtype, x, w):
+    x, w = np.array(x, dtype), np.array(w, dtype)
+    assert exact.ulps(host(nonan.weighted_var, x, w)[()], exact.weighted_var(x, w)) < 4
+
+
 @each_dtype
 def test_many_short_rows_skip_the_attempt_and_keep_their_bits(dtype, plans):
     x, w = ordinary(dtype, (20_000, 3))

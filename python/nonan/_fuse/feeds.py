@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from nonan._fuse.stages import LARGE, Stage
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import VIEW
+from nonan._ir.shapes import reduced
 from nonan._ir.views import Selection
 
 #: What all the intermediates that are stored by choice may take.
@@ -57,6 +58,8 @@ def choose_feeds(graph: Graph, stages: Sequence[Stage]) -> set[int]:
     readers: dict[int, set[tuple[int, Follows]]] = defaultdict(set)
     runs, depths = [1] * len(stages), [0] * len(stages)
     feeds, room = set(), _STORED_BYTES
+    #: The reader of each stage that only finishes the sums of rows for it, as by a root.
+    beyond: dict[int, int] = {}
     for index in reversed(range(len(stages))):
         stage = stages[index]
         if whole.isdisjoint(stage.writes):
@@ -65,7 +68,15 @@ def choose_feeds(graph: Graph, stages: Sequence[Stage]) -> set[int]:
             run_count = sum(runs[reader] for reader, _ in readers[index])
             depth = 1 + max(depths[reader] for reader, _ in readers[index])
             reader, mapping = next(iter(readers[index]))
-            in_cache = run_count == 1 and _shares_rows(stage, stages[reader], mapping)
+            sources = (writers.get(node) for node in stage.reads)
+            if stage.axes is None and any(
+                _finishes_rows(stages[it], stage, stages[reader], mapping)
+                for it in sources
+                if it is not None
+            ):
+                beyond[index] = reader
+            walker = stages[beyond.get(reader, reader) if reader in feeds else reader]
+            in_cache = run_count == 1 and (index in beyond or _shares_rows(stage, walker, mapping))
             must = size > room and written[0].size > LARGE
             if (in_cache or must) and run_count <= _MAX_RUNS and depth <= _MAX_DEPTH:
                 feeds.add(index)
@@ -91,6 +102,13 @@ def too_often(repeats: Iterable[tuple[int, int]]) -> set[int]:
         for feed, counts in totals.items()
         if max(counts) > _MAX_REPEATS or sum(counts) > _MAX_RUNS
     }
+
+
+def _finishes_rows(sums: Stage, feed: Stage, reader: Stage, mapping: Follows) -> bool:
+    """Whether the feed has one element for each of the rows that the other two share."""
+    return _shares_rows(sums, reader, mapping) and feed.shape == reduced(
+        sums.shape, sums.axes or (), True
+    )
 
 
 def _shares_rows(feed: Stage, reader: Stage, mapping: Follows) -> bool:

@@ -33,8 +33,11 @@ _WITHOUT_GRADIENTS = (
     "this function takes bare values, and cannot follow an array that requires grad or is being "
     "traced; use nonan.{}, whose fuse and statistics have gradients, or else pass {}"
 )
-#: By package, the method of a `GroupBy` that calls a function on each group.
-_ON_EACH_GROUP = {"xarray": "map", "polars": "map_groups"}
+#: By package, how to call a function on each group.
+_ON_EACH_GROUP = {
+    "xarray": "it.map(function)",
+    "polars": "[function(group[column].to_numpy()) for _, group in it]",
+}
 
 
 class Refused(TypeError):
@@ -50,7 +53,7 @@ class Refused(TypeError):
         if _is_grouped(self.kind):
             return (
                 f"{self.taker} does not take a {package} {name}; call it on each group, by "
-                f"it.{_ON_EACH_GROUP.get(package, 'apply')}(function)"
+                f"{_ON_EACH_GROUP.get(package, 'it.apply(function)')}"
             )
         homes = (it for it in _ADVICE if f"{self.kind.__module__}.".startswith(f"{it}."))
         advice = _ADVICE.get(f"{package} {name}") or _ADVICE.get(next(homes, ""))
@@ -112,7 +115,7 @@ def _refuse_containers(value: object) -> None:
 
 
 def _is_grouped(kind: type) -> bool:
-    return kind.__name__.endswith("GroupBy")
+    return kind.__name__.endswith(("GroupBy", "Resample", "Resampler"))
 
 
 def _refuse_for_ufunc(ufunc: np.ufunc, operand: object) -> None:

@@ -17,6 +17,8 @@ from nonan._ir.shapes import Order, Shape
 #: A value of more steps than this that more stages than this need is stored, which keeps the work
 #: linear in the size of the graph.
 _MAX_REPEATS = 8
+#: A result of more steps than this is read by a reduction, as it is in memory anyway.
+_CHEAP = 2
 #: On the CPU each reduction has working memory of its own.
 _MAX_SUMS = 8
 #: From this many elements on, a stage costs more to run than to start.
@@ -65,6 +67,8 @@ def cut_into_stages(graph: Graph, *, on_gpu: bool) -> list[Stage]:
     stored = {it for it in stored if nodes[it].args and nodes[it].op is not VIEW}
     #: For each node, the size of the largest stage that would compute it.
     extents = [0] * len(nodes)
+    #: And whether the stage of a reduction would.
+    is_reduced = [False] * len(nodes)
     writes: dict[_Key, list[int]] = defaultdict(list)
     needed_by: dict[int, set[_Key]] = defaultdict(set)
     sums: Counter[_Key] = Counter()
@@ -86,6 +90,7 @@ def cut_into_stages(graph: Graph, *, on_gpu: bool) -> list[Stage]:
             position in stored
             or min(len(users), cost) > _MAX_REPEATS
             or _is_repeated(node, cost, extent, on_gpu)
+            or (position in results and cost > _CHEAP and is_reduced[position])
         ):
             key = _Key((levels[position], position), node.shape, node.order)
             stored.add(position)
@@ -101,6 +106,9 @@ def cut_into_stages(graph: Graph, *, on_gpu: bool) -> list[Stage]:
             extents[arg] = max(extents[arg], extent)
             if costs[arg] > _MAX_REPEATS:
                 needed_by[arg] |= users
+            is_reduced[arg] |= bool(node.op.reduction) or (
+                is_reduced[position] and position not in stored
+            )
     keys = sorted(writes, key=lambda key: key.when)
     return [_build(nodes, key, writes[key][::-1], stored) for key in keys]
 

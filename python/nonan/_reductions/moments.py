@@ -86,12 +86,14 @@ def mean_terms(setting: Setting, parts: list[Any], w: Any, kind: str) -> list[Te
     weights = w.broadcast_against(parts[0])
     if w.dtype.kind == "c":
         return [Terms(Care.SHIFTED, weights), _products(Care.SHIFTED, parts[0], w, kind)]
+    # Taking `ddof` away may leave only the last digits of the weights.
+    may_cancel = setting.ddof and kind != "b"
     if setting.is_narrow:
-        # Taking `ddof` away may leave only the last digits of the weights.
-        care = Care.TWO_WORDS_UNSHIFTED if setting.ddof and kind != "b" else Care.ROUGH
+        care = Care.TWO_WORDS_UNSHIFTED if may_cancel else Care.ROUGH
         products = (Terms(Care.ROUGH, step("wide_product", x, w)) for x in parts)
         return [Terms(care, weights.astype(float)), *products]
-    return [Terms(Care.TWO_WORDS, weights), *(_products(Care.TWO_WORDS, x, w, kind) for x in parts)]
+    products = (_products(Care.TWO_WORDS, x, w, kind) for x in parts)
+    return [Terms(Care.TIGHT if may_cancel else Care.TWO_WORDS, weights), *products]
 
 
 def ratio(top: Total, bottom: Total) -> Any:

@@ -2,7 +2,7 @@
 
 Two passes are right for any data: one for the mean, and one for the squares about it. The CPU first
 attempts one pass, for `Σ w·x² − (Σ w·x)² / Σ w` in far more digits than the result has. That stands
-for each row in which not too many of them cancel.
+for each row in which not too many of them cancel, and no weight is negative.
 """
 
 import math
@@ -58,8 +58,12 @@ def _one_pass(
     setting: Setting, size: int, weights: Total, products: Total, squares: Total
 ) -> _OnePass:
     spread, divisor = _spread_of_raw(weights, products, squares), _less_ddof(setting, weights)
-    least = abs(squares.high) * _least_share(setting, size)
-    least = least if setting.is_narrow else least + _FLOOR
+    share = _least_share(setting, size)
+    least = abs(squares.high) * share
+    if not setting.is_narrow:
+        least = least + _FLOOR
+        if setting.ddof:  # It too may leave too few digits.
+            least = np.where(divisor < weights.high * share, math.inf, least)
     return _OnePass(squares.high, spread, least, divisor, spread / divisor)
 
 

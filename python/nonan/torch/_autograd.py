@@ -9,11 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from nonan._frameworks.batching import batched
 from nonan._grad.formula import Formula
 from nonan._grad.lowering import run_on_cpu
-from nonan._grad.transforms import gradient, tangents
+from nonan._grad.residuals import gradient_from_residuals, residuals_of, with_residuals
+from nonan._grad.transforms import tangents
 from nonan._ir.dtypes import is_inexact
 from nonan.torch._replayer import replay
 from nonan.torch._tensors import PLAIN_TENSORS, TORCH_DTYPES, as_numpy, as_tensor
@@ -48,17 +50,18 @@ def _backward(ctx: Any, needs: Sequence[bool], cotangents: Sequence[Tensor | Non
     gradients: list[Tensor | None] = [None] * len(needs)
     if results:
         given = [*ctx.saved_tensors, *(cotangents[it] for it in results)]
-        for at, it in zip(
-            varied, apply(gradient(ctx.formula, varied, results), given), strict=True
-        ):
+        backward = gradient_from_residuals(ctx.formula, varied, results)
+        for at, it in zip(varied, apply(backward, given), strict=True):
             gradients[at] = it
     return gradients
 
 
-def _remember(ctx: Any, formula: Formula, tensors: Sequence[Tensor]) -> None:
+def _remember(
+    ctx: Any, formula: Formula, tensors: Sequence[Tensor], results: Sequence[Tensor]
+) -> None:
     ctx.formula = formula
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*tensors)
+    ctx.save_for_backward(*tensors, *[results[it] for it in residuals_of(formula)])
 
 
 _LIBRARY = torch.library.Library("nonan", "DEF")
@@ -70,7 +73,9 @@ torch.library.register_fake("nonan::formula", _stand_ins, lib=_LIBRARY)
 torch.library.register_autograd(
     "nonan::formula",
     lambda ctx, cotangents: (_backward(ctx, ctx.needs_input_grad[0], cotangents), None),
-    setup_context=lambda ctx, inputs, output: _remember(ctx, formula_of(inputs[1]), inputs[0]),
+    setup_context=lambda ctx, inputs, output: _remember(
+        ctx, formula_of(inputs[1]), inputs[0], output
+    ),
     lib=_LIBRARY,
 )
 _OP = torch.ops.nonan.formula.default
@@ -85,7 +90,7 @@ class _Formula(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _remember(ctx, inputs[0], inputs[1:])
+        _remember(ctx, inputs[0], inputs[1:], output)
         ctx.save_for_forward(*inputs[1:])
 
     @staticmethod
@@ -109,15 +114,20 @@ class _Formula(torch.autograd.Function):  # type: ignore[misc]
         return results, (0,) * len(results)
 
 
+def _run_directly(formula: Formula, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(map(as_tensor, run_on_cpu(formula, list(map(as_numpy, tensors)))))
+
+
 class _Direct(torch.autograd.Function):  # type: ignore[misc]
     """`_Formula` where nothing watches, without the binding of arguments and the dispatcher, which
     take longer than a small batch does."""
 
     @staticmethod
     def forward(ctx: Any, formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
-        _remember(ctx, formula, tensors)
+        results = _run_directly(formula, tensors)
+        _remember(ctx, formula, tensors, results)
         ctx.save_for_forward(*tensors)
-        return tuple(map(as_tensor, run_on_cpu(formula, list(map(as_numpy, tensors)))))
+        return results
 
     backward, jvp = staticmethod(_Formula.backward), staticmethod(_Formula.jvp)
 
@@ -135,6 +145,11 @@ def _is_watched(tensors: Sequence[Tensor]) -> bool:
 
 def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
     is_direct = _suit_kernels(tensors) and not _is_watched(tensors)
+    has_backward = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+    if is_direct and not has_backward and forward_ad._current_level < 0:
+        return _run_directly(formula, tensors)
     function: Any = _Direct if is_direct else _Formula
-    results: tuple[Tensor, ...] = function.apply(formula, *tensors)
-    return results
+    results: tuple[Tensor, ...] = function.apply(
+        with_residuals(formula) if has_backward else formula, *tensors
+    )
+    return results[: len(formula.results)]

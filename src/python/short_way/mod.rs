@@ -10,6 +10,7 @@ mod on_axes;
 
 use std::ffi::{CStr, c_void};
 use std::hint::black_box;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::slice;
@@ -81,10 +82,13 @@ unsafe extern "C-unwind" fn vectorcall(
             return result;
         }
         let numpys = Function::of(ufunc).short_way.numpys;
-        let result = numpys(ufunc, args, count, keywords);
+        // So that its casts give what ours do.
+        let environment = ManuallyDrop::new(DefaultFloatEnv::enter());
+        let mut result = numpys(ufunc, args, count, keywords);
         if result.is_null() && may_try_again(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
-            return numpys(ufunc, args, count, keywords);
+            result = numpys(ufunc, args, count, keywords);
         }
+        ManuallyDrop::into_inner(environment);
         if result.is_null() {
             reword_error(ufunc, args, count & !ARGUMENTS_OFFSET);
         }

@@ -6,7 +6,8 @@ fn wide_product_float32(x: U32, w: U32) -> U64 {
 
 fn wide_square_float32(x: U32, w: U32) -> U64 {
     let square = product_64(unpack_float64(wide_product_float32(x, w)), to_number_float32(x));
-    return select(pack_float64(square), U64(), is_zero_float32(w));
+    let term = select(pack_float64(square), U64(), is_zero_float32(w));
+    return select(term, INFINITY_float64 | SIGN_float64, less_float32(w, U32()) != 0u);
 }
 
 // What rounding to float64 loses.
@@ -21,7 +22,8 @@ fn product_error_float64(x: U64, w: U64) -> U64 {
 
 fn square_error_float64(x: U64, w: U64) -> U64 {
     let carried = mul_no_nan_float64(x, product_error_float64(x, w));
-    return add_float64(carried, product_error_float64(x, mul_no_nan_float64(x, w)));
+    let error = add_float64(carried, product_error_float64(x, mul_no_nan_float64(x, w)));
+    return select(error, INFINITY_float64 | SIGN_float64, less_float64(w, U64()) != 0u);
 }
 
 fn weighted_square_float64(x: U64, centre: U64, w: U64) -> U64 {
