@@ -81,6 +81,10 @@ OURS = Spelling(np, nonan.mul_no_nan, nonan.div_no_nan)
 CASES = READY_MADE | {
     name: (nonan.fuse(functools.partial(body, OURS)), body) for name, body in FORMULAS.items()
 }
+CASES["masked error"] = (
+    nonan.fuse(lambda a, b, c: nonan.weighted_mean((a - b) ** 2, c)),
+    lambda s, a, b, c: s.div(s.mul((a - b) ** 2, c).sum(), c.sum()),
+)
 
 
 def _operands(size: int) -> list[Array]:

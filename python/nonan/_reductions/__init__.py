@@ -83,7 +83,7 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
     elif type(operands[-1]) in (int, tuple) and recipe.name in _EXPONENTIALS:
         _refuse_an_axis(recipe.name, *operands)
     if dim is None:
-        result = request.replays.run((recipe, axis, keepdims, *operands))
+        result = request.repeated((recipe, axis, keepdims, *operands))
         if result is not None:
             return result
     elif axis is not None and axis != -1:

@@ -3,7 +3,7 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -20,10 +20,10 @@ from nonan._fuse.traced import Traced
 from nonan._ir.dtypes import WEAK, DType, scalar_as
 from nonan._ir.ops import Op
 from nonan._ir.shapes import Axis, Shape, broadcast, sorted_axes
-from nonan._nonan import DefaultFloatModes, Replays
+from nonan._nonan import DefaultFloatModes, Replays, Splices
 from nonan._reductions.recipes import Recipe
 
-replays = Replays()
+replays, splices = Replays(), Splices()
 
 
 class Request(NamedTuple):
@@ -137,10 +137,42 @@ class Request(NamedTuple):
             replays.keep(call, trace)
             return result
 
+        if outer := trace_among(operands):
+            operands = list(map(outer.operand, operands))
         call = (self.recipe, self.axis, self.keepdims, *operands)
-        if keep and (result := replays.run(call)) is not None:
+        result = repeated(call) if keep else None
+        if result is None and keep and splices.takes(call) and not whole_trace.get():
+            _keep_splice(call, formula, operands)
+            result = repeated(call)
+        if result is not None:
             return result
         return run_fused(formula, operands, {}, finish_and_keep if keep else finish)
+
+
+def repeated(call: tuple[Any, ...]) -> Any:
+    """For a recipe, `axis`, `keepdims` and the operands: the result, if a like call was kept."""
+    if type(call[-1]) is not Traced:
+        return replays.run(call)
+    return None if whole_trace.get() else splices.run(call)
+
+
+def _keep_splice(
+    call: tuple[Any, ...], formula: Callable[..., Any], operands: Sequence[Any]
+) -> None:
+    trace = Trace()
+    try:
+        stand_ins = (np.broadcast_to(np.zeros((), it.dtype), it.shape) for it in operands)
+        trace.end([formula(*map(trace.host_input, stand_ins))])
+        scalars = trace.values()[len(operands) :]
+        splices.keep(call, trace, [_name_of(it.dtype, it.tobytes()) for it in scalars])
+    finally:
+        trace.close()
+
+
+@lru_cache(maxsize=1024)
+def _name_of(dtype: DType, value: bytes) -> object:
+    """Equal scalars are one node, so that two statistics of the same operands share their sums."""
+    return object()
 
 
 def _record(trace: Trace, whole: tuple[Op, DType, Shape], operands: Sequence[Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
 from nonan._frameworks.batching import batched
@@ -27,8 +28,7 @@ USES_KERNELS = True
 
 def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
     """Those that `is_grads_batched` makes show no memory, and ask no op for a batching rule."""
-    is_batched = torch._C._functorch.is_legacy_batchedtensor
-    return USES_KERNELS and tensors[0].is_cpu and not any(map(is_batched, tensors))
+    return USES_KERNELS and tensors[0].is_cpu and not any(map(is_legacy_batchedtensor, tensors))
 
 
 def _on_kernels(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
@@ -42,7 +42,7 @@ def _stand_ins(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
 
 
 def _present(values: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(at for at, it in enumerate(values) if it is not None and it is not False)
+    return tuple([at for at, it in enumerate(values) if it is not None and it is not False])
 
 
 def _backward(ctx: Any, needs: Sequence[bool], cotangents: Sequence[Tensor | None]) -> list[Any]:
@@ -126,7 +126,8 @@ class _Direct(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
         results = _run_directly(formula, tensors)
         _remember(ctx, formula, tensors, results)
-        ctx.save_for_forward(*tensors)
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(*tensors)
         return results
 
     backward, jvp = staticmethod(_Formula.backward), staticmethod(_Formula.jvp)
@@ -149,7 +150,6 @@ def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
     if is_direct and not has_backward and forward_ad._current_level < 0:
         return _run_directly(formula, tensors)
     function: Any = _Direct if is_direct else _Formula
-    results: tuple[Tensor, ...] = function.apply(
-        with_residuals(formula) if has_backward else formula, *tensors
-    )
+    whole = with_residuals(formula) if has_backward else formula
+    results: tuple[Tensor, ...] = function.apply(whole, *tensors)
     return results[: len(formula.results)]

@@ -48,9 +48,11 @@ class _Torch(Framework):
                 ("nested", "to_padded_tensor(0)") if array.is_nested else ("sparse", "to_dense()")
             )
             raise TypeError(f"nonan does not take a {what} tensor; pass it.{advice}")
-        if array.dtype not in NUMPY_DTYPES:
+        if (dtype := NUMPY_DTYPES.get(array.dtype)) is None:
             raise TypeError(f"nonan cannot compute with the dtype {array.dtype}; convert it first")
-        return Form(NUMPY_DTYPES[array.dtype], tuple(map(int, array.shape)))
+        # The compiler's stand-ins may have symbols for lengths.
+        is_plain = type(array) is torch.Tensor
+        return Form(dtype, array.shape if is_plain else tuple(map(int, array.shape)))
 
     def version_of(self, array: Any) -> object:
         return None if type(array) is Opaque or array.is_inference() else array._version
@@ -83,6 +85,8 @@ class _Torch(Framework):
 
     def run(self, formula: Formula, leaves: Sequence[Any]) -> Sequence[Any]:
         tensors = [it for it in leaves if isinstance(it, torch.Tensor)]
+        if len(tensors) == len(leaves) and all([it.is_cpu for it in tensors]):
+            return apply(formula, tensors)
         devices = {it.device for it in tensors if it.shape or not it.is_cpu}
         if len(devices) > 1:
             names = " and ".join(sorted(map(str, devices)))

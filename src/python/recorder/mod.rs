@@ -14,6 +14,7 @@ mod record;
 mod replays;
 mod rerun;
 mod shortcuts;
+mod splices;
 mod trace;
 mod traced;
 mod types;
@@ -86,6 +87,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<plain_call::PlainCalls>()?;
     module.add_class::<plans::Plans>()?;
     module.add_class::<replays::Replays>()?;
+    module.add_class::<splices::Splices>()?;
     module.add_class::<rerun::Rerun>()?;
     module.add_function(wrap_pyfunction!(prepare_recorder, module)?)
 }

@@ -16,7 +16,7 @@ use super::types::{Plain, Shape, broadcast, memory_order};
 use crate::python::plan::{CpuPlan, Leaf};
 
 /// A call is a tuple of a recipe, `axis` and `keepdims`, and then the operands.
-const SETTINGS: usize = 3;
+pub const SETTINGS: usize = 3;
 
 /// A call, but for its arrays.
 struct Replay {
@@ -31,8 +31,20 @@ struct Replay {
 #[pyclass(frozen, module = "nonan._nonan")]
 pub struct Replays(GilCell<Cache<Arc<Replay>>>);
 
-/// None for anything but plain arrays and axes.
-fn key_of(call: &Bound<'_, PyTuple>) -> Option<Key> {
+/// The dtype, the shape and the order of an operand.
+type Layout = (Plain, Shape, Shape);
+
+fn layout_of_array(operand: &Bound<'_, PyAny>) -> Option<Layout> {
+    let array = operand.cast_exact::<PyUntypedArray>().ok()?;
+    let dtype = Plain::of(&array.dtype())?;
+    Some((dtype, Shape::from_slice(array.shape()), memory_order(array)))
+}
+
+/// None for anything but plain axes, and operands that have a layout.
+pub fn key_of(
+    call: &Bound<'_, PyTuple>,
+    mut layout_of: impl FnMut(&Bound<'_, PyAny>) -> Option<Layout>,
+) -> Option<Key> {
     let mut items = call.iter_borrowed();
     let (recipe, axis, keepdims) = (items.next()?, items.next()?, items.next()?);
     let (keepdims, mut whole) = (keepdims.cast::<PyBool>().ok()?.is_true(), Shape::new());
@@ -40,12 +52,11 @@ fn key_of(call: &Bound<'_, PyTuple>) -> Option<Key> {
     key.words.reserve(32);
     key.push(&[recipe.as_ptr().addr(), keepdims.into(), items.len()]);
     for item in items {
-        let array = item.cast_exact::<PyUntypedArray>().ok()?;
-        let (dtype, order) = (Plain::of(&array.dtype())?, memory_order(&array));
-        key.push(&[dtype.number as usize, array.ndim(), order.len()]);
-        key.push_shape(array.shape(), |_| false);
+        let (dtype, shape, order) = layout_of(&item)?;
+        key.push(&[dtype.number as usize, shape.len(), order.len()]);
+        key.push_shape(&shape, |_| false);
         key.push(&order);
-        broadcast(&mut whole, array.shape())?;
+        broadcast(&mut whole, &shape)?;
     }
     key.push_shape(&whole, |_| false);
     // Only a trace knows the sizes on which the plan for large arrays depends.
@@ -70,7 +81,8 @@ impl Replays {
         let record = &trace.sealed(py)?.record;
         if let Some(plan) = &*trace.plan.read(py)?
             && let [result] = record.results[..]
-            && let Some(key) = key_of(call).filter(|it| it.lengths == record.key.lengths)
+            && let Some(key) =
+                key_of(call, layout_of_array).filter(|it| it.lengths == record.key.lengths)
         {
             let scalars = record.leaves.iter().skip(call.len() - SETTINGS);
             let replay = Replay {
@@ -89,7 +101,7 @@ impl Replays {
     fn run<'py>(&self, call: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let py = call.py();
         let kept = |key: Key| Some((Arc::clone(self.0.read(py).ok()?.get(&key.words)?), key));
-        let Some((replay, key)) = key_of(call).and_then(kept) else {
+        let Some((replay, key)) = key_of(call, layout_of_array).and_then(kept) else {
             return Ok(None);
         };
         let mut leaves = SmallVec::<[_; 4]>::new();
