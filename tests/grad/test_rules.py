@@ -188,6 +188,11 @@ def test_the_slope_of_a_divergence_over_the_whole_range(host):
 HARD = [
     (np.tanh, lambda x: mpmath.sech(x) ** 2, [20, -300]),
     (scipy.special.expit, lambda x: mpmath.exp(-x) / (1 + mpmath.exp(-x)) ** 2, [50, -700]),
+    (
+        nonan.grad(lambda x: np.logaddexp(x, 0).sum()),
+        lambda x: mpmath.sech(x / 2) ** 2 / 4,
+        [-400, 0, 400],
+    ),
     (np.expm1, mpmath.exp, [-50]),
     (np.arctan, lambda x: 1 / (1 + x * x), [1e155]),
     (np.arcsinh, lambda x: 1 / mpmath.sqrt(1 + x * x), [1e300]),

@@ -191,6 +191,25 @@ def test_no_total_leaves_the_range_or_loses_the_digits(function, x, w, host):
         assert_allclose(found, wanted, 1e-5, 1e-43)
 
 
+@pytest.mark.parametrize("w", [[0.3, 0.3, 0.400001], [0.3, 0.3, 0.4], [0.1] * 10])
+def test_weights_that_only_just_exceed_ddof(w, host):
+    function, x, w = (
+        partial(nonan.weighted_var, ddof=1),
+        np.arange(len(w), dtype="f4"),
+        np.float32(w),
+    )
+    value, expected = on_numpy(function, [x.astype(float), w.astype(float)], (0, 1))
+    found_value, found = host(function, [x, w], (0, 1))
+    assert found_value == pytest.approx(value, 1e-5)
+    assert_allclose(found, expected, 1e-4)
+
+
+def test_a_deviation_that_overflows_spoils_no_other():
+    x, w = np.float32([3e38, -3e38, 2e38]), np.float32([100, 1, 100])
+    slopes = nonan.grad(nonan.weighted_mean, 1)
+    assert_allclose(slopes(x, w)[::2], slopes(x.astype(float), w.astype(float))[::2], 1e-5)
+
+
 @ORDERS
 def test_normalize_of_nothing(order, host):
     (gradient,) = gradients_of(host, lambda x: nonan.normalize(x, ord=order).sum(), np.ones((2, 0)))

@@ -220,7 +220,7 @@ class Tempered(torch.nn.Module):
 
 def test_and_by_way_of_a_method_a_keyword_or_an_inner_function(compile, monkeypatch):
     module, x = Tempered(), torch.ones(())
-    method, plain = compile(fuse(module.scaled)), compile(fuse(Tempered.scaled))
+    method, plain = compile(fuse(module.scaled)), compile(fuse(partial(Tempered.scaled)))
     for module.scale, scale in (1.0, 1), (2.0, 1), (2.0, 3):
         monkeypatch.setitem(globals(), "SCALE", scale)
         assert method(x) == plain(self=module, x=x) == module.scale * scale
@@ -302,6 +302,9 @@ def test_batched_cotangents():
     assert torch.autograd.functional.jacobian(loss, pred, vectorize=True).tolist() == [1, 0, 2]
     found = torch.autograd.functional.hessian(loss, pred, vectorize=True)
     assert found.tolist() == np.diag([1, 0, 1]).tolist()
+    steps = fuse(lambda x: x.T[1:] - x[:-1])
+    found = torch.autograd.functional.jacobian(steps, pred, vectorize=True)
+    assert found.tolist() == [[-1, 1, 0], [0, -1, 1]]
 
 
 def test_a_write_to_an_operand_is_noticed():

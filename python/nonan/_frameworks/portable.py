@@ -11,6 +11,7 @@ from nonan._fuse.totals import greatest_of
 from nonan._grad.formula import Formula, kept, traced
 from nonan._grad.linear import cast, reshaped, working
 from nonan._grad.lowering import in_steps
+from nonan._grad.statistics import total_less
 from nonan._ir.graph import Node
 from nonan._ir.ops import Foreign, Whole
 from nonan._reductions import STATISTICS
@@ -121,7 +122,9 @@ class _Statistic:
         return x if self._w is None else np.where(self._w == 0, 0, x)
 
     def _spread(self, sizes: Any, finish: Callable[[Any], Any]) -> Any:
-        divisor = self._weight() - self._options["ddof"]
+        ddof, w = self._options["ddof"], self._w
+        may_cancel = ddof and w is not None and w.dtype.kind != "b"
+        divisor = total_less(ddof, w, self._axes) if may_cancel else self._weight() - ddof
         variance = self._sum(self._weighted(sizes * sizes)) / divisor
         return np.where(divisor <= 0, self._fill, finish(variance))
 

@@ -63,8 +63,9 @@ def _of_hypot(t: Any, p: Point, part: Callable[[Any], Any]) -> Any:
 
 def _of_logit(t: Any, own: Any, other: Any) -> Any:
     """As for `logsumexp`: infinities tie, and `-inf` is removed."""
-    gap = unless((own == other) & (own == math.inf), other - own)
-    return quotient(unless(own == -math.inf, t), 1 + np.exp(gap))
+    lead = unless((own == other) & (own == math.inf), own - other)
+    odds = np.exp(np.where(lead > 0, -lead, lead))
+    return product(t, unless(own == -math.inf, np.where(lead > 0, 1, odds) / (1 + odds)))
 
 
 def _share(t: Any, loses: Any, p: Point) -> Any:

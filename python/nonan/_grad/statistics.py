@@ -40,11 +40,22 @@ def _weights(p: Point) -> Any:
     return p.whole(w)
 
 
+def total_less(ddof: float, w: Any, axes: tuple[int, ...]) -> Any:
+    """Of real weights, whose sum may be near `ddof`. Their coarse parts are added exactly."""
+    bound = 2.0 ** math.frexp(max(ddof, 1))[1]
+    grid = bound * 2 * float(np.finfo(w.dtype).eps)
+    coarse, of_ddof = np.rint(np.clip(w, -bound, bound) / grid) * grid, round(ddof / grid) * grid
+    fine = (w - coarse).sum(axes, keepdims=True) - (ddof - of_ddof)
+    return (coarse.sum(axes, keepdims=True) - of_ddof) + fine
+
+
 def _total_weight(p: Point) -> Any:
     """Less `ddof`."""
-    w = _weights(p)
+    w, ddof = _weights(p), _option(p, "ddof")
+    if ddof and w.dtype.kind != "b":
+        return total_less(ddof, w, p.axes)
     total = p.worked(p.total(w))
-    return total - _option(p, "ddof") if _option(p, "ddof") else total
+    return total - ddof if ddof else total
 
 
 def _over_total(t: Any, total: Any, terms: Any, p: Point) -> Any:
@@ -76,9 +87,10 @@ def _mean_of_weight(t: Any, p: Point) -> Any:
 def _deviations(p: Point) -> Any:
     """From the true mean: those from the rounded one, less their own mean."""
     x, w = p.whole(p.x.astype(p.dtype) if p.x.dtype.kind == "b" else p.x), _weights(p)
-    for _ in range(2):
-        x = x - _reductions.weighted_mean(x, w, axis=p.axes, keepdims=True)
-    return x
+    x = x - _reductions.weighted_mean(x, w, axis=p.axes, keepdims=True)
+    drift = _reductions.weighted_mean(x, w, axis=p.axes, keepdims=True)
+    # One that has overflowed must not spoil the rest.
+    return x - unless(abs(drift) == math.inf, drift)
 
 
 def _spread_of_value(t: Any, p: Point, *, is_root: bool) -> Any:

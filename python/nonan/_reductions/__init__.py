@@ -34,6 +34,7 @@ _RECIPES: dict[str, Callable[..., Recipe]] = {
 }
 STATISTICS = tuple(_RECIPES)
 _EXPONENTIALS = ("logsumexp", "softmax", "log_softmax")
+_AXES = (int, np.intp)
 
 
 def _public(function: Function) -> Function:
@@ -80,7 +81,7 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
         recipe = _checked_recipe(*options)
     if recipe.is_weighted and operands[1] is None:
         operands = operands[:1]
-    elif type(operands[-1]) in (int, tuple) and recipe.name in _EXPONENTIALS:
+    elif recipe.name in _EXPONENTIALS and type(operands[1]) is not np.ndarray:
         _refuse_an_axis(recipe.name, *operands)
     if dim is None:
         result = request.repeated((recipe, axis, keepdims, *operands))
@@ -94,7 +95,7 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
 def _refuse_an_axis(name: str, x: Any, w: Any) -> None:
     """In SciPy, PyTorch and JAX the second argument is the axis."""
     axes = w if type(w) is tuple else (w,)
-    if all(type(it) is int and -np.ndim(x) <= it < np.ndim(x) for it in axes) and axes:
+    if axes and all(type(it) in _AXES and -np.ndim(x) <= it < np.ndim(x) for it in axes):
         raise TypeError(
             f"the second argument of {name} is the weights; write axis={w} for an axis, and "
             "weights as floats, a list or an array"

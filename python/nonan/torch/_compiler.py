@@ -52,12 +52,11 @@ def _numbers_in_reach(body: Any, names: list[str], args: list[Any]) -> list[Any]
 
 
 def compilable(run: Callable[..., Any], body: object) -> Callable[..., Any]:
-    name, owner, body = (
-        uuid.uuid4().hex,
-        getattr(body, "__self__", None),
-        getattr(body, "__func__", body),
-    )
+    while isinstance(body, functools.partial):
+        body = body.func
+    owner, body = getattr(body, "__self__", None), getattr(body, "__func__", body)
     names = _names_in(body.__code__) if inspect.isfunction(body) else []
+    name = uuid.uuid4().hex
     # Where the compiler has given up on a caller, it would try the functions beneath.
     _BY_NAME[name] = run = torch.compiler.disable(run)
 

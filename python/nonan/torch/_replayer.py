@@ -60,7 +60,9 @@ class _TorchReplayer(Replayer):
         return x.expand(shape)
 
     def select(self, x: Any, picks: Sequence[range], order: Sequence[int]) -> Any:
-        x = x[tuple(slice_of(it if it.step > 0 else it[::-1]) for it in picks)]
+        # Indexing that takes everything has no rule under `is_grads_batched`.
+        if tuple(map(len, picks)) != x.shape:
+            x = x[tuple(slice_of(it if it.step > 0 else it[::-1]) for it in picks)]
         backwards = [axis for axis, it in enumerate(picks) if it.step < 0]
         return (x.flip(backwards) if backwards else x).permute(order)
 

@@ -21,8 +21,9 @@ fn product_error_float64(x: U64, w: U64) -> U64 {
 }
 
 fn square_error_float64(x: U64, w: U64) -> U64 {
-    let carried = mul_no_nan_float64(x, product_error_float64(x, w));
-    let error = add_float64(carried, product_error_float64(x, mul_no_nan_float64(x, w)));
+    let carried = exact_product_64(unpack_float64(x), unpack_float64(product_error_float64(x, w)));
+    let own = widened_64(unpack_float64(product_error_float64(x, mul_no_nan_float64(x, w))));
+    let error = select(pack_float64(narrowed_128(sum_128(carried, own))), U64(), is_zero_float64(w));
     return select(error, INFINITY_float64 | SIGN_float64, less_float64(w, U64()) != 0u);
 }
 
