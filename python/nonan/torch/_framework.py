@@ -55,7 +55,10 @@ class _Torch(Framework):
         return Form(dtype, array.shape if is_plain else tuple(map(int, array.shape)))
 
     def version_of(self, array: Any) -> object:
-        return None if type(array) is Opaque or array.is_inference() else array._version
+        try:
+            return array._version
+        except (AttributeError, RuntimeError):  # NumPy's, or made in inference mode.
+            return None
 
     def check_closed_over(self, array: Any) -> None:
         refuse_compiled_constant(array)

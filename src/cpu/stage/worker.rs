@@ -198,7 +198,9 @@ impl<'a> Worker<'a> {
         if program.reduces() && group * 8 <= longest.min(SHORT_ROWS_TILE) {
             row = row.min(group);
         }
-        if row * 8 <= longest.min(SHORT_ROWS_TILE) {
+        // A joint takes longer to start on a row than a repeated weight takes to be spelt out.
+        let joins_rows = program.joint.is_some() && row < group && row * 2 <= longest;
+        if joins_rows || row * 8 <= longest.min(SHORT_ROWS_TILE) {
             let batch = if row * 16 <= longest { row * 16 } else { row };
             row = longest - longest % batch;
         } else if program.is_direct && self.walks.iter().all(Walk::needs_no_copy) {
