@@ -96,7 +96,7 @@ def _unless_negative(x: Any, p: Point) -> Any:
 
 
 def _unless_flat(x: Any, p: Point) -> Any:
-    return unless(p.x == 0, _unless_negative(x, p))
+    return unless(p.x <= 0, unless(p.y < 0, x))
 
 
 def _of_scipy(name: str) -> Any:
