@@ -105,7 +105,8 @@ def _cells(calls: dict[str, Call], **aims: float) -> Iterator[str]:
         for theirs, ours in zip(call(), calls["nonan"](), strict=True):
             scale = 1e-4 * abs(np.asarray(ours)).max()
             np.testing.assert_allclose(theirs, ours, 1e-3, scale, equal_nan=False, err_msg=name)
-    seconds = race(calls)
+    # Eager PyTorch is far behind the rest, and one slow turn must not stand for it.
+    seconds = race(calls, patience=np.inf)
     ours = seconds["nonan"]
     time = f"{ours * 1e3:.1f} ms" if ours > 1e-3 else f"{ours * 1e6:.0f} µs"
     for name, aim in aims.items():
