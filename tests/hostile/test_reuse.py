@@ -68,6 +68,8 @@ def test_what_is_kept_is_bounded(setting, bound):
         print(mapped_mib() - before)
         """,
         NONAN_REUSE_MIB=setting,
+        # A worker that starts late would add its 64 MiB arena to the count.
+        NONAN_NUM_THREADS="1",
     )
     # Each block has 2 MiB of address space for its alignment.
     assert bound * 0.5 - 8 < int(kept) < bound * 1.07 + 8
