@@ -106,9 +106,8 @@ def too_often(repeats: Iterable[tuple[int, int]]) -> set[int]:
 
 def _finishes_rows(sums: Stage, feed: Stage, reader: Stage, mapping: Follows) -> bool:
     """Whether the feed has one element for each of the rows that the other two share."""
-    return _shares_rows(sums, reader, mapping) and feed.shape == reduced(
-        sums.shape, sums.axes or (), True
-    )
+    of_rows = reduced(sums.shape, sums.axes or (), True)
+    return feed.shape == of_rows and _shares_rows(sums, reader, mapping)
 
 
 def _shares_rows(feed: Stage, reader: Stage, mapping: Follows) -> bool:

@@ -31,9 +31,12 @@ def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
     return USES_KERNELS and tensors[0].is_cpu and not any(map(is_legacy_batchedtensor, tensors))
 
 
+def _run_directly(formula: Formula, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(map(as_tensor, run_on_cpu(formula, list(map(as_numpy, tensors)))))
+
+
 def _on_kernels(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
-    results = run_on_cpu(formula_of(text), list(map(as_numpy, tensors)))
-    return [as_tensor(it).contiguous() for it in results]
+    return [it.contiguous() for it in _run_directly(formula_of(text), tensors)]
 
 
 def _stand_ins(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
@@ -112,10 +115,6 @@ class _Formula(torch.autograd.Function):  # type: ignore[misc]
         are_batched = tuple(it is not None for it in axes[1:])
         results = apply(batched(formula, are_batched, int(info.batch_size)), moved)
         return results, (0,) * len(results)
-
-
-def _run_directly(formula: Formula, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(map(as_tensor, run_on_cpu(formula, list(map(as_numpy, tensors)))))
 
 
 class _Direct(torch.autograd.Function):  # type: ignore[misc]
