@@ -13,7 +13,7 @@ pub(super) const CHUNKS_PER_THREAD: usize = 8;
 /// Two threads that fault on the same fresh huge page would both clear one.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// More than the share of a last-level cache that a call can expect.
-pub(super) const CACHE_BYTES: usize = 40 << 20;
+pub(super) const CACHE_BYTES: usize = 32 << 20;
 /// From here on, aligning the stores saves more than an extra partial vector costs.
 const ALIGNED_FROM_BYTES: usize = 16 << 10;
 

@@ -2,10 +2,14 @@
 //!
 //! The caller always works too, and never waits for a worker to wake. So a pool that is busy, or
 //! that could not be created, costs speed and nothing else.
+//!
+//! Each thread starts on a share of its own, the same on every call, so that it finds in its cache
+//! what it read or wrote there before. When that is done it takes from the far end of the others'.
 #![allow(unsafe_code)]
 
 use std::any::Any;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -112,7 +116,8 @@ type Task<'a> = dyn Fn(usize) + Sync + 'a;
 struct Batch {
     task: *const Task<'static>,
     count: usize,
-    next: AtomicUsize,
+    shares: Vec<Mutex<Range<usize>>>,
+    claims: AtomicUsize,
     finished: AtomicUsize,
     caller: thread::Thread,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -124,13 +129,23 @@ unsafe impl Send for Batch {}
 unsafe impl Sync for Batch {}
 
 impl Batch {
-    fn work(&self) {
+    fn claim(&self, seat: usize) -> Option<usize> {
+        // Spares every thread a last look at every share.
+        if self.claims.fetch_add(1, Relaxed) >= self.count {
+            return None;
+        }
+        let seats = self.shares.len();
+        let share = |seat: usize| {
+            let share = &self.shares[seat % seats];
+            share.lock().unwrap_or_else(PoisonError::into_inner)
+        };
+        let own = share(seat).next();
+        own.or_else(|| (1..seats).find_map(|step| share(seat + step).next_back()))
+    }
+
+    fn work(&self, seat: usize) {
         let _environment = DefaultFloatEnv::enter();
-        loop {
-            let index = self.next.fetch_add(1, Relaxed);
-            if index >= self.count {
-                return;
-            }
+        while let Some(index) = self.claim(seat) {
             // SAFETY: `for_each` does not return until this index is counted as finished.
             let task = unsafe { &*self.task };
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| task(index))) {
@@ -155,18 +170,23 @@ impl Batch {
 }
 
 /// Runs `task` once for each index below `count`, on up to `threads` threads, each in the default
-/// floating-point environment. Indices are handed out in order.
+/// floating-point environment. They run in no fixed order.
 pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
+    let seats = threads.min(count).max(1);
+    let start = |seat: usize| seat * (count / seats) + seat.min(count % seats);
     let batch = Arc::new(Batch {
         // SAFETY: only the lifetime changes; `Batch::work` says why no use outlives it.
         task: unsafe { std::mem::transmute::<*const Task<'_>, *const Task<'static>>(task) },
         count,
-        next: AtomicUsize::new(0),
+        shares: (0..seats)
+            .map(|seat| Mutex::new(start(seat)..start(seat + 1)))
+            .collect(),
+        claims: AtomicUsize::new(0),
         finished: AtomicUsize::new(0),
         caller: thread::current(),
         panic: Mutex::new(None),
     });
-    let workers = threads.min(count).saturating_sub(1);
+    let workers = seats - 1;
     if let Some(pool) = (workers > 0).then(|| pool_with(workers)).flatten() {
         let core = placement::current_core();
         for _ in 0..workers {
@@ -175,11 +195,11 @@ pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
                 if let Some(core) = core {
                     placement::leave(core);
                 }
-                batch.work();
+                batch.work(1 + rayon::current_thread_index().unwrap_or(0) % workers);
             });
         }
     }
-    batch.work();
+    batch.work(0);
     batch.wait();
     let panic = batch
         .panic
