@@ -12,7 +12,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
@@ -112,12 +112,27 @@ fn pool_with(workers: usize) -> Option<Arc<ThreadPool>> {
 
 type Task<'a> = dyn Fn(usize) + Sync + 'a;
 
+/// The indices that one thread starts on, in a pair of cache lines of their own.
+#[repr(align(128))]
+struct Share(Mutex<Range<usize>>);
+
+impl Share {
+    fn take(&self, is_own: bool) -> Option<usize> {
+        let mut left = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        match is_own {
+            true => left.next(),
+            false => left.next_back(),
+        }
+    }
+}
+
 /// Outlives the call when a worker wakes late; that worker then finds no index left.
 struct Batch {
     task: *const Task<'static>,
     count: usize,
-    shares: Vec<Mutex<Range<usize>>>,
-    claims: AtomicUsize,
+    shares: Vec<Share>,
+    /// Spares the other threads a last look at every share.
+    all_taken: AtomicBool,
     finished: AtomicUsize,
     caller: thread::Thread,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -129,31 +144,27 @@ unsafe impl Send for Batch {}
 unsafe impl Sync for Batch {}
 
 impl Batch {
-    fn claim(&self, seat: usize) -> Option<usize> {
-        // Spares every thread a last look at every share.
-        if self.claims.fetch_add(1, Relaxed) >= self.count {
-            return None;
-        }
-        let seats = self.shares.len();
-        let share = |seat: usize| {
-            let share = &self.shares[seat % seats];
-            share.lock().unwrap_or_else(PoisonError::into_inner)
-        };
-        let own = share(seat).next();
-        own.or_else(|| (1..seats).find_map(|step| share(seat + step).next_back()))
-    }
-
+    /// Threads that keep to their own shares write no line in common, until they report.
     fn work(&self, seat: usize) {
         let _environment = DefaultFloatEnv::enter();
-        while let Some(index) = self.claim(seat) {
-            // SAFETY: `for_each` does not return until this index is counted as finished.
-            let task = unsafe { &*self.task };
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| task(index))) {
-                *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+        let (seats, mut done) = (self.shares.len(), 0);
+        for step in 0..seats {
+            let share = &self.shares[(seat + step) % seats];
+            while let Some(index) = share.take(step == 0) {
+                // SAFETY: `for_each` does not return until this index is counted as finished.
+                let task = unsafe { &*self.task };
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| task(index))) {
+                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+                }
+                done += 1;
             }
-            if self.finished.fetch_add(1, Release) + 1 == self.count {
-                self.caller.unpark();
+            if self.all_taken.load(Relaxed) {
+                break;
             }
+        }
+        self.all_taken.store(true, Relaxed);
+        if done > 0 && self.finished.fetch_add(done, Release) + done == self.count {
+            self.caller.unpark();
         }
     }
 
@@ -179,9 +190,9 @@ pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
         task: unsafe { std::mem::transmute::<*const Task<'_>, *const Task<'static>>(task) },
         count,
         shares: (0..seats)
-            .map(|seat| Mutex::new(start(seat)..start(seat + 1)))
+            .map(|seat| Share(Mutex::new(start(seat)..start(seat + 1))))
             .collect(),
-        claims: AtomicUsize::new(0),
+        all_taken: AtomicBool::new(false),
         finished: AtomicUsize::new(0),
         caller: thread::current(),
         panic: Mutex::new(None),

@@ -77,6 +77,16 @@ pub trait Number: Vectorized {
         y: Self::Lanes<S>,
     ) -> Result<Self::Lanes<S>, P::GaveUp>;
 
+    /// As [`Self::divide`], but anything where `guard` is zero.
+    #[inline(always)]
+    fn divide_unless_zero<S: Simd, P: Pass>(
+        x: Self::Lanes<S>,
+        y: Self::Lanes<S>,
+        _guard: Self::Lanes<S>,
+    ) -> Result<Self::Lanes<S>, P::GaveUp> {
+        Self::divide::<S, P>(x, y)
+    }
+
     /// `+0` where `x` is zero, else `x` times the logarithm of `y`. The guard is inside so that
     /// `0 · log(0)`, which is common, does not end the quick pass.
     fn times_log<S: Simd, P: Pass>(
@@ -170,7 +180,16 @@ impl<R: Precision> Number for Complex<R> {
         x: Self::Lanes<S>,
         y: Self::Lanes<S>,
     ) -> Result<Self::Lanes<S>, P::GaveUp> {
-        complex::divide::<S, P, R>(x, y)
+        complex::divide::<S, P, R>(x, y, None)
+    }
+
+    #[inline(always)]
+    fn divide_unless_zero<S: Simd, P: Pass>(
+        x: Self::Lanes<S>,
+        y: Self::Lanes<S>,
+        guard: Self::Lanes<S>,
+    ) -> Result<Self::Lanes<S>, P::GaveUp> {
+        complex::divide::<S, P, R>(x, y, Some(guard.is_zero()))
     }
 
     #[inline(always)]

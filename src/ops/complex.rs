@@ -5,7 +5,7 @@ use crate::math::{Complex, Number, Part};
 
 lane_function! {
     ComplexDiv for R: Precision, Complex::<R>::DIVIDE_PICOSECONDS,
-    |_, [x, y]: [Complex<R>; 2]| -> Complex<R> { complex::divide::<S, P, R>(x, y)? }
+    |_, [x, y]: [Complex<R>; 2]| -> Complex<R> { complex::divide::<S, P, R>(x, y, None)? }
 }
 
 lane_function! {

@@ -15,22 +15,26 @@ lane_function! {
 
 lane_function! {
     DivNoNan for T: Number, T::DIVIDE_PICOSECONDS,
-    |_, [x, y]: [T; 2]| -> T { T::zero_guarded(T::divide::<S, P>(x, y)?, y) }
+    |_, [x, y]: [T; 2]| -> T { T::zero_guarded(T::divide_unless_zero::<S, P>(x, y, y)?, y) }
 }
 
 lane_function! {
     DivOr for T: Number, T::DIVIDE_PICOSECONDS,
-    |_, [x, y, fill]: [T; 3]| -> T { T::guarded(T::divide::<S, P>(x, y)?, y, fill) }
+    |_, [x, y, fill]: [T; 3]| -> T {
+        T::guarded(T::divide_unless_zero::<S, P>(x, y, y)?, y, fill)
+    }
 }
 
 lane_function! {
     ReciprocalNoNan for T: Number, T::DIVIDE_PICOSECONDS,
-    |simd, [x]: [T; 1]| -> T { T::zero_guarded(T::divide::<S, P>(T::splat(simd, 1.0), x)?, x) }
+    |simd, [x]: [T; 1]| -> T {
+        T::zero_guarded(T::divide_unless_zero::<S, P>(T::splat(simd, 1.0), x, x)?, x)
+    }
 }
 
 lane_function! {
     Xdivy for T: Number, T::DIVIDE_PICOSECONDS,
-    |_, [x, y]: [T; 2]| -> T { T::zero_guarded(T::divide::<S, P>(x, y)?, x) }
+    |_, [x, y]: [T; 2]| -> T { T::zero_guarded(T::divide_unless_zero::<S, P>(x, y, x)?, x) }
 }
 
 /// An integer product with zero needs no guard.

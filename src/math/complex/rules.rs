@@ -73,15 +73,16 @@ fn times_real_factor<S: Simd, V: Floats<S>>(x: Complex<V>, factor: V) -> Complex
     Complex::new(re, (x.im.is_zero() & !factor.is_finite()).select(x.im, im))
 }
 
+/// The `ignored` lanes, which a guard will replace, may hold anything.
 #[inline(always)]
 pub fn divide<S: Simd, P: Pass, R: Precision>(
     x: Lanes<R, S>,
     y: Lanes<R, S>,
+    ignored: Option<Mask<R, S>>,
 ) -> Result<Lanes<R, S>, P::GaveUp> {
     let real_divisor = y.im.is_zero();
-    let by_real = Complex::new(x.re / y.re, x.im / y.re);
     if real_divisor.all_true() {
-        return Ok(by_real);
+        return Ok(by_real_divisor(x, y.re));
     }
     let value = if P::THOROUGH {
         match R::quotient_by_small(x, y) {
@@ -92,9 +93,20 @@ pub fn divide<S: Simd, P: Pass, R: Precision>(
     } else {
         let Estimate { value, certain } = R::cheap_quotient::<S, false>(x, y);
         P::give_up_if((certain | real_divisor).any_false())?;
+        // With no guard, scattered zeros would make this branch hard to predict.
+        if let Some(ignored) = ignored
+            && !(real_divisor & !ignored).any_true()
+        {
+            return Ok(value);
+        }
         value
     };
-    Ok(value.replace_where(real_divisor, by_real))
+    Ok(value.replace_where(real_divisor, by_real_divisor(x, y.re)))
+}
+
+#[inline(always)]
+fn by_real_divisor<S: Simd, V: Floats<S>>(x: Complex<V>, divisor: V) -> Complex<V> {
+    Complex::new(x.re / divisor, x.im / divisor)
 }
 
 /// The product or quotient in every lane that is not `ignored`.
