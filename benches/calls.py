@@ -46,7 +46,7 @@ def mixed() -> Target:
     measured = {}
     for size in SIZES:
         for name, function, arrays in _mixed_operands(size):
-            ratio, peer = _over_fastest_peer(function, arrays, 12 if size < 2**24 else 5)
+            ratio, peer = _over_fastest_peer(function, arrays, 21 if size < 2**24 else 9)
             label = f"{name}, 2^{size.bit_length() - 1}, {peer}"
             measured[label] = ratio
             progress(len(measured), 11 * len(SIZES), f"{label}: {ratio:.2f}")
@@ -55,11 +55,11 @@ def mixed() -> Target:
     )
 
 
-def _against(cases: dict[str, tuple[Call, Call]], rounds: int = 9) -> dict[str, float]:
+def _against(cases: dict[str, tuple[Call, Call]]) -> dict[str, float]:
     """The speed of the first call of each pair over the second's."""
     measured = {}
     for name, (ours, other) in cases.items():
-        seconds = race({"ours": ours, "other": other}, rounds)
+        seconds = race({"ours": ours, "other": other}, 45)
         measured[name] = seconds["other"] / seconds["ours"]
         progress(len(measured), len(cases), f"{name}: {measured[name]:.2f}")
     return measured

@@ -65,7 +65,7 @@ def hard_data() -> list[Target]:
     for done, (function, dtype) in enumerate(cases, 1):
         clean = operands(function, dtype, SIZE)
         kinds = dict(_hard_data(clean), clean=clean)
-        seconds = race({kind: peers.ours(function, it).call for kind, it in kinds.items()}, 5)
+        seconds = race({kind: peers.ours(function, it).call for kind, it in kinds.items()}, 9)
         base = seconds.pop("clean")
         for kind, taken in seconds.items():
             group = whole_range if kind == "whole range" else tiny if TINY in kind else usual

@@ -106,7 +106,7 @@ def _over_faster_peer(name: str, size: int) -> float:
     for peer, call in calls.items():
         if not np.allclose(call(), ours(*arrays), rtol=0.01, atol=1e-3):
             raise AssertionError(f"{peer} disagrees with nonan on {name}")
-    seconds = race({"nonan": functools.partial(ours, *arrays), **calls}, 9)
+    seconds = race({"nonan": functools.partial(ours, *arrays), **calls})
     return min(seconds[peer] for peer in calls) / seconds["nonan"]
 
 
@@ -114,14 +114,14 @@ def _new_over_repeated_shapes(name: str) -> float:
     ours, arrays = CASES[name][0], _operands(4096)
     # More shapes than any cache of plans holds.
     batches = itertools.cycle([[it[:n] for it in arrays] for n in range(3000, 4096)])
-    seconds = race({"new": lambda: ours(*next(batches)), "repeated": lambda: ours(*arrays)}, 5)
+    seconds = race({"new": lambda: ours(*next(batches)), "repeated": lambda: ours(*arrays)})
     return seconds["repeated"] / seconds["new"]
 
 
 def _one_op_over_ufunc() -> float:
     a, b, _ = _operands(2**20)
     fused = nonan.fuse(nonan.div_no_nan)
-    seconds = race({"fused": lambda: fused(a, b), "ufunc": lambda: nonan.div_no_nan(a, b)})
+    seconds = race({"fused": lambda: fused(a, b), "ufunc": lambda: nonan.div_no_nan(a, b)}, 45)
     return seconds["ufunc"] / seconds["fused"]
 
 

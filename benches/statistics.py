@@ -118,7 +118,7 @@ def _cell(case: Case) -> str:
     for name, call in case.peers.items():
         if not np.allclose(call(), case.ours(), rtol=1e-2, atol=1e-4):
             raise AssertionError(f"{name} disagrees with nonan on {case.label}")
-    seconds = race({"nonan": case.ours, **case.peers}, 9)
+    seconds = race({"nonan": case.ours, **case.peers}, 15)
     ours = seconds.pop("nonan")
     fastest = min(seconds, key=seconds.__getitem__)
     speedup = f"{seconds[fastest] / ours:.2f}×"

@@ -1,6 +1,7 @@
 """Times several calls side by side."""
 
 import math
+import random
 import statistics
 import sys
 import time
@@ -15,20 +16,22 @@ BATCH_SECONDS = 0.002
 spreads: list[float] = []
 
 
-def race(calls: Mapping[str, Call], rounds: int = 15, patience: float = 3.0) -> dict[str, float]:
+def race(calls: Mapping[str, Call], rounds: int = 25, patience: float = 3.0) -> dict[str, float]:
     """Return the median of the seconds that each call takes.
 
-    The calls take turns, so that a change in the machine's speed touches them alike. A turn is a
-    warm-up and a timed batch. A call more than `patience` times slower than the second fastest
-    stops after a third of the rounds, or after one if it takes over a tenth of a second.
+    The calls take turns, so that a change in the machine's speed touches them alike, and in a new
+    order each round, since each inherits the caches of the one before. A turn is a warm-up and a
+    timed batch. A call more than `patience` times slower than the second fastest stops after five
+    rounds, or after three if it takes over a tenth of a second.
     """
     times: dict[str, list[float]] = {name: [] for name in calls}
+    order = random.Random(0)
     for turn in range(rounds):
         best = {name: min(taken, default=math.inf) for name, taken in times.items()}
         runner_up = sorted(best.values())[:2][-1]
-        for name, call in calls.items():
+        for name, call in order.sample(list(calls.items()), len(calls)):
             far_behind = best[name] > patience * runner_up
-            if not (far_behind and (best[name] > 0.1 or turn >= rounds / 3)):
+            if not (far_behind and turn >= (3 if best[name] > 0.1 else 5)):
                 _wait_until_idle()
                 times[name].append(_time_batch(call))
     for taken in (it for it in times.values() if len(it) == rounds):

@@ -60,7 +60,7 @@ def measure_cell(function: str, dtype: str, size: int) -> Cell:
         for name in contenders.keys() - {"unguarded"}:
             _check_agreement(name, contenders[name], contenders["nonan"].result())
     calls = {name: contender.call for name, contender in contenders.items()}
-    return Cell(function, dtype, size, race(calls, rounds=9 if size < 2**24 else 5))
+    return Cell(function, dtype, size, race(calls, rounds=21 if size < 2**24 else 9))
 
 
 def measure(functions: Sequence[str], dtypes: Sequence[str], sizes: Sequence[int]) -> list[Cell]:
