@@ -284,3 +284,9 @@ def test_so_are_the_groups_of_polars():
         nonan.weighted_mean(it)
     names = {"it": it, "function": nonan.weighted_mean, "column": "value"}
     assert eval(str(error.value).rpartition("by ")[2], names) == [2, 5]
+
+
+def test_groups_that_cannot_apply_a_function_are_not_told_to():
+    it = pd.Series([1.0, 3, 5]).groupby([0, 0, 1]).ewm(1)
+    with pytest.raises(TypeError, match="weighted_mean takes arrays, not a ExponentialMoving"):
+        nonan.weighted_mean(it)

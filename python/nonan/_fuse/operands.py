@@ -115,7 +115,9 @@ def _refuse_containers(value: object) -> None:
 
 
 def _is_grouped(kind: type) -> bool:
-    return kind.__name__.endswith(("GroupBy", "Resample", "Resampler"))
+    """Not pandas' exponential windows, which have no way to call a function on each."""
+    name = kind.__name__
+    return name.endswith(("GroupBy", "Resample", "Resampler")) and "Exponential" not in name
 
 
 def _refuse_for_ufunc(ufunc: np.ufunc, operand: object) -> None:
