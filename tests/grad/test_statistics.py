@@ -1,5 +1,7 @@
 """The derivatives of the statistics."""
 
+from collections import Counter
+from fractions import Fraction
 from functools import partial
 
 import ml_dtypes
@@ -202,6 +204,60 @@ def test_weights_that_only_just_exceed_ddof(w, host):
     found_value, found = host(function, [x, w], (0, 1))
     assert found_value == pytest.approx(value, 1e-5)
     assert_allclose(found, expected, 1e-4)
+
+
+def exact_slopes_of_variance(x, w, ddof):
+    """For the first value and the first weight."""
+    counts = Counter(zip(x.tolist(), w.tolist(), strict=True))
+    terms = [(Fraction(x), Fraction(w) * count) for (x, w), count in counts.items()]
+    total = sum(w for _, w in terms)
+    mean, divisor = sum(x * w for x, w in terms) / total, total - Fraction(ddof)
+    assert divisor > 0
+    variance = sum(w * (x - mean) ** 2 for x, w in terms) / divisor
+    deviation = Fraction(x[0].item()) - mean
+    slopes = 2 * Fraction(w[0].item()) * deviation, deviation**2 - variance
+    return [float(it / divisor) for it in slopes]
+
+
+@pytest.mark.parametrize(
+    ("w", "ddof"),
+    [
+        (np.float32([1e-7] * 3), 3e-7),
+        (np.float32([0.1] * 3), 0.3),
+        (np.float32([5, -3, -0.999999]), 1),
+        (np.float32([1e10] * 3), 3e10 - 1),
+        (np.array([True, False, True]), 1.9999999),
+    ],
+)
+def test_weights_that_only_just_exceed_any_ddof(w, ddof, host):
+    x, numbers = np.float32([0, 1, 3]), (0,) if w.dtype == bool else (0, 1)
+    _, found = host(partial(nonan.weighted_var, ddof=ddof), [x, w], numbers)
+    expected = exact_slopes_of_variance(x, w, ddof)
+    assert_allclose([it[0] for it in found], expected[: len(numbers)], 1e-5)
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(5_000_000, "f4"), (1_000_003, "f8")])
+@pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)
+def test_millions_of_weights_that_only_just_exceed_ddof(count, dtype, host):
+    x, w = (np.arange(count) % 5).astype(dtype), np.full(count, 1 / count, dtype)
+    w = w if Fraction(w[0].item()) * count > 1 else np.nextafter(w, 1)
+    _, found = host(partial(nonan.weighted_var, ddof=1), [x, w], (0, 1))
+    assert_allclose([it[0] for it in found], exact_slopes_of_variance(x, w, 1), 1e-6)
+
+
+@pytest.mark.parametrize("ddof", [2e38, 1e39, 1e308])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_huge_ddof_leaves_the_fill(ddof, dtype, host):
+    x = np.array([1, 2, 4], dtype)
+    value, found = host(partial(nonan.weighted_var, ddof=ddof, fill=3), [x, x], (0, 1))
+    assert value == 3
+    assert_array_equal(found, 0)
+
+
+def test_second_derivatives_pass_through_the_divisor():
+    rng = np.random.default_rng(0)
+    function = partial(nonan.weighted_var, axis=1, ddof=0.3)
+    check_two_orders(function, uniform(rng, (2, 3), float), uniform(rng, 3, float))
 
 
 def test_a_deviation_that_overflows_spoils_no_other():

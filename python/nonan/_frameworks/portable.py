@@ -11,7 +11,7 @@ from nonan._fuse.totals import greatest_of
 from nonan._grad.formula import Formula, kept, traced
 from nonan._grad.linear import cast, reshaped, working
 from nonan._grad.lowering import in_steps
-from nonan._grad.statistics import total_less
+from nonan._grad.statistics import count_less
 from nonan._ir.graph import Node
 from nonan._ir.ops import Foreign, Whole
 from nonan._reductions import STATISTICS
@@ -110,7 +110,18 @@ class _Statistic:
         return abs(x) / scale, scale
 
     def weighted_sum(self) -> Any:
+        if self._options["ddof"]:
+            return self._sum_less_ddof(self._x)
         return self._sum(self._weighted(self._x))
+
+    def _sum_less_ddof(self, w: Any) -> Any:
+        """The two may be close, so the parts on a grid of the size of `ddof` are added exactly."""
+        ddof, info = self._options["ddof"], np.finfo(w.dtype)
+        exponent = math.frexp(ddof)[1] + 1 - info.nmant
+        grid = 2.0 ** min(max(exponent, info.minexp), info.maxexp - 2 * info.nmant - 1)
+        bound, rest = grid * 4.0**info.nmant, math.remainder(ddof, grid)
+        coarse = np.rint(np.clip(w, -bound, bound) / grid) * grid
+        return (self._sum(coarse) - (ddof - rest)) + (self._sum(w - coarse) - rest)
 
     def weighted_mean(self) -> Any:
         return _quotient(self.weighted_sum(), self._weight(), self._fill)
@@ -124,7 +135,7 @@ class _Statistic:
     def _spread(self, sizes: Any, finish: Callable[[Any], Any]) -> Any:
         ddof, w = self._options["ddof"], self._w
         may_cancel = ddof and w is not None and w.dtype.kind != "b"
-        divisor = total_less(ddof, w, self._axes) if may_cancel else self._weight() - ddof
+        divisor = self._sum_less_ddof(w) if may_cancel else count_less(ddof, self._weight())
         variance = self._sum(self._weighted(sizes * sizes)) / divisor
         return np.where(divisor <= 0, self._fill, finish(variance))
 

@@ -40,22 +40,20 @@ def _weights(p: Point) -> Any:
     return p.whole(w)
 
 
-def total_less(ddof: float, w: Any, axes: tuple[int, ...]) -> Any:
-    """Of real weights, whose sum may be near `ddof`. Their coarse parts are added exactly."""
-    bound = 2.0 ** math.frexp(max(ddof, 1))[1]
-    grid = bound * 2 * float(np.finfo(w.dtype).eps)
-    coarse, of_ddof = np.rint(np.clip(w, -bound, bound) / grid) * grid, round(ddof / grid) * grid
-    fine = (w - coarse).sum(axes, keepdims=True) - (ddof - of_ddof)
-    return (coarse.sum(axes, keepdims=True) - of_ddof) + fine
+def count_less(ddof: float, count: Any) -> Any:
+    """In two steps, as `ddof` may have more digits than the count's dtype."""
+    fraction = math.remainder(ddof, 1)
+    difference = count - (ddof - fraction) if ddof else count
+    # Any negative divisor will do, and the floor keeps XLA from adding up the two constants.
+    return np.maximum(difference, -1) - fraction if fraction else difference
 
 
 def _total_weight(p: Point) -> Any:
     """Less `ddof`."""
     w, ddof = _weights(p), _option(p, "ddof")
     if ddof and w.dtype.kind != "b":
-        return total_less(ddof, w, p.axes)
-    total = p.worked(p.total(w))
-    return total - ddof if ddof else total
+        return _reductions.sum_less(ddof, w, p.axes)
+    return count_less(ddof, p.worked(p.total(w)))
 
 
 def _over_total(t: Any, total: Any, terms: Any, p: Point) -> Any:

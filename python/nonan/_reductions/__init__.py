@@ -92,6 +92,11 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
     return request.Request(recipe, axis, keepdims, dim).dispatch(operands)
 
 
+def sum_less(ddof: float, w: Any, axes: tuple[int, ...]) -> Any:
+    """The divisor of a variance with these floating weights, for its gradient; axes are kept."""
+    return _reduce(("weighted_sum", False, 0, ddof), axes, True, None, w, None)
+
+
 def _refuse_an_axis(name: str, x: Any, w: Any) -> None:
     """In SciPy, PyTorch and JAX the second argument is the axis."""
     axes = w if type(w) is tuple else (w,)

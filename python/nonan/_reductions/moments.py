@@ -18,7 +18,7 @@ from nonan._fuse.scaling import (
     split_unless,
     step,
 )
-from nonan._fuse.totals import Care, Sweeps, Terms, Total, quotient, with_one_shift
+from nonan._fuse.totals import Care, Sweeps, Terms, Total, plus, quotient, with_one_shift
 from nonan._nonan import mul_no_nan, xlogy
 from nonan._reductions.recipes import Setting
 
@@ -56,14 +56,36 @@ def _products(care: Care, x: Any, w: Any, kind: str) -> Terms:
 
 
 def _value(setting: Setting, total: Total) -> Any:
-    return setting.rounded(ldexp(total.high, total.shift))
+    return setting.rounded(total.high if total.shift is None else ldexp(total.high, total.shift))
 
 
 def weighted_sum(setting: Setting, sweeps: Sweeps, x: Any, w: Any) -> Any:
+    if setting.ddof:
+        return _divisor(setting, sweeps, x)
+
     def terms(x: Any, w: Any) -> list[Terms]:
         return [_products(Care.SHIFTED, *operands(setting, x, w), kind_of(w))]
 
     return sweeps.apply(partial(_value, setting), *sweeps.totals(terms, x, w, last=True))
+
+
+def _divisor(setting: Setting, sweeps: Sweeps, w: Any) -> Any:
+    """That of a variance, in the same steps."""
+    (total,) = sweeps.totals(lambda w: [_real_weights(setting, w, kind_of(w))], w, last=True)
+    return _value(setting, less_ddof(setting, total))
+
+
+def less_ddof(setting: Setting, weights: Total) -> Total:
+    lost = weights.high.trace.zeros(weights.high.dtype, ()) - setting.ddof
+    return plus(weights, lost if weights.shift is None else ldexp(lost, -weights.shift))
+
+
+def _real_weights(setting: Setting, w: Any, kind: str) -> Terms:
+    # Taking `ddof` away may leave only the last digits of the weights.
+    may_cancel = setting.ddof and kind != "b"
+    if setting.is_narrow:
+        return Terms(Care.TWO_WORDS_UNSHIFTED if may_cancel else Care.ROUGH, w.astype(float))
+    return Terms(Care.TIGHT if may_cancel else Care.TWO_WORDS, w)
 
 
 def cross_entropy(setting: Setting, sweeps: Sweeps, p: Any, q: Any) -> Any:
@@ -86,14 +108,11 @@ def mean_terms(setting: Setting, parts: list[Any], w: Any, kind: str) -> list[Te
     weights = w.broadcast_against(parts[0])
     if w.dtype.kind == "c":
         return [Terms(Care.SHIFTED, weights), _products(Care.SHIFTED, parts[0], w, kind)]
-    # Taking `ddof` away may leave only the last digits of the weights.
-    may_cancel = setting.ddof and kind != "b"
     if setting.is_narrow:
-        care = Care.TWO_WORDS_UNSHIFTED if may_cancel else Care.ROUGH
         products = (Terms(Care.ROUGH, step("wide_product", x, w)) for x in parts)
-        return [Terms(care, weights.astype(float)), *products]
-    products = (_products(Care.TWO_WORDS, x, w, kind) for x in parts)
-    return [Terms(Care.TIGHT if may_cancel else Care.TWO_WORDS, weights), *products]
+    else:
+        products = (_products(Care.TWO_WORDS, x, w, kind) for x in parts)
+    return [_real_weights(setting, weights, kind), *products]
 
 
 def ratio(top: Total, bottom: Total) -> Any:

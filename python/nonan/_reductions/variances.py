@@ -13,10 +13,10 @@ import numpy as np
 
 from nonan._fuse.scaling import attempt, ldexp, parts_of, root, shift_of, split, step
 from nonan._fuse.stages import LARGE
-from nonan._fuse.totals import Care, Sweeps, Terms, Total, less_a_part, plus, quotient
+from nonan._fuse.totals import Care, Sweeps, Terms, Total, less_a_part, quotient
 from nonan._ir.shapes import broadcast
 from nonan._nonan import mul_no_nan
-from nonan._reductions.moments import kind_of, mean_terms, operands, ratio
+from nonan._reductions.moments import kind_of, less_ddof, mean_terms, operands, ratio
 from nonan._reductions.recipes import Setting
 
 #: Above this, no underflow in one pass has mattered.
@@ -57,7 +57,10 @@ def weighted_var(setting: Setting, sweeps: Sweeps, x: Any, w: Any, *, is_root: b
 def _one_pass(
     setting: Setting, size: int, weights: Total, products: Total, squares: Total
 ) -> _OnePass:
-    spread, divisor = _spread_of_raw(weights, products, squares), _less_ddof(setting, weights)
+    spread, divisor = (
+        _spread_of_raw(weights, products, squares),
+        _unshifted_divisor(setting, weights),
+    )
     share = _least_share(setting, size)
     least = abs(squares.high) * share
     if not setting.is_narrow:
@@ -121,7 +124,7 @@ def _spread_of_raw(weights: Total, products: Total, squares: Total) -> Any:
     return high + (low - step("product_error", mean, products.high) - mean * (products.low + drift))
 
 
-def _less_ddof(setting: Setting, weights: Total) -> Any:
+def _unshifted_divisor(setting: Setting, weights: Total) -> Any:
     if not setting.ddof:
         return weights.high
     return weights.high - setting.ddof + (0 if weights.low is None else weights.low)
@@ -180,7 +183,7 @@ def _spread_of_narrow(
     """The divisor, and the variance or its root."""
     pairs = zip(deviations[::2], deviations[1::2], strict=True)
     first, *others = (it.high - drift.high * drift.high / weights.high for drift, it in pairs)
-    divisor = _less_ddof(setting, weights)
+    divisor = _unshifted_divisor(setting, weights)
     variance = sum(others, first) / divisor
     return divisor, np.sqrt(variance) if is_root else variance
 
@@ -188,10 +191,7 @@ def _spread_of_narrow(
 def _spread(
     setting: Setting, is_root: bool, weights: Total, deviations: tuple[Total, ...]
 ) -> tuple[Any, Any]:
-    divisor = weights
-    if setting.ddof:
-        lost = weights.high.trace.zeros(weights.high.dtype, ()) - setting.ddof
-        divisor = plus(weights, ldexp(lost, -weights.shift))
+    divisor = less_ddof(setting, weights) if setting.ddof else weights
 
     def of_part(drift: Total, squares: Total) -> tuple[Any, Any]:
         shift = drift.shift + drift.shift - weights.shift - squares.shift
