@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from nonan.testing import assert_same_bits
 from nonan.testing._values import generate
+from numpy._core.multiarray import get_handler_name
 from ops_table import FLOATING, OPS, OPS_AND_DTYPES, assert_meets_contract
 
 every_op = pytest.mark.parametrize("op", OPS.values(), ids=str)
@@ -81,6 +82,23 @@ def test_where_leaves_the_other_elements(op):
     assert op.ufunc(*arrays, out=out, where=where) is out
     expected[~where] = 7
     assert_same_bits(out, expected)
+
+
+@pytest.mark.parametrize("shape", [(), 3, 1000, 1 << 16, 1 << 20])
+@pytest.mark.parametrize("kind", [np.ndarray, np.recarray])
+def test_where_leaves_zeros_in_a_new_array(shape, kind):
+    x = np.full(shape, 3.0).view(kind)
+    where = (np.arange(x.size) % 3 == 1).reshape(shape)
+    for _ in range(3):
+        nonan.div_no_nan(x, 2)
+    result = nonan.div_no_nan(x, 1, where=where, out=None)
+    assert_same_bits(np.asarray(result), np.where(where, 3.0, 0))
+
+
+def test_where_leaves_the_memory_handler_as_it_was_after_an_error():
+    with pytest.raises(ValueError, match="broadcast"):
+        nonan.div_no_nan(np.ones(3), 1, where=[True, False], out=None)
+    assert get_handler_name() == "default_allocator"
 
 
 @binary_ops

@@ -2,12 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
+use std::ptr::{self, null_mut};
+use std::sync::OnceLock;
 
 use numpy::PyArrayDescr;
 use numpy::npyffi::{PY_ARRAY_API, PyArray_Descr};
 use pyo3::exceptions::PyMemoryError;
-use pyo3::ffi::{PyCapsule_New, PyObject};
+use pyo3::ffi::{PyCapsule_GetPointer, PyCapsule_New, PyObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
@@ -21,6 +22,7 @@ const DEFAULT_HANDLER: usize = 306;
 
 /// NumPy's `PyDataMem_Handler`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 struct Handler {
     name: [u8; 127],
     version: u8,
@@ -31,12 +33,14 @@ struct Handler {
     free: unsafe extern "C" fn(usize, *mut u8, usize),
 }
 
+const fn padded(text: &[u8]) -> [u8; 127] {
+    let mut name = [0; 127];
+    name.split_at_mut(text.len()).0.copy_from_slice(text);
+    name
+}
+
 static HANDLER: Handler = Handler {
-    name: {
-        let mut name = [0; 127];
-        name.split_at_mut(5).0.copy_from_slice(b"nonan");
-        name
-    },
+    name: padded(b"nonan"),
     version: 1,
     context: 0,
     malloc,
@@ -78,8 +82,17 @@ unsafe extern "C" fn free(_: usize, data: *mut u8, _: usize) {
     }
 }
 
+unsafe extern "C" fn malloc_cleared(context: usize, bytes: usize) -> *mut u8 {
+    // SAFETY: NumPy's own function, with its own context.
+    (CLEARING.get()).map_or(null_mut(), |it| unsafe { (it.calloc)(context, bytes, 1) })
+}
+
+static CLEARING: OnceLock<Handler> = OnceLock::new();
+
 struct Handlers {
-    ours: Py<PyAny>,
+    reusing: Py<PyAny>,
+    /// The default, but all that it gives is cleared.
+    clearing: Py<PyAny>,
     default: Py<PyAny>,
     get: unsafe extern "C" fn() -> *mut PyObject,
     set: unsafe extern "C" fn(*mut PyObject) -> *mut PyObject,
@@ -90,11 +103,21 @@ static HANDLERS: PyOnceLock<Handlers> = PyOnceLock::new();
 pub fn prepare(py: Python<'_>) -> PyResult<()> {
     // SAFETY: these are the types of the table's entries, and NumPy only reads the handler.
     let handlers = unsafe {
-        let handler: *const c_void = (&raw const HANDLER).cast();
-        let ours = PyCapsule_New(handler.cast_mut(), c"mem_handler".as_ptr(), None);
+        let name = c"mem_handler".as_ptr();
+        let capsule = |handler: &'static Handler| {
+            let handler = ptr::from_ref(handler).cast_mut().cast::<c_void>();
+            Bound::from_owned_ptr_or_err(py, PyCapsule_New(handler, name, None)).map(Bound::unbind)
+        };
         let default: *const *mut PyObject = array_api(py, DEFAULT_HANDLER)?;
+        let numpys = PyCapsule_GetPointer(*default, name).cast::<Handler>();
+        let numpys = *numpys.as_ref().ok_or_else(|| PyErr::fetch(py))?;
         Handlers {
-            ours: Bound::from_owned_ptr_or_err(py, ours)?.unbind(),
+            reusing: capsule(&HANDLER)?,
+            clearing: capsule(CLEARING.get_or_init(|| Handler {
+                name: padded(b"nonan_cleared"),
+                malloc: malloc_cleared,
+                ..numpys
+            }))?,
             default: Bound::from_borrowed_ptr(py, *default).unbind(),
             get: array_api(py, GET_HANDLER)?,
             set: array_api(py, SET_HANDLER)?,
@@ -132,7 +155,7 @@ pub unsafe fn new_array<'py>(
         Bound::from_owned_ptr_or_err(py, array)
     };
     let array = match HANDLERS.get(py) {
-        Some(handlers) if reuse::pays_for(bytes) => handlers.with_ours(py, allocate),
+        Some(handlers) if reuse::pays_for(bytes) => handlers.with(py, &handlers.reusing, allocate),
         _ => allocate(),
     };
     match array {
@@ -141,18 +164,31 @@ pub unsafe fn new_array<'py>(
     }
 }
 
+/// Any array that NumPy makes during `work` starts as zeros.
+pub fn with_cleared_arrays<T>(py: Python<'_>, work: impl Fn() -> PyResult<T>) -> PyResult<T> {
+    match HANDLERS.get(py) {
+        Some(handlers) => handlers.with(py, &handlers.clearing, work),
+        None => work(),
+    }
+}
+
 impl Handlers {
     /// A handler that the user has set is left alone.
     #[cold]
-    fn with_ours<T>(&self, py: Python<'_>, work: impl Fn() -> PyResult<T>) -> PyResult<T> {
+    fn with<T>(
+        &self,
+        py: Python<'_>,
+        handler: &Py<PyAny>,
+        work: impl Fn() -> PyResult<T>,
+    ) -> PyResult<T> {
         // SAFETY: each returns a new reference, or null with an error set.
         unsafe {
             if !Bound::from_owned_ptr_or_err(py, (self.get)())?.is(&self.default) {
                 return work();
             }
-            let before = Bound::from_owned_ptr_or_err(py, (self.set)(self.ours.as_ptr()))?;
+            Bound::from_owned_ptr_or_err(py, (self.set)(handler.as_ptr()))?;
             let result = work();
-            Bound::from_owned_ptr_or_err(py, (self.set)(before.as_ptr()))?;
+            Bound::from_owned_ptr_or_err(py, (self.set)(self.default.as_ptr()))?;
             result
         }
     }

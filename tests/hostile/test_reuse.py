@@ -89,6 +89,7 @@ def test_the_system_may_take_back_what_is_kept():
         "sevens(100)",
         "sevens(12)",
         "nonan.div_no_nan(np.broadcast_to(7.0, 12 * MIB), 1, subok=True)",
+        "nonan.div_no_nan(np.broadcast_to(7.0, 12 * MIB), [1], out=None)",
         "nonan.fuse(lambda x: x + 0)(np.broadcast_to(7.0, 12 * MIB))",
     ],
 )

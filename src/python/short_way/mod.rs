@@ -22,6 +22,7 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use super::allocation::with_cleared_arrays;
 use super::arguments::{Argument, Class, convert_scalar};
 use super::arrays::is_exact_array;
 use super::entry_points::{Function, internal_error};
@@ -81,12 +82,11 @@ unsafe extern "C-unwind" fn vectorcall(
         if let Some(result) = attempt(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
             return result;
         }
-        let numpys = Function::of(ufunc).short_way.numpys;
         // So that its casts give what ours do.
         let environment = ManuallyDrop::new(DefaultFloatEnv::enter());
-        let mut result = numpys(ufunc, args, count, keywords);
+        let mut result = numpys_way(ufunc, args, count, keywords);
         if result.is_null() && may_try_again(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
-            result = numpys(ufunc, args, count, keywords);
+            result = numpys_way(ufunc, args, count, keywords);
         }
         ManuallyDrop::into_inner(environment);
         if result.is_null() {
@@ -94,6 +94,36 @@ unsafe extern "C-unwind" fn vectorcall(
         }
         result
     }
+}
+
+/// What `where` skips in a new array is zero, and not what the memory held, such as an earlier result.
+unsafe fn numpys_way(
+    ufunc: *mut PyObject,
+    args: *const *mut PyObject,
+    count: usize,
+    keywords: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: as for `vectorcall`.
+    unsafe {
+        let (py, numpys) = (
+            Python::assume_attached(),
+            Function::of(ufunc).short_way.numpys,
+        );
+        let call = || numpys(ufunc, args, count, keywords);
+        if place_of(py, keywords, c"where").is_none() {
+            return call();
+        }
+        let checked = || Bound::from_owned_ptr_or_err(py, exit::parking_at_exit(call));
+        into_raw(py, with_cleared_arrays(py, checked))
+    }
+}
+
+#[inline(always)]
+fn into_raw(py: Python<'_>, result: PyResult<Bound<'_, PyAny>>) -> *mut PyObject {
+    result.map(Bound::into_ptr).unwrap_or_else(|error| {
+        error.restore(py);
+        null_mut()
+    })
 }
 
 #[cold]
@@ -126,18 +156,26 @@ unsafe fn may_try_again(
         }
         let py = Python::assume_attached();
         let is_plain = |&object: &*mut PyObject| {
-            is_exact_array(py, object) || Argument::of(py, object).is_some()
+            is_exact_array(py, object)
+                || ffi::PyList_CheckExact(object) != 0
+                || Argument::of(py, object).is_some()
         };
-        let names =
-            Borrowed::from_ptr_or_opt(py, keywords).map(|it| it.cast_unchecked::<PyTuple>());
         let is_pure = count == Function::of(ufunc).op.arity
-            && names.is_none_or(|it| !it.iter_borrowed().any(|name| is_named(name, c"out")))
+            && place_of(py, keywords, c"out")
+                .is_none_or(|at| *args.add(count + at) == ffi::Py_None())
             && slice::from_raw_parts(args, count).iter().all(is_plain);
         if is_pure {
             ffi::PyErr_Clear();
         }
         is_pure
     }
+}
+
+/// `keywords` must be null, or a vectorcall's tuple of names.
+unsafe fn place_of(py: Python<'_>, keywords: *mut PyObject, wanted: &CStr) -> Option<usize> {
+    // SAFETY: the caller's conditions.
+    let names = unsafe { Borrowed::from_ptr_or_opt(py, keywords)?.cast_unchecked::<PyTuple>() };
+    names.iter_borrowed().position(|it| is_named(it, wanted))
 }
 
 /// `name` must be a keyword's.
@@ -166,15 +204,8 @@ unsafe fn attempt(
             call.run(ufunc, function)
         }
     }));
-    Some(
-        match outcome.unwrap_or_else(|_| Some(Err(internal_error())))? {
-            Ok(result) => result.into_ptr(),
-            Err(error) => {
-                error.restore(py);
-                null_mut()
-            }
-        },
-    )
+    let result = outcome.unwrap_or_else(|_| Some(Err(internal_error())))?;
+    Some(into_raw(py, result))
 }
 
 struct Call<'py> {
