@@ -13,10 +13,25 @@ pub fn adapters() -> Result<&'static [Adapter]> {
     process::catch_panic(|| Ok(ADAPTERS.get_or_init(discover).as_slice()))
 }
 
+/// Whether [`adapters`] turns to OpenGL. This loads the other drivers alone.
+pub fn needs_opengl() -> Result<bool> {
+    process::claim()?;
+    process::catch_panic(|| Ok(lacks_hardware(primary())))
+}
+
+fn primary() -> &'static [Adapter] {
+    static PRIMARY: OnceLock<Vec<Adapter>> = OnceLock::new();
+    PRIMARY.get_or_init(|| enumerate(Backends::PRIMARY))
+}
+
+fn lacks_hardware(found: &[Adapter]) -> bool {
+    found.iter().all(|it| kind(it) == DeviceType::Cpu)
+}
+
 fn discover() -> Vec<Adapter> {
-    let mut found = enumerate(Backends::PRIMARY);
+    let mut found = primary().to_vec();
     // OpenGL is slow to load and mostly repeats the same cards, so it is a last resort.
-    if found.iter().all(|it| kind(it) == DeviceType::Cpu) {
+    if lacks_hardware(&found) {
         found.extend(enumerate(Backends::GL));
     }
     found.sort_by_key(|adapter| match kind(adapter) {

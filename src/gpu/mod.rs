@@ -13,7 +13,7 @@ mod transfer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use adapters::adapters;
+pub use adapters::{adapters, needs_opengl};
 pub use device::{Device, Interrupted};
 pub use memory::Buffer;
 pub use pipeline::{Pipeline, Window};

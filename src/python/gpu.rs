@@ -14,6 +14,7 @@ pyo3::import_exception!(nonan.gpu, GpuError);
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(gpu_adapters, module)?)?;
+    module.add_function(wrap_pyfunction!(gpu_needs_opengl, module)?)?;
     module.add_class::<GpuDevice>()?;
     module.add_class::<GpuBuffer>()?;
     module.add_class::<GpuPipeline>()
@@ -58,8 +59,14 @@ fn shut_down_at_exit(_attached: Python<'_>) {
     });
 }
 
-/// The name, back end and whether it is software, of each adapter, best first. Any use of the
-/// GPU starts here.
+/// Any use of the GPU starts here.
+#[pyfunction]
+fn gpu_needs_opengl(py: Python<'_>) -> PyResult<bool> {
+    shut_down_at_exit(py);
+    detached(py, |_| gpu::needs_opengl())
+}
+
+/// The name, back end and whether it is software, of each adapter, best first.
 #[pyfunction]
 fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<(String, &'static str, bool)>> {
     let describe = |adapter: &wgpu::Adapter| {
@@ -67,7 +74,6 @@ fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<(String, &'static str, bool)>> {
         let is_software = info.device_type == wgpu::DeviceType::Cpu;
         (info.name, info.backend.to_str(), is_software)
     };
-    shut_down_at_exit(py);
     detached(py, |_| Ok(gpu::adapters()?.iter().map(describe).collect()))
 }
 

@@ -56,6 +56,16 @@ def test_importing_loads_no_driver():
     """)
 
 
+def test_pytorchs_compiler_may_be_imported_after_the_drivers(adapter):
+    pytest.importorskip("torch")
+    printed = run_script("""
+        gpu.synchronize()
+        import torch, nonan.torch
+        print(nonan.torch.div_no_nan(torch.ones(2), torch.tensor([0, 2])).tolist())
+    """)
+    assert "[0.0, 0.5]" in printed
+
+
 def test_no_adapter_says_what_to_install():
     run_script(
         """

@@ -1,9 +1,11 @@
 """Lists the adapters, and chooses one."""
 
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nonan import _nonan
@@ -46,6 +48,11 @@ def adapters() -> list[Adapter]:
     """The adapters of this machine, hardware first. The first is used by default."""
     if not hasattr(_nonan, "gpu_adapters"):
         raise GpuError("this build of nonan lacks its GPU back end, the cargo feature 'gpu'")
+    if _nonan.gpu_needs_opengl():
+        # Mesa's OpenGL makes its LLVM's symbols global. Triton, which PyTorch imports late, would
+        # bind to them in place of its own, and crash.
+        with suppress(Exception):
+            importlib.import_module("triton")
     return [Adapter(*fields) for fields in _nonan.gpu_adapters()]
 
 
