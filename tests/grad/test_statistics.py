@@ -245,6 +245,30 @@ def test_millions_of_weights_that_only_just_exceed_ddof(count, dtype, host):
     assert_allclose([it[0] for it in found], exact_slopes_of_variance(x, w, 1), 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("w", "ddof"),
+    [
+        (np.float64(1e308), 1e308),
+        (np.float32(2e38), 1e38),
+        (np.float32(2e38), 4e38),
+        (np.float32(2**-125), 3 * 2**-125 * (1 - 1e-9)),
+    ],
+)
+@pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)
+def test_a_divisor_beyond_the_range(w, ddof, host):
+    x, w = np.array([0, 1e3, 3e3], w.dtype), np.full(3, w)
+    _, found = host(partial(nonan.weighted_var, ddof=ddof), [x, w], (0, 1))
+    expected = np.array(exact_slopes_of_variance(x, w, ddof)).astype(w.dtype)
+    assert_allclose([it[0] for it in found], expected, 1e-5)
+
+
+@pytest.mark.parametrize(("w", "ddof"), [(1.7e-38, 2e-38), (1e-36, 1e-36), (1e-33, 2.5e-33)])
+def test_tiny_weights_and_a_tiny_ddof(w, ddof, host):
+    x, w = np.float32([0, 1e3, 3e3]), np.full(3, w, "f4")
+    _, (found,) = host(partial(nonan.weighted_var, ddof=ddof), [x, w], (0,))
+    assert found[0] == pytest.approx(exact_slopes_of_variance(x, w, ddof)[0], 1e-5)
+
+
 @pytest.mark.parametrize("ddof", [2e38, 1e39, 1e308])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_huge_ddof_leaves_the_fill(ddof, dtype, host):

@@ -118,7 +118,9 @@ class _Statistic:
         """The two may be close, so the parts on a grid of the size of `ddof` are added exactly."""
         ddof, info = self._options["ddof"], np.finfo(w.dtype)
         exponent = math.frexp(ddof)[1] + 1 - info.nmant
-        grid = 2.0 ** min(max(exponent, info.minexp), info.maxexp - 2 * info.nmant - 1)
+        # A finer grid would leave subnormal parts, which XLA flushes to zero.
+        exponent = max(exponent, info.minexp + info.nmant + 1)
+        grid = 2.0 ** min(exponent, info.maxexp - 2 * info.nmant - 1)
         bound, rest = grid * 4.0**info.nmant, math.remainder(ddof, grid)
         coarse = np.rint(np.clip(w, -bound, bound) / grid) * grid
         return (self._sum(coarse) - (ddof - rest)) + (self._sum(w - coarse) - rest)

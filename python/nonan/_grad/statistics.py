@@ -51,9 +51,26 @@ def count_less(ddof: float, count: Any) -> Any:
 def _total_weight(p: Point) -> Any:
     """Less `ddof`."""
     w, ddof = _weights(p), _option(p, "ddof")
-    if ddof and w.dtype.kind != "b":
+    if _may_cancel(p):
         return _reductions.sum_less(ddof, w, p.axes)
     return count_less(ddof, p.worked(p.total(w)))
+
+
+def _may_cancel(p: Point) -> bool:
+    return bool(_option(p, "ddof")) and p.y is not None and p.y.dtype.kind != "b"
+
+
+def _in_range(t: Any, p: Point) -> tuple[Any, Any]:
+    """`t` and a total that `_may_cancel`, scaled alike where that overflows or may underflow."""
+    w, ddof, total = _weights(p), _option(p, "ddof"), _total_weight(p)
+    is_huge = abs(total) == math.inf
+    lowered = _reductions.sum_less(ddof / _HEADROOM, w / _HEADROOM, p.axes)
+    t, total = np.where(is_huge, t / _HEADROOM, t), np.where(is_huge, lowered, total)
+    if ddof * _HEADROOM < 1:
+        raised = _reductions.sum_less(ddof * _HEADROOM, w * _HEADROOM, p.axes)
+        is_tiny = abs(raised) < 1
+        t, total = np.where(is_tiny, t * _HEADROOM, t), np.where(is_tiny, raised, total)
+    return t, total
 
 
 def _over_total(t: Any, total: Any, terms: Any, p: Point) -> Any:
@@ -65,11 +82,10 @@ def _over_total(t: Any, total: Any, terms: Any, p: Point) -> Any:
 
 def _shares(p: Point) -> Any:
     """Each weight over `_total_weight`, which may be out of range; zeros where that is zero."""
-    w, total, ddof = _weights(p), _total_weight(p), _option(p, "ddof")
+    w = _weights(p)
     if w.dtype.kind == "b":
-        return div_no_nan(w, total)
-    shares = _reductions.normalize(w, axis=p.axes)
-    return shares * (1 + div_no_nan(ddof, total)) if ddof else shares
+        return div_no_nan(w, _total_weight(p))
+    return _reductions.normalize(w, axis=p.axes)
 
 
 def _of_weight(t: Any, derivative: Any, p: Point) -> Any:
@@ -94,13 +110,21 @@ def _deviations(p: Point) -> Any:
 def _spread_of_value(t: Any, p: Point, *, is_root: bool) -> Any:
     deviations = _deviations(p).conj()
     slopes = div_no_nan(deviations, _value(p)) if is_root else deviations + deviations
-    slopes = unless(_total_weight(p) <= 0, product(_shares(p), slopes))
-    return p.reduction(product(t, slopes).real)
+    if _may_cancel(p):
+        w, total = _in_range(_weights(p), p)
+        shares = div_no_nan(w, total)
+    else:
+        shares, total = _shares(p), _total_weight(p)
+    return p.reduction(product(t, unless(total <= 0, product(shares, slopes))).real)
 
 
 def _spread_of_weight(t: Any, p: Point, *, is_root: bool) -> Any:
-    sizes, value, total = abs(_deviations(p)), _value(p), _total_weight(p)
+    sizes, value = abs(_deviations(p)), _value(p)
     slopes = (sizes * div_no_nan(sizes, value) - value) / 2 if is_root else sizes * sizes - value
+    if _may_cancel(p):
+        t, total = _in_range(t, p)
+        return _of_weight(quotient(unless(total <= 0, t), total), slopes, p)
+    total = _total_weight(p)
     return _of_weight(_over_total(unless(total <= 0, t), total, _weights(p), p), slopes, p)
 
 
