@@ -117,7 +117,9 @@ pub fn log_of_ratio<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     if P::THOROUGH {
         let special = outside(x, y);
         let special = y.simd_gt(x).select(-special, special);
-        value = (ordinary.select(value, special)).zero_where(x.below(0.0) | y.below(0.0));
+        // Of two like comparisons LLVM makes one of Arm's minimum, which a signalling NaN spoils.
+        let is_flat = x.simd_le(x.constant(0.0)) | y.below(0.0);
+        value = ordinary.select(value, special).zero_where(is_flat);
     }
     Ok(value.zero_where(x.is_zero()))
 }
