@@ -4,10 +4,11 @@
 //! for, so a fork cannot leave one held: a thread that finds it taken does without.
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use memmap2::MmapMut;
 
 use super::{HUGE_PAGE_BYTES, pages};
 
@@ -37,10 +38,8 @@ pub fn pays_for(bytes: usize) -> bool {
 }
 
 /// Stands just before a block's data, on a page that is never lent.
-#[derive(Clone, Copy)]
 struct Header {
-    base: *mut u8,
-    layout: Layout,
+    _mapping: MmapMut,
     capacity: usize,
 }
 
@@ -65,15 +64,14 @@ impl Block {
     fn new(bytes: usize) -> Option<Self> {
         let capacity = bytes.max(1).checked_next_multiple_of(HUGE_PAGE_BYTES)?;
         let size = capacity.checked_add(HUGE_PAGE_BYTES + size_of::<Header>())?;
-        let layout = Layout::from_size_align(size, align_of::<Header>()).ok()?;
-        // SAFETY: the size is not zero, and has room for the header, the alignment and the data.
+        // `malloc` may give small pages of its heap, and lending those adds a third to a call.
+        let mut mapping = MmapMut::map_anon(size).ok()?;
+        // SAFETY: the mapping has room for the header, the alignment and the data.
         unsafe {
-            let base = NonNull::new(alloc::alloc(layout))?;
-            let earliest = base.add(size_of::<Header>());
+            let earliest = NonNull::new(mapping.as_mut_ptr())?.add(size_of::<Header>());
             let data = earliest.add(earliest.addr().get().wrapping_neg() % HUGE_PAGE_BYTES);
             data.cast::<Header>().sub(1).write(Header {
-                base: base.as_ptr(),
-                layout,
+                _mapping: mapping,
                 capacity,
             });
             pages::prefer_huge(data.as_ptr(), capacity);
@@ -101,12 +99,8 @@ impl Block {
     }
 
     pub fn capacity(&self) -> usize {
-        self.header().capacity
-    }
-
-    fn header(&self) -> Header {
-        // SAFETY: `new` wrote it.
-        unsafe { self.0.cast::<Header>().sub(1).read() }
+        // SAFETY: `new` wrote the header.
+        unsafe { self.0.cast::<Header>().sub(1).as_ref().capacity }
     }
 
     pub fn into_raw(self) -> *mut u8 {
@@ -122,9 +116,8 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let Header { base, layout, .. } = self.header();
-        // SAFETY: what `new` allocated.
-        unsafe { alloc::dealloc(base, layout) };
+        // SAFETY: `new` wrote the header, which leaves the mapping before that is undone.
+        drop(unsafe { self.0.cast::<Header>().sub(1).read() });
     }
 }
 

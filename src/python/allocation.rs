@@ -159,7 +159,11 @@ pub unsafe fn new_array<'py>(
         _ => allocate(),
     };
     match array {
-        Err(error) if error.is_instance_of::<PyMemoryError>(py) && reuse::release() => allocate(),
+        Err(error) if error.is_instance_of::<PyMemoryError>(py) => {
+            // Even if nothing was kept, the C library's heap may have room.
+            reuse::release();
+            allocate()
+        }
         array => array,
     }
 }

@@ -75,6 +75,16 @@ def test_what_is_kept_is_bounded(setting, bound):
     assert bound * 0.5 - 8 < int(kept) < bound * 1.07 + 8
 
 
+def test_no_block_is_cut_from_the_heap():
+    """Whose pages are small, and slow to lend."""
+    run("""
+        freed, pinned = ([np.ones(10_000) for _ in range(count)] for count in (2000, 50))
+        places = sorted(map(address, freed))
+        del freed
+        assert not places[10] < address(sevens(40)) < places[-10]
+    """)
+
+
 def test_the_system_may_take_back_what_is_kept():
     (lazily_freed,) = run("""
         sevens(200)
