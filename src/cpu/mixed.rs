@@ -37,10 +37,11 @@ widened!(u8 => UInt8, i16 => Int16, u16 => UInt16, i32 => Int32, f32 => Float32)
 
 #[inline(always)]
 unsafe fn widen<S: Simd, I: Pod + Into<f64>>(simd: S, start: *const u8) -> f64x8<S> {
-    // SAFETY: the caller's vector.
-    let (narrow, mut values) = (unsafe { start.cast::<[I; 8]>().read_unaligned() }, [0.0; 8]);
-    for (value, narrow) in values.iter_mut().zip(narrow) {
-        *value = narrow.into();
+    let mut values = [0.0; 8];
+    // Eight bytes read at once would be an integer, which AVX2's code takes apart byte by byte.
+    for (i, value) in values.iter_mut().enumerate() {
+        // SAFETY: the caller's vector.
+        *value = unsafe { start.cast::<I>().add(i).read_unaligned() }.into();
     }
     values.simd_into(simd)
 }

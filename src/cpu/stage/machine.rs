@@ -9,6 +9,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::slice;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use fearless_simd::{prelude::*, u8x64};
 
@@ -19,8 +20,8 @@ use crate::cpu::{CACHE_LINE_BYTES, Operand};
 use crate::math::{chain_rule, maximum, minimum};
 use crate::simd::{Floats, Real, VECTOR_BYTES, has_avx512};
 
-/// Twelve of the sixteen registers of AVX2.
-const VECTORS: usize = 6;
+/// Ten of the sixteen registers of AVX2. With twelve, some of the accumulator lives on the stack.
+const VECTORS: usize = 5;
 const CHUNK_BYTES: usize = VECTORS * VECTOR_BYTES;
 /// The most inputs, and values that wait in memory, together.
 pub const MAX_SLOTS: usize = 64;
@@ -262,18 +263,25 @@ unsafe fn obey<S: Simd, V: Floats<S>>(
             }
         }};
     }
+    /// Else LLVM loads a whole operand before it branches on the order, and spills the accumulator.
+    macro_rules! swapped {
+        ($($arguments:tt)*) => {{
+            compiler_fence(SeqCst);
+            each!($($arguments)*)
+        }};
+    }
     macro_rules! apply {
         (|$x:ident, $y:ident| $result:expr) => {
             match held {
                 0 => each!($x, $y = 0 => $result),
-                _ => each!($y, $x = 0 => $result),
+                _ => swapped!($y, $x = 0 => $result),
             }
         };
         (|$x:ident, $y:ident, $z:ident| $result:expr) => {
             match held {
                 0 => each!($x, $y = 0, $z = 1 => $result),
-                1 => each!($y, $x = 0, $z = 1 => $result),
-                _ => each!($z, $x = 0, $y = 1 => $result),
+                1 => swapped!($y, $x = 0, $z = 1 => $result),
+                _ => swapped!($z, $x = 0, $y = 1 => $result),
             }
         };
     }
