@@ -38,7 +38,7 @@ def test_random_chains(dtype, simd_level):
     x, y = hard_values(dtype, 1201)
     z = np.random.default_rng(0).integers(-2, 3, 1201).astype(dtype)
     for seed in range(400):
-        size = [1201, 96, 31, 1, 97, 48, 49][seed % 7]
+        size = [1201, 80, 31, 1, 81, 40, 41][seed % 7]
         arrays = z[:size], x[:size], y[: size if seed % 5 else 1], z[::-1][:size]
         got = nonan.fuse(random_chain)(seed, lambda ufunc, *operands: ufunc(*operands), *arrays)
         for pair in zip(got, random_chain(seed, unfused, *arrays), strict=True):
