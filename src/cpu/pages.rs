@@ -54,6 +54,15 @@ pub fn prefer_huge(_start: *mut u8, _bytes: usize) {
     };
 }
 
+/// Joins small pages into huge ones, and says whether all now are. It needs Linux 6.1.
+pub fn make_huge(_start: *mut u8, _bytes: usize) -> bool {
+    // SAFETY: this advice changes no contents.
+    #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+    return unsafe { libc::madvise(_start.cast(), _bytes, libc::MADV_COLLAPSE) } == 0;
+    #[cfg(not(all(target_os = "linux", target_env = "gnu", not(miri))))]
+    false
+}
+
 pub const CAN_LEND: bool = cfg!(all(unix, not(miri)));
 
 /// Lets the system take these pages when it needs them, unless they are written first.

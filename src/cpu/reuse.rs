@@ -41,6 +41,8 @@ pub fn pays_for(bytes: usize) -> bool {
 struct Header {
     _mapping: MmapMut,
     capacity: usize,
+    /// Until an attempt fails, since the next would search for huge pages again.
+    may_be_huge: bool,
 }
 
 /// Owns memory that starts on a huge page.
@@ -73,6 +75,7 @@ impl Block {
             data.cast::<Header>().sub(1).write(Header {
                 _mapping: mapping,
                 capacity,
+                may_be_huge: true,
             });
             pages::prefer_huge(data.as_ptr(), capacity);
             Some(Self(data))
@@ -86,6 +89,11 @@ impl Block {
         if !pays_for(self.capacity()) || pages::is_rationed() {
             return;
         }
+        // After a fork, or once the system has taken them back, the pages return small.
+        // SAFETY: `new` wrote the header, and nothing else points to it.
+        let header = unsafe { self.0.cast::<Header>().sub(1).as_mut() };
+        header.may_be_huge =
+            header.may_be_huge && pages::make_huge(self.0.as_ptr(), header.capacity);
         // SAFETY: whole pages of this block, whose contents nothing needs.
         if unsafe { pages::lend(self.0.as_ptr(), self.capacity()) }
             && let Ok(mut kept) = KEPT.try_lock()

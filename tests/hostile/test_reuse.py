@@ -85,6 +85,39 @@ def test_no_block_is_cut_from_the_heap():
     """)
 
 
+@pytest.mark.parametrize("split", ["page_out()", "fork_and_linger()"])
+def test_a_block_regains_its_huge_pages(split):
+    printed = run(f"""
+        import ctypes
+        def advise(place, advice):
+            return ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(place), ctypes.c_size_t(40 * MIB), advice
+            )
+        def huge_mib():
+            lines = open("/proc/self/smaps_rollup")
+            return int(next(it for it in lines if "AnonHugePages" in it).split()[1]) >> 10
+        def page_out():
+            assert advise(place, 21) == 0
+        def fork_and_linger():
+            if not os.fork():
+                time.sleep(1)
+                os._exit(0)
+        first = sevens(40)
+        place = address(first)
+        print(advise(place, 25))  # MADV_COLLAPSE
+        del first
+        before = huge_mib()
+        {split}
+        again = sevens(40)
+        assert address(again) == place and (again == 7).all()
+        del again
+        print(before - huge_mib())
+    """)
+    if printed[0] != "0":
+        pytest.skip("this system cannot join pages")
+    assert int(printed[1]) < 20
+
+
 def test_the_system_may_take_back_what_is_kept():
     (lazily_freed,) = run("""
         sevens(200)
