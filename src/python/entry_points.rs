@@ -7,6 +7,7 @@ use std::ptr;
 
 use numpy::npyffi::{NPY_ARRAYMETHOD_FLAGS, NpyAuxData, PyArray_Descr, PyUFuncObject, npy_intp};
 use pyo3::exceptions::PyRuntimeError;
+use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 
 use super::short_way::ShortWay;
@@ -195,6 +196,15 @@ unsafe fn run(
     } else {
         raise_internal_error()
     }
+}
+
+/// As Python takes a result from C: a new reference, or null with the error set.
+#[inline(always)]
+pub fn into_raw(py: Python<'_>, result: PyResult<Bound<'_, PyAny>>) -> *mut PyObject {
+    result.map(Bound::into_ptr).unwrap_or_else(|error| {
+        error.restore(py);
+        ptr::null_mut()
+    })
 }
 
 #[cold]

@@ -57,10 +57,8 @@ def weighted_var(setting: Setting, sweeps: Sweeps, x: Any, w: Any, *, is_root: b
 def _one_pass(
     setting: Setting, size: int, weights: Total, products: Total, squares: Total
 ) -> _OnePass:
-    spread, divisor = (
-        _spread_of_raw(weights, products, squares),
-        _unshifted_divisor(setting, weights),
-    )
+    spread = _spread_of_raw(weights, products, squares)
+    divisor = _unshifted_divisor(setting, weights)
     share = _least_share(setting, size)
     least = abs(squares.high) * share
     if not setting.is_narrow:

@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 use std::slice;
 
 use pyo3::exceptions::PyTypeError;
@@ -18,7 +18,7 @@ use super::loops::Function;
 use super::shortcuts::{Object, apply, cast, reduce};
 use super::traced::{Traced, deallocate, is_traced};
 use super::{hooks, op_id};
-use crate::python::entry_points::internal_error;
+use crate::python::entry_points::{internal_error, into_raw};
 use crate::python::exit;
 
 type Answer<'py> = PyResult<Bound<'py, PyAny>>;
@@ -28,13 +28,8 @@ type Answer<'py> = PyResult<Bound<'py, PyAny>>;
 unsafe fn answer(work: impl FnOnce(Python<'_>) -> Answer<'_>) -> *mut PyObject {
     // SAFETY: Python has called the caller.
     let py = unsafe { Python::assume_attached() };
-    match catch_unwind(AssertUnwindSafe(|| work(py))).unwrap_or_else(|_| Err(internal_error())) {
-        Ok(result) => result.into_ptr(),
-        Err(error) => {
-            error.restore(py);
-            null_mut()
-        }
-    }
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(py)));
+    into_raw(py, outcome.unwrap_or_else(|_| Err(internal_error())))
 }
 
 /// The base's method of this name. The values of the keywords follow the other arguments.

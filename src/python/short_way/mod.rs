@@ -12,7 +12,6 @@ use std::ffi::{CStr, c_void};
 use std::hint::black_box;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
 use std::slice;
 use std::sync::OnceLock;
 
@@ -25,7 +24,7 @@ use pyo3::types::PyTuple;
 use super::allocation::with_cleared_arrays;
 use super::arguments::{Argument, Class, convert_scalar};
 use super::arrays::is_exact_array;
-use super::entry_points::{Function, internal_error};
+use super::entry_points::{Function, internal_error, into_raw};
 use super::type_numbers::dtype_of;
 use super::{exit, recorder, refusal};
 use crate::cpu::float_env::DefaultFloatEnv;
@@ -116,14 +115,6 @@ unsafe fn numpys_way(
         let checked = || Bound::from_owned_ptr_or_err(py, exit::parking_at_exit(call));
         into_raw(py, with_cleared_arrays(py, checked))
     }
-}
-
-#[inline(always)]
-fn into_raw(py: Python<'_>, result: PyResult<Bound<'_, PyAny>>) -> *mut PyObject {
-    result.map(Bound::into_ptr).unwrap_or_else(|error| {
-        error.restore(py);
-        null_mut()
-    })
 }
 
 #[cold]
