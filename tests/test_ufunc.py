@@ -95,6 +95,26 @@ def test_where_leaves_zeros_in_a_new_array(shape, kind):
     assert_same_bits(np.asarray(result), np.where(where, 3.0, 0))
 
 
+@pytest.mark.parametrize("length", [2, 30, 256, 1000])
+def test_where_leaves_zeros_in_a_new_outer_product(length):
+    x = np.full(length, 3.0)
+    where = np.arange(length) % 3 == 1
+    for _ in range(3):
+        nonan.div_no_nan.outer(x, x)
+    result = nonan.mul_no_nan.outer(x, x, where=where, out=None)
+    assert_same_bits(result, np.tile(np.where(where, 9.0, 0), (length, 1)))
+
+
+@pytest.mark.parametrize("name", ["accumulate", "at", "outer", "reduce", "reduceat"])
+def test_the_methods_look_like_numpys(name):
+    ours, numpys = getattr(nonan.xdivy, name), getattr(np.ufunc, name).__get__(nonan.xdivy)
+    assert type(ours) is type(numpys)
+    for it in "__self__", "__name__", "__qualname__", "__doc__", "__text_signature__":
+        assert getattr(ours, it) == getattr(numpys, it)
+    assert pickle.dumps(ours) == pickle.dumps(numpys)
+    assert pickle.loads(pickle.dumps(ours)) == ours
+
+
 def test_where_leaves_the_memory_handler_as_it_was_after_an_error():
     with pytest.raises(ValueError, match="broadcast"):
         nonan.div_no_nan(np.ones(3), 1, where=[True, False], out=None)

@@ -94,3 +94,9 @@ pub fn is_rationed() -> bool {
     #[cfg(not(all(unix, not(miri))))]
     false
 }
+
+/// Whether Linux counts every mapped page against one limit for all processes, lent or not.
+pub fn is_commit_strict() -> bool {
+    cfg!(all(target_os = "linux", not(miri)))
+        && std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|it| it.starts_with(b"2"))
+}

@@ -86,7 +86,7 @@ impl Block {
     pub fn give_back(self) {
         let limit = LIMIT_BYTES.load(Relaxed);
         // Kept pages would count against a limit, and make other people's allocations fail.
-        if !pays_for(self.capacity()) || pages::is_rationed() {
+        if !pays_for(self.capacity()) || pages::is_rationed() || pages::is_commit_strict() {
             return;
         }
         // After a fork, or once the system has taken them back, the pages return small.
@@ -132,4 +132,16 @@ impl Drop for Block {
 /// Frees all that is kept, and says whether there was any.
 pub fn release() -> bool {
     (KEPT.try_lock()).is_ok_and(|mut kept| kept.drain(..).count() > 0)
+}
+
+pub fn is_keeping() -> bool {
+    KEPT.try_lock().is_ok_and(|kept| !kept.is_empty())
+}
+
+/// For work that allocates elsewhere and cannot try again. A limit may have been set since a block
+/// was kept.
+pub fn release_if_rationed() {
+    if is_keeping() && pages::is_rationed() {
+        release();
+    }
 }

@@ -10,6 +10,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 
+use super::methods::Methods;
 use super::short_way::ShortWay;
 use super::type_numbers::built_in_dtype;
 use crate::cpu::float_env::DefaultFloatEnv;
@@ -25,6 +26,7 @@ pub fn internal_error() -> PyErr {
 pub struct Function {
     pub op: &'static Op,
     pub short_way: ShortWay,
+    pub methods: Methods,
     loops: Vec<LoopData>,
 }
 
@@ -36,7 +38,7 @@ struct LoopData {
 }
 
 impl Function {
-    pub fn new(op: &'static Op, short_way: ShortWay) -> Self {
+    pub fn new(op: &'static Op, short_way: ShortWay, methods: Methods) -> Self {
         extern "C" fn keep(_: *mut NpyAuxData) {}
         extern "C" fn share(data: *mut NpyAuxData) -> *mut NpyAuxData {
             data
@@ -51,6 +53,7 @@ impl Function {
         Self {
             op,
             short_way,
+            methods,
             loops,
         }
     }

@@ -9,7 +9,9 @@ mod exit;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod interpreter;
+mod methods;
 mod numpy_api;
+mod numpys_way;
 mod plan;
 mod promotion;
 mod recorder;

@@ -63,6 +63,12 @@ fn set_simd_level(name: &str) -> PyResult<()> {
     level::select(name).map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
+/// Gives up the memory kept for reuse, if it stands in the way of arrays that other code makes.
+#[pyfunction]
+fn make_room() {
+    reuse::release_if_rationed();
+}
+
 /// A `with` block in which subnormals are kept and rounding is to nearest, whatever other code
 /// left set.
 #[pyclass(module = "nonan._nonan")]
@@ -111,6 +117,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         reuse::set_limit(mib.parse().unwrap_or(usize::MAX))
     })?;
     module.add_class::<DefaultFloatModes>()?;
+    module.add_function(wrap_pyfunction!(make_room, module)?)?;
     module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(get_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(simd_levels, module)?)?;

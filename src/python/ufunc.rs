@@ -14,6 +14,7 @@ use pyo3::types::PyType;
 
 use super::arguments::dtype_numbered;
 use super::entry_points::{Function, internal_error, legacy_loop};
+use super::methods::Methods;
 use super::numpy_api::{add_loop, add_promoter, check};
 use super::promotion::{self, Choice};
 use super::short_way::ShortWay;
@@ -84,6 +85,8 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
     }
     // SAFETY: the ufunc is given its `Function` below.
     let short_way = unsafe { ShortWay::install(ufunc.as_ptr().cast(), op.arity) };
+    // SAFETY: the same.
+    let methods = unsafe { Methods::install(&ufunc)? };
     let loops: Vec<PyUFuncGenericFunction> = vec![Some(legacy_loop); kernels.len()];
     // SAFETY: these are public fields of a ufunc that nothing else has seen. It is never freed, so
     // NumPy frees none of what is leaked into them.
@@ -92,7 +95,7 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
     fields.functions = loops.leak().as_mut_ptr();
     fields.data = kernels.leak().as_mut_ptr();
     fields.types = types.leak().as_mut_ptr();
-    fields.ptr = Box::into_raw(Box::new(Function::new(op, short_way))).cast();
+    fields.ptr = Box::into_raw(Box::new(Function::new(op, short_way, methods))).cast();
     Ok(ufunc)
 }
 

@@ -155,25 +155,75 @@ def test_it_is_given_up_before_a_memory_error(call):
     """)
 
 
+LARGE = "np.broadcast_to(7.0, 12 * MIB)"
+
+
+@pytest.mark.parametrize(
+    ("prepared", "call"),
+    [
+        ("np.full(3500, 7.0)", "nonan.div_no_nan.outer(it, it / 7)"),
+        ("[7.0] * 3500", "nonan.div_no_nan.outer(it, np.ones(3500), where=True)"),
+        (f"np.stack([{LARGE}, np.ones(12 * MIB)])", "nonan.div_no_nan.reduce(it)"),
+        (f"{LARGE}[None]", "nonan.div_no_nan.reduce(it, 0, float)"),
+        (f"{LARGE}[None]", "nonan.div_no_nan.accumulate(it, axis=0)"),
+        (f"{LARGE}[None]", "nonan.div_no_nan.reduceat(it, [0])"),
+        ("[1.0] * 12 * MIB, np.full(12 * MIB, 7.0)", "nonan.xdivy.at(it[1], ..., it[0]) or it[1]"),
+        ("[1.0] * 12 * MIB, np.full(12 * MIB, 7.0)", "nonan.xdivy(it[1], it[0], out=it[1])"),
+        (LARGE, "nonan.xdivy(it, (1,), None)"),
+        (f"{LARGE}.view(np.recarray)", "nonan.xdivy(it, 1)"),
+        (LARGE, "nonan.constant(it)"),
+        (f"np.array({LARGE})", "nonan.weighted_mean([it], 1)"),
+        ("[7.0] * 12 * MIB", "nonan.fuse(lambda x: x.max())(it)"),
+        (f"np.ma.array({LARGE}, mask=False)", "nonan.weighted_mean(it[None], 1, axis=0)"),
+        (f"np.ma.array({LARGE})", "nonan.fuse(lambda x: x + 0)(it)"),
+    ],
+)
+def test_it_is_given_up_for_what_others_allocate_in_a_call(prepared, call):
+    run(f"""
+        import resource
+        it = {prepared}
+        sevens(400)
+        resource.setrlimit(resource.RLIMIT_AS, ((mapped_mib() + 4) * MIB, -1))
+        assert np.ravel({call})[-1] == 7
+    """)
+
+
+def test_it_stays_through_such_calls_if_there_is_no_limit():
+    run("""
+        place = address(sevens(40))
+        before = mapped_mib()
+        nonan.xdivy.outer([1], [2]), nonan.xdivy([1], 2), nonan.constant([1])
+        assert mapped_mib() >= before and address(sevens(40)) == place
+    """)
+
+
 def test_a_call_that_may_have_written_is_not_tried_again():
     printed = run("""
         def fail(*args):
             raise MemoryError
         class Duck:
-            def __array_ufunc__(self, *args):
+            def __array_ufunc__(self, *args, **keywords):
                 print("called")
                 fail()
-        values = np.float32([3e38, 8])
+        values = np.empty(2, "float32")
         in_place = lambda: nonan.xdivy(values, [0.1, 2], out=values)
-        for call in in_place, lambda: nonan.xdivy(Duck(), 1):
+        for call in (
+            in_place,
+            lambda: nonan.xdivy(Duck(), 1),
+            lambda: nonan.xdivy(1, 1, where=Duck()),
+            lambda: nonan.xdivy.reduce(Duck()),
+            lambda: nonan.xdivy.reduce(values, where=Duck()),
+            lambda: nonan.xdivy.outer(values, np.array(0.5), out=values),
+        ):
             sevens(40)
+            values[:] = 3e38, 8
             try:
                 with np.errstate(over="call", call=fail):
                     call()
             except MemoryError:
                 print(values[1])
     """)
-    assert printed == ["4.0", "called", "4.0"]
+    assert printed == ["4.0", *["called", "8.0"] * 4, "16.0"]
 
 
 def test_threads_and_forks():

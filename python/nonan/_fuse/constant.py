@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from nonan._fuse.operands import PLAIN_ARRAYS, as_array
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Zeros
-from nonan._nonan import fingerprint
+from nonan._nonan import fingerprint, make_room
 
 _EXAMINED_AT_ONCE = 1 << 16
 
@@ -75,6 +75,7 @@ def constant(array: ArrayLike, /) -> NDArray[Any]:
         return array  # type: ignore[return-value]
     if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
         raise TypeError(f"a constant holds numbers or booleans, not {values.dtype}")
+    make_room()
     # NumPy refuses to make an array over bytes writable again.
     frozen = Constant(values.shape, values.dtype, values.tobytes())
     frozen.facts, frozen.fingerprint = {}, _fingerprint(frozen)

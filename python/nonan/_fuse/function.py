@@ -11,6 +11,7 @@ from nonan._fuse.call import RefusedArgument, end, plain_calls, run_fused
 from nonan._fuse.explain import explain
 from nonan._fuse.nests import items_of
 from nonan._fuse.trace import Trace
+from nonan._nonan import make_room
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -97,6 +98,7 @@ def _run(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
         adapter = _containers.adapter_for(items_of((args, kwargs)), "a fused formula")
         if adapter is None:
             raise
+    make_room()
     return adapter.call(body, args, kwargs)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nonan._ir.operators import ArrayOperators
-from nonan._nonan import prepare_refusals
+from nonan._nonan import make_room, prepare_refusals
 
 #: The array classes that mean nothing more than their values. `Constant` adds itself.
 PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap}
@@ -85,6 +85,7 @@ def as_array(value: Any) -> Any:
     if type(value) in PLAIN_ARRAYS or isinstance(value, ArrayOperators):
         return value
     _refuse_containers(value)
+    make_room()
     try:
         return np.asarray(value)
     except (RuntimeError, TypeError) as error:

@@ -20,7 +20,7 @@ from nonan._fuse.traced import Traced
 from nonan._ir.dtypes import WEAK, DType, scalar_as
 from nonan._ir.ops import Op
 from nonan._ir.shapes import Axis, Shape, broadcast, sorted_axes
-from nonan._nonan import DefaultFloatModes, Replays, Splices
+from nonan._nonan import DefaultFloatModes, Replays, Splices, make_room
 from nonan._reductions.recipes import Recipe
 
 replays, splices = Replays(), Splices()
@@ -54,6 +54,7 @@ class Request(NamedTuple):
                 f"{type(self.axis).__name__} {self.axis!r}; a DataArray's dimensions go in dim="
             )
         if adapter:
+            make_room()
             return adapter.reduce(self, operands)
         if trace and trace_among(operands) is trace:
             return trace.statistic(partial(self._as_whole, trace), operands)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nonan._nonan import make_room
 from nonan.gpu._shader.steps import type_name
 from nonan.gpu._storage import HostArray
 
@@ -14,6 +15,7 @@ _SCALARS = (int, float, complex, str, bytes, np.generic)
 
 def to_host(value: Any, dtype: DTypeLike | None = None) -> HostArray:
     """A plain array in native byte order. Raises TypeError rather than drop a mask."""
+    make_room()
     host = np.asanyarray(value, dtype)
     if not host.dtype.isnative:
         host = host.astype(host.dtype.newbyteorder("="))

@@ -40,6 +40,7 @@ def is_downloadable(layout: Layout) -> bool:
 def download(view: View, dtype: DType) -> HostArray:
     """The elements of a downloadable view."""
     layout = view.layout
+    _nonan.make_room()
     host = np.empty(layout.shape, dtype)
     as_bytes = host.reshape(math.prod(layout.shape)).view(np.uint8)
     _device.current().driver.download(view.buffer, layout.offset * layout.itemsize, as_bytes)

@@ -10,7 +10,6 @@ mod on_axes;
 
 use std::ffi::{CStr, c_void};
 use std::hint::black_box;
-use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 use std::sync::OnceLock;
@@ -21,14 +20,13 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::allocation::with_cleared_arrays;
 use super::arguments::{Argument, Class, convert_scalar};
 use super::arrays::is_exact_array;
 use super::entry_points::{Function, internal_error, into_raw};
 use super::type_numbers::dtype_of;
-use super::{exit, recorder, refusal};
+use super::{exit, numpys_way, recorder, refusal};
 use crate::cpu::float_env::DefaultFloatEnv;
-use crate::cpu::{Kernel, MAX_INPUTS, reuse};
+use crate::cpu::{Kernel, MAX_INPUTS};
 use crate::dtype::DType;
 
 /// As in NumPy.
@@ -81,39 +79,17 @@ unsafe extern "C-unwind" fn vectorcall(
         if let Some(result) = attempt(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
             return result;
         }
-        // So that its casts give what ours do.
-        let environment = ManuallyDrop::new(DefaultFloatEnv::enter());
-        let mut result = numpys_way(ufunc, args, count, keywords);
-        if result.is_null() && may_try_again(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
-            result = numpys_way(ufunc, args, count, keywords);
-        }
-        ManuallyDrop::into_inner(environment);
+        let (py, function) = (Python::assume_attached(), Function::of(ufunc));
+        let result = numpys_way::run(
+            py,
+            place_of(py, keywords, c"where").is_some(),
+            || is_repeatable(ufunc, args, count & !ARGUMENTS_OFFSET, keywords),
+            || (function.short_way.numpys)(ufunc, args, count, keywords),
+        );
         if result.is_null() {
             reword_error(ufunc, args, count & !ARGUMENTS_OFFSET);
         }
         result
-    }
-}
-
-/// What `where` skips in a new array is zero, and not what the memory held, such as an earlier result.
-unsafe fn numpys_way(
-    ufunc: *mut PyObject,
-    args: *const *mut PyObject,
-    count: usize,
-    keywords: *mut PyObject,
-) -> *mut PyObject {
-    // SAFETY: as for `vectorcall`.
-    unsafe {
-        let (py, numpys) = (
-            Python::assume_attached(),
-            Function::of(ufunc).short_way.numpys,
-        );
-        let call = || numpys(ufunc, args, count, keywords);
-        if place_of(py, keywords, c"where").is_none() {
-            return call();
-        }
-        let checked = || Bound::from_owned_ptr_or_err(py, exit::parking_at_exit(call));
-        into_raw(py, with_cleared_arrays(py, checked))
     }
 }
 
@@ -130,11 +106,9 @@ unsafe fn reword_error(ufunc: *mut PyObject, args: *const *mut PyObject, count: 
     }
 }
 
-/// If the error is for want of memory, gives up what we had kept. If there was some, and the call
-/// can have written to nothing, also clears the error.
-#[cold]
+/// As [`numpys_way::run`] means it.
 #[inline(never)]
-unsafe fn may_try_again(
+unsafe fn is_repeatable(
     ufunc: *mut PyObject,
     args: *const *mut PyObject,
     count: usize,
@@ -142,23 +116,12 @@ unsafe fn may_try_again(
 ) -> bool {
     // SAFETY: as for `vectorcall`.
     unsafe {
-        if ffi::PyErr_ExceptionMatches(ffi::PyExc_MemoryError) == 0 || !reuse::release() {
-            return false;
-        }
         let py = Python::assume_attached();
-        let is_plain = |&object: &*mut PyObject| {
-            is_exact_array(py, object)
-                || ffi::PyList_CheckExact(object) != 0
-                || Argument::of(py, object).is_some()
-        };
-        let is_pure = count == Function::of(ufunc).op.arity
-            && place_of(py, keywords, c"out")
-                .is_none_or(|at| *args.add(count + at) == ffi::Py_None())
-            && slice::from_raw_parts(args, count).iter().all(is_plain);
-        if is_pure {
-            ffi::PyErr_Clear();
-        }
-        is_pure
+        let value = |name| place_of(py, keywords, name).map(|at| *args.add(count + at));
+        let mut operands = (0..count).map(|i| *args.add(i)).chain(value(c"where"));
+        count == Function::of(ufunc).op.arity
+            && value(c"out").is_none_or(|it| it == ffi::Py_None())
+            && operands.all(|it| numpys_way::is_plain(py, it))
     }
 }
 
