@@ -20,6 +20,10 @@ pub unsafe fn store<S: Simd>(simd: S, bytes: &[u8], target: *mut u8, inputs: &[*
         use std::arch::x86_64::_mm256_stream_si256;
         for &input in inputs {
             prefetch_ahead(input, 1);
+            // On Zen 3, up to a tenth faster for complex results; real ones gain nothing, or lose.
+            if bytes.len() > super::CACHE_LINE_BYTES {
+                prefetch_far(input.wrapping_add(2048), bytes.len());
+            }
         }
         // SAFETY: the level has AVX, and the rest is the caller's.
         unsafe {
