@@ -83,7 +83,8 @@ def random_call(op, seed, shapes):
         for _ in range(op.arity)
     ]
     if rng.random() < 0.5:
-        return arguments, {}, None
+        with_none = [(arguments, {"out": None}), ([*arguments, None], {})]
+        return *pick([(arguments, {})] * 4 + with_none), None
     try:
         types = [type(it) if type(it) in (int, float, complex) else it.dtype for it in arguments]
         dtype = op.ufunc.resolve_dtypes((*types, None))[-1]
@@ -167,7 +168,8 @@ def test_outputs_that_numpy_refuses_or_warns_about():
     for make in read_only, repeating, broadcast, lambda: (np.zeros(3),), lambda: ..., lambda: None:
         x = np.arange(3.0)
         assert_both_ways_agree(nonan.xdivy, lambda make=make, x=x: ((x, 2), {"out": make()}, None))
-    assert_both_ways_agree(nonan.xdivy, lambda: ((x, 2, x), {"out": x}, None))
+    for out in x, None:
+        assert_both_ways_agree(nonan.xdivy, lambda out=out: ((x, 2, out), {"out": out}, None))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

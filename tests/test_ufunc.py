@@ -115,6 +115,14 @@ def test_the_methods_look_like_numpys(name):
     assert pickle.loads(pickle.dumps(ours)) == ours
 
 
+def test_a_wrapper_inherits_no_method_that_would_bypass_it():
+    attributes = vars(nonan.xdivy)
+    assert dict(attributes.items()) == {"__module__": "nonan", "__qualname__": "xdivy"}
+    assert len(attributes) == len(list(attributes.values())) == 2
+    for wrapper in functools.wraps(nonan.xdivy)(lambda x, y: 0), nonan.fuse(nonan.xdivy):
+        assert not {"accumulate", "at", "outer", "reduce", "reduceat"} & set(dir(wrapper))
+
+
 def test_where_leaves_the_memory_handler_as_it_was_after_an_error():
     with pytest.raises(ValueError, match="broadcast"):
         nonan.div_no_nan(np.ones(3), 1, where=[True, False], out=None)

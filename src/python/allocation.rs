@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use super::arrays::array_class;
+use super::exit;
 use super::numpy_api::array_api;
 use crate::cpu::reuse::{self, Block};
 
@@ -83,8 +84,12 @@ unsafe extern "C" fn free(_: usize, data: *mut u8, _: usize) {
 }
 
 unsafe extern "C" fn malloc_cleared(context: usize, bytes: usize) -> *mut u8 {
-    // SAFETY: NumPy's own function, with its own context.
-    (CLEARING.get()).map_or(null_mut(), |it| unsafe { (it.calloc)(context, bytes, 1) })
+    type Calloc = unsafe extern "C-unwind" fn(usize, usize, usize) -> *mut u8;
+    // SAFETY: NumPy's own function and context. It takes the GIL anew, so it may unwind.
+    CLEARING.get().map_or(null_mut(), |it| unsafe {
+        let calloc: Calloc = std::mem::transmute(it.calloc);
+        exit::parking_at_exit(|| calloc(context, bytes, 1))
+    })
 }
 
 static CLEARING: OnceLock<Handler> = OnceLock::new();
@@ -158,14 +163,22 @@ pub unsafe fn new_array<'py>(
         Some(handlers) if reuse::pays_for(bytes) => handlers.with(py, &handlers.reusing, allocate),
         _ => allocate(),
     };
-    match array {
-        Err(error) if error.is_instance_of::<PyMemoryError>(py) => {
-            // Even if nothing was kept, the C library's heap may have room.
-            reuse::release();
-            allocate()
-        }
-        array => array,
+    array.or_else(|error| with_more_room(py, error, allocate))
+}
+
+/// If the error is for want of memory, gives up what is kept and does `work` again. Even if nothing
+/// was kept, the C library's heap may have room where a block had none.
+#[cold]
+pub fn with_more_room<T>(
+    py: Python<'_>,
+    error: PyErr,
+    work: impl FnOnce() -> PyResult<T>,
+) -> PyResult<T> {
+    if !error.is_instance_of::<PyMemoryError>(py) {
+        return Err(error);
     }
+    reuse::release();
+    work()
 }
 
 /// Any array that NumPy makes during `work` starts as zeros.

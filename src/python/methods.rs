@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::entry_points::{Function, into_raw};
+use super::numpy_api::check;
 use super::{exit, numpys_way};
 
 const METHODS: [(&str, ffi::PyCFunctionWithKeywords); 5] = [
@@ -30,6 +31,15 @@ impl Methods {
     /// # Safety
     /// The ufunc must point to a [`Function`] with the result before anything calls a method.
     pub unsafe fn install(ufunc: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let py = ufunc.py();
+        let class = py
+            .import("nonan._ufunc_attributes")?
+            .getattr("Attributes")?;
+        let attributes = class.call1((ufunc.getattr("__dict__")?,))?;
+        // SAFETY: live objects. `ufunc.__dict__` is read-only, but this is the setter of any other.
+        check(py, unsafe {
+            ffi::PyObject_GenericSetDict(ufunc.as_ptr(), attributes.as_ptr(), null_mut())
+        })?;
         let replace = |(name, ours)| {
             let numpys = ufunc.getattr(name)?;
             let definition = Box::leak(Box::new(PyMethodDef {
@@ -43,7 +53,7 @@ impl Methods {
             // SAFETY: the definition and its strings are leaked, and the flags fit the function.
             let method = unsafe {
                 let method = ffi::PyCFunction_NewEx(definition, ufunc.as_ptr(), null_mut());
-                Bound::from_owned_ptr_or_err(ufunc.py(), method)?
+                Bound::from_owned_ptr_or_err(py, method)?
             };
             ufunc.setattr(name, method)?;
             Ok(numpys.unbind())
@@ -74,17 +84,10 @@ unsafe extern "C" fn call<const WHICH: usize>(
         let args = Borrowed::from_ptr(py, args).cast_unchecked::<PyTuple>();
         let keywords = Borrowed::from_ptr_or_opt(py, keywords).map(|it| it.cast_unchecked());
         let keywords: Option<&Bound<'_, PyDict>> = keywords.as_deref();
-        let is_plain = |it: &Bound<'_, PyAny>| numpys_way::is_plain(py, it.as_ptr());
-        let has = |name| keywords.is_some_and(|it| it.contains(name).unwrap_or(true));
-        // No method takes `out` as one of its first two arguments.
-        let is_repeatable = || {
-            METHODS[WHICH].0 != "at"
-                && args.len() <= 2
-                && !has(intern!(py, "out"))
-                && args.iter().all(|it| is_plain(&it))
-                && (keywords.into_iter().flatten()).all(|(_, it)| is_plain(&it))
-        };
-        numpys_way::run(py, has(intern!(py, "where")), is_repeatable, || {
+        let has_mask = keywords.is_some_and(|it| it.contains(intern!(py, "where")).unwrap_or(true));
+        let named = keywords.into_iter().flatten().map(|(_, value)| value);
+        let arguments = args.iter().chain(named).map(|it| it.as_ptr());
+        numpys_way::run(py, arguments, has_mask, || {
             into_raw(py, exit::call_with(numpys, &args, keywords))
         })
     }

@@ -4,8 +4,10 @@
 
 use std::mem::ManuallyDrop;
 
+use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
+use pyo3::types::{PyString, PyType};
 
 use super::allocation::with_cleared_arrays;
 use super::arguments::Argument;
@@ -15,51 +17,57 @@ use super::exit;
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::reuse;
 
-/// `call` may run Python code, so this frame has nothing to unwind. It is repeatable if it writes to
-/// none of its arguments, and they are all [plain](is_plain).
+/// At most 1 MiB. Asking for the limits on memory can take as long as a call this small.
+const FEW_ELEMENTS: usize = 1 << 16;
+
+/// `call` may run Python code, so this frame has nothing to unwind. It may warn or write before it
+/// runs out of memory, so it is never tried again.
 ///
 /// # Safety
-/// `call` must return a new reference, or null with an error set.
+/// `arguments` must be live, and `call` return a new reference, or null with an error set.
 #[inline(always)]
 pub unsafe fn run(
     py: Python<'_>,
+    arguments: impl Iterator<Item = *mut PyObject>,
     has_mask: bool,
-    is_repeatable: impl Fn() -> bool,
     call: impl Fn() -> *mut PyObject,
 ) -> *mut PyObject {
-    let attempt = || {
-        if !has_mask {
-            return call();
-        }
-        // What is skipped in a new array is zero, and not, say, an earlier result.
-        // SAFETY: the caller's conditions.
-        let checked = || unsafe { Bound::from_owned_ptr_or_err(py, exit::parking_at_exit(&call)) };
-        into_raw(py, with_cleared_arrays(py, checked))
-    };
-    // Asking for the limits can take as long as a small call, so the others find out by failing.
-    if reuse::is_keeping() && !is_repeatable() {
-        reuse::release_if_rationed();
-    }
-    // So that its casts give what ours do.
-    let environment = ManuallyDrop::new(DefaultFloatEnv::enter());
-    let mut result = attempt();
-    // SAFETY: the thread is attached.
+    // SAFETY: the caller's conditions.
     unsafe {
-        let lacks_memory = || ffi::PyErr_ExceptionMatches(ffi::PyExc_MemoryError) != 0;
-        if result.is_null() && lacks_memory() && reuse::release() && is_repeatable() {
-            ffi::PyErr_Clear();
-            result = attempt();
+        let sizes = arguments.map(|it| most_elements(&Borrowed::from_ptr(py, it)));
+        if reuse::is_keeping() && sizes.fold(1, usize::saturating_mul) > FEW_ELEMENTS {
+            reuse::release_if_rationed();
         }
+        // So that its casts give what ours do.
+        let environment = ManuallyDrop::new(DefaultFloatEnv::enter());
+        let result = if has_mask {
+            // What is skipped in a new array is zero, and not, say, an earlier result.
+            let checked = || Bound::from_owned_ptr_or_err(py, exit::parking_at_exit(&call));
+            into_raw(py, with_cleared_arrays(py, checked))
+        } else {
+            call()
+        };
+        ManuallyDrop::into_inner(environment);
+        if result.is_null() && ffi::PyErr_ExceptionMatches(ffi::PyExc_MemoryError) != 0 {
+            reuse::release();
+        }
+        result
     }
-    ManuallyDrop::into_inner(environment);
-    result
 }
 
-/// Whether NumPy takes it as an operand without running anyone's code. A list might hold anything.
-///
-/// # Safety
-/// It must be a live object.
-pub unsafe fn is_plain(py: Python<'_>, operand: *mut PyObject) -> bool {
-    // SAFETY: the caller's conditions.
-    unsafe { is_exact_array(py, operand) || Argument::of(py, operand).is_some() }
+/// The most by which an argument can multiply the size of an array that the call makes.
+fn most_elements(argument: &Bound<'_, PyAny>) -> usize {
+    let (py, object) = (argument.py(), argument.as_ptr());
+    // SAFETY: a live object, whose class is checked before the cast.
+    unsafe {
+        if is_exact_array(py, object) {
+            return argument.cast_unchecked::<PyUntypedArray>().len().max(1);
+        }
+        let is_single = Argument::of(py, object).is_some()
+            || argument.is_none()
+            || argument.is_instance_of::<PyString>()
+            || argument.is_instance_of::<PyType>()
+            || argument.is_instance_of::<PyArrayDescr>();
+        if is_single { 1 } else { usize::MAX }
+    }
 }

@@ -9,7 +9,7 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-use super::allocation::new_array;
+use super::allocation::{new_array, with_more_room};
 use super::arguments::dtype_numbered;
 use super::arrays::{start_of, strided};
 use super::exit;
@@ -215,7 +215,9 @@ impl CpuPlan {
             for (place, source, functions) in views {
                 let mut view = values.get(*source).ok_or(MISSING)?.to_object(py)?;
                 for function in functions {
-                    view = exit::call(function.bind(py), [&view])?;
+                    // `reshape` may copy.
+                    let next = || exit::call(function.bind(py), [&view]);
+                    view = next().or_else(|error| with_more_room(py, error, next))?;
                 }
                 *values.made_at(*place).ok_or(MISSING)? = Some(Leaf::Object(view.unbind()));
             }

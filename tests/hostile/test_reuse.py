@@ -41,6 +41,7 @@ def test_a_freed_result_is_used_again_and_a_live_one_is_not():
         del again
         fused = nonan.fuse(lambda x: x + 1)(np.broadcast_to(1.0, 5 * MIB))
         assert address(fused) == place and (fused == 2).all()
+        assert get_handler_name(nonan.xdivy(fused, 1, out=None)) == "nonan"
         assert get_handler_name() == get_handler_name(np.ones(5 * MIB)) == "default_allocator"
     """)
 
@@ -172,6 +173,11 @@ LARGE = "np.broadcast_to(7.0, 12 * MIB)"
         (LARGE, "nonan.xdivy(it, (1,), None)"),
         (f"{LARGE}.view(np.recarray)", "nonan.xdivy(it, 1)"),
         (LARGE, "nonan.constant(it)"),
+        (
+            "np.full((4096, 3072), 7.0).T",
+            "nonan.fuse(lambda x: x.reshape(-1).max())(it)",
+        ),
+        ("[1.0] * 12 * MIB", "nonan.grad(lambda x: (7 * x).sum())(it)"),
         (f"np.array({LARGE})", "nonan.weighted_mean([it], 1)"),
         ("[7.0] * 12 * MIB", "nonan.fuse(lambda x: x.max())(it)"),
         (f"np.ma.array({LARGE}, mask=False)", "nonan.weighted_mean(it[None], 1, axis=0)"),
@@ -197,33 +203,33 @@ def test_it_stays_through_such_calls_if_there_is_no_limit():
     """)
 
 
-def test_a_call_that_may_have_written_is_not_tried_again():
+def test_a_call_that_needs_the_room_has_its_effects_once():
     printed = run("""
-        def fail(*args):
-            raise MemoryError
-        class Duck:
-            def __array_ufunc__(self, *args, **keywords):
-                print("called")
-                fail()
-        values = np.empty(2, "float32")
-        in_place = lambda: nonan.xdivy(values, [0.1, 2], out=values)
-        for call in (
-            in_place,
-            lambda: nonan.xdivy(Duck(), 1),
-            lambda: nonan.xdivy(1, 1, where=Duck()),
-            lambda: nonan.xdivy.reduce(Duck()),
-            lambda: nonan.xdivy.reduce(values, where=Duck()),
-            lambda: nonan.xdivy.outer(values, np.array(0.5), out=values),
-        ):
-            sevens(40)
-            values[:] = 3e38, 8
-            try:
-                with np.errstate(over="call", call=fail):
-                    call()
-            except MemoryError:
-                print(values[1])
+        import resource
+        values = np.ones(24 * MIB, "float32")
+        sevens(300)
+        resource.setrlimit(resource.RLIMIT_AS, ((mapped_mib() + 4) * MIB, -1))
+        with np.errstate(over="call", call=lambda error, _: print(error)):
+            print(nonan.xdivy(values, 1e300).any())
     """)
-    assert printed == ["4.0", *["called", "8.0"] * 4, "16.0"]
+    assert printed == ["overflow", "False"]
+
+
+def test_it_is_given_up_before_anyone_elses_memory_error_is_passed_on():
+    printed = run("""
+        class Duck:
+            def __array_ufunc__(self, *args):
+                print("called")
+                raise MemoryError
+        for call in lambda: nonan.xdivy(Duck(), 1), lambda: nonan.xdivy.reduce(Duck()):
+            sevens(200)
+            before = mapped_mib()
+            try:
+                call()
+            except MemoryError:
+                print(before - mapped_mib() >= 200)
+    """)
+    assert printed == ["called", "True"] * 2
 
 
 def test_threads_and_forks():

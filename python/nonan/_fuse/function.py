@@ -92,13 +92,13 @@ def pickled_by_name(wrapper: Any) -> str | None:
 
 
 def _run(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    make_room()
     try:
         return run_fused(body, args, kwargs)
     except RefusedArgument:
         adapter = _containers.adapter_for(items_of((args, kwargs)), "a fused formula")
         if adapter is None:
             raise
-    make_room()
     return adapter.call(body, args, kwargs)
 
 

@@ -20,6 +20,7 @@ from nonan._grad.transforms import gradient
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import nodes_of
 from nonan._ir.ops import BROADCAST
+from nonan._nonan import make_room
 
 
 class _Call:
@@ -148,6 +149,7 @@ class Gradient:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         places = self._places(len(args))
+        make_room()
         arrays = [_as_arrays(it) if at in places else it for at, it in enumerate(args)]
         outer = _trace_of(arrays, kwargs) or whole_trace.get()
         call = _Call(self, places, is_inner=outer is not None)

@@ -80,12 +80,12 @@ unsafe extern "C-unwind" fn vectorcall(
             return result;
         }
         let (py, function) = (Python::assume_attached(), Function::of(ufunc));
-        let result = numpys_way::run(
-            py,
-            place_of(py, keywords, c"where").is_some(),
-            || is_repeatable(ufunc, args, count & !ARGUMENTS_OFFSET, keywords),
-            || (function.short_way.numpys)(ufunc, args, count, keywords),
-        );
+        let named = Borrowed::from_ptr_or_opt(py, keywords)
+            .map_or(0, |it| it.cast_unchecked::<PyTuple>().len());
+        let arguments = (0..(count & !ARGUMENTS_OFFSET) + named).map(|i| *args.add(i));
+        let result = numpys_way::run(py, arguments, has_mask(py, keywords), || {
+            (function.short_way.numpys)(ufunc, args, count, keywords)
+        });
         if result.is_null() {
             reword_error(ufunc, args, count & !ARGUMENTS_OFFSET);
         }
@@ -106,30 +106,11 @@ unsafe fn reword_error(ufunc: *mut PyObject, args: *const *mut PyObject, count: 
     }
 }
 
-/// As [`numpys_way::run`] means it.
-#[inline(never)]
-unsafe fn is_repeatable(
-    ufunc: *mut PyObject,
-    args: *const *mut PyObject,
-    count: usize,
-    keywords: *mut PyObject,
-) -> bool {
-    // SAFETY: as for `vectorcall`.
-    unsafe {
-        let py = Python::assume_attached();
-        let value = |name| place_of(py, keywords, name).map(|at| *args.add(count + at));
-        let mut operands = (0..count).map(|i| *args.add(i)).chain(value(c"where"));
-        count == Function::of(ufunc).op.arity
-            && value(c"out").is_none_or(|it| it == ffi::Py_None())
-            && operands.all(|it| numpys_way::is_plain(py, it))
-    }
-}
-
 /// `keywords` must be null, or a vectorcall's tuple of names.
-unsafe fn place_of(py: Python<'_>, keywords: *mut PyObject, wanted: &CStr) -> Option<usize> {
+unsafe fn has_mask(py: Python<'_>, keywords: *mut PyObject) -> bool {
     // SAFETY: the caller's conditions.
-    let names = unsafe { Borrowed::from_ptr_or_opt(py, keywords)?.cast_unchecked::<PyTuple>() };
-    names.iter_borrowed().position(|it| is_named(it, wanted))
+    let names = unsafe { Borrowed::from_ptr_or_opt(py, keywords).map(|it| it.cast_unchecked()) };
+    names.is_some_and(|it: Borrowed<PyTuple>| it.iter_borrowed().any(|it| is_named(it, c"where")))
 }
 
 /// `name` must be a keyword's.
@@ -204,6 +185,7 @@ impl<'py> Call<'py> {
                     .is_none()
                     .then_some(())?;
             }
+            call.out = call.out.filter(|&it| it != ffi::Py_None());
             // Without `out`, a mask leaves elements as they were, which must not be in reused memory.
             (call.mask.is_none() || call.out.is_some()).then_some(call)
         }
