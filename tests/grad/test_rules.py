@@ -268,3 +268,23 @@ def test_a_namesake_and_a_complex_sign_have_no_rule():
         nonan.grad(exp)(1.0)
     with pytest.raises(TypeError, match="sign of a complex"):
         nonan.grad(lambda z: np.sign(z).real)(1 + 1j)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(nonan.xlogy, nonan.rel_entr, nonan.kl_div, nonan.cross_entropy),
+        *(lambda x, y, it=it: x * it(y) for it in (np.log, np.log2, np.log10)),
+    ],
+)
+def test_a_logarithm_rises_from_either_zero(host, function):
+    x, y = np.float32([3, 3]), np.float32([0, -0.0])
+    for at_zero, at_negative_zero in gradients_of(host, lambda x, y: function(x, y).sum(), x, y):
+        assert np.isinf(at_zero)
+        assert at_negative_zero == at_zero
+
+
+def test_kl_div_has_no_slope_where_it_is_nan_beside_infinity(host):
+    x, y = np.float32([np.nan, np.inf, 2]), np.full(3, np.inf, "float32")
+    _, of_y = gradients_of(host, lambda x, y: nonan.kl_div(x, y).sum(), x, y)
+    np.testing.assert_array_equal(of_y, [np.nan, np.nan, 1])

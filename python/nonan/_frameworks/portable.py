@@ -71,7 +71,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "entr": lambda x: np.where(x < 0, -math.inf, 0 - _times_log(x, x)),
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
-    "log_of_ratio": lambda x, y: np.where((x <= 0) | (y < 0), 0, _log_of_ratio(x, y)),
+    "log_of_ratio": lambda x, y: np.where((x <= 0) | (y < 0), 0, _log_of_ratio(x, abs(y))),
     "chain_product": lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
     "chain_quotient": lambda x, y: np.where((x == 0) | np.isinf(y), 0, x / y),
 }

@@ -73,6 +73,11 @@ def finite_where(guard: Any, derivative: Any) -> Any:
     return np.where(guard, np.where(is_finite, derivative, 0), derivative)
 
 
+def from_above(x: Any) -> Any:
+    """The operand of a logarithm, which rises from -0 as from 0. XLA would drop a plain `+ 0`."""
+    return 0 - (0 - x) if x.dtype.kind == "f" else x
+
+
 def direction(x: Any) -> Any:
     """The conjugate of `x / abs(x)`, and 0 at zero."""
     if x.dtype.kind != "c":

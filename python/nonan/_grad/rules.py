@@ -14,7 +14,7 @@ import numpy as np
 from nonan._fuse.scaling import step
 from nonan._grad import statistics
 from nonan._grad.linear import product, quotient, scattered, selection_of, unknown, unless
-from nonan._grad.point import Point, direction, finite_where, shares_of_extreme
+from nonan._grad.point import Point, direction, finite_where, from_above, shares_of_extreme
 from nonan._ir.ops import Foreign, Op
 from nonan._nonan import complex_abs, complex_from_parts, xdivy
 
@@ -87,7 +87,7 @@ def _of_sign(t: Any, p: Point) -> Any:
 
 def _one_less_ratio(x: Any, y: Any) -> Any:
     """`1 - x / y` without cancellation, and 1 where `x` is zero."""
-    return np.where((x == 0) | (y == math.inf), 1, (y - x) / y)
+    return np.where((x == 0) | ((y == math.inf) & (x < y)), 1, (y - x) / from_above(y))
 
 
 def _unless_negative(x: Any, p: Point) -> Any:
@@ -129,7 +129,7 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "xdivy": _GUARDED_BY_DIVIDEND,
     "xlogy": (
         lambda t, p: product(t, finite_where(p.x == 0, np.log(p.y))),
-        lambda t, p: product(t, xdivy(p.x, p.y)),
+        lambda t, p: product(t, xdivy(p.x, from_above(p.y))),
     ),
     "xlog1py": (
         lambda t, p: product(t, finite_where(p.x == 0, np.log1p(p.y))),
@@ -142,7 +142,7 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "entr": (lambda t, p: product(t, unless(p.x <= 0, -1 - np.log(p.x))),),
     "rel_entr": (
         lambda t, p: product(t, _unless_flat(step("log_of_ratio", p.x, p.y) + 1, p)),
-        lambda t, p: product(t, _unless_negative(-xdivy(p.x, p.y), p)),
+        lambda t, p: product(t, _unless_negative(-xdivy(p.x, from_above(p.y)), p)),
     ),
     "kl_div": (
         lambda t, p: product(t, step("log_of_ratio", p.x, p.y)),
@@ -150,7 +150,7 @@ RULES: dict[str, Sequence[Rule | None]] = {
     ),
     "log_of_ratio": (
         lambda t, p: quotient(_unless_flat(t, p), p.x),
-        lambda t, p: -quotient(_unless_flat(t, p), p.y),
+        lambda t, p: -quotient(_unless_flat(t, p), from_above(p.y)),
     ),
     "chain_product": (
         lambda t, p: product(t, finite_where(p.x == 0, p.y)),
@@ -183,9 +183,9 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "exp": (lambda t, p: product(t, p.z),),
     "exp2": (lambda t, p: product(t, p.z * math.log(2)),),
     "expm1": (lambda t, p: product(t, np.exp(p.x)),),
-    "log": (lambda t, p: quotient(t, p.x),),
-    "log2": (lambda t, p: quotient(t, p.x) / math.log(2),),
-    "log10": (lambda t, p: quotient(t, p.x) / math.log(10),),
+    "log": (lambda t, p: quotient(t, from_above(p.x)),),
+    "log2": (lambda t, p: quotient(t, from_above(p.x)) / math.log(2),),
+    "log10": (lambda t, p: quotient(t, from_above(p.x)) / math.log(10),),
     "log1p": (lambda t, p: quotient(t, 1 + p.x),),
     "sin": (lambda t, p: product(t, np.cos(p.x)),),
     "cos": (lambda t, p: product(t, -np.sin(p.x)),),

@@ -10,7 +10,7 @@ import numpy as np
 from nonan import _reductions
 from nonan._fuse.totals import greatest_of
 from nonan._grad.linear import product, quotient, unless
-from nonan._grad.point import Point, direction, finite_where, shares_of_extreme
+from nonan._grad.point import Point, direction, finite_where, from_above, shares_of_extreme
 from nonan._nonan import div_no_nan, mul_no_nan, xdivy
 
 #: No array has so many terms that their sum overflows once they are divided by this.
@@ -180,7 +180,7 @@ RULES: dict[str, Sequence[Callable[[Any, Point], Any]]] = {
     },
     "cross_entropy": (
         lambda t, p: -p.reduction(product(t, finite_where(p.x == 0, np.log(p.y.astype(p.dtype))))),
-        lambda t, p: -p.reduction(product(t, xdivy(p.x, p.y))),
+        lambda t, p: -p.reduction(product(t, xdivy(p.x, from_above(p.y)))),
     ),
     "normalize": (_of_normalized,),
     "logsumexp": (
