@@ -61,7 +61,9 @@ fn most_elements(argument: &Bound<'_, PyAny>) -> usize {
     // SAFETY: a live object, whose class is checked before the cast.
     unsafe {
         if is_exact_array(py, object) {
-            return argument.cast_unchecked::<PyUntypedArray>().len().max(1);
+            // Reducing the one empty axis of an array gives as many elements as the rest have.
+            let lengths = argument.cast_unchecked::<PyUntypedArray>().shape().iter();
+            return lengths.fold(1, |size, &len| len.max(1).saturating_mul(size));
         }
         let is_single = Argument::of(py, object).is_some()
             || argument.is_none()

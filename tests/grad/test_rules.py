@@ -288,3 +288,12 @@ def test_kl_div_has_no_slope_where_it_is_nan_beside_infinity(host):
     x, y = np.float32([np.nan, np.inf, 2]), np.full(3, np.inf, "float32")
     _, of_y = gradients_of(host, lambda x, y: nonan.kl_div(x, y).sum(), x, y)
     np.testing.assert_array_equal(of_y, [np.nan, np.nan, 1])
+
+
+@pytest.mark.parametrize(("x", "y"), [(1e-9, 0.3), (0.1499, 0.3), (0.3001, 0.3), (1e9, 0.3)])
+def test_kl_divs_slope_and_curvature_do_not_cancel(host, x, y):
+    x, y = np.float32([x, y])
+    (slope,) = gradients_of(host, nonan.kl_div, x, y, argnums=(1,))
+    (curvature,) = gradients_of(host, nonan.grad(nonan.kl_div, 1), x, y, argnums=(1,))
+    exact = [1 - float(x) / float(y), float(x) / float(y) ** 2]
+    np.testing.assert_allclose([slope, curvature], exact, rtol=5e-7)

@@ -42,6 +42,7 @@ def test_a_freed_result_is_used_again_and_a_live_one_is_not():
         fused = nonan.fuse(lambda x: x + 1)(np.broadcast_to(1.0, 5 * MIB))
         assert address(fused) == place and (fused == 2).all()
         assert get_handler_name(nonan.xdivy(fused, 1, out=None)) == "nonan"
+        assert get_handler_name(nonan.xdivy(fused, 1, None)) == "nonan"
         assert get_handler_name() == get_handler_name(np.ones(5 * MIB)) == "default_allocator"
     """)
 
@@ -172,6 +173,7 @@ LARGE = "np.broadcast_to(7.0, 12 * MIB)"
         ("[1.0] * 12 * MIB, np.full(12 * MIB, 7.0)", "nonan.xdivy(it[1], it[0], out=it[1])"),
         (LARGE, "nonan.xdivy(it, (1,), None)"),
         (f"{LARGE}.view(np.recarray)", "nonan.xdivy(it, 1)"),
+        ("np.empty((0, 12 * MIB))", "nonan.div_no_nan.reduce(it, initial=7)"),
         (LARGE, "nonan.constant(it)"),
         (
             "np.full((4096, 3072), 7.0).T",
@@ -191,6 +193,19 @@ def test_it_is_given_up_for_what_others_allocate_in_a_call(prepared, call):
         sevens(400)
         resource.setrlimit(resource.RLIMIT_AS, ((mapped_mib() + 4) * MIB, -1))
         assert np.ravel({call})[-1] == 7
+    """)
+
+
+def test_it_is_given_up_for_the_copy_of_a_tensor():
+    pytest.importorskip("torch")
+    run("""
+        import resource, torch, nonan.torch
+        torch.set_num_threads(1)
+        it = torch.full((6 * MIB,), 7j).conj()
+        assert nonan.torch.xdivy(it[:9], 1)[-1] == -7j
+        sevens(400)
+        resource.setrlimit(resource.RLIMIT_AS, ((mapped_mib() + 4) * MIB, -1))
+        assert nonan.torch.xdivy(it, 1)[-1] == -7j
     """)
 
 

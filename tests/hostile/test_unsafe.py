@@ -43,6 +43,8 @@ ALLOWED = {
     "python/entry_points.rs": "the loops that NumPy calls",
     "python/exit.rs": "calls Python as a function that may unwind",
     "python/gpu.rs": "registers an exit handler",
+    "python/methods.rs": "the methods of our ufuncs",
+    "python/numpys_way.rs": "surrounds a call of NumPy's through the C API",
     "python/plan.rs": "allocates what a stage writes",
     "python/recorder/class.rs": "the slots and methods of traced values",
     "python/recorder/gil_cell.rs": "relies on the GIL",

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from nonan._ir.dtypes import DType
+from nonan._nonan import make_room
 
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _NAMES = ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
@@ -20,6 +21,7 @@ TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}
 
 
 def as_numpy(tensor: torch.Tensor) -> Any:
+    make_room()  # A lazy conjugate or negation is copied.
     if tensor.dtype is torch.bfloat16:
         return tensor.detach().resolve_neg().view(torch.int16).numpy().view(_BFLOAT16)
     return tensor.numpy(force=True)

@@ -169,7 +169,7 @@ impl<'py> Call<'py> {
                 mask: None,
             };
             let Some(names) = Borrowed::from_ptr_or_opt(py, keywords) else {
-                return Some(call);
+                return Some(call.without_none());
             };
             for (place, name) in names
                 .cast_unchecked::<PyTuple>()
@@ -185,10 +185,17 @@ impl<'py> Call<'py> {
                     .is_none()
                     .then_some(())?;
             }
-            call.out = call.out.filter(|&it| it != ffi::Py_None());
+            let call = call.without_none();
             // Without `out`, a mask leaves elements as they were, which must not be in reused memory.
             (call.mask.is_none() || call.out.is_some()).then_some(call)
         }
+    }
+
+    #[inline(always)]
+    fn without_none(self) -> Self {
+        // SAFETY: only its address is taken.
+        let out = self.out.filter(|&it| it != unsafe { ffi::Py_None() });
+        Self { out, ..self }
     }
 
     #[inline(always)]
