@@ -21,6 +21,7 @@ SCALARS = [
     *(2**60 + 2**36 + 1, True, False, 0.0, -0.0, 0.1, 1e-5, 1e-8, 65519.9, 7e4, 1e-40, 3.5e38),
     *(1 + 2**-8 + 2**-30, 5e-324, np.inf, -np.nan, 0j, 1 - 2j, 1e-60j, complex(1e60, np.nan)),
     *SIGNALLING,
+    *np.uint16([1, 0x3DCD, 0x4780, 0x7F7F, 0x7F81, 0x8000, 0xFF80, 0xFFC0]).view(BFLOAT16),
     *(dtype.type(value) for dtype in DTYPES for value in (0, 3)),
     *(np.int64(2**53 + 1), np.float32(np.nan), np.float16(6e-8), np.longdouble(1), "1", None),
 ]

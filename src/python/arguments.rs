@@ -12,7 +12,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyComplex, PyFloat, PyInt};
 
 use super::arrays::{array_class, is_exact_array};
-use super::type_numbers::{built_in_dtype, dtype_of};
+use super::type_numbers::{built_in_dtype, dtype_of, is_bfloat16_class};
 use crate::cpu::{Strided, cast};
 use crate::dtype::{DType, Family};
 
@@ -178,7 +178,11 @@ impl Argument<'_> {
                 let value = Value::Array(array);
                 return Some(Self { class, value });
             }
-            let (class, dtype, words) = plain_scalar(py, object)?;
+            let bfloat16 = || {
+                is_bfloat16_class(ffi::Py_TYPE(object))
+                    .then(|| (Class::BFLOAT16, DType::BFloat16, value_of(object, 2)))
+            };
+            let (class, dtype, words) = plain_scalar(py, object).or_else(bfloat16)?;
             let value = Value::Scalar(dtype, words);
             Some(Self { class, value })
         }

@@ -1,10 +1,12 @@
 //! Our dtypes and NumPy's.
 
 use std::ffi::{c_int, c_long};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering::Relaxed};
 
 use numpy::npyffi::NPY_TYPES::{self, *};
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use pyo3::ffi::PyTypeObject;
 use pyo3::prelude::*;
 
 use crate::dtype::DType;
@@ -61,12 +63,23 @@ pub fn dtype_of(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     }
 }
 
+/// NumPy keeps the class of a registered dtype for good.
+static BFLOAT16_CLASS: AtomicPtr<PyTypeObject> = AtomicPtr::new(null_mut());
+
+/// False until the dtype has been seen.
+pub fn is_bfloat16_class(class: *mut PyTypeObject) -> bool {
+    class == BFLOAT16_CLASS.load(Relaxed)
+}
+
 fn user_dtype(descr: &Bound<'_, PyArrayDescr>, number: c_int) -> Option<DType> {
     static BFLOAT16: AtomicI32 = AtomicI32::new(-1);
-    // Known by name, so that `ml_dtypes` is never imported and may be imported at any time.
-    let has_the_name = || descr.typeobj().name().is_ok_and(|name| name == "bfloat16");
-    (number == BFLOAT16.load(Relaxed) || (descr.itemsize() == 2 && has_the_name())).then(|| {
+    if number != BFLOAT16.load(Relaxed) {
+        // Known by name, so that `ml_dtypes` is never imported and may be imported at any time.
+        let class = descr.typeobj();
+        (descr.itemsize() == 2 && class.name().is_ok_and(|name| name == "bfloat16"))
+            .then_some(())?;
         BFLOAT16.store(number, Relaxed);
-        DType::BFloat16
-    })
+        BFLOAT16_CLASS.store(class.as_type_ptr(), Relaxed);
+    }
+    Some(DType::BFloat16)
 }

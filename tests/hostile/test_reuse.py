@@ -47,6 +47,14 @@ def test_a_freed_result_is_used_again_and_a_live_one_is_not():
     """)
 
 
+def test_a_bfloat16_scalar_does_not_keep_a_call_from_it():
+    run("""
+        from ml_dtypes import bfloat16
+        result = nonan.div_or(np.ones(20 * MIB, bfloat16), 0, bfloat16(2.5))
+        assert get_handler_name(result) == "nonan" and (result == 2.5).all()
+    """)
+
+
 def test_no_result_shows_an_earlier_ones_values():
     run("""
         ones = np.broadcast_to(1.0, 5 * MIB)

@@ -33,6 +33,7 @@ def _log_of_ratio(x: Any, y: Any) -> Any:
     """A ratio near the end of the range is scaled first, which is quicker than two logarithms."""
     range_, most = np.finfo(x.dtype).maxexp, float(np.finfo(x.dtype).max)
     least, scale = 2.0 ** (-range_ * 25 // 32), 2.0 ** (range_ * 19 // 32)
+    y = abs(y)  # For -0; here, so that XLA shares the work of a value and its slope.
     is_large, is_small = np.minimum(x, most) * least > y, np.minimum(y, most) * least > x
 
     def choice(if_large: float, if_small: float, otherwise: float) -> Any:
@@ -71,7 +72,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "entr": lambda x: np.where(x < 0, -math.inf, 0 - _times_log(x, x)),
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
-    "log_of_ratio": lambda x, y: np.where((x <= 0) | (y < 0), 0, _log_of_ratio(x, abs(y))),
+    "log_of_ratio": lambda x, y: np.where((x <= 0) | (y < 0), 0, _log_of_ratio(x, y)),
     "chain_product": lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
     "chain_quotient": lambda x, y: np.where((x == 0) | np.isinf(y), 0, x / y),
 }
