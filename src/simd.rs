@@ -182,7 +182,7 @@ pub fn align_stack() {
 }
 
 #[inline(always)]
-fn has_avx2(_level: Level) -> bool {
+pub fn has_avx2(_level: Level) -> bool {
     #[cfg(target_arch = "x86_64")]
     return _level.as_avx2().is_some();
     #[cfg(not(target_arch = "x86_64"))]

@@ -11,8 +11,8 @@ use super::level::{self, Multiversioned};
 use super::serial::{Series, run_series};
 use super::{MAX_INPUTS, streaming};
 use crate::dtype::DType;
-use crate::math::{Pass, Quick, Thorough, Vectorized};
-use crate::simd::align_stack;
+use crate::math::{Baton, Pass, Quick, Relay, Thorough, Unbroken, Vectorized};
+use crate::simd::{align_stack, has_avx2};
 use crate::storage::{Lanes, MAX_VECTOR_BYTES, Storage};
 
 /// Vectors that the thorough pass takes once the quick one gives up. Special values seldom come
@@ -23,15 +23,22 @@ const THOROUGH_RUN: usize = 32;
 const CHEAP_PICOSECONDS: usize = 400;
 const UNROLLED: usize = 4;
 
+/// How many vectors the first leg of a relayed function runs ahead of the second.
+const LEAD: usize = 2;
+const BATONS: usize = (LEAD + 1).next_power_of_two();
+
 /// What an op computes from operands that are worked in `In`. It never sees pointers or threads.
 pub trait LaneFunction<In: Vectorized> {
     type Output: Vectorized;
     /// Roughly what an element takes on one core, from cache. It decides when threads pay.
     const PICOSECONDS: usize;
+    /// Whether it may use its relay.
+    const RELAYED: bool = false;
 
     fn apply<S: Simd, P: Pass>(
         simd: S,
         operands: In::Lanes<S>,
+        relay: impl Relay<S>,
     ) -> Result<<Self::Output as Vectorized>::Lanes<S>, P::GaveUp>;
 }
 
@@ -175,6 +182,24 @@ where
     level::dispatch(Loop::<F, In, Out>(block, PhantomData));
 }
 
+/// Where the next vector of a block is.
+#[derive(Clone, Copy)]
+struct Cursor {
+    inputs: [*const u8; MAX_INPUTS],
+    steps: [usize; MAX_INPUTS],
+    output: *mut u8,
+    stream: bool,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn advance_inputs(&mut self, arity: usize) {
+        for i in 0..arity {
+            self.inputs[i] = self.inputs[i].wrapping_add(self.steps[i]);
+        }
+    }
+}
+
 /// Made only by `run_block`, so the conditions of the block hold.
 struct Loop<'a, F, In, Out>(&'a Block, PhantomData<(F, In, Out)>);
 
@@ -233,66 +258,104 @@ where
             inputs[i] = inputs[i].wrapping_add(first * steps[i]);
         }
 
-        let (mut index, mut output) = (first, output.wrapping_add(first * output_bytes));
+        let output = output.wrapping_add(first * output_bytes);
+        let mut at = Cursor {
+            inputs,
+            steps,
+            output,
+            stream,
+        };
+        let mut index = first;
         // SAFETY: each vector is within the block.
         unsafe {
+            // Complex functions have enough to do at once. The other levels have not been measured.
+            if F::RELAYED && Out::DTYPE.parts() == 1 && has_avx2(simd.level()) {
+                return Self::relayed::<S, P>(simd, at, first, end);
+            }
             // Counting and branching would be a third of a cheap kernel's instructions.
             if F::PICOSECONDS <= CHEAP_PICOSECONDS && !P::THOROUGH && !stream {
                 while index + UNROLLED <= end {
                     for _ in 0..UNROLLED {
-                        if Self::vector::<S, P>(simd, &mut inputs, &steps, &mut output, false)
-                            .is_err()
-                        {
+                        if Self::vector::<S, P>(simd, &mut at, Unbroken).is_err() {
                             return index;
                         }
                         index += 1;
                     }
                 }
             }
-            while index < end
-                && Self::vector::<S, P>(simd, &mut inputs, &steps, &mut output, stream).is_ok()
-            {
+            while index < end && Self::vector::<S, P>(simd, &mut at, Unbroken).is_ok() {
                 index += 1;
             }
         }
         index
     }
 
+    /// As the loop of `pass`, in two legs. Reading early is safe, as no input is behind the output.
+    #[inline(always)]
+    unsafe fn relayed<S: Simd, P: Pass>(
+        simd: S,
+        mut at: Cursor,
+        first: usize,
+        end: usize,
+    ) -> usize {
+        let (mut batons, mut ahead) = ([Baton::new(simd); BATONS], at);
+        // SAFETY: the caller's vectors, from `first` to `end`.
+        unsafe {
+            for index in first..end.min(first + LEAD) {
+                Self::first_leg::<S, P>(simd, &mut ahead, &mut batons[index % BATONS]);
+            }
+            for index in first..end {
+                if index + LEAD < end {
+                    Self::first_leg::<S, P>(simd, &mut ahead, &mut batons[(index + LEAD) % BATONS]);
+                }
+                if Self::vector::<S, P>(simd, &mut at, &batons[index % BATONS]).is_err() {
+                    return index;
+                }
+            }
+        }
+        end
+    }
+
+    /// Fills the baton for one vector, and moves the inputs on.
+    #[inline(always)]
+    unsafe fn first_leg<S: Simd, P: Pass>(simd: S, at: &mut Cursor, baton: &mut Baton<S>) {
+        // SAFETY: the caller's vectors. It is for the second leg to give up.
+        let _ = F::apply::<S, P>(simd, unsafe { In::load(simd, &at.inputs) }, baton);
+        at.advance_inputs(In::DTYPES.len());
+    }
+
     /// Computes one vector, and moves the pointers on.
     #[inline(always)]
     unsafe fn vector<S: Simd, P: Pass>(
         simd: S,
-        inputs: &mut [*const u8; MAX_INPUTS],
-        steps: &[usize; MAX_INPUTS],
-        output: &mut *mut u8,
-        stream: bool,
+        at: &mut Cursor,
+        relay: impl Relay<S>,
     ) -> Result<(), P::GaveUp> {
         let (arity, lanes) = (In::DTYPES.len(), In::Compute::LANES);
         let output_bytes = lanes * Out::DTYPE.size();
         // SAFETY: the caller's vectors.
-        let operands = unsafe { In::load(simd, inputs) };
+        let operands = unsafe { In::load(simd, &at.inputs) };
         // The processor starts its loads too late, but for the logs, which are slower than memory.
         if F::PICOSECONDS <= CHEAP_PICOSECONDS || Out::DTYPE.parts() == 2 {
-            for (input, dtype) in inputs.iter().zip(In::DTYPES) {
+            for (input, dtype) in at.inputs.iter().zip(In::DTYPES) {
                 streaming::prefetch_ahead(*input, lanes * dtype.size());
             }
-            if !stream {
-                streaming::prefetch_ahead(*output, output_bytes);
+            if !at.stream {
+                streaming::prefetch_ahead(at.output, output_bytes);
             }
         }
-        for i in 0..arity {
-            inputs[i] = inputs[i].wrapping_add(steps[i]);
-        }
+        at.advance_inputs(arity);
         let mut bytes = [0; MAX_VECTOR_BYTES];
         let bytes = &mut bytes[..output_bytes];
-        Out::store(F::apply::<S, P>(simd, operands)?, bytes);
+        Out::store(F::apply::<S, P>(simd, operands, relay)?, bytes);
         // SAFETY: the caller's room. It may be uninitialised, so it is not borrowed.
         unsafe {
-            if !(stream && streaming::store(simd, bytes, *output, &inputs[..arity])) {
-                output.copy_from_nonoverlapping(bytes.as_ptr(), output_bytes);
+            if !(at.stream && streaming::store(simd, bytes, at.output, &at.inputs[..arity])) {
+                at.output
+                    .copy_from_nonoverlapping(bytes.as_ptr(), output_bytes);
             }
         }
-        *output = output.wrapping_add(output_bytes);
+        at.output = at.output.wrapping_add(output_bytes);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use fearless_simd::{prelude::*, u32x16, u64x8};
 
 use super::level::{self, Multiversioned};
 use super::{Inputs, Kernel, LaneFunction, Operand, Operands, gather, tiles};
-use crate::math::{Thorough, Vectorized};
+use crate::math::{Thorough, Unbroken, Vectorized};
 use crate::simd::VECTOR_BYTES;
 use crate::storage::{MAX_VECTOR_BYTES, Storage};
 
@@ -128,7 +128,7 @@ where
             // Held in one array, or copied from each other, they would be carried in pieces.
             let (second, third) = (Self::input(simd, element, 1), Self::input(simd, element, 2));
             let starts = [first.as_ptr(), second.as_ptr(), third.as_ptr()];
-            let Ok(lanes) = F::apply::<S, Thorough>(simd, In::load(simd, &starts));
+            let Ok(lanes) = F::apply::<S, Thorough>(simd, In::load(simd, &starts), Unbroken);
             Out::store(lanes, &mut result[..In::Compute::LANES * Out::DTYPE.size()]);
             let front = in_register(result.as_ptr().cast::<Register>().read_unaligned());
             let size = Out::DTYPE.size();

@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 
 use super::coefficients::Coefficients;
 use super::scaling::{ldexp, power_of_two};
-use super::{Pass, two_term};
+use super::{Pass, Relay, two_term};
 use crate::simd::{Floats, pow2};
 
 /// It is 0 where `x` is `−inf`, and else `2^k` where `x` is `top`, infinite as that may be. `k` must
@@ -19,6 +19,7 @@ pub fn exp_below<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     x: V,
     top: V,
     k: V,
+    relay: impl Relay<S>,
 ) -> Result<V, P::GaveUp> {
     let (max_exponent, digits) = (f64::from(V::MAX_EXPONENT), f64::from(V::FRACTION_BITS + 1));
     let mut difference = two_term::sum(x, -top);
@@ -30,13 +31,13 @@ pub fn exp_below<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     // Added to this, a number is rounded to a whole one.
     let carrier = x.constant(1.5 * pow2(V::FRACTION_BITS as i32));
     let n = difference.rounded.fma(x.constant(LOG2_E), carrier) - carrier;
-    let exponent = n + k;
-    let mut vanishes = exponent.below(-max_exponent - digits - 2.0);
-    let is_normal = exponent.abs().below(max_exponent - 2.0) & difference.excess.is_finite();
-    P::give_up_if((is_normal | vanishes).any_false())?;
-
     let r = n.fma(x.constant(-V::Element::LN2_HIGH), difference.rounded);
     let r = r - n.fma(x.constant(V::Element::LN2_LOW), difference.excess);
+    let [r, exponent, excess] = relay.hand_over([r, n + k, difference.excess]);
+    let mut vanishes = exponent.below(-max_exponent - digits - 2.0);
+    let is_normal = exponent.abs().below(max_exponent - 2.0) & excess.is_finite();
+    P::give_up_if((is_normal | vanishes).any_false())?;
+
     let significand = (r * r).fma(r.polynomial(V::Element::EXP), r) + x.constant(1.0);
     if P::THOROUGH {
         vanishes |= x.simd_eq(x.constant(f64::NEG_INFINITY));

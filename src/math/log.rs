@@ -15,8 +15,8 @@
 
 use fearless_simd::prelude::*;
 
-use super::Pass;
 use super::coefficients::Coefficients;
+use super::{Pass, Relay};
 use crate::simd::{Floats, Real, pow2};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,9 +66,13 @@ fn reduce_one_plus<S: Simd, V: Floats<S>>(y: V) -> (V, V) {
 
 /// `k·ln 2 + log(1 + f)` as a high and a low part.
 #[inline(always)]
-pub fn evaluate<S: Simd, V: Floats<S, Element: Coefficients>>(k: V, f: V) -> (V, V) {
+pub fn evaluate<S: Simd, V: Floats<S, Element: Coefficients>>(
+    k: V,
+    f: V,
+    relay: impl Relay<S>,
+) -> (V, V) {
     let (one, half) = (f.constant(1.0), f.constant(0.5));
-    let s = f / f.fma(half, one);
+    let [k, f, s] = relay.hand_over([k, f, f / f.fma(half, one)]);
     let half_s = s * half;
     let remainder = (-half_s).fma(f, f - s);
     // 1 / (1 + f/2) = 1 − s/2, so the rounding of `s` is corrected without a second division.
@@ -99,6 +103,7 @@ pub fn times_log<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     x: V,
     y: V,
     logarithm: Logarithm,
+    relay: impl Relay<S>,
 ) -> Result<V, P::GaveUp> {
     let digits = <V::Element as Real>::FRACTION_BITS as i32 + 1;
     let pole = y.constant(match logarithm {
@@ -120,7 +125,7 @@ pub fn times_log<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
         }
     };
     let ordinary = in_domain & y.below(f64::INFINITY);
-    let (high, low) = evaluate(k, f);
+    let (high, low) = evaluate(k, f, relay);
     let mut result = x.fma(high, x * low);
 
     // Below this, the rounding of `x · low` is not negligible. NaN fails the test too.

@@ -12,6 +12,7 @@ mod log;
 mod number;
 mod order;
 mod pass;
+mod relay;
 pub mod scaling;
 pub mod two_term;
 
@@ -21,3 +22,4 @@ pub use log::Logarithm;
 pub use number::{Number, Part, Vectorized};
 pub use order::{maximum, minimum};
 pub use pass::{Pass, Quick, Thorough};
+pub use relay::{Baton, Relay, Unbroken};

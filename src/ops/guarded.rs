@@ -5,7 +5,7 @@ use std::ops::Mul;
 use fearless_simd::{prelude::*, u8x64, u16x32, u32x16, u64x8};
 
 use crate::cpu::LaneFunction;
-use crate::math::{Number, Pass};
+use crate::math::{Number, Pass, Relay};
 use crate::storage::Bool;
 
 lane_function! {
@@ -45,7 +45,11 @@ macro_rules! integer_product {
             const PICOSECONDS: usize = 30 * size_of::<$integer>();
 
             #[inline(always)]
-            fn apply<S: Simd, P: Pass>(_: S, [x, y]: [$lanes; 2]) -> Result<$lanes, P::GaveUp> {
+            fn apply<S: Simd, P: Pass>(
+                _: S,
+                [x, y]: [$lanes; 2],
+                _: impl Relay<S>,
+            ) -> Result<$lanes, P::GaveUp> {
                 Ok($product(x, y))
             }
         }
