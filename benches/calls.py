@@ -1,6 +1,7 @@
 """Calls as people make them: masks, counts, broadcasts, views, scalars and the ufunc methods."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import nonan
@@ -81,6 +82,23 @@ def views() -> list[Target]:
     ]
 
 
+def neighbours() -> Target:
+    """Where `malloc` often puts a result of 2^n bytes: just ahead of an input, modulo 1 MiB."""
+    cases: dict[str, tuple[Call, Call]] = {}
+    for function, dtype in itertools.product(("div_no_nan", "xlogy"), ("float16", "float32")):
+        # One block, large enough for NumPy to ask for huge pages.
+        x, y, *_ = memory = np.ones((8, 2**20), dtype)
+        x[:], y[:] = operands(function, dtype, 2**20)
+        near, far = (
+            functools.partial(getattr(nonan, function), x, y, out=memory[2:].ravel()[gap:][: 2**20])
+            for gap in (8, 1024)
+        )
+        cases[f"{function} {dtype}"] = near, far
+    return Target(
+        "an output just ahead of an input, over one far from it", 1 / 1.5, _against(cases)
+    )
+
+
 def scalars() -> Target:
     cases: dict[str, tuple[Call, Call]] = {}
     for dtype in "float32", "float64":
@@ -128,4 +146,4 @@ def methods() -> Target:
 
 
 def all_targets() -> list[Target]:
-    return [mixed(), *views(), scalars(), *fresh_outputs(), methods()]
+    return [mixed(), *views(), neighbours(), scalars(), *fresh_outputs(), methods()]

@@ -8,7 +8,7 @@ import pytest
 from nonan.testing import assert_same_bits
 from nonan.testing._strategy import LAYOUTS
 from nonan.testing._values import generate
-from ops_table import OPS_AND_DTYPES
+from ops_table import FLOATING, OPS_AND_DTYPES
 
 every_kernel = pytest.mark.parametrize(("op", "dtype"), OPS_AND_DTYPES, ids=str)
 
@@ -52,6 +52,49 @@ def test_nothing_is_written_outside_out(op, dtype, simd_level):
         assert_same_bits(memory, wanted)
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype"), [it for it in OPS_AND_DTYPES if it[1] in FLOATING], ids=str
+)
+def test_one_special_value_anywhere_among_ordinary_ones(op, dtype, simd_level):
+    """The pass changes there, while a relayed function is some vectors ahead."""
+    arrays = list(np.random.default_rng(7).uniform(1, 9, (op.arity, 700)).astype(dtype))
+    ordinary = op.ufunc(*arrays)
+    for place in range(0, 700, 7):
+        special, expected = arrays[-1].copy(), ordinary.copy()
+        special[place] = np.inf
+        expected[place] = op.ufunc(*(it[place] for it in (*arrays[:-1], special)))
+        assert_same_bits(op.ufunc(*arrays[:-1], special), expected)
+
+
+def just_ahead_of(array, gap, like):
+    """Bytes of 7, and a view of them that is `gap` bytes ahead of the array, modulo 1 MiB."""
+    memory = np.full(like.nbytes + 2**20 + 128, 7, np.uint8)
+    start = 64 + (array.ctypes.data + gap - memory.ctypes.data - 64) % 2**20
+    return memory, memory[start : start + like.nbytes].view(like.dtype)
+
+
+@every_kernel
+def test_an_output_just_ahead_of_an_input(op, dtype):
+    """Intel's processors would stall, so there it is computed in pieces."""
+    for size, gap in (513, 16), (1024, 64), (1700, 240), (2**18 + 1, 16):
+        arrays = sample(dtype, size, op.arity)
+        expected = op.ufunc(*(array[::-1] for array in arrays))[::-1]
+        memory, out = just_ahead_of(arrays[-1], gap, expected)
+        assert_same_bits(op.ufunc(*arrays, out=out), expected)
+        out.view(np.uint8)[:] = 7
+        assert (memory == 7).all()
+
+
+@pytest.mark.parametrize("lag", [0, 1, 40])
+@pytest.mark.parametrize("function", [nonan.div_no_nan, nonan.kl_div])
+def test_an_output_just_ahead_of_one_input_that_overwrites_the_other(function, lag):
+    x, y = sample(np.dtype("f4"), 5000, 2)
+    expected = function(x[lag:], y[lag:])
+    _, shared = just_ahead_of(y[lag:], 16, x)
+    shared[:] = x
+    assert_same_bits(function(shared[lag:], y[lag:], out=shared[: 5000 - lag]), expected)
+
+
 @every_kernel
 def test_any_number_of_threads(op, dtype):
     arrays = sample(dtype, 2**21 // dtype.itemsize + 77, op.arity)
@@ -77,6 +120,9 @@ def test_calls_larger_than_the_cache(name, dtype, threads):
     assert_same_bits(function(*arrays), expected)
     for offset in 0, 8:
         out = np.ones(expected.nbytes + offset, np.uint8)[offset:].view(expected.dtype)
+        assert_same_bits(function(*arrays, out=out), expected)
+    for gap in 8, 16:
+        _, out = just_ahead_of(arrays[0], gap, expected)
         assert_same_bits(function(*arrays, out=out), expected)
 
 

@@ -1,5 +1,6 @@
 //! Runs ops over memory: instruction sets, strides, casts, overlap and threads.
 
+mod aliasing;
 pub mod axes;
 mod call;
 pub mod cast;

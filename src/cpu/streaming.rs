@@ -19,7 +19,9 @@ pub unsafe fn store<S: Simd>(simd: S, bytes: &[u8], target: *mut u8, inputs: &[*
     if simd.level().as_avx2().is_some() {
         use std::arch::x86_64::_mm256_stream_si256;
         for &input in inputs {
-            prefetch_ahead(input, 1);
+            // On Sapphire Rapids, 16-bit results gain an eighth from the longer way.
+            let further = 1536 * usize::from(crate::simd::has_avx512(simd.level()));
+            prefetch_ahead(input.wrapping_add(further), 1);
             // On Zen 3, up to a tenth faster for complex results; real ones gain nothing, or lose.
             if bytes.len() > super::CACHE_LINE_BYTES {
                 prefetch_far(input.wrapping_add(2048), bytes.len());
@@ -31,6 +33,26 @@ pub unsafe fn store<S: Simd>(simd: S, bytes: &[u8], target: *mut u8, inputs: &[*
                 let place = target.add(i * ALIGNMENT).cast();
                 _mm256_stream_si256(place, bytemuck::pod_read_unaligned(piece));
             }
+        }
+        return true;
+    }
+    false
+}
+
+/// Copies around the cache; or, on Arm or if the target is not in whole units of [`ALIGNMENT`], does
+/// nothing and returns false.
+///
+/// # Safety
+/// As for `copy_nonoverlapping`, and [`finish`] must be called before the target is used again.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub unsafe fn copy(source: *const u8, target: *mut u8, bytes: usize) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if (target.addr() | bytes).is_multiple_of(ALIGNMENT) {
+        use std::arch::x86_64::{__m128i, _mm_stream_si128};
+        let (source, target) = (source.cast::<__m128i>(), target.cast::<__m128i>());
+        for i in 0..bytes / size_of::<__m128i>() {
+            // SAFETY: the caller's conditions, and the target is aligned.
+            unsafe { _mm_stream_si128(target.add(i), source.add(i).read_unaligned()) };
         }
         return true;
     }

@@ -5,7 +5,7 @@
 use std::mem::MaybeUninit;
 
 use super::kernel::Block;
-use super::{Kernel, MAX_INPUTS, Operand, Operands, gather, streaming};
+use super::{Kernel, MAX_INPUTS, Operand, Operands, aliasing, gather, streaming};
 use crate::dtype::DType;
 use crate::storage::MAX_VECTOR_BYTES;
 
@@ -40,6 +40,17 @@ fn is_packed(operand: &Operand, dtype: &DType) -> bool {
 /// length 1.
 #[inline(always)]
 pub unsafe fn run(kernel: &Kernel, operands: &Operands, stream: bool) {
+    // SAFETY: the caller's conditions, which hold for each piece too.
+    unsafe {
+        match aliasing::would_stall(kernel, operands) {
+            true => aliasing::run_in_pieces(operands, stream, |it| run_as_laid(kernel, it, false)),
+            false => run_as_laid(kernel, operands, stream),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn run_as_laid(kernel: &Kernel, operands: &Operands, stream: bool) {
     let plain = (!stream
         || operands
             .output

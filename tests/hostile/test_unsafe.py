@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 ALLOWED = {
+    "cpu/aliasing.rs": "copies a buffer to the output",
     "cpu/call.rs": "splits raw operands between threads",
     "cpu/cast.rs": "converts tiles through raw pointers",
     "cpu/fingerprint.rs": "reads an array's bytes on several threads",
