@@ -134,7 +134,7 @@ macro_rules! real_number {
                 x: $lanes,
                 y: $lanes,
                 logarithm: Logarithm,
-relay: impl Relay<S>,
+                relay: impl Relay<S>,
             ) -> Result<$lanes, P::GaveUp> {
                 log::times_log::<S, P, _>(x, y, logarithm, relay)
             }

@@ -3,7 +3,7 @@
 //! A logarithm is one chain of dependent operations, longer than the processor looks ahead. The
 //! function marks a place in the middle with [`Relay::hand_over`], and is compiled once for each
 //! leg: the compiler drops what follows that place from the first, and what feeds it from the
-//! second. The operations are the same, and so are the bits.
+//! second. The operations are the same, and so are the results.
 
 use fearless_simd::{prelude::*, u8x64};
 

@@ -297,3 +297,20 @@ def test_kl_divs_slope_and_curvature_do_not_cancel(host, x, y):
     (curvature,) = gradients_of(host, nonan.grad(nonan.kl_div, 1), x, y, argnums=(1,))
     exact = [1 - float(x) / float(y), float(x) / float(y) ** 2]
     np.testing.assert_allclose([slope, curvature], exact, rtol=5e-7)
+
+
+@pytest.mark.parametrize(("x", "y"), [(2e-38, 3e-38), (1e-37, 1.1e-37), (5e-38, 4e-38), (2, 2)])
+def test_kl_divs_derivatives_outlive_a_difference_that_is_flushed_to_zero(host, x, y):
+    x, y = np.float32([x, y])
+    (slope,) = gradients_of(host, nonan.kl_div, x, y, argnums=(1,))
+    (curvature,) = gradients_of(host, nonan.grad(nonan.kl_div, 1), x, y, argnums=(1,))
+    exact = [1 - float(x) / float(y), float(x) / float(y) ** 2]
+    np.testing.assert_allclose([slope, curvature], exact, rtol=2e-6)
+
+
+@pytest.mark.parametrize("function", [nonan.rel_entr, nonan.kl_div])
+def test_a_divergences_mixed_derivative_at_zero_is_the_unguarded_one_if_finite(host, function):
+    x, y = np.zeros(5, "float32"), np.float32([2, 0, np.nan, np.inf, -2])
+    slope = nonan.grad(lambda x, y: function(x, y).sum(), 1)
+    (mixed,) = gradients_of(host, lambda x, y: slope(x, y).sum(), x, y, argnums=(0,))
+    np.testing.assert_array_equal(mixed, [-0.5, 0, 0, 0, 0])

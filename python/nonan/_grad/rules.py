@@ -87,9 +87,9 @@ def _of_sign(t: Any, p: Point) -> Any:
 
 def _one_less_ratio(x: Any, y: Any) -> Any:
     """`1 - x / y` with no cancellation in it or its derivatives, and 1 where `x` is zero."""
-    is_near = x > y / 2
-    ratio = np.where(is_near, y - x, -x) / from_above(y)
-    return np.where(x == 0, 1, np.where(is_near, ratio, 1 + ratio))
+    is_near = (x > y / 2) & (y - x != 0)  # XLA flushes a subnormal difference to zero.
+    ratio = xdivy(np.where(is_near, y - x, -x), from_above(y))
+    return np.where(is_near, ratio, 1 + ratio)
 
 
 def _unless_negative(x: Any, p: Point) -> Any:
