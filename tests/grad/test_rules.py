@@ -290,22 +290,20 @@ def test_kl_div_has_no_slope_where_it_is_nan_beside_infinity(host):
     np.testing.assert_array_equal(of_y, [np.nan, np.nan, 1])
 
 
-@pytest.mark.parametrize(("x", "y"), [(1e-9, 0.3), (0.1499, 0.3), (0.3001, 0.3), (1e9, 0.3)])
-def test_kl_divs_slope_and_curvature_do_not_cancel(host, x, y):
+@pytest.mark.parametrize(
+    ("x", "y", "rtol"),
+    [
+        *((x, 0.3, 5e-7) for x in (1e-9, 0.1499, 0.3, 0.3001, 1e9)),
+        # XLA flushes these differences to zero, which leaves the plain formula.
+        *((x, y, 2e-6) for x, y in [(2e-38, 3e-38), (1e-37, 1.1e-37), (5e-38, 4e-38)]),
+    ],
+)
+def test_kl_divs_slope_and_curvature_do_not_cancel(host, x, y, rtol):
     x, y = np.float32([x, y])
     (slope,) = gradients_of(host, nonan.kl_div, x, y, argnums=(1,))
     (curvature,) = gradients_of(host, nonan.grad(nonan.kl_div, 1), x, y, argnums=(1,))
     exact = [1 - float(x) / float(y), float(x) / float(y) ** 2]
-    np.testing.assert_allclose([slope, curvature], exact, rtol=5e-7)
-
-
-@pytest.mark.parametrize(("x", "y"), [(2e-38, 3e-38), (1e-37, 1.1e-37), (5e-38, 4e-38), (2, 2)])
-def test_kl_divs_derivatives_outlive_a_difference_that_is_flushed_to_zero(host, x, y):
-    x, y = np.float32([x, y])
-    (slope,) = gradients_of(host, nonan.kl_div, x, y, argnums=(1,))
-    (curvature,) = gradients_of(host, nonan.grad(nonan.kl_div, 1), x, y, argnums=(1,))
-    exact = [1 - float(x) / float(y), float(x) / float(y) ** 2]
-    np.testing.assert_allclose([slope, curvature], exact, rtol=2e-6)
+    np.testing.assert_allclose([slope, curvature], exact, rtol=rtol)
 
 
 @pytest.mark.parametrize("function", [nonan.rel_entr, nonan.kl_div])
