@@ -1,6 +1,6 @@
 """Write the constants and polynomials of the GPU's elementary and gamma functions.
 
-Run with mpmath installed: python scripts/gpu_constants.py
+Run from the repository root, with mpmath installed: python -m scripts.gpu_constants
 """
 
 import itertools
@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mpmath import mp, mpf
+
+from scripts.fitting import chebyshev_fit, evaluate
 
 OUTPUT = Path(__file__).parents[1] / "python/nonan/gpu/_shader/wgsl/counterparts/constants.wgsl"
 
@@ -36,10 +38,10 @@ def polynomial(name: str, function: Function, low: float, high: float, width: in
     """The shortest Chebyshev fit that is good enough, by Horner's rule in fixed point."""
     # Off centre, so that no node falls on a removable singularity at 0.
     interval = [mpf(low), mpf(high) * 1.0001]
-    fits = (mp.chebyfit(function, interval, count, error=True) for count in itertools.count(2))
+    fits = (chebyshev_fit(function, *interval, count) for count in itertools.count(2))
     coefficients, error = next(fit for fit in fits if fit[1] < mp.ldexp(1, -PLACES[width]))
     partial_sums = (
-        mp.polyval(coefficients[: count + 1], x)
+        evaluate(coefficients[: count + 1], x)
         for count in range(len(coefficients))
         for x in mp.linspace(*interval, 20)
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mpmath import mp, mpf
 
+from scripts.fitting import chebyshev_fit, evaluate
 from scripts.gpu_constants import literal
 
 OUTPUT = Path(__file__).parents[1] / "python/nonan/gpu/_shader/wgsl/series.wgsl"
@@ -19,9 +20,9 @@ def fit(
     function: Function, low: float, high: float, count: int, places: int, width: int
 ) -> tuple[list[str], str]:
     """A Chebyshev fit's coefficients in fixed point, the highest first, and its error."""
-    coefficients, error = mp.chebyfit(function, [low, high], count, error=True)
+    coefficients, error = chebyshev_fit(function, low, high, count)
     for length in range(1, count + 1):
-        partial_sums = [mp.polyval(coefficients[:length], x) for x in mp.linspace(low, high, 50)]
+        partial_sums = [evaluate(coefficients[:length], x) for x in mp.linspace(low, high, 50)]
         assert all(0 < total < 2 ** (width - places) for total in partial_sums), "not unsigned"
     fixed = [literal(int(mp.nint(mp.ldexp(it, places))), width) for it in coefficients]
     return fixed, f"2^{float(mp.log(error, 2)):.1f}"

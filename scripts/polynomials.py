@@ -1,12 +1,14 @@
 """Write src/math/coefficients.rs: the constants of the logarithm, exponential and arctangent.
 
-Run from the repository root, with mpmath installed: python scripts/polynomials.py
+Run from the repository root, with mpmath installed: python -m scripts.polynomials
 """
 
 from collections.abc import Callable
 from pathlib import Path
 
-from mpmath import atan, atanh, cos, floor, log, lu_solve, matrix, mp, mpf, pi, polyval, sqrt
+from mpmath import atan, atanh, cos, floor, log, lu_solve, matrix, mp, mpf, pi, sqrt
+
+from scripts.fitting import chebyshev_fit, evaluate
 
 mp.prec = 300
 GRID_POINTS = 2000
@@ -26,7 +28,7 @@ def fit_odd(function: Callable[[mpf], mpf], limit: mpf, count: int) -> tuple[lis
         ]
         *coefficients, _ = lu_solve(matrix(rows), matrix([excess[node] for node in nodes]))
         errors = [
-            z * polyval(coefficients[::-1], z) - wanted
+            z * evaluate(coefficients[::-1], z) - wanted
             for z, wanted in zip(squares, excess, strict=True)
         ]
         nodes = [0]
@@ -43,7 +45,7 @@ def fit_exponential(count: int) -> tuple[list[mpf], mpf]:
     limit = mpf("0.3468")
     # Off centre, so that no node falls on 0.
     interval = [-limit, limit * 1.0001]
-    found, error = mp.chebyfit(lambda r: (mp.expm1(r) - r) / r**2, interval, count, error=True)
+    found, error = chebyshev_fit(lambda r: (mp.expm1(r) - r) / r**2, *interval, count)
     return found[::-1], error * limit**2 * mp.exp(limit)
 
 
