@@ -4,6 +4,7 @@ mod allocation;
 mod arguments;
 mod arrays;
 mod borrowed_loop;
+mod containers;
 mod entry_points;
 mod exit;
 #[cfg(feature = "gpu")]
@@ -15,7 +16,6 @@ mod numpys_way;
 mod plan;
 mod promotion;
 mod recorder;
-mod refusal;
 mod settings;
 mod short_way;
 mod stage;
@@ -35,7 +35,10 @@ fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(arrays::fingerprint, module)?)?;
     module.add_function(wrap_pyfunction!(arrays::sample, module)?)?;
     module.add_function(wrap_pyfunction!(table::op_table, module)?)?;
-    module.add_function(wrap_pyfunction!(refusal::prepare_refusals, module)?)?;
+    module.add_function(wrap_pyfunction!(
+        containers::handle_containers_with,
+        module
+    )?)?;
     allocation::prepare(module.py())?;
     arguments::prepare(module.py())?;
     module.add_class::<plan::CpuPlan>()?;

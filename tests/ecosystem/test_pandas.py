@@ -1,8 +1,9 @@
-"""pandas: labels and nullable dtypes survive, and its limits have a way round."""
+"""The ufuncs on pandas: labels and dtypes survive, and what is missing stays so."""
 
 import nonan
 import numpy as np
 import pytest
+from ecosystem.labelled import random_pandas
 from ecosystem.support import columns, every_op
 from nonan.testing import assert_same_bits
 
@@ -27,17 +28,17 @@ def test_frames_keep_their_labels(op):
     assert_frame_equal(result, pd.DataFrame(op.ufunc(*arrays), **labels), check_exact=True)
 
 
-def test_operands_are_aligned_and_the_guard_wins_over_a_missing_label():
+def test_operands_are_aligned_and_an_absent_label_is_missing():
     result = nonan.div_no_nan(pd.Series({"a": 1, "b": 2}), pd.Series({"c": 0, "b": 4}))
-    assert_series_equal(result, pd.Series({"a": np.nan, "b": 0.5, "c": 0.0}))
+    assert_series_equal(result, pd.Series({"a": np.nan, "b": 0.5, "c": np.nan}))
     x, y = pd.DataFrame({"u": [1], "v": [2]}), pd.DataFrame({"v": [0], "u": [4]})
     assert_frame_equal(nonan.div_no_nan(x, y), pd.DataFrame({"u": [0.25], "v": [0.0]}))
 
 
 @every_op
-@pytest.mark.parametrize("dtype", ["Int64", "Float32", "Float64"])
+@pytest.mark.parametrize("dtype", ["Int64", "Float32", "Float64", "float64[pyarrow]"])
 def test_a_missing_value_stays_missing(op, dtype):
-    arrays = columns(op, dtype.lower())
+    arrays = columns(op, dtype.lower().removesuffix("[pyarrow]"))
     expected = op.ufunc(*arrays)
     for position in range(op.arity):
         series = [pd.Series(array, dtype=dtype) for array in arrays]
@@ -53,33 +54,44 @@ def test_a_nullable_mask():
     assert_series_equal(result, pd.Series([2**60 + 1, 0, None], dtype="Int64"), check_exact=True)
 
 
-def test_an_arrow_null_reaches_the_guard_as_nan():
-    pytest.importorskip("pyarrow")
-    x = pd.Series([None, None, 2], dtype="float64[pyarrow]")
-    y = pd.Series([0, 1, 4], dtype="float64[pyarrow]")
-    assert nonan.div_no_nan(x, y).isna().tolist() == [False, True, False]
-    assert nonan.div_no_nan(x.astype("Float64"), y.astype("Float64")).tolist()[0] is pd.NA
+@pytest.mark.parametrize("dtype", ["Float64", "Int8", "double[pyarrow]", "int64[pyarrow]"])
+def test_a_guard_does_not_win_over_a_null_whatever_stores_it(dtype):
+    x, y = pd.Series([None, None, 2, 3], dtype=dtype), pd.Series([0, 1, 4, 0], dtype=dtype)
+    expected = (x / y).mask([False, False, False, True], 0)
+    assert_series_equal(nonan.div_no_nan(x, y), expected)
+    assert_frame_equal(nonan.div_no_nan(x.to_frame(), y.to_frame()), expected.to_frame())
+    assert nonan.div_no_nan(x.array, y.array).equals(expected.array)
+    assert nonan.div_no_nan(y, pd.NA).isna().all()
+    with pytest.raises(TypeError, match="cannot keep a missing value beside out="):
+        nonan.div_no_nan(x, y, out=np.empty(4))
 
 
-def test_a_frame_with_a_series():
-    frame, totals = pd.DataFrame({"u": [1.0, 2.0], "v": [3.0, 0.0]}), pd.Series([4.0, 0.0])
-    with pytest.raises(NotImplementedError, match="mixed DataFrame and Series"):
-        nonan.div_no_nan(frame, totals)
-    result = frame.apply(lambda column: nonan.div_no_nan(column, totals))
-    assert_frame_equal(result, pd.DataFrame({"u": [0.25, 0.0], "v": [0.75, 0.0]}))
+def test_a_series_lies_along_the_columns_of_a_frame():
+    frame = pd.DataFrame({"u": [1.0, 2.0], "v": [3.0, 0.0]})
+    got = nonan.div_no_nan(frame, pd.Series({"v": 0, "u": 4}))
+    assert_frame_equal(got, pd.DataFrame({"u": [0.25, 0.5], "v": [0.0, 0.0]}))
+    series = pd.Series([4.0, 0.0])
+    with pytest.raises(ValueError, match="has the labels of its rows") as raised:
+        nonan.div_no_nan(frame, series)
+    advised = eval(f"nonan.{str(raised.value).rpartition('write ')[2]}")
+    assert_frame_equal(advised, pd.DataFrame({"u": [0.25, 0.0], "v": [0.75, 0.0]}))
 
 
-@pytest.mark.parametrize("dtypes", ["Float64", {"u": float, "v": bool}], ids=str)
-def test_a_frame_that_pandas_turns_into_objects(dtypes):
-    frame = pd.DataFrame({"u": [None, 2.0], "v": [1.0, 0.0]}).astype(dtypes)
-    with pytest.raises(TypeError, match="ObjectDType"):
-        nonan.div_no_nan(frame, frame)
-    expected = pd.DataFrame({"u": [None, 1.0], "v": [1.0, 0.0]})
-    result = frame.combine(frame, nonan.div_no_nan)
-    assert_frame_equal(result.astype(float), expected)
+def test_each_column_keeps_its_own_dtype():
+    frame = pd.DataFrame({"id": [2**53 + 1], "v": np.float32([0.5]), "n": pd.array([None], "Int8")})
+    assert_frame_equal(nonan.mul_no_nan(frame, 1), frame, check_exact=True)
+    assert_frame_equal(nonan.mul_no_nan(frame[["v"]], 1), frame[["v"]])
+    with pytest.raises(TypeError, match="div_no_nan cannot compute with a column of dtype"):
+        nonan.div_no_nan(frame.assign(name="a"), 1)
 
 
-def test_a_frame_makes_a_python_scalar_strong():
-    frame = pd.DataFrame({"u": np.float32([1, 2])})
-    assert nonan.div_no_nan(frame, 3).dtypes["u"] == np.float64
-    assert nonan.div_no_nan(frame, np.float32(3)).dtypes["u"] == np.float32
+@pytest.mark.parametrize("seed", range(150))
+def test_random_operands_are_aligned_as_by_an_operator(seed):
+    """With no zeros, the guarded quotient is pandas' own."""
+    rng = np.random.default_rng(seed)
+    x, y = random_pandas(rng, 2, values=[1, 2, 3, 5, 8], kinds="iuf")
+    got, expected = nonan.div_no_nan(x, y), x / y
+    assert type(got) is type(expected)
+    assert all(a.equals(b) for a, b in zip(got.axes, expected.axes, strict=True))
+    got, expected = (it.astype("Float64").to_numpy(float, na_value=np.nan) for it in (got, expected))
+    np.testing.assert_allclose(got, expected, 1e-7)

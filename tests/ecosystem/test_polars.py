@@ -1,4 +1,4 @@
-"""polars, which picks the result's dtype itself from the order of `ufunc.types`."""
+"""The ufuncs on polars: NumPy's values and dtypes, and null where an operand is."""
 
 import itertools
 
@@ -46,17 +46,36 @@ def test_integer_products_lose_no_bits():
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
-def test_narrow_integers_are_divided_in_float32_unless_told(dtype):
+def test_narrow_integers_are_divided_as_numpy_and_polars_do(dtype):
     x, y = pl.Series(np.array([1, 1], dtype)), pl.Series(np.array([3, 0], dtype))
-    assert_same_bits(nonan.div_no_nan(x, y).to_numpy(), np.float32([1 / 3, 0]))
-    assert_same_bits(nonan.div_no_nan(x, y, dtype=np.float64).to_numpy(), [1 / 3, 0.0])
+    assert_same_bits(nonan.div_no_nan(x, y).to_numpy(), [1 / 3, 0.0])
 
 
-def test_a_boolean_must_be_cast():
-    x, mask = pl.Series(np.float32([2, np.nan])), pl.Series([True, False])
-    with pytest.raises(TypeError, match="ObjectDType"):
-        nonan.mul_no_nan(x, mask)
-    assert_same_bits(nonan.mul_no_nan(x, mask.cast(pl.UInt8)).to_numpy(), np.float32([2, 0]))
+def test_a_boolean_mask():
+    frame = pl.DataFrame({"x": np.float32([2, np.nan, 1]), "mask": [True, False, None]})
+    lazy = frame.lazy().select(nonan.mul_no_nan(pl.col("x"), pl.col("mask")))
+    assert lazy.collect_schema() == {"x": pl.Float32}
+    for got in nonan.mul_no_nan(*frame), lazy.collect()["x"]:
+        assert (got.to_list(), got.dtype) == ([2, 0, None], pl.Float32)
+
+
+def test_an_expression_of_several_columns_gives_one_for_each():
+    frame = pl.DataFrame({"a": [1, 2], "b": [3, None], "total": [4, 0], "key": [0, 1]})
+    for several in pl.col("a", "b"), pl.exclude("total", "key"), pl.col("^[ab]$"):
+        got = frame.select(nonan.div_no_nan(several, pl.col("total")))
+        assert got.to_dict(as_series=False) == {"a": [0.25, 0], "b": [0.75, None]}
+    share = nonan.div_no_nan(pl.col("a"), pl.col("total").sum())
+    assert frame.select(share)["a"].to_list() == [0.25, 0.5]
+    assert frame.select(share.over("key"))["a"].to_list() == [0.25, 0]
+    ratio = nonan.div_no_nan(pl.col("a").sum(), pl.col("total").sum())
+    assert frame.group_by("key").agg(ratio).sort("key")["a"].to_list() == [0.25, 0]
+
+
+def test_a_frame_is_refused_with_advice_that_works():
+    frame = pl.DataFrame({"a": [1, None]})
+    with pytest.raises(TypeError, match=r"it.select\(div_no_nan\(pl.all\(\), ...\)\)"):
+        nonan.div_no_nan(frame, 0)
+    assert frame.select(nonan.div_no_nan(pl.all(), 0))["a"].to_list() == [0, None]
 
 
 @pytest.mark.parametrize("name", COMPLEX_RESULT)

@@ -29,6 +29,13 @@ def test_operands_are_aligned_and_broadcast_by_name():
     xr.testing.assert_equal(nonan.div_no_nan(x, y), x.copy(data=[[0.25, 0.5], [0, 0]]))
 
 
+def test_a_guard_does_not_win_over_an_absent_label():
+    x, y = xr.DataArray([1, 2], {"t": [0, 1]}), xr.DataArray([4, 0], {"t": [1, 2]})
+    with xr.set_options(arithmetic_join="outer"):
+        expected = xr.DataArray([np.nan, 0.5, np.nan], {"t": [0, 1, 2]})
+        xr.testing.assert_identical(nonan.div_no_nan(x, y), expected)
+
+
 @every_op
 def test_chunked_arrays_stay_lazy(op):
     pytest.importorskip("dask.array")

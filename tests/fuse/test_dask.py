@@ -65,7 +65,7 @@ def test_a_cluster_of_several_processes(cluster):
     large = np.random.default_rng(0).uniform(1, 2, (500, 4))
     x = np.concatenate([large, large * 1e-9, -large])
     lazy = da.from_array(x, (170, 3))
-    assert_sum_within_bound(nonan.weighted_sum(lazy, 1).compute(scheduler=cluster), x)
+    assert_sum_within_bound(nonan.weighted_sum(lazy, 1.0).compute(scheduler=cluster), x)
     ratios = da.map_blocks(iou, lazy, 1, lazy * 2)
     assert_same_bits(ratios.compute(scheduler=cluster), iou(x, 1, x * 2))
     for function, arity in (nonan.weighted_mean, 2), (nonan.cross_entropy, 2), (nonan.normalize, 1):

@@ -50,7 +50,8 @@ def test_containers_are_refused_by_name(container):
         lambda: nonan.weighted_mean(da.from_array(X), container),
         lambda: nonan.normalize(container),
     ]
-    has_adapter = isinstance(container, np.ma.MaskedArray | pd.Series | pd.DataFrame | xr.DataArray)
+    labelled = pd.Series | pd.DataFrame | xr.DataArray | xr.Dataset
+    has_adapter = isinstance(container, np.ma.MaskedArray | labelled)
     for call in [
         *(() if has_adapter else as_arguments),
         lambda: nonan.fuse(lambda x: masked_mean(container, x))(X),

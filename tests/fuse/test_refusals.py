@@ -22,7 +22,9 @@ def written_by(function):
 
 #: What is refused, as a function of the names that the advice uses.
 REFUSED = {
-    **{name: lambda x, y, mask, name=name: getattr(x, name)(0) for name in ("var", "std")},
+    **{name: lambda x, y, mask, name=name: getattr(x, name)(0, ddof=1) for name in ("var", "std")},
+    "nanvar": lambda x, y, mask: np.nanvar(x, 0, ddof=1),
+    "nanstd": lambda x, y, mask: np.nanstd(x, 0, ddof=1),
     **{
         name: lambda x, y, mask, name=name: getattr(np, name)(x, 0)
         for name in ("ptp", "count_nonzero", "nansum", "nanmean", "nanmax", "nanmin", "flip")
@@ -60,6 +62,7 @@ REFUSED = {
 }
 #: Where the advice's names stand for something else.
 NAMES = {
+    **{name: {"ddof": 1} for name in ("var", "std", "nanvar", "nanstd")},
     "full_like": {"y": 3},
     "initial= of max": {"y": 3},
     "initial= of min": {"y": 3},

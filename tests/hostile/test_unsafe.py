@@ -41,6 +41,7 @@ ALLOWED = {
     "python/arguments.rs": "reads arrays and scalars through the C API",
     "python/arrays.rs": "reads a NumPy array's class and memory",
     "python/borrowed_loop.rs": "calls the inner loops of other ufuncs",
+    "python/containers.rs": "reads the arguments of a vectorcall",
     "python/entry_points.rs": "the loops that NumPy calls",
     "python/exit.rs": "calls Python as a function that may unwind",
     "python/gpu.rs": "registers an exit handler",

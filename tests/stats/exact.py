@@ -46,15 +46,24 @@ def weighted_mean(x, w):
     return weighted_sum(x, w) / (sum(rationals(w)) or 1)
 
 
-def weighted_var(x, w, ddof=0):
-    mean, divisor = weighted_mean(x, w), sum(rationals(w)) - ddof
-    return (
-        sum(it * (value - mean) ** 2 for value, it in _kept(x, w)) / divisor if divisor > 0 else 0
-    )
+def divisor(w, ddof, reliability=False):
+    weights = rationals(w)
+    total = sum(weights)
+    if reliability:
+        return total - mpq(ddof) * sum(it * it for it in weights) / total if total else 0
+    return total - mpq(ddof)
 
 
-def weighted_std(x, w, ddof=0):
-    return gmpy2.sqrt(weighted_var(x, w, ddof))
+def weighted_var(x, w, ddof=0, reliability=False):
+    """NaN for weights that are plainly not counts."""
+    mean, below = weighted_mean(x, w), divisor(w, ddof, reliability)
+    if ddof and not reliability and below <= 0:
+        return mpfr("nan") if np.count_nonzero(w) > ddof else 0
+    return sum(it * (value - mean) ** 2 for value, it in _kept(x, w)) / below if below else 0
+
+
+def weighted_std(x, w, **options):
+    return gmpy2.sqrt(weighted_var(x, w, **options))
 
 
 def cross_entropy(p, q):

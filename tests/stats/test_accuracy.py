@@ -27,7 +27,10 @@ def assert_within(bound, host, name, *arrays, **options):
     for result, *rows in zip(got, *arrays, strict=True):
         expected = getattr(exact, name)(*rows, **options)
         for pair in zip(result, expected, strict=True) if result.shape else [(result, expected)]:
-            assert ulps(*pair) < bound, (name, rows, options)
+            if pair[1] != pair[1]:
+                assert np.isnan(float(pair[0])), (name, rows, options)
+            else:
+                assert ulps(*pair) < bound, (name, rows, options)
 
 
 @each_dtype
@@ -46,6 +49,9 @@ def test_variances(host, rng, dtype):
     w = with_zeros(rng, spread(rng, dtype, x.shape))
     x[w == 0] = np.inf
     assert_within(4, host, "weighted_var", x, w)
+    assert_within(4, host, "weighted_std", x, w, ddof=1, reliability=True)
+    # A sum within its rounding of `ddof` may give NaN, which test_variances.py pins.
+    w[[0 < exact.divisor(it, 1) < 10 * float(ml_dtypes.finfo(dtype).eps) for it in w]] *= 2
     assert_within(4, host, "weighted_std", x, w, ddof=1)
 
 

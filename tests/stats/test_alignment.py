@@ -1,5 +1,8 @@
 """Labels, levels, names and chunks that do not simply match."""
 
+import operator
+import re
+
 import nonan
 import numpy as np
 import pytest
@@ -34,15 +37,60 @@ def test_levels_that_cannot_be_matched_are_refused(nested):
     assert nonan.weighted_sum(*outer.align(nested)) == 41
 
 
-@pytest.mark.parametrize("container", [pd.Series, lambda it: pd.Series(it).to_xarray()])
-def test_absent_labels_that_look_like_a_mistake_warn(container):
+each_container = pytest.mark.parametrize(
+    "container", [pd.Series, lambda it: pd.Series(it).to_xarray()], ids=["pandas", "xarray"]
+)
+
+
+@each_container
+def test_a_label_that_the_weights_lack_is_named(container):
+    x, w = container({"US": 1, "UK": 2, "CN": 100}), container({"US": 1, "UK": 1, "China": 5})
+    with pytest.raises(ValueError, match=r"weighted_mean .* w lacks: 'CN'") as raised:
+        nonan.weighted_mean(x, w)
+    advice = re.search(r"pass (.*), or skipna=True", str(raised.value))[1]
+    assert nonan.weighted_mean(x, eval(advice)) == nonan.weighted_mean(x, w, skipna=True) == 1.5
+    assert nonan.weighted_mean(x[:2], w) == 1.5
+
+
+@each_container
+def test_what_no_option_makes_right(container):
     p, q = container({"a": 0.5, "b": 0.5}), container({"a": 1.0})
-    with pytest.warns(match="share no label") as caught:
-        nonan.weighted_mean(p, container({"c": 1.0}))
-    assert caught[0].filename == __file__
-    with pytest.warns(match=r"pass q.reindex_like\(p\).fillna\(0\)"):
+    with pytest.raises(ValueError, match="share no label"):
+        nonan.weighted_mean(p, container({"c": 1.0}), skipna=True)
+    with pytest.raises(ValueError, match="q lacks: 'b'") as raised:
         nonan.cross_entropy(p, q)
-    assert nonan.cross_entropy(p, q.reindex_like(p).fillna(0)) == np.inf
+    assert nonan.cross_entropy(p, eval(str(raised.value).rpartition("pass ")[2])) == np.inf
+
+
+@each_container
+@pytest.mark.parametrize("latitudes", [[10.1, 20.1, 30.1], [0, 0.1, 0.2, 0.5]])
+def test_labels_that_differ_by_rounding(container, latitudes):
+    x, w = (container(pd.Series(1.0, np.array(latitudes, it))) for it in ("f4", "f8"))
+    with pytest.raises(ValueError, match=r"differ by rounding \(float32 beside float64\)"):
+        nonan.weighted_mean(x, w, skipna=True)
+
+
+def test_labels_are_matched_as_pandas_matches_them():
+    x = pd.Series([1.0, 3], [0.5, 1.5])
+    with pytest.raises(ValueError, match="share no label"):
+        nonan.weighted_mean(x, pd.Series([1, 3], pd.interval_range(0, 2)))
+    naive = pd.Series([1.0, 3], pd.date_range("2020", periods=2))
+    for function in operator.mul, nonan.weighted_mean, nonan.div_no_nan, nonan.fuse(operator.mul):
+        with pytest.raises(TypeError, match="tz-naive with tz-aware"):
+            function(naive, naive.tz_localize("UTC"))
+    zoned = naive.tz_localize("UTC")
+    assert nonan.weighted_mean(zoned, zoned.tz_convert("Asia/Tokyo")[::-1]) == 2.5
+
+
+def test_a_bare_array_beside_a_dataarray_must_fit_one_way():
+    square = xr.DataArray([[1.0, 2], [3, 4]], dims=["i", "j"])
+    for dim in "i", "j", None:
+        with pytest.raises(ValueError, match=r"dims=...\), with \['i'\] or \['j'\]"):
+            nonan.weighted_mean(square, [3.0, 1], dim=dim)
+    assert nonan.weighted_mean(square[:1], [3.0, 1], dim="j") == 1.25
+    assert nonan.weighted_mean(square, np.eye(2)) == 2.5
+    with pytest.raises(TypeError, match="is the weights; write dim='i'"):
+        nonan.weighted_mean(square, "i")
 
 
 def test_the_order_of_keywords_changes_no_dimension():
@@ -83,4 +131,5 @@ def test_masked_blocks_are_refused_with_advice_that_works():
 
 def test_a_masked_scalar_is_removed():
     assert nonan.weighted_mean(np.ma.masked, fill=7) == 7
+    assert nonan.weighted_mean(np.ma.masked) is np.ma.masked
     assert nonan.weighted_sum(np.ma.array(1.0, mask=True)) == 0

@@ -1,5 +1,7 @@
 """Special values and options, and the inputs on which other libraries go wrong."""
 
+import re
+
 import nonan
 import numpy as np
 import pytest
@@ -27,7 +29,10 @@ EXACT = [
     (weighted_mean, ([0.1] * 3, [1] * 3), {}, 0.1),
     (weighted_mean, ([nan, 2, 5], [1, 2, 1]), {"skipna": True}, 3.0),
     (weighted_mean, ([1, 2, 5], [nan, 2, 1]), {"skipna": True}, 3.0),
-    (weighted_mean, ([nan, nan],), {"skipna": True, "fill": nan}, nan),
+    (weighted_mean, ([nan, nan],), {"skipna": True}, nan),
+    (weighted_mean, ([nan, nan],), {"skipna": True, "fill": 0}, 0.0),
+    (weighted_mean, ([nan, 1], [0, 0]), {}, 0.0),
+    (weighted_sum, ([nan, nan],), {"skipna": True}, 0.0),
     (weighted_mean, ([nan, 1],), {}, nan),
     (weighted_mean, ([inf, 1], [1, 3]), {}, inf),
     (weighted_mean, ([1, 2], [inf, 1]), {}, nan),
@@ -44,7 +49,20 @@ EXACT = [
     (weighted_var, ([0.1] * 3, [0.3, 1e-9, 7]), {}, 0.0),
     (weighted_var, ([1, 3, nan],), {"skipna": True, "ddof": 1}, 2.0),
     (weighted_var, ([1, 3],), {"ddof": 2, "fill": nan}, nan),
-    (weighted_var, ([1, 3], [1e-320, 1e-320]), {"ddof": 1, "fill": -1}, -1.0),
+    (weighted_var, ([1, 3], [1e-320, 1e-320]), {"ddof": 1, "fill": -1}, nan),
+    (weighted_var, ([1, 3], [1e-320, 1e-320]), {"ddof": 1, "reliability": True}, 2.0),
+    (weighted_var, ([1, 3], [0.5, 0]), {"ddof": 1, "fill": -1}, -1.0),
+    (weighted_var, ([1, 3], [0.5, 0]), {"ddof": 1, "reliability": True, "fill": -1}, -1.0),
+    (weighted_var, ([1, 3], [0, 0]), {"ddof": 1, "reliability": True}, 0.0),
+    (weighted_var, ([1, nan],), {"ddof": 1, "skipna": True}, nan),
+    (weighted_var, ([1, 3], [-1, -1]), {}, 1.0),
+    (weighted_std, (np.arange(10.0), np.full(10, 0.1)), {"ddof": 1}, nan),
+    (
+        weighted_std,
+        (np.arange(10.0), np.full(10, 0.1)),
+        {"ddof": 1, "reliability": True},
+        3.0276503540974917,
+    ),
     (weighted_var, ([1, 3], [1, nan]), {"fill": -1}, nan),
     (weighted_var, ([1, inf],), {}, nan),
     (weighted_var, ([1e300 + 1j, 1e300 + 3j],), {}, 1.0),
@@ -138,16 +156,24 @@ def test_the_dtype_is_that_of_divide(function, dtype):
 
 
 @pytest.mark.parametrize("function", [*WEIGHTED, *EXPONENTIALS])
-def test_weights_that_np_average_reads_otherwise_warn_on_every_call(function):
+def test_weights_that_np_average_reads_otherwise_are_refused_on_every_call(host, function):
     x, w = np.array([[1.0, 2], [3, 4]]), np.array([3.0, 1])
     for _ in range(2):
-        with pytest.warns(
-            UserWarning, match=r"pass w\[:, None\] for that, or w\[None, :\]"
-        ) as seen:
-            got = function(x, w, axis=0)
-        assert [it.filename for it in seen] == [__file__]
-    assert_same_bits(got, function(x, w[None, :], axis=0))
-    assert_same_bits(function(x, w, axis=1), function(x, w[None, :], axis=1))
+        with pytest.raises(ValueError, match=r"pass w\[:, None\] to lay .* or w\[None, :\] to"):
+            host(function, x, w, axis=0)
+    assert_same_bits(host(function, x, w, axis=1), host(function, x, w[None, :], axis=1))
+
+
+@pytest.mark.parametrize("function", [*WEIGHTED, *EXPONENTIALS])
+@pytest.mark.parametrize("axis", [0, -1, np.int64(1), (0, 1)], ids=repr)
+def test_an_axis_in_the_place_of_the_weights_is_refused(function, axis):
+    x = [[1.0, 2], [3, 4]]
+    for call in function, nonan.fuse(function):
+        with pytest.raises(TypeError, match="is the weights; write axis=") as raised:
+            call(np.array(x), axis)
+    as_axis, as_weights = re.search("write (.*) for an axis, or (.*) for", str(raised.value)).groups()
+    assert_same_bits(eval(f"function(x, {as_axis})"), function(x, axis=axis))
+    assert_same_bits(function(x, eval(as_weights)), function(x, np.array(axis, float)))
 
 
 @pytest.mark.parametrize("axis", [0, 1, (0, 1), (2, 0), (2, 1)])
@@ -170,7 +196,8 @@ def test_the_advice_for_weights_that_only_np_average_takes_gives_its_result(axis
         (lambda: weighted_var([1], ddof=-1), ValueError, "ddof of weighted_var"),
         (lambda: weighted_var([1], ddof=nan), ValueError, "ddof of weighted_var"),
         (lambda: weighted_mean([1], fill=[0]), TypeError, "fill of weighted_mean"),
-        (lambda: weighted_mean([1], fill=None), TypeError, "fill of weighted_mean"),
+        (lambda: normalize([1], fill=None), TypeError, "fill of normalize"),
+        (lambda: weighted_mean([1], "time"), TypeError, "is the weights; write axis='time'"),
         (lambda: weighted_mean([1], fill=1j), TypeError, "fill of weighted_mean must be real"),
         (lambda: weighted_std([1j], fill=1j), TypeError, "fill of weighted_std must be real"),
         (lambda: softmax([1j]), TypeError, "softmax is not defined for complex"),

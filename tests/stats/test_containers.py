@@ -40,7 +40,7 @@ def test_xarrays_weighted(field, name, dim, chunks):
         x = field.chunk(chunks) if chunks else field
         got = getattr(nonan, f"weighted_{name}")(x, w, dim=dim, skipna=True)
     assert (got.chunks is None, got.name) == (chunks is None, "heat")
-    xr.testing.assert_allclose(got, expected.fillna(0))
+    xr.testing.assert_allclose(got, expected)
 
 
 def test_xarray_axes_and_kept_shapes(field):
@@ -56,48 +56,48 @@ def test_xarray_axes_and_kept_shapes(field):
         nonan.softmax(x, dim="lat", axis=0)
 
 
-@pytest.mark.parametrize("chunks", [None, {"time": 3, "lon": 2}])
-def test_a_formula_on_xarray(field, chunks):
-    @nonan.fuse
-    def formula(w, x):
-        return {"mean": (w * x).sum(0) / w.sum(0), "late": x[:, :0:-2].T, "up": w[1:] - w[:-1]}
+def test_a_dataset_goes_variable_by_variable(field):
+    data = xr.Dataset({"heat": field.assign_attrs(units="K"), "ice": field[0] > 0}, attrs={"a": 1})
+    data["bounds"] = ("time", "ends"), np.arange(8).astype("M8[D]").reshape(4, 2)
+    w = np.cos(np.deg2rad(field.lat))
+    got = nonan.weighted_mean(data, w, dim=["lat", "lon"], skipna=True)
+    expected = data.drop_vars("bounds").weighted(w).mean(["lat", "lon"])
+    xr.testing.assert_allclose(got, expected.assign(bounds=data.bounds))
+    assert (got.attrs, got.heat.attrs) == ({"a": 1}, {"units": "K"})
+    with xr.set_options(keep_attrs=False):
+        assert not nonan.weighted_mean(data.heat, w).attrs
+    with pytest.raises(TypeError, match=r"variable 'bounds' .* it.drop_vars\('bounds'\)"):
+        nonan.weighted_mean(data, dim="time")
+    with pytest.raises(TypeError, match="give weighted_mean dim="):
+        nonan.weighted_mean(data, axis=0)
+    with xr.set_options(arithmetic_join="exact"), pytest.raises(ValueError, match="exact"):
+        nonan.weighted_mean(field, w[::-1])
 
-    x, w = field.fillna(0), xr.DataArray([1.0, 2, 4, 8], {"lat": [60, 30, 0, -30]})
-    with never_computing():
-        got = formula(w, x=x.chunk(chunks) if chunks else x)
-    w, x = xr.broadcast(*xr.align(w, x))
-    xr.testing.assert_allclose(got["mean"], x.weighted(w).mean("lat"))
-    xr.testing.assert_equal(got["late"], x[:, :0:-2].T)
-    assert got["up"].dims == ("lat", "time", "lon") and "lat" not in got["up"].coords
 
-
-@pytest.mark.parametrize(
-    ("formula", "text"),
-    [
-        (lambda x: x - x.mean(-1), "keepdims=True"),
-        (lambda x: x + x.T, "against another"),
-        (lambda x: x.ravel(), "no name"),
-        (lambda x: x[None], "no name"),
-    ],
-)
-def test_a_formula_that_loses_track_of_a_dimension_is_refused(field, formula, text):
-    with pytest.raises(ValueError, match=text):
-        nonan.fuse(formula)(field[0])
+@pytest.mark.parametrize("function", [nonan.weighted_mean, nonan.weighted_var, nonan.weighted_std])
+def test_no_data_is_missing_and_not_zero(function):
+    assert np.isnan(function(pd.Series([1.0, 2]), pd.Series([0, 0])))
+    assert np.isnan(function(pd.Series([], dtype=float)))
+    assert np.isnan(function(xr.DataArray([1.0, 2]), xr.DataArray([0, 0])))
+    assert function(np.ma.masked_all(3)) is np.ma.masked
+    for dtype in "Float64", "Int8", "double[pyarrow]":
+        empty = pd.Series([None, None], dtype=dtype)
+        assert function(empty) is pd.NA
+        assert function(empty, fill=0) == nonan.weighted_sum(empty) == 0
+        by_column = function(pd.DataFrame({"a": empty, "b": [1, 1]}), axis=0)
+        assert by_column.isna().tolist() == [True, False]
+    rows = np.ma.array([[nan, 1], [1, 1]], mask=[[0, 0], [1, 1]])
+    assert function(rows, axis=1).mask.tolist() == [False, True]
+    assert function(np.array([1.0, 2]), np.zeros(2)) == 0
 
 
 @pytest.mark.parametrize("dtype", ["Float64", "Int32", "double[pyarrow]", "int64[pyarrow]"])
 def test_pandas_nulls_are_removed_and_labels_aligned(dtype):
     x = pd.Series([1, None, 3, 8], list("abcd"), dtype, "x")
     w = pd.Series([None, 3, 5, 1, 9], list("dcbae"), dtype)
-    assert (nonan.weighted_mean(x, w), nonan.weighted_mean(x), nonan.weighted_sum(x, 2)) == (
-        2.5,
-        4,
-        24,
-    )
-    shares = pd.Series([1 / 12, None, 0.25, 2 / 3], x.index, "Float64", "x")
-    pd.testing.assert_series_equal(nonan.normalize(x), shares)
-    products = pd.Series([1, None, 9, None, None], list("abcde"), "Float64")
-    pd.testing.assert_series_equal(nonan.fuse(lambda x, w: x * w / 1)(x, w), products)
+    got = nonan.weighted_mean(x, w), nonan.weighted_mean(x), nonan.weighted_sum(x, 2)
+    assert got == (2.5, 4, 24)
+    pd.testing.assert_series_equal(nonan.normalize(x), x / x.sum())
 
 
 def test_a_nan_in_pandas_is_a_value():
@@ -110,7 +110,7 @@ def test_a_series_of_weights_lies_along_the_reduced_axis():
     w = pd.Series({"a": 3, "b": 1})
     for axis, expected in ("index", {"a": 2.5, "b": 7}), (1, {"b": 1.0, "a": 4}):
         pd.testing.assert_series_equal(
-            nonan.weighted_mean(frame, w, axis=axis), pd.Series(expected)
+            nonan.weighted_mean(frame, w, axis=axis), pd.Series(expected, dtype="Float64")
         )
     assert nonan.softmax(frame).isna().equals(frame.isna())
     assert nonan.weighted_sum(frame) == 11
@@ -118,16 +118,6 @@ def test_a_series_of_weights_lies_along_the_reduced_axis():
         nonan.weighted_mean(frame, w)
     with pytest.raises(TypeError, match="normalize cannot compute with a column of dtype"):
         nonan.normalize(frame.assign(c="text"))
-
-
-def test_a_formula_on_frames_is_its_body():
-    def formula(frame, row):
-        return (frame - row) * 2, row + 1, frame > 2
-
-    frame = pd.DataFrame({"a": [1.0, nan], "b": [4.0, 7]}, ["u", "u"])
-    row = pd.Series({"a": 3.0, "b": 1}, name="row")
-    for got, expected in zip(nonan.fuse(formula)(frame, row), formula(frame, row), strict=True):
-        assert got.equals(expected)
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])
@@ -151,11 +141,10 @@ def test_a_formula_masks_where_its_operands_are_masked():
     assert x[1] == 2
 
 
-@pytest.mark.parametrize("container", [np.ma.array([1.0, 2]), pd.Series([1.0, 2])])
 @pytest.mark.parametrize("formula", [lambda x: x / x.sum(), lambda x: x[1:], nonan.softmax])
-def test_other_formulas_on_missing_values_are_refused(container, formula):
-    with pytest.raises(TypeError, match=f"{type(container).__name__} must be element-wise"):
-        nonan.fuse(formula)(container)
+def test_other_formulas_on_masked_arrays_are_refused(formula):
+    with pytest.raises(TypeError, match="MaskedArray must be element-wise"):
+        nonan.fuse(formula)(np.ma.array([1.0, 2]))
 
 
 def test_unlike_containers_do_not_mix():
@@ -194,7 +183,7 @@ def test_random_formulas_on_dask(seed):
 def test_a_cluster_of_several_processes(cluster, field):
     @nonan.fuse
     def standardized(x):
-        return np.tanh(x - x.mean(0, keepdims=True)) / nonan.weighted_std(x)
+        return np.tanh(x - x.mean("time")) / nonan.weighted_std(x)
 
     x = field.fillna(0)
     for function in standardized, nonan.log_softmax, nonan.weighted_var:
@@ -228,7 +217,6 @@ class COO(Quantity):
         pl.col("a") / 2,
         pl.Series([1.0, 3]),
         pd.array([1, 3], "Float64"),
-        xr.Dataset({"a": ("n", [1.0, 3])}),
         Quantity(),
     ],
     ids=lambda it: type(it).__name__,

@@ -42,10 +42,10 @@ def test_two_of_them_share_their_work():
     assert twice.evaluations < once.evaluations + 10
 
 
-def test_a_warning_and_a_constant_are_seen_each_time():
+def test_a_refusal_and_a_constant_are_seen_each_time():
     x = np.ones((4, 4))
     for _ in range(2):
-        with pytest.warns(UserWarning, match="np.average"):
+        with pytest.raises(ValueError, match="np.average"):
             nonan.fuse(lambda x, w: nonan.weighted_sum(x, w, axis=0))(x, x[0])
         graphs = (graph_of(nonan.weighted_sum, x, w) for w in (x + 1, nonan.constant(x)))
         assert len(set(graphs)) == 2

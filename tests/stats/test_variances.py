@@ -75,21 +75,55 @@ def test_the_bound_holds_on_both_sides_of_the_change(dtype, length, is_mask):
         assert exact.ulps(got, a * b * gap**2 / (a + b) ** 2) < 4, power
 
 
-@each_dtype
 @pytest.mark.parametrize("mean", [0, 1e6])
-@pytest.mark.parametrize("rest", [1e-9, 1e-15])
+@pytest.mark.parametrize(("dtype", "rest"), [("f4", 4e-7), ("f8", 1e-9), ("f8", 1e-15)])
 def test_weights_that_only_just_exceed_ddof(host, dtype, mean, rest):
     x, w = np.array([mean, mean + 1, mean + 3], dtype), np.array([0.25, 0.75, rest], dtype)
     got = host(nonan.weighted_var, x, w, ddof=1)
     assert exact.ulps(got[()], exact.weighted_var(x, w, 1)) < 4
 
 
-@pytest.mark.parametrize("ddof", [1, 1.0000000000006535])
+@pytest.mark.parametrize("ddof", [1, 1.00000000000059])
 def test_and_that_lose_digits_all_in_one_direction(host, ddof):
     x, w = np.zeros(2**16), np.full(2**16, 1e-17)
     x[0], w[:16] = 1, 1 / 16
     got = host(nonan.weighted_var, x, w, ddof=ddof)
     assert exact.ulps(got[()], exact.weighted_var(x, w, ddof)) < 4
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("length", [2, 10, 1001])
+def test_weights_that_add_up_to_one_are_not_counts(host, dtype, length):
+    """Their rounding would leave a divisor near 0, and a huge result that looks like any other."""
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(40, length)).astype(dtype), rng.uniform(1, 9, (40, length)).astype(dtype)
+    w[0] = 1
+    w = w / w.sum(axis=-1, keepdims=True)
+    assert np.isnan(host(nonan.weighted_std, x, w, axis=-1, ddof=1, fill=7)).all()
+    got = host(nonan.weighted_var, x, w, axis=-1, ddof=1, reliability=True)
+    expected = [np.cov(*pair[:1], aweights=pair[1].astype(float)) for pair in zip(x, w, strict=True)]
+    np.testing.assert_allclose(got, expected, 4 * np.finfo(dtype).eps + 1e-14)
+
+
+@each_dtype
+def test_reliability_is_blind_to_the_scale_of_the_weights(host, dtype):
+    x, w = ordinary(dtype, (3, 50))
+    options = {"axis": -1, "ddof": 1, "reliability": True}
+    expected = host(nonan.weighted_var, x, w, **options)
+    for power in np.finfo(dtype).maxexp - 2, np.finfo(dtype).minexp:
+        got = host(nonan.weighted_var, x, np.ldexp(w, power), **options)
+        np.testing.assert_array_max_ulp(got, expected, 1)
+
+
+@pytest.mark.parametrize("ddof", [0.5, 1])
+@each_dtype
+def test_reliability_where_one_weight_dominates(host, dtype, ddof):
+    rests = np.ldexp(1 / 3, [*range(20, -125, -3), np.finfo(dtype).minexp])[:, None]
+    x = np.array([1, 4, 9], dtype)
+    w = np.where([True, False, True], rests * [3, 0, 1], 1e10 / 7).astype(dtype)
+    got = host(nonan.weighted_var, x, w, axis=-1, ddof=ddof, reliability=True)
+    for result, row in zip(got, w, strict=True):
+        assert exact.ulps(result, exact.weighted_var(x, row, ddof, True)) < 4, row
 
 
 @pytest.mark.parametrize(

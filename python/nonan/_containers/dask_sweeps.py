@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonan._fuse.call import run_fused
-from nonan._fuse.operands import as_array
 from nonan._fuse.scaling import ldexp
 from nonan._fuse.totals import Care, Sweeps, Terms, Total, fold, greatest_of, near_one, total_of
 from nonan._ir.dtypes import DType
+from nonan._ir.operands import as_array
 from nonan._ir.ops import Op
 from nonan._ir.shapes import reduced
 
@@ -43,6 +43,10 @@ class _Words(NamedTuple):
 class DaskSweeps(Sweeps):
     def can_attempt(self, x: Any) -> bool:
         return False
+
+    def squeezed(self, value: Any) -> Any:
+        # With query planning on, dask's arrays have no `squeeze`.
+        return value[tuple(0 if it in self.axes else slice(None) for it in range(value.ndim))]
 
     def apply(self, function: Function, *values: Any) -> Any:
         function, arrays = _on_arrays(function, values)

@@ -1,5 +1,6 @@
 """dask's arrays. A formula is cut at its reductions and views, and the rest runs block by block."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +13,11 @@ import numpy as np
 from nonan._containers.dask_sweeps import DaskSweeps
 from nonan._fuse.capture import Capture, capture
 from nonan._fuse.nests import map_nested
-from nonan._fuse.operands import Opaque, as_array
 from nonan._fuse.scaling import ldexp, on_parts
 from nonan._fuse.totals import Care, Terms, Total, quotient
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node
+from nonan._ir.operands import Opaque, as_array
 from nonan._ir.ops import BROADCAST, EXPONENT, SHIFT, TABLE, VIEW, Kind, Op
 from nonan._ir.shapes import broadcast, sorted_axes
 from nonan._reductions.request import Request
@@ -47,12 +48,12 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     pairs = zip(operands, plain, strict=True)
     arrays = [_lazy(it if isinstance(it, da.Array) else values) for it, values in pairs]
     if not any(map(math.isnan, (n for it in arrays for n in it.shape))):
-        request.check_shapes([it.shape for it in arrays])
+        request.check_operands(arrays)
     axes = sorted_axes(request.axis, max(it.ndim for it in arrays))
     return request.recipe.formula(DaskSweeps(axes, request.keepdims), arrays)
 
 
-def opened(operand: Any) -> Any:
+def _opened(operand: Any) -> Any:
     if not isinstance(operand, da.Array):
         return operand
     if any(map(math.isnan, operand.shape)):
@@ -61,11 +62,11 @@ def opened(operand: Any) -> Any:
 
 
 def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    captured = capture(body, *map_nested((args, kwargs), opened))
-    return captured.with_results(compute(captured))
+    captured = capture(body, *map_nested((args, kwargs), _opened))
+    return captured.with_results(_compute(captured))
 
 
-def compute(captured: Capture) -> list[Any]:
+def _compute(captured: Capture) -> list[Any]:
     """The results, still lazy."""
     nodes, leaves = captured.graph.nodes, captured.values()
     arrays: dict[int, Any] = {}
@@ -87,7 +88,7 @@ def compute(captured: Capture) -> list[Any]:
         elif node.op.reduction:
             terms = nodes[node.args[0]]
             arrays[position] = _reduction(node, terms, *_piece(nodes, node.args[0], arrays))
-    return [whole(result).copy() for result in captured.graph.results]
+    return [copy.copy(whole(result)) for result in captured.graph.results]
 
 
 def _piece(

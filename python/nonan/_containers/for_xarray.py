@@ -1,162 +1,176 @@
-"""xarray's DataArray."""
+"""xarray's DataArray and Dataset."""
 
-import inspect
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import xarray
 
-from nonan import _containers
-from nonan._containers.missing import warn_of_absent_labels
-from nonan._fuse.capture import Capture, capture
-from nonan._fuse.nests import items_of, map_nested
-from nonan._fuse.operands import Opaque
-from nonan._ir.graph import Node
-from nonan._ir.ops import VIEW
+from nonan._containers.deferred_xarray import call as call
+from nonan._containers.labels import check_absent, places_in
+from nonan._ir.dtypes import is_supported
+from nonan._ir.operands import as_array, is_array_like
 from nonan._ir.shapes import sorted_axes
-from nonan._ir.views import Selection
+from nonan._reductions.recipes import Recipe
 from nonan._reductions.request import Request
 
 xr: Any = xarray
 
 NAMES_AXES = True
 
-
-class _Axis(NamedTuple):
-    dim: Hashable
-    #: The places along that dimension whose coordinates it has, if any.
-    picks: range | None
-
-
-class _Frame:
-    """Arrays that are aligned as in xarray's arithmetic, and the dimensions of them all."""
-
-    def __init__(self, operands: Sequence[Any]) -> None:
-        given = [it for it in operands if isinstance(it, xr.DataArray)]
-        arrays = xr.align(*given, join=xr.get_options()["arithmetic_join"], copy=False)
-        self._aligned = {id(old): new.variable for old, new in zip(given, arrays, strict=True)}
-        self.sizes = {dim: size for it in arrays for dim, size in it.sizes.items()}
-        self.axes = [_Axis(dim, range(size)) for dim, size in self.sizes.items()]
-        coordinates = [it.coords.to_dataset() for it in arrays]
-        self._coordinates = xr.merge(coordinates, compat="minimal", join="override")
-
-    def values(self, operand: Any, *, broadcast: bool) -> Any:
-        """With an axis for each dimension."""
-        return self._aligned[id(operand)].set_dims(self.sizes if broadcast else [*self.sizes]).data
-
-    def labelled(self, values: Any, axes: Sequence[_Axis], name: Hashable) -> Any:
-        kept = {dim: picks for dim, picks in axes if picks is not None}
-        lost = [it for it in self._coordinates.dims if it not in kept]
-        parts = {dim: list(it) for dim, it in kept.items() if it != range(self.sizes[dim])}
-        coordinates = self._coordinates.drop_dims(lost).isel(parts, missing_dims="ignore").coords
-        result = xr.DataArray(values, coordinates, [axis.dim for axis in axes])
-        result.name = name  # Given None, the constructor would take a dask array's key.
-        return result
+_LABELLED = (xr.DataArray, xr.Dataset)
 
 
 def reduce(request: Request, operands: Sequence[Any]) -> Any:
-    frame, name = _Frame(operands), request.recipe.name
-    dims, dim = list(frame.sizes), request.dim
-    axes = tuple(range(len(dims))) if dim is ... else sorted_axes(request.axis, len(dims))
-    if dim is not None and dim is not ...:
-        named = list(dim) if isinstance(dim, Iterable) and not isinstance(dim, str) else [dim]
-        for each in named:
-            if each not in dims:
-                raise ValueError(f"{name} found no dimension {each!r} among {tuple(dims)}")
-        axes = tuple(axis for axis, it in enumerate(dims) if it in named)
-    for each, length in operands[0].sizes.items() if isinstance(operands[0], xr.DataArray) else ():
-        warn_of_absent_labels(request, frame.sizes[each], length)
-    values = [
-        frame.values(it, broadcast=False) if isinstance(it, xr.DataArray) else it for it in operands
-    ]
-    if any(len(getattr(it, "shape", ())) > len(dims) for it in values):
-        raise ValueError(f"{name} has no names for the axes that an array adds; use a DataArray")
-    result = request._replace(axis=axes, dim=None).dispatch(values)
-    kept = frame.axes
-    if not request.recipe.keeps_shape:
-        kept = _reduced(kept, axes, request.keepdims)
-    return frame.labelled(result, kept, getattr(operands[0], "name", None))
-
-
-def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if len(kwargs) > 1:  # The order of the dimensions is that of the parameters, however passed.
-        known = inspect.signature(body).parameters
-        kwargs = {**{name: kwargs[name] for name in known if name in kwargs}, **kwargs}
-    operands = items_of((args, kwargs))
-    frame = _Frame(operands)
-
-    def opened(it: Any) -> Any:
-        if isinstance(it, xr.DataArray):
-            return Opaque(it, frame.values(it, broadcast=True))
-        return lazy.opened(it) if (lazy := _containers.adapter_for([it], "")) else it
-
-    captured = capture(body, *map_nested((args, kwargs), opened))
-    all_axes = _axes_of_results(captured, frame)
-    lazy = _containers.adapter_for(captured.values(), "a fused formula")
-    results = lazy.compute(captured) if lazy else captured.compute()
-    names = {it.name for it in operands if isinstance(it, xr.DataArray)}
-    name = names.pop() if len(names) == 1 else None
-    pairs = zip(results, all_axes, strict=True)
-    return captured.with_results([frame.labelled(*pair, name) for pair in pairs])
-
-
-def _reduced(axes: Sequence[Any], over: Sequence[int], keepdims: bool) -> list[Any]:
-    if keepdims:
-        return [it and _Axis(it.dim, None) if at in over else it for at, it in enumerate(axes)]
-    return [it for at, it in enumerate(axes) if at not in over]
-
-
-def _axes_of_results(captured: Capture, frame: _Frame) -> list[list[Any]]:
-    """Follows each dimension through the formula. An axis that is none of them is None."""
-    nodes, found = captured.graph.nodes, list[list[Any]]()
-    for position, node in enumerate(nodes):
-        leaf = captured.opaque(position)
-        if leaf and isinstance(leaf.container, xr.DataArray):
-            found.append(frame.axes)
-        elif node.op.reduction:
-            source = found[node.args[0]]
-            found.append(_reduced(source, node.detail, len(source) == len(node.shape)))
-        elif node.op is VIEW:
-            found.append(_moved(found[node.args[0]], *node.detail))
-        else:
-            found.append(_met(node, [(nodes[arg], found[arg]) for arg in node.args]))
-    results = [found[result] for result in captured.graph.results]
-    if any(None in axes or len({it.dim for it in axes}) < len(axes) for axes in results):
-        raise ValueError(
-            "a fused formula on a DataArray has no name for an axis that it adds, repeats or "
-            "reshapes; pass it.to_numpy() instead"
+    request = request.of_missing_data()
+    labelled = [it for it in operands if isinstance(it, _LABELLED)]
+    dims = list(dict.fromkeys(dim for it in labelled for dim in it.dims))
+    if not any(isinstance(it, xr.Dataset) for it in operands):
+        return _of_arrays(request, operands, _reduced_dims(request, dims))
+    if request.dim is None and request.axis is not None:
+        raise TypeError(
+            f"the variables of a Dataset have no axes in common; give {request.recipe.name} "
+            f"dim=, from {tuple(dims)}"
         )
-    return results
+    return _of_variables(request, operands, _reduced_dims(request, dims))
 
 
-def _moved(source: Sequence[_Axis | None], move: Any) -> list[Any]:
-    def picked(axis: int | None) -> _Axis | None:
-        if axis is None or (old := source[axis]) is None:
-            return None
-        places = move.picks[axis]
-        stop = places.stop if places.stop >= 0 else None
-        return _Axis(old.dim, old.picks and old.picks[places.start : stop : places.step])
-
-    return list(map(picked, move.axes)) if isinstance(move, Selection) else [None] * len(move.shape)
-
-
-def _met(node: Node, operands: Sequence[tuple[Node, Sequence[_Axis | None]]]) -> list[Any]:
-    """The axes of an element-wise op."""
-
-    def met(at: int) -> _Axis | None:
-        whole = (
-            axes[at] for it, axes in operands if len(axes) >= -at and it.shape[at] == node.shape[at]
-        )
-        named = [it for it in whole if it]
-        if node.shape[at] == 1:
-            named = [it for it in named if it.picks] or named[:1]
-        if len({it.dim for it in named}) > 1:
+def _reduced_dims(request: Request, dims: Sequence[Hashable]) -> list[Hashable]:
+    dim = request.dim
+    if dim is None or dim is ...:
+        return [dims[it] for it in sorted_axes(request.axis if dim is None else None, len(dims))]
+    named = list(dim) if isinstance(dim, Iterable) and not isinstance(dim, str) else [dim]
+    for each in named:
+        if each not in dims:
             raise ValueError(
-                f"a fused formula broadcasts by position, and lays the dimension {named[0].dim!r} "
-                "against another; reduce with keepdims=True"
+                f"{request.recipe.name} found no dimension {each!r} among {tuple(dims)}"
             )
-        return (
-            None if not named else named[0] if len(set(named)) == 1 else _Axis(named[0].dim, None)
+    return named
+
+
+def _attrs(operand: Any) -> dict[Any, Any]:
+    is_kept = isinstance(operand, _LABELLED) and xr.get_options()["keep_attrs"] is not False
+    return dict(operand.attrs) if is_kept else {}
+
+
+def _of_variables(request: Request, operands: Sequence[Any], over: Sequence[Hashable]) -> Any:
+    name = request.recipe.name
+    leader = next(it for it in operands if isinstance(it, xr.Dataset))
+    if any(np.ndim(it) for it in operands if not isinstance(it, _LABELLED)):
+        raise ValueError(
+            f"{name} cannot tell along which dimensions of a Dataset a bare array lies; pass "
+            "xr.DataArray(it, dims=...)"
         )
 
-    return list(map(met, range(-len(node.shape), 0)))
+    def variable(operand: Any, key: Hashable) -> Any:
+        if not isinstance(operand, xr.Dataset):
+            return operand
+        if key not in operand.data_vars:
+            raise ValueError(f"the second operand of {name} lacks the variable {key!r}")
+        return operand[key]
+
+    results = {}
+    for key, own in leader.data_vars.items():
+        if isinstance(own.dtype, np.dtype) and is_supported(own.dtype):
+            results[key] = _of_arrays(request, [variable(it, key) for it in operands], over)
+        elif set(own.dims).isdisjoint(over):  # Such as the bounds of times, in a mean over space.
+            results[key] = own
+        else:
+            raise TypeError(
+                f"{name} cannot compute with the variable {key!r} of dtype {own.dtype}; pass "
+                f"it.drop_vars({key!r})"
+            )
+    result = xr.Dataset(results, attrs=_attrs(operands[0]))
+    lost = set() if request.recipe.keeps_shape else set(over)
+    others = (it for it in leader.coords.items() if it[0] not in result.variables)
+    return result.assign_coords({key: it for key, it in others if lost.isdisjoint(it.dims)})
+
+
+def _of_arrays(request: Request, operands: Sequence[Any], over: Sequence[Hashable]) -> Any:
+    recipe, first = request.recipe, operands[0]
+    if len(operands) == 2 and all(isinstance(it, xr.DataArray) for it in operands):
+        operands = _aligned(recipe, *operands)
+    arrays = [it for it in operands if isinstance(it, xr.DataArray)]
+    sizes = {dim: size for it in arrays for dim, size in it.sizes.items()}
+    values = [
+        it.variable.set_dims([*sizes]).data
+        if isinstance(it, xr.DataArray)
+        else _bare(recipe.name, it, sizes)
+        for it in operands
+    ]
+    axes = tuple(axis for axis, dim in enumerate(sizes) if dim in over)
+    result = request._replace(axis=axes, dim=None).dispatch(values)
+
+    coordinates = xr.merge(
+        [it.coords.to_dataset() for it in arrays], compat="minimal", join="override"
+    )
+    if not recipe.keeps_shape:
+        coordinates = coordinates.drop_dims(over, errors="ignore")
+    dims = [it for it in sizes if request.keepdims or it not in over]
+    labelled = xr.DataArray(result, coordinates.coords, dims, attrs=_attrs(first))
+    # Given None, the constructor would take a dask array's key.
+    labelled.name = first.name if isinstance(first, xr.DataArray) else None
+    return labelled
+
+
+def _aligned(recipe: Recipe, x: Any, w: Any) -> Sequence[Any]:
+    """On the labels of the first, but for those that the second lacks and that may be skipped."""
+    dims = () if xr.get_options()["arithmetic_join"] == "exact" else x.dims
+    for dim in (it for it in dims if it in w.dims and it in x.xindexes and it in w.xindexes):
+        if x.xindexes[dim].equals(w.xindexes[dim]):
+            continue
+        wanted, own = x.get_index(dim), w.get_index(dim)
+        places = places_in(own, wanted, recipe.name)
+        w = w.drop_vars([name for name, it in w.coords.items() if dim in it.dims])
+        if places is None:
+            continue
+        check_absent(recipe, wanted, own, places, "{}.reindex_like({}, fill_value=0)".format)
+        if (places < 0).any():
+            x, places = x.isel({dim: places >= 0}), places[places >= 0]
+        w = w.isel({dim: places})
+    return xr.align(x, w, join="exact", copy=False)
+
+
+def _bare(name: str, operand: Any, sizes: Mapping[Hashable, int]) -> Any:
+    """With an axis for each dimension. It must fit the last ones, and no other set of them."""
+    if isinstance(operand, list | tuple):
+        operand = as_array(operand)
+    shape = operand.shape if is_array_like(operand) and hasattr(operand, "shape") else ()
+    if len(shape) > len(sizes):
+        raise ValueError(f"{name} has no names for the axes that an array adds; use a DataArray")
+    if not shape:
+        return operand
+    if len(shape) < len(sizes):
+        lengths = sorted(it for it in shape if it != 1)
+        sets = itertools.combinations(sizes, len(lengths))
+        fitting = [it for it in sets if sorted(map(sizes.__getitem__, it)) == lengths]
+        last = [*sizes.values()][-len(shape) :]
+        is_last = all(n in (1, size) for n, size in zip(shape, last, strict=True))
+        if len(fitting) > 1 or (fitting and not is_last):
+            where = " or ".join(str(list(it)) for it in fitting)
+            raise ValueError(
+                f"{name} cannot tell along which dimensions a bare array of shape {shape} lies; "
+                f"pass xr.DataArray(it, dims=...), with {where}"
+            )
+    if any(
+        n not in (1, size) for n, size in zip(shape[::-1], [*sizes.values()][::-1], strict=False)
+    ):
+        raise ValueError(f"{name} cannot fit an array of shape {shape} to {dict(sizes)}")
+    return operand[(None,) * (len(sizes) - len(shape))]
+
+
+def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Where labels are joined otherwise than by default, an absent one gives NaN, as no guard's."""
+    join = xr.get_options()["arithmetic_join"]
+    labelled = [it for it in args if isinstance(it, _LABELLED)]
+    if join not in ("outer", "left", "right") or len(labelled) < 2 or "out" in options:
+        return NotImplemented
+    result = xr.apply_ufunc(
+        ufunc, *args, kwargs=options, join="inner", dataset_join="inner", dask="allowed"
+    )
+    for whole in xr.align(*(it.coords.to_dataset() for it in labelled), join=join):
+        result = result.reindex(
+            {it: whole[it].variable for it in whole.dims if it in whole.xindexes}
+        )
+    return result

@@ -16,11 +16,11 @@ from nonan._frameworks.trace import NO_DETACHING, Framework, FrameworkTrace
 from nonan._fuse.call import end, filled, run_fused, trace_among
 from nonan._fuse.function import pickled_by_name
 from nonan._fuse.nests import items_of
-from nonan._fuse.operands import is_array_like
 from nonan._fuse.trace import Trace, whole_trace
 from nonan._fuse.traced import Traced
 from nonan._grad.formula import Formula, cached_by_size, cut
 from nonan._ir.graph import nodes_of
+from nonan._ir.operands import is_array_like
 from nonan._reductions import STATISTICS
 
 #: The functions that each framework's module has under the same names.

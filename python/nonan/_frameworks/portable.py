@@ -12,9 +12,11 @@ from nonan._grad.formula import Formula, kept, traced
 from nonan._grad.linear import cast, reshaped, working
 from nonan._grad.lowering import in_steps
 from nonan._grad.statistics import count_less
+from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node
 from nonan._ir.ops import Foreign, Whole
 from nonan._reductions import STATISTICS
+from nonan._reductions.divisors import are_not_counts, is_used_up, must_be_counted
 
 
 def _product(x: Any, y: Any) -> Any:
@@ -81,8 +83,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 class _Statistic:
     """Each method gives the statistic of its name, with the axes kept."""
 
-    def __init__(self, options: dict[str, Any], x: Any, w: Any = None) -> None:
-        self._options, self._axes = options, tuple(options["axes"])
+    def __init__(self, options: dict[str, Any], given: DType, x: Any, w: Any = None) -> None:
+        """`given` is the dtype that the weights had."""
+        self._options, self._axes, self._given = options, tuple(options["axes"]), given
+        self._has_reliability = bool(options.get("reliability"))
         self._fill = complex(options["fill"]) if "j" in options["fill"] else float(options["fill"])
         if options["skipna"]:
             w = x == x if w is None else np.where((x == x) & (w == w), w, False)
@@ -112,8 +116,23 @@ class _Statistic:
 
     def weighted_sum(self) -> Any:
         if self._options["ddof"]:
-            return self._sum_less_ddof(self._x)
+            return self._divisor(self._x)
         return self._sum(self._weighted(self._x))
+
+    def _count(self, w: Any) -> Any:
+        return self._sum(w != 0).astype(w.dtype)
+
+    def _divisor(self, w: Any) -> Any:
+        """That of a variance with floating weights."""
+        if not self._has_reliability:
+            return self._sum_less_ddof(w)
+        ddof, total = self._options["ddof"], self._sum(w)
+        # The other weights are added apart from one that dominates, which would swamp them.
+        large = np.where(w / total > 0.5, w, 0)
+        others = self._sum(w - large) + (self._sum(large) - w)
+        divisor = self._sum(w / total * (others * ddof + total * (1 - ddof)))
+        is_left = ~((divisor * np.sign(total) <= 0) | (total == 0) | (self._count(w) <= ddof))
+        return np.where(is_left, divisor, 0)
 
     def _sum_less_ddof(self, w: Any) -> Any:
         """The two may be close, so the parts on a grid of the size of `ddof` are added exactly."""
@@ -138,9 +157,13 @@ class _Statistic:
     def _spread(self, sizes: Any, finish: Callable[[Any], Any]) -> Any:
         ddof, w = self._options["ddof"], self._w
         may_cancel = ddof and w is not None and w.dtype.kind != "b"
-        divisor = self._sum_less_ddof(w) if may_cancel else count_less(ddof, self._weight())
+        divisor = self._divisor(w) if may_cancel else count_less(ddof, self._weight())
         variance = self._sum(self._weighted(sizes * sizes)) / divisor
-        return np.where(divisor <= 0, self._fill, finish(variance))
+        reliability = may_cancel and self._has_reliability
+        value = np.where(is_used_up(divisor, ddof, reliability), self._fill, finish(variance))
+        if not (may_cancel and must_be_counted(self._given, ddof, reliability)):
+            return value
+        return np.where(are_not_counts(self._given, ddof, self._count(w), divisor), math.nan, value)
 
     def weighted_var(self) -> Any:
         return self._spread(abs(self._deviations()), lambda it: it)
@@ -205,7 +228,8 @@ def _in_plain_ops(node: Node, operands: list[Any]) -> Any:
 
         x, *others = operands
         weights = (it if it.dtype.kind == "b" else worked(it) for it in others)
-        value = getattr(_Statistic(op.options, worked(x), *weights), op.name)()
+        statistic = _Statistic(op.options, operands[-1].dtype, worked(x), *weights)
+        value = getattr(statistic, op.name)()
         return reshaped(cast(value, node.dtype), node.shape)
     if not isinstance(op, Foreign) and op.name in _FUNCTIONS:
         value = _FUNCTIONS[op.name](*(cast(it, working(it.dtype)) for it in operands))

@@ -128,11 +128,19 @@ def _is_too_narrow(dtype: DType, operands: Sequence[Any]) -> bool:
 
 
 class FrameworkTrace(Trace):
-    __slots__ = ("_framework", "_known", "_settings", "_weak", "is_open", "plain_array")
+    __slots__ = (
+        "_framework",
+        "_known",
+        "_settings",
+        "_weak",
+        "is_open",
+        "is_pytorchs",
+        "plain_array",
+    )
 
     def start(self, framework: Framework) -> "FrameworkTrace":
         self.has_own_promotion = self.is_open = True
-        self.plain_array = framework.array_class
+        self.plain_array, self.is_pytorchs = framework.array_class, "torch" in framework.packages
         self._framework, self._settings = framework, framework.settings()
         #: By its identity, each array that is a leaf, with its version and its traced value.
         self._known: dict[int, tuple[Any, object, Traced]] = {}
@@ -214,8 +222,11 @@ class FrameworkTrace(Trace):
             if type(x) in WEAK or type(x) is bool or x.dtype == dtype:
                 return x
             is_real = dtype.kind == "c" and x.dtype.kind != "c"
-            is_mask = is_weight and x.dtype.kind == "b" and type(operands[0]) is Traced
-            return x if is_mask else x.astype(np.finfo(dtype).dtype if is_real else dtype)
+            # A variance asks how coarsely the weights were rounded.
+            is_narrower = is_inexact(x.dtype) and x.dtype.itemsize < dtype.itemsize and not is_real
+            if is_weight and (x.dtype.kind == "b" or is_narrower) and type(operands[0]) is Traced:
+                return x
+            return x.astype(np.finfo(dtype).dtype if is_real else dtype)
 
         result = record(list(map(promoted, operands, (False, True))))
         return result if dtype == common else result.astype(common)

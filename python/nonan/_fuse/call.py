@@ -15,10 +15,10 @@ from nonan._fuse.nests import (
     map_nested,
     stand_in_for,
 )
-from nonan._fuse.operands import PLAIN_ARRAYS, Opaque, Refused, is_array_like
 from nonan._fuse.plan import compute, cpu_plans
 from nonan._fuse.trace import Trace, whole_trace
 from nonan._fuse.traced import Traced
+from nonan._ir.operands import PLAIN_ARRAYS, Opaque, Refused, is_array_like
 from nonan._ir.operators import ArrayOperators
 from nonan._nonan import PlainCalls
 

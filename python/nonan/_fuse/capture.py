@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nonan._fuse.call import end, filled, run_fused
-from nonan._fuse.operands import Opaque
 from nonan._fuse.trace import Trace
 from nonan._ir.graph import Graph
+from nonan._ir.operands import Opaque
 from nonan._ir.ops import Kind
 
 

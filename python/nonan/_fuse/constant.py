@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nonan._fuse.operands import PLAIN_ARRAYS, as_array
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Zeros
+from nonan._ir.operands import PLAIN_ARRAYS, as_array
 from nonan._nonan import fingerprint, make_room
 
 _EXAMINED_AT_ONCE = 1 << 16

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
-from nonan import _containers
+from nonan._containers.adapters import adapter_for
 from nonan._fuse.call import RefusedArgument, end, plain_calls, run_fused
 from nonan._fuse.explain import explain
 from nonan._fuse.nests import items_of
@@ -96,7 +96,7 @@ def _run(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     try:
         return run_fused(body, args, kwargs)
     except RefusedArgument:
-        adapter = _containers.adapter_for(items_of((args, kwargs)), "a fused formula")
+        adapter = adapter_for(items_of((args, kwargs)), "a fused formula")
         if adapter is None:
             raise
     return adapter.call(body, args, kwargs)
@@ -127,8 +127,9 @@ def fuse(function: Callable[P, R], /) -> Fused[P, R]:
     -------
     callable
         Takes the same arguments, and runs on the GPU if an array is a `nonan.gpu.Array`.
-        xarray, pandas, masked and dask arrays give results of their own kind. Its ``explain``
-        method takes the arguments too, and describes what would run.
+        On xarray and pandas objects it returns what the body does, and masked and dask arrays give
+        results of their own kind. Its ``explain`` method takes arrays, and describes what would
+        run.
 
     See Also
     --------

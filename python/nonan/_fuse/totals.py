@@ -59,6 +59,10 @@ class Total(NamedTuple):
     low: Any = None
     shift: Any = None
 
+    def value(self) -> Any:
+        """Rounded, and perhaps out of range."""
+        return self.high if self.shift is None else ldexp(self.high, self.shift)
+
 
 class Sweeps:
     """The reductions of a statistic over its axes, as a formula. dask has its own.
@@ -90,7 +94,10 @@ class Sweeps:
         """An earlier result, in the shape of the last ones."""
         if isinstance(value, tuple):
             return type(value)(*map(self.as_last, value[:3]), *value[3:])
-        return value if value is None or self.keepdims else value.squeeze(self.axes)
+        return value if value is None or self.keepdims else self.squeezed(value)
+
+    def squeezed(self, value: Any) -> Any:
+        return value.squeeze(self.axes)
 
 
 def fold(op: Op, values: Any, axes: tuple[int, ...], keepdims: bool = True) -> Any:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from nonan._fuse.constant import Constant, is_constant, zeros_after
-from nonan._fuse.operands import Opaque, as_array
 from nonan._fuse.traced import Traced
 from nonan._fuse.watch import Watch, overwritten_error
 from nonan._ir.dtypes import WEAK, DType, as_ufuncs_take, require_supported, scalar_as
 from nonan._ir.graph import Graph, Node, Zeros, nodes_of
+from nonan._ir.operands import Opaque, as_array
 from nonan._ir.ops import BROADCAST, VIEW, Op
 from nonan._ir.promotion import Loop, resolve_call
 from nonan._ir.shapes import Shape, broadcast
@@ -32,6 +32,8 @@ class Trace(TraceBase[Traced, Watch]):
     #: What `argument` and `closed_over` take, and what makes that of an operand of any kind.
     plain_array: type = np.ndarray
     as_array = staticmethod(as_array)
+    #: Whether a reader of the body may take its methods for those of tensors.
+    is_pytorchs = False
 
     def input(self, array: Any) -> Traced:
         """A leaf for what `as_array` returned."""

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
+from nonan._fuse import pytorch_readings
+from nonan._fuse.pytorch_readings import WITH_INDICES
 from nonan._ir import power, shapes, views
 from nonan._ir.dtypes import DType, native, require_supported
 from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
@@ -211,7 +213,26 @@ class Traced(ArrayOperators):
 
     def _reduce_over(self, op: Op, axis: shapes.Axis, keepdims: bool, dtype: Any = None) -> Any:
         dtype = self.trace.reduction_dtype(op, self.dtype) if dtype is None else dtype
-        return super()._reduce_over(op, axis, keepdims, dtype)
+        reduced = super()._reduce_over(op, axis, keepdims, dtype)
+        if self.trace.is_pytorchs and op.name in ("max", "min"):
+            reduced.constant = WITH_INDICES if isinstance(axis, int) and not keepdims else None
+        return reduced
+
+    def __array_function__(self, *args: Any) -> Any:  # type: ignore[override]
+        result = super().__array_function__(*args)
+        if type(result) is Traced and result.constant is WITH_INDICES:
+            result.constant = None
+        return result
+
+    def __getitem__(self, key: Any) -> "Traced":
+        if self.constant is WITH_INDICES:
+            pytorch_readings.check_index(key)
+        return super().__getitem__(key)
+
+    def transpose(self, *axes: Any) -> "Traced":
+        if self.trace.is_pytorchs:
+            pytorch_readings.check_transpose(self.ndim, axes)
+        return super().transpose(*axes)
 
     def _reduce(self, op: Op, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> "Traced":
         terms = self if dtype == self.dtype else self._cast(dtype)

@@ -11,7 +11,6 @@ import numpy as np
 from nonan._fuse.call import RefusedArgument, run_fused, run_inside, trace_among
 from nonan._fuse.function import pickled_by_name
 from nonan._fuse.nests import can_be_rebuilt, is_list_of_numbers, items_of, map_items, map_nested
-from nonan._fuse.operands import Refused, is_array_like
 from nonan._fuse.trace import Trace, whole_trace
 from nonan._fuse.traced import Traced
 from nonan._grad.formula import Formula, cached_by_size, cut, needed, traced
@@ -19,6 +18,7 @@ from nonan._grad.lowering import in_steps, run_on_cpu, run_on_gpu
 from nonan._grad.transforms import gradient
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import nodes_of
+from nonan._ir.operands import Refused, is_array_like
 from nonan._ir.ops import BROADCAST
 from nonan._nonan import make_room
 

@@ -17,6 +17,7 @@ class Point:
 
     def __init__(self, node: Node, operands: list[Any], value: Any) -> None:
         self.node, self.dtype = node, working(node.dtype)
+        self.given_dtypes = [it.dtype for it in operands]
         self.operands = list(map(self.worked, operands))
         self.x: Any = self.operands[0]
         self.y: Any = self.operands[1] if len(operands) > 1 else None

@@ -12,6 +12,7 @@ from nonan._fuse.totals import greatest_of
 from nonan._grad.linear import product, quotient, unless
 from nonan._grad.point import Point, direction, finite_where, from_above, shares_of_extreme
 from nonan._nonan import div_no_nan, mul_no_nan, xdivy
+from nonan._reductions.divisors import are_not_counts, is_used_up, must_be_counted
 
 #: No array has so many terms that their sum overflows once they are divided by this.
 _HEADROOM = 2.0**64
@@ -19,7 +20,7 @@ _HEADROOM = 2.0**64
 
 def _option(p: Point, name: str) -> Any:
     op: Any = p.node.op
-    return op.options[name]
+    return op.options.get(name)
 
 
 def _value(p: Point) -> Any:
@@ -49,10 +50,10 @@ def count_less(ddof: float, count: Any) -> Any:
 
 
 def _total_weight(p: Point) -> Any:
-    """Less `ddof`."""
+    """Less what `ddof` takes."""
     w, ddof = _weights(p), _option(p, "ddof")
     if _may_cancel(p):
-        return _reductions.sum_less(ddof, w, p.axes)
+        return _reductions.divisor_of_variance(w, p.axes, ddof, _has_reliability(p))
     return count_less(ddof, p.worked(p.total(w)))
 
 
@@ -60,17 +61,51 @@ def _may_cancel(p: Point) -> bool:
     return bool(_option(p, "ddof")) and p.y is not None and p.y.dtype.kind != "b"
 
 
+def _has_reliability(p: Point) -> bool:
+    return _may_cancel(p) and bool(_option(p, "reliability"))
+
+
+def _is_used_up(total: Any, p: Point) -> Any:
+    return is_used_up(total, _option(p, "ddof"), _has_reliability(p))
+
+
 def _in_range(t: Any, p: Point) -> tuple[Any, Any]:
-    """`t` and a total that `_may_cancel`, scaled alike where that overflows or may underflow."""
+    """`t` and a total that `_may_cancel`, scaled alike where that overflows or may underflow.
+
+    The total is NaN where the weights are not counts, as the value is.
+    """
     w, ddof, total = _weights(p), _option(p, "ddof"), _total_weight(p)
+    reliability = _has_reliability(p)
+
+    def scaled_total(scale: float) -> Any:
+        scaled_ddof = ddof if reliability else ddof * scale
+        return _reductions.divisor_of_variance(w * scale, p.axes, scaled_ddof, reliability)
+
+    if must_be_counted(given := p.given_dtypes[1], ddof, reliability):
+        count = p.total(w != 0).astype(w.dtype)
+        total = np.where(are_not_counts(given, ddof, count, total), math.nan, total)
     is_huge = abs(total) == math.inf
-    lowered = _reductions.sum_less(ddof / _HEADROOM, w / _HEADROOM, p.axes)
+    lowered = scaled_total(1 / _HEADROOM)
     t, total = np.where(is_huge, t / _HEADROOM, t), np.where(is_huge, lowered, total)
-    if ddof * _HEADROOM < 1:
-        raised = _reductions.sum_less(ddof * _HEADROOM, w * _HEADROOM, p.axes)
-        is_tiny = abs(raised) < 1
+    if ddof * _HEADROOM < 1 and not reliability:
+        raised = scaled_total(_HEADROOM)
+        is_tiny = (abs(raised) < 1) & (total == total)
         t, total = np.where(is_tiny, t * _HEADROOM, t), np.where(is_tiny, raised, total)
     return t, total
+
+
+def _slopes_of_divisor(w: Any, p: Point) -> Any:
+    """Of `Σ w − ddof·Σ w² / Σ w`, in terms that do not cancel where one weight dominates."""
+    shares, ddof = _reductions.normalize(w, axis=p.axes), _option(p, "ddof")
+    squares, rest = shares * shares, 1 - shares
+    large = np.where(shares > 0.5, squares, 0)
+    others = p.total(squares - large) + (p.total(large) - squares)
+    return (rest * rest + others) * ddof + (1 - ddof)
+
+
+def _sum_of_value(t: Any, p: Point) -> Any:
+    is_divisor = _option(p, "reliability")
+    return p.reduction(product(t, _slopes_of_divisor(p.x, p) if is_divisor else _weights(p)))
 
 
 def _over_total(t: Any, total: Any, terms: Any, p: Point) -> Any:
@@ -112,20 +147,23 @@ def _spread_of_value(t: Any, p: Point, *, is_root: bool) -> Any:
     slopes = div_no_nan(deviations, _value(p)) if is_root else deviations + deviations
     if _may_cancel(p):
         w, total = _in_range(_weights(p), p)
-        shares = div_no_nan(w, total)
+        shares = unless((w == 0) & (total != total), div_no_nan(w, total))
     else:
         shares, total = _shares(p), _total_weight(p)
-    return p.reduction(product(t, unless(total <= 0, product(shares, slopes))).real)
+    return p.reduction(product(t, unless(_is_used_up(total, p), product(shares, slopes))).real)
 
 
 def _spread_of_weight(t: Any, p: Point, *, is_root: bool) -> Any:
     sizes, value = abs(_deviations(p)), _value(p)
-    slopes = (sizes * div_no_nan(sizes, value) - value) / 2 if is_root else sizes * sizes - value
+    lost = value * _slopes_of_divisor(_weights(p), p) if _has_reliability(p) else value
+    slopes = (sizes * div_no_nan(sizes, value) - lost) / 2 if is_root else sizes * sizes - lost
     if _may_cancel(p):
         t, total = _in_range(t, p)
-        return _of_weight(quotient(unless(total <= 0, t), total), slopes, p)
+        return _of_weight(quotient(unless(_is_used_up(total, p), t), total), slopes, p)
     total = _total_weight(p)
-    return _of_weight(_over_total(unless(total <= 0, t), total, _weights(p), p), slopes, p)
+    return _of_weight(
+        _over_total(unless(_is_used_up(total, p), t), total, _weights(p), p), slopes, p
+    )
 
 
 def _of_normalized(t: Any, p: Point) -> Any:
@@ -169,10 +207,7 @@ def _of_log_softmax(own: Any, terms: Any, p: Point) -> Any:
 
 
 RULES: dict[str, Sequence[Callable[[Any, Point], Any]]] = {
-    "weighted_sum": (
-        lambda t, p: p.reduction(product(t, _weights(p))),
-        lambda t, p: _of_weight(t, p.x, p),
-    ),
+    "weighted_sum": (_sum_of_value, lambda t, p: _of_weight(t, p.x, p)),
     "weighted_mean": (lambda t, p: p.reduction(product(t, _shares(p))), _mean_of_weight),
     **{
         name: [partial(it, is_root=is_root) for it in (_spread_of_value, _spread_of_weight)]

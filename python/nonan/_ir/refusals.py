@@ -4,21 +4,22 @@
 """
 
 _NO_NAN = "np.where(np.isnan(x), {}, x)"
-_SQUARED_DEVIATIONS = "(abs(x - x.mean(axis, keepdims=True)) ** 2).mean(axis)"
 _PRODUCT = "(x[..., None] * y).sum(-2) for a matrix y, or (x * y).sum(-1) for a vector"
 _CHOICE = "x = np.where(mask, y, x)"
 _MASKED = "np.where(mask, x, 0).sum(axis)"
 
 #: By the name of a function, method, ufunc method or keyword.
 ALTERNATIVES = {
-    "var": _SQUARED_DEVIATIONS,
-    "std": f"np.sqrt({_SQUARED_DEVIATIONS})",
+    "var": "nonan.weighted_var(x, axis=axis, ddof=ddof, fill=np.nan)",
+    "std": "nonan.weighted_std(x, axis=axis, ddof=ddof, fill=np.nan)",
+    "nanvar": "nonan.weighted_var(x, axis=axis, ddof=ddof, skipna=True)",
+    "nanstd": "nonan.weighted_std(x, axis=axis, ddof=ddof, skipna=True)",
     "average": "nonan.weighted_mean(x, y, axis=axis)",
     "ptp": "x.max(axis) - x.min(axis)",
     "norm": "np.sqrt((abs(x) ** 2).sum(axis))",
     "count_nonzero": "(x != 0).sum(axis)",
     "nansum": f"{_NO_NAN.format(0)}.sum(axis)",
-    "nanmean": "nonan.weighted_mean(x, ~np.isnan(x), axis=axis), which is 0 where all are NaN",
+    "nanmean": "nonan.weighted_mean(x, axis=axis, skipna=True)",
     "nanmax": f"{_NO_NAN.format('-np.inf')}.max(axis), which is -inf where all are NaN",
     "nanmin": f"{_NO_NAN.format('np.inf')}.min(axis), which is inf where all are NaN",
     "nan_to_num": f"{_NO_NAN.format(0)}, and np.clip for the infinities",
@@ -38,7 +39,7 @@ ALTERNATIVES = {
     "logical_or.reduce": "x.any(axis)",
     "logical_and.reduce": "x.all(axis)",
     "where= of sum": _MASKED,
-    "where= of mean": "nonan.weighted_mean(x, mask, axis=axis), which is 0 where none is chosen",
+    "where= of mean": "nonan.weighted_mean(x, mask, axis=axis, fill=np.nan)",
     "where= of any": "np.where(mask, x, False).any(axis)",
     "where= of all": "np.where(mask, x, True).all(axis)",
     "where= of a ufunc": "np.where(mask, np.sqrt(y), x), for instance",

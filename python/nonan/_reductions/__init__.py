@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nonan._containers.adapters import repeated_on_series
 from nonan._ir.ops import Whole
 from nonan._ir.shapes import Axis
-from nonan._reductions import exponentials, moments, norms, request, variances
+from nonan._reductions import exponentials, moments, norms, readings, request, variances
 from nonan._reductions.recipes import Recipe
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,8 +34,8 @@ _RECIPES: dict[str, Callable[..., Recipe]] = {
     ),
 }
 STATISTICS = tuple(_RECIPES)
-_EXPONENTIALS = ("logsumexp", "softmax", "log_softmax")
-_AXES = (int, np.intp)
+_AVERAGES = ("weighted_mean", "weighted_var", "weighted_std")
+_MAY_BE_AXES = (int, np.integer, str, tuple, list)
 
 
 def _public(function: Function) -> Function:
@@ -44,8 +45,16 @@ def _public(function: Function) -> Function:
 
 
 def _checked_recipe(
-    name: str, skipna: Any = False, fill: Any = 0, ddof: Any = 0, ord: Any = None
+    name: str,
+    skipna: Any = False,
+    fill: Any = 0,
+    ddof: Any = 0,
+    reliability: Any = False,
+    ord: Any = None,
 ) -> Recipe:
+    has_default_fill = fill is None and name in _AVERAGES
+    if has_default_fill:
+        fill = math.nan if skipna else 0
     if not _is_number(fill):
         raise TypeError(f"the fill of {name} must be a number, not {fill!r}")
     if not (isinstance(ddof, numbers.Real) and 0 <= float(ddof) < math.inf):
@@ -54,7 +63,10 @@ def _checked_recipe(
         raise ValueError(f"the ord of {name} must be None, 1, 2 or np.inf, not {ord!r}")
     fill = complex(fill) if np.iscomplexobj(fill) else float(fill)
     ord = None if ord is None else abs(complex(ord))
-    return _RECIPES[name](name, skipna=bool(skipna), fill=fill, ddof=float(ddof), ord=ord)
+    options = {"skipna": bool(skipna), "fill": fill, "ddof": float(ddof), "ord": ord}
+    return _RECIPES[name](
+        name, has_default_fill=has_default_fill, reliability=bool(reliability), **options
+    )
 
 
 def _is_number(value: object) -> bool:
@@ -67,10 +79,10 @@ _kept_recipe = lru_cache(maxsize=256, typed=True)(_checked_recipe)
 
 def recipe_of(op: Whole) -> Recipe:
     """Of what `Recipe.as_whole` recorded."""
-    skipna, fill, ddof, ord = map(op.options.get, ("skipna", "fill", "ddof", "ord"))
-    return _kept_recipe(
-        op.name, skipna, (complex if "j" in str(fill) else float)(str(fill)), ddof, ord
-    )
+    names = "skipna", "fill", "ddof", "reliability", "ord"
+    skipna, fill, *others = map(op.options.get, names)
+    fill = (complex if "j" in str(fill) else float)(str(fill))
+    return _kept_recipe(op.name, skipna, fill, *others)
 
 
 def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *operands: Any) -> Any:
@@ -81,10 +93,12 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
         recipe = _checked_recipe(*options)
     if recipe.is_weighted and operands[1] is None:
         operands = operands[:1]
-    elif recipe.name in _EXPONENTIALS and type(operands[1]) is not np.ndarray:
-        _refuse_an_axis(recipe.name, *operands)
+    elif recipe.is_weighted and isinstance(operands[1], _MAY_BE_AXES):
+        readings.refuse_an_axis(recipe.name, *operands)
     if dim is None:
         result = request.repeated((recipe, axis, keepdims, *operands))
+        if result is None and not keepdims:
+            result = repeated_on_series(recipe, axis, operands)
         if result is not None:
             return result
     elif axis is not None and axis != -1:
@@ -92,19 +106,9 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
     return request.Request(recipe, axis, keepdims, dim).dispatch(operands)
 
 
-def sum_less(ddof: float, w: Any, axes: tuple[int, ...]) -> Any:
-    """The divisor of a variance with these floating weights, for its gradient; axes are kept."""
-    return _reduce(("weighted_sum", False, 0, ddof), axes, True, None, w, None)
-
-
-def _refuse_an_axis(name: str, x: Any, w: Any) -> None:
-    """In SciPy, PyTorch and JAX the second argument is the axis."""
-    axes = w if type(w) is tuple else (w,)
-    if axes and all(type(it) in _AXES and -np.ndim(x) <= it < np.ndim(x) for it in axes):
-        raise TypeError(
-            f"the second argument of {name} is the weights; write axis={w} for an axis, and "
-            "weights as floats, a list or an array"
-        )
+def divisor_of_variance(w: Any, axes: tuple[int, ...], ddof: float, reliability: bool) -> Any:
+    """With these floating weights, for its gradient. The axes are kept."""
+    return _reduce(("weighted_sum", False, 0, ddof, reliability), axes, True, None, w, None)
 
 
 @_public
@@ -132,7 +136,7 @@ def weighted_sum(
     skipna : bool, optional
         Also remove each element whose value or weight is NaN.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -160,7 +164,7 @@ def weighted_mean(
     axis: Axis = None,
     keepdims: bool = False,
     skipna: bool = False,
-    fill: complex = 0,
+    fill: complex | None = None,
     dim: Any = None,
 ) -> Any:
     """Return ``sum(w * x) / sum(w)``, or `fill` where the weights add up to zero.
@@ -178,9 +182,10 @@ def weighted_mean(
     skipna : bool, optional
         Also remove each element whose value or weight is NaN.
     fill : scalar, optional
-        The result where the weights add up to zero.
+        The result where the weights add up to zero. By default it is 0, but NaN or the
+        container's missing value with `skipna`, or for pandas, xarray or masked operands.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -211,8 +216,9 @@ def weighted_var(
     axis: Axis = None,
     keepdims: bool = False,
     skipna: bool = False,
-    fill: float = 0,
+    fill: float | None = None,
     ddof: float = 0,
+    reliability: bool = False,
     dim: Any = None,
 ) -> Any:
     """Return ``sum(w * abs(x - mean)**2) / (sum(w) - ddof)``.
@@ -230,11 +236,17 @@ def weighted_var(
     skipna : bool, optional
         Also remove each element whose value or weight is NaN.
     fill : scalar, optional
-        The result where ``sum(w) - ddof`` is not positive.
+        The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
+        but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
+        operands.
     ddof : float, optional
-        Taken from the sum of the weights, which are frequencies.
+        Taken from the sum of the weights, which are counts. If more than `ddof` elements remain,
+        and yet their weights add up to no more, they are not counts and the result is NaN.
+    reliability : bool, optional
+        For weights that are not counts: divide by ``sum(w) - ddof * sum(w**2) / sum(w)``, as
+        ``np.cov`` does for `aweights`. Their scale then does not matter.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -250,8 +262,10 @@ def weighted_var(
     >>> import numpy as np, nonan
     >>> nonan.weighted_var([1e15 + 1, 1e15 + 5, np.nan], [3, 1, 0])
     np.float64(3.0)
+    >>> nonan.weighted_var([1, 2, 3], [0.25, 0.5, 0.25], ddof=1, reliability=True)
+    np.float64(0.8)
     """
-    return _reduce(("weighted_var", skipna, fill, ddof), axis, keepdims, dim, x, w)
+    return _reduce(("weighted_var", skipna, fill, ddof, reliability), axis, keepdims, dim, x, w)
 
 
 @_public
@@ -262,8 +276,9 @@ def weighted_std(
     axis: Axis = None,
     keepdims: bool = False,
     skipna: bool = False,
-    fill: float = 0,
+    fill: float | None = None,
     ddof: float = 0,
+    reliability: bool = False,
     dim: Any = None,
 ) -> Any:
     """Return the root of `weighted_var`, even where that is out of range.
@@ -281,11 +296,17 @@ def weighted_std(
     skipna : bool, optional
         Also remove each element whose value or weight is NaN.
     fill : scalar, optional
-        The result where ``sum(w) - ddof`` is not positive.
+        The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
+        but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
+        operands.
     ddof : float, optional
-        Taken from the sum of the weights, which are frequencies.
+        Taken from the sum of the weights, which are counts. If more than `ddof` elements remain,
+        and yet their weights add up to no more, they are not counts and the result is NaN.
+    reliability : bool, optional
+        For weights that are not counts: divide by ``sum(w) - ddof * sum(w**2) / sum(w)``, as
+        ``np.cov`` does for `aweights`. Their scale then does not matter.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -302,7 +323,7 @@ def weighted_std(
     >>> nonan.weighted_std([1e300, -1e300])
     np.float64(1e+300)
     """
-    return _reduce(("weighted_std", skipna, fill, ddof), axis, keepdims, dim, x, w)
+    return _reduce(("weighted_std", skipna, fill, ddof, reliability), axis, keepdims, dim, x, w)
 
 
 @_public
@@ -320,7 +341,7 @@ def cross_entropy(
     keepdims : bool, optional
         Keep those axes, at length 1.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -356,7 +377,7 @@ def normalize(
     fill : scalar, optional
         The result where the divisor is zero.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -376,7 +397,7 @@ def normalize(
     >>> nonan.normalize([3e200, 4e200], ord=2)
     array([0.6, 0.8])
     """
-    return _reduce(("normalize", False, fill, 0, ord), axis, True, dim, x)
+    return _reduce(("normalize", False, fill, 0, False, ord), axis, True, dim, x)
 
 
 @_public
@@ -401,7 +422,7 @@ def logsumexp(
     keepdims : bool, optional
         Keep those axes, at length 1.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -435,7 +456,7 @@ def softmax(x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: A
     axis : int, tuple of int or None, optional
         The axes to reduce over; the last by default.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -472,7 +493,7 @@ def log_softmax(
     axis : int, tuple of int or None, optional
         The axes to reduce over; the last by default.
     dim : str or sequence of str, optional
-        For a `DataArray`, the dimensions in place of `axis`.
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------

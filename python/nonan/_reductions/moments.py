@@ -18,8 +18,9 @@ from nonan._fuse.scaling import (
     split_unless,
     step,
 )
-from nonan._fuse.totals import Care, Sweeps, Terms, Total, plus, quotient, with_one_shift
+from nonan._fuse.totals import Care, Sweeps, Terms, Total, quotient, with_one_shift
 from nonan._nonan import mul_no_nan, xlogy
+from nonan._reductions.divisors import less_ddof, reliability_divisor, reliability_terms
 from nonan._reductions.recipes import Setting
 
 
@@ -56,7 +57,7 @@ def _products(care: Care, x: Any, w: Any, kind: str) -> Terms:
 
 
 def _value(setting: Setting, total: Total) -> Any:
-    return setting.rounded(total.high if total.shift is None else ldexp(total.high, total.shift))
+    return setting.rounded(total.value())
 
 
 def weighted_sum(setting: Setting, sweeps: Sweeps, x: Any, w: Any) -> Any:
@@ -72,12 +73,10 @@ def weighted_sum(setting: Setting, sweeps: Sweeps, x: Any, w: Any) -> Any:
 def _divisor(setting: Setting, sweeps: Sweeps, w: Any) -> Any:
     """That of a variance, in the same steps."""
     (total,) = sweeps.totals(lambda w: [_real_weights(setting, w, kind_of(w))], w, last=True)
-    return _value(setting, less_ddof(setting, total))
-
-
-def less_ddof(setting: Setting, weights: Total) -> Total:
-    lost = weights.high.trace.zeros(weights.high.dtype, ()) - setting.ddof
-    return plus(weights, lost if weights.shift is None else ldexp(lost, -weights.shift))
+    if not setting.reliability:
+        return _value(setting, less_ddof(setting, total))
+    (terms,) = sweeps.totals(lambda w: [reliability_terms(setting, w, total)], w, last=True)
+    return _value(setting, reliability_divisor(setting, total, terms))
 
 
 def _real_weights(setting: Setting, w: Any, kind: str) -> Terms:

@@ -1,5 +1,7 @@
 """What a statistic is, apart from its operands."""
 
+import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +23,7 @@ class Setting(NamedTuple):
     fill: complex = 0
     ddof: float = 0
     ord: float | None = None
+    reliability: bool = False
 
     @property
     def is_narrow(self) -> bool:
@@ -52,10 +55,26 @@ class Recipe:
         is_weighted: bool = True,
         keeps_shape: bool = False,
         real_operands: slice = slice(0),
+        has_default_fill: bool = False,
         **options: Any,
     ) -> None:
         self.name, self.is_weighted, self.keeps_shape = name, is_weighted, keeps_shape
         self._compute, self._real_operands, self._options = compute, real_operands, options
+        self.skipna: bool = options["skipna"]
+        self.takes_skipna = name.startswith("weighted_")
+        #: Whether it gives a `fill` where nothing is left, and the caller has chosen none.
+        self.has_default_fill = has_default_fill
+        self._with_fills: dict[bool, Recipe] = {}
+
+    def with_default_fill(self, *, is_nan: bool) -> "Recipe":
+        """With NaN or 0 for `fill`, unless the caller has chosen one."""
+        if not self.has_default_fill:
+            return self
+        if is_nan not in self._with_fills:
+            recipe = copy.copy(self)
+            recipe._options = {**self._options, "fill": math.nan if is_nan else 0.0}
+            self._with_fills[is_nan] = recipe
+        return self._with_fills[is_nan]
 
     def dtype(self, operands: Sequence[Any]) -> DType:
         """Raises TypeError for operands that it is not defined for."""

@@ -1,8 +1,5 @@
 """One call of a statistic, on its way to plain arrays."""
 
-import sys
-import traceback
-import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import SimpleNamespace
@@ -10,17 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nonan import _containers
+from nonan._containers.adapters import adapter_for
 from nonan._fuse.call import finish, run_fused, trace_among
 from nonan._fuse.constant import constant
-from nonan._fuse.operands import Refused, as_array
 from nonan._fuse.totals import Sweeps
 from nonan._fuse.trace import Trace, whole_trace
 from nonan._fuse.traced import Traced
 from nonan._ir.dtypes import WEAK, DType, scalar_as
+from nonan._ir.operands import Refused, as_array
 from nonan._ir.ops import Op
-from nonan._ir.shapes import Axis, Shape, broadcast, sorted_axes
+from nonan._ir.shapes import Axis, Shape, sorted_axes
 from nonan._nonan import DefaultFloatModes, Replays, Splices, make_room
+from nonan._reductions import readings
 from nonan._reductions.recipes import Recipe
 
 replays, splices = Replays(), Splices()
@@ -38,11 +36,10 @@ class Request(NamedTuple):
         name = self.recipe.name
         if (trace := whole_trace.get()) and (known := self._known_whole(trace, operands)):
             return _record(trace, known, operands)
-        adapter = _containers.adapter_for(operands, name)
+        adapter = adapter_for(operands, name)
         if self.dim is not None and not getattr(adapter, "NAMES_AXES", False):
             raise TypeError(
-                f"dim= of {name} needs an xarray DataArray, outside any fused formula; "
-                "pass axis= instead"
+                f"dim= of {name} needs an xarray DataArray or Dataset; pass axis= instead"
             )
         axes = self.axis if isinstance(self.axis, Sequence) else [self.axis]
         wrong = str | float | np.floating
@@ -57,13 +54,20 @@ class Request(NamedTuple):
             make_room()
             return adapter.reduce(self, operands)
         if trace and trace_among(operands) is trace:
+            if not self.recipe.is_weighted and len(operands) == 2:  # Before they are promoted.
+                self.check_operands(list(map(trace.operand, operands)))
             return trace.statistic(partial(self._as_whole, trace), operands)
         plain = self.plain(operands)
-        return self.run(plain, keep=self.check_shapes([it.shape for it in plain]))
+        self.check_operands(plain)
+        return self.run(plain, keep=True)
+
+    def of_missing_data(self) -> "Request":
+        """For containers in which no data is not a measurement of zero."""
+        return Request(self.recipe.with_default_fill(is_nan=True), *self[1:])
 
     def _as_whole(self, trace: Trace, given: Sequence[Any]) -> Any:
         operands = list(map(trace.operand, self.plain(given)))
-        self.check_shapes([it.shape for it in operands])
+        self.check_operands(operands)
         axes = sorted_axes(self.axis, max(operands[0].ndim, operands[-1].ndim))
         whole = self.recipe.as_whole(axes, bool(self.keepdims), operands)
         return _record(trace, whole, operands)
@@ -95,36 +99,15 @@ class Request(NamedTuple):
 
         return [held(it) if type(it) in WEAK else it for it in operands]
 
-    def check_shapes(self, shapes: Sequence[Shape]) -> bool:
-        """Whether they have only one reading. Warns of two, and raises ValueError for none."""
-        name, x, w = self.recipe.name, shapes[0], shapes[-1]
-        along = self._as_average_lays(x, w)
-        try:
-            broadcast(x, w)
-        except ValueError as error:
-            advice = f"; to lay the weights along the axis as np.average does, pass {along}"
-            raise ValueError(f"{name}: {error}{advice if along else ''}") from None
-        if along:
-            across = ", ".join(["None"] * (len(x) - len(w)) + [":"] * len(w))
-            warn(
-                f"{name} broadcasts weights of shape {w} against {x}, where np.average would lay "
-                f"them along axis={self.axis}; pass {along} for that, or w[{across}] for this"
-            )
-        return not along
-
-    def _as_average_lays(self, x: Shape, w: Shape) -> str | None:
-        """The weights as `np.average` reads them, if it does, and otherwise than broadcasting."""
-        if not self.recipe.is_weighted or self.axis is None or not 0 < len(w) < len(x):
-            return None
-        axes = np.lib.array_utils.normalize_axis_tuple(self.axis, len(x))
-        trailing = range(len(x) - len(w), len(x))
-        if w != tuple(x[axis] for axis in axes):
-            return None
-        if all(n == 1 or axis == last for n, axis, last in zip(w, axes, trailing, strict=True)):
-            return None
-        order = tuple(map(int, np.argsort(axes)))
-        index = ", ".join(":" if axis in axes else "None" for axis in range(len(x)))
-        return f"w{'' if sorted(axes) == list(axes) else f'.transpose{order}'}[{index}]"
+    def check_operands(self, operands: Sequence[Any]) -> None:
+        """Raises unless they have exactly one reading."""
+        first, last = operands[0], operands[-1]
+        if len(operands) == 1 or not (hasattr(first, "shape") and hasattr(last, "shape")):
+            return
+        if not self.recipe.is_weighted:
+            readings.refuse_class_labels(first, last)
+        axis = self.axis if self.recipe.is_weighted else None
+        readings.check_shapes(self.recipe.name, first.shape, last.shape, axis)
 
     def run(self, operands: Sequence[Any], *, keep: bool = False) -> Any:
         """For what `plain` returned. With `keep`, a like call is not traced again."""
@@ -188,12 +171,3 @@ def _whole_of(
         return None
     operands = [SimpleNamespace(dtype=it, shape=shape) for it in dtypes]
     return recipe.as_whole(sorted_axes(axis, len(shape)), keepdims, operands)
-
-
-def warn(message: str) -> None:
-    """At the user's line."""
-    frames = enumerate(traceback.walk_stack(sys._getframe()), 1)
-    outside = (
-        at for at, (it, _) in frames if not it.f_globals.get("__name__", "").startswith("nonan.")
-    )
-    warnings.warn(message, stacklevel=next(outside, 1))

@@ -14,9 +14,18 @@ import numpy as np
 from nonan._fuse.scaling import attempt, ldexp, parts_of, root, shift_of, split, step
 from nonan._fuse.stages import LARGE
 from nonan._fuse.totals import Care, Sweeps, Terms, Total, less_a_part, quotient
+from nonan._ir.dtypes import DType
 from nonan._ir.shapes import broadcast
 from nonan._nonan import mul_no_nan
-from nonan._reductions.moments import kind_of, less_ddof, mean_terms, operands, ratio
+from nonan._reductions.divisors import (
+    are_not_counts,
+    is_used_up,
+    less_ddof,
+    must_be_counted,
+    reliability_divisor,
+    reliability_terms,
+)
+from nonan._reductions.moments import kind_of, mean_terms, operands, ratio
 from nonan._reductions.recipes import Setting
 
 #: Above this, no underflow in one pass has mattered.
@@ -33,29 +42,48 @@ class _OnePass(NamedTuple):
     least: Any
     divisor: Any
     variance: Any
+    #: Where the weights are not counts, if they had to be counted.
+    is_invalid: Any
 
 
 def weighted_var(setting: Setting, sweeps: Sweeps, x: Any, w: Any, *, is_root: bool = False) -> Any:
-    certain = _in_two_passes(setting, sweeps, x, w, is_root)
-    if setting.dtype.kind == "c" or not sweeps.can_attempt(x):
+    if kind_of(w) == "b" or not setting.ddof:  # The two divisors are then the same.
+        setting = setting._replace(reliability=False)
+    is_counted = w is not None and must_be_counted(w.dtype, setting.ddof, setting.reliability)
+    counted = w.dtype if is_counted else None
+    certain = _in_two_passes(setting, sweeps, x, w, is_root, counted)
+    if setting.dtype.kind == "c" or setting.reliability or not sweeps.can_attempt(x):
         return certain
     shape = x.shape if w is None else broadcast(x.shape, w.shape)
-    terms, size = partial(_raw_terms, setting), math.prod(shape)
+    terms, size = partial(_raw_terms, setting, counted), math.prod(shape)
     are_short = size > LARGE and math.prod(shape[axis] for axis in sweeps.axes) < _SHORT_ROW
     if are_short and setting.is_narrow:  # Either way has so many spare digits that few bits differ.
         return certain
 
     # In the shape of the first of the two passes, so that the sums are shared.
     totals = list(map(sweeps.as_last, sweeps.totals(terms, x, w)))
-    settled = _settled(setting, _one_pass(setting, size, *totals), is_root, certain)
+    settled = _settled(setting, _one_pass(setting, size, counted, *totals), is_root, certain)
     if are_short:
         return settled
     totals = sweeps.totals(terms, x, w, last=True)
-    return attempt(_hoped(setting, _one_pass(setting, size, *totals), is_root), settled)
+    return attempt(_hoped(setting, _one_pass(setting, size, counted, *totals), is_root), settled)
+
+
+def _count_terms(counted: DType | None, x: Any, w: Any) -> list[Terms]:
+    """`counted` is the dtype that the weights were given in, if they must be counted."""
+    if counted is None:
+        return []
+    return [Terms(Care.ROUGH, w.broadcast_against(x).astype(bool).astype(float))]
 
 
 def _one_pass(
-    setting: Setting, size: int, weights: Total, products: Total, squares: Total
+    setting: Setting,
+    size: int,
+    counted: DType | None,
+    weights: Total,
+    products: Total,
+    squares: Total,
+    count: Total | None = None,
 ) -> _OnePass:
     spread = _spread_of_raw(weights, products, squares)
     divisor = _unshifted_divisor(setting, weights)
@@ -65,11 +93,27 @@ def _one_pass(
         least = least + _FLOOR
         if setting.ddof:  # It too may leave too few digits.
             least = np.where(divisor < weights.high * share, math.inf, least)
-    return _OnePass(squares.high, spread, least, divisor, spread / divisor)
+    is_invalid = _are_not_counts(setting, counted, count, divisor)
+    return _OnePass(squares.high, spread, least, divisor, spread / divisor, is_invalid)
+
+
+def _are_not_counts(
+    setting: Setting, counted: DType | None, count: Total | None, divisor: Any
+) -> Any:
+    if counted is None or count is None:
+        return None
+    return are_not_counts(counted, setting.ddof, count.high, divisor)
+
+
+def _or_fill(setting: Setting, value: Any, divisor: Any, is_invalid: Any) -> Any:
+    value = np.where(is_used_up(divisor, setting.ddof, setting.reliability), setting.fill, value)
+    return value if is_invalid is None else np.where(is_invalid, math.nan, value)
 
 
 def _settled(setting: Setting, one: _OnePass, is_root: bool, certain: Any) -> Any:
     holds = (one.spread >= one.least) & (one.divisor > 0)
+    if one.is_invalid is not None:
+        holds = holds & ~one.is_invalid
     if not setting.is_narrow:
         holds = holds & (one.variance >= _FLOAT.smallest_normal) & (one.variance <= _FLOAT.max)
     value = np.sqrt(one.variance) if is_root else one.variance
@@ -81,20 +125,23 @@ def _hoped(setting: Setting, one: _OnePass, is_root: bool) -> Any:
     least = one.least if setting.is_narrow else np.where(one.squares == 0, one.squares, one.least)
     value = np.sqrt(one.variance) if is_root else one.variance
     value = np.where(one.spread < least, _FLOAT.max, value)
-    value = np.where(one.divisor <= 0, setting.fill, value)
+    value = _or_fill(setting, value, one.divisor, one.is_invalid)
     return setting.rounded((value + value) * 0.5)
 
 
-def _raw_terms(setting: Setting, x: Any, w: Any) -> list[Terms]:
-    """`w`, `w·x` and `w·x²`, with no shifts."""
+def _raw_terms(setting: Setting, counted: DType | None, x: Any, w: Any) -> list[Terms]:
+    """`w`, `w·x` and `w·x²`, with no shifts, and perhaps the count."""
     kind, (x, w) = kind_of(w), operands(setting, x, w)
+    count = _count_terms(counted, x, w)
     if setting.is_narrow:
-        return [*mean_terms(setting, [x], w, kind), Terms(Care.ROUGH, step("wide_square", x, w))]
+        squares = Terms(Care.ROUGH, step("wide_square", x, w))
+        return [*mean_terms(setting, [x], w, kind), squares, *count]
     care, products = Care.TWO_WORDS_UNSHIFTED, mul_no_nan(x, w)
     return [
         Terms(care, w.broadcast_against(x)),
         Terms(care, products, errors=None if kind == "b" else step("product_error", x, w)),
         Terms(care, mul_no_nan(x, products), errors=step("square_error", x, w)),
+        *count,
     ]
 
 
@@ -128,7 +175,9 @@ def _unshifted_divisor(setting: Setting, weights: Total) -> Any:
     return weights.high - setting.ddof + (0 if weights.low is None else weights.low)
 
 
-def _in_two_passes(setting: Setting, sweeps: Sweeps, x: Any, w: Any, is_root: bool) -> Any:
+def _in_two_passes(
+    setting: Setting, sweeps: Sweeps, x: Any, w: Any, is_root: bool, counted: DType | None
+) -> Any:
     """The squares are taken about the mean as rounded, and then corrected for that rounding.
 
     No value is nearer to the true mean than the rounded one is, so the correction is at most half.
@@ -140,25 +189,40 @@ def _in_two_passes(setting: Setting, sweeps: Sweeps, x: Any, w: Any, is_root: bo
         return parts_of(values), weights.real
 
     def first_terms(x: Any, w: Any) -> list[Terms]:
-        return mean_terms(setting, *real_operands(x, w), kind_of(w))
+        parts, weights = real_operands(x, w)
+        count = _count_terms(counted, parts[0], weights)
+        return [*mean_terms(setting, parts, weights, kind_of(w)), *count]
 
     def centre(weights: Total, products: Total) -> Any:
         return ratio(products, weights).astype(part, copy=False)
 
-    def second_terms(x: Any, w: Any, *centres: Any) -> list[Terms]:
+    def second_terms(x: Any, w: Any, weights: Total | None, *centres: Any) -> list[Terms]:
         parts, w = real_operands(x, w)
         pairs = zip(parts, centres, strict=True)
-        return [it for pair in pairs for it in _deviations(setting, *pair, w)]
+        terms = [it for pair in pairs for it in _deviations(setting, *pair, w)]
+        if weights is not None:
+            terms.append(reliability_terms(setting, w.broadcast_against(parts[0]), weights))
+        return terms
 
-    def finish(weights: Total, *deviations: Total) -> Any:
+    def finish(weights: Total, count: Total | None, *deviations: Total) -> Any:
+        if setting.reliability:
+            divisor = reliability_divisor(setting, weights, deviations[-1])
+            deviations = deviations[:-1]
+        elif setting.is_narrow:
+            divisor = Total(_unshifted_divisor(setting, weights))
+        else:
+            divisor = less_ddof(setting, weights) if setting.ddof else weights
         spread = _spread_of_narrow if setting.is_narrow else _spread
-        divisor, value = spread(setting, is_root, weights, deviations)
-        return setting.rounded(np.where(divisor <= 0, setting.fill, value))
+        value = spread(is_root, weights, divisor, deviations)
+        is_invalid = count and _are_not_counts(setting, counted, count, divisor.value())
+        return setting.rounded(_or_fill(setting, value, divisor.high, is_invalid))
 
     weights, *products = sweeps.totals(first_terms, x, w)
+    count = None if counted is None else sweeps.as_last(products.pop())
     centres = (sweeps.apply(centre, weights, it) for it in products)
-    deviations = sweeps.totals(second_terms, x, w, *centres, last=True)
-    return sweeps.apply(finish, sweeps.as_last(weights), *deviations)
+    needed = weights if setting.reliability else None
+    deviations = sweeps.totals(second_terms, x, w, needed, *centres, last=True)
+    return sweeps.apply(finish, sweeps.as_last(weights), count, *deviations)
 
 
 def _deviations(setting: Setting, x: Any, centre: Any, w: Any) -> list[Terms]:
@@ -176,28 +240,23 @@ def _deviations(setting: Setting, x: Any, centre: Any, w: Any) -> list[Terms]:
 
 
 def _spread_of_narrow(
-    setting: Setting, is_root: bool, weights: Total, deviations: tuple[Total, ...]
-) -> tuple[Any, Any]:
-    """The divisor, and the variance or its root."""
+    is_root: bool, weights: Total, divisor: Total, deviations: tuple[Total, ...]
+) -> Any:
+    """The variance, or its root."""
     pairs = zip(deviations[::2], deviations[1::2], strict=True)
     first, *others = (it.high - drift.high * drift.high / weights.high for drift, it in pairs)
-    divisor = _unshifted_divisor(setting, weights)
-    variance = sum(others, first) / divisor
-    return divisor, np.sqrt(variance) if is_root else variance
+    variance = sum(others, first) / divisor.high
+    return np.sqrt(variance) if is_root else variance
 
 
-def _spread(
-    setting: Setting, is_root: bool, weights: Total, deviations: tuple[Total, ...]
-) -> tuple[Any, Any]:
-    divisor = less_ddof(setting, weights) if setting.ddof else weights
-
+def _spread(is_root: bool, weights: Total, divisor: Total, deviations: tuple[Total, ...]) -> Any:
     def of_part(drift: Total, squares: Total) -> tuple[Any, Any]:
         shift = drift.shift + drift.shift - weights.shift - squares.shift
         corrected = less_a_part(squares, ldexp(drift.high * quotient(drift, weights), shift))
-        return quotient(corrected, divisor), squares.shift - weights.shift
+        return quotient(corrected, divisor), squares.shift - divisor.shift
 
     (variance, shift), *others = map(of_part, deviations[::2], deviations[1::2])
     for other, other_shift in others:
         top = np.maximum(shift + shift_of(variance), other_shift + shift_of(other))
         variance, shift = ldexp(variance, shift - top) + ldexp(other, other_shift - top), top
-    return divisor.high, ldexp(*(root(variance, shift) if is_root else (variance, shift)))
+    return ldexp(*(root(variance, shift) if is_root else (variance, shift)))

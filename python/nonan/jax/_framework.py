@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from nonan._frameworks.trace import Framework, OperandType
-from nonan._fuse.operands import as_array
 from nonan._grad.formula import Form, Formula
 from nonan._ir.dtypes import DType, require_supported
+from nonan._ir.operands import as_array
 from nonan.jax._primitive import bind
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from nonan._frameworks.trace import ArrayType, Framework, OperandType
-from nonan._fuse.operands import Opaque, as_array
 from nonan._fuse.trace import Trace
 from nonan._grad.formula import Form, Formula
 from nonan._ir.dtypes import DType, native, require_supported
+from nonan._ir.operands import Opaque, as_array
 from nonan.torch._autograd import apply
 from nonan.torch._compiler import compilable
 from nonan.torch._tensors import NUMPY_DTYPES, TORCH_DTYPES, on_device

@@ -93,6 +93,7 @@ fn indices(slice: &Bound<'_, PySlice>, len: usize) -> Option<(usize, isize, usiz
 pub fn index<'py>(object: Object<'_, 'py>, key: Object<'_, 'py>) -> Outcome<'py> {
     let (py, traced) = (object.py(), or_decline!(Traced::of(&object)));
     let (value, trace) = (or_decline!(traced.value()), traced.trace(py));
+    or_decline!((!traced.is_constant(py)).then_some(()));
     let tuple = key.cast_exact::<PyTuple>().ok();
     let items: SmallVec<[_; 4]> = match &tuple {
         Some(tuple) => tuple.iter_borrowed().collect(),
@@ -105,7 +106,7 @@ pub fn index<'py>(object: Object<'_, 'py>, key: Object<'_, 'py>) -> Outcome<'py>
 
     let op = const { op_id("view") };
     // A part of an input is an input too, on whose length no plan need depend.
-    let part = match selection.pinned_lengths.is_empty() || traced.is_constant(py) {
+    let part = match selection.pinned_lengths.is_empty() {
         true => None,
         false => record.part_of_input(value, &key, &numbers, &selection.shape)?,
     };

@@ -325,6 +325,9 @@ pub fn reduce<'py>(
     let trace = traced.trace(py);
     if has_own_promotion(py, trace.get())? {
         or_decline!(all_promote_alike([(value.dtype, found.result)].into_iter()).then_some(()));
+        // PyTorch's methods give these with their indices, so Python watches what becomes of them.
+        let is_extreme = op == const { op_id("max") } || op == const { op_id("min") };
+        or_decline!((!is_extreme || keepdims || axis.is_none()).then_some(()));
     }
     let record = &mut trace.get().open(py)?.record;
     let whole = record.shape(value.shape);

@@ -21,10 +21,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::arguments::{Argument, Class, convert_scalar};
-use super::arrays::is_exact_array;
 use super::entry_points::{Function, internal_error, into_raw};
 use super::type_numbers::dtype_of;
-use super::{exit, numpys_way, recorder, refusal};
+use super::{containers, exit, numpys_way, recorder};
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::{Kernel, MAX_INPUTS};
 use crate::dtype::DType;
@@ -76,33 +75,20 @@ unsafe extern "C-unwind" fn vectorcall(
 ) -> *mut PyObject {
     // SAFETY: the arguments of a vectorcall of one of our ufuncs, on an attached thread.
     unsafe {
-        if let Some(result) = attempt(ufunc, args, count & !ARGUMENTS_OFFSET, keywords) {
+        let positional = count & !ARGUMENTS_OFFSET;
+        if let Some(result) = attempt(ufunc, args, positional, keywords) {
             return result;
         }
         let (py, function) = (Python::assume_attached(), Function::of(ufunc));
+        if let Some(result) = containers::offer(py, ufunc, args, positional, keywords) {
+            return result;
+        }
         let named = Borrowed::from_ptr_or_opt(py, keywords)
             .map_or(0, |it| it.cast_unchecked::<PyTuple>().len());
-        let arguments = (0..(count & !ARGUMENTS_OFFSET) + named).map(|i| *args.add(i));
-        let result = numpys_way::run(py, arguments, has_mask(py, keywords), || {
+        let arguments = (0..positional + named).map(|i| *args.add(i));
+        numpys_way::run(py, arguments, has_mask(py, keywords), || {
             (function.short_way.numpys)(ufunc, args, count, keywords)
-        });
-        if result.is_null() {
-            reword_error(ufunc, args, count & !ARGUMENTS_OFFSET);
-        }
-        result
-    }
-}
-
-#[cold]
-#[inline(never)]
-unsafe fn reword_error(ufunc: *mut PyObject, args: *const *mut PyObject, count: usize) {
-    // SAFETY: as for `vectorcall`, with an error set.
-    unsafe {
-        let py = Python::assume_attached();
-        let operands = (0..count.min(Function::of(ufunc).op.arity)).map(|i| *args.add(i));
-        let others = operands.filter(|&it| !is_exact_array(py, it));
-        let ufunc = Borrowed::from_ptr(py, ufunc);
-        refusal::reword(&ufunc, others.map(|it| Bound::from_borrowed_ptr(py, it)));
+        })
     }
 }
 

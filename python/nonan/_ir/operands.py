@@ -1,32 +1,39 @@
 """Which objects a formula takes as arrays. It computes on bare values, so it refuses the rest."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nonan._ir.operators import ArrayOperators
-from nonan._nonan import make_room, prepare_refusals
+from nonan._nonan import make_room
 
 #: The array classes that mean nothing more than their values. `Constant` adds itself.
 PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap}
 
 _AS_AN_ARGUMENT = "make it an argument of its own, or else "
+_WITH_ITS_MASK = "pass np.ma.array(np.asarray(it), mask=it.mask)"
 
 #: By the package of a type, or by that and its name.
 _ADVICE = {
     "numpy.ma": f"{_AS_AN_ARGUMENT}pass it.filled(0), and ~np.ma.getmaskarray(it) as weights",
     "dask.array": f"{_AS_AN_ARGUMENT}pass it.compute()",
     "dask.dataframe": "pass it.to_dask_array(lengths=True)",
-    "xarray Dataset": "pass it.to_dataarray(), or one variable at a time",
+    "xarray Dataset": f"{_AS_AN_ARGUMENT}pass it.to_dataarray().to_numpy()",
     "xarray": "make a DataArray an argument of its own, or else pass it.to_numpy()",
     "pandas": "make a Series or a DataFrame an argument of its own, or else pass it.to_numpy()",
     "polars Expr": "select it first, and pass frame.select(it).to_series().to_numpy()",
     "polars": "pass it.to_numpy()",
+    "pyarrow": "pass it.to_pandas(types_mapper=pd.ArrowDtype), or else pass np.asarray(it)",
     "scipy.sparse": "pass it.toarray()",
     "sparse": "pass it.todense()",
     "pint": "pass it.magnitude",
-    "astropy": "pass it.value",
+    "astropy MaskedColumn": _WITH_ITS_MASK,
+    "astropy.nddata": "pass np.ma.array(it.data, mask=it.mask)",
+    "astropy.utils.masked": _WITH_ITS_MASK,
+    "astropy.units": "pass it.value",
+    "astropy.table.column": "pass it.value",
 }
 
 _WITHOUT_GRADIENTS = (
@@ -55,7 +62,9 @@ class Refused(TypeError):
                 f"{self.taker} does not take a {package} {name}; call it on each group, by "
                 f"{_ON_EACH_GROUP.get(package, 'it.apply(function)')}"
             )
-        homes = (it for it in _ADVICE if f"{self.kind.__module__}.".startswith(f"{it}."))
+        # astropy's masked quantities have the module of either base.
+        modules = [f"{it.__module__}." for it in self.kind.__mro__]
+        homes = (it for it in _ADVICE if any(module.startswith(f"{it}.") for module in modules))
         advice = _ADVICE.get(f"{package} {name}") or _ADVICE.get(next(homes, ""))
         if advice and not self._takes_containers:
             advice = advice.rpartition(", or else ")[2]
@@ -84,7 +93,7 @@ def as_array(value: Any) -> Any:
     """`value` as a NumPy array, unless it is one of nonan's own kinds of array."""
     if type(value) in PLAIN_ARRAYS or isinstance(value, ArrayOperators):
         return value
-    _refuse_containers(value)
+    refuse_containers(value)
     make_room()
     try:
         return np.asarray(value)
@@ -96,13 +105,13 @@ def as_array(value: Any) -> Any:
         raise
 
 
-def _refuse_containers(value: object) -> None:
+def refuse_containers(value: object) -> None:
     """Raise `TypeError` for whatever may carry a mask, labels, units or laziness."""
     kind = type(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | memoryview | range):
         if not {float, int}.issuperset(map(type, value)):
             for item in value:
-                _refuse_containers(item)
+                refuse_containers(item)
     elif isinstance(value, Opaque):
         raise Refused(type(value.container))
     elif isinstance(value, ArrayOperators):
@@ -121,14 +130,19 @@ def _is_grouped(kind: type) -> bool:
     return name.endswith(("GroupBy", "Resample", "Resampler")) and "Exponential" not in name
 
 
-def _refuse_for_ufunc(ufunc: np.ufunc, operand: object) -> None:
-    """For an operand of a call that has failed: those that NumPy could make no numbers of."""
+def refuse_for_ufunc(name: str, operand: Any) -> None:
+    """For one that leaves ufuncs to NumPy, which would make no numbers of it or drop its gaps."""
     kind = type(operand)
-    if not hasattr(kind, "__array_ufunc__") and (hasattr(kind, "tocsr") or _is_grouped(kind)):
-        raise Refused(kind, ufunc.__name__)
-
-
-prepare_refusals(_refuse_for_ufunc)
+    package = kind.__module__.partition(".")[0]
+    if package == "polars" and kind.__name__.endswith("Frame"):
+        raise TypeError(
+            f"{name} does not take a polars {kind.__name__}; give it expressions, as in "
+            f"it.select({name}(pl.all(), ...))"
+        )
+    has_nulls = package == "pyarrow" and getattr(operand, "null_count", True)
+    has_mask = package == "astropy" and getattr(operand, "mask", None) is not None
+    if has_nulls or has_mask or hasattr(kind, "tocsr") or _is_grouped(kind):
+        raise Refused(kind, name)
 
 
 def _is_bare_tensor(kind: type) -> bool:

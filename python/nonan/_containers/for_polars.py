@@ -1,0 +1,75 @@
+"""The ufuncs on polars' series and expressions: null where an operand is."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nonan._containers.missing import Mask, any_of, refuse_to_write
+
+
+def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    if len(args) > ufunc.nin or "out" in options or "where" in options:
+        raise refuse_to_write(ufunc.__name__)
+    if not any(isinstance(it, pl.Expr) for it in args):
+        return _on_series(ufunc, options, args)
+    is_column = [isinstance(it, pl.Expr) or np.ndim(it) > 0 for it in args]
+    columns = [_as_expression(it) for it, chosen in zip(args, is_column, strict=True) if chosen]
+    scalars = [None if chosen else it for it, chosen in zip(args, is_column, strict=True)]
+    # polars pairs up the inputs of several columns here, as it does for its own operators.
+    on_batch = partial(_on_batch, ufunc, options, scalars)
+    return pl.map_batches(columns, on_batch, is_elementwise=True)
+
+
+def _as_expression(column: Any) -> pl.Expr:
+    if isinstance(column, pl.Expr):
+        return column
+    if isinstance(column, np.ma.MaskedArray):
+        column = _series("", column.data, np.ma.getmaskarray(column))
+    return pl.lit(pl.Series(column))
+
+
+def _on_batch(
+    ufunc: np.ufunc, options: Mapping[str, Any], scalars: Sequence[Any], batch: Sequence[pl.Series]
+) -> pl.Series:
+    columns = iter(batch)
+    return _on_series(ufunc, options, [next(columns) if it is None else it for it in scalars])
+
+
+def _on_series(ufunc: np.ufunc, options: Mapping[str, Any], operands: Sequence[Any]) -> pl.Series:
+    name = ufunc.__name__
+    arrays, masks = zip(*(_opened(name, it) for it in operands), strict=True)
+    result = ufunc(*arrays, **options)
+    if result.dtype.kind not in "biuf" or result.ndim != 1:
+        raise TypeError(
+            f"polars has no column for what {name} gives here, {result.dtype} of shape "
+            f"{result.shape}; pass it.to_numpy()"
+        )
+    first = next(it for it in operands if isinstance(it, pl.Series))
+    return _series(first.name, result, any_of(masks))
+
+
+def _opened(name: str, operand: Any) -> tuple[Any, Mask]:
+    if isinstance(operand, np.ma.MaskedArray):
+        return operand.data, np.ma.getmaskarray(operand)
+    if not isinstance(operand, pl.Series):
+        return operand, None
+    series = operand.cast(pl.Boolean) if operand.dtype == pl.Null else operand
+    dtype = series.dtype
+    is_number = dtype.is_float() or (dtype.is_integer() and not str(dtype).endswith("128"))
+    if not is_number and dtype != pl.Boolean:
+        raise TypeError(
+            f"{name} cannot compute with a column of dtype {dtype}; pass it.cast(pl.Float64)"
+        )
+    if not series.has_nulls():
+        return series.to_numpy(), None
+    return series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy()
+
+
+def _series(name: str, values: Any, missing: Mask) -> pl.Series:
+    series = pl.Series(name, values)
+    if missing is None:
+        return series
+    return series.set(pl.Series(np.broadcast_to(missing, values.shape)), None)

@@ -1,0 +1,34 @@
+"""Refuses the method calls that mean one thing to NumPy and another to PyTorch, in its formulas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class _WithIndices(tuple[()]):
+    """Stands in `Traced.constant`, where it is false, and keeps the recorder's shortcuts away."""
+
+
+#: Marks what `max` or `min` gave along one axis, where PyTorch gives the values and their indices.
+WITH_INDICES: Any = _WithIndices()
+
+
+def check_index(key: object) -> None:
+    """Of a value with that mark."""
+    if isinstance(key, int | np.integer) and -2 <= key < 2:
+        raise TypeError(
+            "x.max(axis) and x.min(axis) give the values alone inside a fused function, where "
+            f"PyTorch gives them with their indices, so [{key}] has two readings; write "
+            f"x.max(axis) by itself for the values, or np.max(x, axis)[{key}] for a part of them"
+        )
+
+
+def check_transpose(ndim: int, axes: Sequence[Any]) -> None:
+    if len(axes) != 2 or (ndim == 2 and (axes[0] % 2, axes[1] % 2) == (1, 0)):
+        return
+    raise TypeError(
+        f"x.transpose{tuple(axes)} lists the axes in NumPy, and swaps two in PyTorch; write "
+        f"x.swapaxes{tuple(axes)} to swap them, or x.transpose({tuple(range(ndim))}) with a tuple "
+        "to list them"
+    )
