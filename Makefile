@@ -4,7 +4,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt
 # Many tests start a Python, which without bytecode would compile every library that it imports.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q
 IN_PARALLEL := -n auto --maxprocesses 8 --dist loadfile
@@ -23,6 +23,7 @@ TOOLS := $(or $(CARGO_TARGET_DIR),target)/tools
 
 .PHONY: demo wheel rust-tests test tensors fuzz gpu verify bench peers bench-kernels pins lint
 .PHONY: translator translate gpu-cost avx512 valgrind aarch64 cross-check old-cpu versions installs
+.PHONY: constraints
 .SECONDARY:
 
 demo: $(NONAN)
@@ -74,6 +75,12 @@ pins: $(NONAN) $(call groups,test tensors)
 	$(BIN)/python tests/packaging/test_public_api.py
 	NONAN_ADD_PINS=1 $(CARGO_TEST) --test kernels
 
+# Pins what is new in pyproject.toml's groups. ARGS=--upgrade moves every pin to the newest.
+GROUPS := build test ecosystem tensors lint bench peers
+constraints: $(VENV)/tools.stamp
+	$(BIN)/uv pip compile -q pyproject.toml $(GROUPS:%=--group %) --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file constraints.txt $(ARGS)
+
 lint: $(call groups,lint test ecosystem)
 	cargo fmt --all --check
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --all-targets \
@@ -114,9 +121,9 @@ versions: $(NONAN)
 installs: $(NONAN)
 	$(BIN)/python scripts/check_installs.py dist/*.whl
 
-$(VENV)/tools.stamp:
+$(VENV)/tools.stamp: constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q uv 'maturin>=1.9,<2'
+	$(BIN)/python -m pip install -q -c constraints.txt uv maturin
 	touch $@
 
 # uv locks the environment, so `make -j` may install while cargo builds.

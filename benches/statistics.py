@@ -1,4 +1,4 @@
-"""The statistics, beside NumPy or SciPy, PyTorch, `jax.jit` and xarray."""
+"""The statistics, beside NumPy or SciPy, PyTorch, `jax.jit`, xarray and pandas."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -98,6 +98,19 @@ def _over_the_sea(name: str, dtype: str) -> Case:
     return Case(f"`weighted_{name}` of a `DataArray`, {_shape(values.shape)}", 5, ours, peers)
 
 
+def _of_series(name: str, dtype: str) -> Case:
+    import pandas
+
+    def by_average(x: Any, w: Any) -> Any:
+        mean = np.average(x, weights=w)
+        return mean if name == "mean" else np.average((x - mean) ** 2, weights=w) ** 0.5
+
+    frame = pandas.DataFrame(dict(zip("xw", _values_and_weights(dtype, (1000,)), strict=True)))
+    ours = partial(getattr(nonan, f"weighted_{name}"), frame.x, frame.w)
+    peers: dict[str, Call] = {"`np.average`": partial(by_average, frame.x, frame.w)}
+    return Case(f"`weighted_{name}` of a `Series`, 1,000", 0.5, ours, peers)
+
+
 def _shape(shape: tuple[int, ...]) -> str:
     return " × ".join(f"{length:,}" for length in shape)
 
@@ -110,6 +123,7 @@ def _cases() -> Iterator[Callable[[str], Case]]:
     yield partial(_unit_vectors, shape=(SIZE // 1024, 1024), aim=2)
     for name in ("mean", "std") if is_installed("xarray") else ():
         yield partial(_over_the_sea, name)
+        yield partial(_of_series, name)
     for make in *(partial(_masked, name) for name in EXPONENTIALS), _variance, _unit_vectors:
         yield partial(make, shape=(32,), aim=1)
 

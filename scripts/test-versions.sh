@@ -7,7 +7,8 @@ shift 3
 
 # The minimums that pyproject.toml states.
 oldest=(numpy==2.2.0 ml_dtypes==0.7.0 threadpoolctl==3.2.0)
-newest=(--upgrade)
+# Without constraints.txt, so that a release which breaks us shows here first.
+newest=(--upgrade --group ecosystem)
 
 environments=$(mktemp -d)
 trap 'rm -rf "$environments"' EXIT

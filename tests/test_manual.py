@@ -11,7 +11,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 # The GPU's page needs an adapter, so it runs with the GPU tests.
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs" / "gpu.md"})]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs" / "gpu.md"}),
+]
 OPTIONAL_LIBRARIES = "dask", "jax", "pandas", "polars", "torch", "xarray"
 DOCUMENTED = {
     **{module.__name__: module for module in (nonan, nonan.oracle)},

@@ -51,7 +51,7 @@ jobs:
       - name: Test the wheel
         run: |
           python -m pip install --upgrade pip
-          python -m pip install --group test --group ecosystem dist/*.whl
+          python -m pip install -c constraints.txt --group test --group ecosystem dist/*.whl
           python -m nonan
           python -m pytest -q -n auto --dist loadfile
       - uses: actions/upload-artifact@v4

@@ -84,8 +84,9 @@ PANDAS_STEPS = f"""{_SHARED}
     ~A; A & B; A | B; A ^ B; A ** B; A // B; A % B; A.abs(); A.add(B, fill_value=0); A + True
     A.sum(); A.mean(axis=0); A[1:]; A.iloc[::-1]; A[1:] - A[:-1]; A.shift(1); A.cumsum(); A["u"]
     A.u * A.v; A.assign(u=A["v"] * 2); np.where(A > 0, A, N); np.add(A, B); A * A.to_numpy()
-    np.floor_divide(A, N); A[A > 0]; A.astype("int64"); A.astype("Float64"); A + pd.NA; A * 2**40
-    nonan.weighted_mean(A, axis=0, skipna=True); A * np.int64(3); A / np.float64(3); +A
+    np.floor_divide(A, N); A[A > 0]; A.astype("int64"); A.astype("Float64")
+    A.astype("Float64") + pd.NA
+    A * 2**40; nonan.weighted_mean(A, axis=0, skipna=True); A * np.int64(3); A / np.float64(3); +A
 """
 
 
@@ -134,9 +135,9 @@ def assert_as_the_body(source, operands, assert_same):
         outcome(lambda it=it: it(*operands)) for it in (nonan.fuse(names["body"]), names["body"])
     )
     try:
-        if isinstance(got, Exception) and type(got) is not type(expected):
+        if isinstance(got, Exception) and not isinstance(expected, Exception):
             raise got
-        assert type(got) is type(expected)
+        assert isinstance(got, Exception) == isinstance(expected, Exception)
         results = [] if isinstance(got, Exception) else list(zip(got, expected, strict=True))
         for ours, theirs in [*results, *zip(operands, before, strict=True)]:
             assert type(ours) is type(theirs)

@@ -27,6 +27,7 @@ def assert_same(got, expected):
         assert_close(got, expected)
 
 
+@pytest.mark.hypothesis
 @pytest.mark.parametrize("seed", range(15 * settings().max_examples))
 def test_random_bodies(seed):
     rng = np.random.default_rng(seed)
@@ -36,8 +37,8 @@ def test_random_bodies(seed):
 
 
 def check(body, *operands):
-    got = nonan.fuse(body)(*operands)
-    assert type(got) is type(expected := body(*operands))
+    got, expected = nonan.fuse(body)(*operands), body(*operands)
+    assert type(got) is type(expected)
     assert_same(got, expected)
     return got
 

@@ -30,6 +30,7 @@ def assert_same(got, expected):
         assert_close(got[name].data, expected[name].data)
 
 
+@pytest.mark.hypothesis
 @pytest.mark.parametrize("seed", range(10 * settings().max_examples))
 def test_random_bodies(seed):
     rng = np.random.default_rng(seed)
@@ -38,8 +39,8 @@ def test_random_bodies(seed):
 
 
 def check(body, *operands):
-    got = nonan.fuse(body)(*operands)
-    assert type(got) is type(expected := body(*operands))
+    got, expected = nonan.fuse(body)(*operands), body(*operands)
+    assert type(got) is type(expected)
     assert_same(got, expected)
     return got
 

@@ -93,5 +93,7 @@ def test_random_operands_are_aligned_as_by_an_operator(seed):
     got, expected = nonan.div_no_nan(x, y), x / y
     assert type(got) is type(expected)
     assert all(a.equals(b) for a, b in zip(got.axes, expected.axes, strict=True))
-    got, expected = (it.astype("Float64").to_numpy(float, na_value=np.nan) for it in (got, expected))
+    got, expected = (
+        it.astype("Float64").to_numpy(float, na_value=np.nan) for it in (got, expected)
+    )
     np.testing.assert_allclose(got, expected, 1e-7)

@@ -54,7 +54,7 @@ def test_a_memmap_streams_and_a_failed_allocation_is_a_memory_error(tmp_path):
         x = np.memmap({str(tmp_path / "data")!r}, "float32", "w+", shape=(1 << 13, 1 << 12))
         x[-1, -1] = 5
         x = np.memmap(x.filename, "float32", "r", shape=x.shape)
-        nonan.weighted_sum(x, 1)
+        nonan.weighted_sum(x, 1.0)
         # This limits private memory, and not the mapping of a file.
         resource.setrlimit(resource.RLIMIT_DATA, (memory("VmData") + (24 << 20), -1))
         try:
@@ -138,7 +138,7 @@ def test_float_modes_left_set_change_nothing(mode):
         return *guarded, x.mean(), np.sqrt(x), np.fmod(x, 1), x.astype(float), x > 0, x / 0
 
     def results():
-        sums = nonan.weighted_sum(x, 1), nonan.weighted_sum(np.float32(1), 1e-40)
+        sums = nonan.weighted_sum(x, 1.0), nonan.weighted_sum(np.float32(1), 1e-40)
         return *formula(x, nonan.constant(x[:1])), *sums
 
     expected = results()

@@ -6,6 +6,7 @@ import pytest
 from fuse.support import assert_sum_within_bound, whole_numbers
 from fuse.test_reductions import CASES
 from nonan.testing import assert_same_bits
+from processes import run_python
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 
@@ -71,3 +72,18 @@ def test_a_cluster_of_several_processes(cluster):
     for function, arity in (nonan.weighted_mean, 2), (nonan.cross_entropy, 2), (nonan.normalize, 1):
         got = function(*[abs(lazy)] * arity, axis=0).compute(scheduler=cluster)
         np.testing.assert_array_max_ulp(got, function(*[abs(x)] * arity, axis=0), 1)
+
+
+def test_with_query_planning():
+    """dask reads that option once, as it is imported."""
+    found = run_python("""
+        import dask
+        dask.config.set({"array.query-planning": True})
+        import dask.array as da, nonan, numpy as np
+        x = np.arange(12.0).reshape(3, 4)
+        lazy, centred = da.from_array(x, chunks=2), nonan.fuse(lambda x: x - nonan.weighted_mean(x))
+        print(hasattr(lazy, "expr"))
+        for function in centred, nonan.softmax, lambda it: nonan.weighted_std(it, it, axis=0):
+            print(np.allclose(function(lazy).compute(), function(x), 1e-14, 0))
+    """)
+    assert found.split() == ["True"] * 4

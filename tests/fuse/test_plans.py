@@ -1,6 +1,5 @@
 """One plan serves many calls, and none of them can tell."""
 
-import contextlib
 import pickle
 from dataclasses import replace
 
@@ -68,9 +67,11 @@ def test_a_ready_made_reduction_is_replayed_for_other_lengths(axis):
     for keepdims in False, True:
         for shape in shapes * 2:
             x, w = whole_numbers(shape), whole_numbers(shape[1], seed=1)
-            is_ambiguous = axis == 0 and shape[0] == shape[1]
-            with pytest.warns(match="np.average") if is_ambiguous else contextlib.nullcontext():
-                got = nonan.weighted_sum(x, w, axis=axis, keepdims=keepdims)
+            if axis == 0 and shape[0] == shape[1]:
+                with pytest.raises(ValueError, match="in two ways"):
+                    nonan.weighted_sum(x, w, axis=axis, keepdims=keepdims)
+                w = w[None]
+            got = nonan.weighted_sum(x, w, axis=axis, keepdims=keepdims)
             assert_same_bits(got, (x * w).sum(axis, keepdims=keepdims) + 0)
     with pytest.raises(ValueError, match="broadcast"):
         nonan.weighted_sum(whole_numbers((5, 7)), whole_numbers(5), axis=axis)

@@ -193,7 +193,7 @@ def test_no_total_leaves_the_range_or_loses_the_digits(function, x, w, host):
         assert_allclose(found, wanted, 1e-5, 1e-43)
 
 
-@pytest.mark.parametrize("w", [[0.3, 0.3, 0.400001], [0.3, 0.3, 0.4], [0.1] * 10])
+@pytest.mark.parametrize("w", [[0.3, 0.3, 0.400001], [0.1] * 9 + [0.100001]])
 def test_weights_that_only_just_exceed_ddof(w, host):
     function, x, w = (
         partial(nonan.weighted_var, ddof=1),
@@ -204,6 +204,40 @@ def test_weights_that_only_just_exceed_ddof(w, host):
     found_value, found = host(function, [x, w], (0, 1))
     assert found_value == pytest.approx(value, 1e-5)
     assert_allclose(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize("w", [[0.3, 0.3, 0.4, 0], [0.1] * 10, [0.25, 0.25, 0]])
+@pytest.mark.parametrize("function", MOMENTS[2:])
+def test_weights_that_are_not_counts_give_no_finite_value_or_slope(function, w, host):
+    x, w = np.arange(len(w), dtype="f4"), np.float32(w)
+    value, (of_x, of_w) = host(partial(function, ddof=1, fill=3), [x, w], (0, 1))
+    assert np.isnan(value) and np.isnan(of_w[w != 0]).all()
+    assert_array_equal(of_x, np.where(w, nan, 0))
+
+
+@pytest.mark.parametrize("function", MOMENTS[2:])
+@pytest.mark.parametrize("ddof", [0.5, 1])
+def test_reliability(function, ddof):
+    rng = np.random.default_rng(0)
+    function = partial(function, axis=1, ddof=ddof, reliability=True)
+    check_two_orders(function, uniform(rng, (2, 3)), uniform(rng, (2, 3)) * [0.01, 0.02, 0.2])
+
+
+def test_reliability_where_one_weight_dominates_or_stands_alone(host):
+    function = partial(nonan.weighted_var, ddof=1, reliability=True, skipna=True)
+    x = np.float32([1, 4, nan])
+    value, (of_x, _) = host(function, [x, np.float32([1, 1e-12, 1])], (0, 1))
+    assert_allclose([value, *of_x], [4.5, -3, 3, 0], 1e-5)
+    value, gradients = host(function, [x, np.float32([0.3, 0, 1])], (0, 1))
+    assert np.isnan(value)
+    assert_array_equal(gradients, 0)
+
+
+@pytest.mark.parametrize("function", MOMENTS[1:])
+def test_no_data_is_nan_with_no_gradient(function, host):
+    value, gradients = host(partial(function, skipna=True), [np.full(2, nan), np.ones(2)], (0, 1))
+    assert np.isnan(value)
+    assert_array_equal(gradients, 0)
 
 
 def exact_slopes_of_variance(x, w, ddof):
@@ -222,8 +256,8 @@ def exact_slopes_of_variance(x, w, ddof):
 @pytest.mark.parametrize(
     ("w", "ddof"),
     [
-        (np.float32([1e-7] * 3), 3e-7),
-        (np.float32([0.1] * 3), 0.3),
+        (np.float32([1e-7] * 3), 2.999998e-7),
+        (np.float32([0.1] * 3), 0.2999998),
         (np.float32([5, -3, -0.999999]), 1),
         (np.float32([1e10] * 3), 3e10 - 1),
         (np.array([True, False, True]), 1.9999999),
@@ -239,8 +273,9 @@ def test_weights_that_only_just_exceed_any_ddof(w, ddof, host):
 @pytest.mark.parametrize(("count", "dtype"), [(5_000_000, "f4"), (1_000_003, "f8")])
 @pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)
 def test_millions_of_weights_that_only_just_exceed_ddof(count, dtype, host):
-    x, w = (np.arange(count) % 5).astype(dtype), np.full(count, 1 / count, dtype)
-    w = w if Fraction(w[0].item()) * count > 1 else np.nextafter(w, 1)
+    """By twice the rounding within which they would not be taken for counts."""
+    total = 1 + 2 * count**0.5 * float(np.finfo(dtype).eps)
+    x, w = (np.arange(count) % 5).astype(dtype), np.full(count, total / count, dtype)
     _, found = host(partial(nonan.weighted_var, ddof=1), [x, w], (0, 1))
     assert_allclose([it[0] for it in found], exact_slopes_of_variance(x, w, 1), 1e-6)
 
@@ -251,7 +286,7 @@ def test_millions_of_weights_that_only_just_exceed_ddof(count, dtype, host):
         (np.float64(1e308), 1e308),
         (np.float32(2e38), 1e38),
         (np.float32(2e38), 4e38),
-        (np.float32(2**-125), 3 * 2**-125 * (1 - 1e-9)),
+        (np.float32(2**-125), 3 * 2**-125 * (1 - 1e-6)),
     ],
 )
 @pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)

@@ -329,3 +329,29 @@ def test_a_plain_function_points_here(function):
     with pytest.raises(RuntimeError, match=r"nonan\.torch.*detach"):
         function(operands()[0])
     assert np.isfinite(function(operands()[0].detach())).all()
+
+
+def test_logits_and_class_labels_are_refused_with_advice_that_works():
+    p, q = torch.tensor([[2.0, 1, 0], [0, 1, 4], [1, 1, 1]]), torch.tensor([0, 2, 1])
+    with pytest.raises(TypeError, match="for logits p and class labels q") as raised:
+        nonan.torch.cross_entropy(p, q)
+    advice = str(raised.value).partition("write ")[2].partition(", and for")[0]
+    got = eval(advice, {**vars(nonan.torch), "np": np, "p": p, "q": q})
+    torch.testing.assert_close(got, torch.nn.functional.cross_entropy(p, q, reduction="none"))
+
+
+@pytest.mark.parametrize(
+    ("body", "as_pytorch", "as_numpy"),
+    [
+        (lambda x: x.max(-1)[0], "x.max(-1)", "np.max(x, -1)[0]"),
+        (lambda x: x.min(0)[0], "x.min(0)", "np.min(x, 0)[0]"),
+        (lambda x: x.transpose(0, 1), "x.swapaxes(0, 1)", "x.transpose((0, 1))"),
+    ],
+)
+def test_methods_with_two_readings_are_refused(body, as_pytorch, as_numpy):
+    x = torch.tensor([[1.0, 5], [3, 2]])
+    for _ in range(2):
+        with pytest.raises(TypeError, match=r"PyTorch.* write"):
+            fuse(body)(x)
+    assert torch.equal(fuse(eval(f"lambda x: {as_pytorch}"))(x), body(x))
+    assert fuse(eval(f"lambda x: {as_numpy}"))(x).tolist() == body(x.numpy()).tolist()

@@ -188,9 +188,9 @@ LARGE = "np.broadcast_to(7.0, 12 * MIB)"
             "nonan.fuse(lambda x: x.reshape(-1).max())(it)",
         ),
         ("[1.0] * 12 * MIB", "nonan.grad(lambda x: (7 * x).sum())(it)"),
-        (f"np.array({LARGE})", "nonan.weighted_mean([it], 1)"),
+        (f"np.array({LARGE})", "nonan.weighted_mean([it], 1.0)"),
         ("[7.0] * 12 * MIB", "nonan.fuse(lambda x: x.max())(it)"),
-        (f"np.ma.array({LARGE}, mask=False)", "nonan.weighted_mean(it[None], 1, axis=0)"),
+        (f"np.ma.array({LARGE}, mask=False)", "nonan.weighted_mean(it[None], 1.0, axis=0)"),
         (f"np.ma.array({LARGE})", "nonan.fuse(lambda x: x + 0)(it)"),
     ],
 )

@@ -171,7 +171,9 @@ def test_an_axis_in_the_place_of_the_weights_is_refused(function, axis):
     for call in function, nonan.fuse(function):
         with pytest.raises(TypeError, match="is the weights; write axis=") as raised:
             call(np.array(x), axis)
-    as_axis, as_weights = re.search("write (.*) for an axis, or (.*) for", str(raised.value)).groups()
+    as_axis, as_weights = re.search(
+        "write (.*) for an axis, or (.*) for", str(raised.value)
+    ).groups()
     assert_same_bits(eval(f"function(x, {as_axis})"), function(x, axis=axis))
     assert_same_bits(function(x, eval(as_weights)), function(x, np.array(axis, float)))
 

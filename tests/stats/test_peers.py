@@ -8,6 +8,7 @@ from hypothesis import settings
 
 xr = pytest.importorskip("xarray")
 
+pytestmark = pytest.mark.hypothesis
 each_seed = pytest.mark.parametrize("seed", range(4 * settings().max_examples))
 
 

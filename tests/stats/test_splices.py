@@ -45,7 +45,7 @@ def test_two_of_them_share_their_work():
 def test_a_refusal_and_a_constant_are_seen_each_time():
     x = np.ones((4, 4))
     for _ in range(2):
-        with pytest.raises(ValueError, match="np.average"):
+        with pytest.raises(ValueError, match="in two ways"):
             nonan.fuse(lambda x, w: nonan.weighted_sum(x, w, axis=0))(x, x[0])
         graphs = (graph_of(nonan.weighted_sum, x, w) for w in (x + 1, nonan.constant(x)))
         assert len(set(graphs)) == 2

@@ -96,12 +96,17 @@ def test_and_that_lose_digits_all_in_one_direction(host, ddof):
 def test_weights_that_add_up_to_one_are_not_counts(host, dtype, length):
     """Their rounding would leave a divisor near 0, and a huge result that looks like any other."""
     rng = np.random.default_rng(0)
-    x, w = rng.normal(size=(40, length)).astype(dtype), rng.uniform(1, 9, (40, length)).astype(dtype)
+    x, w = (
+        rng.normal(size=(40, length)).astype(dtype),
+        rng.uniform(1, 9, (40, length)).astype(dtype),
+    )
     w[0] = 1
     w = w / w.sum(axis=-1, keepdims=True)
     assert np.isnan(host(nonan.weighted_std, x, w, axis=-1, ddof=1, fill=7)).all()
     got = host(nonan.weighted_var, x, w, axis=-1, ddof=1, reliability=True)
-    expected = [np.cov(*pair[:1], aweights=pair[1].astype(float)) for pair in zip(x, w, strict=True)]
+    expected = [
+        np.cov(*pair[:1], aweights=pair[1].astype(float)) for pair in zip(x, w, strict=True)
+    ]
     np.testing.assert_allclose(got, expected, 4 * np.finfo(dtype).eps + 1e-14)
 
 

@@ -60,14 +60,14 @@ def _apply_ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
     for operand in args[: ufunc.nin]:
         if not hasattr(operand, "__array_ufunc__"):
             refuse_for_ufunc(ufunc.__name__, operand)
-    adapter = _adapter_of_ufunc(tuple(map(type, args)), ufunc.__name__)
+    adapter = _adapter_of_ufunc(frozenset(map(type, args)), ufunc.__name__)
     if adapter is None or len(args) < ufunc.nin:
         return NotImplemented
     return adapter.apply_ufunc(ufunc, args, options)
 
 
 @lru_cache(maxsize=256)
-def _adapter_of_ufunc(kinds: tuple[type, ...], taker: str) -> ModuleType | None:
+def _adapter_of_ufunc(kinds: frozenset[type], taker: str) -> ModuleType | None:
     libraries = set(map(_library_of, kinds)) - {None}
     if libraries == {"pandas", "polars"}:
         raise TypeError(f"{taker} cannot mix pandas with polars; convert one of them")

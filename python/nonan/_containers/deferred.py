@@ -330,7 +330,7 @@ class Deferred(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self._stand_in())
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(computed(self))
 
     def __copy__(self) -> Any:

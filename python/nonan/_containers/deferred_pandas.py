@@ -94,8 +94,8 @@ def apply(function: Function, operands: Sequence[Any], *, may_defer: bool = True
 
 def _deferred(scope: Scope, function: Function, operands: Sequence[Any]) -> Any:
     parts = [_as_pending(scope, it) for it in operands]
-    first, *others = [it for it in parts if type(it) is _Pending] or [None]
-    if first is None or not all(_suits(it, first, others) for it in parts):
+    pending = [it for it in parts if type(it) is _Pending]
+    if not pending or not all(_suits(it, pending) for it in parts):
         return None
     pairs = [(it.values, it.sample) if type(it) is _Pending else _with_sample(it) for it in parts]
     values, samples = zip(*pairs, strict=True)
@@ -105,7 +105,7 @@ def _deferred(scope: Scope, function: Function, operands: Sequence[Any]) -> Any:
     if type(sample) not in _SUBCLASSES or dtypes_of(sample) != {deferred.dtype}:
         return None
     shell: Any = object.__new__(type(sample))
-    _state(shell)[_PENDING] = _Pending(deferred, first.labels, sample)
+    _state(shell)[_PENDING] = _Pending(deferred, pending[0].labels, sample)
     return _adopted(shell)
 
 
@@ -124,19 +124,17 @@ def _as_pending(scope: Scope, operand: Any) -> Any:
     return _Pending(scope.wrap(array), held.axes, held.iloc[:0]) if can_defer(array) else operand
 
 
-def _suits(operand: Any, first: _Pending, others: Sequence[_Pending]) -> bool:
+def _suits(operand: Any, pending: Sequence[_Pending]) -> bool:
+    first = pending[0]
     if type(operand) is _Pending:
         pairs = zip(operand.labels, first.labels, strict=False)
         return len(operand.labels) == len(first.labels) and all(a.identical(b) for a, b in pairs)
     if isinstance(operand, np.generic):
         # pandas takes some of these as Python's numbers, which is no matter if they promote alike.
-        dtypes = [it.values.dtype for it in (first, *others)]
-        is_number = operand.dtype.kind in "biufc"
-        return is_number and np.result_type(*dtypes, operand) == np.result_type(
-            *dtypes, operand.item()
-        )
+        promoted = partial(np.result_type, *(it.values.dtype for it in pending))
+        return operand.dtype.kind in "biufc" and bool(promoted(operand) == promoted(operand.item()))
     if type(operand) is np.ndarray:
-        return operand.shape == first.values.shape
+        return bool(operand.shape == first.values.shape)
     return type(operand) in (bool, int, float, complex)
 
 

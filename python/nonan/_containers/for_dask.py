@@ -15,11 +15,12 @@ from nonan._fuse.capture import Capture, capture
 from nonan._fuse.nests import map_nested
 from nonan._fuse.scaling import ldexp, on_parts
 from nonan._fuse.totals import Care, Terms, Total, quotient
+from nonan._fuse.traced import Traced
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node
 from nonan._ir.operands import Opaque, as_array
 from nonan._ir.ops import BROADCAST, EXPONENT, SHIFT, TABLE, VIEW, Kind, Op
-from nonan._ir.shapes import broadcast, sorted_axes
+from nonan._ir.shapes import Shape, broadcast, sorted_axes
 from nonan._reductions.request import Request
 
 da: Any = dask.array
@@ -84,11 +85,19 @@ def _compute(captured: Capture) -> list[Any]:
             steps = (step for move in node.detail for step in move.in_numpy())
             arrays[position] = functools.reduce(lambda it, step: step(it), steps, whole(*node.args))
         elif node.op is BROADCAST and len(node.args) == 1:
-            arrays[position] = da.broadcast_to(whole(*node.args), node.shape)
+            arrays[position] = _broadcast(whole(*node.args), node.shape)
         elif node.op.reduction:
             terms = nodes[node.args[0]]
             arrays[position] = _reduction(node, terms, *_piece(nodes, node.args[0], arrays))
     return [copy.copy(whole(result)) for result in captured.graph.results]
+
+
+def _broadcast(array: Any, shape: Shape) -> Any:
+    """With query planning on, dask has no `broadcast_to`."""
+    chunks = [(1,)] * (len(shape) - array.ndim) + list(array.chunks)
+    chunks = [it if sum(it) == n else (n,) for it, n in zip(chunks, shape, strict=True)]
+    like = da.zeros(shape, dtype=bool, chunks=tuple(chunks))
+    return DaskSweeps((), True).apply(Traced.broadcast_against, array, like)
 
 
 def _piece(

@@ -129,7 +129,7 @@ def _aligned(recipe: Recipe, x: Any, w: Any) -> Sequence[Any]:
         if (places < 0).any():
             x, places = x.isel({dim: places >= 0}), places[places >= 0]
         w = w.isel({dim: places})
-    return xr.align(x, w, join="exact", copy=False)
+    return tuple(xr.align(x, w, join="exact", copy=False))
 
 
 def _bare(name: str, operand: Any, sizes: Mapping[Hashable, int]) -> Any:

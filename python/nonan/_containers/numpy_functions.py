@@ -38,7 +38,8 @@ def _nan_extreme(name: str, x: Any, axis: Any = None, *, keepdims: bool = False)
 
 def _full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
     value = np.full((), fill_value, x.dtype if dtype is None else dtype)[()]
-    return np.where(x.trace.zeros(np.dtype(bool), ()), value, value).broadcast_against(x)
+    traced: Any = np.where(x.trace.zeros(np.dtype(bool), ()), value, value)
+    return traced.broadcast_against(x)
 
 
 def _broadcast_to(x: Any, shape: Any, subok: bool = False) -> Any:

@@ -64,7 +64,7 @@ def values_of(operand: Any, taker: str) -> Values:
     if operand.ndim == 1:
         return _column(operand, taker)
     dtypes = dtypes_of(operand)
-    common = np.result_type(*[_numpy_dtype(it, taker) for it in dtypes] or [float])
+    common = np.result_type(*[_numpy_dtype(it, taker) for it in dtypes] or [np.dtype(float)])
     if all(isinstance(it, np.dtype) for it in dtypes):
         return Values(operand.to_numpy(common))
     columns = [_column(it, taker) for _, it in operand.items()]

@@ -218,7 +218,7 @@ class Traced(ArrayOperators):
             reduced.constant = WITH_INDICES if isinstance(axis, int) and not keepdims else None
         return reduced
 
-    def __array_function__(self, *args: Any) -> Any:  # type: ignore[override]
+    def __array_function__(self, *args: Any) -> Any:
         result = super().__array_function__(*args)
         if type(result) is Traced and result.constant is WITH_INDICES:
             result.constant = None

@@ -68,9 +68,11 @@ class Refused(TypeError):
         advice = _ADVICE.get(f"{package} {name}") or _ADVICE.get(next(homes, ""))
         if advice and not self._takes_containers:
             advice = advice.rpartition(", or else ")[2]
+        article = "an" if package[0] in "aeiou" else "a"
         return (
-            f"{self.taker} does not take a {package} {name} here, whose mask, labels or other "
-            f"behaviour it would lose; {advice or 'pass np.asarray(it) if its bare values will do'}"
+            f"{self.taker} does not take {article} {package} {name} here, whose mask, labels or "
+            "other behaviour it would lose; "
+            f"{advice or 'pass np.asarray(it) if its bare values will do'}"
         )
 
 
@@ -117,6 +119,7 @@ def refuse_containers(value: object) -> None:
     elif isinstance(value, ArrayOperators):
         raise TypeError(
             f"a list of {value._DESCRIPTION} cannot be made into one array; work on each by itself"
+            + (", or stack what their .numpy() gives" if hasattr(type(value), "numpy") else "")
         )
     elif _is_grouped(kind) or (
         is_array_like(value) and kind not in PLAIN_ARRAYS and not _is_bare_tensor(kind)
