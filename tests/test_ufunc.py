@@ -117,6 +117,7 @@ def test_the_methods_look_like_numpys(name):
 
 def test_a_wrapper_inherits_no_method_that_would_bypass_it():
     attributes = vars(nonan.xdivy)
+    attributes.pop("__signature__", None)  # NumPy keeps it there once anyone has asked for it.
     assert dict(attributes.items()) == {"__module__": "nonan", "__qualname__": "xdivy"}
     assert len(attributes) == len(list(attributes.values())) == 2
     for wrapper in functools.wraps(nonan.xdivy)(lambda x, y: 0), nonan.fuse(nonan.xdivy):

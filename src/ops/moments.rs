@@ -1,4 +1,4 @@
-//! `Σ w`, `Σ w·x`, `Σ w·x²` and the count of weights in one loop, for a stage that does no more.
+//! `Σ w`, `Σ w·x` and `Σ w·x²` in one loop, for a stage that does nothing else.
 //!
 //! `nonan._reductions` writes them as steps and folds, which [`joint_for`] recognises and the loop
 //! repeats bit for bit. Any other stage, and any other back end, runs them as they are written.
@@ -22,7 +22,6 @@ const PRODUCTS: usize = 1;
 const SQUARES: usize = 2;
 const PRODUCT_ERRORS: usize = 3;
 const SQUARE_ERRORS: usize = 4;
-const COUNT: usize = 5;
 
 const HALF: usize = BUNDLE / 2;
 
@@ -47,7 +46,6 @@ fn joint_on(
     is_narrow: bool,
 ) -> Option<Joint> {
     let is_product = |step| steps.get(step) == Some(&("mul_no_nan", DType::Float64, &[x, w][..]));
-    let is_kept = |step| steps.get(step) == Some(&("cast", DType::Bool, &[w][..]));
     let mut sums: [Option<usize>; JOINT_SUMS] = [None; JOINT_SUMS];
     let is_loose = |output: usize| matches!(outputs[output].1, "loose_sum" | "loose_residual");
     for (output, &(step, fold)) in outputs.iter().enumerate() {
@@ -55,7 +53,6 @@ fn joint_on(
         (dtype == DType::Float64 && (is_loose(output) || fold == "rough_sum")).then_some(())?;
         let sum = match (is_narrow, is_loose(output), name) {
             (true, _, "cast") if args == [w] => WEIGHTS,
-            (_, false, "cast") if is_kept(args[0]) => COUNT,
             (true, false, "wide_product") if args == [x, w] => PRODUCTS,
             (true, false, "wide_square") if args == [x, w] => SQUARES,
             (false, true, _) if step == w => WEIGHTS,
@@ -71,16 +68,12 @@ fn joint_on(
         (first == output || shares).then_some(())?;
     }
     let has_squares = sums[SQUARES].or(sums[SQUARE_ERRORS]).is_some();
-    let has_count = sums[COUNT].is_some();
     let add: AddJointly = match (is_narrow, sums[WEIGHTS].is_some_and(is_loose), has_squares) {
-        (true, true, _) if has_count => add::<f32, true, true, true>,
-        (false, _, _) if has_count => add::<f64, true, true, true>,
-        (true, false, _) if has_count => return None,
-        (true, false, false) => add::<f32, false, false, false>,
-        (true, false, true) => add::<f32, false, true, false>,
-        (true, true, _) => add::<f32, true, true, false>,
-        (false, _, false) => add::<f64, true, false, false>,
-        (false, _, true) => add::<f64, true, true, false>,
+        (true, false, false) => add::<f32, false, false>,
+        (true, false, true) => add::<f32, false, true>,
+        (true, true, _) => add::<f32, true, true>,
+        (false, _, false) => add::<f64, true, false>,
+        (false, _, true) => add::<f64, true, true>,
     };
     let (w, skips_nan) = match *steps.get(w)? {
         ("skip_nan", _, &[beside, given]) if beside == x => (given, true),
@@ -95,18 +88,13 @@ fn joint_on(
     })
 }
 
-unsafe fn add<
-    R: Real,
-    const LOOSE_WEIGHTS: bool,
-    const WITH_SQUARES: bool,
-    const WITH_COUNT: bool,
->(
+unsafe fn add<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool>(
     operands: [Operand; 2],
     len: usize,
     skips_nan: bool,
     sums: &mut [LaneWords; JOINT_SUMS],
 ) {
-    level::dispatch(&mut Moments::<R, LOOSE_WEIGHTS, WITH_SQUARES, WITH_COUNT> {
+    level::dispatch(&mut Moments::<R, LOOSE_WEIGHTS, WITH_SQUARES> {
         operands,
         len,
         skips_nan,
@@ -116,7 +104,7 @@ unsafe fn add<
 }
 
 /// Made only by [`add`], so the conditions of [`AddJointly`] hold.
-struct Moments<'a, R, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool, const WITH_COUNT: bool> {
+struct Moments<'a, R, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool> {
     operands: [Operand; 2],
     len: usize,
     skips_nan: bool,
@@ -127,8 +115,8 @@ struct Moments<'a, R, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool, const
 /// The two words of each sum, for half the lanes.
 type Sums<S> = [[f64x8<S>; 2]; JOINT_SUMS];
 
-impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool, const WITH_COUNT: bool>
-    Multiversioned for &mut Moments<'_, R, LOOSE_WEIGHTS, WITH_SQUARES, WITH_COUNT>
+impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool> Multiversioned
+    for &mut Moments<'_, R, LOOSE_WEIGHTS, WITH_SQUARES>
 {
     type Output = ();
 
@@ -173,8 +161,8 @@ impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool, const WITH_CO
     }
 }
 
-impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool, const WITH_COUNT: bool>
-    Moments<'_, R, LOOSE_WEIGHTS, WITH_SQUARES, WITH_COUNT>
+impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool>
+    Moments<'_, R, LOOSE_WEIGHTS, WITH_SQUARES>
 {
     #[inline(always)]
     fn add_bundle<S: Simd>(
@@ -204,9 +192,6 @@ impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool, const WITH_CO
         let product = x * w;
         add_to(&mut sums[WEIGHTS], w, LOOSE_WEIGHTS);
         add_to(&mut sums[PRODUCTS], product, is_wide);
-        if WITH_COUNT {
-            sums[COUNT][0] += w.constant(1.0).zero_where(w.is_zero());
-        }
         if WITH_SQUARES {
             let square = if is_wide {
                 x * product

@@ -42,6 +42,7 @@ pub unsafe fn offer(
         let is_plain = |it: &*mut PyObject| {
             object(it).is_instance_of::<PyUntypedArray>()
                 || object(it).is_exact_instance_of::<PyList>()
+                || object(it).is_exact_instance_of::<PyTuple>()
                 || Argument::of(py, *it).is_some()
         };
         let handler = HANDLER.get(py).filter(|_| !operands.iter().all(is_plain))?;

@@ -168,9 +168,10 @@ def test_weights_that_np_average_reads_otherwise_are_refused_on_every_call(host,
 @pytest.mark.parametrize("axis", [0, -1, np.int64(1), (0, 1)], ids=repr)
 def test_an_axis_in_the_place_of_the_weights_is_refused(function, axis):
     x = [[1.0, 2], [3, 4]]
+    function(np.array(x), np.array(axis), axis=-1)  # A like call is kept, and must not be replayed.
     for call in function, nonan.fuse(function):
         with pytest.raises(TypeError, match="is the weights; write axis=") as raised:
-            call(np.array(x), axis)
+            call(np.array(x), axis, axis=-1)
     as_axis, as_weights = re.search(
         "write (.*) for an axis, or (.*) for", str(raised.value)
     ).groups()

@@ -45,13 +45,6 @@ def test_the_statistics_are_recognised(dtype, function, skipna, stages):
         assert any(it.has_joint for it in stages)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_so_is_a_variance_that_counts_its_weights(dtype, stages):
-    x = np.arange(100, dtype=dtype)
-    Run(lambda x, w: nonan.weighted_var(x, w, ddof=1), x, x[::-1])
-    assert stages[0].has_joint
-
-
 def test_a_stage_with_another_sum_is_not(stages):
     x = np.arange(100.0)
     got = Run(lambda x, w: (nonan.weighted_mean(x, w), (x + w).sum()), x, np.ones(100)).results
@@ -81,11 +74,9 @@ def test_every_word_is_the_same(dtype, with_squares, options, shrunk, simd_level
 
 
 def assert_words_agree(x, w, setting, axes, with_squares):
-    is_counted = bool(with_squares and setting.ddof and w.dtype != bool)
-
     def terms(x, w):
         if with_squares:
-            return variances._raw_terms(setting, w.dtype if is_counted else None, x, w)
+            return variances._raw_terms(setting, x, w)
         values, weights = moments.operands(setting, x, w)
         return moments.mean_terms(setting, [values], weights, moments.kind_of(w))
 
@@ -98,8 +89,7 @@ def assert_words_agree(x, w, setting, axes, with_squares):
         return words(x, w, slice(index, index + 1)), terms(x, w)[index].values.max(axes)
 
     together = Run(lambda *it: words(*it, slice(None)), x, w).results
-    count = 2 + with_squares + is_counted
-    sums = (Run(lambda *it, at=at: apart(*it, at), x, w) for at in range(count))
+    sums = (Run(lambda *it, at=at: apart(*it, at), x, w) for at in range(2 + with_squares))
     for got, expected in zip(together, (it for run in sums for it in run.results[0]), strict=True):
         assert np.isfinite(got).all()
         assert_same_bits(got, expected)

@@ -36,10 +36,26 @@ def ordinary(dtype, shape):
 @each_dtype
 def test_ordinary_rows_and_empty_ones_take_one_pass(dtype, plans):
     x, w = ordinary(dtype, (6, 1001))
-    x[0], w[1], x[2, 5], w[3] = 0, 0, np.nan, np.arange(1001) == 7
-    assert_same_bits(Run(std, x, w).results[:4], np.array([0, -1, np.nan, -1], dtype))
+    x[0], w[1], x[2, 5] = 0, 0, np.nan
+    assert_same_bits(Run(std, x, w).results[:3], np.array([0, -1, np.nan], dtype))
     assert plans == [(True, True)]
     assert nonan.fuse(std).explain(x, w).count("over [6, 1001]") == 1
+
+
+@each_dtype
+@pytest.mark.parametrize("kind", ["bool", "int8", "uint8", "float32"])
+def test_a_row_of_one_takes_two_only_if_its_weights_must_be_counted(dtype, kind, plans):
+    x, w = ordinary(dtype, (6, 1001))
+    w[3] = np.arange(1001) == 7
+    assert Run(std, x, w.astype(kind)).results[3] == -1
+    assert len(plans) == (2 if kind == "float32" else 1)
+
+
+@each_dtype
+@pytest.mark.parametrize("w", [[1, -1, 0], [2, -1, 0], [-1, -1, -1]])
+@pytest.mark.parametrize("kind", ["int8", "float32"])
+def test_nor_are_weights_counts_that_cancel(host, dtype, kind, w):
+    assert np.isnan(host(std, np.array([0, 0, 5], dtype), np.array(w, kind)))
 
 
 @each_dtype

@@ -19,8 +19,8 @@ from nonan._ir.shapes import Order, Shape
 _MAX_REPEATS = 8
 #: A result of more steps than this is read by a reduction, as it is in memory anyway.
 _CHEAP = 2
-#: On the CPU each reduction has working memory of its own. One pass of a variance needs this many.
-_MAX_SUMS = 9
+#: On the CPU each reduction has working memory of its own.
+_MAX_SUMS = 8
 #: From this many elements on, a stage costs more to run than to start.
 LARGE = 1 << 15
 

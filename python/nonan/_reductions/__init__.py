@@ -93,8 +93,6 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
         recipe = _checked_recipe(*options)
     if recipe.is_weighted and operands[1] is None:
         operands = operands[:1]
-    elif recipe.is_weighted and isinstance(operands[1], _MAY_BE_AXES):
-        readings.refuse_an_axis(recipe.name, *operands)
     if dim is None:
         result = request.repeated((recipe, axis, keepdims, *operands))
         if result is None and not keepdims:
@@ -103,6 +101,8 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
             return result
     elif axis is not None and axis != -1:
         raise TypeError(f"{recipe.name} takes axis= or dim=, not both")
+    if recipe.is_weighted and len(operands) == 2 and isinstance(operands[1], _MAY_BE_AXES):
+        readings.refuse_an_axis(recipe.name, *operands)
     return request.Request(recipe, axis, keepdims, dim).dispatch(operands)
 
 

@@ -29,16 +29,20 @@ def must_be_counted(weights: DType, ddof: float, reliability: bool) -> bool:
     return bool(ddof) and not reliability and weights.kind not in "bu"
 
 
+def rounding_of_sum(weights: DType, ddof: float, count: Any) -> Any:
+    """How far from `ddof` weights may be that were scaled to add up to it."""
+    epsilon = 2.0**-7 if weights.name == "bfloat16" else 0
+    epsilon = float(np.finfo(weights).eps) if weights.kind == "f" else epsilon
+    return (np.sqrt(count) + 1) * (ddof * epsilon)
+
+
 def are_not_counts(weights: DType, ddof: float, count: Any, divisor: Any) -> Any:
     """Whether more than `ddof` elements remain, and yet their weights add up to no more.
 
-    Weights that were divided by their sum add up to 1 within the rounding of that sum. True counts
-    leave a divisor of at least `count − ddof`, however few digits their dtype has.
+    True counts leave a divisor of at least `count − ddof`, however few digits their dtype has.
     """
-    epsilon = 2.0**-7 if weights.name == "bfloat16" else 0
-    epsilon = float(np.finfo(weights).eps) if weights.kind == "f" else epsilon
-    rounding = (np.sqrt(count) + 1) * (ddof * epsilon)
-    return (count > ddof) & (divisor <= np.minimum(rounding, (count - ddof) / 2))
+    rounding = np.minimum(rounding_of_sum(weights, ddof, count), (count - ddof) / 2)
+    return (count > ddof) & (divisor <= rounding)
 
 
 def reliability_terms(setting: Setting, w: Any, weights: Total) -> Terms:

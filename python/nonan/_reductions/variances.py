@@ -24,6 +24,7 @@ from nonan._reductions.divisors import (
     must_be_counted,
     reliability_divisor,
     reliability_terms,
+    rounding_of_sum,
 )
 from nonan._reductions.moments import kind_of, mean_terms, operands, ratio
 from nonan._reductions.recipes import Setting
@@ -32,6 +33,8 @@ from nonan._reductions.recipes import Setting
 _FLOOR = 2.0**-700
 #: Of many rows shorter than this, some are so likely to need two passes that no plan does without.
 _SHORT_ROW = 8
+#: Bounds are the same for all arrays up to this size, since they share a trace.
+_SMALL = 2**24
 _FLOAT = np.finfo(float)
 
 
@@ -42,8 +45,8 @@ class _OnePass(NamedTuple):
     least: Any
     divisor: Any
     variance: Any
-    #: Where the weights are not counts, if they had to be counted.
-    is_invalid: Any
+    #: Where only counting the weights would tell whether they are counts; or None.
+    is_doubtful: Any
 
 
 def weighted_var(setting: Setting, sweeps: Sweeps, x: Any, w: Any, *, is_root: bool = False) -> Any:
@@ -55,7 +58,7 @@ def weighted_var(setting: Setting, sweeps: Sweeps, x: Any, w: Any, *, is_root: b
     if setting.dtype.kind == "c" or setting.reliability or not sweeps.can_attempt(x):
         return certain
     shape = x.shape if w is None else broadcast(x.shape, w.shape)
-    terms, size = partial(_raw_terms, setting, counted), math.prod(shape)
+    terms, size = partial(_raw_terms, setting), math.prod(shape)
     are_short = size > LARGE and math.prod(shape[axis] for axis in sweeps.axes) < _SHORT_ROW
     if are_short and setting.is_narrow:  # Either way has so many spare digits that few bits differ.
         return certain
@@ -69,13 +72,6 @@ def weighted_var(setting: Setting, sweeps: Sweeps, x: Any, w: Any, *, is_root: b
     return attempt(_hoped(setting, _one_pass(setting, size, counted, *totals), is_root), settled)
 
 
-def _count_terms(counted: DType | None, x: Any, w: Any) -> list[Terms]:
-    """`counted` is the dtype that the weights were given in, if they must be counted."""
-    if counted is None:
-        return []
-    return [Terms(Care.ROUGH, w.broadcast_against(x).astype(bool).astype(float))]
-
-
 def _one_pass(
     setting: Setting,
     size: int,
@@ -83,8 +79,8 @@ def _one_pass(
     weights: Total,
     products: Total,
     squares: Total,
-    count: Total | None = None,
 ) -> _OnePass:
+    """`counted` is the dtype that the weights were given in, if they may not be counts."""
     spread = _spread_of_raw(weights, products, squares)
     divisor = _unshifted_divisor(setting, weights)
     share = _least_share(setting, size)
@@ -93,27 +89,25 @@ def _one_pass(
         least = least + _FLOOR
         if setting.ddof:  # It too may leave too few digits.
             least = np.where(divisor < weights.high * share, math.inf, least)
-    is_invalid = _are_not_counts(setting, counted, count, divisor)
-    return _OnePass(squares.high, spread, least, divisor, spread / divisor, is_invalid)
+    is_doubtful = None
+    if counted is not None:
+        # Integers are counts unless one is negative, which leaves -inf in the squares.
+        is_doubtful = ~((squares.high if setting.is_narrow else squares.low) > -math.inf)
+        if counted.kind != "i":
+            is_doubtful = is_doubtful | (weights.high != 0)
+        rounding = float(rounding_of_sum(counted, setting.ddof, max(size, _SMALL)))
+        is_doubtful = is_doubtful & (divisor <= rounding)
+    return _OnePass(squares.high, spread, least, divisor, spread / divisor, is_doubtful)
 
 
-def _are_not_counts(
-    setting: Setting, counted: DType | None, count: Total | None, divisor: Any
-) -> Any:
-    if counted is None or count is None:
-        return None
-    return are_not_counts(counted, setting.ddof, count.high, divisor)
-
-
-def _or_fill(setting: Setting, value: Any, divisor: Any, is_invalid: Any) -> Any:
-    value = np.where(is_used_up(divisor, setting.ddof, setting.reliability), setting.fill, value)
-    return value if is_invalid is None else np.where(is_invalid, math.nan, value)
+def _or_fill(setting: Setting, value: Any, divisor: Any) -> Any:
+    return np.where(is_used_up(divisor, setting.ddof, setting.reliability), setting.fill, value)
 
 
 def _settled(setting: Setting, one: _OnePass, is_root: bool, certain: Any) -> Any:
     holds = (one.spread >= one.least) & (one.divisor > 0)
-    if one.is_invalid is not None:
-        holds = holds & ~one.is_invalid
+    if one.is_doubtful is not None:
+        holds = holds & ~one.is_doubtful
     if not setting.is_narrow:
         holds = holds & (one.variance >= _FLOAT.smallest_normal) & (one.variance <= _FLOAT.max)
     value = np.sqrt(one.variance) if is_root else one.variance
@@ -125,33 +119,32 @@ def _hoped(setting: Setting, one: _OnePass, is_root: bool) -> Any:
     least = one.least if setting.is_narrow else np.where(one.squares == 0, one.squares, one.least)
     value = np.sqrt(one.variance) if is_root else one.variance
     value = np.where(one.spread < least, _FLOAT.max, value)
-    value = _or_fill(setting, value, one.divisor, one.is_invalid)
+    value = _or_fill(setting, value, one.divisor)
+    if one.is_doubtful is not None:
+        value = np.where(one.is_doubtful, _FLOAT.max, value)
     return setting.rounded((value + value) * 0.5)
 
 
-def _raw_terms(setting: Setting, counted: DType | None, x: Any, w: Any) -> list[Terms]:
-    """`w`, `w·x` and `w·x²`, with no shifts, and perhaps the count."""
+def _raw_terms(setting: Setting, x: Any, w: Any) -> list[Terms]:
+    """`w`, `w·x` and `w·x²`, with no shifts."""
     kind, (x, w) = kind_of(w), operands(setting, x, w)
-    count = _count_terms(counted, x, w)
     if setting.is_narrow:
         squares = Terms(Care.ROUGH, step("wide_square", x, w))
-        return [*mean_terms(setting, [x], w, kind), squares, *count]
+        return [*mean_terms(setting, [x], w, kind), squares]
     care, products = Care.TWO_WORDS_UNSHIFTED, mul_no_nan(x, w)
     return [
         Terms(care, w.broadcast_against(x)),
         Terms(care, products, errors=None if kind == "b" else step("product_error", x, w)),
         Terms(care, mul_no_nan(x, products), errors=step("square_error", x, w)),
-        *count,
     ]
 
 
 def _least_share(setting: Setting, size: int) -> float:
     """How much of `Σ w·x²` must be left, for the errors of the three sums to be within the bound.
 
-    No term passes through more than `run` additions, by the lanes and segments of `grid.rs`. It is
-    the same for all small arrays, which share a trace.
+    No term passes through more than `run` additions, by the lanes and segments of `grid.rs`.
     """
-    run = 2.0**12 + max(size, 2**24) / 2**13
+    run = 2.0**12 + max(size, _SMALL) / 2**13
     if setting.is_narrow:
         return 3 * run * 2.0**-53 / 2.0**-23
     return 3 * (run * 2.0**-53) ** 2 / 2.0**-55
@@ -190,8 +183,7 @@ def _in_two_passes(
 
     def first_terms(x: Any, w: Any) -> list[Terms]:
         parts, weights = real_operands(x, w)
-        count = _count_terms(counted, parts[0], weights)
-        return [*mean_terms(setting, parts, weights, kind_of(w)), *count]
+        return mean_terms(setting, parts, weights, kind_of(w))
 
     def centre(weights: Total, products: Total) -> Any:
         return ratio(products, weights).astype(part, copy=False)
@@ -202,27 +194,32 @@ def _in_two_passes(
         terms = [it for pair in pairs for it in _deviations(setting, *pair, w)]
         if weights is not None:
             terms.append(reliability_terms(setting, w.broadcast_against(parts[0]), weights))
+        elif counted is not None:
+            is_kept = w.broadcast_against(parts[0]).astype(bool)
+            terms.append(Terms(Care.ROUGH, is_kept.astype(float)))
         return terms
 
-    def finish(weights: Total, count: Total | None, *deviations: Total) -> Any:
+    def finish(weights: Total, *totals: Total) -> Any:
+        # They are two for each part, and then perhaps one for the divisor.
+        deviations, last = totals[: len(totals) // 2 * 2], totals[-1]
         if setting.reliability:
-            divisor = reliability_divisor(setting, weights, deviations[-1])
-            deviations = deviations[:-1]
+            divisor = reliability_divisor(setting, weights, last)
         elif setting.is_narrow:
             divisor = Total(_unshifted_divisor(setting, weights))
         else:
             divisor = less_ddof(setting, weights) if setting.ddof else weights
         spread = _spread_of_narrow if setting.is_narrow else _spread
-        value = spread(is_root, weights, divisor, deviations)
-        is_invalid = count and _are_not_counts(setting, counted, count, divisor.value())
-        return setting.rounded(_or_fill(setting, value, divisor.high, is_invalid))
+        value = _or_fill(setting, spread(is_root, weights, divisor, deviations), divisor.high)
+        if counted is not None:
+            is_invalid = are_not_counts(counted, setting.ddof, last.high, divisor.value())
+            value = np.where(is_invalid, math.nan, value)
+        return setting.rounded(value)
 
     weights, *products = sweeps.totals(first_terms, x, w)
-    count = None if counted is None else sweeps.as_last(products.pop())
     centres = (sweeps.apply(centre, weights, it) for it in products)
     needed = weights if setting.reliability else None
-    deviations = sweeps.totals(second_terms, x, w, needed, *centres, last=True)
-    return sweeps.apply(finish, sweeps.as_last(weights), count, *deviations)
+    totals = sweeps.totals(second_terms, x, w, needed, *centres, last=True)
+    return sweeps.apply(finish, sweeps.as_last(weights), *totals)
 
 
 def _deviations(setting: Setting, x: Any, centre: Any, w: Any) -> list[Terms]:

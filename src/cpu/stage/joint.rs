@@ -13,7 +13,7 @@ use super::{BUNDLE, Output, Stage};
 use crate::cpu::Operand;
 use crate::cpu::streaming::prefetch_ahead;
 
-pub const JOINT_SUMS: usize = 6;
+pub const JOINT_SUMS: usize = 5;
 
 /// The high and the low words of a sum's lanes.
 pub type LaneWords = [[f64; BUNDLE]; 2];
