@@ -22,7 +22,7 @@ BUILD_TOOL := cargo build --locked --profile tools --package shader-compiler
 TOOLS := $(or $(CARGO_TARGET_DIR),target)/tools
 
 .PHONY: demo wheel rust-tests test tensors fuzz gpu verify bench peers bench-kernels pins lint
-.PHONY: translator translate gpu-cost avx512 valgrind aarch64 cross-check old-cpu versions installs
+.PHONY: translator translate gpu-cost valgrind aarch64 cross-check old-cpu versions installs
 .PHONY: constraints
 .SECONDARY:
 
@@ -101,9 +101,6 @@ aarch64:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
 		$(CARGO_TEST) --test '*' --target aarch64-unknown-linux-gnu
-
-avx512: $(NONAN) $(call groups,test)
-	$(BIN)/python -m tools.avx512 $(ARGS)
 
 cross-check:
 	PYO3_NO_PYTHON=1 cargo check --locked --target x86_64-pc-windows-msvc --target aarch64-apple-darwin

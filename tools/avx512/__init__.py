@@ -1,1 +1,0 @@
-"""Runs the installed build at the level `avx512`, on an Ice Lake that Bochs emulates."""
