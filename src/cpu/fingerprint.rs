@@ -16,6 +16,7 @@ const PIECES_PER_TASK: usize = 32;
 /// A sample has this many runs of elements, evenly spaced, from the first to the last.
 const SAMPLED_RUNS: usize = 32;
 const RUN_BYTES: usize = 128;
+pub const SAMPLE_BYTES: usize = SAMPLED_RUNS * RUN_BYTES;
 /// The words of a buffer that gathering may overrun into.
 const SPARE: usize = OVERRUN_BYTES / 16;
 
@@ -67,8 +68,8 @@ impl Elements {
     #[inline]
     pub fn sample(&self, mut visit: impl FnMut(&[u8])) {
         let len = self.walk.len();
-        if self.bytes() <= SAMPLED_RUNS * RUN_BYTES {
-            return self.read::<{ SAMPLED_RUNS * RUN_BYTES / 16 + SPARE }, _>(0, len, visit);
+        if self.bytes() <= SAMPLE_BYTES {
+            return self.read::<{ SAMPLE_BYTES / 16 + SPARE }, _>(0, len, visit);
         }
         let (run, gaps) = (RUN_BYTES >> self.size.ilog2(), SAMPLED_RUNS - 1);
         let gap = (len - run) / gaps;

@@ -1,7 +1,8 @@
 //! NumPy arrays as the CPU layer sees them.
 #![allow(unsafe_code)]
 
-use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PyArrayObject};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::ffi::{Py_TYPE, PyObject, PyTypeObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -9,7 +10,7 @@ use pyo3::types::PyType;
 
 use super::type_numbers::dtype_of;
 use crate::cpu::Strided;
-use crate::cpu::fingerprint::Elements;
+use crate::cpu::fingerprint::{Elements, SAMPLE_BYTES};
 
 /// Hashing less keeps the GIL.
 const BYTES_WITH_GIL: usize = 1 << 20;
@@ -53,6 +54,30 @@ pub fn with_sample(array: &Bound<'_, PyUntypedArray>, visit: impl FnMut(&[u8])) 
     if let Some(array) = strided(array) {
         // SAFETY: the array is held until this returns.
         unsafe { Elements::of(array) }.sample(visit);
+    }
+}
+
+/// Keeps an array read-only for as long as this lives, which must end with the GIL held.
+pub struct ReadOnly(Py<PyUntypedArray>);
+
+impl ReadOnly {
+    /// None unless it is writeable, and so large that a write might miss its sample.
+    #[inline]
+    pub fn unless_sampled_whole(array: &Bound<'_, PyUntypedArray>) -> Option<Self> {
+        // SAFETY: a live array, and the GIL.
+        let flags = unsafe { &mut (*array.as_array_ptr()).fields.flags };
+        let is_large = || array.len() * array.dtype().itemsize() > SAMPLE_BYTES;
+        (*flags & NPY_ARRAY_WRITEABLE != 0 && is_large()).then(|| {
+            *flags &= !NPY_ARRAY_WRITEABLE;
+            Self(array.clone().unbind())
+        })
+    }
+}
+
+impl Drop for ReadOnly {
+    fn drop(&mut self) {
+        // SAFETY: the array is still held, and so is the GIL.
+        unsafe { (*self.0.as_ptr().cast::<PyArrayObject>()).fields.flags |= NPY_ARRAY_WRITEABLE };
     }
 }
 

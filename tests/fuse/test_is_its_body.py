@@ -108,19 +108,34 @@ def test_a_list_or_a_0d_array_that_the_body_rewrites():
     assert_is_its_body(formula, X)
 
 
-@pytest.mark.parametrize("size", [3, 500, 1 << 20])
+@pytest.mark.parametrize("size", [3, 500, 5000, 1 << 20])
 def test_an_argument_that_the_body_rewrites_under_another_name(size):
     state = np.ones(size)
 
     def formula(x):
         doubled = x * 2
-        state[size // 3 if size < 512 else slice(size // 2, size * 2 // 3)] = 0
+        state[size // 3] = 0
         return doubled
 
-    with pytest.raises(ValueError, match="was written to"):
-        nonan.fuse(formula)(state)
-    state[...] = 1
+    for function in nonan.fuse(formula), nonan.grad(lambda x: formula(x).sum()):
+        with pytest.raises(ValueError, match="was written to" if size <= 512 else "read-only"):
+            function(state)
+        state[...] = 1
     assert_same_bits(nonan.fuse(formula)(state.copy()), np.full(size, 2.0))
+
+
+def test_or_by_way_of_an_earlier_view():
+    state = np.ones(1 << 20)
+    half = state[: 1 << 19]
+    with pytest.raises(ValueError, match="was written to"):
+        nonan.fuse(lambda x: (x * 2, half.fill(0)))(state)
+
+
+def test_an_argument_is_left_as_writeable_as_it_was():
+    free, frozen = np.ones(5000), np.ones(5000)
+    frozen.flags.writeable = False
+    nonan.fuse(lambda x, y, z: x + nonan.fuse(np.sum)(free) + y + z)(free, frozen, free)
+    assert (free.flags.writeable, frozen.flags.writeable) == (True, False)
 
 
 ZERO_D = {

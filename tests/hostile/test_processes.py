@@ -87,3 +87,31 @@ def test_exit_while_daemon_threads_are_calling():
         print(started.wait())
     """)
     assert output == ["True"]
+
+
+@linux_only
+def test_ctrl_c_at_any_line_of_a_gradient_spoils_no_later_one():
+    """It is raised at each call and return in turn, which is where Python looks for signals."""
+    output = run_scenario("""
+        import itertools, sys
+
+        slope, point = nonan.grad(lambda x: nonan.weighted_mean(x * x)), np.ones(4)
+        slope(point)
+        for moment in itertools.count():
+            events = itertools.count()
+
+            def interrupt(frame, event, argument):
+                if event != "c_call" and next(events) == moment:
+                    raise KeyboardInterrupt
+
+            try:
+                sys.setprofile(interrupt)
+                slope(point)
+                sys.setprofile(None)
+                break
+            except KeyboardInterrupt:
+                sys.setprofile(None)
+            assert slope(point).tolist() == [0.5] * 4
+        print(moment)
+    """)
+    assert int(output[0]) > 50

@@ -19,6 +19,7 @@ from nonan._fuse.nests import items_of
 from nonan._fuse.trace import Trace, whole_trace
 from nonan._fuse.traced import Traced
 from nonan._grad.formula import Formula, cached_by_size, cut
+from nonan._ir.context import call_with
 from nonan._ir.graph import nodes_of
 from nonan._ir.operands import is_array_like
 from nonan._reductions import STATISTICS
@@ -42,16 +43,14 @@ def call(
 
     def watched_body(*args: Any, **kwargs: Any) -> Any:
         is_own = started and started[0].is_open
-        token = whole_trace.set(started[0] if is_own else whole_trace.get())
+        trace = started[0] if is_own else whole_trace.get()
         try:
             with framework.watching(started[0]) if is_own else nullcontext():
-                return body(*args, **kwargs)
+                return call_with(whole_trace, trace, lambda: body(*args, **kwargs))
         except (TypeError, AttributeError, RuntimeError) as error:
             if advice := _advice(framework, error):
                 raise TypeError(advice) from error
             raise
-        finally:
-            whole_trace.reset(token)
 
     def conclude(trace: Trace, returned: Any) -> Any:
         if type(returned) is Traced:

@@ -13,6 +13,7 @@ import numpy as np
 _REBUILT = (tuple, dict, list, deque, UserDict, UserList, ChainMap, MappingProxyType)
 #: Sequences that cannot hold an array.
 _FLAT = (str, bytes, bytearray, memoryview, range, array.array, UserString)
+_MOST_AXES = 64
 _NUMBERS = (int, float, complex, np.generic)
 
 
@@ -26,9 +27,11 @@ def can_be_rebuilt(value: object) -> bool:
 
 def is_list_of_numbers(value: object) -> bool:
     """Or of lists of them. Tuples stay, as they are often axes; and `[]`, often one of arrays."""
-    first = value
+    first, depth = value, 0
     while isinstance(first, list) and first:
-        first = first[0]
+        first, depth = first[0], depth + 1
+        if depth > _MOST_AXES:
+            raise ValueError(f"a list contains itself, or is nested more than {_MOST_AXES} deep")
     is_list = isinstance(value, list) and first is not value and not isinstance(first, tuple)
     return is_list and _has_only_numbers(value)
 

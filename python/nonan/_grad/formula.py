@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonan._fuse.trace import Trace, whole_trace
+from nonan._ir.context import call_with
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node, nodes_of
 from nonan._ir.ops import INPUT, SCALAR, VIEW
@@ -90,13 +91,11 @@ def cached_by_size(make: Callable[..., R]) -> Callable[..., R]:
 def traced(function: Callable[..., Iterable[Any]], inputs: Sequence[Form]) -> Formula:
     """The formula that a function of traced values records."""
     trace = Trace()
-    token = whole_trace.set(trace)
     try:
         values = [trace.opaque_input(None, *form) for form in inputs]
-        results = list(map(trace.node_of, function(*values)))
+        results = call_with(whole_trace, trace, lambda: [*map(trace.node_of, function(*values))])
         nodes, leaves = nodes_of(trace.contents()[0]), trace.values()
     finally:
-        whole_trace.reset(token)
         trace.close()
     literals = {at: leaves[it.detail] for at, it in enumerate(nodes) if not it.args}
     return cut(nodes, results, range(len(inputs)), literals)

@@ -16,6 +16,7 @@ from nonan._fuse.traced import Traced
 from nonan._grad.formula import Formula, cached_by_size, cut, needed, traced
 from nonan._grad.lowering import in_steps, run_on_cpu, run_on_gpu
 from nonan._grad.transforms import gradient
+from nonan._ir.context import call_with
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import nodes_of
 from nonan._ir.operands import Refused, is_array_like
@@ -38,11 +39,10 @@ class _Call:
         self._varied = [args[place] for place in self._places]
         if (trace := trace_among(items_of(self._varied))) is None:
             raise TypeError(f"{self._function.name} has no array to take a gradient for")
-        token = whole_trace.set(trace)
-        try:
-            self._value = self._checked(trace, self._function.__wrapped__(*args, **kwargs))
-        finally:
-            whole_trace.reset(token)
+        returned = call_with(
+            whole_trace, trace, lambda: self._function.__wrapped__(*args, **kwargs)
+        )
+        self._value = self._checked(trace, returned)
         if not self._is_inner:
             return None
         formula, sources, _ = self._derivative(trace, self._marks[0])

@@ -1,7 +1,6 @@
 """Where a derivative is taken, and what the rules share."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,14 +20,17 @@ class Point:
         self.operands = list(map(self.worked, operands))
         self.x: Any = self.operands[0]
         self.y: Any = self.operands[1] if len(operands) > 1 else None
-        self._value = value
+        self._value, self._z = value, None
 
-    @cached_property
+    @property  # On Python 3.11 `cached_property` takes a lock, which a fork can leave held.
     def z(self) -> Any:
         """A 16-bit value is computed again, as it may have been rounded to 0 or infinity."""
-        if self.node.dtype.itemsize == self.dtype.itemsize:
-            return self.worked(self._value)
-        return self._value.trace.node_like(self.node._replace(dtype=self.dtype), self.operands)
+        if self._z is None and self.node.dtype.itemsize == self.dtype.itemsize:
+            self._z = self.worked(self._value)
+        elif self._z is None:
+            node = self.node._replace(dtype=self.dtype)
+            self._z = self._value.trace.node_like(node, self.operands)
+        return self._z
 
     def worked(self, value: Any) -> Any:
         """Still real or complex, as it was, or a mask."""

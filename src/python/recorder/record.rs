@@ -13,7 +13,7 @@ use super::types::{Plain, Type, memory_order};
 use crate::cpu::stage::Error;
 use crate::ops::TABLE;
 use crate::python::arguments::dtype_numbered;
-use crate::python::arrays::{start_of, with_sample};
+use crate::python::arrays::{ReadOnly, start_of, with_sample};
 use crate::python::plan::Leaf;
 
 const MAX_NODES: usize = 100_000;
@@ -66,6 +66,8 @@ pub struct Record {
     /// Of the first leaves, end to end, with where each ends.
     samples: Vec<u8>,
     sample_ends: Vec<usize>,
+    /// The leaves that no sample covers, until the body has returned.
+    pub read_only: Vec<ReadOnly>,
 }
 
 /// What follows `run` in `bytes`, if they start with it. Runs are too short to pay for `memcmp`.
@@ -81,6 +83,7 @@ fn after<'a>(run: &[u8], bytes: &'a [u8]) -> Option<&'a [u8]> {
 impl Record {
     /// Lets go of what a stray value should not keep alive. Its shape and dtype can still be read.
     pub fn release(&mut self) {
+        self.read_only.clear();
         self.leaves.clear();
         self.scalars.clear();
     }
@@ -261,6 +264,7 @@ impl Record {
                     #[inline(always)]
                     |run| self.samples.extend_from_slice(run),
                 );
+                self.read_only.extend(ReadOnly::unless_sampled_whole(array));
             }
             self.sample_ends.push(self.samples.len());
         }

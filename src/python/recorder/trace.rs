@@ -108,6 +108,7 @@ impl TraceBase {
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (py, mut state) = (trace.py(), trace.get().open(trace.py())?);
         let record = &mut state.record;
+        record.read_only.clear();
         record.check_inputs(py)?;
         if let Some(array) = record.overwritten(py) {
             return Ok(Some(array.into_any()));
