@@ -8,7 +8,7 @@ use numpy::PyUntypedArray;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyTuple};
 
 use super::arguments::Argument;
 use super::entry_points::into_raw;
@@ -21,6 +21,24 @@ static HANDLER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 #[pyo3(signature = (handler, /))]
 pub fn handle_containers_with(py: Python<'_>, handler: Py<PyAny>) {
     HANDLER.get_or_init(py, || handler);
+}
+
+/// A list or a tuple, with no array of a subclass whose mask NumPy would drop.
+fn is_plain_sequence(object: &Bound<'_, PyAny>) -> bool {
+    let is_plain = |it: Bound<'_, PyAny>| {
+        it.is_exact_instance_of::<PyFloat>()
+            || it.is_exact_instance_of::<PyInt>()
+            || it.is_exact_instance_of::<PyUntypedArray>()
+            || !it.is_instance_of::<PyUntypedArray>()
+    };
+    match (
+        object.cast_exact::<PyList>(),
+        object.cast_exact::<PyTuple>(),
+    ) {
+        (Ok(list), _) => list.iter().all(is_plain),
+        (_, Ok(tuple)) => tuple.iter().all(is_plain),
+        _ => false,
+    }
 }
 
 /// None leaves the call to NumPy.
@@ -41,8 +59,7 @@ pub unsafe fn offer(
         let operands = slice::from_raw_parts((count > 0).then_some(args)?, count);
         let is_plain = |it: &*mut PyObject| {
             object(it).is_instance_of::<PyUntypedArray>()
-                || object(it).is_exact_instance_of::<PyList>()
-                || object(it).is_exact_instance_of::<PyTuple>()
+                || is_plain_sequence(&object(it))
                 || Argument::of(py, *it).is_some()
         };
         let handler = HANDLER.get(py).filter(|_| !operands.iter().all(is_plain))?;

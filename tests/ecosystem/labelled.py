@@ -85,7 +85,7 @@ PANDAS_STEPS = f"""{_SHARED}
     A.sum(); A.mean(axis=0); A[1:]; A.iloc[::-1]; A[1:] - A[:-1]; A.shift(1); A.cumsum(); A["u"]
     A.u * A.v; A.assign(u=A["v"] * 2); np.where(A > 0, A, N); np.add(A, B); A * A.to_numpy()
     np.floor_divide(A, N); A[A > 0]; A.astype("int64"); A.astype("Float64")
-    A.astype("Float64") + pd.NA
+    A.astype("Float64") + pd.NA; A.compare(A.shift(1))
     A * 2**40; nonan.weighted_mean(A, axis=0, skipna=True); A * np.int64(3); A / np.float64(3); +A
 """
 

@@ -1,6 +1,8 @@
 """A fused function on xarray's objects returns what its body does."""
 
+import dataclasses
 import tracemalloc
+import types
 
 import nonan
 import numpy as np
@@ -85,13 +87,22 @@ def test_writes_inside_the_body_act_as_they_do_unfused():
         nonan.fuse(lambda x: x.attrs.update(a=1))(xr.DataArray([1]))
 
 
-def test_chunks_are_not_computed():
+def test_chunks_are_seen_and_not_computed():
     x = xr.DataArray(np.arange(12.0).reshape(3, 4), dims=["i", "j"]).chunk(2)
     with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("computed too early")):
         got = nonan.fuse(lambda x: nonan.div_no_nan(x - x.mean("i"), x.std("j")).max("j"))(x)
-        with pytest.raises(TypeError, match="would load a chunked array"):
-            nonan.fuse(lambda x: x.values)(x)
     assert got.chunks == ((2, 1),)
+    check(lambda x: x.map_blocks(lambda it: it - it.mean()), x)
+    check(lambda x: x.isel(i=[0, 2], j=1).compute(), x)
+    check(lambda x: (x * 2).chunk(2).map_blocks(lambda it: it - it.mean()), x.compute())
+    check(lambda it: it * 2 + x, x.compute())
+
+
+def test_results_may_be_in_a_dataclass():
+    Result = dataclasses.make_dataclass("Result", ["twice"])
+    for make in Result, types.SimpleNamespace:
+        got = nonan.fuse(lambda x, make=make: make(twice=x * 2))(xr.DataArray([1.0]))
+        assert type(got.twice.data) is np.ndarray and got.twice == 2
 
 
 def test_the_steps_are_fused():

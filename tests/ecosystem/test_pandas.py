@@ -97,3 +97,17 @@ def test_random_operands_are_aligned_as_by_an_operator(seed):
         it.astype("Float64").to_numpy(float, na_value=np.nan) for it in (got, expected)
     )
     np.testing.assert_allclose(got, expected, 1e-7)
+
+
+def test_a_missing_fill_marks_where_the_divisor_is_zero():
+    x, y = pd.Series([1.0, 2]), pd.Series([0, 2])
+    assert nonan.div_or(x, y, pd.NA).tolist() == [pd.NA, 1]
+    assert nonan.div_or(x.to_frame(), y.to_frame(), pd.NA)[0].tolist() == [pd.NA, 1]
+
+
+@pytest.mark.parametrize("columns", [[0, 1], ["u", "v"]])
+def test_a_series_of_some_of_the_rows_is_refused_too(columns):
+    frame = pd.DataFrame(np.ones((4, 2)), columns=columns)
+    for series in frame.sum(axis=1), frame.sum(axis=1)[:0:-1]:
+        with pytest.raises(ValueError, match="has the labels of its rows"):
+            nonan.div_no_nan(frame, series)

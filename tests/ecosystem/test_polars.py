@@ -84,3 +84,17 @@ def test_there_is_no_complex_column(name):
     with pytest.raises(TypeError, match=name):
         getattr(nonan, name)(x, x)
     assert_same_bits(getattr(nonan, name)(x.to_numpy(), 2)[0], complex(COMPLEX_RESULT[name]))
+
+
+@pytest.mark.parametrize("fill", [None, pl.lit(None)], ids=["None", "literal"])
+def test_a_null_fill_marks_where_the_divisor_is_zero(fill):
+    frame = pl.DataFrame({"a": [1, 2], "b": [0, 2]})
+    assert frame.select(nonan.div_or(pl.col("a"), pl.col("b"), fill))["a"].to_list() == [None, 1]
+
+
+def test_the_error_of_an_expression_names_its_cause():
+    frame = pl.DataFrame({"a": [1, 2]})
+    with pytest.raises(TypeError, match=r"dtype Decimal.*cast\(pl.Float64\)"):
+        frame.select(nonan.div_no_nan(pl.col("a").cast(pl.Decimal(9, 2)), 2))
+    with pytest.raises(OverflowError, match="1000"):
+        frame.select(nonan.mul_no_nan(pl.col("a").cast(pl.Int8), 1000))

@@ -121,3 +121,12 @@ def test_every_attribute_of_an_array_works_or_is_named():
         assert not hasattr(x, "mask")
 
     look(X)
+
+
+def test_a_list_that_contains_itself():
+    endless = []
+    endless += endless, endless
+    with pytest.raises(ValueError, match="a list contains itself"):
+        nonan.fuse(np.negative)(endless)
+    with pytest.raises(RecursionError):
+        nonan.weighted_mean(endless, 0)

@@ -201,6 +201,7 @@ def test_weights_that_only_just_exceed_ddof(w, host):
         np.float32(w),
     )
     value, expected = on_numpy(function, [x.astype(float), w.astype(float)], (0, 1))
+    assert np.isfinite(value)
     found_value, found = host(function, [x, w], (0, 1))
     assert found_value == pytest.approx(value, 1e-5)
     assert_allclose(found, expected, 1e-4)
@@ -208,8 +209,9 @@ def test_weights_that_only_just_exceed_ddof(w, host):
 
 @pytest.mark.parametrize("w", [[0.3, 0.3, 0.4, 0], [0.1] * 10, [0.25, 0.25, 0]])
 @pytest.mark.parametrize("function", MOMENTS[2:])
-def test_weights_that_are_not_counts_give_no_finite_value_or_slope(function, w, host):
-    x, w = np.arange(len(w), dtype="f4"), np.float32(w)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_weights_that_are_not_counts_give_no_finite_value_or_slope(function, w, dtype, host):
+    x, w = np.arange(len(w), dtype=dtype), np.float32(w).astype(dtype)
     value, (of_x, of_w) = host(partial(function, ddof=1, fill=3), [x, w], (0, 1))
     assert np.isnan(value) and np.isnan(of_w[w != 0]).all()
     assert_array_equal(of_x, np.where(w, nan, 0))

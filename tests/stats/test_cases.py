@@ -215,3 +215,11 @@ def test_the_advice_for_weights_that_only_np_average_takes_gives_its_result(axis
 def test_bad_input_is_named(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+def test_a_column_beside_a_vector_is_not_left_unweighted(host):
+    x, w = np.array([1.0, 2, 3]), np.array([1.0, 0, 0])
+    for operands in (x[:, None], w), (x, w[:, None]):
+        with pytest.raises(ValueError, match=r"every weight .* np.ravel of both"):
+            host(weighted_mean, *operands)
+    assert host(weighted_mean, x[:, None], w[None]) == 2

@@ -227,7 +227,7 @@ def test_the_rest_is_refused_with_advice_that_works(it):
     ) as error:
         nonan.normalize(it)
     advice = re.search(r"pass ([^ ,]+)", str(error.value))[1]
-    values = eval(advice, {"it": it, "frame": pl.DataFrame({"a": [2, 6]})})
+    values = eval(advice, {"it": it, "pd": pd, "frame": pl.DataFrame({"a": [2, 6]})})
     assert np.ravel(nonan.normalize(values)).tolist() == [0.25, 0.75]
 
 
@@ -278,3 +278,38 @@ def test_groups_that_cannot_apply_a_function_are_not_told_to():
     it = pd.Series([1.0, 3, 5]).groupby([0, 0, 1]).ewm(1)
     with pytest.raises(TypeError, match="weighted_mean takes arrays, not a ExponentialMoving"):
         nonan.weighted_mean(it)
+
+
+@pytest.mark.parametrize("look", [np.ma.getmaskarray, np.ma.is_masked, lambda it: it.filled(0)])
+def test_a_formula_cannot_take_a_mask_for_empty(look):
+    with pytest.raises(TypeError, match="mask of an array cannot be used inside"):
+        nonan.fuse(lambda x: look(x * 2))(np.ma.array([1.0, 2], mask=[0, 1]))
+
+
+def test_masked_integers_do_not_wrap_around_and_keep_their_fill_value():
+    x = np.ma.array([20_000, 10], mask=[0, 1], dtype="i2", fill_value=-999)
+    with pytest.raises(TypeError, match=r"np.ma widens int16 .* x.astype\(int\)"):
+        nonan.fuse(lambda x: x * 3)(x)
+    assert nonan.fuse(lambda x: x.astype(int) * 3)(x).tolist() == (x * 3).tolist()
+    assert nonan.fuse(np.negative)(x).filled().tolist() == [-20_000, -999]
+
+
+def test_a_ufunc_keeps_the_masks_in_a_list_or_raises():
+    it = [np.ones(2), np.ma.array([1.0, -999], mask=[0, 1])]
+    with pytest.raises(TypeError, match=r"pass np.ma.stack\(it\)"):
+        nonan.div_no_nan(it, 1)
+    assert nonan.div_no_nan(np.ma.stack(it), 1).count() == 3
+
+
+def test_advice_for_containers_in_the_wrong_place():
+    series = pd.Series([1, None, 3], dtype="Int64")
+    for it in series.to_xarray(), series.to_frame("a").to_xarray():
+        with pytest.raises(TypeError, match=r"dtype Int64 in xarray; pass it.astype\(float\)"):
+            nonan.weighted_mean(it)
+        assert nonan.weighted_mean(it.astype(float), skipna=True) == 2
+    with pytest.raises(TypeError, match=r"explain does not take .*; pass it.to_numpy"):
+        nonan.fuse(np.negative).explain(series)
+    with pytest.raises(TypeError, match="cannot mix pandas with xarray"):
+        nonan.div_no_nan(series, xr.DataArray([1, 2, 3]))
+    with pytest.raises(ValueError, match="no labels for the axes that an array adds"):
+        nonan.weighted_mean(np.ones((3, 3)), series, axis=0)

@@ -119,6 +119,8 @@ def test_weights_that_add_up_to_one_are_not_counts(host, dtype, length):
     w[0] = 1
     w = w / w.sum(axis=-1, keepdims=True)
     assert np.isnan(host(nonan.weighted_std, x, w, axis=-1, ddof=1, fill=7)).all()
+    if dtype == "f4":
+        assert np.isnan(host(nonan.weighted_std, x, w.astype(float), axis=-1, ddof=1)).all()
     got = host(nonan.weighted_var, x, w, axis=-1, ddof=1, reliability=True)
     expected = [
         np.cov(*pair[:1], aweights=pair[1].astype(float)) for pair in zip(x, w, strict=True)

@@ -71,6 +71,8 @@ def _adapter_of_ufunc(kinds: frozenset[type], taker: str) -> ModuleType | None:
     libraries = set(map(_library_of, kinds)) - {None}
     if libraries == {"pandas", "polars"}:
         raise TypeError(f"{taker} cannot mix pandas with polars; convert one of them")
+    if libraries == {"pandas", "xarray"} and any(hasattr(it, "to_xarray") for it in kinds):
+        raise TypeError(f"{taker} cannot mix pandas with xarray; convert one, by it.to_xarray()")
     if len(libraries) != 1 or not libraries.issubset(_FILL_IN_NAN):
         return None
     return _imported(f"for_{libraries.pop()}")

@@ -2,15 +2,12 @@
 
 That library then sees to labels, dtypes and attributes, exactly as it would unfused. What it does
 to the values inside is recorded, if a formula can hold it. Anything else first has all that was
-recorded computed as one formula, and then goes to NumPy or dask.
+recorded computed as one formula, and then goes to NumPy.
 """
 
-import math
 import operator
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -19,14 +16,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nonan._containers.adapters import adapter_for
-from nonan._containers.numpy_functions import FUNCTIONS, VIEWS, dask_getitem
+from nonan._containers.numpy_functions import FUNCTIONS, VIEWS
 from nonan._fuse.call import run_fused, trace_among
 from nonan._fuse.function import Fused
 from nonan._fuse.nests import items_of, map_nested
 from nonan._fuse.trace import Trace
 from nonan._fuse.traced import Traced
 from nonan._fuse.watch import Watch
+from nonan._ir.context import call_with
 from nonan._ir.dtypes import DType, is_supported
 from nonan._ir.operands import PLAIN_ARRAYS, Refused, is_array_like
 from nonan._ir.shapes import Shape
@@ -54,31 +51,24 @@ _VIEW_METHODS = {"ravel", "reshape", "squeeze", "swapaxes", "transpose"}
 current_scope: ContextVar["Scope | None"] = ContextVar("current_scope", default=None)
 
 
-def _is_dask(array: object) -> bool:
-    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
-
-
 def can_defer(array: Any) -> bool:
-    values = array._meta if _is_dask(array) else array
-    return type(values) in PLAIN_ARRAYS and is_supported(array.dtype)
+    return type(array) in PLAIN_ARRAYS and is_supported(array.dtype)
 
 
 class _Step:
     """An array, or until that is computed a function and its operands: steps and scalars."""
 
-    __slots__ = ("array", "function", "is_lazy", "is_view", "operands")
+    __slots__ = ("array", "function", "is_view", "operands")
 
     def __init__(self, array: Any = None, function: Any = None, operands: Sequence[Any] = ()):
         self.array, self.function, self.operands = array, function, operands
-        self.is_lazy: bool = _is_dask(array) or any(it.is_lazy for it in self.sources())
         self.is_view = False
 
     def sources(self) -> list["_Step"]:
         return [it for it in self.operands if type(it) is _Step]
 
     def settle(self, array: Any) -> None:
-        self.array, self.function = array if _is_dask(array) else np.asarray(array), None
-        self.operands = ()
+        self.array, self.function, self.operands = np.asarray(array), None, ()
 
 
 class Scope:
@@ -103,7 +93,7 @@ class Scope:
         if not self.is_open or not all(map(self._takes, operands)):
             return NotImplemented
         if is_view and (array := operands[0].step.array) is not None:
-            return self.wrap(_as_array(function(array, *operands[1:])))
+            return self.wrap(np.asarray(function(array, *operands[1:])))
         trace = Trace()
         try:
             stand_ins = [
@@ -158,18 +148,13 @@ class Scope:
                     step = step.operands[0]
                 views += reversed(chain)
                 stored[step] = None
-            for is_lazy in False, True:
-                _compute([it for it in stored if it.array is None and it.is_lazy == is_lazy])
+            _compute([it for it in stored if it.array is None])
             for view in views:
                 if view.array is None:
                     view.settle(view.function(view.operands[0].array, *view.operands[1:]))
             self._in_use.clear()
             self.held.clear()
             self._watch = Watch()
-
-
-def _as_array(value: Any) -> Any:
-    return value if _is_dask(value) else np.asarray(value)
 
 
 def _compute(results: Sequence[_Step]) -> None:
@@ -191,32 +176,32 @@ def _compute(results: Sequence[_Step]) -> None:
             values[step] = step.function(*operands)
         return [values[it] for it in results]
 
-    arrays = [it.array for it in leaves]
-    adapter = adapter_for(arrays, "a fused formula")
-    computed = (adapter.call if adapter else run_fused)(formula, arrays, {})
+    computed = run_fused(formula, [it.array for it in leaves], {})
     for step, array in zip(results, computed, strict=True):
         step.settle(array)
 
 
-@contextmanager
-def deferring(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Scope]:
-    """Around a body with these arguments."""
+def deferring(args: Sequence[Any], kwargs: Mapping[str, Any], run: Callable[[Scope], Any]) -> Any:
+    """What `run` gives, which calls a body with these arguments. Its steps are then computed."""
     arguments = items_of((args, kwargs))
     if trace_among(arguments):
         raise Refused(next(type(it) for it in arguments if hasattr(type(it), "attrs")))
     scope = Scope(arguments)
-    token = current_scope.set(scope)
-    try:
+
+    def quietly() -> Any:
         with np.errstate(all="ignore"):
-            yield scope
+            returned = run(scope)
             scope.compute()
+        return returned
+
+    try:
+        return call_with(current_scope, scope, quietly)
     finally:
         scope.is_open = False
-        current_scope.reset(token)
 
 
 def computed(value: Any) -> Any:
-    """The NumPy or dask array in place of a deferred one."""
+    """The NumPy array in place of a deferred one."""
     if type(value) is not Deferred:
         return value
     value.scope.is_exposed = True
@@ -258,11 +243,7 @@ class Deferred(NDArrayOperatorsMixin):
             if operands and not is_hidden and (args[0] is self or not _is_view):
                 bound = partial(_with_others, FUNCTIONS.get(function, function), others, kwargs)
                 result = self.scope.record(bound, operands, is_view=_is_view)
-        if result is NotImplemented:
-            result = _eagerly(function, *args, **kwargs)
-        # Where xarray sees dask's own array come out, it asks this one for its chunks.
-        is_lazy = _is_dask(result) and self.scope.is_open and not math.isnan(result.size)
-        return self.scope.wrap(result) if is_lazy else result
+        return _eagerly(function, *args, **kwargs) if result is NotImplemented else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
@@ -300,12 +281,10 @@ class Deferred(NDArrayOperatorsMixin):
         # This is how xarray aligns. It copies, so the steps after it can still be fused.
         self.scope.compute()
         array, items = self.step.array, map_nested(items, computed)
-        part = dask_getitem(array, items) if self.step.is_lazy else np.asarray(array[items])
+        part = np.asarray(array[items])
         return self.scope.wrap(part) if self.scope.is_open else part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self.step.is_lazy:
-            raise TypeError("a fused function cannot assign to a chunked array; use where")
         _eagerly(operator.setitem, self, key, value)
 
     def __pow__(self, exponent: Any, /) -> Any:
@@ -320,11 +299,6 @@ class Deferred(NDArrayOperatorsMixin):
     __iand__, __ior__, __ixor__ = map(_in_place, ["iand", "ior", "ixor"])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if self.step.is_lazy and self.shape and self.scope.is_open:
-            raise TypeError(
-                "this step would load a chunked array, whole, inside a fused function; do it "
-                "outside, or call .compute() on the argument first"
-            )
         return np.asarray(computed(self), dtype, copy=copy)
 
     def __len__(self) -> int:

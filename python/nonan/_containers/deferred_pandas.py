@@ -164,6 +164,10 @@ class _Deferring:
         function = partial(getattr(ufunc, method), **map_nested(options, _plain))
         return apply(function, inputs, may_defer=is_plain)
 
+    def compare(self, other: Any, *args: Any, **kwargs: Any) -> Any:
+        """pandas wants both of the very same class."""
+        return _plain(self).compare(_plain(other), *args, **kwargs)
+
     def abs(self) -> Any:
         return apply(operator.abs, [self])
 
@@ -214,13 +218,13 @@ def call(body: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return _adopted(_twin(it, type(it))) if type(it) in _SUBCLASSES else it
 
     in_use: WeakValueDictionary[int, Any] = WeakValueDictionary()
-    token = _in_use.set(in_use)
-    try:
-        with deferring(args, kwargs):
-            args, kwargs = map_nested((args, kwargs), opened)
-            returned = body(*args, **kwargs)
-    finally:
-        _in_use.reset(token)
+
+    def run(_: Scope) -> Any:
+        _in_use.set(in_use)  # In the scope's own context.
+        given, keywords = map_nested((args, kwargs), opened)
+        return body(*given, **keywords)
+
+    returned = deferring(args, kwargs, run)
     for it in list(in_use.values()):
         _fill_in(it)
         object.__setattr__(it, "__class__", _BASES[type(it)])

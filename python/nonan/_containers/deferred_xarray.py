@@ -1,6 +1,8 @@
 """A fused function on xarray's objects. The body gets copies that hold deferred arrays."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import xarray
@@ -22,6 +24,12 @@ def _variables(operand: Any) -> dict[Any, Any]:
     if isinstance(operand, xr.Dataset):
         return dict(operand.variables)
     return {None: operand.variable, **operand.coords.variables}
+
+
+def _is_chunked(operand: Any) -> bool:
+    if isinstance(operand, _LABELLED):
+        return any(it.chunks is not None for it in _variables(operand).values())
+    return hasattr(operand, "__dask_graph__")
 
 
 def _opened(scope: Scope, operand: Any) -> Any:
@@ -55,16 +63,25 @@ def _computed(result: Any) -> Any:
         for variable in [result] if is_variable else _variables(result).values():
             if type(held := _held_by(variable)) is Deferred:
                 variable.data = held.step.array
+    elif isinstance(result, SimpleNamespace):
+        map_nested(vars(result), _computed)
+    elif dataclasses.is_dataclass(result):
+        map_nested([getattr(result, it.name, None) for it in dataclasses.fields(result)], _computed)
     return result
 
 
 def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if current_scope.get():
+    # With chunks much of xarray takes other ways, which a deferred array would hide from it.
+    if current_scope.get() or any(map(_is_chunked, items_of((args, kwargs)))):
         return body(*args, **kwargs)
-    with deferring(args, kwargs) as scope:
-        args, kwargs = map_nested((args, kwargs), lambda it: _opened(scope, it))
-        copies = [(it, _parts(it)) for it in items_of((args, kwargs)) if isinstance(it, _LABELLED)]
-        returned = body(*args, **kwargs)
+    copies: list[tuple[Any, list[Any]]] = []
+
+    def run(scope: Scope) -> Any:
+        opened = map_nested((args, kwargs), lambda it: _opened(scope, it))
+        copies.extend((it, _parts(it)) for it in items_of(opened) if isinstance(it, _LABELLED))
+        return body(*opened[0], **opened[1])
+
+    returned = deferring(args, kwargs, run)
     for copy, parts in copies:
         if list(map(id, parts)) != list(map(id, _parts(copy))):
             raise TypeError(

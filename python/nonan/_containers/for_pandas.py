@@ -45,9 +45,10 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     request = request._replace(axis=axes)
 
     given = [_aligned(request.recipe, it, leader, operands[0], axes) for it in operands]
-    arrays = without(request, [it.array for it in given], (it.missing for it in given))
+    arrays = request.plain([it.array for it in given])
     if any(it.ndim > leader.ndim for it in arrays):
         raise ValueError(f"{name} has no labels for the axes that an array adds; pass .to_numpy()")
+    arrays = without(request, arrays, (it.missing for it in given))
     result, storage = request.run(arrays, keep=True), max(it.storage for it in given)
     if request.recipe.keeps_shape:
         kept, missing = leader.axes, any_of(it.missing for it in given)

@@ -1,13 +1,13 @@
 """The ufuncs on polars' series and expressions: null where an operand is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from nonan._containers.missing import Mask, any_of, refuse_to_write
+from nonan._containers.missing import Mask, of_ufunc, refuse_to_write
 
 
 def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -17,10 +17,25 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]
         return _on_series(ufunc, options, args)
     is_column = [isinstance(it, pl.Expr) or np.ndim(it) > 0 for it in args]
     columns = [_as_expression(it) for it, chosen in zip(args, is_column, strict=True) if chosen]
-    scalars = [None if chosen else it for it, chosen in zip(args, is_column, strict=True)]
-    # polars pairs up the inputs of several columns here, as it does for its own operators.
-    on_batch = partial(_on_batch, ufunc, options, scalars)
-    return pl.map_batches(columns, on_batch, is_elementwise=True)
+    scalars = [... if chosen else it for it, chosen in zip(args, is_column, strict=True)]
+    call = partial(_on_batch, ufunc, options, scalars)
+    # polars pairs up the inputs of several columns here, as it does for its own operators. It finds
+    # the dtype by a trial call, whose error it hides, so a step of known dtype raises that instead.
+    check = pl.map_batches(columns, partial(_checked, call), pl.Boolean, is_elementwise=True)
+    return pl.map_batches([*columns, check], partial(_if_valid, call), is_elementwise=True)
+
+
+def _checked(call: Callable[..., pl.Series], batch: Sequence[pl.Series]) -> pl.Series:
+    call([it.clear() for it in batch])
+    return max(batch, key=lambda it: len(it) != 1).is_null()
+
+
+def _if_valid(call: Callable[..., pl.Series], batch: Sequence[pl.Series]) -> pl.Series:
+    try:
+        _checked(call, batch[:-1])
+    except (TypeError, OverflowError):
+        return batch[0]
+    return call(batch[:-1])
 
 
 def _as_expression(column: Any) -> pl.Expr:
@@ -35,7 +50,7 @@ def _on_batch(
     ufunc: np.ufunc, options: Mapping[str, Any], scalars: Sequence[Any], batch: Sequence[pl.Series]
 ) -> pl.Series:
     columns = iter(batch)
-    return _on_series(ufunc, options, [next(columns) if it is None else it for it in scalars])
+    return _on_series(ufunc, options, [next(columns) if it is ... else it for it in scalars])
 
 
 def _on_series(ufunc: np.ufunc, options: Mapping[str, Any], operands: Sequence[Any]) -> pl.Series:
@@ -48,16 +63,17 @@ def _on_series(ufunc: np.ufunc, options: Mapping[str, Any], operands: Sequence[A
             f"{result.shape}; pass it.to_numpy()"
         )
     first = next(it for it in operands if isinstance(it, pl.Series))
-    return _series(first.name, result, any_of(masks))
+    return _series(first.name, result, of_ufunc(name, arrays, masks, result.dtype))
 
 
 def _opened(name: str, operand: Any) -> tuple[Any, Mask]:
     if isinstance(operand, np.ma.MaskedArray):
         return operand.data, np.ma.getmaskarray(operand)
+    if operand is None or (isinstance(operand, pl.Series) and operand.dtype == pl.Null):
+        return np.zeros(() if operand is None else len(operand), bool), np.array(True)
     if not isinstance(operand, pl.Series):
         return operand, None
-    series = operand.cast(pl.Boolean) if operand.dtype == pl.Null else operand
-    dtype = series.dtype
+    series, dtype = operand, operand.dtype
     is_number = dtype.is_float() or (dtype.is_integer() and not str(dtype).endswith("128"))
     if not is_number and dtype != pl.Boolean:
         raise TypeError(

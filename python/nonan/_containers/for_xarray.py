@@ -72,7 +72,9 @@ def _of_variables(request: Request, operands: Sequence[Any], over: Sequence[Hash
 
     results = {}
     for key, own in leader.data_vars.items():
-        if isinstance(own.dtype, np.dtype) and is_supported(own.dtype):
+        if own.dtype.kind in "biuf" or (
+            isinstance(own.dtype, np.dtype) and is_supported(own.dtype)
+        ):
             results[key] = _of_arrays(request, [variable(it, key) for it in operands], over)
         elif set(own.dims).isdisjoint(over):  # Such as the bounds of times, in a mean over space.
             results[key] = own
@@ -92,6 +94,8 @@ def _of_arrays(request: Request, operands: Sequence[Any], over: Sequence[Hashabl
     if len(operands) == 2 and all(isinstance(it, xr.DataArray) for it in operands):
         operands = _aligned(recipe, *operands)
     arrays = [it for it in operands if isinstance(it, xr.DataArray)]
+    for array in arrays:
+        _refuse_nullable(recipe.name, array)
     sizes = {dim: size for it in arrays for dim, size in it.sizes.items()}
     values = [
         it.variable.set_dims([*sizes]).data
@@ -112,6 +116,14 @@ def _of_arrays(request: Request, operands: Sequence[Any], over: Sequence[Hashabl
     # Given None, the constructor would take a dask array's key.
     labelled.name = first.name if isinstance(first, xr.DataArray) else None
     return labelled
+
+
+def _refuse_nullable(name: str, array: Any) -> None:
+    if not isinstance(array.dtype, np.dtype):
+        raise TypeError(
+            f"{name} cannot compute with pandas' dtype {array.dtype} in xarray; pass "
+            "it.astype(float), whose gaps skipna=True leaves out"
+        )
 
 
 def _aligned(recipe: Recipe, x: Any, w: Any) -> Sequence[Any]:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from nonan._ir.dtypes import DType
 from nonan._reductions.request import Request
 
 Mask: TypeAlias = NDArray[np.bool] | None
@@ -16,6 +17,14 @@ def any_of(masks: Iterable[Mask]) -> Mask:
     for mask in masks:
         found = mask if found is None else found if mask is None else found | mask
     return found
+
+
+def of_ufunc(name: str, arrays: Sequence[Any], masks: Sequence[Mask], dtype: DType) -> Mask:
+    """Where any operand is missing. But a scalar gap as the fill of `div_or` asks for gaps."""
+    if name == "div_or" and masks[2] is not None and not masks[2].ndim:
+        with np.errstate(all="ignore"):
+            masks = [*masks[:2], masks[2] & (np.asarray(arrays[1]).astype(dtype) == 0)]
+    return any_of(masks)
 
 
 def without(request: Request, operands: Sequence[Any], masks: Iterable[Mask]) -> list[Any]:

@@ -1,7 +1,7 @@
 """The functions of NumPy's that xarray calls on its data, in the steps that a formula has."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -63,16 +63,3 @@ FUNCTIONS: dict[object, Callable[..., Any]] = {
 #: Those whose result shares its operand's memory.
 VIEWS: set[object] = {np.broadcast_to, np.expand_dims, np.moveaxis, np.swapaxes, np.transpose}
 VIEWS |= {np.ravel, np.reshape, np.squeeze, np.real, np.imag}
-
-
-def dask_getitem(array: Any, key: Sequence[Any]) -> Any:
-    """dask takes one array in an index. For several axes, xarray gives those of `np.ix_`."""
-    is_mesh = all(
-        np.ndim(it) == len(key) and it.size == it.shape[axis] for axis, it in enumerate(key)
-    )
-    if not is_mesh:
-        return array[tuple(key)]
-    for axis, places in enumerate(key):
-        if not np.array_equal(places.ravel(), np.arange(array.shape[axis])):
-            array = array[(*[slice(None)] * axis, places.ravel())]
-    return array

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nonan._containers import deferred_pandas
-from nonan._containers.missing import any_of, refuse_to_write
+from nonan._containers.missing import any_of, of_ufunc, refuse_to_write
 from nonan._containers.pandas_storage import (
     Storage,
     Values,
@@ -45,7 +45,9 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]
     if len(labels) == 2 and not all(map(_is_one_array, own)):
         result = frame_of(_by_columns(name, function, operands, labels, places), labels)
     else:
-        values = _applied(function, [_opened(name, it, places.get(id(it), ())) for it in operands])
+        values = _applied(
+            name, function, [_opened(name, it, places.get(id(it), ())) for it in operands]
+        )
         if not framed:
             return _unlabelled(values, own)
         result = labelled(values, labels)
@@ -76,7 +78,7 @@ def _joined(name: str, operands: Sequence[Any]) -> tuple[list[Any], dict[int, li
     frames = [it for it in operands if it.ndim == 2]
     for series in (it for it in operands if it.ndim == 1) if frames else ():
         rows, columns = frames[0].axes
-        if series.index.equals(rows) and not series.index.isin(columns).any() and len(rows):
+        if not series.index.isin(columns).all() and series.index.isin(rows).all():
             raise ValueError(
                 f"{name} lays a Series along the columns of a frame, as pandas does, and this one "
                 f"has the labels of its rows; write {name}(frame.T, series).T"
@@ -117,9 +119,10 @@ def _opened(name: str, operand: Any, places: Sequence[Any]) -> Values:
     return values
 
 
-def _applied(function: Callable[..., Any], operands: Sequence[Values]) -> Values:
-    result = function(*(it.array for it in operands))
-    return Values(result, any_of(it.missing for it in operands), max(it.storage for it in operands))
+def _applied(name: str, function: Callable[..., Any], operands: Sequence[Values]) -> Values:
+    arrays, masks, storages = zip(*operands, strict=True)
+    result = function(*arrays)
+    return Values(result, of_ufunc(name, arrays, masks, result.dtype), max(storages))
 
 
 def _by_columns(
@@ -136,7 +139,7 @@ def _by_columns(
         own = places.get(id(operand), ())
         if isinstance(operand, pd.DataFrame):
             found = [_opened(name, it, own[:1]) for _, it in operand.items()]
-            found.append(Values(np.zeros(shape[0], bool), np.array(True)))
+            found.append(Values(np.zeros(shape[0], bool), np.ones(shape[0], bool)))
             return found[:-1] if own[1] is None else [found[it] for it in own[1]]
         array, missing, storage = values = _opened(name, operand, own)
         if not np.ndim(array):
@@ -145,7 +148,9 @@ def _by_columns(
         pairs = zip(np.broadcast_to(array, shape).T, masks, strict=True)
         return [Values(*it, storage) for it in pairs]
 
-    return [stored(*_applied(function, it)) for it in zip(*map(columns_of, operands), strict=True)]
+    return [
+        stored(*_applied(name, function, it)) for it in zip(*map(columns_of, operands), strict=True)
+    ]
 
 
 def _unlabelled(values: Values, operands: Sequence[Any]) -> Any:

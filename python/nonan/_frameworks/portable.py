@@ -16,7 +16,7 @@ from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node
 from nonan._ir.ops import Foreign, Whole
 from nonan._reductions import STATISTICS
-from nonan._reductions.divisors import are_not_counts, is_used_up, must_be_counted
+from nonan._reductions.divisors import are_not_counts, indicators, is_used_up, must_be_counted
 
 
 def _product(x: Any, y: Any) -> Any:
@@ -163,7 +163,8 @@ class _Statistic:
         value = np.where(is_used_up(divisor, ddof, reliability), self._fill, finish(variance))
         if not (may_cancel and must_be_counted(self._given, ddof, reliability)):
             return value
-        return np.where(are_not_counts(self._given, ddof, self._count(w), divisor), math.nan, value)
+        counts = (self._sum(it).astype(w.dtype) for it in indicators(self._given, w))
+        return np.where(are_not_counts(self._given, ddof, divisor, *counts), math.nan, value)
 
     def weighted_var(self) -> Any:
         return self._spread(abs(self._deviations()), lambda it: it)

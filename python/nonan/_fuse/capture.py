@@ -34,12 +34,17 @@ class Capture(NamedTuple):
         return filled(self.returned, results)
 
 
-def capture(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Capture:
+def capture(
+    body: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    new_trace: Callable[[], Trace] = Trace,
+) -> Capture:
     def conclude(trace: Trace, returned: Any) -> Capture:
         end(trace, returned)
         return Capture(trace.graph(), trace.values(), returned)
 
-    captured: Capture = run_fused(body, args, kwargs, conclude)
+    captured: Capture = run_fused(body, args, kwargs, conclude, new_trace)
     return captured
 
 

@@ -11,6 +11,7 @@ from nonan._fuse.call import RefusedArgument, end, plain_calls, run_fused
 from nonan._fuse.explain import explain
 from nonan._fuse.nests import items_of
 from nonan._fuse.trace import Trace
+from nonan._ir.operands import Refused
 from nonan._nonan import make_room
 
 P = ParamSpec("P")
@@ -61,7 +62,10 @@ class Fused(Generic[P, R]):
             %2 = divide(%0, 2.0)
             store %2
         """
-        described = run_fused(self.__wrapped__, args, kwargs, _describe)
+        try:
+            described = run_fused(self.__wrapped__, args, kwargs, _describe)
+        except RefusedArgument as refusal:
+            raise Refused(refusal.kind, "explain", takes_containers=False) from None
         if not isinstance(described, _Description):
             raise TypeError("explain takes arrays, not the values of another fused function")
         return described.text

@@ -34,6 +34,8 @@ class Trace(TraceBase[Traced, Watch]):
     as_array = staticmethod(as_array)
     #: Whether a reader of the body may take its methods for those of tensors.
     is_pytorchs = False
+    #: Whether some of its values stand for masked arrays.
+    hides_masks = False
 
     def input(self, array: Any) -> Traced:
         """A leaf for what `as_array` returned."""

@@ -218,6 +218,18 @@ class Traced(ArrayOperators):
             reduced.constant = WITH_INDICES if isinstance(axis, int) and not keepdims else None
         return reduced
 
+    @property
+    def _mask(self) -> NoReturn:
+        """`np.ma` would take its absence to mean that nothing is masked."""
+        if self.trace.hides_masks:
+            raise TypeError(
+                "the mask of an array cannot be used inside a fused function; pass it.filled(0) "
+                "and np.ma.getmaskarray(it) as two arguments"
+            )
+        raise AttributeError("a traced value is not a masked array")
+
+    mask = filled = _mask
+
     def __array_function__(self, *args: Any) -> Any:
         result = super().__array_function__(*args)
         if type(result) is Traced and result.constant is WITH_INDICES:

@@ -12,7 +12,7 @@ from nonan._fuse.totals import greatest_of
 from nonan._grad.linear import product, quotient, unless
 from nonan._grad.point import Point, direction, finite_where, from_above, shares_of_extreme
 from nonan._nonan import div_no_nan, mul_no_nan, xdivy
-from nonan._reductions.divisors import are_not_counts, is_used_up, must_be_counted
+from nonan._reductions.divisors import are_not_counts, indicators, is_used_up, must_be_counted
 
 #: No array has so many terms that their sum overflows once they are divided by this.
 _HEADROOM = 2.0**64
@@ -82,8 +82,8 @@ def _in_range(t: Any, p: Point) -> tuple[Any, Any]:
         return _reductions.divisor_of_variance(w * scale, p.axes, scaled_ddof, reliability)
 
     if must_be_counted(given := p.given_dtypes[1], ddof, reliability):
-        count = p.total(w != 0).astype(w.dtype)
-        total = np.where(are_not_counts(given, ddof, count, total), math.nan, total)
+        counts = (p.total(it).astype(w.dtype) for it in indicators(given, w))
+        total = np.where(are_not_counts(given, ddof, total, *counts), math.nan, total)
     is_huge = abs(total) == math.inf
     lowered = scaled_total(1 / _HEADROOM)
     t, total = np.where(is_huge, t / _HEADROOM, t), np.where(is_huge, lowered, total)

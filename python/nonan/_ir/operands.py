@@ -13,6 +13,7 @@ from nonan._nonan import make_room
 PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap}
 
 _AS_AN_ARGUMENT = "make it an argument of its own, or else "
+_NULLS = ", whose nulls are NaN, which a statistic leaves out with skipna=True"
 _WITH_ITS_MASK = "pass np.ma.array(np.asarray(it), mask=it.mask)"
 
 #: By the package of a type, or by that and its name.
@@ -22,9 +23,10 @@ _ADVICE = {
     "dask.dataframe": "pass it.to_dask_array(lengths=True)",
     "xarray Dataset": f"{_AS_AN_ARGUMENT}pass it.to_dataarray().to_numpy()",
     "xarray": "make a DataArray an argument of its own, or else pass it.to_numpy()",
+    "pandas.arrays": "pass pd.Series(it), or else pass it.to_numpy(float, na_value=np.nan)",
     "pandas": "make a Series or a DataFrame an argument of its own, or else pass it.to_numpy()",
-    "polars Expr": "select it first, and pass frame.select(it).to_series().to_numpy()",
-    "polars": "pass it.to_numpy()",
+    "polars Expr": f"select it first, and pass frame.select(it).to_series().to_numpy(){_NULLS}",
+    "polars": f"pass it.to_numpy(){_NULLS}",
     "pyarrow": "pass it.to_pandas(types_mapper=pd.ArrowDtype), or else pass np.asarray(it)",
     "scipy.sparse": "pass it.toarray()",
     "sparse": "pass it.todense()",
@@ -137,6 +139,8 @@ def refuse_for_ufunc(name: str, operand: Any) -> None:
     """For one that leaves ufuncs to NumPy, which would make no numbers of it or drop its gaps."""
     kind = type(operand)
     package = kind.__module__.partition(".")[0]
+    if kind in (list, tuple) and any(isinstance(it, np.ma.MaskedArray) for it in operand):
+        raise TypeError(f"{name} would drop the masks of a list of arrays; pass np.ma.stack(it)")
     if package == "polars" and kind.__name__.endswith("Frame"):
         raise TypeError(
             f"{name} does not take a polars {kind.__name__}; give it expressions, as in "

@@ -64,9 +64,16 @@ def _checked_recipe(
     fill = complex(fill) if np.iscomplexobj(fill) else float(fill)
     ord = None if ord is None else abs(complex(ord))
     options = {"skipna": bool(skipna), "fill": fill, "ddof": float(ddof), "ord": ord}
-    return _RECIPES[name](
+    # No two NaNs are equal, so that each would have a recipe, and be traced, of its own.
+    options["fill"] = math.nan if isinstance(fill, float) and math.isnan(fill) else fill
+    return _recipe(
         name, has_default_fill=has_default_fill, reliability=bool(reliability), **options
     )
+
+
+@lru_cache(maxsize=256, typed=True)
+def _recipe(name: str, **options: Any) -> Recipe:
+    return _RECIPES[name](name, **options)
 
 
 def _is_number(value: object) -> bool:

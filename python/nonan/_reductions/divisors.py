@@ -12,6 +12,7 @@ from nonan._reductions.recipes import Setting
 
 #: The low word of a total may have lost its digits if it is less than this share of the high one.
 _LOST = 2.0**-56
+_NARROW_EPSILON = 2.0**-23
 
 
 def less_ddof(setting: Setting, weights: Total) -> Total:
@@ -30,19 +31,28 @@ def must_be_counted(weights: DType, ddof: float, reliability: bool) -> bool:
 
 
 def rounding_of_sum(weights: DType, ddof: float, count: Any) -> Any:
-    """How far from `ddof` weights may be that were scaled to add up to it."""
+    """How far from `ddof` weights may be that were scaled to add up to it, perhaps in float32."""
     epsilon = 2.0**-7 if weights.name == "bfloat16" else 0
-    epsilon = float(np.finfo(weights).eps) if weights.kind == "f" else epsilon
+    if weights.kind == "f":
+        epsilon = max(float(np.finfo(weights).eps), _NARROW_EPSILON)
     return (np.sqrt(count) + 1) * (ddof * epsilon)
 
 
-def are_not_counts(weights: DType, ddof: float, count: Any, divisor: Any) -> Any:
+def indicators(given: DType, w: Any) -> list[Any]:
+    """Which weights remain; and if they were given in float64, which float32 could not hold."""
+    return [w != 0, *([w.astype(np.float32) != w] if given == np.float64 else [])]
+
+
+def are_not_counts(given: DType, ddof: float, divisor: Any, count: Any, wide: Any = None) -> Any:
     """Whether more than `ddof` elements remain, and yet their weights add up to no more.
 
-    True counts leave a divisor of at least `count − ddof`, however few digits their dtype has.
+    It takes the sums of the `indicators`. True counts leave a divisor of at least `count − ddof`,
+    however few digits their dtype has.
     """
-    rounding = np.minimum(rounding_of_sum(weights, ddof, count), (count - ddof) / 2)
-    return (count > ddof) & (divisor <= rounding)
+    rounding = rounding_of_sum(given, ddof, count)
+    if wide is not None:
+        rounding = np.where(wide > 0, rounding * (2.0**-52 / _NARROW_EPSILON), rounding)
+    return (count > ddof) & (divisor <= np.minimum(rounding, (count - ddof) / 2))
 
 
 def reliability_terms(setting: Setting, w: Any, weights: Total) -> Terms:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nonan._ir.dtypes import is_inexact
+from nonan._ir.operands import as_array
 from nonan._ir.shapes import Axis, Shape, broadcast
 
 
@@ -16,7 +17,13 @@ def refuse_an_axis(name: str, x: Any, w: Any) -> None:
         raise TypeError(f"the second argument of {name} is the weights; write {keyword}={w!r}")
     if isinstance(w, list) or not items or not all(map(_is_integer, items)):
         return
-    ndim = len(x.dims) if hasattr(type(x), "dims") else x.ndim if hasattr(x, "ndim") else np.ndim(x)
+    ndim = (
+        len(x.dims)
+        if hasattr(type(x), "dims")
+        else x.ndim
+        if hasattr(x, "ndim")
+        else np.ndim(as_array(x))
+    )
     if all(-ndim <= it < ndim for it in items) and len({it % ndim for it in items}) == len(items):
         axis, weights = (tuple(map(int, w)), [*map(int, w)]) if items is w else (int(w), float(w))
         raise TypeError(
@@ -36,6 +43,16 @@ def refuse_class_labels(p: Any, q: Any) -> None:
             "cross_entropy(p, q) takes two sets of probabilities, and this q is integers of "
             "another shape; for logits p and class labels q, write -weighted_sum(log_softmax(p), "
             "q[..., None] == np.arange(p.shape[-1]), axis=-1), and for probabilities pass q * 1.0"
+        )
+
+
+def refuse_row_beside_column(name: str, x: Shape, w: Shape) -> None:
+    """Over every axis. Broadcast, each value would meet every weight, and so have none."""
+    vector, matrix = sorted([x, w], key=len)
+    if len(vector) == 1 and vector != (1,) and matrix == (*vector, 1):
+        raise ValueError(
+            f"{name} would give every weight of shape {w} to every value of shape {x}; pass "
+            "np.ravel of both to pair them, or add an axis by [None] to broadcast them"
         )
 
 

@@ -106,6 +106,8 @@ class Request(NamedTuple):
             return
         if not self.recipe.is_weighted:
             readings.refuse_class_labels(first, last)
+        elif self.axis is None:
+            readings.refuse_row_beside_column(self.recipe.name, first.shape, last.shape)
         axis = self.axis if self.recipe.is_weighted else None
         readings.check_shapes(self.recipe.name, first.shape, last.shape, axis)
 

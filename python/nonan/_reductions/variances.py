@@ -19,6 +19,7 @@ from nonan._ir.shapes import broadcast
 from nonan._nonan import mul_no_nan
 from nonan._reductions.divisors import (
     are_not_counts,
+    indicators,
     is_used_up,
     less_ddof,
     must_be_counted,
@@ -176,6 +177,7 @@ def _in_two_passes(
     No value is nearer to the true mean than the rounded one is, so the correction is at most half.
     """
     part = np.finfo(setting.working).dtype
+    of_parts = 4 if setting.dtype.kind == "c" else 2
 
     def real_operands(x: Any, w: Any) -> tuple[list[Any], Any]:
         values, weights = operands(setting, x, w)
@@ -195,15 +197,14 @@ def _in_two_passes(
         if weights is not None:
             terms.append(reliability_terms(setting, w.broadcast_against(parts[0]), weights))
         elif counted is not None:
-            is_kept = w.broadcast_against(parts[0]).astype(bool)
-            terms.append(Terms(Care.ROUGH, is_kept.astype(float)))
+            marks = indicators(counted, w.broadcast_against(parts[0]))
+            terms += (Terms(Care.ROUGH, it.astype(float)) for it in marks)
         return terms
 
     def finish(weights: Total, *totals: Total) -> Any:
-        # They are two for each part, and then perhaps one for the divisor.
-        deviations, last = totals[: len(totals) // 2 * 2], totals[-1]
+        deviations, for_divisor = totals[:of_parts], totals[of_parts:]
         if setting.reliability:
-            divisor = reliability_divisor(setting, weights, last)
+            divisor = reliability_divisor(setting, weights, *for_divisor)
         elif setting.is_narrow:
             divisor = Total(_unshifted_divisor(setting, weights))
         else:
@@ -211,7 +212,8 @@ def _in_two_passes(
         spread = _spread_of_narrow if setting.is_narrow else _spread
         value = _or_fill(setting, spread(is_root, weights, divisor, deviations), divisor.high)
         if counted is not None:
-            is_invalid = are_not_counts(counted, setting.ddof, last.high, divisor.value())
+            counts = (it.high for it in for_divisor)
+            is_invalid = are_not_counts(counted, setting.ddof, divisor.value(), *counts)
             value = np.where(is_invalid, math.nan, value)
         return setting.rounded(value)
 
