@@ -96,5 +96,7 @@ def test_the_error_of_an_expression_names_its_cause():
     frame = pl.DataFrame({"a": [1, 2]})
     with pytest.raises(TypeError, match=r"dtype Decimal.*cast\(pl.Float64\)"):
         frame.select(nonan.div_no_nan(pl.col("a").cast(pl.Decimal(9, 2)), 2))
+    with pytest.raises(TypeError, match=r"pass pl.col\('a'\)"):
+        nonan.div_no_nan(pl.col("a"), "a")
     with pytest.raises(OverflowError, match="1000"):
         frame.select(nonan.mul_no_nan(pl.col("a").cast(pl.Int8), 1000))

@@ -13,6 +13,8 @@ from nonan._containers.missing import Mask, of_ufunc, refuse_to_write
 def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     if len(args) > ufunc.nin or "out" in options or "where" in options:
         raise refuse_to_write(ufunc.__name__)
+    for name in (it for it in args if isinstance(it, str)):
+        raise TypeError(f"{ufunc.__name__} takes no name for a column; pass pl.col({name!r})")
     if not any(isinstance(it, pl.Expr) for it in args):
         return _on_series(ufunc, options, args)
     is_column = [isinstance(it, pl.Expr) or np.ndim(it) > 0 for it in args]
