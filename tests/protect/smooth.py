@@ -1,0 +1,120 @@
+"""Random smooth functions of norms and roots, and their derivatives where the root is zero.
+
+A function is `f(xp, x)`, where `xp` is `torch`, `jax.numpy` or our stand-in for mpmath, and `x` is
+a float64 vector. Each has two continuous derivatives, though the root inside it has none.
+"""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from types import SimpleNamespace
+
+import mpmath
+import numpy as np
+
+#: Functions of `r` with no term in `r` itself, so they are smooth in `r ** 2`.
+EVEN = {
+    "square": lambda xp, r, a: a * r**2,
+    "product": lambda xp, r, a: r * (a * r),
+    "cos": lambda xp, r, a: xp.cos(a * r),
+    "cosh": lambda xp, r, a: xp.exp(a * r) + xp.exp(-a * r),
+    "gaussian": lambda xp, r, a: xp.exp(-a * r * r),
+    "r sin r": lambda xp, r, a: r * xp.sin(a * r),
+    "tanh squared": lambda xp, r, a: xp.tanh(a * r) ** 2,
+    "rational": lambda xp, r, a: 1 / (1 + a * r**2),
+    "log": lambda xp, r, a: xp.log(1 + a * r**2),
+}
+#: These have a term in `r ** 3`, so they are smooth enough only as functions of a norm.
+CUBIC = {
+    "cube": lambda xp, r, a: a * r**3 + r**2,
+    "matern": lambda xp, r, a: (1 + a * r) * xp.exp(-a * r),
+    "cancelling": lambda xp, r, a: xp.exp(a * r) - a * r,
+}
+
+#: Each with the point where it is zero. They are defined on all sides of it.
+NORMS = {
+    "written norm": (lambda xp, x: xp.sqrt((x * x).sum()), [0.0, 0.0]),
+    "power norm": (lambda xp, x: (x**2).sum() ** 0.5, [0.0, 0.0]),
+    "distance": (lambda xp, x: xp.sqrt((x[0] - 1) ** 2 + 3 * (x[1] - x[0]) ** 2), [1.0, 1.0]),
+    "deviation": (lambda xp, x: xp.sqrt(((x - x.sum() / 2) ** 2).sum() / 2), [3.0, 3.0]),
+}
+#: Each with that point, and a direction that leads from it into the domain.
+ROOTS = {
+    "sqrt": (lambda xp, x: xp.sqrt(x[0]), [0.0, 0.5], 1),
+    "power": (lambda xp, x: (x[0] + 2 * x[1]) ** 0.5, [0.0, 0.0], 1),
+    "arccos": (lambda xp, x: xp.arccos(x[0]), [1.0, 0.5], -1),
+    "arcsin": (lambda xp, x: xp.arcsin(x[0]) - xp.arcsin(xp.ones_like(x[0])), [1.0, 0.5], -1),
+    "arccosh": (lambda xp, x: xp.arccosh(x[0]), [1.0, 0.5], 1),
+}
+
+#: What is then done with the smooth function `g`.
+OUTER = {
+    "itself": lambda xp, g, x: g,
+    "plus": lambda xp, g, x: g + x[0] * x[1] + x[1],
+    "times": lambda xp, g, x: g * (2 + x[1]),
+    "sin": lambda xp, g, x: xp.sin(g + x[1] + 0.25),
+}
+
+_MPMATH = SimpleNamespace(
+    **{it: getattr(mpmath, it) for it in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
+    arccos=mpmath.acos,
+    arcsin=mpmath.asin,
+    arccosh=mpmath.acosh,
+    ones_like=lambda _: mpmath.mpf(1),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    f: Callable
+    point: tuple[float, ...]
+    side: int
+    #: The first derivative through a norm must be finite as well as true.
+    is_norm: bool
+
+    @cached_property
+    def gradient(self):
+        return np.array([self._limit(it) for it in [(1, 0), (0, 1)]])
+
+    @cached_property
+    def hessian(self):
+        return np.array([self._limit(it) for it in [(2, 0), (1, 1), (1, 1), (0, 2)]]).reshape(2, 2)
+
+    def _limit(self, orders):
+        """The derivative 1e-30 from the point, by differences over steps that are far shorter."""
+        with mpmath.workdps(200):
+            step = self.side * mpmath.mpf(10) ** -30
+            near = [self.point[0] + step, self.point[1] + step / 3]
+            return float(
+                mpmath.diff(lambda *x: self.f(_MPMATH, np.array(x, dtype=object)), near, orders)
+            )
+
+
+def case(seed):
+    rng = random.Random(seed)
+    inner = rng.choice([*NORMS, *ROOTS])
+    is_norm = inner in NORMS
+    root, point, side = (*NORMS[inner], 1) if is_norm else ROOTS[inner]
+    profiles = EVEN | CUBIC if is_norm else EVEN
+    terms = [(it, rng.randint(2, 12) / 4) for it in rng.sample(list(profiles), rng.randint(1, 2))]
+    outer = rng.choice(list(OUTER))
+
+    def f(xp, x):
+        r = root(xp, x)
+        return OUTER[outer](xp, sum(profiles[name](xp, r, a) for name, a in terms), x)
+
+    name = f"{seed}: {outer} of {' + '.join(name for name, _ in terms)} of {inner}"
+    return Case(name, f, tuple(point), side, is_norm)
+
+
+def cases(count):
+    return [case(seed) for seed in range(count)]
+
+
+def assert_true_or_not_finite(found, limit):
+    """Rule 3, element by element."""
+    found = np.asarray(found)
+    finite = np.isfinite(found)
+    np.testing.assert_allclose(found[finite], limit[finite], rtol=1e-9, atol=1e-9)
