@@ -9,7 +9,10 @@ import typing as _typing
 from collections import abc as _abc
 
 from nonan._frameworks import call as _call
+from nonan._frameworks import report as _report
 from nonan.jax._framework import JAX as _JAX
+from nonan.jax._protect import diagnosis as _diagnosis
+from nonan.jax._protect import transform as _transform
 
 
 def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
@@ -39,7 +42,66 @@ def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _ty
     return _call.Fused(_JAX, function, fuse)
 
 
-__all__ = ["fuse"]
+def protect(
+    function: _abc.Callable[..., _typing.Any], /
+) -> _abc.Callable[..., _typing.Any]:
+    """Keep the NaNs and infinities that a function masks away out of its derivatives.
+
+    No value changes, and no derivative that was finite. A NaN that the result depends on stays.
+
+    Parameters
+    ----------
+    function : callable
+        Ordinary JAX code that `jax.jit` could trace. It may take and return any pytrees, and
+        whatever in them is not an array is static.
+
+    Returns
+    -------
+    callable
+        The same function, in whose derivatives a zero wins over NaN and infinity.
+
+    Examples
+    --------
+    >>> import jax, jax.numpy as jnp, nonan.jax
+    >>> def total_root(x):
+    ...     return jnp.where(x > 0, jnp.sqrt(x), 0).sum()
+    >>> jax.grad(nonan.jax.protect(total_root))(jnp.array([-1.0, 0.0, 4.0]))
+    Array([0.  , 0.  , 0.25], dtype=float32)
+    """
+    return _transform.protect(function)
+
+
+def diagnose(
+    function: _abc.Callable[..., _typing.Any], /, *args: _typing.Any, **kwargs: _typing.Any
+) -> _report.Report:
+    """Run a function and its gradient, and tell which NaNs and infinities matter.
+
+    Parameters
+    ----------
+    function : callable
+        JAX code that returns a real scalar, without `protect`.
+    *args, **kwargs
+        Its arguments. The gradient is that of `jax.grad`: in the floating-point leaves of the first.
+
+    Returns
+    -------
+    Report
+        Its `str` lists each place where one arises and reaches the result or the gradient, with
+        the op, the line, and whether `protect` cures it. It is false if there is none.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, nonan.jax
+    >>> def total_root(x):
+    ...     return jnp.where(x > 0, jnp.sqrt(x), 0).sum()
+    >>> report = nonan.jax.diagnose(total_root, jnp.array([-1.0, 4.0]))
+    >>> [(it.op, it.phase, it.operands, it.cured) for it in report.findings]
+    [('sqrt', 'forward', (-1.0,), True)]
+    """
+    return _diagnosis.diagnose(function, args, kwargs)
+
+
+__all__ = ["diagnose", "fuse", "protect"]
 __all__ += _call.NAMESAKES
 globals().update({name: _call.namesake(_JAX, name, __name__) for name in _call.NAMESAKES})
 

@@ -1,0 +1,8 @@
+"""`protect` and `diagnose`, which work on JAX's own jaxprs and need nothing from nonan's IR.
+
+`transform` has JAX linearize the function, and `rewrite` replaces each product in the linear
+program by one of `guards`, in which a zero wins. That alone would invent derivatives at the zero of
+a root, so `roots` finds the elements where a zero must not win, by the maps of `dependence`.
+`diagnose` follows NaNs along the same maps. All of them `walk` jaxprs, and only `internals` uses
+names that are private to JAX.
+"""

@@ -1,0 +1,227 @@
+"""Which elements of an op's results depend on which elements of its operands.
+
+The answer is a linear map with no negative coefficients, so nothing cancels in it, and its
+transpose answers the same question backwards. A slope that happens to be zero is still a
+dependence. What is not known is taken to depend on everything.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+
+from nonan.jax._protect import guards, internals
+from nonan.jax._protect.walk import CUSTOM, bodies, equations, is_inexact, replaced
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+#: Ops that only move or add elements.
+MOVES = _names("""
+    all_gather all_gather_invariant all_to_all broadcast_in_dim concatenate copy cumsum device_put
+    dynamic_slice dynamic_update_slice gather name optimization_barrier pad pbroadcast ppermute psum
+    psum_invariant pvary reduce_scatter reduce_sum reduce_window_sum reshape reshard rev scatter
+    scatter-add select_n sharding_constraint slice split squeeze stack tile transpose unstack
+""")
+#: Ops that choose elements by their values.
+_CHOOSES = _names("""
+    approx_top_k clamp cummax cummin reduce_max reduce_min reduce_window_max reduce_window_min
+    scatter-max scatter-min sort top_k
+""")
+FLAT = _names("ceil floor round stop_gradient")
+_ELEMENTWISE = _names("""
+    abs acos acosh add add_any asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt complex conj
+    convert_element_type cos cosh digamma div erf erf_inv erfc exp exp2 expm1 igamma igammac imag
+    integer_pow lgamma log log1p logistic max min mul neg nonan_scale polygamma pow real
+    reduce_precision regularized_incomplete_beta rem rsqrt sign sin sinh sqrt square stage sub tan
+    tanh
+""")
+_PRODUCTS = _names("conv_general_dilated dot_general nonan_contract")
+#: Ops on stacks of matrices.
+_MATRICES = _names("cholesky eig eigh lu qr svd triangular_solve")
+#: Ops whose insides are not a jaxpr that could be guarded.
+OPAQUE = _names("custom_vmap_call ffi_call linear_call pallas_call pure_callback")
+_LIKE_A_SUM = {"reduce_prod": jnp.sum, "cumprod": lax.cumsum, "cumlogsumexp": lax.cumsum}
+
+
+@dataclass(frozen=True)
+class Operand:
+    value: Any
+    #: Not zero at the elements whose dependents are sought. It is `None` if there are none.
+    signal: Any
+    #: Where a zero in this operand keeps the other factor of a product from the result.
+    discards: Any = True
+    #: Where it is a constant, which takes a tie of `maximum` or `minimum` for itself.
+    is_constant: Any = False
+
+
+def blank(like: Any) -> Any:
+    """No signal, for a value."""
+    return lax.full_like(like, 0, jnp.float32) if is_inexact(jax.typeof(like)) else None
+
+
+def is_elementwise(eqn: Any) -> bool:
+    if eqn.primitive.name not in CUSTOM:
+        return eqn.primitive.name in _ELEMENTWISE
+    shape = eqn.outvars[0].aval.shape
+
+    def keeps_places(inner: Any) -> bool:
+        name = inner.primitive.name
+        if name == "broadcast_in_dim":
+            return bool(inner.invars[0].aval.shape in ((), shape))
+        is_call = name == "jit" or name in CUSTOM
+        is_test = name in _names("and eq ge gt is_finite le lt ne not or select_n xor")
+        return is_call or is_test or name in _ELEMENTWISE or name in FLAT
+
+    is_alike = all(it.aval.shape in ((), shape) for it in eqn.invars) and len(eqn.outvars) == 1
+    return is_alike and all(map(keeps_places, equations(eqn.params["call_jaxpr"].jaxpr)))
+
+
+def spread(eqn: Any, operands: Sequence[Operand], results: Sequence[Any]) -> list[Any]:
+    """The signal of each result, given those of the operands."""
+    name, found = eqn.primitive.name, list(map(blank, results))
+    signals = [it.signal for it in operands if it.signal is not None]
+    if not signals or name in FLAT or all(it is None for it in found):
+        return found
+    if name in MOVES or name in _CHOOSES:
+        reached = _by_derivative(eqn, operands)
+    elif is_elementwise(eqn):
+        each = enumerate(operands)
+        passed = (
+            jnp.where(_passes(eqn, operands, at, results[0]), it.signal, 0)
+            for at, it in each
+            if it.signal is not None
+        )
+        reached = [sum(passed)]
+    elif name in _PRODUCTS:
+        reached = [_through_product(eqn, *operands[-2:], operands[:-2])]
+    elif name in _LIKE_A_SUM:
+        where = {"axis": eqn.params["axes"]} if "axes" in eqn.params else eqn.params
+        reached = [_LIKE_A_SUM[name](signals[0], **where)]
+    else:
+        kept = signals[0].ndim - 2 if name in _MATRICES else 0
+        total = sum(it.sum(range(kept, it.ndim)) for it in signals)
+        reached = [lax.expand_dims(total, range(kept, jnp.ndim(it))) for it in results]
+    pairs = zip(found, reached, strict=True)
+    return [None if zeros is None else _saturated(zeros + it) for zeros, it in pairs]
+
+
+def _passes(eqn: Any, operands: Sequence[Operand], at: int, result: Any) -> Any:
+    """Where the result of an element-wise op depends on one of its operands."""
+    name, this = eqn.primitive.name, operands[at]
+    if eqn.primitive is guards.SCALE:
+        name, operands, at = eqn.params["kind"], operands[1:], at - 1
+    if name == "cut":
+        return ~operands[1].value
+    if name == "mul" or (name == "div" and at == 1):
+        return _is_kept_by(operands[1 - at])
+    if name in ("max", "min"):
+        other = operands[1 - at]
+        loses = (jnp.less if name == "max" else jnp.greater)(this.value, other.value)
+        return ~(loses | jnp.equal(this.value, other.value) & other.is_constant)
+    if name == "custom_jvp_call" and at >= eqn.params["num_consts"]:
+        return _passes_custom(eqn, operands, at)
+    return name != "sign" or jnp.iscomplexobj(result)
+
+
+def _passes_custom(eqn: Any, operands: Sequence[Operand], at: int) -> Any:
+    """By its body, as for `relu`, or by its own rule, as for a straight-through estimator."""
+    values = [it.value for it in operands]
+    given = [
+        Operand(it.value, blank(it.value) + 1 if place == at else None, it.discards, it.is_constant)
+        for place, it in enumerate(operands)
+    ]
+    (by_body,) = _through_body(eqn.params["call_jaxpr"], given)
+    _, (slope,) = jax.jvp(
+        lambda x: internals.bind(eqn, [*values[:at], x, *values[at + 1 :]]),
+        [values[at]],
+        [lax.full_like(values[at], 1)],
+    )
+    return slope != 0 if by_body.signal is None else (slope != 0) | (by_body.signal != 0)
+
+
+def _through_body(closed: Any, given: Sequence[Operand]) -> list[Operand]:
+    """For a body that is element-wise. Only what is computed from constants alone discards."""
+    known = dict(zip(closed.jaxpr.invars, given, strict=True))
+    constants = (Operand(it, None, is_constant=True) for it in closed.consts)
+    known.update(zip(closed.jaxpr.constvars, constants, strict=True))
+
+    def read(atom: Any) -> Operand:
+        return known[atom] if isinstance(atom, core.Var) else Operand(atom.val, None, True, True)
+
+    for eqn in closed.jaxpr.eqns:
+        operands = list(map(read, eqn.invars))
+        if inner := bodies(eqn):
+            known.update(zip(eqn.outvars, _through_body(inner[0], operands), strict=True))
+            continue
+        results = internals.bind(eqn, [it.value for it in operands])
+        is_constant = all(it.is_constant is True for it in operands)
+        signals = spread(eqn, operands, results)
+        for var, value, signal in zip(eqn.outvars, results, signals, strict=True):
+            known[var] = Operand(value, None if is_constant else signal, is_constant, is_constant)
+    return list(map(read, closed.jaxpr.outvars))
+
+
+def _is_kept_by(factor: Operand) -> Any:
+    return ~(jnp.equal(factor.value, 0) & factor.discards)
+
+
+def _cast(signal: Any, like: Any) -> Any:
+    return jnp.astype(signal, jnp.result_type(like))
+
+
+def _as_signal(array: Any) -> Any:
+    return jnp.real(array).astype(jnp.float32) if is_inexact(jax.typeof(array)) else None
+
+
+def _through_product(eqn: Any, x: Operand, y: Operand, first: Sequence[Operand]) -> Any:
+    def product(*pair: Any) -> Any:
+        args = _cast(pair[0], x.value), _cast(pair[1], y.value)
+        return _as_signal(internals.bind(eqn, [*(it.value for it in first), *args])[0])
+
+    terms = [] if x.signal is None else [product(x.signal, _is_kept_by(y))]
+    return sum(terms if y.signal is None else [*terms, product(_is_kept_by(x), y.signal)])
+
+
+def _by_derivative(eqn: Any, operands: Sequence[Operand]) -> list[Any]:
+    signals = [None if it.signal is None else _cast(it.signal, it.value) for it in operands]
+    values, name = [it.value for it in operands], eqn.primitive.name
+    if name.endswith(("max", "min")):
+        # A NaN is chosen, but JAX's derivative compares it, finds no winner, and divides by zero.
+        winner = jnp.inf if name.endswith("max") else -jnp.inf
+        values = [
+            jnp.where(jnp.isnan(it), winner, it) if is_inexact(jax.typeof(it)) else it
+            for it in values
+        ]
+    return list(map(_as_signal, tangents(eqn, values, signals)))
+
+
+def as_function(eqn: Any, values: Sequence[Any], varied: Sequence[int]) -> Callable[..., Any]:
+    """An op as a function of some of its operands."""
+
+    def op(*given: Any) -> list[Any]:
+        return internals.bind(eqn, replaced(values, varied, given))
+
+    return op
+
+
+def tangents(eqn: Any, values: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+    """JAX's own tangents of an op's results. An operand whose tangent is `None` is held fixed."""
+    varied = [at for at, it in enumerate(given) if it is not None]
+    op = as_function(eqn, values, varied)
+    return list(jax.jvp(op, [values[it] for it in varied], [given[it] for it in varied])[1])
+
+
+def _flag(signal: Any) -> Any:
+    return (signal != 0).astype(signal.dtype)
+
+
+# A count of paths would overflow in a deep program, in either direction.
+_saturated = jax.custom_vjp(_flag)
+_saturated.defvjp(lambda it: (_flag(it), None), lambda _, it: (_flag(it),))

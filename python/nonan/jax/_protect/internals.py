@@ -1,0 +1,147 @@
+"""The names that are private to JAX, or that change between its versions."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+from jax._src import ad_util, config, source_info_util
+from jax._src.interpreters import ad, batching, partial_eval
+from jax._src.lax.control_flow import conditionals
+from jax._src.sharding_impls import UnspecifiedValue
+from jax._src.tree_util import FlatTree
+from jax.extend import core, linear_util
+
+from nonan.jax._primitive import _sharded_as, _varying_as, _varying_axes
+
+sharded_as, varying_as, varying_axes = _sharded_as, _varying_as, _varying_axes
+#: Batching rules that are also told the name of the mapped axis.
+named_batchers = batching.fancy_primitive_batchers
+
+
+def bind(eqn: Any, args: Sequence[Any], **changes: Any) -> list[Any]:
+    results = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params | changes))
+    return list(results) if eqn.primitive.multiple_results else [results]
+
+
+def source_of(eqn: Any) -> AbstractContextManager[Any]:
+    """What is bound in this context keeps the equation's line and its named scopes."""
+    names = source_info_util.current_name_stack() + eqn.source_info.name_stack
+    context: AbstractContextManager[Any]
+    context = source_info_util.user_context(eqn.source_info.traceback, name_stack=names)
+    return context
+
+
+def frames(eqn: Any) -> list[tuple[str, int]]:
+    """The files and lines outside JAX that led to an equation, innermost first."""
+    found = source_info_util.user_frames(eqn.source_info.traceback)
+    return [(it.file_name, it.start_line) for it in found]
+
+
+def transpose(program: Any, args: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    """The cotangents of those arguments that are `UndefinedPrimal`, and `None` for the others."""
+    found = ad.backward_pass(program.jaxpr, False, program.consts, args, cotangents)
+    return [it if ad.is_undefined_primal(x) else None for x, it in zip(args, found, strict=True)]
+
+
+def jvp(program: Any, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The values and tangents of a jaxpr, with symbolic zeros kept as they are."""
+    flat = FlatTree.flatten_list
+    values, found = ad.jvp(core.jaxpr_as_fun(program), flat(args), flat(tangents), instantiate=False)
+    return list(values), list(found)
+
+
+def cotangent_type(aval: Any) -> Any:
+    return aval.to_ct_aval()
+
+
+def is_symbolic_zero(value: Any) -> bool:
+    return isinstance(value, ad_util.Zero | ad_util.SymbolicZero)
+
+
+def varying_axes_in(jaxpr: Any) -> tuple[Any, ...]:
+    """The axes of the `shard_map` around a jaxpr, along which any of its values vary."""
+    variables = [*jaxpr.invars, *(var for eqn in jaxpr.eqns for var in eqn.outvars)]
+    arrays = (it.aval for it in variables if isinstance(it.aval, jax.core.ShapedArray))
+    return tuple({axis for it in arrays for axis in it.manual_axis_type.varying})
+
+
+def is_reference(aval: Any) -> bool:
+    return isinstance(aval, jax.ref.AbstractRef)
+
+
+def op_name(eqn: Any) -> str:
+    """That of the primitive, or of the function with its own derivative that it calls."""
+    if eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+        return str(eqn.params["call_jaxpr"].jaxpr.debug_info.func_name)
+    return str(eqn.primitive.name)
+
+
+def used_inputs(program: Any, output: int) -> list[bool]:
+    wanted = [at == output for at in range(len(program.out_avals))]
+    return list(partial_eval.dce_jaxpr(program.jaxpr, wanted)[1])
+
+
+def folding_constants() -> AbstractContextManager[Any]:
+    """While a function is traced in this context, ops on concrete arrays run at once."""
+    context: AbstractContextManager[Any] = config.eager_constant_folding(True)
+    return context
+
+
+def with_backward(eqn: Any, first: Any, args: Sequence[Any], wrap: Callable[..., Any]) -> list[Any]:
+    """Bind the tangent of a `custom_vjp` function, with `wrap(bwd, first, *args)` for its `bwd`."""
+    bwd = eqn.params["bwd"]
+    wrapped = linear_util.wrap_init(
+        lambda *given: wrap(bwd.call_wrapped, *given), debug_info=bwd.debug_info
+    )
+    return bind(eqn, [first, *args], bwd=wrapped, num_res=eqn.params["num_res"] + 1)
+
+
+def switch(eqn: Any, index: Any, branches: Sequence[Callable[[], Any]]) -> Any:
+    """A `cond` like the equation's, which may choose by platform."""
+    platforms = eqn.params.get("branches_platforms")
+    return conditionals._switch_internal(index, branches, (), branches_platforms=platforms)
+
+
+def checkpoint(eqn: Any, function: Callable[..., Any], args: Any) -> Any:
+    """A `checkpoint` like the equation's, which may be a recomputation that XLA must keep."""
+    leaves, tree = jax.tree.flatten(args)
+    flat = jax.make_jaxpr(lambda *it: function(tree.unflatten(it)), return_shape=True)
+    closed, shapes = flat(*leaves)
+    inner = closed.jaxpr
+    names = inner.debug_info.with_unknown_names()
+    jaxpr = inner.replace(constvars=[], invars=[*inner.constvars, *inner.invars], debug_info=names)
+    barrier = eqn.params["prevent_cse"]
+    barrier = barrier if isinstance(barrier, bool) else any(barrier)
+    results = bind(eqn, [*closed.consts, *leaves], jaxpr=jaxpr, prevent_cse=barrier)
+    return jax.tree.structure(shapes).unflatten(results)
+
+
+def constrained(value: Any, sharding: Any) -> Any:
+    """A value that crosses the edge of a `jit`, with the sharding that was asked for there."""
+    if isinstance(sharding, UnspecifiedValue) or sharding is None:
+        return value
+    if isinstance(sharding, jax.NamedSharding) and sharding.mesh.explicit_axes:
+        return jax.sharding.reshard(value, sharding)
+    return jax.lax.with_sharding_constraint(value, sharding)
+
+
+def manual_axes(eqn: Any) -> tuple[Any, ...]:
+    """The axes of the mesh that a `shard_map` maps over."""
+    return tuple(it for it in eqn.params["mesh"].axis_names if it in eqn.params["newly_manual_axes"])
+
+
+def linear_solve_parts(eqn: Any, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """For a `custom_linear_solve`, its four jaxprs with their operands, and its right side.
+
+    They are the product, the transposed product, the solve and the transposed solve.
+    """
+    parts, rest = [], list(args)
+    for jaxpr, count in zip(eqn.params["jaxprs"], eqn.params["const_lengths"], strict=True):
+        parts.append((jaxpr, rest[:count]))
+        rest = rest[count:]
+    return parts, rest
+
+
+def closed(jaxpr: Any) -> Any:
+    return jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else core.ClosedJaxpr(jaxpr, ())

@@ -1,0 +1,293 @@
+"""Finds the singular elements, which have a finite value and no finite slope, as a root's zero has.
+
+One that is discarded on its way to the result, or that no input can move, is *dead*, and adds
+nothing to a derivative. Through any other a zero must not win, for it may be a later step that is
+merely flat there. The search runs only if there is a singular element at all.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from nonan.jax._protect import calls, dependence, guards, internals, walk
+from nonan.jax._protect.dependence import OPAQUE, Operand, blank
+from nonan.jax._protect.rewrite import GUARDED, zero_tangent
+from nonan.jax._protect.walk import CUSTOM, Activity, Walk, anywhere, typed_as
+
+_ROOTS = {"sqrt", "pow", "asin", "acos", "acosh"}
+#: These can be singular too, and not as a norm is: `cbrt(x ** 3)` has the slope 1 at zero, and
+#: equal eigenvalues leave a 0 / 0 whose limit may be anything. So there no zero wins at all.
+_OTHERS = {"atan2", "cbrt", "cholesky", "eig", "eigh", "lu", "qr", "svd", "nonan_formula"}
+
+_DEAD, _LIVE = 1.0, 2.0
+
+
+@dataclass(frozen=True)
+class _Site:
+    """A result that may have singular elements."""
+
+    shape: tuple[int, ...]
+    is_root: bool
+
+
+class Marks(NamedTuple):
+    #: The state for a `Walk`, with `_DEAD` or `_LIVE` at each singular element and 0 elsewhere.
+    state: Any
+    #: Whether any is live, and whether one of those is not an element of a root.
+    any_live: Any
+    any_other: Any
+
+
+def _is_suspect(eqn: Any) -> bool:
+    if eqn.primitive.name == "pow":
+        exponent = eqn.invars[1]
+        is_whole = hasattr(exponent, "val") and exponent.val % 1 == 0
+        return walk.is_inexact(exponent.aval) and not is_whole
+    return eqn.primitive.name in _ROOTS or eqn.primitive.name in _OTHERS
+
+
+def _hides_a_suspect(jaxpr: Any) -> bool:
+    return any(_is_suspect(it) or it.primitive.name in OPAQUE for it in walk.equations(jaxpr))
+
+
+def _site(eqn: Any, active: Activity, outer: tuple[int, ...]) -> Any:
+    inside = walk.inside(eqn)
+    if not any(active) or not (_is_suspect(eqn) or (inside and _hides_a_suspect(inside.jaxpr))):
+        return None
+    # An inner `protect` has already seen to the ops that it seals.
+    is_root = eqn.primitive.name in _ROOTS or eqn.primitive is calls.SEALED
+    return [_Site(outer + it.aval.shape, is_root) for it in eqn.outvars]
+
+
+def _sites(closed: Any, active: Activity) -> dict[int, Any]:
+    return walk.layout(closed, active, _site)
+
+
+def _hides_in_a_loop(closed: Any) -> bool:
+    loops = (it for it in walk.equations(closed.jaxpr) if it.primitive.name == "while")
+    return any(_hides_a_suspect(it.params["body_jaxpr"].jaxpr) for it in loops)
+
+
+def find(closed: Any, args: Sequence[Any], varied: Activity) -> tuple[Marks, Marks]:
+    """The marks for the derivative in the `varied` arguments, and for any derivative of that."""
+    inexact = tuple(map(walk.is_inexact, closed.in_avals))
+    sites = _sites(closed, inexact)
+    # Under `shard_map` each device has its own marks.
+    axes = internals.varying_axes_in(closed.jaxpr)
+    zeros = jax.tree.map(lambda it: jnp.zeros(it.shape, jnp.float32), sites)
+    if axes:
+        zeros = jax.tree.map(lambda it: lax.pcast(it, axes, to="varying"), zeros)
+    args = [lax.stop_gradient(x) if it else x for x, it in zip(args, inexact, strict=True)]
+    is_hidden = _hides_in_a_loop(closed)
+
+    def marks(active: Activity, *, is_first: bool) -> Marks:
+        state = zeros
+        if _sites(closed, active):
+            _, singular = Walk(partial(_probe, is_first)).run(closed, args, active, zeros)
+            search = partial(_search, closed, args, active, varied, zeros, is_first)
+            state = walk.branch(anywhere(jax.tree.leaves(singular)), search, lambda: zeros)
+        pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(state), strict=True))
+        any_other = anywhere([it == _LIVE for site, it in pairs if not site.is_root])
+        return Marks(state, anywhere([it == _LIVE for _, it in pairs]) | is_hidden, any_other)
+
+    return marks(varied, is_first=True), marks(inexact, is_first=False)
+
+
+def _evaluate(eqn: Any, values: Sequence[Any]) -> list[Any]:
+    """For a pass that the user did not ask for, and so must not see."""
+    if eqn.primitive.name == "io_callback" and eqn.outvars:
+        raise TypeError(
+            "protect runs a function that has roots in it more than once, and would repeat its "
+            "io_callback; call that outside the protected function, and pass in its result"
+        )
+    return internals.bind(eqn, values) if eqn.outvars else []
+
+
+def _singular(
+    eqn: Any, values: list[Any], results: list[Any], active: Activity, is_first: bool
+) -> list[Any]:
+    """For each result, a mask of its singular elements."""
+    name = eqn.primitive.name
+    if name in _ROOTS:
+        x, *exponent = map(jnp.asarray, values)
+        if name == "pow":
+            y = jnp.real(exponent[0])
+            return [(x == 0) & (y > 0) & (y < (1 if is_first else 2)) & (y != 1) & active[0]]
+        return [x == 0 if name == "sqrt" else x * x == 1]
+    finite = [jnp.isfinite(it) & walk.is_inexact(jax.typeof(it)) for it in results]
+    if name in CUSTOM:
+        active = (False,) * eqn.params["num_consts"] + active[eqn.params["num_consts"] :]
+    if name in CUSTOM and not is_first:
+        # Its own rule may hide a root from the first derivative, but not from the second.
+        return [it & _has_singular_root(eqn, values, active) for it in finite]
+    if name == "custom_vjp_call":
+        varied = [at for at, it in enumerate(active) if it]
+        op = dependence.as_function(eqn, values, varied)
+        _, pull = jax.vjp(lambda *it: list(map(_inexact, op(*it))), *(values[it] for it in varied))
+        slopes = pull([None if _inexact(it) is None else _generic(it) for it in results])
+        bad = [jnp.isfinite(values[at]) & ~jnp.isfinite(it) for at, it in zip(varied, slopes, strict=True)]
+        return [it & anywhere(bad) & _has_singular_root(eqn, values, active) for it in finite]
+    given = [_generic(x) if it else None for x, it in zip(values, active, strict=True)]
+    try:
+        slopes = dependence.tangents(eqn, values, given)
+    except NotImplementedError:  # so nothing differentiates it
+        return [it & False for it in finite]
+    pairs = zip(finite, map(_inexact, slopes), strict=True)
+    return [it if slope is None else it & ~jnp.isfinite(slope) for it, slope in pairs]
+
+
+def _has_singular_root(eqn: Any, values: list[Any], active: Activity) -> Any:
+    body = eqn.params["call_jaxpr"]
+    if any(it.primitive.name in OPAQUE for it in walk.equations(body.jaxpr)):
+        return True
+    zeros = jax.tree.map(lambda it: jnp.zeros(it.shape, jnp.float32), _sites(body, active))
+    zeros = jax.tree.map(lambda it: internals.varying_as([it], values)[0], zeros)
+    found = jax.tree.leaves(Walk(partial(_probe, False)).run(body, values, active, zeros)[1])
+    shape = eqn.outvars[0].aval.shape
+    is_elementwise = dependence.is_elementwise(eqn) and all(it.shape in ((), shape) for it in found)
+    return sum(found) > 0 if is_elementwise else anywhere(found)
+
+
+def _inexact(array: Any) -> Any:
+    return array if walk.is_inexact(jax.typeof(array)) else None
+
+
+def _generic(like: Any) -> Any:
+    """A direction with no symmetry that could hide a singularity."""
+    steps = jnp.arange(jnp.size(like), dtype=jnp.float32).reshape(jnp.shape(like))
+    return lax.full_like(like, 0) + (2 + jnp.sin(steps * steps)).astype(jnp.result_type(like))
+
+
+def _probe(is_first: bool, eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
+    results = _evaluate(eqn, values)
+    if state is None or not any(active):
+        return results, state
+    masks = _singular(eqn, values, results, active, is_first)
+    return results, [_as_state(*it) for it in zip(masks, state, strict=True)]
+
+
+def _as_state(array: Any, state: Any) -> Any:
+    return typed_as(jnp.broadcast_to(array, state.shape).astype(jnp.float32), state)
+
+
+class _Traced(NamedTuple):
+    value: Any
+    #: Signals: that an input can move it, and that a zero in it discards nothing.
+    moves: Any
+    is_flat: Any
+    #: A linear function of the state, whose transpose tells what reaches the result.
+    shadow: Any
+
+
+def _lift(value: Any, moves: bool = False, is_flat: bool = False) -> _Traced:
+    if (zeros := blank(value)) is None:
+        return _Traced(value, None, None, None)
+    return _Traced(value, zeros + moves, zeros + is_flat, zeros)
+
+
+def _search(
+    closed: Any, args: list[Any], active: Activity, varied: Activity, zeros: Any, is_first: bool
+) -> Any:
+    # `x * sqrt(x) ** 2` has the slope 0 at zero, but not the curvature 0. So beyond the first
+    # order, no zero discards that moves with the arguments that were differentiated.
+    given = list(map(_lift, args, active, (it and not is_first for it in varied)))
+
+    def shadows(state: Any) -> Any:
+        results, marks = _tracing(is_first).run(closed, given, active, state)
+        return [it.shadow for it in results if it.shadow is not None], marks
+
+    results, pull, marks = jax.vjp(shadows, zeros, has_aux=True)
+    (reaches,) = pull([it + 1 for it in map(blank, results)])
+    return jax.tree.map(lambda it, r: jnp.where(r != 0, it, jnp.minimum(it, _DEAD)), marks, reaches)
+
+
+def _tracing(is_first: bool) -> Walk:
+    return Walk(partial(_trace, is_first), _lift, lambda it: it.value, enters_while=False)
+
+
+def _is_zero(signal: Any) -> Any:
+    return True if signal is None else signal == 0
+
+
+def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, state: Any) -> Any:
+    values = [it.value for it in given]
+    results = _evaluate(eqn, values)
+    if not any(active):
+        return list(map(_lift, results)), state
+    if eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED):
+        inside = eqn.params.get("program") or eqn.params["call_jaxpr"]
+        traced = _tracing(is_first).run(inside, given, active)[0]
+        _, moves, is_flat, shadows = map(list, zip(*traced, strict=True))
+    else:
+        constant = [_is_zero(it.moves if is_first else it.is_flat) for it in given]
+
+        def spread(signals: Sequence[Any], discards: Sequence[Any]) -> list[Any]:
+            kept = (signal if it else None for signal, it in zip(signals, active, strict=True))
+            operands = list(map(Operand, values, kept, discards, constant))
+            return dependence.spread(eqn, operands, results)
+
+        moves = spread([it.moves for it in given], constant)
+        is_flat = spread([it.is_flat for it in given], constant)
+        shadows = spread([it.shadow for it in given], [_is_zero(it.is_flat) for it in given])
+    if state is not None:
+        state = list(state)
+        for at, singular in enumerate(_singular(eqn, values, results, active, is_first)):
+            if moves[at] is not None:
+                is_live = singular & (moves[at] != 0)
+                is_flat[at] += is_live
+                shadows[at] += jnp.where(singular, typed_as(state[at], moves[at]), 0)
+                mark = jnp.where(is_live, _LIVE, singular * _DEAD)
+                state[at] = _as_state(mark, state[at])
+    return list(map(_Traced, results, moves, is_flat, shadows)), state
+
+
+def gated(closed: Any, args: Sequence[Any], varied: Activity, marks: Sequence[Marks]) -> list[Any]:
+    """Run the function, with a gate on the tangent of each root and of each tie."""
+    state = jax.tree.map(lambda *it: it, *(it.state for it in marks))
+    return Walk(_gate_step).run(closed, args, varied, state)[0]
+
+
+def _gate_step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
+    results, name = internals.bind(eqn, values), eqn.primitive.name
+    if name in _ROOTS and state is not None:
+        first, higher = (_at(it, results[0]) for it in state[0])
+        results = [_gate(results[0], first == _DEAD, first == _LIVE, higher == _DEAD)]
+    elif name in ("max", "min") and sum(active) == 1:
+        results = [_tie(results[0], jnp.equal(*values))]
+    return results, state
+
+
+def _at(marks: Any, root: Any) -> Any:
+    """Devices that share a root may differ in what they discard of it."""
+    if axes := tuple(internals.varying_axes(marks) - internals.varying_axes(root)):
+        marks = lax.pmax(marks, axes)
+    return typed_as(marks, root)
+
+
+@jax.custom_jvp
+def _gate(root: Any, *_: Any) -> Any:
+    return root
+
+
+@partial(_gate.defjvp, symbolic_zeros=True)
+def _gate_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    (root, dead, live, always_dead), tangent = primals, tangents[0]
+    value = _gate(root, always_dead, live & False, always_dead)
+    if internals.is_symbolic_zero(tangent):
+        return value, zero_tangent(value)
+    return value, guards.pending(guards.pending(tangent, dead, "cut"), live, "root")
+
+
+@jax.custom_jvp
+def _tie(result: Any, _: Any) -> Any:
+    return result
+
+
+@_tie.defjvp
+def _tie_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    return _tie(*primals), guards.pending(tangents[0], primals[1], "tie")
