@@ -11,7 +11,13 @@ import typing as _typing
 from collections import abc as _abc
 
 from nonan._frameworks import call as _call
+from nonan._frameworks.report import Report as _Report
 from nonan.torch._framework import TORCH as _TORCH
+from nonan.torch._protect import compiler as _backend  # noqa: F401 (it registers itself)
+from nonan.torch._protect import diagnosis as _diagnosis
+from nonan.torch._protect import wrappers as _wrappers
+
+_Target = _typing.TypeVar("_Target")
 
 
 def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
@@ -44,7 +50,65 @@ def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _ty
     return _call.Fused(_TORCH, function, fuse)
 
 
-__all__ = ["fuse"]
+def protect(target: _Target, /) -> _Target:
+    """Keep the NaNs and infinities that a result does not depend on out of its gradients.
+
+    In each product of the chain rule a zero then wins. No value changes, nor any gradient that was
+    finite, and a NaN that the result depends on stays.
+
+    Parameters
+    ----------
+    target : Tensor, Module or callable
+        The graph behind the tensor, or behind the results of each call, is guarded. Code that
+        `torch.compile` compiles needs ``backend="nonan"`` as well.
+
+    Returns
+    -------
+    Tensor, Module or callable
+        The same tensor, a module that shares all its state with `target`, or a function.
+
+    Examples
+    --------
+    >>> import torch, nonan.torch
+    >>> x = torch.tensor([-1.0, 0.0, 4.0], requires_grad=True)
+    >>> nonan.torch.protect(torch.where(x > 0, x.sqrt(), 0).sum()).backward()
+    >>> x.grad
+    tensor([0.0000, 0.0000, 0.2500])
+    """
+    return _wrappers.protect(target)  # type: ignore[no-any-return]
+
+
+def diagnose(
+    function: _abc.Callable[..., _typing.Any], /, *args: _typing.Any, **kwargs: _typing.Any
+) -> _Report:
+    """Find where the NaNs and infinities arise that reach a loss or its gradients.
+
+    Parameters
+    ----------
+    function : callable
+        Returns a scalar tensor. It is differentiated for each tensor that requires a gradient.
+        Parameters, their ``.grad``, buffers and random states are left as they were.
+    *args, **kwargs
+        Its arguments.
+
+    Returns
+    -------
+    Report
+        Print it to see each place, with its line and whether `protect` cures it. It is false if
+        no NaN or infinity matters.
+
+    Examples
+    --------
+    >>> import torch, nonan.torch
+    >>> x = torch.tensor([-1.0, 4.0], requires_grad=True)
+    >>> report = nonan.torch.diagnose(lambda x: torch.where(x > 0, x.sqrt(), 0).sum(), x)
+    >>> [(it.op, it.phase, it.cured) for it in report.findings]
+    [('sqrt', 'forward', True)]
+    """
+    return _diagnosis.diagnose(function, args, kwargs)
+
+
+__all__ = ["diagnose", "fuse", "protect"]
 __all__ += _call.NAMESAKES
 globals().update({it: _call.namesake(_TORCH, it, __name__) for it in _call.NAMESAKES})
 

@@ -1,0 +1,8 @@
+"""`protect` and `diagnose`, which work on PyTorch's own graph and need nothing from our IR.
+
+- `products` is a dispatch mode in which a zero wins, and `slices` helps it with fused kernels.
+- `backward` runs the nodes of a graph in that mode, `forward` the formulas of forward mode, and
+  `compiler` the graphs that `torch.compile` traces.
+- `nodes` knows the roots and ties, and `marks` finds which elements of a root are discarded.
+- `origins` follows each NaN from where it arises, for `diagnose`.
+"""

@@ -1,0 +1,96 @@
+"""Tests of a tensor's values on the host, which are free on the CPU and a wait anywhere else."""
+
+import cmath
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nonan.torch._protect import internals
+
+#: Tests clear it, to take the path of other devices.
+READS_CPU = True
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def is_inexact(value: object) -> bool:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def has_values(tensor: Tensor) -> bool:
+    """A stand-in has none, and reading a distributed tensor might wait for other processes."""
+    return type(tensor) in _PLAIN and not tensor.is_meta and not internals.is_legacy_batched(tensor)
+
+
+def is_free_to_read(tensor: Tensor) -> bool:
+    return READS_CPU and tensor.is_cpu and has_values(tensor)
+
+
+def total(tensor: Tensor) -> Tensor:
+    """Not finite if an element is not. An overflow costs only a needless guard."""
+    values = internals.stored_values(tensor)
+    if values.itemsize == 1:
+        return values.float().sum()
+    return values.sum(dtype=torch.float32) if values.dtype is torch.float16 else values.sum()
+
+
+def known_finite(values: Iterable[Any]) -> bool:
+    for it in values:
+        if is_inexact(it) and not (is_free_to_read(it) and cmath.isfinite(total(it).item())):
+            return False
+    return True
+
+
+def any_of(mask: Tensor) -> Tensor:
+    """Over the batches of `vmap` too."""
+    with internals.without_transforms():
+        return internals.levels(mask)[-1].any()
+
+
+class Questions:
+    """Collects tests, so that the host waits for a device only once."""
+
+    def __init__(self, *, may_wait: bool) -> None:
+        self._may_wait = may_wait
+        #: The keys of the tests that held.
+        self.held: set[Hashable] = set()
+        #: The keys of those that could not be read.
+        self.unknown: set[Hashable] = set()
+        self._pending: list[tuple[Hashable, Tensor]] = []
+
+    def is_any(self, key: Hashable, mask: Tensor) -> None:
+        with internals.without_transforms():
+            self.is_not_finite(key, [torch.where(any_of(mask), torch.nan, 0)])
+
+    def is_not_finite(self, key: Hashable, tensors: Iterable[Tensor]) -> None:
+        with internals.without_transforms():
+            for it in tensors:
+                values = internals.levels(it)[-1]
+                if is_free_to_read(values):
+                    if is_inexact(values) and not cmath.isfinite(total(values).item()):
+                        self.held.add(key)
+                        return
+                elif not (self._may_wait and has_values(values)) or _is_capturing(values):
+                    self.unknown.add(key)
+                    return
+                elif is_inexact(values):
+                    self._pending.append((key, total(values)))
+
+    def read(self) -> None:
+        """The only place where the host waits."""
+        if not self._pending:
+            return
+        keys, totals = zip(*self._pending, strict=True)
+        with internals.without_transforms():
+            moved = [it.to(totals[0].device, non_blocking=True) for it in totals]
+            are_finite = torch.stack(moved).isfinite().tolist()
+        self.held.update(key for key, it in zip(keys, are_finite, strict=True) if not it)
+
+    def may_hold(self, key: Hashable) -> bool:
+        return key in self.held or key in self.unknown
+
+
+def _is_capturing(tensor: Tensor) -> bool:
+    return bool(tensor.is_cuda and torch.cuda.is_current_stream_capturing())

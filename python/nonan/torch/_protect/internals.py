@@ -1,0 +1,254 @@
+"""Every private name of PyTorch's that `protect` and `diagnose` use."""
+
+import contextlib
+import functools
+from contextvars import ContextVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import _functorch
+from torch._decomp import decomposition_table
+from torch._functorch import pyfunctorch
+from torch.autograd import forward_ad
+from torch.utils import _python_dispatch, _pytree
+
+Node: TypeAlias = Any
+Op: TypeAlias = Any
+T = TypeVar("T")
+
+DispatchMode = _python_dispatch.TorchDispatchMode
+push_mode = torch._C._push_on_torch_dispatch_stack
+pop_mode = functools.partial(torch._C._pop_torch_dispatch_stack, None)
+without_modes = _python_dispatch._disable_current_modes
+function_modes = torch.overrides._get_current_function_mode_stack
+leaves = _pytree.tree_leaves
+map_tensors = functools.partial(_pytree.tree_map_only, Tensor)
+
+current_node = torch._C._current_autograd_node
+will_run = torch._C._will_engine_execute_node
+next_sequence_number = torch.autograd._get_sequence_nr
+
+
+def sequence_number(node: Node) -> int:
+    return int(node._sequence_nr())
+
+
+def is_operator(op: Op) -> bool:
+    """`cond` and the like, which take functions, are not."""
+    return isinstance(op, torch._ops.OpOverload)
+
+
+def is_view(op: Op) -> bool:
+    return bool(op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) == "_unsafe_view")
+
+
+def is_aten(op: Op) -> bool:
+    return getattr(op, "namespace", None) == "aten"
+
+
+def decomposition(op: Op) -> Callable[..., Any] | None:
+    found: Callable[..., Any] | None = decomposition_table.get(op)
+    return found
+
+
+@functools.cache
+def parameters(op: Op) -> list[tuple[str, bool]]:
+    """The name of each, and whether the op writes to it."""
+    return [
+        (it.name, it.alias_info is not None and it.alias_info.is_write)
+        for it in op._schema.arguments
+    ]
+
+
+@functools.cache
+def name_of(op: Op) -> str:
+    """`mul_` for `aten.mul_.Tensor`. An op of another library keeps its namespace."""
+    return str(op._schema.name).removeprefix("aten::")
+
+
+@functools.cache
+def out_of_place(op: Op) -> Op:
+    name = name_of(op)
+    if op.namespace != "aten" or not name.endswith("_"):
+        return op
+    return getattr(getattr(torch.ops.aten, name[:-1], None), op._overloadname, op)
+
+
+def base_of(tensor: Tensor) -> Tensor | None:
+    return tensor._base
+
+
+def version(tensor: Tensor) -> int:
+    """How often it has been written to."""
+    return int(tensor._version)
+
+
+def stored_values(tensor: Tensor) -> Tensor:
+    """Those of a sparse or nested tensor, which most ops refuse."""
+    if tensor.layout is torch.strided and not tensor.is_nested:
+        return tensor
+    if tensor.is_mkldnn:
+        return tensor.to_dense()
+    return tensor._values() if tensor.is_sparse else tensor.values()
+
+
+# The engine
+
+
+def wrap_engine(wrapper: Callable[..., Any]) -> None:
+    """Has each `backward` and `grad` call `wrapper(run, results, cotangents, ...)`.
+
+    A hook has no other way to learn where its pass began. PyTorch wraps this function likewise.
+    """
+    if not hasattr(run := torch.autograd._engine_run_backward, "nonan"):
+
+        @functools.wraps(run)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(run, *args, **kwargs)
+
+        vars(wrapped)["nonan"] = True
+        for it in wrapped, wrapper:
+            torch._dynamo.eval_frame.skip_code(it.__code__)
+        torch.autograd._engine_run_backward = wrapped
+
+
+def in_caller_of_engine(variable: ContextVar[T]) -> T | None:
+    """Its value in the thread that began this pass. A device's nodes run in another."""
+    if not torch._C._is_key_in_tls("context"):
+        return None
+    found: T | None = torch._C._get_obj_in_tls("context").get(variable)
+    return found
+
+
+# Transforms
+
+
+def is_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def forward_order() -> int:
+    """How many calls of `torch.func.jvp` are open."""
+    return int(torch._functorch.eager_transforms.JVP_NESTING)
+
+
+def is_transformed(tensor: Tensor) -> bool:
+    return bool(
+        _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def is_legacy_batched(tensor: Tensor) -> bool:
+    return bool(_functorch.is_legacy_batchedtensor(tensor))
+
+
+def levels(tensor: Tensor) -> list[Tensor]:
+    """The tensor as each transform of `torch.func` sees it, down to the one with the values."""
+    found = [tensor]
+    while _functorch.is_functorch_wrapped_tensor(found[-1]):
+        found.append(_functorch.get_unwrapped(found[-1]))
+    return found
+
+
+without_transforms = torch._C._DisableFuncTorch
+
+
+def tangents(tensor: Tensor) -> list[Tensor]:
+    """Those at every level, and the tangents of those."""
+    found: list[Tensor] = []
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return found
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(forward_ad._set_fwd_grad_enabled(True))
+        for level in levels(tensor):
+            if _functorch.is_batchedtensor(level):
+                continue
+            # An inner transform would wrap the tensor anew, and find no tangent.
+            while (_functorch.maybe_current_level() or -1) > _functorch.maybe_get_level(level):
+                if _functorch.maybe_current_level() is None:
+                    break
+                stack.enter_context(pyfunctorch.temporarily_pop_interpreter_stack())
+            if (tangent := forward_ad.unpack_dual(level).tangent) is not None:
+                found += [tangent, *tangents(tangent)]
+    return found
+
+
+# Nodes
+
+
+def inner(node: Node) -> Node:
+    """The node of an op that was applied in place to a view."""
+    return getattr(node, "_wrapped_node", None) or node
+
+
+def is_built_in(node_type: type) -> bool:
+    return getattr(torch._C._functions, node_type.__name__, None) is node_type
+
+
+def is_compiled(node: Node) -> bool:
+    return hasattr(getattr(node, "_forward_cls", None), "_aot_id")
+
+
+def input_shape(node: Node, index: int) -> list[int]:
+    return list(node._input_metadata[index].shape)
+
+
+def saved(node: Node, name: str) -> Any:
+    """None if the node has saved nothing by that name."""
+    return getattr(node, f"_saved_{name}", None)
+
+
+@functools.cache
+def saved_tensor_names(node_type: type) -> list[str]:
+    prefix = "_raw_saved_"
+    return [it.removeprefix(prefix) for it in dir(node_type) if it.startswith(prefix)]
+
+
+def stored(node: Node, names: Sequence[str]) -> tuple[list[Tensor], list[Any]]:
+    """The saved tensors, and what holds those that a hook has put away, as a checkpoint does."""
+    tensors, holders = [], []
+    for name in names:
+        try:
+            raw = getattr(node, "_raw_saved_" + name)
+        except RuntimeError:  # It was freed; the engine will say so.
+            continue
+        for it in raw if type(raw) is tuple else (raw,):
+            if it is not None and (data := it.data) is not None:
+                (tensors if it.unpack_hook is None else holders).append(data)
+    return tensors, holders
+
+
+class _Handles(dict[object, object]):
+    def __setitem__(self, key: object, handle: object) -> None:
+        if handle is not None:
+            super().__setitem__(key, handle)
+
+
+def keep_unpacked(holders: list[Any]) -> contextlib.ExitStack:
+    """Lets a checkpoint's tensors be unpacked more than once, until the result is closed."""
+
+    def release(holder: Any) -> None:
+        holder.handles = dict.fromkeys(holder.handles)
+
+    stack = contextlib.ExitStack()
+    for holder in holders:
+        if type(getattr(holder, "handles", None)) is dict:
+            holder.handles = _Handles(holder.handles)
+            stack.callback(release, holder)
+    return stack
+
+
+# The compiler
+
+
+def register_backend(name: str, backend: Callable[..., Any]) -> None:
+    torch._dynamo.register_backend(backend, name=name)
+
+
+def inductor(graph: Any, inputs: Any, mode: str | None, options: Any) -> Callable[..., Any]:
+    compiled: Callable[..., Any] = torch._TorchCompileInductorWrapper(mode, options, None)(
+        graph, inputs
+    )
+    return compiled

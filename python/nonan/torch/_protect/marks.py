@@ -1,0 +1,108 @@
+"""Rule 3: which elements of a root's result reach the protected result, and which are discarded.
+
+A zero of the cotangent cannot tell, as a later step may be flat or two terms may cancel. So marks
+go back through the graph beside the cotangents, as far as the roots that may be at their zeros.
+A node moves them by running on NaN for each marked element and 0 for the rest: a NaN neither
+cancels nor vanishes at a flat step, but a `where` or an index drops it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+import torch
+from torch import Tensor
+
+from nonan.torch._protect import internals, nodes, roots
+from nonan.torch._protect.internals import Node
+from nonan.torch._protect.nodes import Cotangents
+from nonan.torch._protect.products import Policy, ZeroWins
+
+#: At their own zeros these mask their cotangent, which discards nothing.
+_MASKING_REDUCTIONS = {*nodes.NORMS, "Std", "StdMean", "Cdist", "Pdist", "EuclideanDist", "Renorm"}
+#: The same, element by element.
+_MASKING_POINTWISE = {"Sinc", "Atan2", "Angle", "Sgn", "Pow", "Xlogy", "SpecialXlog1Py"}
+
+
+class Marks:
+    def __init__(
+        self,
+        at_zero: Iterable[Node],
+        starts: Iterable[tuple[Node, int]],
+        graph: list[Node],
+        guarded: Collection[Node],
+    ) -> None:
+        users = defaultdict(list)
+        for node in graph:
+            for it, _ in node.next_functions:
+                users[it].append(node)
+        found = list(at_zero)
+        #: The roots that may be at their zeros, and the nodes whose results depend on them.
+        self.from_root = set(found)
+        for node in found:
+            new = {it for it in users[node] if it in guarded} - self.from_root
+            self.from_root |= new
+            found += new
+        self._marks: dict[tuple[Node, int], Tensor | bool] = {}
+        # What is done with a result outside the guarded graph is not seen.
+        outside = (edge for node in graph if node not in guarded for edge in node.next_functions)
+        for edge in *starts, *outside:
+            self._add(*edge, True)
+
+    def _add(self, node: Node, index: int, marks: Tensor | bool) -> None:
+        if node in self.from_root:
+            self._marks[node, index] = self._marks.get((node, index), False) | marks
+
+    def take(self, node: Node, cotangents: Cotangents) -> Cotangents:
+        """Where nothing is known of a cotangent, all of it may be used."""
+        return [
+            None if it is None else (_dense(it) != 0) | self._marks.pop((node, index), True)
+            for index, it in enumerate(cotangents)
+        ]
+
+    def move(self, node: Node, marks: Cotangents, cotangents: Cotangents, policy: Policy) -> None:
+        edges, kind = node.next_functions, nodes.kind_of(node)
+        wanted = [at for at, (it, _) in enumerate(edges) if it in self.from_root]
+        if not wanted or all(it is None for it in marks):
+            return
+        if kind.is_opaque or kind.name in _MASKING_REDUCTIONS:
+            found = dict.fromkeys(wanted, True)
+        elif kind.name in _MASKING_POINTWISE:
+            found = dict.fromkeys(wanted, marks[0] if node is internals.inner(node) else True)
+        else:
+            found = _probed(node, wanted, marks, cotangents, policy)
+        if kind.name == "Mul" and len(wanted) == 2:
+            if (norm := roots.differentiated_norm(node)) and 1 in found:
+                shape = internals.input_shape(norm[0], 0)
+                self._add(norm[0], 0, _any_to(found[1], norm[1]).reshape(shape))
+            # If one factor is not zero, the marks reach the root through the other.
+            x, y = (internals.saved(internals.inner(node), it) for it in ("self", "other"))
+            if x is not None and y is not None:
+                flat = marks[0] & (x == 0) & (y == 0) if node is internals.inner(node) else True
+                found = {at: it | flat for at, it in found.items()}
+        for at, it in found.items():
+            if isinstance(it, Tensor):
+                it = _any_to(it, internals.input_shape(*edges[at]))
+            self._add(*edges[at], it)
+
+
+def _probed(
+    node: Node, wanted: list[int], marks: Cotangents, cotangents: Cotangents, policy: Policy
+) -> dict[int, Tensor]:
+    probes = [
+        None if it is None else torch.zeros_like(_dense(like)).masked_fill(it, torch.nan)
+        for it, like in zip(marks, cotangents, strict=True)
+    ]
+    # A zero that comes from a root discards nothing, as in `sqrt(x) @ sqrt(x)`.
+    name = nodes.kind_of(node).name
+    has_weights = name == "Mul" or (name in nodes.PRODUCTS and len(wanted) == 1)
+    with torch.no_grad(), ZeroWins(Policy(policy.zero).without_factors(not has_weights), probes):
+        moved = nodes.run(node, probes)
+    return {at: _dense(it).isnan() for at in wanted if (it := moved[at]) is not None}
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    return tensor if tensor.layout is torch.strided or tensor.is_nested else tensor.to_dense()
+
+
+def _any_to(marks: Tensor, shape: list[int]) -> Tensor:
+    return marks if list(marks.shape) == shape else marks.sum_to_size(shape) > 0

@@ -1,0 +1,106 @@
+"""The kinds of node in PyTorch's graph, and how to walk it and to run a node again."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nonan.torch._protect import internals
+from nonan.torch._protect.internals import Node
+
+Cotangents = Sequence[Tensor | None]
+
+NORMS = {"LinalgVectorNorm", "Norm", "Dist"}
+ROOTS = {"Sqrt", "Pow", "Acos", "Asin", "Acosh", "Hypot"}
+BOUNDS = {"Clamp", "ClampMin", "ClampMax", "Maximum", "Minimum", "Fmax", "Fmin"}
+#: A zero among the factors of these is a weight that discards, and not a slope that is flat.
+PRODUCTS = {
+    *("Mul", "Div", "Addcmul", "Mm", "Addmm", "Bmm", "Baddbmm", "Mv", "Addmv", "Dot"),
+    *("Convolution", "NativeDropout"),
+}
+#: At equal eigenvalues or a singular matrix their formulas have a 0 / 0 whose limit is not 0.
+DECOMPOSITIONS = {
+    *(f"Linalg{it}" for it in ("Eig", "Eigh", "Svd", "Det", "Slogdet", "Qr", "Lu", "LuFactorEx")),
+    *("LinalgCholeskyEx", "LinalgInvEx", "LinalgPinv", "LinalgMatrixExp", "CholeskyInverse"),
+}
+#: These save tensors, but only to choose where their cotangent goes.
+_SELECTIONS = re.compile("Relu|Threshold|Where|MaskedFill|Embedding|Index|Gather|MaxPool.*Indices")
+#: These make a NaN only from an operand that is not finite. They are where the time goes.
+_LAYERS = re.compile(
+    "Mul|B?[Mm]m|Addmm|Baddbmm|Convolution|.*(Layer|Group|Batch|Rms)Norm.*|.*Attention.*|.*Rnn.*"
+    "|(Log)?Softmax|Gelu|Silu|Tanh|Sigmoid|NativeDropout|MseLoss|NllLoss.*"
+)
+#: Kernels that keep their state in a private layout, and lists of ops that may hide roots.
+_OPAQUE = re.compile("CudnnRnn|MiopenRnn|LstmMps|Foreach.*")
+
+
+@dataclass(frozen=True)
+class Kind:
+    #: `Sqrt` for `SqrtBackward0`.
+    name: str
+    #: A custom function may hide a root, or have side effects, so it is left as it is.
+    is_opaque: bool
+    #: One that does not only moves or adds its cotangent.
+    multiplies: bool
+    is_layer: bool
+    #: The tensors that it saves. An attention mask is left out, as it holds -inf by design.
+    saves: tuple[str, ...]
+
+
+@functools.cache
+def _kind(node_type: type) -> Kind:
+    name = re.sub(r"Backward\d*$", "", node_type.__name__)
+    is_opaque = bool(_OPAQUE.fullmatch(name)) or not (
+        internals.is_built_in(node_type) or name in ("AccumulateGrad", "CopyBackwards")
+    )
+    saves = () if is_opaque else tuple(internals.saved_tensor_names(node_type))
+    multiplies = (name in PRODUCTS or bool(saves)) and not _SELECTIONS.fullmatch(name)
+    saves = tuple(it for it in saves if not it.startswith("attn_"))
+    return Kind(name, is_opaque, multiplies and not is_opaque, bool(_LAYERS.fullmatch(name)), saves)
+
+
+def kind_of(node: Node) -> Kind:
+    kind = _kind(type(node))
+    return _kind(type(internals.inner(node))) if kind.name == "CopySlices" else kind
+
+
+def behind(starts: Iterable[Node], keep: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Those nodes, and all that they lead to by way of nodes to `keep`."""
+    found = list(dict.fromkeys(starts))
+    seen = {None, *found}
+    for node in found:
+        for it, _ in node.next_functions:
+            if it not in seen:
+                seen.add(it)
+                if keep is None or keep(it):
+                    found.append(it)
+    return found
+
+
+def run(node: Node, cotangents: Cotangents) -> Cotangents:
+    """The gradients of its operands, before they are summed over a broadcast. No hook runs."""
+    found = node(*cotangents)
+    return found if isinstance(found, tuple) else (found,)
+
+
+def like(gradients: Cotangents, found: Cotangents) -> Cotangents:
+    """Sums and casts what `run` has found, as the engine has done to its own gradients."""
+
+    def one(old: Tensor | None, new: Tensor | None) -> Tensor | None:
+        if old is None or new is None:
+            return old
+        if not old.is_nested and new.shape != old.shape:
+            new = new.sum_to_size(old.shape)
+        return new.to(old.device, old.dtype)
+
+    return tuple(map(one, gradients, found))
+
+
+def select(mask: Tensor, chosen: Cotangents, others: Cotangents) -> Cotangents:
+    return tuple(
+        other if it is None or other is None else torch.where(mask, it, other)
+        for it, other in zip(chosen, others, strict=True)
+    )

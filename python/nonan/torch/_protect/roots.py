@@ -1,0 +1,128 @@
+"""The points where an op has a finite value and no finite slope, and the ties that lead to them."""
+
+import torch
+from torch import Tensor
+
+from nonan.torch._protect import internals, nodes
+from nonan.torch._protect.internals import Node, saved
+from nonan.torch._protect.nodes import Cotangents, kind_of
+from nonan.torch._protect.products import Policy, ZeroWins
+
+
+def is_fraction(exponent: object) -> bool:
+    return isinstance(exponent, float) and exponent > 0 and exponent % 1 != 0
+
+
+def is_root(node: Node) -> bool:
+    """Whether it can have a finite value and no finite slope, or none of a higher order."""
+    kind = kind_of(node)
+    if kind.name != "Pow":
+        return kind.name in nodes.ROOTS and kind.multiplies
+    if "exponent" in kind.saves:
+        return "self" in kind.saves
+    return is_fraction(saved(internals.inner(node), "exponent"))
+
+
+def at_zero(name: str, x: Tensor, exponent: object = None) -> Tensor:
+    """Where the root of that name is at its zero, given its operand."""
+    if name in ("acos", "asin", "acosh"):
+        return (x == 1) | (x == -1)
+    if isinstance(exponent, Tensor) and not exponent.is_complex():
+        return (x == 0) & (exponent > 0) & (exponent % 1 != 0)
+    return x == 0
+
+
+def singular(node: Node) -> Tensor:
+    """Where a root or a norm is at its zero."""
+    name, node = kind_of(node).name.lower(), internals.inner(node)
+    if name in ("pow", "acos", "asin", "acosh"):
+        return at_zero(name, saved(node, "self"), saved(node, "exponent"))
+    return at_zero(name, saved(node, "result"))
+
+
+def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[Cotangents, Tensor]:
+    """Rule 1, but at the root's zero only for the elements that are discarded.
+
+    It also returns where the root is at its zero and is not discarded.
+    """
+    name = kind_of(node).name
+    is_in_view = node is not internals.inner(node)
+    # An op that was applied in place to a view gets the cotangent of the whole base.
+    zeros = _has_no_slope(node, cotangent) if is_in_view else singular(node)
+    zeros = zeros & (policy.zero == 0)
+    used = zeros & marks
+    if name in nodes.NORMS:
+        # Its second derivative, which PyTorch masks in one term and leaves NaN in another.
+        given = [torch.where(used, torch.nan, cotangent)]
+        with ZeroWins(policy.without_factors(), given):
+            (found, *others) = nodes.run(node, given)
+        return (found, *others), used
+    given = [torch.where(zeros, 0, cotangent)]
+    with ZeroWins(policy, given):
+        cured = nodes.run(node, given)
+    # The `where` also keeps a discarded element out of every higher derivative.
+    cured = [it if it is None else torch.where(zeros, 0, it) for it in cured]
+    if is_in_view:
+        return (*nodes.select(used, nodes.run(node, [cotangent])[:1], cured[:1]), *cured[1:]), used
+    if name != "Hypot":
+        return nodes.select(used, nodes.run(node, [cotangent]), cured), used
+    # The slope of a norm at zero is 0, and has no derivative.
+    nans = torch.zeros_like(cotangent).masked_fill(used, torch.nan)
+    with ZeroWins(Policy(is_higher_order=True)):
+        slopes = [torch.where(used, saved(node, it), 0) * nans for it in ("self", "other")]
+    return nodes.select(used, slopes, cured), used
+
+
+def _has_no_slope(node: Node, cotangent: Tensor) -> Tensor:
+    slope = nodes.run(node, [torch.ones_like(cotangent)])[0]
+    return torch.zeros_like(cotangent, dtype=torch.bool) if slope is None else slope.isinf()
+
+
+def without_ties(node: Node, cotangents: Cotangents, policy: Policy) -> Cotangents:
+    """An infinite slope that meets a tie with a constant bound gives 0."""
+    if kind_of(node).name not in nodes.BOUNDS or node is not internals.inner(node):
+        return cotangents
+    if (cotangent := cotangents[0]) is None or sum(bool(it) for it, _ in node.next_functions) != 1:
+        return cotangents
+    x, *bounds = (saved(node, it) for it in ("self", "other", "min", "max"))
+    tied = torch.zeros_like(cotangent, dtype=torch.bool)
+    for bound in bounds:
+        if bound is not None:
+            tied = tied | (x == bound)
+    return (torch.where(tied & ~cotangent.isfinite() & (policy.zero == 0), 0, cotangent),)
+
+
+def of_used_matrices(gradients: Cotangents, cotangents: Cotangents, policy: Policy) -> Cotangents:
+    """For a decomposition, in which a zero wins only if a whole matrix of the batch is unused."""
+    if (gradient := gradients[0]) is None or not gradient.numel():
+        return gradients
+    batch = gradient.shape[:-2]
+    unused = torch.ones((*batch, 1, 1), dtype=torch.bool, device=gradient.device)
+    for it in cotangents:
+        if it is not None and it.numel():
+            unused = unused & (it == policy.zero).reshape(*batch, 1, -1).all(-1, keepdim=True)
+    return (torch.where(unused & gradient.isnan(), 0, gradient),)
+
+
+def differentiated_norm(node: Node) -> tuple[Node, list[int]] | None:
+    """The norm whose derivative this product is, and the shape in which it divides.
+
+    PyTorch writes it as `cotangent * (x / norm).masked_fill(norm == 0, 0)`. That mask only stands
+    for a convention at zero, and must not be taken to discard the second derivative.
+    """
+    chain = [node]
+    for name, operand in ("Mul", 1), ("MaskedFill", 0), ("Div", 1):
+        edges = chain[-1].next_functions
+        if kind_of(chain[-1]).name != name or len(edges) <= operand or not edges[operand][0]:
+            return None
+        chain.append(edges[operand][0])
+    quotient, divisor = chain[2:]
+    norm = divisor
+    while kind_of(norm).name in ("Unsqueeze", "View"):
+        norm = norm.next_functions[0][0]
+    name = kind_of(norm).name
+    is_own = name == "Dist" or quotient.next_functions[:1] == norm.next_functions[:1]
+    is_next = internals.sequence_number(node) == internals.sequence_number(quotient) + 2
+    if name in nodes.NORMS and is_own and is_next:
+        return norm, internals.input_shape(divisor, 0)
+    return None

@@ -1,0 +1,142 @@
+"""Clears the slices of a fused kernel's operands that meet only zeros of the cotangent.
+
+That is a pass over the operands with no test on the host, and it is enough for masked samples.
+Each rule takes the op's arguments by name, and returns those that it replaces.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+Arguments = dict[str, Any]
+IsZero = Callable[[Tensor], Tensor]
+
+
+def cleared(tensor: Tensor, unused: Tensor) -> Tensor:
+    """In the same layout, on which a kernel's rounding may depend."""
+    return torch.where(~unused.expand(tensor.shape), tensor, 0)
+
+
+def _rows(given: Arguments, unused: Tensor, *names: str) -> Arguments:
+    """Of tensors that have the same number of leading elements as `unused`."""
+    if not unused.numel():
+        return {}
+    return {
+        name: cleared(given[name].reshape(unused.numel(), -1), unused.reshape(-1, 1)).view(
+            given[name].shape
+        )
+        for name in names
+        if name in given
+    }
+
+
+def _layer_norm(given: Arguments, is_zero: IsZero) -> Arguments:
+    unused = is_zero(given["grad_out"]).flatten(-len(given["normalized_shape"])).all(-1)
+    return _rows(given, unused, "input", "mean", "rstd")
+
+
+def _softmax(given: Arguments, is_zero: IsZero) -> Arguments:
+    unused = is_zero(given["grad_output"]).all(given["dim"], keepdim=True)
+    return {"output": cleared(given["output"], unused)}
+
+
+def _group_norm(given: Arguments, is_zero: IsZero) -> Arguments:
+    size = given["C"] // given["group"] * given["HxW"]
+    unused = is_zero(given["grad_out"]).reshape(given["N"], given["group"], size).all(-1)
+    channels = unused.repeat_interleave(given["C"] // given["group"], 1)
+    channels = channels.view(*channels.shape, *[1] * (given["input"].ndim - 2))
+    return _rows(given, unused, "mean", "rstd") | {"input": cleared(given["input"], channels)}
+
+
+def _distances(given: Arguments, is_zero: IsZero) -> Arguments:
+    unused = is_zero(given["grad_output"])
+    if given["x1"].shape[:-2] != given["x2"].shape[:-2]:
+        return {}
+    return {
+        "x1": cleared(given["x1"], unused.all(-1)[..., None]),
+        "x2": cleared(given["x2"], unused.all(-2)[..., None]),
+        "cdist": cleared(given["cdist"], unused),
+    }
+
+
+def _attention(given: Arguments, is_zero: IsZero) -> Arguments:
+    """The axes are the batch, the head, the position and the feature."""
+    queries = is_zero(given.get("grad_out", given.get("grad_out_"))).all(-1, keepdim=True)
+    keys, sums = given["key"], given["logsumexp"]
+    count = queries.shape[-2]
+    # Each key is used if the last query that is used can see it.
+    positions = torch.arange(1, count + 1, device=keys.device)[:, None]
+    seen = torch.where(queries, 0, positions).unflatten(1, (keys.shape[1], -1)).amax((2, 3), True)
+    first = torch.arange(keys.shape[-2], device=keys.device)[:, None] if given["is_causal"] else 0
+    unused = seen.squeeze(2) <= first
+    # Some kernels pad their sums, and some give them a last axis.
+    rows = torch.nn.functional.pad(queries.squeeze(-1), (0, sums.shape[2] - count))
+    found = {name: cleared(given[name], queries) for name in ("query", "out")}
+    found |= {name: cleared(given[name], unused) for name in ("key", "value")}
+    found["logsumexp"] = cleared(sums, rows.view(sums.shape))
+    for name in "attn_mask", "attn_bias":
+        # A bias that differs between samples may hold their NaNs too.
+        if (bias := given.get(name)) is not None and bias.shape[:-1] == queries.shape[:-1]:
+            found[name] = cleared(bias, queries)
+    return found
+
+
+def _convolution(given: Arguments, is_zero: IsZero) -> Arguments:
+    """The same convolution, with one channel to a group, finds the inputs that are used."""
+    x, groups = given["input"], given["groups"]
+    if not given["output_mask"][1]:
+        return {}
+    used = ~is_zero(given["grad_output"]).unflatten(1, (groups, -1)).all(2)
+    counts = aten.convolution_backward(
+        **given
+        | {
+            "grad_output": used.to(x.dtype),
+            "input": x.new_empty(x.shape[0], groups, *x.shape[2:]),
+            "weight": x.new_ones(groups, 1, *given["weight"].shape[2:]),
+            "output_mask": [True, False, False],
+        }
+    )[0]
+    return {"input": cleared(x, (counts < 0.5).repeat_interleave(x.shape[1] // groups, 1))}
+
+
+def _lstm(given: Arguments, is_zero: IsZero) -> Arguments:
+    """oneDNN keeps its gates in a private layout, so the layer is run again on cleared steps."""
+    x = given["input"]
+    used = torch.zeros(x.shape[:2], dtype=torch.bool)
+    if given["grad_output"] is not None:
+        used |= ~is_zero(given["grad_output"]).all(-1)
+    if not given["reverse"]:
+        used = used.flip(0)
+    for name in "grad_hy", "grad_cy":
+        if given[name] is not None:
+            used[0] |= ~is_zero(given[name]).all(-1).view(-1)
+    unused = (used.cumsum(0) == 0)[..., None]
+    found = {name: cleared(given[name], unused[-1]) for name in ("hx_", "cx_tmp")}
+    found["input"] = cleared(x, unused if given["reverse"] else unused.flip(0))
+    names = (
+        "input weight1 weight2 weight3 weight4 hx_ cx_tmp reverse batch_sizes mode hidden_size "
+        "num_layers has_biases bidirectional batch_first train"
+    )
+    with torch.enable_grad():  # Or it returns no workspace.
+        results = aten.mkldnn_rnn_layer(*map((given | found).get, names.split()))
+    return found | dict(zip(("output", "hy_", "cy_", "workspace"), results, strict=True))
+
+
+RULES: dict[str, Callable[[Arguments, IsZero], Arguments]] = {
+    "_softmax_backward_data": _softmax,
+    "_log_softmax_backward_data": _softmax,
+    "native_layer_norm_backward": _layer_norm,
+    "_fused_rms_norm_backward": _layer_norm,
+    "native_group_norm_backward": _group_norm,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention,
+    "_scaled_dot_product_flash_attention_backward": _attention,
+    "_scaled_dot_product_efficient_attention_backward": _attention,
+    "_scaled_dot_product_cudnn_attention_backward": _attention,
+    "_cdist_backward": _distances,
+    "convolution_backward": _convolution,
+    "mkldnn_rnn_layer_backward": _lstm,
+}

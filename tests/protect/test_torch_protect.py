@@ -1,0 +1,408 @@
+"""`nonan.torch.protect` in a backward pass, on the CPU's path and on that of other devices."""
+
+import copy
+import dataclasses
+import gc
+import inspect
+import pickle
+import weakref
+
+import nonan
+import pytest
+from protect import smooth
+
+torch = pytest.importorskip("torch")
+
+from protect.torch_sweep import as_on_a_gpu  # noqa: E402
+from torch import inf, nan, nn  # noqa: E402
+from torch.nn import functional  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+
+protect = nonan.torch.protect
+
+
+@pytest.fixture(autouse=True, params=["cpu", "gpu"])
+def path(request):
+    with as_on_a_gpu(request.param == "gpu"), torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        yield request.param
+
+
+def tensor(values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+def gradient(f, x):
+    x = torch.as_tensor(x, dtype=torch.float64).clone().requires_grad_()
+    return torch.autograd.grad(f(x), x)[0]
+
+
+def distances(x):
+    return ((x[:, None] - x) ** 2).sum(-1).sqrt()
+
+
+def others(x):
+    return ~torch.eye(len(x), dtype=torch.bool)
+
+
+def in_place(x):
+    y = x.clone()
+    y[0] /= 0
+    y[1:].sqrt_()
+    return y[3:].sum()
+
+
+PAIR = [[0.0, 0.0], [3.0, 4.0]]
+CURED = {
+    "where": (lambda x: torch.where(x > 0, x.sqrt(), 0).sum(), [-1, 0, 4], [0, 0, 0.25]),
+    "index": (lambda x: (x / tensor([0, 1]))[1], [1, 1], [0, 1]),
+    "linear": (lambda w: (tensor([[2, 3], [nan, nan]]) @ w)[0], [1, 1], [2, 3]),
+    "logsumexp": (
+        lambda x: (x + tensor([[-inf, -inf], [0, 0]])).logsumexp(1).logsumexp(0),
+        [[1, 1], [1, 1]],
+        [[0, 0], [0.5, 0.5]],
+    ),
+    "pairs": (
+        lambda x: torch.where(others(x), 1 / distances(x), 0).sum(),
+        PAIR,
+        [[0.048, 0.064], [-0.048, -0.064]],
+    ),
+    "nansum": (lambda x: ((x - tensor([1, nan])) ** 2).nansum(), [0, 0], [-2, 0]),
+    "zero weight": (lambda x: (x.sqrt() * tensor([0, 1])).sum(), [0, 4], [0, 0.25]),
+    "zero factor": (lambda x: (x * x.sqrt()).sum(), [0, 4], [0, 3]),
+    "written norm": (lambda x: (x * x).sum().sqrt(), [0, 0], [0, 0]),
+    "norm by a product": (lambda x: (x[None] @ x[:, None]).sqrt().sum(), [0, 0], [0, 0]),
+    "hypot": (lambda x: torch.hypot(x[0], x[1]).cos(), [0, 0], [0, 0]),
+    "tie": (lambda x: x.clamp(min=0).sqrt().sum(), [-1, 0, 4], [0, 0, 0.25]),
+    "tie of maximum": (lambda x: x.maximum(tensor(0)).sqrt().sum(), [-1, 0, 4], [0, 0, 0.25]),
+    "arccos": (lambda x: x.clamp(-1, 1).acos().sum(), [-1, 0, 1, 2], [0, -1, 0, 0]),
+    "clamp after": (lambda x: x.sqrt().clamp(min=1).sum(), [0, 4], [0, 0.25]),
+    "in place": (in_place, [1, -1, 0, 4], [0, 0, 0, 0.25]),
+    "complex": (lambda x: (x * torch.tensor([1j, nan])).exp()[0].imag, [0, 1], [1, 0]),
+}
+
+
+@pytest.mark.parametrize("name", CURED)
+def test_it_cures(name):
+    f, x, expected = CURED[name]
+    if not name.startswith(("tie", "arccos")):
+        assert not gradient(f, x).isfinite().all()
+    assert_close(gradient(protect(f), x), tensor(expected))
+    assert_close(gradient(lambda x: protect(f(x)), x), tensor(expected))
+
+
+def through_eigenvectors(x):
+    values, vectors = torch.linalg.eigh(x)
+    return (vectors * values.exp() @ vectors.T).sum()
+
+
+def in_place_on_a_view(x):
+    y = x.clone()
+    y[:1].sqrt_()
+    return y.cos().sum()
+
+
+NOT_INVENTED = {
+    "flat": (lambda x: x.sqrt().cos().sum(), [0]),
+    "two roots": (lambda x: (x.sqrt() * x.sqrt()).sum(), [0]),
+    "dot": (lambda x: x.sqrt() @ x.sqrt(), [0, 1]),
+    "cancelling": (lambda x: ((r := x.sqrt()).exp() - r).sum(), [0]),
+    "sinc": (lambda x: x.sqrt().sinc().sum(), [0]),
+    "norm of roots": (lambda x: x.sqrt().norm() ** 2, [0, 0]),
+    "abs": (lambda x: (x.sqrt().abs() ** 2).sum(), [0]),
+    "tensor exponent": (lambda x: (x ** tensor([0.5])).cos().sum(), [0]),
+    "view": (in_place_on_a_view, [0, 1]),
+    "equal eigenvalues": (through_eigenvectors, [[1, 0], [0, 1]]),
+    "slope that is infinite": (lambda x: x.sqrt().sum(), [0]),
+}
+
+
+@pytest.mark.parametrize("name", NOT_INVENTED)
+def test_it_invents_no_derivative(name):
+    f, x = NOT_INVENTED[name]
+    assert not gradient(protect(f), x).flatten()[0].isfinite()
+
+
+def test_a_use_outside_the_protected_graph_is_not_taken_for_discarded():
+    def f(x):
+        r = x.sqrt()
+        return protect(torch.where(x > 0, r, 0).sum()) + r.cos().sum()
+
+    assert gradient(f, [0, 4])[0].isnan()
+
+    def both(x):
+        r = x.sqrt()
+        return r, torch.where(x > 0, r, 0)
+
+    def in_checkpoint(x):
+        r, masked = checkpoint(both, x, use_reentrant=True)
+        return protect((r.cos() + masked).sum())
+
+    in_checkpoint(x := tensor([0, 4]).requires_grad_()).backward()
+    assert x.grad[0].isnan()
+
+
+def hessian(f, x):
+    return torch.autograd.functional.hessian(f, torch.as_tensor(x, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("case", smooth.cases(40), ids=lambda it: it.name)
+def test_rule_3(case):
+    f = protect(lambda x: case.f(torch, x))
+    found = gradient(f, case.point)
+    smooth.assert_true_or_not_finite(found, case.gradient)
+    assert found.isfinite().all() or not case.is_norm
+    smooth.assert_true_or_not_finite(hessian(f, case.point), case.hessian)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: x.norm() ** 2, lambda x: torch.hypot(*x) ** 2, lambda x: (x**4).sum().sqrt()]
+)
+def test_a_second_derivative_through_a_norm_at_zero_is_not_finite(f):
+    assert not hessian(protect(f), [0, 0]).diagonal().isfinite().any()
+
+
+@pytest.mark.parametrize("measure", [distances, lambda x: (x[:, None] - x).norm(dim=-1)])
+@pytest.mark.parametrize(
+    "energy",
+    [lambda r, m: torch.where(m, 1 / r, 0), lambda r, m: m * (-r).exp(), lambda r, m: r[m] ** 3],
+)
+def test_the_hessian_of_a_pair_potential(measure, energy):
+    def by_hand(x):
+        return energy(((x[:, None] - x).square().sum(-1) + ~others(x)).sqrt(), others(x)).sum()
+
+    x = torch.randn(3, 2)
+    assert_close(
+        hessian(protect(lambda x: energy(measure(x), others(x)).sum()), x), hessian(by_hand, x)
+    )
+
+
+def test_a_gradient_that_was_taken_without_protect_may_be_protected():
+    def loss(x, guard=protect):
+        r = (x[:, None] - x + (guard is not protect) * ~others(x)[..., None]).norm(dim=-1)
+        (force,) = torch.autograd.grad((others(x) * r.exp()).sum(), x, create_graph=True)
+        return guard(force.square().sum())
+
+    assert_close(gradient(loss, PAIR), gradient(lambda x: loss(x, lambda it: it), PAIR))
+
+    def used(x):
+        return protect(torch.autograd.grad(x.norm() ** 2, x, create_graph=True)[0].sum())
+
+    assert gradient(used, [0, 0]).isnan().all()
+
+
+class Attention(nn.MultiheadAttention):
+    def forward(self, x):
+        return super().forward(x, x, x)[0]
+
+
+LAYERS = {
+    "mlp": lambda: nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 4), nn.Softmax(-1)),
+    "convolution": lambda: nn.Sequential(nn.Conv1d(6, 4, 3, padding=1, groups=2), nn.SiLU()),
+    "transposed": lambda: nn.Sequential(
+        nn.ConvTranspose1d(6, 2, 3, 2), nn.PReLU(), nn.MaxPool1d(2)
+    ),
+    "layer norm": lambda: nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.RMSNorm(4)),
+    "group norm": lambda: nn.Sequential(nn.Linear(4, 4), nn.GroupNorm(2, 6)),
+    "instance norm": lambda: nn.Sequential(nn.Linear(4, 4), nn.InstanceNorm1d(6, affine=True)),
+    "batch norm": lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(6).eval()),
+    "attention": lambda: Attention(4, 2, batch_first=True),
+    "transformer": lambda: nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True),
+    "lstm": lambda: nn.LSTM(4, 4, 2, batch_first=True, bidirectional=True),
+    "gru": lambda: nn.GRU(4, 4, batch_first=True),
+}
+
+
+def parameter_gradients(model, x, guard=protect, call=None):
+    model.zero_grad()
+    y = (call or model)(x)
+    guard((y[0] if isinstance(y, tuple) else y)[1:].sin().sum()).backward()
+    return [it.grad.clone() for it in model.parameters()]
+
+
+def spoiled(x, value=nan):
+    return torch.cat([torch.full_like(x[:1], value), x[1:]])
+
+
+@pytest.mark.parametrize("value", [nan, inf])
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_masked_sample_changes_no_gradient(name, value):
+    model, x = LAYERS[name](), torch.randn(3, 6, 4)
+    expected = parameter_gradients(model, x, lambda it: it)
+    plain = parameter_gradients(model, spoiled(x, value), lambda it: it)
+    assert not all(it.isfinite().all() for it in plain)
+    assert_close(parameter_gradients(model, spoiled(x, value)), expected)
+    assert_close(parameter_gradients(model, x), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_sample_that_is_used_keeps_its_nan(name):
+    model = LAYERS[name]()
+    y = protect(model)(spoiled(torch.randn(3, 6, 4)))
+    y = y[0] if isinstance(y, tuple) else y
+    y.backward(torch.rand_like(y))
+    assert next(model.parameters()).grad.isnan().any()
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint(is_reentrant):
+    model, x, calls = LAYERS["transformer"](), torch.randn(3, 6, 4), []
+
+    def call(x):
+        return checkpoint(model, x.requires_grad_(), use_reentrant=is_reentrant)
+
+    expected = parameter_gradients(model, x)
+    model.register_forward_pre_hook(lambda *_: calls.append(0))
+    assert_close(parameter_gradients(model, spoiled(x), call=call), expected)
+    assert len(calls) == 2
+
+
+def test_a_checkpoint_is_recomputed_without_guards_and_its_roots_are_found():
+    def f(x):
+        return torch.where(x > 0, x.sqrt(), 0).sum() + (x * 0 * inf).nan_to_num(3).detach() @ x
+
+    found = gradient(lambda x: protect(checkpoint(f, x, use_reentrant=False)), [0, 4])
+    assert_close(found, tensor([3, 3.25]))
+
+
+def test_a_loss_that_is_not_finite_gets_pytorchs_gradient():
+    def f(x):
+        return torch.where(x > 0, x.log() * x, 0).sum() + inf
+
+    assert gradient(protect(f), [-1, 1])[0].isnan()
+    assert gradient(lambda x: protect(lambda: x.sqrt()[1:])().sum() + nan, [-1, 1])[0].isnan()
+
+
+def test_a_grad_scaler_steps_over_masked_nans_and_skips_an_overflow():
+    model, x = LAYERS["mlp"](), torch.randn(8, 4)
+
+    def step(x, scale):
+        trained = copy.deepcopy(model)
+        optimizer = torch.optim.SGD(trained.parameters(), 1)
+        scaler = torch.amp.GradScaler("cpu", init_scale=scale)
+        with torch.autocast("cpu", torch.float16):
+            loss = protect(trained(x)[1:].float().sin().sum())
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return trained[0].weight, scaler.get_scale()
+
+    assert_close(step(spoiled(x), 8.0), step(x, 8.0))
+    assert not torch.equal(step(x, 8.0)[0], model[0].weight)
+    assert_close(step(spoiled(x), 2.0**30), (model[0].weight, 2.0**29))
+
+
+def test_hooks_see_each_gradient_once_and_cured():
+    x, seen = tensor([-1, 4]).requires_grad_(), []
+    y = x * 1
+    y.register_hook(seen.append)
+    x.register_post_accumulate_grad_hook(lambda it: seen.append(it.grad))
+    protect(y.sqrt()[1]).backward()
+    assert_close(seen, [tensor([0, 0.25])] * 2)
+
+
+def test_a_custom_function_keeps_its_gradient_and_runs_once():
+    calls = []
+
+    class Log(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.log()
+
+        @staticmethod
+        def backward(ctx, cotangent):
+            calls.append(0)
+            return cotangent / ctx.saved_tensors[0]
+
+    found = gradient(protect(lambda x: Log.apply(x)[1]), [0, 2])
+    assert_close((found, len(calls)), (tensor([nan, 0.5]), 1), equal_nan=True)
+
+
+def test_a_sparse_gradient():
+    table = nn.Embedding(3, 1, sparse=True, _weight=tensor([[-1], [4], [9]]))
+    protect(table(torch.tensor([0, 1])).sqrt()[1, 0]).backward()
+    assert_close(table.weight.grad.to_dense(), tensor([[0], [0.25], [0]]))
+
+
+def test_other_graphs_and_later_passes_are_left_alone():
+    x = tensor([-1, 4]).requires_grad_()
+    y = x.sqrt()
+    for _ in range(2):
+        assert torch.autograd.grad(protect(y[1].sum()), x, retain_graph=True)[0][0] == 0
+    assert torch.autograd.grad(y[1], x)[0][0].isnan()
+    with pytest.raises(RuntimeError, match="second time"):
+        protect(y[1].sum()).backward()
+
+
+def test_an_error_in_a_guarded_node_leaves_no_guard_behind():
+    x = tensor([nan, 4]).requires_grad_()
+    y = x.tanh()
+    loss = protect(y[1])
+    y.mul_(2)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+    assert not torch._C._len_torch_dispatch_stack()
+
+
+def test_a_graph_is_freed_without_the_collector():
+    gc.disable()
+    try:
+        x = tensor([0, 4]).requires_grad_()
+        protect(x.sqrt()[1]).backward(retain_graph=True)
+        reference, x = weakref.ref(x), None
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+def test_a_protected_module_is_the_same_module_to_a_trainer():
+    model = nn.Linear(2, 1)
+    protected = protect(model)
+    assert isinstance(protected, nn.Linear)
+    assert list(protected.state_dict()) == ["weight", "bias"]
+    assert list(inspect.signature(protected.forward).parameters) == ["input"]
+    assert model.eval().training is protected.training is False
+    copies = copy.deepcopy(protected), pickle.loads(pickle.dumps(protected))
+    for it in protected, protect(protected), protect(nn.LazyLinear(1)), *copies, model:
+        for _ in range(2):
+            it.zero_grad()
+            it(torch.tensor([[2, 3], [nan, nan]]))[0].sum().backward()
+        assert (it.weight.grad.tolist() == [[2, 3]]) == (it is not model)
+
+
+def test_results_are_found_within_containers_and_objects():
+    @dataclasses.dataclass(slots=True)
+    class Result:
+        parts: dict
+
+    f = protect(lambda x: Result({"it": [torch.distributions.Normal(x.sqrt(), 1, False)]}))
+    assert_close(gradient(lambda x: f(x).parts["it"][0].mean[1], [-1, 4]), tensor([0, 0.25]))
+
+
+def test_a_result_may_be_written_to():
+    f = protect(lambda x: x.log()[1:])
+    assert_close(gradient(lambda x: f(x).mul_(2).sum(), [0, 4]), tensor([0, 0.5]))
+
+
+def test_a_tensor_with_no_graph_is_returned():
+    assert protect(x := torch.ones(1)) is x
+
+
+@pytest.mark.parametrize("target", [1.5, None, [torch.ones(1)], nn.Linear])
+def test_what_cannot_be_protected_is_refused(target):
+    with pytest.raises(TypeError, match="a tensor, a function or a module, not"):
+        protect(target)
+
+
+def test_causal_attention_over_padding_that_only_the_queries_have():
+    q, k, v = torch.randn(3, 1, 2, 4, 8)
+
+    def f(k, q):
+        return functional.scaled_dot_product_attention(q, k.float(), v, is_causal=True)[
+            :, :, :3
+        ].sum()
+
+    padded = q.index_fill(2, torch.tensor(3), nan)
+    assert_close(gradient(protect(lambda k: f(k, padded)), k), gradient(lambda k: f(k, q), k))

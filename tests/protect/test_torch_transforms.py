@@ -1,0 +1,137 @@
+"""`nonan.torch.protect` under `torch.func`, and in forward mode."""
+
+import nonan
+import pytest
+from protect import smooth
+
+torch = pytest.importorskip("torch")
+
+from protect.test_torch_protect import (  # noqa: E402
+    CURED,
+    LAYERS,
+    NOT_INVENTED,
+    distances,
+    others,
+    path,  # noqa: F401
+    spoiled,
+    tensor,
+)
+from torch import func, nan  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+
+protect = nonan.torch.protect
+
+
+def by_duals(f):
+    def along(x, tangent):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(f(forward_ad.make_dual(x, tangent))).tangent
+
+    def derivative(x):
+        tangents = torch.eye(x.numel(), dtype=x.dtype).view(-1, *x.shape)
+        return torch.stack([along(x, it) for it in tangents]).view(x.shape)
+
+    return derivative
+
+
+FIRST = {
+    "grad": func.grad,
+    "jacrev": func.jacrev,
+    "vmap": lambda f: lambda x: func.vmap(func.grad(f))(torch.stack([x, x]))[1],
+    "jacfwd": func.jacfwd,
+    "duals": by_duals,
+    "batched": lambda f: lambda x: torch.autograd.functional.jacobian(f, x, vectorize=True),
+}
+SECOND = {
+    "forward over reverse": func.hessian,
+    "reverse over reverse": lambda f: func.jacrev(func.jacrev(f)),
+    "reverse over forward": lambda f: func.jacrev(func.jacfwd(f)),
+    "forward over forward": lambda f: func.jacfwd(func.jacfwd(f)),
+}
+
+
+@pytest.mark.parametrize("name", CURED)
+@pytest.mark.parametrize("transform", FIRST)
+def test_it_cures(transform, name):
+    f, x, expected = CURED[name]
+    assert_close(FIRST[transform](protect(f))(tensor(x)), tensor(expected))
+
+
+@pytest.mark.parametrize("name", NOT_INVENTED)
+@pytest.mark.parametrize("transform", FIRST)
+def test_it_invents_no_derivative(transform, name):
+    f, x = NOT_INVENTED[name]
+    plain, found = (FIRST[transform](it)(tensor(x)) for it in (f, protect(f)))
+    # In forward mode PyTorch has a convention of its own for some of these.
+    assert found.isfinite().all() == plain.isfinite().all()
+
+
+@pytest.mark.parametrize("case", smooth.cases(12), ids=lambda it: it.name)
+def test_rule_3(case):
+    f, x = protect(lambda x: case.f(torch, x)), tensor(case.point)
+    found = func.jacfwd(f)(x)
+    smooth.assert_true_or_not_finite(found, case.gradient)
+    assert found.isfinite().all() or not case.is_norm
+    for transform in SECOND.values():
+        smooth.assert_true_or_not_finite(transform(f)(x), case.hessian)
+
+
+@pytest.mark.parametrize("transform", SECOND)
+def test_a_flat_step_beside_a_root_proves_nothing(transform):
+    square = SECOND[transform](protect(lambda x: (x**4).sqrt().sum()))(tensor([0]))
+    smooth.assert_true_or_not_finite(square, tensor([[2]]).numpy())
+    product = SECOND[transform](protect(lambda x: (r := x[0].sqrt()) * (x[1] * r)))(tensor([0, 0]))
+    smooth.assert_true_or_not_finite(product, tensor([[0, 1], [1, 0]]).numpy())
+
+
+@pytest.mark.parametrize("transform", SECOND)
+def test_the_hessian_of_a_pair_potential(transform):
+    def energy(r):
+        return torch.where(others(r), 1 / r, 0).sum() + (others(r) * r.sin()).sum()
+
+    def by_hand(x):
+        return energy(((x[:, None] - x).square().sum(-1) + ~others(x)).sqrt())
+
+    x = torch.randn(3, 2, dtype=torch.float64)
+    found = SECOND[transform](protect(lambda x: energy(distances(x))))(x)
+    assert_close(found, func.hessian(by_hand)(x))
+
+
+@pytest.mark.parametrize("transform", SECOND)
+def test_a_masked_sample_changes_no_hessian(transform):
+    def loss(x):
+        return lambda w: torch.nn.functional.gelu((x @ w).tanh() @ w.T)[1:].logsumexp(1).sum()
+
+    x, w = torch.randn(3, 2, dtype=torch.float64), torch.randn(2, 2, dtype=torch.float64)
+    assert_close(SECOND[transform](protect(loss(spoiled(x))))(w), func.hessian(loss(x))(w))
+
+
+def test_forward_mode_changes_no_value():
+    value, _ = func.jvp(
+        protect(lambda x: x * tensor([nan, 1]) / x), (tensor([0, 0]),), (tensor([0, 0]),)
+    )
+    assert value.isnan().all()
+
+
+def test_a_function_that_differentiates_is_protected_within():
+    f, x, expected = CURED["where"]
+    assert_close(protect(func.grad(f))(tensor(x)), tensor(expected))
+
+
+def test_each_sample_of_vmap_is_its_own_loss():
+    def f(x, offset):
+        return torch.where(x > 0, x.sqrt(), 0).sum() + offset
+
+    found = func.vmap(func.grad(protect(f)))(tensor([[-1, 4], [-1, 4]]), tensor([0, nan]))
+    assert_close(found, tensor([[0, 0.25], [nan, 0.25]]), equal_nan=True)
+
+
+def test_functional_call():
+    model, x = LAYERS["layer norm"](), torch.randn(3, 4)
+
+    def gradients(model, x):
+        given = dict(model.named_parameters())
+        return func.grad(lambda it: func.functional_call(model, it, x)[1:].sin().sum())(given)
+
+    assert_close(gradients(protect(model), spoiled(x)), gradients(model, x))
