@@ -42,7 +42,8 @@ _ELEMENTWISE = _names("""
     reduce_precision regularized_incomplete_beta rem rsqrt sign sin sinh sqrt square stage sub tan
     tanh
 """)
-_PRODUCTS = _names("conv_general_dilated dot_general nonan_contract")
+#: Ops that are bilinear in their first two operands.
+PRODUCTS = _names("conv_general_dilated dot_general ragged_dot_general")
 #: Ops on stacks of matrices.
 _MATRICES = _names("cholesky eig eigh lu qr svd triangular_solve")
 #: Ops whose insides are not a jaxpr that could be guarded.
@@ -99,8 +100,8 @@ def spread(eqn: Any, operands: Sequence[Operand], results: Sequence[Any]) -> lis
             if it.signal is not None
         )
         reached = [sum(passed)]
-    elif name in _PRODUCTS:
-        reached = [_through_product(eqn, *operands[-2:], operands[:-2])]
+    elif name in PRODUCTS or eqn.primitive is guards.CONTRACT:
+        reached = [_through_product(eqn, operands, 0 if name in PRODUCTS else 1)]
     elif name in _LIKE_A_SUM:
         where = {"axis": eqn.params["axes"]} if "axes" in eqn.params else eqn.params
         reached = [_LIKE_A_SUM[name](signals[0], **where)]
@@ -180,10 +181,12 @@ def _as_signal(array: Any) -> Any:
     return jnp.real(array).astype(jnp.float32) if is_inexact(jax.typeof(array)) else None
 
 
-def _through_product(eqn: Any, x: Operand, y: Operand, first: Sequence[Operand]) -> Any:
+def _through_product(eqn: Any, operands: Sequence[Operand], at: int) -> Any:
+    x, y = operands[at : at + 2]
+    op = as_function(eqn, [it.value for it in operands], [at, at + 1])
+
     def product(*pair: Any) -> Any:
-        args = _cast(pair[0], x.value), _cast(pair[1], y.value)
-        return _as_signal(internals.bind(eqn, [*(it.value for it in first), *args])[0])
+        return _as_signal(op(_cast(pair[0], x.value), _cast(pair[1], y.value))[0])
 
     terms = [] if x.signal is None else [product(x.signal, _is_kept_by(y))]
     return sum(terms if y.signal is None else [*terms, product(_is_kept_by(x), y.signal)])

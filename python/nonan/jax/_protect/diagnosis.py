@@ -28,7 +28,13 @@ def diagnose(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
         args, kwargs = tree.unflatten(replaced(leaves, inputs, given))
         return _checked(function(*args, **kwargs))
 
-    closed = transform.traced(scalar, *values)
+    try:
+        closed = transform.traced(scalar, *values)
+    except transform.NEEDS_A_VALUE:
+        # Python reads the other arguments, so they must be constants.
+        inputs = [it for it in inputs if differentiated[it]]
+        values, active = [leaves[it] for it in inputs], (True,) * len(inputs)
+        closed = transform.traced(scalar, *values)
     if any(isinstance(it, jax.core.Tracer) for it in (*leaves, *closed.consts)):
         raise TypeError("diagnose needs concrete values: call it outside jit, grad and vmap")
     names = [_name(function, paths[it][0]) for it in inputs]

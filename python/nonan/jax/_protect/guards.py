@@ -151,47 +151,45 @@ batching.primitive_batchers[SCALE] = _scale_batch
 # Matrix products and convolutions.
 
 
-def _contract(wins: Any, x: Any, y: Any, *, program: Any, labels: Labels) -> Any:
+def _contract(wins: Any, x: Any, y: Any, *rest: Any, program: Any, labels: Labels) -> Any:
     """The bilinear `program`, with a zero winning in each term.
 
     Nearly always a NaN meets only zeros, as in a masked row, and then it is enough to zero it.
+    Otherwise one more product tells which elements have a term in which it meets another number.
     """
+    # One operand has all the axes of `wins`.
+    holder = int(labels[0][: jnp.ndim(wins)] != labels[3])
+    guarded = _has(wins, BOTH)
 
     def product(x: Any, y: Any) -> Any:
-        return core.jaxpr_as_fun(program)(x, y)[0]
+        return core.jaxpr_as_fun(program)(x, y, *rest)[0]
 
-    # One operand has all the axes of `wins`. Let it be `x`.
-    if labels[0][: jnp.ndim(wins)] != labels[3]:
-        x, y, labels = y, x, (labels[1], labels[0], *labels[2:])
-        multiply = lambda x, y: product(y, x)  # noqa: E731
-    else:
-        multiply = product
-    guarded = _per_example(_has(wins, BOTH), jnp.ndim(x))
+    def spoiled() -> Any:
+        # Any sum of products of two small numbers is less than one of a small and a large.
+        types = (jnp.finfo(it.dtype) for it in (x, y, *program.out_avals))
+        narrowest = min(types, key=lambda it: float(it.max))
+        small, large = float(narrowest.tiny) ** 0.5, float(narrowest.max) / 2
 
-    def bad_x() -> Any:
-        return ~jnp.isfinite(x) & guarded
+        def sizes(at: int, array: Any) -> Any:
+            may_win = _per_example(guarded, array.ndim) if at == holder else True
+            finite = jnp.where((array == 0) & may_win, 0, small)
+            other = jnp.where(may_win, large, jnp.nan)
+            return jnp.where(jnp.isfinite(array), finite, other).astype(array.dtype)
 
-    def partners_of_y() -> Any:
-        return (x != 0) | ~guarded
-
-    def zeroed() -> Any:
-        return multiply(jnp.where(bad_x(), 0, x), jnp.where(jnp.isfinite(y), y, 0))
-
-    def term_by_term() -> Any:
-        def count(of_x: Any, of_y: Any) -> Any:
-            return multiply(of_x.astype(x.dtype), of_y.astype(y.dtype))
-
-        spoiled = count(bad_x(), y != 0) + count(partners_of_y(), ~jnp.isfinite(y))
-        return jnp.where(spoiled != 0, multiply(x, y), zeroed())
+        return ~(abs(product(sizes(0, x), sizes(1, y))) < small * large / 2)
 
     def careful() -> Any:
         meet = partial(_meet, labels=labels)
-        spoils = meet(bad_x(), y != 0) | meet(partners_of_y(), ~jnp.isfinite(y))
-        return branch(spoils, term_by_term, zeroed)
+        spoils = meet(~jnp.isfinite(x), y != 0) | meet(x != 0, ~jnp.isfinite(y)) | ~guarded.all()
+        nothing = ad.Zero(program.out_avals[0])
+        # In separate branches, the three products can share their buffers.
+        mask = branch(spoils, spoiled, lambda: ad.instantiate_zeros(nothing) != 0)
+        zeroed = product(jnp.where(jnp.isfinite(x), x, 0), jnp.where(jnp.isfinite(y), y, 0))
+        return branch(spoils, lambda: jnp.where(mask, product(x, y), zeroed), lambda: zeroed)
 
     # A sum is finite only if its terms are.
     is_clean = jnp.isfinite(_total(x)) & jnp.isfinite(_total(y))
-    return branch(is_clean, lambda: multiply(x, y), careful)
+    return branch(is_clean | ~jnp.any(guarded), lambda: product(x, y), careful)
 
 
 def _total(array: Any) -> Any:
@@ -210,31 +208,33 @@ def _meet(x: Any, y: Any, labels: Labels) -> Any:
     return jnp.any(along_shared(x, labels[0]) & along_shared(y, labels[1]))
 
 
-def contract(wins: Any, x: Any, y: Any, program: Any, labels: Labels) -> Any:
-    """`labels` has those of `x`, `y`, the product and `wins`."""
-    return CONTRACT.bind(wins, x, y, program=program, labels=labels)
+def contract(wins: Any, x: Any, y: Any, *rest: Any, program: Any, labels: Labels) -> Any:
+    """`labels` has those of `x`, `y`, the product and `wins`. Any other operands are integers."""
+    return CONTRACT.bind(wins, x, y, *rest, program=program, labels=labels)
 
 
 def _contract_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-    (wins, x, y), (_, dx, dy) = primals, tangents
+    (wins, x, y, *rest), (dx, dy) = primals, tangents[1:3]
     value, wins = contract(*primals, **params), differentiated(wins)
     pairs = [it for it in [(dx, y), (x, dy)] if all(map(is_present, it))]
-    return value, _sum([contract(wins, *it, **params) for it in pairs], value)
+    return value, _sum([contract(wins, *it, *rest, **params) for it in pairs], value)
 
 
-def _contract_transpose(cotangent: Any, wins: Any, *pair: Any, program: Any, labels: Labels) -> Any:
+def _contract_transpose(cotangent: Any, wins: Any, *args: Any, program: Any, labels: Labels) -> Any:
+    found: list[Any] = [None] * (1 + len(args))
     if not is_present(cotangent):
-        return [None] * 3
-    at = int(ad.is_undefined_primal(pair[1]))
+        return found
+    at = int(ad.is_undefined_primal(args[1]))
 
-    def backward(cotangent: Any, other: Any) -> Any:
-        args = (other, pair[1]) if at else (pair[0], other)
-        return internals.transpose(program, args, [cotangent])[at]
+    def backward(cotangent: Any, other: Any, *rest: Any) -> Any:
+        pair = (other, args[1]) if at else (args[0], other)
+        return internals.transpose(program, [*pair, *rest], [cotangent])[at]
 
-    given = cotangent, pair[1 - at]
+    given = cotangent, args[1 - at], *args[2:]
     labels = labels[2], labels[1 - at], labels[at], labels[3]
-    found = contract(transposed(wins), *given, jax.make_jaxpr(backward)(*given), labels)
-    return [None, None, found] if at else [None, found, None]
+    reverse = jax.make_jaxpr(backward)(*given)
+    found[1 + at] = contract(transposed(wins), *given, program=reverse, labels=labels)
+    return found
 
 
 def _contract_batch(
@@ -248,15 +248,15 @@ def _contract_batch(
         holder = 2
     if mapped[0] or labels[3]:
         mapped[0] = mapped[holder] = True
-    wins, x, y = (
+    wins, *operands = (
         leading(it, axis, size) if is_mapped else it
         for it, axis, is_mapped in zip(args, axes, mapped, strict=True)
     )
     in_axes = [0 if it else None for it in mapped[1:]]
-    program = jax.make_jaxpr(jax.vmap(core.jaxpr_as_fun(program), in_axes))(x, y)
+    program = jax.make_jaxpr(jax.vmap(core.jaxpr_as_fun(program), in_axes))(*operands)
     grows = mapped[1], mapped[2], True, mapped[0]
     labels = tuple((name,) * more + it for it, more in zip(labels, grows, strict=True))
-    return contract(wins, x, y, program, labels), 0
+    return contract(wins, *operands, program=program, labels=labels), 0
 
 
 CONTRACT = primitive("nonan_contract", _contract)

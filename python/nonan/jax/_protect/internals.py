@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 from jax._src import ad_util, config, source_info_util
+from jax._src.core import mapped_leading_aval
 from jax._src.interpreters import ad, batching, partial_eval
 from jax._src.lax.control_flow import conditionals
 from jax._src.sharding_impls import UnspecifiedValue
+from jax._src.state import discharge
 from jax._src.tree_util import FlatTree
 from jax.extend import core, linear_util
 
@@ -103,18 +105,41 @@ def switch(eqn: Any, index: Any, branches: Sequence[Callable[[], Any]]) -> Any:
     return conditionals._switch_internal(index, branches, (), branches_platforms=platforms)
 
 
-def checkpoint(eqn: Any, function: Callable[..., Any], args: Any) -> Any:
-    """A `checkpoint` like the equation's, which may be a recomputation that XLA must keep."""
-    leaves, tree = jax.tree.flatten(args)
-    flat = jax.make_jaxpr(lambda *it: function(tree.unflatten(it)), return_shape=True)
-    closed, shapes = flat(*leaves)
+def _flattened(function: Callable[..., Any], args: Any) -> tuple[Any, list[Any], Any]:
+    """A jaxpr that takes what the function closes over first, those values, and its results' tree."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     inner = closed.jaxpr
     names = inner.debug_info.with_unknown_names()
     jaxpr = inner.replace(constvars=[], invars=[*inner.constvars, *inner.invars], debug_info=names)
+    return jaxpr, list(closed.consts), jax.tree.structure(shapes)
+
+
+def checkpoint(eqn: Any, function: Callable[..., Any], args: Any) -> Any:
+    """A `checkpoint` like the equation's, which may be a recomputation that XLA must keep."""
+    jaxpr, consts, tree = _flattened(function, [args])
     barrier = eqn.params["prevent_cse"]
     barrier = barrier if isinstance(barrier, bool) else any(barrier)
-    results = bind(eqn, [*closed.consts, *leaves], jaxpr=jaxpr, prevent_cse=barrier)
-    return jax.tree.structure(shapes).unflatten(results)
+    operands = [*consts, *jax.tree.leaves(args)]
+    return tree.unflatten(bind(eqn, operands, jaxpr=jaxpr, prevent_cse=barrier))
+
+
+def scan(eqn: Any, turn: Callable[..., Any], fixed: Any, carry: Any, stacked: Any) -> Any:
+    """A `scan` like the equation's, of `turn(fixed, carry, one of stacked)`.
+
+    Its transpose needs the residuals before the tangents, an order that `lax.scan` does not keep.
+    """
+    length = eqn.params["length"]
+    each = jax.tree.map(lambda it: mapped_leading_aval(length, jax.typeof(it)), stacked)
+    jaxpr, consts, tree = _flattened(turn, [fixed, carry, each])
+    consts += jax.tree.leaves(fixed)
+    counts = {"num_consts": len(consts), "num_carry": len(jax.tree.leaves(carry))}
+    operands = [*consts, *jax.tree.leaves([carry, stacked])]
+    return tree.unflatten(bind(eqn, operands, jaxpr=closed(jaxpr), **counts))
+
+
+def without_references(program: Any) -> Any:
+    """The same program, with values in place of the `jax.Ref`s that it makes for itself."""
+    return discharge.discharge_state(program)
 
 
 def constrained(value: Any, sharding: Any) -> Any:

@@ -71,6 +71,9 @@ class Labeller:
     def _constant(self, value: Any) -> Any:
         if not walk.is_inexact(jax.typeof(value)) or np.isfinite(np.asarray(value)).all():
             return value
+        op = self._enclosing[-1].primitive.name if self._enclosing else ""
+        if np.all(value == {"max": -np.inf, "min": np.inf}.get(op, np.nan)):  # it changes nothing
+            return value
         place = Place("a constant", self._location(), "forward", is_input=True)
         return _at(place, lambda it: [it], [value])[0]
 

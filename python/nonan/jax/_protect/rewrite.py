@@ -25,7 +25,7 @@ def guarded(program: Any, args: Sequence[Any], is_tangent: Activity, wins: Any) 
 
     The ops that see no tangent keep their values, and get guards if they are differentiated.
     """
-    return Walk(partial(_step, wins)).run(program, args, is_tangent)[0]
+    return Walk(_step, shared=(wins,)).run(program, args, is_tangent)[0]
 
 
 def _step(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity, _: Any) -> Any:
@@ -59,9 +59,12 @@ def _on_tangents(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity) -> 
         return [guards.scale(wins, tangent, coefficient, "mul")]
     if name == "div" and is_tangent == (True, False):
         return [guards.scale(wins, args[0], args[1], "div")]
-    if name in ("dot_general", "conv_general_dilated") and is_linear:
+    if name == "scatter-mul" and is_linear and is_tangent[0]:
+        (coefficient,) = internals.bind(eqn, [lax.full_like(args[0], 1), *args[1:]])
+        return [guards.scale(wins, args[0], coefficient, "mul")]
+    if name in dependence.PRODUCTS and is_linear:
         program = jax.make_jaxpr(lambda *it: internals.bind(eqn, it))(*args)
-        return [guards.contract(wins, args[0], args[1], program, (*_labels(eqn), ()))]
+        return [guards.contract(wins, *args, program=program, labels=(*_labels(eqn), ()))]
     if name in ("triangular_solve", "tridiagonal_solve") and is_linear and is_tangent[-1]:
         *matrix, right = args
         program = jax.make_jaxpr(lambda b, *a: internals.bind(eqn, [*a, b]))(right, *matrix)
@@ -78,8 +81,10 @@ def _on_tangents(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity) -> 
 
 
 def _labels(eqn: Any) -> guards.Labels:
-    x, y = (list(range(it.aval.ndim)) for it in eqn.invars)
+    x, y = (list(range(it.aval.ndim)) for it in eqn.invars[:2])
     y = [len(x) + it for it in y]
+    if eqn.primitive.name == "ragged_dot_general":
+        return tuple(x), tuple(y), tuple(range(-eqn.outvars[0].aval.ndim, 0))
     numbers = eqn.params["dimension_numbers"]
     if eqn.primitive.name == "dot_general":
         (x_summed, y_summed), (x_batch, y_batch) = numbers

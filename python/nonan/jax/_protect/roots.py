@@ -24,6 +24,9 @@ _ROOTS = {"sqrt", "pow", "asin", "acos", "acosh"}
 #: equal eigenvalues leave a 0 / 0 whose limit may be anything. So there no zero wins at all.
 _OTHERS = {"atan2", "cbrt", "cholesky", "eig", "eigh", "lu", "qr", "svd", "nonan_formula"}
 
+#: Ops whose derivative is one op for values and tangents together.
+_ZIPPED = {"custom_vmap_call", "pallas_call", "reduce_window"}
+
 _DEAD, _LIVE = 1.0, 2.0
 
 
@@ -56,56 +59,58 @@ def _hides_a_suspect(jaxpr: Any) -> bool:
 
 
 def _site(eqn: Any, active: Activity, outer: tuple[int, ...]) -> Any:
-    inside = walk.inside(eqn)
+    inside = walk.inside(eqn) if eqn.primitive.name in CUSTOM else None
     if not any(active) or not (_is_suspect(eqn) or (inside and _hides_a_suspect(inside.jaxpr))):
         return None
-    # An inner `protect` has already seen to the ops that it seals.
-    is_root = eqn.primitive.name in _ROOTS or eqn.primitive is calls.SEALED
-    return [_Site(outer + it.aval.shape, is_root) for it in eqn.outvars]
+    return [_Site(outer + it.aval.shape, eqn.primitive.name in _ROOTS) for it in eqn.outvars]
 
 
 def _sites(closed: Any, active: Activity) -> dict[int, Any]:
     return walk.layout(closed, active, _site)
 
 
-def _hides_in_a_loop(closed: Any) -> bool:
-    loops = (it for it in walk.equations(closed.jaxpr) if it.primitive.name == "while")
-    return any(_hides_a_suspect(it.params["body_jaxpr"].jaxpr) for it in loops)
+def _has_hidden_suspect(closed: Any) -> bool:
+    """One in a `while`, whose turns cannot be marked, or in the derivative of an inner `protect`."""
+    eqns = list(walk.equations(closed.jaxpr))
+    loops = [it.params["body_jaxpr"] for it in eqns if it.primitive.name == "while"]
+    sealed = [it.params["program"] for it in eqns if it.primitive is calls.SEALED]
+    return any(_hides_a_suspect(it.jaxpr) for it in loops + sealed)
 
 
-def find(closed: Any, args: Sequence[Any], varied: Activity) -> tuple[Marks, Marks]:
-    """The marks for the derivative in the `varied` arguments, and for any derivative of that."""
+def find(closed: Any, args: Sequence[Any], varied: Activity, later: Activity | None = None) -> Marks:
+    """The marks for the derivative in the `varied` arguments, or for those of it in `later` ones."""
+    is_first = later is None
+    active = tuple(map(any, zip(varied, later or varied, strict=True)))
     inexact = tuple(map(walk.is_inexact, closed.in_avals))
     sites = _sites(closed, inexact)
+    state = zeros = jax.tree.map(lambda it: jnp.zeros(it.shape, jnp.float32), sites)
     # Under `shard_map` each device has its own marks.
-    axes = internals.varying_axes_in(closed.jaxpr)
-    zeros = jax.tree.map(lambda it: jnp.zeros(it.shape, jnp.float32), sites)
-    if axes:
-        zeros = jax.tree.map(lambda it: lax.pcast(it, axes, to="varying"), zeros)
+    if axes := internals.varying_axes_in(closed.jaxpr):
+        state = zeros = jax.tree.map(lambda it: lax.pcast(it, axes, to="varying"), zeros)
     args = [lax.stop_gradient(x) if it else x for x, it in zip(args, inexact, strict=True)]
-    is_hidden = _hides_in_a_loop(closed)
-
-    def marks(active: Activity, *, is_first: bool) -> Marks:
-        state = zeros
-        if _sites(closed, active):
-            _, singular = Walk(partial(_probe, is_first)).run(closed, args, active, zeros)
-            search = partial(_search, closed, args, active, varied, zeros, is_first)
-            state = walk.branch(anywhere(jax.tree.leaves(singular)), search, lambda: zeros)
-        pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(state), strict=True))
-        any_other = anywhere([it == _LIVE for site, it in pairs if not site.is_root])
-        return Marks(state, anywhere([it == _LIVE for _, it in pairs]) | is_hidden, any_other)
-
-    return marks(varied, is_first=True), marks(inexact, is_first=False)
+    if _sites(closed, active):
+        _, singular = Walk(partial(_probe, is_first)).run(closed, args, active, zeros)
+        search = partial(_search, closed, args, active, varied, zeros, is_first)
+        state = walk.branch(anywhere(jax.tree.leaves(singular)), search, lambda: zeros)
+    pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(state), strict=True))
+    any_other = anywhere([it == _LIVE for site, it in pairs if not site.is_root])
+    any_live = anywhere([it == _LIVE for _, it in pairs]) | _has_hidden_suspect(closed)
+    return Marks(state, any_live, any_other)
 
 
 def _evaluate(eqn: Any, values: Sequence[Any]) -> list[Any]:
     """For a pass that the user did not ask for, and so must not see."""
     if eqn.primitive.name == "io_callback" and eqn.outvars:
         raise TypeError(
-            "protect runs a function that has roots in it more than once, and would repeat its "
-            "io_callback; call that outside the protected function, and pass in its result"
+            "protect must run this function more than once, and would repeat its io_callback; "
+            "call that outside the protected function, and pass in its result"
         )
     return internals.bind(eqn, values) if eqn.outvars else []
+
+
+def results_of(closed: Any, args: Sequence[Any]) -> list[Any]:
+    quiet = Walk(lambda eqn, given, *_: (_evaluate(eqn, given), None))
+    return quiet.run(closed, args, (False,) * len(args))[0]
 
 
 def _singular(
@@ -220,8 +225,7 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
     if not any(active):
         return list(map(_lift, results)), state
     if eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED):
-        inside = eqn.params.get("program") or eqn.params["call_jaxpr"]
-        traced = _tracing(is_first).run(inside, given, active)[0]
+        traced = _tracing(is_first).run(walk.inside(eqn), given, active)[0]
         _, moves, is_flat, shadows = map(list, zip(*traced, strict=True))
     else:
         constant = [_is_zero(it.moves if is_first else it.is_flat) for it in given]
@@ -253,13 +257,21 @@ def gated(closed: Any, args: Sequence[Any], varied: Activity, marks: Sequence[Ma
 
 
 def _gate_step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
-    results, name = internals.bind(eqn, values), eqn.primitive.name
+    name = eqn.primitive.name
+    results = _unzipped(eqn)(*values) if name in _ZIPPED else internals.bind(eqn, values)
     if name in _ROOTS and state is not None:
         first, higher = (_at(it, results[0]) for it in state[0])
         results = [_gate(results[0], first == _DEAD, first == _LIVE, higher == _DEAD)]
     elif name in ("max", "min") and sum(active) == 1:
         results = [_tie(results[0], jnp.equal(*values))]
     return results, state
+
+
+def _unzipped(eqn: Any) -> Any:
+    """The op, with its values computed apart from its tangents so that it can be linearized."""
+    op = jax.custom_jvp(lambda *it: internals.bind(eqn, it))
+    op.defjvp(lambda values, given: (op(*values), jax.jvp(op.fun, values, given)[1]))
+    return op
 
 
 def _at(marks: Any, root: Any) -> Any:

@@ -1,6 +1,7 @@
 """`protect`: a function whose derivative is JAX's own linear program, with guards."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from nonan.jax._protect import calls, guards, internals, roots, walk
+from nonan.jax._protect import calls, guards, internals, nnx, roots, walk
 from nonan.jax._protect.rewrite import guarded, zero_tangent
-from nonan.jax._protect.walk import replaced
+from nonan.jax._protect.walk import Activity, replaced
 
-_NEEDS_A_VALUE = (
+NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.NonConcreteBooleanIndexError,
     jax.errors.TracerArrayConversionError,
@@ -30,42 +31,47 @@ def protect(function: Callable[..., Any]) -> Callable[..., Any]:
     # A module that is called keeps its parameters in its `__dict__`, which must not be copied.
     @functools.wraps(function, updated=())
     def protected(*args: Any, **kwargs: Any) -> Any:
-        leaves: list[Any] = []
-        trees = []
-
-        # The arguments are closed over, so whatever is not a tracer stays static.
-        def arrays() -> list[Any]:
-            found, tree = jax.tree.flatten(function(*args, **kwargs))
-            leaves[:], trees[:] = found, [tree]
-            return [it for it in found if isinstance(it, jax.core.Tracer)]
-
-        results = call(*_with_tracers_as_inputs(traced(arrays)))
-        computed = [at for at, it in enumerate(leaves) if isinstance(it, jax.core.Tracer)]
-        return trees[0].unflatten(replaced(leaves, computed, results))
+        return nnx.call(_run, function, args, kwargs)
 
     return protected
+
+
+def _run(thunk: Callable[[], Any]) -> Any:
+    """The arguments are closed over, so whatever is not a tracer stays static."""
+    leaves: list[Any] = []
+    trees = []
+
+    def arrays() -> list[Any]:
+        found, tree = jax.tree.flatten(thunk())
+        leaves[:], trees[:] = found, [tree]
+        return [it for it in found if isinstance(it, jax.core.Tracer)]
+
+    results = call(*_with_tracers_as_inputs(traced(arrays)))
+    computed = [at for at, it in enumerate(leaves) if isinstance(it, jax.core.Tracer)]
+    return trees[0].unflatten(replaced(leaves, computed, results))
 
 
 def traced(function: Callable[..., Any], *args: Any) -> Any:
     try:
         closed = jax.make_jaxpr(function)(*args)
-    except _NEEDS_A_VALUE:
+    except NEEDS_A_VALUE:
         # Outside `jit`, code may branch on its data, or index by a mask. The data is concrete.
         try:
             with internals.folding_constants():
                 closed = jax.make_jaxpr(lambda *it: function(*it))(*args)
-        except _NEEDS_A_VALUE as error:
+        except NEEDS_A_VALUE as error:
             error.add_note(
                 "nonan's protect and diagnose trace the function as jax.jit does, so Python cannot "
                 "read a value that depends on a differentiated argument. Use jnp.where or lax.cond."
             )
             raise error from None
-    operands = (var for eqn in walk.equations(closed.jaxpr) for var in eqn.invars)
-    if any(internals.is_reference(it.aval) for it in operands):
+    if any(internals.is_reference(it.aval) for it in closed.jaxpr.constvars):
         raise TypeError(
-            "protect and diagnose cannot follow a value through a mutable jax.Ref; "
-            "pass its value in as an array, and return the new one"
+            "protect and diagnose cannot follow a value through a jax.Ref from outside the "
+            "function; pass its value in as an array, and return the new one"
         )
+    if any(it.primitive.name in ("new_ref", "empty_ref") for it in walk.equations(closed.jaxpr)):
+        return internals.without_references(closed)
     return closed
 
 
@@ -90,9 +96,9 @@ def call(closed: Any, args: Sequence[Any]) -> Any:
 def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
     varied = tuple(not internals.is_symbolic_zero(it) for it in tangents)
     inputs = [at for at, it in enumerate(varied) if it]
-    moves = walk.activity(closed.jaxpr, varied)(closed.jaxpr.outvars)
-    outputs = [at for at, it in enumerate(moves) if it]
-    first, higher = roots.find(closed, args, varied)
+    outputs = _moving(closed, varied, range(len(closed.out_avals)))
+    first = roots.find(closed, args, varied)
+    higher = _when_differentiated(closed, varied, None, first, args)
 
     def gated(*given: Any) -> Any:
         results = roots.gated(closed, replaced(args, inputs, given), varied, [first, higher])
@@ -121,11 +127,43 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
     return results, replaced(list(map(zero_tangent, results)), outputs, found)
 
 
+def _when_differentiated(
+    closed: Any, varied: Activity, later: Activity | None, first: roots.Marks, args: Sequence[Any]
+) -> Any:
+    """The marks for derivatives of the derivative, which are sought only once one is taken."""
+
+    def marks(first: roots.Marks, args: Sequence[Any]) -> Any:
+        if later is None:
+            return first
+        found = roots.find(closed, args, varied, later)
+        loss = _moving(closed, varied, roots.results_of(closed, args))
+        return found._replace(any_live=found.any_live | _is_bad_loss(loss))
+
+    def rule(primals: Any, tangents: Any) -> Any:
+        before = zip(later or varied, map(guards.is_present, tangents[1]), strict=True)
+        found = _when_differentiated(closed, varied, tuple(map(any, before)), *primals)
+        return found, jax.tree.map(zero_tangent, found)
+
+    op = jax.custom_jvp(marks)
+    op.defjvp(rule, symbolic_zeros=True)
+    program = jax.make_jaxpr(lambda _, *given: op(*given))(0, first, args)
+    found = calls.sealed(0, jax.tree.leaves([first, args]), program)
+    return jax.tree.structure(first).unflatten(found)
+
+
+def _moving(closed: Any, varied: Activity, results: Sequence[Any]) -> list[Any]:
+    moves = walk.activity(closed.jaxpr, varied)(closed.jaxpr.outvars)
+    return list(itertools.compress(results, moves))
+
+
+def _is_bad_loss(values: Sequence[Any]) -> Any:
+    return walk.anywhere([~jnp.isfinite(it) for it in values[:1] if jnp.ndim(it) == 0])
+
+
 def _wins(values: Sequence[Any], marks: roots.Marks) -> Any:
     """Which zeros win in a first derivative. Going back, `calls.linear` has the last word."""
-    spoiled = [walk.anywhere([~jnp.isfinite(it)]) for it in values]
-    is_bad_loss = spoiled[0] if jnp.ndim(values[0]) == 0 else False
+    is_spoiled = walk.anywhere([~jnp.isfinite(it) for it in values])
     # Going forwards, a root's infinite slope must get past the flat steps that follow it.
-    wins = jnp.where(marks.any_live | walk.anywhere(spoiled), guards.TANGENT, guards.BOTH)
-    wins = jnp.where(is_bad_loss, 0, wins) | guards.BACK
+    wins = jnp.where(marks.any_live | is_spoiled, guards.TANGENT, guards.BOTH)
+    wins = jnp.where(_is_bad_loss(values), 0, wins) | guards.BACK
     return jnp.where(marks.any_other, 0, wins).astype(jnp.int32)

@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -154,7 +154,7 @@ class Walk:
     `shard_map` one for the devices.
     """
 
-    step: Callable[[Any, list[Any], Activity, Any], tuple[list[Any], Any]]
+    step: Callable[..., tuple[list[Any], Any]]
     #: From an array to the interpreter's value, and back.
     lift: Callable[[Any], Any] = lambda it: it
     lower: Callable[[Any], Any] = lambda it: it
@@ -162,6 +162,8 @@ class Walk:
     enters_while: bool = True
     #: Otherwise a `checkpoint` is an ordinary call.
     recomputes: bool = True
+    #: Arrays that `step` takes first. A `shard_map` may refuse to close over them.
+    shared: tuple[Any, ...] = ()
     context: Callable[[Any], AbstractContextManager[Any]] = internals.source_of
 
     def run(
@@ -187,7 +189,7 @@ class Walk:
 
         for at, eqn in enumerate(jaxpr.eqns):
             enters = bodies(eqn) and (self.enters_while or eqn.primitive.name != "while")
-            step = self._descend if enters else self.step
+            step = self._descend if enters else partial(self.step, *self.shared)
             with self.context(eqn), eqn.ctx.manager:
                 operands = list(map(read, eqn.invars))
                 results, after = step(eqn, operands, active_among(eqn.invars), state.get(at))
@@ -205,8 +207,9 @@ class Walk:
         inner, inputs = bodies(eqn), inner_activity(eqn, active)[0]
         states = state or [{}] * len(inner)
 
-        def body(at: int, given: Sequence[Any], states: Any = states) -> tuple[list[Any], Any]:
-            results, after = self.run(inner[at], given, inputs[at], states[at])
+        def body(at: int, given: Any, states: Any = states, shared: Any = self.shared) -> Any:
+            within = replace(self, shared=shared)
+            results, after = within.run(inner[at], given, inputs[at], states[at])
             return results, [*states[:at], after, *states[at + 1 :]]
 
         match eqn.primitive.name:
@@ -219,7 +222,7 @@ class Walk:
             case "while":
                 return self._while(eqn, body, args, state)
             case "shard_map":
-                return _shard_map(eqn, partial(body, 0), args, states)
+                return _shard_map(eqn, partial(body, 0), args, states, self.shared)
             case "remat2" if self.recomputes:
                 found = internals.checkpoint(eqn, partial(body, 0), args)
                 return found
@@ -270,13 +273,12 @@ def _constrained(values: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
 def _scan(eqn: Any, body: Any, args: list[Any], states: Any) -> tuple[list[Any], Any]:
     start, count = eqn.params["num_consts"], eqn.params["num_carry"]
 
-    def turn(carry: list[Any], given: Any) -> Any:
-        results, after = body(args[:start] + carry + given[0], given[1])
+    def turn(fixed: list[Any], carry: list[Any], given: Any) -> Any:
+        results, after = body(fixed + carry + given[0], given[1])
         return results[:count], (results[count:], after)
 
-    options = {it: eqn.params[it] for it in ("length", "reverse", "unroll")}
-    given = args[start + count :], states
-    carry, (stacked, after) = lax.scan(turn, args[start : start + count], given, **options)
+    given = args[:start], args[start : start + count], (args[start + count :], states)
+    carry, (stacked, after) = internals.scan(eqn, turn, *given)
     return carry + stacked, after
 
 
@@ -284,11 +286,11 @@ def _devices_of(eqn: Any) -> int:
     return math.prod(eqn.params["mesh"].shape[it] for it in internals.manual_axes(eqn))
 
 
-def _shard_map(eqn: Any, body: Any, args: list[Any], states: Any) -> tuple[list[Any], Any]:
+def _shard_map(eqn: Any, body: Any, args: list[Any], states: Any, shared: Any) -> tuple[list[Any], Any]:
     axes, mesh = internals.manual_axes(eqn), eqn.params["mesh"]
 
-    def on_device(given: Any, states: Any) -> Any:
-        results, after = body(given, jax.tree.map(lambda it: it[0], states))
+    def on_device(given: Any, states: Any, shared: Any) -> Any:
+        results, after = body(given, jax.tree.map(lambda it: it[0], states), shared)
         return results, jax.tree.map(lambda it: it[None], after)
 
     def placed(array: Any) -> Any:
@@ -299,11 +301,11 @@ def _shard_map(eqn: Any, body: Any, args: list[Any], states: Any) -> tuple[list[
     results, after = jax.shard_map(
         on_device,
         mesh=mesh,
-        in_specs=(list(eqn.params["in_specs"]), jax.P(axes)),
+        in_specs=(list(eqn.params["in_specs"]), jax.P(axes), jax.P()),
         out_specs=(list(eqn.params["out_specs"]), jax.P(axes)),
         axis_names=set(axes),
         check_vma=eqn.params["check_vma"],
-    )(args, jax.tree.map(placed, states))
+    )(args, jax.tree.map(placed, states), shared)
     return results, jax.tree.map(typed_as, after, states)
 
 
