@@ -127,6 +127,12 @@ def test_each_sample_of_vmap_is_its_own_loss():
     assert_close(found, tensor([[0, 0.25], [nan, 0.25]]), equal_nan=True)
 
 
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr Node")
+def test_linearize():
+    f, x, expected = CURED["zero weight"]
+    assert func.linearize(protect(f), tensor(x))[1](tensor([1, 1])) == sum(expected)
+
+
 def test_functional_call():
     model, x = LAYERS["layer norm"](), torch.randn(3, 4)
 

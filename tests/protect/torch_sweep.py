@@ -148,8 +148,9 @@ def check(problem, outcome):
 
 
 def _spread(samples, count):
-    samples = list(itertools.islice(samples, 200))
-    return samples[:: max(1, len(samples) // count)][:count]
+    """That many from all over the list, or with None all of them."""
+    samples = list(samples)
+    return samples[:: max(1, len(samples) // count)][:count] if count else samples
 
 
 def _of_op(op, count):

@@ -52,6 +52,7 @@ def protect_results(results: Iterable[Tensor], derivative: Derivative | None = N
             if (node := level.grad_fn) is None:
                 continue
             _hook(node, _BEFORE)
+            nodes.free_by_python(node)
             node.metadata[_PROTECTED] = True
             if derivative:
                 node.metadata.setdefault(_DERIVATIVE, derivative)
@@ -82,7 +83,7 @@ class _Pass:
         self._planning = threading.Lock()
         self._is_planned = False
         self.protected: set[Node] = set()
-        self.policy = Policy(outer.policy.zero) if outer else _DEFAULT
+        self.policy: Policy = Policy(outer.policy.zero) if outer else _DEFAULT
         #: Under `vmap`, the samples whose loss is not finite.
         self._off_for: Tensor | None = None
         self._checked: set[Node] = set()
@@ -117,7 +118,9 @@ class _Pass:
             elif "overflow" in questions.held:
                 return
             else:
-                self.policy = Policy(torch.where(overflow, torch.nan, self.policy.zero))
+                with internals.without_transforms():
+                    zero = torch.where(host.any_of(overflow), torch.nan, self.policy.zero)
+                self.policy = Policy(zero)
         self.protected = set(protected)
         self._unguarded_layers = layers
 
@@ -149,7 +152,7 @@ class _Pass:
         ]
 
     def _ask_of_loss(self, questions: host.Questions) -> Tensor | None:
-        """Whether the pass begins from a scalar that is not finite, or from a NaN of a larger result.
+        """Whether the pass begins from a scalar that is not finite, or from a NaN in a tensor.
 
         Then some ops drop its cotangent, as `clamp` does, and that zero must not hide the NaN.
         """
@@ -217,7 +220,7 @@ class _Pass:
             _hook(node, _AFTER)
 
     def _inherit(self, protected: list[Node], is_dual: bool) -> None:
-        """In a higher derivative, the flat steps on both sides of a root meet its infinite slope."""
+        """In a higher derivative, a root's infinite slope meets the flat steps on both sides."""
         found = {id(it): it for node in protected if (it := node.metadata.get(_DERIVATIVE))}
         if found or is_dual:
             self.policy = replace(self.policy, is_higher_order=True)
@@ -341,7 +344,7 @@ def _will_run(node: Node) -> bool:
 def _warn_if_unguarded(node: Node) -> None:
     if internals.is_compiled(node) and GUARDED_BY_COMPILER not in node.metadata:
         warnings.warn(
-            "protect cannot guard a region that torch.compile has compiled with another backend, "
+            "protect cannot guard a region that TorchScript or another backend has compiled, "
             'so its gradient is PyTorch\'s own; use torch.compile(..., backend="nonan")',
             RuntimeWarning,
             stacklevel=1,
@@ -353,7 +356,9 @@ def _run_pass(run: Callable[..., Any], results: Any, cotangents: Any, *args: Any
     outer = internals.in_caller_of_engine(_PASS)
     if outer and internals.current_node() not in outer.protected:
         outer = None
-    if outer or IS_INSIDE.get():
+    if (outer or IS_INSIDE.get()) and internals.is_tracing():
+        outer = None  # The compiler's caches would serve the guards to unprotected calls too.
+    elif outer or IS_INSIDE.get():
         protect_results(tensors_in(results))
     inputs = args[2] if len(args) > 2 else kw.get("inputs")
     token = _PASS.set(_Pass(results, cotangents, outer, inputs))

@@ -23,14 +23,20 @@ def _protected(*values: Any) -> tuple[Any, ...]:
 def guard(module: torch.fx.GraphModule) -> None:
     """The arguments are protected too, as those that the region writes to are among its results."""
     graph = module.graph
+    for node in list(graph.nodes):
+        if node.op == "call_function" and node.target in internals.GRADIENT_CALLS:
+            with graph.inserting_before(node):
+                call = graph.call_function(_protected, node.args[:1])
+                node.update_arg(0, graph.call_function(operator.getitem, (call, 0)))
     output = graph.output_node()
     results = output.all_input_nodes
     arguments = graph.find_nodes(op="placeholder")
     with graph.inserting_before(output):
         call = graph.call_function(_protected, (*results, *arguments))
         for index, it in enumerate(results):
-            output.replace_input_with(it, graph.call_function(operator.getitem, (call, index)))
-            output.all_input_nodes[index].meta = dict(it.meta)
+            result = graph.call_function(operator.getitem, (call, index))
+            result.meta = dict(it.meta)
+            output.replace_input_with(it, result)
     module.recompile()
 
 
@@ -43,11 +49,11 @@ def backend(
     def run(*args: Any) -> Any:
         first = internals.next_sequence_number()
         results = compiled(*args)
+        numbers = range(first, internals.next_sequence_number())
 
         def is_new(node: internals.Node) -> bool:
-            return first <= internals.sequence_number(node) < last
+            return internals.sequence_number(node) in numbers
 
-        last = internals.next_sequence_number()
         starts = [it.grad_fn for it in (*results, *args) if isinstance(it, Tensor) and it.grad_fn]
         for node in nodes.behind(filter(is_new, starts), is_new):
             node.metadata[backward.GUARDED_BY_COMPILER] = True

@@ -48,8 +48,7 @@ def diagnose(function: Callable[..., Any], args: Any, kwargs: Any) -> Report:
         for place, it in origins.places.items()
         if place in in_result or place in in_gradient
     )
-    opaque = (it for it in _graph(loss) if nodes.kind_of(it).is_opaque and not _is_checkpoint(it))
-    named = dict.fromkeys(OpaqueOp(*origins.call_of(it)) for it in opaque)
+    named = dict.fromkeys(OpaqueOp(*origins.call_of(it)) for it in _graph(loss) if _is_opaque(it))
     return Report(findings, len(origins.places) - len(findings), tuple(named))
 
 
@@ -89,6 +88,10 @@ def _graph(loss: Tensor) -> list[internals.Node]:
     return nodes.behind([loss.grad_fn]) if loss.grad_fn else []
 
 
+def _is_opaque(node: internals.Node) -> bool:
+    return nodes.kind_of(node).is_opaque and not (_is_checkpoint(node) or internals.is_ours(node))
+
+
 def _is_checkpoint(node: internals.Node) -> bool:
     return nodes.kind_of(node).name == "CheckpointFunction"
 
@@ -119,13 +122,15 @@ def _in_gradients(loss: Tensor, origins: Origins) -> set[Place]:
 
 def _named_tensors(function: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Tensor]]:
     """Those that the function closes over, and then its arguments, whose names are preferred."""
-    owner = function if isinstance(function, torch.nn.Module) else getattr(function, "__self__", 0)
+    owner: Any = (
+        function if isinstance(function, torch.nn.Module) else getattr(function, "__self__", 0)
+    )
     named = {"self": owner}
     if inspect.isfunction(function):
         scope = inspect.getclosurevars(function)
         named |= {**scope.globals, **scope.nonlocals}
     try:
-        signature = inspect.signature(function.forward if owner is function else function)
+        signature = inspect.signature(owner.forward if owner is function else function)
         named |= signature.bind(*args, **kwargs).arguments
     except (TypeError, ValueError):  # It has no signature, or the call will say what is wrong.
         named |= {"args": args, **kwargs}

@@ -21,7 +21,9 @@ def is_inexact(value: object) -> bool:
 
 def has_values(tensor: Tensor) -> bool:
     """A stand-in has none, and reading a distributed tensor might wait for other processes."""
-    return type(tensor) in _PLAIN and not tensor.is_meta and not internals.is_legacy_batched(tensor)
+    if type(tensor) not in _PLAIN or tensor.is_meta:
+        return False
+    return not (internals.is_legacy_batched(tensor) or internals.proxy_mode())
 
 
 def is_free_to_read(tensor: Tensor) -> bool:
@@ -62,10 +64,12 @@ class Questions:
 
     def is_any(self, key: Hashable, mask: Tensor) -> None:
         with internals.without_transforms():
-            self.is_not_finite(key, [torch.where(any_of(mask), torch.nan, 0)])
+            flag = torch.where(any_of(mask), torch.nan, 0)
+        self.is_not_finite(key, [flag])
 
     def is_not_finite(self, key: Hashable, tensors: Iterable[Tensor]) -> None:
-        with internals.without_transforms():
+        # A saved scalar would reach a dispatch mode as a number, which most ops refuse.
+        with internals.without_transforms(), internals.without_modes():
             for it in tensors:
                 values = internals.levels(it)[-1]
                 if is_free_to_read(values):

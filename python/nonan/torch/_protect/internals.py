@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from contextvars import ContextVar
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import torch
@@ -21,7 +21,7 @@ T = TypeVar("T")
 DispatchMode = _python_dispatch.TorchDispatchMode
 push_mode = torch._C._push_on_torch_dispatch_stack
 pop_mode = functools.partial(torch._C._pop_torch_dispatch_stack, None)
-without_modes = _python_dispatch._disable_current_modes
+without_modes = torch._C._DisableTorchDispatch
 function_modes = torch.overrides._get_current_function_mode_stack
 leaves = _pytree.tree_leaves
 map_tensors = functools.partial(_pytree.tree_map_only, Tensor)
@@ -188,7 +188,13 @@ def is_built_in(node_type: type) -> bool:
 
 
 def is_compiled(node: Node) -> bool:
-    return hasattr(getattr(node, "_forward_cls", None), "_aot_id")
+    is_scripted = node.name().endswith("DifferentiableGraphBackward")
+    return is_scripted or hasattr(getattr(node, "_forward_cls", None), "_aot_id")
+
+
+def is_ours(node: Node) -> bool:
+    """That of a fused formula, whose gradient follows the rules by itself."""
+    return getattr(node, "_forward_cls", type).__module__.startswith("nonan.")
 
 
 def input_shape(node: Node, index: int) -> list[int]:
@@ -208,7 +214,8 @@ def saved_tensor_names(node_type: type) -> list[str]:
 
 def stored(node: Node, names: Sequence[str]) -> tuple[list[Tensor], list[Any]]:
     """The saved tensors, and what holds those that a hook has put away, as a checkpoint does."""
-    tensors, holders = [], []
+    tensors: list[Tensor] = []
+    holders: list[Any] = []
     for name in names:
         try:
             raw = getattr(node, "_raw_saved_" + name)
@@ -241,6 +248,16 @@ def keep_unpacked(holders: list[Any]) -> contextlib.ExitStack:
 
 
 # The compiler
+
+
+#: The mode in which `make_fx` records a graph, or None.
+proxy_mode = functools.partial(torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.PROXY)
+#: What a graph calls to take a gradient within itself.
+GRADIENT_CALLS = torch.autograd.grad, torch._functorch.eager_transforms._autograd_grad
+
+
+def is_tracing() -> bool:
+    return torch._guards.TracingContext.try_get() is not None
 
 
 def register_backend(name: str, backend: Callable[..., Any]) -> None:

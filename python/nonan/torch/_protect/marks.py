@@ -8,6 +8,7 @@ cancels nor vanishes at a flat step, but a `where` or an index drops it.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,11 +47,11 @@ class Marks:
         # What is done with a result outside the guarded graph is not seen.
         outside = (edge for node in graph if node not in guarded for edge in node.next_functions)
         for edge in *starts, *outside:
-            self._add(*edge, True)
+            self._add(edge, True)
 
-    def _add(self, node: Node, index: int, marks: Tensor | bool) -> None:
-        if node in self.from_root:
-            self._marks[node, index] = self._marks.get((node, index), False) | marks
+    def _add(self, edge: tuple[Node, int], marks: Tensor | bool) -> None:
+        if edge[0] in self.from_root:
+            self._marks[edge] = self._marks.get(edge, False) | marks
 
     def take(self, node: Node, cotangents: Cotangents) -> Cotangents:
         """Where nothing is known of a cotangent, all of it may be used."""
@@ -64,6 +65,7 @@ class Marks:
         wanted = [at for at, (it, _) in enumerate(edges) if it in self.from_root]
         if not wanted or all(it is None for it in marks):
             return
+        found: dict[int, Any]
         if kind.is_opaque or kind.name in _MASKING_REDUCTIONS:
             found = dict.fromkeys(wanted, True)
         elif kind.name in _MASKING_POINTWISE:
@@ -73,7 +75,7 @@ class Marks:
         if kind.name == "Mul" and len(wanted) == 2:
             if (norm := roots.differentiated_norm(node)) and 1 in found:
                 shape = internals.input_shape(norm[0], 0)
-                self._add(norm[0], 0, _any_to(found[1], norm[1]).reshape(shape))
+                self._add((norm[0], 0), _any_to(found[1], norm[1]).reshape(shape))
             # If one factor is not zero, the marks reach the root through the other.
             x, y = (internals.saved(internals.inner(node), it) for it in ("self", "other"))
             if x is not None and y is not None:
@@ -82,7 +84,7 @@ class Marks:
         for at, it in found.items():
             if isinstance(it, Tensor):
                 it = _any_to(it, internals.input_shape(*edges[at]))
-            self._add(*edges[at], it)
+            self._add(edges[at], it)
 
 
 def _probed(

@@ -35,6 +35,8 @@ _LAYERS = re.compile(
 )
 #: Kernels that keep their state in a private layout, and lists of ops that may hide roots.
 _OPAQUE = re.compile("CudnnRnn|MiopenRnn|LstmMps|Foreach.*")
+#: The stack has room to free a graph of fewer nodes.
+_DEEP = 500
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ def _kind(node_type: type) -> Kind:
 
 
 def kind_of(node: Node) -> Kind:
-    kind = _kind(type(node))
-    return _kind(type(internals.inner(node))) if kind.name == "CopySlices" else kind
+    kind = _kind(node.__class__)
+    return _kind(internals.inner(node).__class__) if kind.name == "CopySlices" else kind
 
 
 def behind(starts: Iterable[Node], keep: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -77,7 +79,18 @@ def behind(starts: Iterable[Node], keep: Callable[[Node], bool] | None = None) -
                 seen.add(it)
                 if keep is None or keep(it):
                     found.append(it)
+    if len(found) > _DEEP:
+        for node in found:
+            free_by_python(node)
     return found
+
+
+def free_by_python(node: Node) -> None:
+    """PyTorch frees the nodes that Python has seen by recursion, which overflows the stack.
+
+    So a tuple gets the last reference to those behind this one, as Python limits its own depth.
+    """
+    node.metadata["nonan.next"] = node.next_functions
 
 
 def run(node: Node, cotangents: Cotangents) -> Cotangents:

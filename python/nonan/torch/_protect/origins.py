@@ -5,12 +5,13 @@ it. An op's results get their masks by running it again with the other places' e
 """
 
 import bisect
+import cmath
 import inspect
 import os
 import sysconfig
 import weakref
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -41,7 +42,7 @@ class Example:
 
     value: complex
     operands: tuple[complex, ...] = ()
-    count: int = field(default=0, kw_only=True)
+    count: int = 0
 
 
 Masks = dict[Place, Tensor]
@@ -168,6 +169,8 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
         if not sources:
             self._record(place, result, bad, call.operands())
             return {place: bad}
+        if call.has_workspace():
+            return dict.fromkeys(sources, bad)
         own = bad & ~call.again(index, keep=None).isfinite()
         found = {
             it: bad & ~own & (len(sources) == 1 or ~call.again(index, keep=it).isfinite())
@@ -195,10 +198,11 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
             return
         nans = bad & result.isnan()
         first = int((nans if nans.any() else bad).flatten().byte().argmax())
-        if place not in self.places:
+        old = self.places.get(place)
+        if old is None or (nans.any() and not cmath.isnan(old.value)):  # A NaN says more.
             given = tuple(_element(it, result.shape, first) for it in operands)
             self.places[place] = Example(_element(result, result.shape, first), given)
-        self.places[place].count += int(bad.sum())
+        self.places[place].count = (old.count if old else 0) + int(bad.sum())
 
     def _write(self, tensor: Tensor, found: Masks) -> None:
         storage = tensor.untyped_storage()
@@ -243,6 +247,10 @@ class _Call:
 
     def is_pointwise(self) -> bool:
         return torch.Tag.pointwise in self._op.tags and all(map(is_dense, self._tensors()))
+
+    def has_workspace(self) -> bool:
+        """Some kernels keep floats in a tensor of bytes, where no NaN can be made finite."""
+        return any(it in ("workspace", "reserve") for it, _ in internals.parameters(self._op))
 
     def has_infinity(self) -> bool:
         values = (self._before.get(id(it), it) for it in self._tensors() if self._masks[id(it)])

@@ -21,7 +21,7 @@ from nonan.torch._protect.internals import Op
 
 #: The ops that are sums of products, with the positions of the arguments that give each factor.
 _SUMS_OF_PRODUCTS = {
-    **{name: ((0,), (1,)) for name in ("mm", "bmm", "mv", "dot", "vdot", "convolution")},
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "convolution"), ((0,), (1,))),
     "_trilinear": ((0,), (1,), (2,)),
     "convolution_backward": ((0,), (1, 2)),
 }
@@ -168,14 +168,14 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         elif name in slices.RULES and not host.known_finite(args[1:]):
             given = dict(zip((it for it, _ in internals.parameters(op)), args, strict=False))
             defaults = {"is_causal": False} if "attention" in name else {}
-            found = slices.RULES[name](defaults | given | kwargs, self._is_zero)
+            found = slices.RULES[name](defaults | given | kwargs, self._policy.zero)
             args = [found.get(key, it) for key, it in given.items()]
             kwargs = {key: found.get(key, it) for key, it in kwargs.items()}
         results = op(*args, **kwargs)
         if host.known_finite(_listed(results)):
             return results
         if name in _POINTWISE:
-            results = slices.cleared(results, self._is_zero(args[0]))
+            results = torch.where(self._is_zero(args[0]), 0, results)
             if host.known_finite([results]):
                 return results
             has_cheap_guard = not (self._policy.may_have_roots and _DECOMPOSED.fullmatch(name))
@@ -196,7 +196,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
             may_help = self.is_derivative(other) or self._is_all_derivatives
             if not (may_help or self._policy.may_have_roots) or host.known_finite([factor]):
                 return factor
-            found = slices.cleared(factor, self._wins(other).all(axis, keepdim=True).mT)
+            found = slices.cleared(factor, slices.all_zero(other, axis, self.zero_for(other)).mT)
             if self.is_derivative(factor):
                 self.follow(found)
             return found
@@ -230,7 +230,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         ]
         sums = op(*finite, **kwargs)
         found = [
-            None if it is None else torch.where(sum(counts).abs() > 0.5, torch.nan, it)
+            None if it is None else torch.where(abs(sum(counts)) > 0.5, torch.nan, it)
             for it, *counts in zip(_listed(sums), *map(count, factors), strict=True)
         ]
         return found if isinstance(sums, tuple) else found[0]

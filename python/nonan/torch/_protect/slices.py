@@ -5,20 +5,30 @@ Each rule takes the op's arguments by name, and returns those that it replaces.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
+from nonan.torch._protect import host
+
 aten = torch.ops.aten
 
 Arguments = dict[str, Any]
-IsZero = Callable[[Tensor], Tensor]
+#: What a zero is compared with.
+Zero: TypeAlias = Tensor | float
 
 
 def cleared(tensor: Tensor, unused: Tensor) -> Tensor:
     """In the same layout, on which a kernel's rounding may depend."""
-    return torch.where(~unused.expand(tensor.shape), tensor, 0)
+    return torch.where(unused.logical_not().expand(tensor.shape), tensor, 0)
+
+
+def all_zero(tensor: Tensor, axis: int, zero: Zero) -> Tensor:
+    """The axis is kept. On the CPU the extremes are several times as fast as booleans."""
+    if host.is_free_to_read(tensor) and tensor.is_floating_point() and tensor.numel():
+        return (tensor.amax(axis, True) == zero) & (tensor.amin(axis, True) == zero)
+    return (tensor == zero).all(axis, True)
 
 
 def _rows(given: Arguments, unused: Tensor, *names: str) -> Arguments:
@@ -34,26 +44,26 @@ def _rows(given: Arguments, unused: Tensor, *names: str) -> Arguments:
     }
 
 
-def _layer_norm(given: Arguments, is_zero: IsZero) -> Arguments:
-    unused = is_zero(given["grad_out"]).flatten(-len(given["normalized_shape"])).all(-1)
+def _layer_norm(given: Arguments, zero: Zero) -> Arguments:
+    unused = all_zero(given["grad_out"].flatten(-len(given["normalized_shape"])), -1, zero)
     return _rows(given, unused, "input", "mean", "rstd")
 
 
-def _softmax(given: Arguments, is_zero: IsZero) -> Arguments:
-    unused = is_zero(given["grad_output"]).all(given["dim"], keepdim=True)
+def _softmax(given: Arguments, zero: Zero) -> Arguments:
+    unused = all_zero(given["grad_output"], given["dim"], zero)
     return {"output": cleared(given["output"], unused)}
 
 
-def _group_norm(given: Arguments, is_zero: IsZero) -> Arguments:
+def _group_norm(given: Arguments, zero: Zero) -> Arguments:
     size = given["C"] // given["group"] * given["HxW"]
-    unused = is_zero(given["grad_out"]).reshape(given["N"], given["group"], size).all(-1)
+    unused = all_zero(given["grad_out"].reshape(given["N"], given["group"], size), -1, zero)[..., 0]
     channels = unused.repeat_interleave(given["C"] // given["group"], 1)
     channels = channels.view(*channels.shape, *[1] * (given["input"].ndim - 2))
     return _rows(given, unused, "mean", "rstd") | {"input": cleared(given["input"], channels)}
 
 
-def _distances(given: Arguments, is_zero: IsZero) -> Arguments:
-    unused = is_zero(given["grad_output"])
+def _distances(given: Arguments, zero: Zero) -> Arguments:
+    unused = given["grad_output"] == zero
     if given["x1"].shape[:-2] != given["x2"].shape[:-2]:
         return {}
     return {
@@ -63,9 +73,9 @@ def _distances(given: Arguments, is_zero: IsZero) -> Arguments:
     }
 
 
-def _attention(given: Arguments, is_zero: IsZero) -> Arguments:
+def _attention(given: Arguments, zero: Zero) -> Arguments:
     """The axes are the batch, the head, the position and the feature."""
-    queries = is_zero(given.get("grad_out", given.get("grad_out_"))).all(-1, keepdim=True)
+    queries = all_zero(given.get("grad_out", given.get("grad_out_")), -1, zero)
     keys, sums = given["key"], given["logsumexp"]
     count = queries.shape[-2]
     # Each key is used if the last query that is used can see it.
@@ -85,12 +95,12 @@ def _attention(given: Arguments, is_zero: IsZero) -> Arguments:
     return found
 
 
-def _convolution(given: Arguments, is_zero: IsZero) -> Arguments:
+def _convolution(given: Arguments, zero: Zero) -> Arguments:
     """The same convolution, with one channel to a group, finds the inputs that are used."""
     x, groups = given["input"], given["groups"]
     if not given["output_mask"][1]:
         return {}
-    used = ~is_zero(given["grad_output"]).unflatten(1, (groups, -1)).all(2)
+    used = ~all_zero(given["grad_output"].unflatten(1, (groups, -1)), 2, zero).squeeze(2)
     counts = aten.convolution_backward(
         **given
         | {
@@ -103,17 +113,17 @@ def _convolution(given: Arguments, is_zero: IsZero) -> Arguments:
     return {"input": cleared(x, (counts < 0.5).repeat_interleave(x.shape[1] // groups, 1))}
 
 
-def _lstm(given: Arguments, is_zero: IsZero) -> Arguments:
+def _lstm(given: Arguments, zero: Zero) -> Arguments:
     """oneDNN keeps its gates in a private layout, so the layer is run again on cleared steps."""
     x = given["input"]
     used = torch.zeros(x.shape[:2], dtype=torch.bool)
     if given["grad_output"] is not None:
-        used |= ~is_zero(given["grad_output"]).all(-1)
+        used |= ~all_zero(given["grad_output"], -1, zero)[..., 0]
     if not given["reverse"]:
         used = used.flip(0)
     for name in "grad_hy", "grad_cy":
         if given[name] is not None:
-            used[0] |= ~is_zero(given[name]).all(-1).view(-1)
+            used[0] |= ~all_zero(given[name], -1, zero).view(-1)
     unused = (used.cumsum(0) == 0)[..., None]
     found = {name: cleared(given[name], unused[-1]) for name in ("hx_", "cx_tmp")}
     found["input"] = cleared(x, unused if given["reverse"] else unused.flip(0))
@@ -126,7 +136,7 @@ def _lstm(given: Arguments, is_zero: IsZero) -> Arguments:
     return found | dict(zip(("output", "hy_", "cy_", "workspace"), results, strict=True))
 
 
-RULES: dict[str, Callable[[Arguments, IsZero], Arguments]] = {
+RULES: dict[str, Callable[[Arguments, Zero], Arguments]] = {
     "_softmax_backward_data": _softmax,
     "_log_softmax_backward_data": _softmax,
     "native_layer_norm_backward": _layer_norm,

@@ -19,7 +19,7 @@ def protect(target: Any) -> Any:
         _protect_results(target)
         return target
     if isinstance(target, Module):
-        return _with_class(target, _protected_class(type(target)))
+        return _with_class(target, _protected_class(target.__class__))
     if callable(target) and not isinstance(target, type):
         return _protected_function(target)
     raise TypeError(f"protect takes a tensor, a function or a module, not {_described(target)}")

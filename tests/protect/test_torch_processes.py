@@ -1,0 +1,51 @@
+"""What needs an interpreter of its own."""
+
+from pathlib import Path
+
+import pytest
+from processes import run_python
+
+pytest.importorskip("torch")
+
+
+def test_a_sample_of_pytorchs_ops_and_modules():
+    """Importing their databases changes the settings of PyTorch and of Hypothesis."""
+    pytest.importorskip("expecttest")
+    run_python(
+        f"""
+        import sys
+        sys.path.append({str(Path(__file__).parents[1])!r})
+        from protect.torch_sweep import MASKED, MATTERS, UNCHANGED, entries, sweep
+
+        outcomes = {{name: sweep(it, 1) for name, it in list(entries().items())[::4]}}
+        for name, it in outcomes.items():
+            assert not (it.failed[UNCHANGED] or it.failed[MATTERS] or it.wrong), name
+        masked = [it for it in outcomes.values() if it.checked[MASKED]]
+        failed = [name for name, it in outcomes.items() if it.failed[MASKED]]
+        assert len(failed) <= 0.05 * len(masked), failed
+        assert sum(bool(it.needed) for it in masked) > 50
+        assert sum(bool(it.checked[MATTERS]) for it in masked) > 50
+        """
+    )
+
+
+def test_a_deep_graph_is_freed_within_the_stack():
+    """PyTorch would crash, as it does after any walk over such a graph. A thread has less stack."""
+    run_python(
+        """
+        import threading, torch, nonan.torch
+
+        def run():
+            y = x
+            for _ in range(20_000):
+                y = y + 1
+            nonan.torch.protect(y.sqrt()[1]).backward()
+
+        x = torch.tensor([-1e6, 20_000], requires_grad=True)
+        threading.stack_size(2**20)
+        thread = threading.Thread(target=run)
+        thread.start()
+        thread.join()
+        torch.testing.assert_close(x.grad, torch.tensor([0, 1 / 400]))
+        """
+    )

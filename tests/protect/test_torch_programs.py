@@ -1,0 +1,153 @@
+"""`nonan.torch.protect` in whole programs: training, DDP, the compiler, and waits for a device."""
+
+import copy
+
+import nonan
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from protect import torch_training  # noqa: E402
+from protect.test_torch_protect import (  # noqa: E402
+    CURED,
+    LAYERS,
+    NOT_INVENTED,
+    gradient,
+    parameter_gradients,
+    spoiled,
+    tensor,
+)
+from protect.torch_sweep import as_on_a_gpu  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+
+protect = nonan.torch.protect
+
+
+@pytest.mark.parametrize("is_on_gpu", [False, True])
+@pytest.mark.parametrize("name", ["force_field", "rnn", "hidden_markov_model"])
+def test_training_reaches_the_weights_of_a_run_on_cleaned_data(name, is_on_gpu):
+    with as_on_a_gpu(is_on_gpu):
+        assert torch_training.check(getattr(torch_training, name), 8) < 1e-9
+
+
+def test_ddp_reduces_the_cured_gradients():
+    model, x, seen = LAYERS["transformer"](), torch.randn(3, 6, 4), []
+
+    def reduce(_, bucket):
+        seen.append(bucket.buffer().isfinite().all())
+        (future := torch.futures.Future()).set_result(bucket.buffer())
+        return future
+
+    # This group has one process and opens no socket.
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    try:
+        parallel = torch.nn.parallel.DistributedDataParallel(protect(copy.deepcopy(model)))
+        parallel.register_comm_hook(None, reduce)
+        for _ in range(2):
+            found = parameter_gradients(parallel, spoiled(x), lambda it: it)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert seen == [True, True]
+    assert_close(found, parameter_gradients(model, x))
+
+
+class Waits(TorchDispatchMode):
+    """Counts the ops whose result the host reads, or whose shape depends on the values."""
+
+    count = 0
+
+    def __torch_dispatch__(self, op, _, args=(), kwargs=None):
+        tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        self.count += bool(tags.intersection(op.tags))
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("is_reentrant", [None, False, True])
+@pytest.mark.parametrize("name", ["convolution", "batch norm", "transformer"])
+def test_off_the_cpu_the_host_waits_once_in_a_pass(name, is_reentrant, monkeypatch):
+    model, x, lists = LAYERS[name](), torch.randn(3, 6, 4), []
+    monkeypatch.setattr(
+        torch.Tensor, "tolist", lambda it, own=torch.Tensor.tolist: lists.append(0) or own(it)
+    )
+
+    def waits(x, is_on_gpu):
+        x = x.clone().requires_grad_()
+        y = model(x) if is_reentrant is None else checkpoint(model, x, use_reentrant=is_reentrant)
+        loss = protect(y.relu().sqrt()[1:].sum()) + protect(y[1:].sin().sum())
+        lists.clear()
+        with as_on_a_gpu(is_on_gpu), Waits() as mode:
+            loss.backward()
+        assert x.grad.isfinite().all()
+        return mode.count + len(lists)
+
+    assert waits(x, True) == waits(spoiled(x), True) == 1 < waits(x, False)
+
+
+@pytest.mark.parametrize("name", ["mlp", "convolution", "transformer"])
+def test_a_device_with_no_values_is_never_read(name):
+    model = LAYERS[name]().to("meta")
+    assert all(it.is_meta for it in parameter_gradients(model, torch.ones(3, 6, 4, device="meta")))
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Compiles with the guards traced, but without Inductor's slow C++. `verify` has that."""
+    backend = torch._dynamo.lookup_backend("aot_eager")
+    monkeypatch.setattr(
+        nonan.torch._protect.internals, "inductor", lambda *given: backend(*given[:2])
+    )
+    yield lambda f, **options: protect(torch.compile(f, backend="nonan", **options))
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("name", ["where", "logsumexp", "pairs", "tie", "in place"])
+def test_a_compiled_region_is_cured(name, compiled):
+    f, x, expected = CURED[name]
+    assert_close(gradient(compiled(f, fullgraph=True), x), tensor(expected))
+
+
+def test_a_gradient_that_is_taken_within_a_compiled_region(compiled):
+    f, x, expected = CURED["where"]
+    assert_close(compiled(torch.func.grad(f), fullgraph=True)(tensor(x)), tensor(expected))
+
+
+def test_a_compiled_region_invents_no_derivative(compiled):
+    def both(x):
+        return (r := x.sqrt()), torch.where(x > 0, r, 0)
+
+    f, x = NOT_INVENTED["flat"]
+    assert gradient(compiled(f), x).isnan().all()
+    assert gradient(lambda x: sum(compiled(both)(x)).cos().sum(), x).isnan().all()
+
+
+def test_a_compiled_loss_that_is_not_finite_gets_pytorchs_gradient(compiled):
+    f = compiled(lambda x, offset: x.sqrt()[1] + offset)
+    assert_close(gradient(lambda x: f(x, tensor(0)), [-1, 4]), tensor([0, 0.25]))
+    assert gradient(lambda x: f(x, tensor(torch.inf)), [-1, 4])[0].isnan()
+
+
+# PyTorch's compiler reads it, and means to hide the warning.
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
+def test_a_compiled_model_with_a_graph_break(compiled):
+    model, x = LAYERS["layer norm"](), torch.randn(3, 6, 4)
+
+    def broken(x):
+        return model[2](torch.compiler.disable(model[1])(model[0](x)))
+
+    found = parameter_gradients(model, spoiled(x), lambda it: it, compiled(broken))
+    assert_close(found, parameter_gradients(model, x))
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_region_that_another_backend_compiled_is_not_left_in_silence(is_inside, compiled):
+    f, x, _ = CURED["index"]
+    if is_inside:
+        f = torch.compile(protect(f), backend="aot_eager")
+    else:
+        f = protect(torch.compile(f, backend="aot_eager"))
+    with pytest.warns(RuntimeWarning, match='backend="nonan"'):
+        assert gradient(f, x)[0].isnan()
