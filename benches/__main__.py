@@ -12,6 +12,8 @@ from benches import (
     fusion,
     gradients,
     peers,
+    protect_jax,
+    protect_torch,
     report,
     statistics,
     targets,
@@ -20,7 +22,15 @@ from benches import (
 )
 from benches.inputs import COMPLEX, DTYPES, REAL
 
-PARTS = ("ufuncs", "stream", "calls", "data", "formulas", "fusion", "statistics", "gradients")
+#: The parts that have a page of their own in the manual, and the table for each.
+PAGES = {
+    "fusion": ("fusion.md", fusion.run),
+    "statistics": ("statistics.md", statistics.table),
+    "gradients": ("gradients.md", gradients.table),
+    "protect-torch": ("protect.md", protect_torch.table),
+    "protect-jax": ("protect-jax.md", protect_jax.table),
+}
+PARTS = ("ufuncs", "stream", "calls", "data", "formulas", *PAGES)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -57,11 +67,13 @@ def main() -> None:
         print(ufuncs.table(cells), end="\n\n")
     if aims:
         print(targets.table(aims), end="\n\n")
-    pages = {"fusion": fusion.run, "statistics": statistics.table, "gradients": gradients.table}
-    for part in (it for it in pages if it in arguments.parts):
-        print(table := pages[part](), end="\n\n")
+    for part in (it for it in PAGES if it in arguments.parts):
+        page, measure = PAGES[part]
+        if part.startswith("protect-") and not peers.is_installed(part.removeprefix("protect-")):
+            continue
+        print(table := measure(), end="\n\n")
         if arguments.write:
-            report.replace_section(f"{part}.md", "figures", f"{report.setup()}\n\n{table}")
+            report.replace_section(page, "figures", f"{report.setup()}\n\n{table}")
     print(timing.spread())
     if arguments.write and cells:
         report.replace_section("performance.md", "setup", f"{report.setup()} {timing.spread()}")

@@ -86,7 +86,9 @@ def _measure(jax: Any, name: str, model: Model) -> tuple[list[protect.Row], list
     for case, aim, args in cases:
         close = partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-5, equal_nan=False)
         jax.tree.map(close, run(ours, args), run(plain, clean))
-        rows.append(protect.timed(name, case, aim, partial(run, plain, args), partial(run, ours, args)))
+        rows.append(
+            protect.timed(name, case, aim, partial(run, plain, args), partial(run, ours, args))
+        )
     rows.append(protect.peak(name, "peak memory", _bytes(plain), _bytes(ours)))
     return rows, [name, *(f"{it:.1f} s" for it in seconds)]
 

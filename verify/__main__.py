@@ -10,7 +10,7 @@ import numpy as np
 from benches import peers, report
 from benches.inputs import COMPLEX, ENTROPIES
 from benches.timing import markdown_table
-from verify import comparison, exhaustive, gpu_functions, large, sampled
+from verify import comparison, exhaustive, gpu_functions, large, protect_jax, protect_torch, sampled
 from verify.findings import Finding
 
 LOGS = ("xlogy", "xlog1py")
@@ -53,6 +53,8 @@ def size() -> Iterator[Row]:
 
 
 CHECKS = {check.__name__: check for check in (pairs, products, logs, faithful, size)}
+#: Each has a page of its own in the manual, and needs its framework.
+PROTECT = {"protect-torch": protect_torch.main, "protect-jax": protect_jax.main}
 
 
 def cells(row: Row) -> list[str]:
@@ -65,7 +67,7 @@ def cells(row: Row) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m verify", description=__doc__)
-    parts = [*CHECKS, "gpu", "peers"]
+    parts = [*CHECKS, "gpu", "peers", *PROTECT]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--write", action="store_true", help="put the results in docs/")
     arguments = parser.parse_args()
@@ -90,7 +92,13 @@ def main() -> int:
         print(text, end="\n\n")
         if arguments.write:
             report.replace_section("accuracy.md", name, text)
-    return int(any(found.wrong for found in findings))
+    failures = sum(found.wrong for found in findings)
+    for part in (it for it in PROTECT if it in arguments.parts):
+        if peers.is_installed(framework := part.removeprefix("protect-")):
+            failures += PROTECT[part](write=arguments.write)
+        else:
+            print(f"Not installed, so `protect` is not checked (`make tensors`): {framework}")
+    return int(failures > 0)
 
 
 if __name__ == "__main__":

@@ -42,9 +42,7 @@ def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _ty
     return _call.Fused(_JAX, function, fuse)
 
 
-def protect(
-    function: _abc.Callable[..., _typing.Any], /
-) -> _abc.Callable[..., _typing.Any]:
+def protect(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
     """Keep the NaNs and infinities that a function masks away out of its derivatives.
 
     No value changes, and no derivative that was finite. A NaN that the result depends on stays.
@@ -81,7 +79,7 @@ def diagnose(
     function : callable
         JAX code that returns a real scalar, without `protect`.
     *args, **kwargs
-        Its arguments. The gradient is that of `jax.grad`: in the floating-point leaves of the first.
+        Its arguments. The gradient is in the floating-point leaves of the first.
 
     Returns
     -------

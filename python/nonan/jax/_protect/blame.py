@@ -5,7 +5,7 @@ nothing it depends on is. Each value has a shadow, which is linear in a probe at
 passes only through elements that are not finite. So one transpose finds every place to blame.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from jax import lax
 
 from nonan.jax._protect import dependence, internals, walk
 from nonan.jax._protect.dependence import Operand, blank
-from nonan.jax._protect.places import PLACE, Place
+from nonan.jax._protect.places import PLACE, Place, location_of
 from nonan.jax._protect.walk import Walk
 
 #: The most operands that are shown for one element.
@@ -51,64 +51,106 @@ def _place_of(eqn: Any) -> Place | None:
         place: Place = eqn.params["place"]
         return place
     if eqn.primitive.name == "add_any":  # JAX adds up the cotangents of a value's uses
-        return Place("add_any", None, "backward", shown=(0, 1))
-    return Place("while", None, "forward") if eqn.primitive.name == "while" else None
+        return Place("add_any", location_of([eqn]), "backward", shown=(0, 1))
+    return Place("while", location_of([eqn]), "forward") if eqn.primitive.name == "while" else None
 
 
 def _site(eqn: Any, _: Any, outer: tuple[int, ...]) -> Any:
     place = _place_of(eqn)
-    return place and [place and _Site(place, outer) for _ in eqn.outvars]
+    return place and [_Site(place, outer) for _ in eqn.outvars]
 
 
 class Blame:
-    """One run of a program. If `zeros_win`, no blame passes through a product with a zero."""
+    """The runs of a program. If `zeros_win`, no blame passes through a product with a zero."""
 
     def __init__(self, program: Any, args: Sequence[Any], *, zeros_win: bool = False) -> None:
         active = (True,) * len(args)
-        sites = walk.layout(program, active, _site)
-        tracing = Walk(
-            partial(_step, zeros_win), partial(_lift, 1), lambda it: it.value, enters_while=False
-        )
+        self._staged = staging(program)
 
-        def shadows(state: Any) -> Any:
-            results, counts = tracing.run(program, [_lift(1, it) for it in args], active, state)
-            return [it.signals[0] for it in results], ([it.value for it in results], counts)
+        def zeros(sites: Any, *shape: int) -> Any:
+            return jax.tree.map(lambda it: np.zeros((*it.outer, *shape), _widest()), sites)
 
-        probes = jax.tree.map(lambda it: np.zeros((*it.outer, _RECORD), _widest()), sites)
-        _, self._pull, (self.results, counts) = jax.vjp(shadows, probes, has_aux=True)
-        self._places = [it.place for it in jax.tree.leaves(sites)]
+        def narrowed(sites: Any, find: Callable[..., Any]) -> Any:
+            """Those of the sites that have elements to find, and how many each has."""
+            counting = Walk(partial(_count, find), enters_while=False)
+            run = self._staged(lambda args, state: counting.run(program, args, active, state)[1])
+            counts = jax.tree.map(lambda it: int(np.sum(it, dtype=float)), run(args, zeros(sites)))
+            kept = jax.tree.map(lambda it, count: it if count else None, sites, counts)
+            return kept, list(filter(None, jax.tree.leaves(counts)))
+
+        # Each run spares the next, which costs more, the places that are of no concern to it.
+        spoiled, _ = narrowed(walk.layout(program, active, _site), _spoiled)
+        origins, counts = narrowed(spoiled, _arises)
+        self._places = [it.place for it in jax.tree.leaves(origins)]
         #: How many elements arise at each place where any does.
         self.counts: dict[Place, int] = {}
-        for place, records in self._records(counts):
-            self.counts[place] = self.counts.get(place, 0) + int(records[:, 0].sum(dtype=float))
+        for place, count in zip(self._places, counts, strict=True):
+            self.counts[place] = self.counts.get(place, 0) + count
 
-    def _records(self, state: Any) -> Iterator[tuple[Place, Any]]:
-        for place, records in zip(self._places, jax.tree.leaves(state), strict=True):
-            records = np.asarray(records).reshape(-1, _RECORD)
-            if records[:, 0].any():
-                yield place, records[records[:, 0] != 0]
+        def shadows(args: Any, probes: Any) -> Any:
+            given = iter(jax.tree.leaves(probes))
+            is_origin = set(map(id, jax.tree.leaves(origins)))
+            state = jax.tree.map(lambda it: [next(given)] if id(it) in is_origin else [], spoiled)
+            step, lift = partial(_shadow, zeros_win), partial(_lift, 1)
+            tracing = Walk(step, lift, lambda it: it.value, enters_while=False)
+            results, _ = tracing.run(program, list(map(lift, args)), active, state)
+            return [it.signals[0] for it in results], [it.value for it in results]
+
+        linearized = self._staged(
+            lambda args, it: jax.vjp(partial(shadows, args), it, has_aux=True)
+        )
+        _, self._pull, self.results = linearized(args, zeros(origins, _RECORD))
+        self._pulled = self._staged(lambda pull, seeds: pull(seeds)[0])
 
     def of(self, masks: Sequence[Any]) -> dict[Place, Example]:
         """The places to blame for some elements of each result."""
-        seeds = [blank(x) + mask for x, mask in zip(self.results, masks, strict=True)]
+        pairs = zip(self.results, masks, strict=True)
+        seeds = [blank(x) + mask for x, mask in pairs]
         found: dict[Place, Example] = {}
-        for place, records in self._records(self._pull(seeds)[0]):
-            pairs = records[0, 2:].reshape(-1, 2).tolist()
-            value, *operands = (complex(*it) if it[1] else it[0] for it in pairs)
-            found.setdefault(place, Example(value, tuple(operands[: int(records[0, 1])])))
+        each = jax.tree.leaves(self._pulled(self._pull, seeds))
+        for place, records in zip(self._places, each, strict=True):
+            turns = np.asarray(records).reshape(-1, _RECORD)
+            for record in turns[turns[:, 0] != 0][:1]:
+                parts = record[2:].reshape(-1, 2).tolist()
+                value, *operands = (complex(*it) if it[1] else it[0] for it in parts)
+                found.setdefault(place, Example(value, tuple(operands[: int(record[1])])))
         return found
+
+
+def staging(program: Any) -> Callable[..., Any]:
+    """Run one by one, ops of the same shapes are compiled once, but not in a `shard_map`."""
+    is_mapped = any(it.primitive.name == "shard_map" for it in walk.equations(program.jaxpr))
+    return jax.jit if is_mapped else lambda it: it
 
 
 def _widest() -> Any:
     return jnp.result_type(float)
 
 
+@walk.compiled
 def _is_bad(value: Any) -> Any:
     return ~jnp.isfinite(value)
 
 
-def _signal(test: Callable[[Any], Any], value: Any) -> Any:
-    return None if (zeros := blank(value)) is None else zeros + test(value)
+@walk.compiled
+def _bad_and_nan(value: Any) -> tuple[Any, Any]:
+    zeros = blank(value)
+    return (None, None) if zeros is None else (zeros + _is_bad(value), zeros + jnp.isnan(value))
+
+
+@walk.compiled
+def _where_bad(value: Any, signal: Any) -> Any:
+    return jnp.where(_is_bad(value), signal, 0)
+
+
+@walk.compiled
+def _unexplained(value: Any, from_bad: Any, from_nan: Any) -> Any:
+    return _is_bad(value) & (from_bad == 0) | jnp.isnan(value) & (from_nan == 0)
+
+
+@walk.compiled
+def _counted(zero: Any, mask: Any) -> Any:
+    return _on_one_device(zero + jnp.sum(mask, dtype=zero.dtype), mask, back=True)
 
 
 def _through(
@@ -132,48 +174,53 @@ def _through(
         if eqn.primitive.name in {*dependence.FLAT, "sign"}:  # no slope, but a NaN gets through
             found = [given[0].signals[at]]
         else:
-            is_wanted = zeros_win and at == 0
-            operands = [Operand(it.value, it.signals[at], is_wanted) for it in given]
+            operands = [Operand(it.value, it.signals[at], zeros_win) for it in given]
             found = dependence.spread(eqn, operands, results)
         return [
-            jnp.where(_is_bad(x), it, 0) if only_bad and it is not None else it
+            _where_bad(x, it) if only_bad and it is not None else it
             for x, it in zip(results, found, strict=True)
         ]
 
     return list(map(_Traced, results, zip(*map(spread, range(count)), strict=True)))
 
 
-def _step(zeros_win: bool, eqn: Any, given: list[_Traced], _: Any, probes: Any) -> Any:
+def _spoiled(eqn: Any, values: list[Any], results: list[Any]) -> list[Any]:
+    return [walk.is_inexact(jax.typeof(it)) and _is_bad(it) for it in results]
+
+
+def _arises(eqn: Any, values: list[Any], results: list[Any]) -> list[Any]:
+    place = _place_of(eqn)
+    if not values or (place and place.is_input):
+        return _spoiled(eqn, values, results)
+    given = [_Traced(it, _bad_and_nan(it)) for it in values]
+    return [
+        from_bad is not None and _unexplained(x, from_bad, from_nan)
+        for x, (from_bad, from_nan) in _through(eqn, given, results, False, True)
+    ]
+
+
+def _count(find: Callable[..., Any], eqn: Any, values: list[Any], _: Any, state: Any) -> Any:
+    results = internals.bind(eqn, values)
+    if not jax.tree.leaves(state):
+        return results, state
+    pairs = zip(state, find(eqn, values, results), strict=True)
+    return results, [None if zero is None else _counted(zero, mask) for zero, mask in pairs]
+
+
+def _shadow(zeros_win: bool, eqn: Any, given: list[_Traced], _: Any, state: Any) -> Any:
+    """A result's state is `None` if it is finite, or else a list of its probe, if it has one."""
     values = [it.value for it in given]
     results, place = internals.bind(eqn, values), _place_of(eqn)
-    floats = [at for at, it in enumerate(eqn.outvars) if walk.is_inexact(it.aval)]
-    found = [_lift(1, it) for it in results]
-    counts = probes and [lax.stop_gradient(it) for it in probes]
-    if all(_is_known_finite(results[it]) for it in floats):
-        return found, counts
-    if place is None:
-        return _through(eqn, given, results, zeros_win, True) if given else found, counts
-    signalled = [
-        _Traced(it.value, (*it.signals, _signal(_is_bad, it.value), _signal(jnp.isnan, it.value)))
-        for it in given
-    ]
-    if place.is_input or not given:
-        traced = [_lift(3, it) for it in results]
-    else:
-        traced = _through(eqn, signalled, results, zeros_win, True)
-    for at in floats:
-        value, (shadow, from_bad, from_nan) = results[at], traced[at].signals
-        arises = _is_bad(value) & (from_bad == 0) | jnp.isnan(value) & (from_nan == 0)
-        probe = _on_one_device(probes[at], value)
-        tap = _tap(partial(_record, eqn, place, at))
-        found[at] = _Traced(value, (shadow + tap(probe, arises, values, results),))
-        total = jnp.sum(arises, dtype=_widest())
-        counts[at] += _on_one_device(lax.full_like(counts[at], 1), value, back=True) * total
-    return found, counts
-
-
-def _is_known_finite(value: Any) -> bool:
-    return not isinstance(value, jax.core.Tracer) and bool(np.isfinite(np.asarray(value)).all())
+    if not given or (place and all(it is None for it in state)):
+        return [_lift(1, it) for it in results], state
+    found = _through(eqn, given, results, zeros_win, True)
+    if place and any(state):
+        for at, arises in enumerate(_arises(eqn, values, results)):
+            for probe in state[at] or []:
+                tap = _tap(partial(_record, eqn, place, at))
+                signal = tap(_on_one_device(probe, results[at]), arises, values, results)
+                found[at] = _Traced(results[at], (found[at].signals[0] + signal,))
+    return found, state
 
 
 def _on_one_device(probe: Any, value: Any, *, back: bool = False) -> Any:
@@ -193,10 +240,7 @@ def _tap(record: Callable[..., Any]) -> Any:
 
     def backward(kept: Any, cotangent: Any) -> Any:
         probe, arises, values, results = kept
-        blamed = arises & (cotangent != 0)
-        if isinstance(blamed, jax.core.Tracer) or blamed.any():
-            probe += record(blamed, values, results)
-        return probe, None, None, None
+        return probe + record(arises & (cotangent != 0), values, results), None, None, None
 
     op = jax.custom_vjp(tap)
     op.defvjp(lambda *it: (tap(*it), it), backward)
@@ -220,7 +264,7 @@ def _record(eqn: Any, place: Place, at: int, blamed: Any, values: Any, results: 
 
 
 def _largest_operands(eqn: Any, at: int, element: Any, values: Any, results: Any) -> list[Any]:
-    """In each operand that the op reads, the largest of the elements that one element comes from."""
+    """In each operand that the op reads, the largest element from which one element comes."""
 
     def reached(signals: Any) -> Any:
         given = [_Traced(x, (it,)) for x, it in zip(values, signals, strict=True)]
@@ -236,6 +280,7 @@ def _largest_operands(eqn: Any, at: int, element: Any, values: Any, results: Any
     ]
 
 
+@walk.compiled
 def _largest(sizes: Any, among: Any) -> Any:
     """A mask of one element. It takes no index, which an array that is sharded may refuse."""
     mask = among & (sizes == jnp.max(sizes, where=among, initial=sizes.dtype.type(0)))

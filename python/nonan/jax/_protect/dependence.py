@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend import core
 
 from nonan.jax._protect import guards, internals
-from nonan.jax._protect.walk import CUSTOM, bodies, equations, is_inexact, replaced
+from nonan.jax._protect.walk import CUSTOM, bodies, compiled, equations, is_inexact, replaced
 
 
 def _names(text: str) -> frozenset[str]:
@@ -221,6 +221,7 @@ def tangents(eqn: Any, values: Sequence[Any], given: Sequence[Any]) -> list[Any]
     return list(jax.jvp(op, [values[it] for it in varied], [given[it] for it in varied])[1])
 
 
+@compiled
 def _flag(signal: Any) -> Any:
     return (signal != 0).astype(signal.dtype)
 

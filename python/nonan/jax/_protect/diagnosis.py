@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,13 +11,15 @@ import numpy as np
 
 from nonan._frameworks.report import Finding, Report
 from nonan.jax._protect import places, transform, walk
-from nonan.jax._protect.blame import Blame
+from nonan.jax._protect.blame import Blame, staging
 from nonan.jax._protect.walk import replaced
 
 
 def diagnose(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Report:
     if not callable(function):
-        raise TypeError(f"diagnose takes a function and its arguments, not {type(function).__name__}")
+        raise TypeError(
+            f"diagnose takes a function and its arguments, not {type(function).__name__}"
+        )
     paths, tree = jax.tree.flatten_with_path((args, kwargs))
     leaves = [it for _, it in paths]
     # Other numbers are static, as they are for `protect`.
@@ -37,15 +40,16 @@ def diagnose(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
         closed = transform.traced(scalar, *values)
     if any(isinstance(it, jax.core.Tracer) for it in (*leaves, *closed.consts)):
         raise TypeError("diagnose needs concrete values: call it outside jit, grad and vmap")
-    names = [_name(function, paths[it][0]) for it in inputs]
+    return _report(closed, [_name(function, paths[it][0]) for it in inputs], values, active)
+
+
+@walk.promoting()
+def _report(closed: Any, names: list[str], values: list[Any], active: walk.Activity) -> Report:
     labeller = places.Labeller()
 
     def labelled(*given: Any) -> Any:
-        return _with_gradient(
-            lambda *it: labeller.run(closed, it, active),
-            list(map(places.argument, names, given)),
-            active,
-        )
+        named = list(map(places.argument, names, given))
+        return _with_gradient(lambda *it: labeller.run(closed, it, active), active, named)
 
     program = jax.make_jaxpr(labelled)(*values)
     blame = Blame(program, values)
@@ -56,7 +60,8 @@ def diagnose(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
     # A result that is not finite keeps JAX's own gradient.
     uncured = of_result | of_gradient
     if of_gradient and not result:
-        protected = _with_gradient(lambda *it: transform.call(closed, it), values, active)
+        with_gradient = partial(_with_gradient, lambda *it: transform.call(closed, it), active)
+        protected = staging(closed)(with_gradient)(values)
         left, uncured = [~jnp.isfinite(it) for it in protected], {}
         if any(map(jnp.any, left)):
             uncured = Blame(program, values, zeros_win=True).of(left) or blame.of(left)
@@ -91,7 +96,7 @@ def _checked(result: Any) -> Any:
     raise TypeError(f"diagnose needs a function that returns one real floating scalar, not {found}")
 
 
-def _with_gradient(run: Callable[..., Any], values: Sequence[Any], active: walk.Activity) -> Any:
+def _with_gradient(run: Callable[..., Any], active: walk.Activity, values: Sequence[Any]) -> Any:
     varied = [at for at, it in enumerate(active) if it]
     differentiate = jax.value_and_grad(lambda given: run(*replaced(values, varied, given))[0])
     result, gradient = differentiate([values[it] for it in varied])

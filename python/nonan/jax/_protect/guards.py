@@ -16,7 +16,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from nonan.jax._protect import internals
-from nonan.jax._protect.walk import anywhere, branch
+from nonan.jax._protect.walk import branch, promoting
 
 #: A zero tangent wins over its coefficient, and a zero coefficient over its tangent.
 TANGENT, COEFFICIENT = 1, 2
@@ -44,7 +44,7 @@ def _has(wins: Any, bits: int) -> Any:
 
 def primitive(name: str, function: Callable[..., Any], *, multiple_results: bool = False) -> Any:
     """A primitive that runs as the function does."""
-    made = core.Primitive(name)
+    made, function = core.Primitive(name), promoting()(function)
     made.multiple_results = multiple_results
     made.def_impl(function)
     mlir.register_lowering(made, mlir.lower_fun(function, multiple_results=multiple_results))
@@ -293,7 +293,9 @@ def _solve_jvp(primals: Sequence[Any], tangents: Sequence[Any], *, program: Any,
         idle = jnp.all(_is_zero(wins, right, axis), (-2, -1))
         matrix = [_harmless(it, idle) for it in matrix]
         solver = partial(core.jaxpr_as_fun(program), right)
-        terms += jax.jvp(solver, matrix, list(map(ad.instantiate_zeros, d_matrix)))[1]
+        given = map(ad.instantiate_zeros, d_matrix)
+        moves = [jnp.where(_per_example(idle, it.ndim), 0, it) for it in given]
+        terms += jax.jvp(solver, matrix, moves)[1]
     return value, _sum(terms, value)
 
 

@@ -29,8 +29,11 @@ def bind(eqn: Any, args: Sequence[Any], **changes: Any) -> list[Any]:
 def source_of(eqn: Any) -> AbstractContextManager[Any]:
     """What is bound in this context keeps the equation's line and its named scopes."""
     names = source_info_util.current_name_stack() + eqn.source_info.name_stack
+    traceback = eqn.source_info.traceback
+    # Inside one of JAX's own functions, the user's line is that of the call around it.
+    own = traceback if source_info_util.user_frame(traceback) else None
     context: AbstractContextManager[Any]
-    context = source_info_util.user_context(eqn.source_info.traceback, name_stack=names)
+    context = source_info_util.user_context(own, name_stack=names)
     return context
 
 
@@ -49,7 +52,9 @@ def transpose(program: Any, args: Sequence[Any], cotangents: Sequence[Any]) -> l
 def jvp(program: Any, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """The values and tangents of a jaxpr, with symbolic zeros kept as they are."""
     flat = FlatTree.flatten_list
-    values, found = ad.jvp(core.jaxpr_as_fun(program), flat(args), flat(tangents), instantiate=False)
+    values, found = ad.jvp(
+        core.jaxpr_as_fun(program), flat(args), flat(tangents), instantiate=False
+    )
     return list(values), list(found)
 
 
@@ -106,7 +111,7 @@ def switch(eqn: Any, index: Any, branches: Sequence[Callable[[], Any]]) -> Any:
 
 
 def _flattened(function: Callable[..., Any], args: Any) -> tuple[Any, list[Any], Any]:
-    """A jaxpr that takes what the function closes over first, those values, and its results' tree."""
+    """A jaxpr that first takes what the function closes over, those values, and a tree."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     inner = closed.jaxpr
     names = inner.debug_info.with_unknown_names()
@@ -153,7 +158,9 @@ def constrained(value: Any, sharding: Any) -> Any:
 
 def manual_axes(eqn: Any) -> tuple[Any, ...]:
     """The axes of the mesh that a `shard_map` maps over."""
-    return tuple(it for it in eqn.params["mesh"].axis_names if it in eqn.params["newly_manual_axes"])
+    return tuple(
+        it for it in eqn.params["mesh"].axis_names if it in eqn.params["newly_manual_axes"]
+    )
 
 
 def linear_solve_parts(eqn: Any, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:

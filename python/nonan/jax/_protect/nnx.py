@@ -15,7 +15,7 @@ def call(
     args: Sequence[Any],
     kwargs: dict[str, Any],
 ) -> Any:
-    """Have `run` trace a call on copies of any modules, and then make its changes to the originals."""
+    """Have `run` trace a call on copies of any modules, and then change the originals alike."""
     nnx = sys.modules.get("flax.nnx")
     kinds = (nnx.Pytree, nnx.Variable) if nnx else ()
     leaves, tree = jax.tree.flatten((function, args, kwargs), lambda it: isinstance(it, kinds))
@@ -25,7 +25,7 @@ def call(
     modules = [leaves[it] for it in places]
     graph, state = nnx.split(modules)
     before = dict(jax.tree.leaves_with_path(state))
-    layouts = []
+    layouts: list[Any] = []
 
     def on_copies() -> Any:
         copies = nnx.merge(graph, state, copy=True)

@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
-from jax import lax
 from jax.extend import core
+from jax.interpreters import ad
 
 import nonan
 from nonan._frameworks.report import Location, OpaqueOp
-from nonan.jax._protect import dependence, guards, internals, walk
+from nonan.jax._protect import calls, dependence, guards, internals, walk
+from nonan.jax._protect.rewrite import GUARDED
 from nonan.jax._protect.walk import Activity, Walk, replaced
 
 _LIBRARIES = os.path.dirname(nonan.__file__) + os.sep, "site-packages", "dist-packages"
@@ -36,6 +37,22 @@ def _run(*args: Any, program: Any, place: Place) -> Any:
 
 PLACE = guards.primitive("nonan_place", _run, multiple_results=True)
 PLACE.def_effectful_abstract_eval(lambda *_, program, place: (program.out_avals, program.effects))
+
+
+def _flat(primals: Sequence[Any], _: Any, **params: Any) -> Any:
+    """The rule for places that nothing is meant to differentiate. The others have their own."""
+    results = PLACE.bind(*primals, **params)
+    return results, [ad.Zero(jax.typeof(it).to_tangent_aval()) for it in results]
+
+
+ad.primitive_jvps[PLACE] = _flat
+
+
+def location_of(enclosing: Sequence[Any]) -> Location | None:
+    """An equation's traceback ends at the loop or call around it, which has the rest."""
+    frames = [it for eqn in reversed(enclosing) for it in internals.frames(eqn)]
+    own = (it for it in frames if not any(part in it[0] for part in _LIBRARIES))
+    return Location(*next(own, frames[0])) if frames else None
 
 
 def _at(place: Place, function: Any, args: Sequence[Any]) -> list[Any]:
@@ -62,34 +79,36 @@ class Labeller:
             yield
         self._enclosing.pop()
 
-    def _location(self) -> Location | None:
-        """An equation's traceback ends at the loop or call around it, which has the rest."""
-        frames = [it for eqn in reversed(self._enclosing) for it in internals.frames(eqn)]
-        own = (it for it in frames if not any(part in it[0] for part in _LIBRARIES))
-        return Location(*next(own, frames[0])) if frames else None
-
     def _constant(self, value: Any) -> Any:
         if not walk.is_inexact(jax.typeof(value)) or np.isfinite(np.asarray(value)).all():
             return value
         op = self._enclosing[-1].primitive.name if self._enclosing else ""
-        if np.all(value == {"max": -np.inf, "min": np.inf}.get(op, np.nan)):  # it changes nothing
+        if np.all(
+            np.asarray(value) == {"max": -np.inf, "min": np.inf}.get(op, np.nan)
+        ):  # it changes nothing
             return value
-        place = Place("a constant", self._location(), "forward", is_input=True)
+        place = Place("a constant", location_of(self._enclosing), "forward", is_input=True)
         return _at(place, lambda it: [it], [value])[0]
 
     def _step(self, eqn: Any, args: list[Any], active: Activity, _: Any) -> Any:
-        name, location = internals.op_name(eqn), self._location()
+        name, location = _name(eqn), location_of(self._enclosing)
         shown = tuple(range(len(args))) if dependence.is_elementwise(eqn) else None
-        # Tangents that JAX has made up for the sake of a loop or a branch must not come in.
-        args = [x if it else _constant(x) for x, it in zip(args, active, strict=True)]
+        if eqn.primitive is guards.SCALE:  # a guarded product of an inner `protect`
+            name, shown = "div" if eqn.params["kind"] == "div" else "mul", (1, 2)
+        varied = [at for at, it in enumerate(active) if it]
+
+        def evaluate(*given: Any) -> list[Any]:
+            if eqn.primitive is not calls.SEALED or not varied:
+                return internals.bind(eqn, given)
+            # An inner `protect` takes more care once it sees that it is differentiated again.
+            op = dependence.as_function(eqn, given, varied)
+            return list(jax.vjp(op, *(given[it] for it in varied))[0])
 
         def forward(*given: Any) -> list[Any]:
-            place = Place(name, location, "forward", shown=shown)
-            return _at(place, lambda *it: internals.bind(eqn, it), given)
+            return _at(Place(name, location, "forward", shown=shown), evaluate, given)
 
-        varied = [at for at, it in enumerate(active) if it]
-        if not varied or eqn.primitive.name == "stop_gradient" or not _has_floats(eqn):
-            return forward(*map(_constant, args)), None
+        if not varied or eqn.primitive.name in dependence.FLAT or not _has_floats(eqn):
+            return forward(*args), None
 
         def keep(*given: Any) -> Any:
             values = [it.value for it in given]
@@ -103,7 +122,7 @@ class Labeller:
                 for at, it in enumerate(cotangents)
                 if guards.is_present(it) and walk.is_inexact(eqn.outvars[at].aval)
             ]
-            if not present or eqn.primitive.name in dependence.FLAT:
+            if not present:
                 return (None,) * len(args)
             given = [*values, *results, *(cotangents[it] for it in present)]
             program = _transposed(eqn, varied, present, given)
@@ -118,8 +137,10 @@ class Labeller:
         return op(*args), None
 
 
-def _constant(value: Any) -> Any:
-    return lax.stop_gradient(value) if walk.is_inexact(jax.typeof(value)) else value
+def _name(eqn: Any) -> str:
+    is_ours = eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED)
+    inner = walk.inside(eqn).jaxpr.eqns if is_ours else []
+    return _name(inner[-1]) if inner else internals.op_name(eqn)
 
 
 def _has_floats(eqn: Any) -> bool:

@@ -15,7 +15,9 @@ from nonan.jax._protect.walk import Activity, Walk, activity, is_inexact, replac
 #: The name of the function that stands for one op, and guards its derivative.
 GUARDED = "nonan_guarded"
 
-_OURS = {it.name for it in (guards.SCALE, guards.CONTRACT, guards.SOLVE, calls.LINEAR, calls.SEALED)}
+_OURS = {
+    it.name for it in (guards.SCALE, guards.CONTRACT, guards.SOLVE, calls.LINEAR, calls.SEALED)
+}
 #: Their derivatives multiply by nothing that could be infinite or NaN, or are guarded already.
 _SAFE = dependence.MOVES | dependence.FLAT | _OURS | {"add", "add_any", "sub", "neg", "custom_lin"}
 
@@ -34,18 +36,17 @@ def _step(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity, _: Any) ->
         if kind == "root":
             # Going forwards a zero tangent is that of a norm, and higher derivatives are unguarded.
             wins = wins & guards.BACK
-        return [guards.scale(wins, *args[1:], kind)], None
+        return [guards.scale(wins, args[1], args[2], kind)], None
     if any(is_tangent):
         return _on_tangents(wins, eqn, args, is_tangent), None
-    is_differentiable = all(any(is_inexact(it.aval) for it in of) for of in (eqn.invars, eqn.outvars))
-    if eqn.primitive.name in _SAFE or not is_differentiable or _is_impure(eqn):
+    is_differentiable = all(
+        any(is_inexact(it.aval) for it in of) for of in (eqn.invars, eqn.outvars)
+    )
+    name = eqn.primitive.name
+    if name in _SAFE or not is_differentiable or name == "io_callback":
         return internals.bind(eqn, args), None
     program = jax.make_jaxpr(_with_guarded_derivative(eqn))(wins, *args)
     return calls.sealed(wins, args, program), None
-
-
-def _is_impure(eqn: Any) -> bool:
-    return eqn.primitive.name == "io_callback"
 
 
 def _on_tangents(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity) -> list[Any]:

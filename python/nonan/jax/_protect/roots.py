@@ -14,20 +14,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nonan.jax._protect import calls, dependence, guards, internals, walk
+from nonan.jax._protect import calls, dependence, internals, walk
 from nonan.jax._protect.dependence import OPAQUE, Operand, blank
-from nonan.jax._protect.rewrite import GUARDED, zero_tangent
+from nonan.jax._protect.rewrite import GUARDED
 from nonan.jax._protect.walk import CUSTOM, Activity, Walk, anywhere, typed_as
 
-_ROOTS = {"sqrt", "pow", "asin", "acos", "acosh"}
+ROOTS = {"sqrt", "pow", "asin", "acos", "acosh"}
 #: These can be singular too, and not as a norm is: `cbrt(x ** 3)` has the slope 1 at zero, and
 #: equal eigenvalues leave a 0 / 0 whose limit may be anything. So there no zero wins at all.
 _OTHERS = {"atan2", "cbrt", "cholesky", "eig", "eigh", "lu", "qr", "svd", "nonan_formula"}
 
-#: Ops whose derivative is one op for values and tangents together.
-_ZIPPED = {"custom_vmap_call", "pallas_call", "reduce_window"}
-
-_DEAD, _LIVE = 1.0, 2.0
+DEAD, LIVE = 1.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class _Site:
 
 
 class Marks(NamedTuple):
-    #: The state for a `Walk`, with `_DEAD` or `_LIVE` at each singular element and 0 elsewhere.
+    #: The state for a `Walk`, with `DEAD` or `LIVE` at each singular element and 0 elsewhere.
     state: Any
     #: Whether any is live, and whether one of those is not an element of a root.
     any_live: Any
@@ -51,7 +48,7 @@ def _is_suspect(eqn: Any) -> bool:
         exponent = eqn.invars[1]
         is_whole = hasattr(exponent, "val") and exponent.val % 1 == 0
         return walk.is_inexact(exponent.aval) and not is_whole
-    return eqn.primitive.name in _ROOTS or eqn.primitive.name in _OTHERS
+    return eqn.primitive.name in ROOTS or eqn.primitive.name in _OTHERS
 
 
 def _hides_a_suspect(jaxpr: Any) -> bool:
@@ -62,7 +59,7 @@ def _site(eqn: Any, active: Activity, outer: tuple[int, ...]) -> Any:
     inside = walk.inside(eqn) if eqn.primitive.name in CUSTOM else None
     if not any(active) or not (_is_suspect(eqn) or (inside and _hides_a_suspect(inside.jaxpr))):
         return None
-    return [_Site(outer + it.aval.shape, eqn.primitive.name in _ROOTS) for it in eqn.outvars]
+    return [_Site(outer + it.aval.shape, eqn.primitive.name in ROOTS) for it in eqn.outvars]
 
 
 def _sites(closed: Any, active: Activity) -> dict[int, Any]:
@@ -70,15 +67,18 @@ def _sites(closed: Any, active: Activity) -> dict[int, Any]:
 
 
 def _has_hidden_suspect(closed: Any) -> bool:
-    """One in a `while`, whose turns cannot be marked, or in the derivative of an inner `protect`."""
+    """One in a `while`, whose turns cannot be marked, or in an inner `protect`'s derivative."""
     eqns = list(walk.equations(closed.jaxpr))
     loops = [it.params["body_jaxpr"] for it in eqns if it.primitive.name == "while"]
     sealed = [it.params["program"] for it in eqns if it.primitive is calls.SEALED]
     return any(_hides_a_suspect(it.jaxpr) for it in loops + sealed)
 
 
-def find(closed: Any, args: Sequence[Any], varied: Activity, later: Activity | None = None) -> Marks:
-    """The marks for the derivative in the `varied` arguments, or for those of it in `later` ones."""
+@walk.promoting()
+def find(
+    closed: Any, args: Sequence[Any], varied: Activity, later: Activity | None = None
+) -> Marks:
+    """The marks for the derivative in the `varied` arguments, or for its own in `later` ones."""
     is_first = later is None
     active = tuple(map(any, zip(varied, later or varied, strict=True)))
     inexact = tuple(map(walk.is_inexact, closed.in_avals))
@@ -93,8 +93,8 @@ def find(closed: Any, args: Sequence[Any], varied: Activity, later: Activity | N
         search = partial(_search, closed, args, active, varied, zeros, is_first)
         state = walk.branch(anywhere(jax.tree.leaves(singular)), search, lambda: zeros)
     pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(state), strict=True))
-    any_other = anywhere([it == _LIVE for site, it in pairs if not site.is_root])
-    any_live = anywhere([it == _LIVE for _, it in pairs]) | _has_hidden_suspect(closed)
+    any_other = anywhere([it == LIVE for site, it in pairs if not site.is_root])
+    any_live = anywhere([it == LIVE for _, it in pairs]) | _has_hidden_suspect(closed)
     return Marks(state, any_live, any_other)
 
 
@@ -118,7 +118,7 @@ def _singular(
 ) -> list[Any]:
     """For each result, a mask of its singular elements."""
     name = eqn.primitive.name
-    if name in _ROOTS:
+    if name in ROOTS:
         x, *exponent = map(jnp.asarray, values)
         if name == "pow":
             y = jnp.real(exponent[0])
@@ -135,7 +135,10 @@ def _singular(
         op = dependence.as_function(eqn, values, varied)
         _, pull = jax.vjp(lambda *it: list(map(_inexact, op(*it))), *(values[it] for it in varied))
         slopes = pull([None if _inexact(it) is None else _generic(it) for it in results])
-        bad = [jnp.isfinite(values[at]) & ~jnp.isfinite(it) for at, it in zip(varied, slopes, strict=True)]
+        bad = [
+            jnp.isfinite(values[at]) & ~jnp.isfinite(it)
+            for at, it in zip(varied, slopes, strict=True)
+        ]
         return [it & anywhere(bad) & _has_singular_root(eqn, values, active) for it in finite]
     given = [_generic(x) if it else None for x, it in zip(values, active, strict=True)]
     try:
@@ -208,7 +211,7 @@ def _search(
 
     results, pull, marks = jax.vjp(shadows, zeros, has_aux=True)
     (reaches,) = pull([it + 1 for it in map(blank, results)])
-    return jax.tree.map(lambda it, r: jnp.where(r != 0, it, jnp.minimum(it, _DEAD)), marks, reaches)
+    return jax.tree.map(lambda it, r: jnp.where(r != 0, it, jnp.minimum(it, DEAD)), marks, reaches)
 
 
 def _tracing(is_first: bool) -> Walk:
@@ -245,61 +248,6 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
                 is_live = singular & (moves[at] != 0)
                 is_flat[at] += is_live
                 shadows[at] += jnp.where(singular, typed_as(state[at], moves[at]), 0)
-                mark = jnp.where(is_live, _LIVE, singular * _DEAD)
+                mark = jnp.where(is_live, LIVE, singular * DEAD)
                 state[at] = _as_state(mark, state[at])
     return list(map(_Traced, results, moves, is_flat, shadows)), state
-
-
-def gated(closed: Any, args: Sequence[Any], varied: Activity, marks: Sequence[Marks]) -> list[Any]:
-    """Run the function, with a gate on the tangent of each root and of each tie."""
-    state = jax.tree.map(lambda *it: it, *(it.state for it in marks))
-    return Walk(_gate_step).run(closed, args, varied, state)[0]
-
-
-def _gate_step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
-    name = eqn.primitive.name
-    results = _unzipped(eqn)(*values) if name in _ZIPPED else internals.bind(eqn, values)
-    if name in _ROOTS and state is not None:
-        first, higher = (_at(it, results[0]) for it in state[0])
-        results = [_gate(results[0], first == _DEAD, first == _LIVE, higher == _DEAD)]
-    elif name in ("max", "min") and sum(active) == 1:
-        results = [_tie(results[0], jnp.equal(*values))]
-    return results, state
-
-
-def _unzipped(eqn: Any) -> Any:
-    """The op, with its values computed apart from its tangents so that it can be linearized."""
-    op = jax.custom_jvp(lambda *it: internals.bind(eqn, it))
-    op.defjvp(lambda values, given: (op(*values), jax.jvp(op.fun, values, given)[1]))
-    return op
-
-
-def _at(marks: Any, root: Any) -> Any:
-    """Devices that share a root may differ in what they discard of it."""
-    if axes := tuple(internals.varying_axes(marks) - internals.varying_axes(root)):
-        marks = lax.pmax(marks, axes)
-    return typed_as(marks, root)
-
-
-@jax.custom_jvp
-def _gate(root: Any, *_: Any) -> Any:
-    return root
-
-
-@partial(_gate.defjvp, symbolic_zeros=True)
-def _gate_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    (root, dead, live, always_dead), tangent = primals, tangents[0]
-    value = _gate(root, always_dead, live & False, always_dead)
-    if internals.is_symbolic_zero(tangent):
-        return value, zero_tangent(value)
-    return value, guards.pending(guards.pending(tangent, dead, "cut"), live, "root")
-
-
-@jax.custom_jvp
-def _tie(result: Any, _: Any) -> Any:
-    return result
-
-
-@_tie.defjvp
-def _tie_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    return _tie(*primals), guards.pending(tangents[0], primals[1], "tie")

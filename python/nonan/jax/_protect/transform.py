@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from nonan.jax._protect import calls, guards, internals, nnx, roots, walk
+from nonan.jax._protect import calls, gates, guards, internals, nnx, roots, walk
 from nonan.jax._protect.rewrite import guarded, zero_tangent
 from nonan.jax._protect.walk import Activity, replaced
 
@@ -39,7 +39,7 @@ def protect(function: Callable[..., Any]) -> Callable[..., Any]:
 def _run(thunk: Callable[[], Any]) -> Any:
     """The arguments are closed over, so whatever is not a tracer stays static."""
     leaves: list[Any] = []
-    trees = []
+    trees: list[Any] = []
 
     def arrays() -> list[Any]:
         found, tree = jax.tree.flatten(thunk())
@@ -101,7 +101,7 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
     higher = _when_differentiated(closed, varied, None, first, args)
 
     def gated(*given: Any) -> Any:
-        results = roots.gated(closed, replaced(args, inputs, given), varied, [first, higher])
+        results = gates.gated(closed, replaced(args, inputs, given), varied, [first, higher])
         return [results[it] for it in outputs], results
 
     def linearize() -> Any:

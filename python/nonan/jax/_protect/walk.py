@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -31,6 +31,19 @@ _BODIES = {
     "while": ["cond_jaxpr", "body_jaxpr"],
 }
 _ACTIVE: weakref.WeakKeyDictionary[Any, dict[Activity, set[Any]]] = weakref.WeakKeyDictionary()
+
+
+@contextmanager
+def promoting() -> Iterator[None]:
+    """Our own code mixes masks and numbers, however strict the user has told JAX to be."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`. Outside a trace, a new shape then costs one compilation, not one for each op."""
+    jitted: Callable[..., Any] = jax.jit(function, inline=True)
+    return jitted
 
 
 def is_inexact(aval: Any) -> bool:
@@ -207,7 +220,9 @@ class Walk:
         inner, inputs = bodies(eqn), inner_activity(eqn, active)[0]
         states = state or [{}] * len(inner)
 
-        def body(at: int, given: Any, states: Any = states, shared: Any = self.shared) -> Any:
+        def body(
+            at: int, given: Any, states: Any = states, shared: Any = self.shared
+        ) -> tuple[list[Any], Any]:
             within = replace(self, shared=shared)
             results, after = within.run(inner[at], given, inputs[at], states[at])
             return results, [*states[:at], after, *states[at + 1 :]]
@@ -215,8 +230,8 @@ class Walk:
         match eqn.primitive.name:
             case "cond":
                 branches = [partial(body, at, args[1:]) for at in range(len(inner))]
-                found: tuple[list[Any], Any] = internals.switch(eqn, self.lower(args[0]), branches)
-                return found
+                results, states = internals.switch(eqn, self.lower(args[0]), branches)
+                return results, states
             case "scan":
                 return _scan(eqn, partial(body, 0), args, states)
             case "while":
@@ -224,8 +239,8 @@ class Walk:
             case "shard_map":
                 return _shard_map(eqn, partial(body, 0), args, states, self.shared)
             case "remat2" if self.recomputes:
-                found = internals.checkpoint(eqn, partial(body, 0), args)
-                return found
+                results, states = internals.checkpoint(eqn, partial(body, 0), args)
+                return results, states
             case "jit":
                 results, states = body(0, _constrained(args, eqn.params["in_shardings"]))
                 return _constrained(results, eqn.params["out_shardings"]), states
@@ -286,7 +301,9 @@ def _devices_of(eqn: Any) -> int:
     return math.prod(eqn.params["mesh"].shape[it] for it in internals.manual_axes(eqn))
 
 
-def _shard_map(eqn: Any, body: Any, args: list[Any], states: Any, shared: Any) -> tuple[list[Any], Any]:
+def _shard_map(
+    eqn: Any, body: Any, args: list[Any], states: Any, shared: Any
+) -> tuple[list[Any], Any]:
     axes, mesh = internals.manual_axes(eqn), eqn.params["mesh"]
 
     def on_device(given: Any, states: Any, shared: Any) -> Any:

@@ -1,0 +1,74 @@
+"""Puts a gate on the tangent of each root and each tie, which `rewrite` turns into a guard."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from nonan.jax._protect import dependence, guards, internals
+from nonan.jax._protect.rewrite import zero_tangent
+from nonan.jax._protect.roots import DEAD, LIVE, ROOTS, Marks
+from nonan.jax._protect.walk import Activity, Walk, typed_as
+
+#: Ops whose derivative is one op for values and tangents together.
+_ZIPPED = {"custom_vmap_call", "pallas_call", "reduce_window"}
+
+
+def gated(closed: Any, args: Sequence[Any], varied: Activity, marks: Sequence[Marks]) -> list[Any]:
+    """Run the function. `marks` has those for its first derivative, and for higher ones."""
+    state = jax.tree.map(lambda *it: it, *(it.state for it in marks))
+    return Walk(_gate_step).run(closed, args, varied, state)[0]
+
+
+def _gate_step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
+    name = eqn.primitive.name
+    results = _unzipped(eqn, values) if name in _ZIPPED else internals.bind(eqn, values)
+    if name in ROOTS and state is not None:
+        first, higher = (_at(it, results[0]) for it in state[0])
+        results = [_gate(results[0], first == DEAD, first == LIVE, higher == DEAD)]
+    elif name in ("max", "min") and sum(active) == 1:
+        results = [_tie(results[0], jnp.equal(*values))]
+    return results, state
+
+
+def _unzipped(eqn: Any, values: list[Any]) -> Any:
+    """The op, with its values computed apart from its tangents so that it can be linearized."""
+
+    def rule(values: Any, given: Any) -> Any:
+        present = [it if guards.is_present(it) else None for it in given]
+        return op(*values), dependence.tangents(eqn, values, present)
+
+    op = jax.custom_jvp(lambda *it: internals.bind(eqn, it))
+    op.defjvp(rule, symbolic_zeros=True)
+    return op(*values)
+
+
+def _at(marks: Any, root: Any) -> Any:
+    """Devices that share a root may differ in what they discard of it."""
+    if axes := tuple(internals.varying_axes(marks) - internals.varying_axes(root)):
+        marks = lax.pmax(marks, axes)
+    return typed_as(marks, root)
+
+
+def _unchanged(value: Any, *_: Any) -> Any:
+    return value
+
+
+def _gate_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    (root, dead, live, always_dead), tangent = primals, tangents[0]
+    value = _gate(root, always_dead, live & False, always_dead)
+    if internals.is_symbolic_zero(tangent):
+        return value, zero_tangent(value)
+    return value, guards.pending(guards.pending(tangent, dead, "cut"), live, "root")
+
+
+def _tie_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    return _tie(*primals), guards.pending(tangents[0], primals[1], "tie")
+
+
+_gate = jax.custom_jvp(_unchanged)
+_gate.defjvp(_gate_jvp, symbolic_zeros=True)
+_tie = jax.custom_jvp(_unchanged)
+_tie.defjvp(_tie_jvp)

@@ -1,0 +1,177 @@
+"""What `nonan.jax.protect` promises of a derivative, and how it takes and returns values."""
+
+import numpy as np
+import pytest
+
+jax = pytest.importorskip("jax")
+
+from nonan.jax import protect  # noqa: E402
+from protect import jax_roots, smooth  # noqa: E402
+from protect.jax_support import assert_close, is_finite, normal, spoiled  # noqa: E402
+
+jnp, lax, nan, inf = jax.numpy, jax.lax, np.nan, np.inf
+
+
+def total_root(x):
+    return jnp.where(x > 0, jnp.sqrt(x), 0).sum()
+
+
+def potential(x, offset=0):
+    distances = jnp.sqrt(((x[:, None] - x) ** 2).sum(-1) + offset)
+    return jnp.where(jnp.eye(2) == 0, 1 / distances, 0).sum()
+
+
+def nested_logsumexp(x):
+    return jax.nn.logsumexp(jax.nn.logsumexp(x + np.array([[-inf, -inf], [0, 0]]), 1))
+
+
+def masked_layer(w):
+    return jnp.where(np.array([True, False]), np.array([[2, 3], [nan, nan]]) @ w, 0).sum()
+
+
+CURED = {
+    "where": (total_root, [-1, 0, 4], [0, 0, 0.25]),
+    "index": (lambda x: (x / np.array([0, 1]))[1], [1, 1], [0, 1]),
+    "masked row": (masked_layer, [1, 1], [2, 3]),
+    "logsumexp": (nested_logsumexp, [[1, 1], [1, 1]], [[0, 0], [0.5, 0.5]]),
+    "self-distances": (potential, [[0, 0], [3, 4]], [[0.048, 0.064], [-0.048, -0.064]]),
+    "norm": (lambda x: jnp.cos(jnp.linalg.norm(x)), [0, 0], [0, 0]),
+    "zero weight": (lambda x: jnp.sqrt(x) @ np.array([0, 2.0]), [0, 1], [0, 1]),
+    "clip": (lambda x: jnp.arccos(jnp.clip(x, -1, 1)).sum(), [1, 2, 0], [0, 0, -1]),
+}
+
+
+@pytest.mark.parametrize("name", CURED)
+def test_a_zero_wins_in_both_modes(name):
+    function, x, expected = CURED[name]
+    x, expected = np.float32(x), np.float32(expected)
+    assert not is_finite(jax.jit(jax.grad(function))(x))
+    ours = protect(function)
+    assert_close(jax.jit(lambda x: [jax.grad(ours)(x), jax.jacfwd(ours)(x)])(x), [expected] * 2)
+
+
+def test_a_masked_root_adds_nothing_to_a_hessian():
+    x = np.float32([[0, 0], [3, 4]])
+    expected = jax.jit(jax.hessian(potential))(x, np.eye(2))
+    assert_close(jax.jit(jax.hessian(protect(potential)))(x), expected)
+
+
+def test_a_root_of_data_does_not_spoil_a_hessian():
+    def loss(w, weights):
+        return (jnp.sqrt(weights) * jnp.where(w > 0, jnp.sqrt(w), 0)).sum()
+
+    found = jax.jit(jax.hessian(protect(loss)))(np.float32([-1, 1, 1]), np.float32([1, 0, 4]))
+    assert_close(found, np.diag([0, 0, -0.5]))
+
+
+@pytest.mark.parametrize("is_norm", [False, True])
+def test_rule_3_on_smooth_functions(is_norm):
+    case = next(it for it in smooth.cases(20) if it.is_norm == is_norm)
+    jax_roots.check(case, *jax_roots.MODES[is_norm], jax.jit)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.cos(jnp.sqrt(x)),
+        lambda x: lax.scan(lambda it, _: (jnp.cos(jnp.sqrt(it)), None), x, length=1)[0],
+        lambda x: jnp.cbrt(x) ** 3,
+        lambda x: jnp.sqrt(x) * jnp.sqrt(x),
+    ],
+)
+def test_a_flat_step_after_a_root_proves_nothing(function):
+    ours = protect(function)
+    assert not np.isfinite(jax.jit(lambda x: [jax.grad(ours)(x), jax.jacfwd(ours)(x)])(0.0)).any()
+
+
+def test_a_zero_wins_in_each_term_of_a_product():
+    # The cotangent of the product is [inf, 1], and the infinity meets a zero in one term only.
+    matrix = np.float32([[0, 1], [1, 0], [0, 2]])
+    gradient = jax.grad(protect(lambda x: jnp.sqrt(x @ matrix).sum()))
+    for dtype in "float32", "float16":
+        matrix = matrix.astype(dtype)
+        assert jax.jit(gradient)(np.array([0.25, 0, 0], dtype)).tolist() == [1, inf, 2]
+
+
+def test_a_loss_that_is_not_finite_gets_the_gradient_of_jax():
+    def loss(x):
+        return total_root(x[:2]) + jnp.log(x[2])
+
+    x = np.float32([[-1, 4, 0], [-1, 4, 2]])
+    found = jax.jit(jax.vmap(jax.grad(protect(loss))))(x)
+    np.testing.assert_array_equal(found, [[nan, 0.25, inf], [0, 0.25, 0.5]])
+
+
+def test_examples_that_share_weights_keep_their_own_nans():
+    def loss(w, x, keep):
+        return jnp.where(keep, jnp.tanh(x @ w), 0).sum()
+
+    keep, w, x = np.array([True, False]), normal(3), normal(2, 3)
+    each = jax.jit(jax.vmap(jax.grad(protect(loss)), (None, None, 0)))
+    found = each(w, spoiled(x, keep), np.stack([keep, ~keep]))
+    assert_close(found[0], jax.jit(jax.grad(loss))(w, x, keep))
+    assert np.isnan(found[1]).all()
+
+
+def test_pytrees_and_static_arguments_pass_through():
+    def function(params, mode, *, power):
+        assert (mode, params["count"], type(power)) == ("train", 2, int)
+        total = total_root(params["x"]) ** power
+        return total, {"name": mode, "signs": params["x"] > 0, "none": None}
+
+    def gradient(x):
+        def run(x):
+            total, extra = protect(function)({"x": x, "count": 2}, "train", power=2)
+            assert (extra["name"], extra["none"]) == ("train", None)
+            return total, extra["signs"]
+
+        return jax.grad(run, has_aux=True)(x)
+
+    assert_close(jax.jit(gradient)(np.float32([-1, 4])), (np.float32([0, 1]), np.arange(2) > 0))
+    assert protect(function).__name__ == "function"
+
+
+def test_values_keep_their_bits_and_types():
+    def function(x):
+        return x * inf, jnp.asarray(2.0) * 3, x.astype("bfloat16")
+
+    x = jnp.array([0.0, -1.0])
+    for found in protect(function)(x), jax.vjp(protect(function), x)[0]:
+        assert list(map(jax.typeof, found)) == list(map(jax.typeof, function(x)))
+        assert [it.tobytes() for it in found] == [it.tobytes() for it in function(x)]
+
+
+def test_outside_jit_the_data_may_be_read():
+    def loss(w, x):
+        return jnp.sin(w * x)[~jnp.isnan(x)].sum() if len(x) and x[0] > 0 else 0.0
+
+    assert_close(jax.grad(protect(loss))(0.0, jnp.array([2, nan])), 2.0)
+
+
+def test_a_callback_runs_once():
+    seen = []
+
+    def function(x):
+        jax.debug.callback(seen.append, x)
+        return total_root(x)
+
+    jax.block_until_ready(jax.jit(jax.grad(protect(function)))(np.float32([0, 4])))
+    jax.effects_barrier()
+    assert len(seen) == 1
+
+
+def test_strict_promotion_is_no_obstacle():
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        function = protect(lambda x: total_root(x @ x))
+        found = jax.jit(jax.grad(function))(np.float32([[2, 0], [0, 0]]))
+    assert found.tolist() == [[1, 0], [0, 0]]
+
+
+def test_errors_name_their_cause():
+    with pytest.raises(TypeError, match=r"takes a function.*jax\.grad\(protect"):
+        protect(jnp.ones(()))
+    with pytest.raises(jax.errors.TracerBoolConversionError, match=r"jnp\.where or lax\.cond"):
+        jax.grad(protect(lambda x: x if x > 0 else -x))(1.0)
+    ref = jax.new_ref(1.0)
+    with pytest.raises(TypeError, match=r"jax\.Ref from outside"):
+        protect(lambda x: x * ref[...])(1.0)

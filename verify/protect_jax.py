@@ -1,0 +1,116 @@
+"""The long checks of `nonan.jax.protect`. The programs that they run are those of the tests."""
+
+import argparse
+import importlib.util
+import itertools
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from benches import report
+from benches.timing import markdown_table, progress
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+#: The share of the primitives for which all the properties must hold, in each mode.
+AT_LEAST = 0.95
+SMOOTH_FUNCTIONS = 120
+
+
+def sweep() -> tuple[str, bool]:
+    import jax
+    from protect import jax_primitives as swept
+
+    outcomes = {}
+    for done, name in enumerate(swept.CASES, 1):
+        outcomes[name] = {mode: swept.check(name, mode) for mode in swept.MODES}
+        progress(done, len(swept.CASES), f"{name}: {outcomes[name]}")
+        if done % 20 == 0:
+            jax.clear_caches()
+    rows, holds = [], not swept.unlisted()
+    for mode in swept.MODES:
+        applying = [it[mode] for it in outcomes.values() if it[mode] is not None]
+        counts = [sum(it not in failed for failed in applying) for it in swept.PROPERTIES]
+        share = applying.count([]) / len(applying)
+        holds &= share >= AT_LEAST
+        rows.append([mode, *map(str, [len(applying), *counts]), f"{share:.1%}"])
+    failures = {name: [mode for mode in it if it[mode]] for name, it in outcomes.items()}
+    holds &= {name: modes for name, modes in failures.items() if modes} == swept.KNOWN
+    return markdown_table(["mode", "primitives", *swept.PROPERTIES, "all three"], rows), holds
+
+
+def _checks() -> Iterator[tuple[str, Mapping[str, Callable[[], None]]]]:
+    from protect import jax_programs, jax_roots, smooth
+    from protect import jax_transformations as ways
+
+    each = zip(smooth.cases(SMOOTH_FUNCTIONS), itertools.cycle(jax_roots.MODES))
+    yield (
+        "smooth functions at the zero of a root: the true derivatives, or none that is finite",
+        {it.name: partial(jax_roots.check, it, *modes, lambda it: it) for it, modes in each},
+    )
+    yield (
+        "transformations inside and around `protect`: as on clean data",
+        {it: partial(ways.check, it) for it in ways.CASES},
+    )
+    pairs = itertools.product(ways.ON_DEVICES, ways.AXIS_TYPES)
+    yield (
+        "the same on two devices, and `diagnose` there",
+        {", ".join(it): partial(ways.check_on_devices, *it) for it in pairs}
+        | {it: partial(ways.check_diagnose_on_devices, it) for it in ways.AXIS_TYPES},
+    )
+    programs = {}
+    for program, libraries in jax_programs.PROGRAMS.items():
+        if all(map(importlib.util.find_spec, libraries)):
+            programs[program.__name__] = partial(jax_programs.check, program)
+        else:
+            print(f"Not installed, so {program.__name__} is not run: {', '.join(libraries)}")
+    yield "programs that go NaN in plain JAX: the weights of a run on cleaned data", programs
+
+
+def programs() -> tuple[str, bool]:
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 2)
+    rows, holds = [], True
+    for description, checks in _checks():
+        passed = 0
+        for done, (name, check) in enumerate(checks.items(), 1):
+            try:
+                check()
+                passed += 1
+                progress(done, len(checks), name)
+            except AssertionError as error:
+                progress(done, len(checks), f"{name} is WRONG: {error}")
+        rows.append([description, f"{passed} of {len(checks)}"])
+        holds &= passed == len(checks)
+        jax.clear_caches()
+    return markdown_table(["check", "cases that hold"], rows), holds
+
+
+#: By the names of their sections in the manual.
+CHECKS = {"sweep": sweep, "programs": programs}
+
+
+def main(parts: tuple[str, ...] = tuple(CHECKS), *, write: bool = False) -> int:
+    """Prints the tables, and returns 1 if anything is outside the contract."""
+    failures = 0
+    for name in parts:
+        # JAX's devices are fixed at its first use, and it must not be running when others fork.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            text, holds = process.submit(CHECKS[name]).result()
+        print(text, end="\n\n", flush=True)
+        failures += not holds
+        if write:
+            report.replace_section("protect-jax.md", name, text)
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m verify.protect_jax", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument("--write", action="store_true", help="put the results in docs/")
+    arguments = parser.parse_args()
+    sys.exit(main(tuple(arguments.parts), write=arguments.write))
