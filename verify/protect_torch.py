@@ -46,11 +46,13 @@ def sweep(*, is_on_gpu: bool) -> tuple[str, bool]:
     header = ["property", "cases", "ops and modules", "hold in every case", "the others"]
     needed = sum(it.needed for it in outcomes.values())
     others = (
-        f"another finite number for {_listed(wrong)}" if wrong else "never another finite number"
+        f"but gives another finite number for {_listed(wrong)}"
+        if wrong
+        else "and never gives another number"
     )
     summary = (
         f"Plain PyTorch has a NaN or an infinity in {needed:,} of the masked cases. "
-        f"Where `protect` fails, it leaves one too, and gives {others}."
+        f"Where `protect` fails, it leaves one too, {others}."
     )
     return f"{markdown_table(header, rows)}\n\n{summary}", holds
 
@@ -96,6 +98,7 @@ def training() -> Iterator[Row]:
         steps, bound = (10, 1e-4) if program is programs.distilgpt2 else (100, 1e-9)
         error = programs.check(program, steps)
         found = f"the weights differ from those on cleaned data by {error:.1g} of their change"
+        found = found if error else "the same weights as on cleaned data"
         yield f"{steps} steps of {name}", found, error < bound
 
 

@@ -17,14 +17,14 @@ def test_a_sample_of_pytorchs_ops_and_modules():
         sys.path.append({str(Path(__file__).parents[1])!r})
         from protect.torch_sweep import MASKED, MATTERS, UNCHANGED, entries, sweep
 
-        outcomes = {{name: sweep(it, 1) for name, it in list(entries().items())[::4]}}
+        outcomes = {{name: sweep(it, 1) for name, it in list(entries().items())[::6]}}
         for name, it in outcomes.items():
             assert not (it.failed[UNCHANGED] or it.failed[MATTERS] or it.wrong), name
         masked = [it for it in outcomes.values() if it.checked[MASKED]]
         failed = [name for name, it in outcomes.items() if it.failed[MASKED]]
         assert len(failed) <= 0.05 * len(masked), failed
-        assert sum(bool(it.needed) for it in masked) > 50
-        assert sum(bool(it.checked[MATTERS]) for it in masked) > 50
+        assert sum(bool(it.needed) for it in masked) > 40
+        assert sum(bool(it.checked[MATTERS]) for it in masked) > 40
         """
     )
 

@@ -67,7 +67,9 @@ def test_it_invents_no_derivative(transform, name):
     assert found.isfinite().all() == plain.isfinite().all()
 
 
-@pytest.mark.parametrize("case", smooth.cases(12), ids=lambda it: it.name)
+@pytest.mark.parametrize(
+    "case", list(map(smooth.case, [*range(10), 42, 46])), ids=lambda it: it.name
+)
 def test_rule_3(case):
     f, x = protect(lambda x: case.f(torch, x)), tensor(case.point)
     found = func.jacfwd(f)(x)
@@ -81,8 +83,30 @@ def test_rule_3(case):
 def test_a_flat_step_beside_a_root_proves_nothing(transform):
     square = SECOND[transform](protect(lambda x: (x**4).sqrt().sum()))(tensor([0]))
     smooth.assert_true_or_not_finite(square, tensor([[2]]).numpy())
+    # Near 0 this is x ** 2, and the tangent of `acos` does not depend on its result.
+    angle = SECOND[transform](protect(lambda x: (x.cos().acos() ** 2).sum()))(tensor([0]))
+    smooth.assert_true_or_not_finite(angle, tensor([[2]]).numpy())
     product = SECOND[transform](protect(lambda x: (r := x[0].sqrt()) * (x[1] * r)))(tensor([0, 0]))
     smooth.assert_true_or_not_finite(product, tensor([[0, 1], [1, 0]]).numpy())
+
+
+@pytest.mark.parametrize("transform", SECOND)
+@pytest.mark.parametrize("profile", [torch.square, torch.cos, lambda r: r, lambda r: r.exp() - r])
+@pytest.mark.parametrize(
+    "norm", [torch.linalg.vector_norm, torch.std, lambda x: x.norm(1.5), lambda x: torch.hypot(*x)]
+)
+def test_no_second_derivative_is_invented_for_pytorchs_norms(norm, profile, transform):
+    def f(x):
+        return profile(norm(x))
+
+    plain, found = (SECOND[transform](it)(tensor([0, 0])).diagonal() for it in (f, protect(f)))
+    assert_close(found.nan_to_num(9, 9, 9), plain.nan_to_num(9, 9, 9))
+
+
+def test_a_vectorized_hessian():
+    f, x, _ = CURED["pairs"]
+    found = torch.autograd.functional.hessian(protect(f), tensor(x), vectorize=True)
+    assert_close(found, func.hessian(protect(f))(tensor(x)))
 
 
 @pytest.mark.parametrize("transform", SECOND)

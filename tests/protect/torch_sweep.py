@@ -64,8 +64,10 @@ def _close(found, expected):
 class Problem:
     """A function of the tensors within `operands`, and perhaps of a module's parameters."""
 
-    def __init__(self, function, operands, parameters=()):
+    def __init__(self, function, operands, parameters=(), spoiled=3):
         self._function, self._parameters = function, list(parameters)
+        #: How many of its operands are spoiled, each in turn.
+        self._spoiled = spoiled
         self._flat, self._tree = _pytree.tree_flatten(operands)
         self.varying = [
             at for at, it in enumerate(self._flat) if _is_float(it) and it.requires_grad
@@ -101,7 +103,7 @@ class Problem:
         return torch.cat([_dense(it).flatten() for it in found])
 
     def slices(self):
-        for at in self.varying[:3]:
+        for at in self.varying[: self._spoiled]:
             if (it := self._flat[at]).numel() and it.layout is torch.strided:
                 yield from ((at, axis) for axis in [[None], [0], [0], [0, 1]][min(it.ndim, 3)])
 
@@ -155,11 +157,12 @@ def _spread(samples, count):
 
 def _of_op(op, count):
     dtypes = op.supported_backward_dtypes("cpu")
-    for dtype in [it for it in (torch.float64, torch.float32, torch.complex128) if it in dtypes][
-        :1
-    ]:
+    usable = [it for it in (torch.float64, torch.float32, torch.complex128) if it in dtypes]
+    for dtype in usable[:1]:
         for it in _spread(op.sample_inputs("cpu", dtype, requires_grad=True), count):
-            yield Problem(op, ((it.input, *it.args), it.kwargs))
+            # A NaN in the grid crashes PyTorch's own backward kernel.
+            spoiled = 1 if "grid_sample" in op.name else 3
+            yield Problem(op, ((it.input, *it.args), it.kwargs), spoiled=spoiled)
 
 
 def _of_module(info, count):

@@ -10,7 +10,7 @@ gradient once, already cured.
 import contextlib
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,6 +39,8 @@ class Derivative:
 
     #: Whether it met a root at its zero that was not discarded.
     has_used_root: Tensor | bool = False
+    #: Forward mode made it, so a root's infinite slope may be a factor in its graph.
+    is_tangent: bool = False
 
 
 def watch_passes() -> None:
@@ -79,7 +81,7 @@ class _Pass:
     ) -> None:
         self._results, self._cotangents, self._outer = results, cotangents, outer
         self._is_partial = bool(inputs)
-        self._is_on_cpu = False
+        self._is_on_cpu = self._has_tangents = False
         self._planning = threading.Lock()
         self._is_planned = False
         self.protected: set[Node] = set()
@@ -88,6 +90,7 @@ class _Pass:
         self._off_for: Tensor | None = None
         self._checked: set[Node] = set()
         self._guarded: set[Node] = set()
+        self._in_mode: set[Node] = set()
         self._unguarded_layers: list[Node] = []
         self._holders: dict[Node, list[Any]] = {}
         self._roots: set[Node] = set()
@@ -104,12 +107,18 @@ class _Pass:
         if not all(_PROTECTED in it.metadata for it in starts):
             protected = nodes.behind((it for it in graph if _PROTECTED in it.metadata), keep)
 
+        lower = {id(it): it for node in protected if (it := node.metadata.get(_DERIVATIVE))}
+        self._has_tangents = any(it.is_tangent for it in lower.values())
         given = tensors_in(self._cotangents)
         self._is_on_cpu = all(host.is_free_to_read(internals.levels(it)[-1]) for it in given)
         questions = host.Questions(may_wait=self._outer is None)
-        is_differentiated = torch.is_grad_enabled()
+        is_differentiated, is_dual = torch.is_grad_enabled(), internals.is_forward_mode()
         with torch.no_grad() if is_differentiated else contextlib.nullcontext():
-            overflow = self._ask_of_loss(questions)
+            overflow = self._overflow()
+            for it in self._hidden_zeros(protected) if lower or is_dual else ():
+                overflow = it if overflow is None else overflow | it
+            if overflow is not None:
+                questions.is_any("overflow", overflow)
             layers, others, candidates = self._survey(protected, questions)
             questions.read()
         if overflow is not None and questions.may_hold("overflow"):
@@ -124,7 +133,6 @@ class _Pass:
         self.protected = set(protected)
         self._unguarded_layers = layers
 
-        is_dual = internals.is_forward_mode()
         may_have_nan = questions.may_hold("saved") or is_dual
         can_check = self._is_on_cpu and not (is_dual or any(map(internals.is_transformed, given)))
         self._roots = set(filter(questions.may_hold, candidates))
@@ -143,7 +151,7 @@ class _Pass:
         if is_differentiated:
             for it in layers:
                 _hook(it, _AFTER)
-        self._inherit(protected, is_dual)
+        self._inherit(lower, is_dual)
 
     def _first_edges(self) -> list[tuple[Node, int]]:
         return [
@@ -151,7 +159,7 @@ class _Pass:
             for it in self._results
         ]
 
-    def _ask_of_loss(self, questions: host.Questions) -> Tensor | None:
+    def _overflow(self) -> Tensor | None:
         """Whether the pass begins from a scalar that is not finite, or from a NaN in a tensor.
 
         Then some ops drop its cotangent, as `clamp` does, and that zero must not hide the NaN.
@@ -167,9 +175,14 @@ class _Pass:
                 overflow = overflow & (cotangent != 0)
             overflow = overflow.any()
             found = overflow if found is None else found | overflow
-        if found is not None:
-            questions.is_any("overflow", found)
         return found
+
+    def _hidden_zeros(self, protected: list[Node]) -> Iterator[Tensor]:
+        """In a higher derivative these would break rule 3, so they turn the guards off too."""
+        for node in protected:
+            if roots.hides_its_zero(node, has_tangents=self._has_tangents):
+                is_packed = not self._note_holders(node)
+                yield torch.tensor(True) if is_packed else host.any_of(roots.singular(node))
 
     def _survey(
         self, protected: list[Node], questions: host.Questions
@@ -194,6 +207,8 @@ class _Pass:
             elif kind.name == "Mul" and (norm := roots.differentiated_norm(node)):
                 candidates.append(norm[0])
                 self.policy = replace(self.policy, is_higher_order=True)
+            elif self._has_tangents and kind.name == "Mul" and node is internals.inner(node):
+                candidates.append(node)
         questions.is_not_finite("saved", saved.values())
         for node in candidates:
             if node in self._holders:
@@ -219,12 +234,11 @@ class _Pass:
             self._note_holders(node)
             _hook(node, _AFTER)
 
-    def _inherit(self, protected: list[Node], is_dual: bool) -> None:
+    def _inherit(self, lower: dict[int, Derivative], is_dual: bool) -> None:
         """In a higher derivative, a root's infinite slope meets the flat steps on both sides."""
-        found = {id(it): it for node in protected if (it := node.metadata.get(_DERIVATIVE))}
-        if found or is_dual:
+        if lower or is_dual:
             self.policy = replace(self.policy, is_higher_order=True)
-        for it in found.values():
+        for it in lower.values():
             self._note_root(it.has_used_root)
 
     def _note_root(self, is_used: Tensor | bool) -> None:
@@ -276,13 +290,14 @@ class _Pass:
         # The engine restores its modes after each node, so an error leaves none behind.
         cotangents = roots.without_ties(node, cotangents, self.policy)
         internals.push_mode(ZeroWins(self._policy_for(node), cotangents))
+        self._in_mode.add(node)
         return cotangents
 
     def after(self, node: Node, gradients: Cotangents, cotangents: Cotangents) -> Cotangents | None:
         if node not in self.protected:
             return None
         found, kind = gradients, kind_of(node)
-        if node in self._guarded:
+        if node in self._in_mode:
             internals.pop_mode()
         elif node not in self._checked or not host.known_finite(gradients):
             if node in self._checked:

@@ -48,7 +48,7 @@ def known_finite(values: Iterable[Any]) -> bool:
 def any_of(mask: Tensor) -> Tensor:
     """Over the batches of `vmap` too."""
     with internals.without_transforms():
-        return internals.levels(mask)[-1].any()
+        return internals.unbatched(internals.levels(mask)[-1]).any()
 
 
 class Questions:

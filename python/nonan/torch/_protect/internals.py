@@ -144,6 +144,15 @@ def is_legacy_batched(tensor: Tensor) -> bool:
     return bool(_functorch.is_legacy_batchedtensor(tensor))
 
 
+def unbatched(tensor: Tensor) -> Tensor:
+    """With the batches of `is_grads_batched` as axes."""
+    level = 0
+    while is_legacy_batched(tensor):
+        level += 1
+        tensor = torch._remove_batch_dim(tensor, level, 1, 0)
+    return tensor
+
+
 def levels(tensor: Tensor) -> list[Tensor]:
     """The tensor as each transform of `torch.func` sees it, down to the one with the values."""
     found = [tensor]

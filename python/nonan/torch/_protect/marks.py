@@ -72,10 +72,13 @@ class Marks:
             found = dict.fromkeys(wanted, marks[0] if node is internals.inner(node) else True)
         else:
             found = _probed(node, wanted, marks, cotangents, policy)
+        if kind.name == "Mul" and 1 in found and (match := roots.differentiated_norm(node)):
+            norm, quotient = match
+            used = _any_to(found[1], internals.input_shape(*edges[1]))
+            used = used.reshape(internals.input_shape(quotient, 0))
+            used = _any_to(used, internals.input_shape(*quotient.next_functions[1]))
+            self._add((norm, 0), used.reshape(internals.input_shape(norm, 0)))
         if kind.name == "Mul" and len(wanted) == 2:
-            if (norm := roots.differentiated_norm(node)) and 1 in found:
-                shape = internals.input_shape(norm[0], 0)
-                self._add((norm[0], 0), _any_to(found[1], norm[1]).reshape(shape))
             # If one factor is not zero, the marks reach the root through the other.
             x, y = (internals.saved(internals.inner(node), it) for it in ("self", "other"))
             if x is not None and y is not None:

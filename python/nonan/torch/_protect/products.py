@@ -98,7 +98,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         super().__init__()
         self._policy = policy
         self._derivatives: dict[int, weakref.ref[Tensor]] = {}
-        self._is_all_derivatives = policy.is_higher_order
+        self._storages: list[Any] = []
         for it in derivatives:
             if it is not None:
                 self.follow(it)
@@ -108,12 +108,15 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
     def follow(self, derivative: Tensor) -> None:
         values = internals.levels(derivative)[-1]
         self._derivatives[id(values)] = weakref.ref(values)
-        # What a dispatch mode sees of it cannot be had from Python.
-        self._is_all_derivatives |= internals.is_legacy_batched(values)
+        # The tensor that a dispatch mode then sees cannot be had from Python, but its storage can.
+        if internals.is_legacy_batched(values):
+            self._storages.append(internals.unbatched(values).untyped_storage())
 
-    def is_derivative(self, value: object) -> bool:
-        found = self._derivatives.get(id(value))
-        return found is not None and found() is value
+    def is_derivative(self, value: Any) -> bool:
+        if (found := self._derivatives.get(id(value))) is not None and found() is value:
+            return True
+        is_batch = self._storages and isinstance(value, Tensor) and is_dense(value)
+        return bool(is_batch) and value.untyped_storage() in self._storages
 
     def __torch_dispatch__(
         self, op: Op, _: object, args: Sequence[Any] = (), kwargs: Any = None
@@ -121,7 +124,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         operands = tensors_in([*args, *kwargs.values()])
         is_derivative = any(map(self.is_derivative, operands))
-        rule = _rule_of(op) if is_derivative or self._is_all_derivatives else None
+        rule = _rule_of(op) if is_derivative or self._policy.is_higher_order else None
         if rule is None or not all(map(is_dense, operands)):
             results = op(*args, **kwargs)
         elif (pure := internals.out_of_place(op)) is op:
@@ -193,7 +196,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         """Clears each row of `y` whose column of `x` is all zero, and the other way round."""
 
         def clear(factor: Tensor, other: Tensor, axis: int) -> Tensor:
-            may_help = self.is_derivative(other) or self._is_all_derivatives
+            may_help = self.is_derivative(other) or self._policy.is_higher_order
             if not (may_help or self._policy.may_have_roots) or host.known_finite([factor]):
                 return factor
             found = slices.cleared(factor, slices.all_zero(other, axis, self.zero_for(other)).mT)

@@ -1,5 +1,7 @@
 """The points where an op has a finite value and no finite slope, and the ties that lead to them."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -33,11 +35,27 @@ def at_zero(name: str, x: Tensor, exponent: object = None) -> Tensor:
 
 
 def singular(node: Node) -> Tensor:
-    """Where a root or a norm is at its zero."""
+    """Where a root or a norm is at its zero, or a tangent is multiplied by an infinite slope."""
     name, node = kind_of(node).name.lower(), internals.inner(node)
+    if name == "mul":
+        factors = [it for it in (saved(node, "self"), saved(node, "other")) if _varies(it)]
+        return functools.reduce(torch.logical_or, map(torch.isinf, factors), torch.tensor(False))
     if name in ("pow", "acos", "asin", "acosh"):
         return at_zero(name, saved(node, "self"), saved(node, "exponent"))
-    return at_zero(name, saved(node, "result"))
+    return at_zero(name, saved(node, "result0" if name == "stdmean" else "result"))
+
+
+def _varies(factor: object) -> bool:
+    return isinstance(factor, Tensor) and factor.requires_grad
+
+
+def hides_its_zero(node: Node, *, has_tangents: bool) -> bool:
+    """Whether the graph of its derivative masks its zero in a way that looks like a discard."""
+    name = kind_of(node).name
+    if name in nodes.NORMS:
+        order = saved(node, "ord" if name == "LinalgVectorNorm" else "p")
+        return order not in (0, 1, torch.inf, -torch.inf) and (has_tangents or order != 2)
+    return has_tangents and name in ("Hypot", "Std", "StdMean")
 
 
 def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[Cotangents, Tensor]:
@@ -51,12 +69,11 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
     zeros = _has_no_slope(node, cotangent) if is_in_view else singular(node)
     zeros = zeros & (policy.zero == 0)
     used = zeros & marks
-    if name in nodes.NORMS:
-        # Its second derivative, which PyTorch masks in one term and leaves NaN in another.
+    if name in nodes.NORMS or name == "Mul":
+        # This is a second derivative, whose terms would each be zero by itself.
         given = [torch.where(used, torch.nan, cotangent)]
         with ZeroWins(policy.without_factors(), given):
-            (found, *others) = nodes.run(node, given)
-        return (found, *others), used
+            return nodes.run(node, given), used
     given = [torch.where(zeros, 0, cotangent)]
     with ZeroWins(policy, given):
         cured = nodes.run(node, given)
@@ -104,25 +121,26 @@ def of_used_matrices(gradients: Cotangents, cotangents: Cotangents, policy: Poli
     return (torch.where(unused & gradient.isnan(), 0, gradient),)
 
 
-def differentiated_norm(node: Node) -> tuple[Node, list[int]] | None:
-    """The norm whose derivative this product is, and the shape in which it divides.
+def differentiated_norm(node: Node) -> tuple[Node, Node] | None:
+    """The norm whose derivative this product is, and the quotient that it is the divisor of.
 
     PyTorch writes it as `cotangent * (x / norm).masked_fill(norm == 0, 0)`. That mask only stands
     for a convention at zero, and must not be taken to discard the second derivative.
     """
-    chain = [node]
-    for name, operand in ("Mul", 1), ("MaskedFill", 0), ("Div", 1):
-        edges = chain[-1].next_functions
-        if kind_of(chain[-1]).name != name or len(edges) <= operand or not edges[operand][0]:
-            return None
-        chain.append(edges[operand][0])
-    quotient, divisor = chain[2:]
-    norm = divisor
-    while kind_of(norm).name in ("Unsqueeze", "View"):
-        norm = norm.next_functions[0][0]
-    name = kind_of(norm).name
-    is_own = name == "Dist" or quotient.next_functions[:1] == norm.next_functions[:1]
-    is_next = internals.sequence_number(node) == internals.sequence_number(quotient) + 2
-    if name in nodes.NORMS and is_own and is_next:
-        return norm, internals.input_shape(divisor, 0)
+    if kind_of(mask := _operand(node, 1)).name != "MaskedFill":
+        return None
+    if kind_of(quotient := _operand(mask, 0)).name != "Div":
+        return None
+    name = kind_of(norm := _operand(quotient, 1)).name
+    if name == "Dist" or (name in nodes.NORMS and _operand(quotient, 0) is _operand(norm, 0)):
+        return norm, quotient
     return None
+
+
+def _operand(node: Node, index: int) -> Node:
+    """The node of that operand before it was reshaped, or None."""
+    edges = node.next_functions
+    found = edges[index][0] if index < len(edges) else None
+    while kind_of(found).name in ("Unsqueeze", "View"):
+        found = found.next_functions[0][0]
+    return found

@@ -57,7 +57,7 @@ def _protect_results(results: object) -> None:
     if internals.is_forward_mode():
         for it in forward.tangents_of(tensors):
             has_used_root = host.any_of(~it.isfinite())
-            backward.protect_results([it], backward.Derivative(has_used_root))
+            backward.protect_results([it], backward.Derivative(has_used_root, is_tangent=True))
 
 
 def _protected_function(function: Callable[..., Any]) -> Callable[..., Any]:
