@@ -16,11 +16,12 @@ def call(
     kwargs: dict[str, Any],
 ) -> Any:
     """Have `run` trace a call on copies of any modules, and then change the originals alike."""
-    nnx = sys.modules.get("flax.nnx")
-    kinds = (nnx.Pytree, nnx.Variable) if nnx else ()
+    if not (nnx := sys.modules.get("flax.nnx")):
+        return run(lambda: function(*args, **kwargs))
+    kinds = nnx.Pytree, nnx.Variable
     leaves, tree = jax.tree.flatten((function, args, kwargs), lambda it: isinstance(it, kinds))
     places = [at for at, it in enumerate(leaves) if isinstance(it, kinds)]
-    if not nnx or not places:
+    if not places:
         return run(lambda: function(*args, **kwargs))
     modules = [leaves[it] for it in places]
     graph, state = nnx.split(modules)
