@@ -140,7 +140,7 @@ def differentiated_norm(node: Node) -> tuple[Node, Node] | None:
 def _operand(node: Node, index: int) -> Node:
     """The node of that operand before it was reshaped, or None."""
     edges = node.next_functions
-    found = edges[index][0] if index < len(edges) else None
+    found: Node = edges[index][0] if index < len(edges) else None
     while kind_of(found).name in ("Unsqueeze", "View"):
         found = found.next_functions[0][0]
     return found
