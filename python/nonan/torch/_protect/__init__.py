@@ -2,7 +2,8 @@
 
 - `products` is a dispatch mode in which a zero wins, and `slices` helps it with fused kernels.
 - `backward` runs the nodes of a graph in that mode, `forward` the formulas of forward mode, and
-  `compiler` the graphs that `torch.compile` traces.
-- `nodes` knows the roots and ties, and `marks` finds which elements of a root are discarded.
-- `origins` follows each NaN from where it arises, for `diagnose`.
+  `compiler` the graphs that `torch.compile` traces. `wrappers` is `protect` itself.
+- `nodes` sorts the nodes, `roots` knows the roots and ties, and `marks` finds what is discarded.
+- `origins` follows each NaN from where it arises, and `diagnosis` makes the report of that.
+- `host` has the tests that may wait for a device, and `internals` PyTorch's private names.
 """

@@ -201,7 +201,8 @@ class _Pass:
             (layers if kind.is_layer else others).append(node)
             tensors = self._note_holders(node)
             if kind.is_layer or not self._is_on_cpu:
-                saved.update({id(it): it for it in tensors})
+                for it in tensors:
+                    saved[id(it)] = it
             if kind.name in nodes.ROOTS and roots.is_root(node):
                 candidates.append(node)
             elif kind.name == "Mul" and (norm := roots.differentiated_norm(node)):

@@ -70,7 +70,10 @@ class Questions:
     def is_not_finite(self, key: Hashable, tensors: Iterable[Tensor]) -> None:
         # A saved scalar would reach a dispatch mode as a number, which most ops refuse.
         with internals.without_transforms(), internals.without_modes():
+            may_read = READS_CPU and not internals.proxy_mode()
             for it in tensors:
+                if may_read and _is_ordinary(it) and cmath.isfinite(it.sum().item()):
+                    continue
                 values = internals.levels(it)[-1]
                 if is_free_to_read(values):
                     if is_inexact(values) and not cmath.isfinite(total(values).item()):
@@ -94,6 +97,13 @@ class Questions:
 
     def may_hold(self, key: Hashable) -> bool:
         return key in self.held or key in self.unknown
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    """The common case, in few calls: on a tiny model these tests are most of the cost."""
+    is_dense = tensor.layout is torch.strided and not tensor.is_nested
+    is_plain = type(tensor) in _PLAIN and not internals.is_transformed(tensor)
+    return is_dense and is_plain and tensor.is_cpu and tensor.dtype is torch.float32
 
 
 def _is_capturing(tensor: Tensor) -> bool:

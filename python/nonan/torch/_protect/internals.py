@@ -187,9 +187,12 @@ def tangents(tensor: Tensor) -> list[Tensor]:
 # Nodes
 
 
+_IN_VIEW = torch._C._functions.CopySlices
+
+
 def inner(node: Node) -> Node:
     """The node of an op that was applied in place to a view."""
-    return getattr(node, "_wrapped_node", None) or node
+    return (node._wrapped_node or node) if type(node) is _IN_VIEW else node
 
 
 def is_built_in(node_type: type) -> bool:
