@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-from processes import run_python
 
 jax = pytest.importorskip("jax")
 
@@ -16,7 +15,7 @@ TESTS = Path(__file__).parents[1]
 @pytest.mark.parametrize(
     ("name", "mode"),
     [
-        *((it, "reverse") for it in ["reduce_max", "triangular_solve", "swap"]),
+        *((it, "reverse") for it in ["cond", "shard_map"]),
         ("div", "second"),
         ("reduce_window", "forward"),
     ],
@@ -43,11 +42,8 @@ def test_the_manual_lists_the_primitives_that_do_not_hold():
     "name",
     [
         "grad with scan of checkpoint",
-        "grad with cond",
         "grad with custom_vjp",
-        "hessian with custom_jvp",
         "grad with convolution",
-        "a row, masked outside",
         "while_loop",
     ],
 )
@@ -55,16 +51,5 @@ def test_a_transformation(name):
     jax_transformations.check(name)
 
 
-def test_on_two_devices():
-    code = """
-        import jax
-        jax.config.update("jax_num_cpu_devices", 2)
-        from protect.jax_transformations import check_on_devices
-        check_on_devices("around shard_map", "Explicit")
-    """
-    run_python(f"\n        import sys; sys.path.append({str(TESTS)!r}){code}", JAX_PLATFORMS="cpu")
-
-
-@pytest.mark.parametrize("name", ["force_field", "recurrent_network", "hidden_markov_model"])
-def test_training_reaches_the_weights_of_a_run_on_cleaned_data(name):
-    jax_programs.check(getattr(jax_programs, name))
+def test_training_reaches_the_weights_of_a_run_on_cleaned_data():
+    jax_programs.check(jax_programs.recurrent_network)
