@@ -63,7 +63,7 @@ bench: $(NONAN) $(call groups,bench)
 	$(BIN)/python -m benches $(ARGS)
 
 # The libraries that `bench` and `verify` compare with: several gigabytes.
-peers: $(call groups,peers)
+peers: $(call groups,peers models)
 
 bench-kernels:
 	cargo bench $(CARGO_KERNELS) --bench kernels -- $(ARGS)
@@ -76,7 +76,7 @@ pins: $(NONAN) $(call groups,test tensors)
 	NONAN_ADD_PINS=1 $(CARGO_TEST) --test kernels
 
 # Pins what is new in pyproject.toml's groups. ARGS=--upgrade moves every pin to the newest.
-GROUPS := build test ecosystem tensors lint bench peers
+GROUPS := build test ecosystem tensors models lint bench peers
 constraints: $(VENV)/tools.stamp
 	$(BIN)/uv pip compile -q pyproject.toml $(GROUPS:%=--group %) --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt $(ARGS)

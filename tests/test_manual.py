@@ -49,7 +49,8 @@ def test_docstring(name):
 @pytest.mark.parametrize("library", ["jax", "torch"])
 def test_docstrings_of_an_extra(library):
     pytest.importorskip(library)
-    for documented in getattr(nonan, library), getattr(nonan, library).fuse:
+    module = getattr(nonan, library)
+    for documented in module, module.fuse, module.protect, module.diagnose:
         run_examples(documented.__doc__, library)
 
 
