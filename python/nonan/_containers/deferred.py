@@ -5,6 +5,7 @@ to the values inside is recorded, if a formula can hold it. Anything else first 
 recorded computed as one formula, and then goes to NumPy.
 """
 
+import math
 import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -222,6 +223,10 @@ def _in_place(name: str) -> Function:
     return write
 
 
+def _view_attribute(name: str) -> property:
+    return property(lambda self: self._apply(operator.attrgetter(name), self, _is_view=True))
+
+
 class Deferred(NDArrayOperatorsMixin):
     """A duck array, in xarray's term."""
 
@@ -262,11 +267,14 @@ class Deferred(NDArrayOperatorsMixin):
     def _stand_in(self) -> Any:
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
+    # From Python 3.12 on, xarray's protocols do not see what only `__getattr__` gives.
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    real, imag, T = map(_view_attribute, ["real", "imag", "T"])
+
     def __getattr__(self, name: str) -> Any:
-        if name in ("ndim", "size", "nbytes", "itemsize"):
+        if name in ("nbytes", "itemsize"):
             return getattr(self._stand_in(), name)
-        if name in ("real", "imag", "T"):
-            return self._apply(operator.attrgetter(name), self, _is_view=True)
         if name in _METHODS or name in _VIEW_METHODS:
             method = partial(_call_method, name)
             return partial(self._apply, method, self, _is_view=name in _VIEW_METHODS)
