@@ -313,3 +313,17 @@ def test_advice_for_containers_in_the_wrong_place():
         nonan.div_no_nan(series, xr.DataArray([1, 2, 3]))
     with pytest.raises(ValueError, match="no labels for the axes that an array adds"):
         nonan.weighted_mean(np.ones((3, 3)), series, axis=0)
+
+
+@pytest.mark.parametrize("function", [nonan.weighted_std, nonan.softmax])
+def test_a_repeated_call_on_series_still_looks_at_their_labels(function):
+    x = pd.Series([1.0, 2, 4, 8], list("abcd"), name="x")
+    x.attrs["unit"] = "m"
+    w = x / 10
+    first = function(x, w)
+    function(x.to_numpy(), w.to_numpy())
+    for weights in w, w[::-1], w.to_numpy():
+        got = function(x, weights)
+        assert type(got) is type(first) and np.all(got == first)
+        assert np.ndim(got) == 0 or (got.name, got.attrs) == ("x", x.attrs)
+    assert function is nonan.softmax or np.isnan(function(x, w * 0))

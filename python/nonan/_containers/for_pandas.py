@@ -24,12 +24,20 @@ _LABELLED = (pd.Series, pd.DataFrame)
 def repeat(recipe: Recipe, axis: Any, operands: Sequence[Any]) -> Any:
     """The fast path, for series of NumPy's dtypes on one index. None if it does not apply."""
     first, last = operands[0], operands[-1]
-    if recipe.keeps_shape or type(last) not in (pd.Series, np.ndarray) or last.ndim != 1:
+    if type(last) not in (pd.Series, np.ndarray) or last.shape != first.shape:
         return None
     if first is not last and type(last) is pd.Series and not first.index.equals(last.index):
         return None
     arrays = [it if type(it) is np.ndarray else it.values for it in operands]
-    return repeated((recipe.with_default_fill(is_nan=True), axis, False, *arrays))
+    result = repeated((recipe.with_default_fill(is_nan=True), axis, recipe.keeps_shape, *arrays))
+    if result is None or not recipe.keeps_shape:
+        return result
+    return _with_attrs(first, pd.Series(result, first.index, name=first.name, copy=False))
+
+
+def _with_attrs(leader: Any, result: Any) -> Any:
+    result.attrs = leader.attrs
+    return result
 
 
 def reduce(request: Request, operands: Sequence[Any]) -> Any:
@@ -58,9 +66,7 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
         missing = where_nothing_is_left(request, arrays, result) if is_nullable else None
     if not kept:
         return pd.NA if missing else result
-    result = labelled(Values(result, missing, storage), kept, _name(leader))
-    result.attrs = leader.attrs
-    return result
+    return _with_attrs(leader, labelled(Values(result, missing, storage), kept, _name(leader)))
 
 
 def _name(operand: Any) -> Any:

@@ -78,6 +78,7 @@ def _column(column: Any, taker: str) -> Values:
     dtype = _numpy_dtype(column.dtype, taker)
     if isinstance(column, pd.arrays.NumpyExtensionArray) or dtype is column.dtype:
         return Values(np.asarray(column))
+    column = getattr(column, "array", column)  # Its methods take a fraction of a series' time.
     array = column.to_numpy(dtype, na_value=dtype.type(0).item())
     storage = Storage.ARROW if isinstance(column.dtype, pd.ArrowDtype) else Storage.NULLABLE
     return Values(array, np.asarray(column.isna()), storage)

@@ -102,7 +102,7 @@ def _reduce(options: tuple[Any, ...], axis: Axis, keepdims: bool, dim: Any, *ope
         operands = operands[:1]
     if dim is None:
         result = request.repeated((recipe, axis, keepdims, *operands))
-        if result is None and not keepdims:
+        if result is None and keepdims is recipe.keeps_shape:
             result = repeated_on_series(recipe, axis, operands)
         if result is not None:
             return result
