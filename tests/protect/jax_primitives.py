@@ -186,6 +186,18 @@ SINGLE = {
     "sharding_constraint": _placed(jax.sharding.AxisType.Auto, lax.with_sharding_constraint),
     **dict.fromkeys(["addupdate", "freeze", "get", "new_ref", "swap"], _through_a_ref),
 }
+_NEWER_UNARY = "acospi asinpi atanpi cospi exp2m1 log2 log2p1 one_minus_square sinpi tanpi"
+#: Those that JAX 0.10 does not have, or cannot differentiate.
+_NEWER = {
+    **{it: getattr(lax, it, None) for it in _NEWER_UNARY.split()},
+    "atan2pi": lambda a: lax.atan2pi(a, 1.1 * a.T),
+    "fma": lambda a: lax.fma(a, a.T, a),
+    "fmuladd": lambda a: lax.fmuladd(a, a.T, a),
+    "nextafter": lambda a: lax.nextafter(a, jnp.ones_like(a)),
+    "polynomial": lambda a: lax.polynomial(a, [a.T, a * a, a[0]]),
+}
+_DIFFERENTIABLE = {it.name for it in ad.primitive_jvps}
+BATCHED |= {name: it for name, it in _NEWER.items() if name in _DIFFERENTIABLE}
 CASES = BATCHED | SINGLE
 #: Those that are known not to hold, with the modes in which they do not.
 KNOWN = {"linear_call": ["reverse", "second"]}
@@ -194,15 +206,18 @@ KNOWN = {"linear_call": ["reverse", "second"]}
 NOT_SWEPT = {
     "have integer or boolean results": """and argmax argmin bitcast_convert_type eq eq_to
         from_edtype ge gt is_finite le le_to lt lt_to mulhi ne not or random_bits random_fold_in
-        random_seed random_split random_unwrap random_wrap reduce_or shift_left
+        random_seed random_split random_unwrap random_wrap reduce_or random_poisson raw_bits
+        shift_left
         shift_right_arithmetic shift_right_logical to_edtype xor""",
     "have no result, or a rule that only raises": """check dce_sink debug_callback debug_print
-        empty_ref ffi_call free_ref inspect_sharding io_callback pure_callback""",
+        empty_ref ffi_call free_ref inspect_sharding io_callback pure_callback random_gamma_grad""",
     "have no stable public function": """accum_grad_in_ref box_get box_set call_hi_primitive
-        eval_jaxpr log_extend log_read new_box new_log remat_opt run_state stage tie""",
+        eval_jaxpr log_extend log_read new_box new_log remat_opt run_state stage tie
+        relayout with_memory_space_constraint xla_metadata_call xla_metadata_value""",
     "only move or add data between devices, in other modes": """all_gather_reduced
         pbroadcast preduced psum ragged_all_to_all reduced_vary_cast_p reshard unreduced_psum
-        unreduced_reduce_scatter vary_unreduced_cast_p""",
+        unreduced_reduce_scatter vary_unreduced_cast_p pbroadcast_dynamic reduced_vary_cast
+        vary_unreduced_cast""",
 }
 
 

@@ -1,5 +1,8 @@
 """What `nonan.jax.protect` promises of a derivative, and how it takes and returns values."""
 
+import runpy
+import sys
+
 import numpy as np
 import pytest
 
@@ -32,6 +35,7 @@ def masked_layer(w):
 CURED = {
     "where": (total_root, [-1, 0, 4], [0, 0, 0.25]),
     "index": (lambda x: (x / np.array([0, 1]))[1], [1, 1], [0, 1]),
+    "ldexp": (lambda x: total_root(jnp.ldexp(x, 2)), [-1, 1], [0, 1]),
     "masked row": (masked_layer, [1, 1], [2, 3]),
     "logsumexp": (nested_logsumexp, [[1, 1], [1, 1]], [[0, 0], [0.5, 0.5]]),
     "self-distances": (potential, [[0, 0], [3, 4]], [[0.048, 0.064], [-0.048, -0.064]]),
@@ -82,6 +86,28 @@ def test_rule_3_on_smooth_functions(is_norm):
 def test_a_flat_step_after_a_root_proves_nothing(function):
     ours = protect(function)
     assert not np.isfinite(jax.jit(lambda x: [jax.grad(ours)(x), jax.jacfwd(ours)(x)])(0.0)).any()
+
+
+def test_an_op_that_is_new_to_us_may_hide_a_root():
+    root = jax.extend.core.Primitive("a_root_of_the_future")
+    root.def_impl(jnp.sqrt)
+    root.def_abstract_eval(lambda x: x)
+    jax.interpreters.ad.defjvp(root, lambda tangent, x: tangent * (0.5 / jnp.sqrt(x)))
+    ours = protect(lambda x: jnp.cos(root.bind(x)))
+    zero = jnp.float32(0)
+    assert np.isnan([jax.grad(ours)(zero), jax.jvp(ours, [zero], [zero + 1])[1]]).all()
+
+
+def test_a_change_in_the_private_names_of_jax_breaks_only_protect(monkeypatch):
+    for name in [it for it in sys.modules if it.startswith("nonan.jax._protect")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delattr("jax._src.core.mapped_leading_aval")
+    monkeypatch.delattr("nonan.jax._protect", raising=False)
+    module = runpy.run_path(sys.modules["nonan.jax"].__file__)
+    assert module["fuse"](lambda x: x + 1)(jnp.zeros(())) == 1
+    for name in "protect", "diagnose":
+        with pytest.raises(ImportError, match=f"do not work with JAX {jax.__version__}"):
+            module[name](total_root)
 
 
 def test_a_zero_wins_in_each_term_of_a_product():

@@ -11,8 +11,6 @@ from collections import abc as _abc
 from nonan._frameworks import call as _call
 from nonan._frameworks import report as _report
 from nonan.jax._framework import JAX as _JAX
-from nonan.jax._protect import diagnosis as _diagnosis
-from nonan.jax._protect import transform as _transform
 
 
 def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
@@ -66,7 +64,10 @@ def protect(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., 
     >>> jax.grad(nonan.jax.protect(total_root))(jnp.array([-1.0, 0.0, 4.0]))
     Array([0.  , 0.  , 0.25], dtype=float32)
     """
-    return _transform.protect(function)
+    # It needs JAX's private names, whose changes must not break the rest of this module.
+    from nonan.jax._protect import transform
+
+    return transform.protect(function)
 
 
 def diagnose(
@@ -96,7 +97,9 @@ def diagnose(
     >>> [(it.op, it.phase, it.operands, it.cured) for it in report.findings]
     [('sqrt', 'forward', (-1.0,), True)]
     """
-    return _diagnosis.diagnose(function, args, kwargs)
+    from nonan.jax._protect import diagnosis
+
+    return diagnosis.diagnose(function, args, kwargs)
 
 
 __all__ = ["diagnose", "fuse", "protect"]

@@ -28,6 +28,7 @@ MOVES = _names("""
     dynamic_slice dynamic_update_slice gather name optimization_barrier pad pbroadcast ppermute psum
     psum_invariant pvary reduce_scatter reduce_sum reduce_window_sum reshape reshard rev scatter
     scatter-add select_n sharding_constraint slice split squeeze stack tile transpose unstack
+    layout_constraint relayout with_memory_space_constraint xla_metadata_value
 """)
 #: Ops that choose elements by their values.
 _CHOOSES = _names("""
@@ -40,15 +41,20 @@ _ELEMENTWISE = _names("""
     convert_element_type cos cosh digamma div erf erf_inv erfc exp exp2 expm1 igamma igammac imag
     integer_pow lgamma log log1p logistic max min mul neg nonan_scale polygamma pow real
     reduce_precision regularized_incomplete_beta rem rsqrt sign sin sinh sqrt square stage sub tan
-    tanh
+    tanh acospi asinpi atan2pi atanpi cospi exp2m1 fma fmuladd log2 log2p1 nextafter
+    one_minus_square polynomial sinpi tanpi
 """)
 #: Ops that are bilinear in their first two operands.
 PRODUCTS = _names("conv_general_dilated dot_general ragged_dot_general")
 #: Ops on stacks of matrices.
 _MATRICES = _names("cholesky eig eigh lu qr svd triangular_solve")
-#: Ops whose insides are not a jaxpr that could be guarded.
-OPAQUE = _names("custom_vmap_call ffi_call linear_call pallas_call pure_callback")
 _LIKE_A_SUM = {"reduce_prod": jnp.sum, "cumprod": lax.cumsum, "cumlogsumexp": lax.cumsum}
+_KNOWN = _names("""
+    all_gather_reduced bitcast_convert_type custom_lin custom_linear_solve fft preduced
+    ragged_all_to_all random_gamma reduce reduce_window reduced_vary_cast reduced_vary_cast_p
+    scatter-mul scatter-sub select_and_gather_add select_and_scatter_add tridiagonal_solve
+    unreduced_psum unreduced_reduce_scatter vary_unreduced_cast vary_unreduced_cast_p
+""").union(MOVES, _CHOOSES, FLAT, _ELEMENTWISE, PRODUCTS, _MATRICES, _LIKE_A_SUM, CUSTOM)
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,14 @@ class Operand:
 def blank(like: Any) -> Any:
     """No signal, for a value."""
     return lax.full_like(like, 0, jnp.float32) if is_inexact(jax.typeof(like)) else None
+
+
+def is_opaque(eqn: Any) -> bool:
+    """A kernel, a callback, or any op that is new to us. It may hide a product or a root."""
+    name = eqn.primitive.name
+    if name in _KNOWN or name.startswith("nonan_") or bodies(eqn):
+        return False
+    return all(any(is_inexact(it.aval) for it in of) for of in (eqn.invars, eqn.outvars))
 
 
 def is_elementwise(eqn: Any) -> bool:

@@ -47,6 +47,7 @@ def primitive(name: str, function: Callable[..., Any], *, multiple_results: bool
     made, function = core.Primitive(name), promoting()(function)
     made.multiple_results = multiple_results
     made.def_impl(function)
+    internals.lowers_its_program(made)
     mlir.register_lowering(made, mlir.lower_fun(function, multiple_results=multiple_results))
     return made
 

@@ -1,24 +1,37 @@
 """The names that are private to JAX, or that change between its versions."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-from jax._src import ad_util, config, source_info_util
-from jax._src.core import mapped_leading_aval
-from jax._src.interpreters import ad, batching, partial_eval
-from jax._src.lax.control_flow import conditionals
-from jax._src.sharding_impls import UnspecifiedValue
-from jax._src.state import discharge
-from jax._src.tree_util import FlatTree
 from jax.extend import core, linear_util
 
 from nonan.jax._primitive import _sharded_as, _varying_as, _varying_axes
 
+try:
+    from jax._src import ad_util, config, source_info_util
+    from jax._src.core import mapped_leading_aval
+    from jax._src.interpreters import ad, batching, partial_eval
+    from jax._src.lax.control_flow import conditionals
+    from jax._src.sharding_impls import UnspecifiedValue
+    from jax._src.state import discharge
+
+    if jax.__version_info__ < (0, 11):
+        from jax._src.tree_util import FlatTree as flattree
+    else:
+        from jax._src import flattree
+except ImportError as error:
+    raise ImportError(
+        f"nonan's protect and diagnose do not work with JAX {jax.__version__}; they were checked "
+        "with 0.10.2 to 0.12.2. The rest of nonan.jax does not need them."
+    ) from error
+
 sharded_as, varying_as, varying_axes = _sharded_as, _varying_as, _varying_axes
 #: Batching rules that are also told the name of the mapped axis.
 named_batchers = batching.fancy_primitive_batchers
+_BACKWARD_HAS_LOGS = "return_logs" in inspect.signature(ad.backward_pass).parameters
 
 
 def bind(eqn: Any, args: Sequence[Any], **changes: Any) -> list[Any]:
@@ -51,7 +64,7 @@ def transpose(program: Any, args: Sequence[Any], cotangents: Sequence[Any]) -> l
 
 def jvp(program: Any, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """The values and tangents of a jaxpr, with symbolic zeros kept as they are."""
-    flat = FlatTree.flatten_list
+    flat = flattree.flatten_list
     values, found = ad.jvp(
         core.jaxpr_as_fun(program), flat(args), flat(tangents), instantiate=False
     )
@@ -81,6 +94,8 @@ def op_name(eqn: Any) -> str:
     """That of the primitive, or of the function with its own derivative that it calls."""
     if eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
         return str(eqn.params["call_jaxpr"].jaxpr.debug_info.func_name)
+    if "_prim" in eqn.params:  # an op of `jax.experimental.hijax`
+        return type(eqn.params["_prim"]).__name__
     return str(eqn.primitive.name)
 
 
@@ -96,11 +111,21 @@ def folding_constants() -> AbstractContextManager[Any]:
 
 
 def with_backward(eqn: Any, first: Any, args: Sequence[Any], wrap: Callable[..., Any]) -> list[Any]:
-    """Bind the tangent of a `custom_vjp` function, with `wrap(bwd, first, *args)` for its `bwd`."""
+    """Bind the tangent of a `custom_vjp` function, with `wrap(bwd, first, *args)` for its `bwd`.
+
+    Both of those return the cotangents, and a pytree of logs or `None`.
+    """
     bwd = eqn.params["bwd"]
-    wrapped = linear_util.wrap_init(
-        lambda *given: wrap(bwd.call_wrapped, *given), debug_info=bwd.debug_info
-    )
+
+    def with_logs(*given: Any) -> Any:
+        found = bwd.call_wrapped(*given)
+        return found if _BACKWARD_HAS_LOGS else (found, None)
+
+    def backward(*given: Any) -> Any:
+        found = wrap(with_logs, *given)
+        return found if _BACKWARD_HAS_LOGS else found[0]
+
+    wrapped = linear_util.wrap_init(backward, debug_info=bwd.debug_info)
     return bind(eqn, [first, *args], bwd=wrapped, num_res=eqn.params["num_res"] + 1)
 
 
@@ -128,6 +153,14 @@ def checkpoint(eqn: Any, function: Callable[..., Any], args: Any) -> Any:
     return tree.unflatten(bind(eqn, operands, jaxpr=jaxpr, prevent_cse=barrier))
 
 
+def scan_counts(eqn: Any) -> tuple[int, int]:
+    """How many operands of a `scan` are the same in each turn, and how many are carried."""
+    if "ft_in" not in eqn.params:
+        return eqn.params["num_consts"], eqn.params["num_carry"]
+    fixed, carry, _ = eqn.params["ft_in"].unpack()
+    return len(fixed), len(carry)
+
+
 def scan(eqn: Any, turn: Callable[..., Any], fixed: Any, carry: Any, stacked: Any) -> Any:
     """A `scan` like the equation's, of `turn(fixed, carry, one of stacked)`.
 
@@ -137,9 +170,23 @@ def scan(eqn: Any, turn: Callable[..., Any], fixed: Any, carry: Any, stacked: An
     each = jax.tree.map(lambda it: mapped_leading_aval(length, jax.typeof(it)), stacked)
     jaxpr, consts, tree = _flattened(turn, [fixed, carry, each])
     consts += jax.tree.leaves(fixed)
-    counts = {"num_consts": len(consts), "num_carry": len(jax.tree.leaves(carry))}
     operands = [*consts, *jax.tree.leaves([carry, stacked])]
+    carried = len(jax.tree.leaves(carry))
+    counts = {"num_consts": len(consts), "num_carry": carried}
+    if "ft_in" in eqn.params:
+        inputs = len(consts), carried, len(jax.tree.leaves(stacked))
+        groups = {"ft_in": inputs, "ft_out": (carried, len(jaxpr.outvars) - carried)}
+        counts = {key: flattree.pack(tuple(map(flattree.nones, it))) for key, it in groups.items()}
     return tree.unflatten(bind(eqn, operands, jaxpr=closed(jaxpr), **counts))
+
+
+def lowers_its_program(primitive: Any) -> None:
+    """Ops of `jax.experimental.hijax` are expanded before compiling, inside our calls too."""
+
+    def expanded(*args: Any, program: Any, **params: Any) -> Any:
+        return primitive.bind(*args, program=partial_eval.lower_jaxpr2(program), **params)
+
+    primitive.to_lojax = expanded
 
 
 def without_references(program: Any) -> Any:

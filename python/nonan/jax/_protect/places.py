@@ -180,4 +180,4 @@ def _is_opaque(program: Any, count: int) -> bool:
     jaxpr = program.jaxpr
     active_among = walk.activity(jaxpr, (False,) * (len(jaxpr.invars) - count) + (True,) * count)
     touched = jaxpr.replace(eqns=[it for it in jaxpr.eqns if any(active_among(it.invars))])
-    return any(it.primitive.name in dependence.OPAQUE for it in walk.equations(touched))
+    return any(map(dependence.is_opaque, walk.equations(touched)))

@@ -1,7 +1,7 @@
 """Replaces the products of the chain rule by guarded ones, at every order of derivative."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -20,6 +20,23 @@ _OURS = {
 }
 #: Their derivatives multiply by nothing that could be infinite or NaN, or are guarded already.
 _SAFE = dependence.MOVES | dependence.FLAT | _OURS | {"add", "add_any", "sub", "neg", "custom_lin"}
+
+
+def _multiply_add(x: Any, y: Any, z: Any) -> Any:
+    return lax.add(lax.mul(x, y), z)
+
+
+def _polynomial(x: Any, *coefficients: Any) -> Any:
+    x, *terms = jnp.broadcast_arrays(x, *coefficients)
+    return reduce(lambda total, it: _multiply_add(total, x, it), terms[::-1])
+
+
+#: Ops that JAX applies to tangents, and that have products inside.
+_WRITTEN_OUT: dict[str, Callable[..., Any]] = {
+    "fma": _multiply_add,
+    "fmuladd": _multiply_add,
+    "polynomial": _polynomial,
+}
 
 
 def guarded(program: Any, args: Sequence[Any], is_tangent: Activity, wins: Any) -> list[Any]:
@@ -71,6 +88,8 @@ def _on_tangents(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity) -> 
         program = jax.make_jaxpr(lambda b, *a: internals.bind(eqn, [*a, b]))(right, *matrix)
         axis = -2 if eqn.params.get("left_side", True) else -1
         return [guards.solve(wins, right, matrix, program, axis)]
+    if name in _WRITTEN_OUT:
+        return guarded(jax.make_jaxpr(_WRITTEN_OUT[name])(*args), args, is_tangent, wins)
     if name == "custom_linear_solve":
         return _linear_solve(wins, eqn, args)
     if name == "custom_jvp_call":
@@ -125,19 +144,21 @@ def _linear_solve(wins: Any, eqn: Any, args: list[Any]) -> list[Any]:
     return [*solution, *extra]
 
 
-def _backward(count: int, bwd: Callable[..., Any], wins: Any, *given: Any) -> list[Any]:
+def _backward(count: int, bwd: Callable[..., Any], wins: Any, *given: Any) -> Any:
     """The backward rule of a `custom_vjp`, which takes `count` residuals and then cotangents."""
     present = [at for at in range(count, len(given)) if not internals.is_symbolic_zero(given[at])]
     results: list[Any] = []
+    trees: list[Any] = []
 
     def on_arrays(*cotangents: Any) -> list[Any]:
-        results[:] = bwd(*replaced(given, present, cotangents))
+        found = bwd(*replaced(given, present, cotangents))
+        results[:], *trees[:] = jax.tree.flatten(found, internals.is_symbolic_zero)
         return [it for it in results if not internals.is_symbolic_zero(it)]
 
     args = [given[it] for it in present]
     program = jax.make_jaxpr(on_arrays)(*args)
     found = iter(guarded(program, args, (True,) * len(args), guards.transposed(wins)))
-    return [it if internals.is_symbolic_zero(it) else next(found) for it in results]
+    return trees[0].unflatten([next(found) if guards.is_present(it) else it for it in results])
 
 
 def zero_tangent(value: Any) -> Any:

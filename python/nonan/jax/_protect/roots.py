@@ -15,14 +15,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from nonan.jax._protect import calls, dependence, internals, walk
-from nonan.jax._protect.dependence import OPAQUE, Operand, blank
+from nonan.jax._protect.dependence import Operand, blank, is_opaque
 from nonan.jax._protect.rewrite import GUARDED
 from nonan.jax._protect.walk import CUSTOM, Activity, Walk, anywhere, typed_as
 
-ROOTS = {"sqrt", "pow", "asin", "acos", "acosh"}
+ROOTS = {"sqrt", "pow", "asin", "acos", "acosh", "asinpi", "acospi"}
 #: These can be singular too, and not as a norm is: `cbrt(x ** 3)` has the slope 1 at zero, and
 #: equal eigenvalues leave a 0 / 0 whose limit may be anything. So there no zero wins at all.
-_OTHERS = {"atan2", "cbrt", "cholesky", "eig", "eigh", "lu", "qr", "svd", "nonan_formula"}
+_OTHERS = {"atan2", "atan2pi", "cbrt", "cholesky", "eig", "eigh", "lu", "qr", "svd"}
+_OTHERS |= {"nonan_formula"}
 
 DEAD, LIVE = 1.0, 2.0
 
@@ -48,11 +49,11 @@ def _is_suspect(eqn: Any) -> bool:
         exponent = eqn.invars[1]
         is_whole = hasattr(exponent, "val") and exponent.val % 1 == 0
         return walk.is_inexact(exponent.aval) and not is_whole
-    return eqn.primitive.name in ROOTS or eqn.primitive.name in _OTHERS
+    return eqn.primitive.name in ROOTS or eqn.primitive.name in _OTHERS or is_opaque(eqn)
 
 
 def _hides_a_suspect(jaxpr: Any) -> bool:
-    return any(_is_suspect(it) or it.primitive.name in OPAQUE for it in walk.equations(jaxpr))
+    return any(map(_is_suspect, walk.equations(jaxpr)))
 
 
 def _site(eqn: Any, active: Activity, outer: tuple[int, ...]) -> Any:
@@ -151,7 +152,7 @@ def _singular(
 
 def _has_singular_root(eqn: Any, values: list[Any], active: Activity) -> Any:
     body = eqn.params["call_jaxpr"]
-    if any(it.primitive.name in OPAQUE for it in walk.equations(body.jaxpr)):
+    if any(map(is_opaque, walk.equations(body.jaxpr))):
         return True
     zeros = jax.tree.map(lambda it: jnp.zeros(it.shape, jnp.float32), _sites(body, active))
     zeros = jax.tree.map(lambda it: internals.varying_as([it], values)[0], zeros)

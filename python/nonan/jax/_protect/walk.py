@@ -25,6 +25,7 @@ PROTECTED = "nonan_protected"
 _BODIES = {
     "jit": ["jaxpr"],
     "closed_call": ["call_jaxpr"],
+    "eval_jaxpr": ["call_jaxpr"],
     "remat2": ["jaxpr"],
     "scan": ["jaxpr"],
     "shard_map": ["jaxpr"],
@@ -125,7 +126,7 @@ def inner_activity(eqn: Any, given: Activity) -> tuple[list[Activity], Activity]
             each = zip(*(results(it, given[1:]) for it in inner), strict=True)
             return [given[1:]] * len(inner), tuple(map(any, each))
         case "scan":
-            start, count = params["num_consts"], params["num_carry"]
+            start, count = internals.scan_counts(eqn)
             inputs = settled(inner[0], given, start, count)
             return [inputs], inputs[start : start + count] + results(inner[0], inputs)[count:]
         case "while":
@@ -286,7 +287,7 @@ def _constrained(values: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
 
 
 def _scan(eqn: Any, body: Any, args: list[Any], states: Any) -> tuple[list[Any], Any]:
-    start, count = eqn.params["num_consts"], eqn.params["num_carry"]
+    start, count = internals.scan_counts(eqn)
 
     def turn(fixed: list[Any], carry: list[Any], given: Any) -> Any:
         results, after = body(fixed + carry + given[0], given[1])
