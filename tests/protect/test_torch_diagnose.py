@@ -147,6 +147,55 @@ def test_the_model_and_the_random_state_are_left_as_they_were():
     assert (model[0].weight.grad, model[0].bias.grad.tolist()) == (None, [1, 1])
 
 
+def test_what_is_rebound_is_left_as_it_was():
+    model = nn.Linear(1, 1)
+    model.register_buffer("calls", torch.zeros(()))
+    model.bias.grad = torch.ones(1)
+    before = copy.deepcopy(model.state_dict())
+
+    def loss(x):
+        model.zero_grad()
+        model.calls = model.calls + 1
+        model.weight.data.add_(1)
+        model.weight.data = model.weight.data * 2
+        return model(x).sum()
+
+    assert not diagnose(loss, torch.ones(1))
+    assert_close((model.state_dict(), model.bias.grad), (before, torch.ones(1)), rtol=0, atol=0)
+
+
+def test_a_step_that_calls_backward_itself():
+    w = leaf(1, 1)
+    w.grad = torch.tensor([inf, 0])
+    optimizer = torch.optim.SGD([w], 0.1)
+
+    def step(x):
+        loss = (x @ w)[0] + w @ w
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    report = diagnose(step, torch.tensor([[2, 3], [nan, nan]]))
+    assert summary(report) == [("x", "argument", 2, False, True)]
+    assert (w.tolist(), w.grad.tolist()) == ([1, 1], [inf, 0])
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "is_masked"),
+    [
+        (lambda p: (p.log() + torch.tensor([-1, -2])).logsumexp(0), (0, 1), False),
+        (lambda p: torch.xlogy(p, p).sum(), (0, 1), False),
+        (lambda x: (1 + x.exp()).reciprocal().sum(), (100, 1), False),
+        (lambda p: torch.where(p > 0, p.log(), 0).exp().sum(), (0, 1), True),
+        (lambda x: (x * x).sum().sqrt(), (0, 0), True),
+    ],
+)
+def test_a_cure_that_is_no_limit_is_told_from_a_mask(f, x, is_masked):
+    report = diagnose(f, leaf(*x))
+    assert ("protect cures it" in str(report)) == is_masked
+    assert ("is not masked" in str(report)) != is_masked
+
+
 @pytest.mark.parametrize("f", [lambda x: x, lambda x: x.sum().item(), lambda x: x.argmax()])
 def test_it_needs_a_real_scalar(f):
     with pytest.raises(TypeError, match="returns a real scalar tensor"):

@@ -33,7 +33,11 @@ def test_a_deep_graph_is_freed_within_the_stack():
     """PyTorch would crash, as it does after any walk over such a graph. A thread has less stack."""
     run_python(
         """
-        import threading, torch, nonan.torch
+        import sys, threading, torch, nonan.torch
+
+        # So the import needs none of the private names of PyTorch's that `protect` does.
+        assert "nonan.torch._protect" not in sys.modules
+        assert "nonan" in torch.compiler.list_backends()
 
         def run():
             y = x

@@ -98,7 +98,7 @@ def compiled(monkeypatch):
     """Compiles with the guards traced, but without Inductor's slow C++. `verify` has that."""
     backend = torch._dynamo.lookup_backend("aot_eager")
     monkeypatch.setattr(
-        nonan.torch._protect.internals, "inductor", lambda *given: backend(*given[:2])
+        "nonan.torch._protect.internals.inductor", lambda *given: backend(*given[:2])
     )
     yield lambda f, **options: protect(torch.compile(f, backend="nonan", **options))
     torch.compiler.reset()
@@ -128,6 +128,25 @@ def test_a_compiled_loss_that_is_not_finite_gets_pytorchs_gradient(compiled):
     f = compiled(lambda x, offset: x.sqrt()[1] + offset)
     assert_close(gradient(lambda x: f(x, tensor(0)), [-1, 4]), tensor([0, 0.25]))
     assert gradient(lambda x: f(x, tensor(torch.inf)), [-1, 4])[0].isnan()
+
+
+def test_a_nan_loss_outside_a_compiled_region_gets_pytorchs_gradient(compiled):
+    x = tensor([[2, 3], [torch.nan, torch.nan]])
+    f = compiled(lambda w: x @ w)
+    assert gradient(lambda w: f(w).abs().mean(), [1, 1]).isnan().all()
+    assert_close(gradient(lambda w: f(w).abs()[0], [1, 1]), tensor([2, 3]))
+
+
+def test_forward_mode_within_a_compiled_region_is_not_left_in_silence(compiled):
+    f, x = compiled(lambda x: torch.func.jvp(torch.sin, (x,), (x,))[1]), tensor([1])
+    with pytest.warns(RuntimeWarning, match="forward mode within"):
+        f(x)
+
+
+def test_a_gradient_within_another_backends_region_is_not_left_in_silence(compiled):
+    f, x, _ = CURED["index"]
+    with pytest.warns(RuntimeWarning, match='backend="nonan"'):
+        protect(torch.compile(torch.func.grad(f), backend="aot_eager"))(tensor(x))
 
 
 # PyTorch's compiler reads it, and means to hide the warning.

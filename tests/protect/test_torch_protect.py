@@ -73,6 +73,8 @@ CURED = {
     "zero factor": (lambda x: (x * x.sqrt()).sum(), [0, 4], [0, 3]),
     "written norm": (lambda x: (x * x).sum().sqrt(), [0, 0], [0, 0]),
     "norm by a product": (lambda x: (x[None] @ x[:, None]).sqrt().sum(), [0, 0], [0, 0]),
+    "written 3-norm": (lambda x: (x.abs() ** 3).sum() ** (1 / 3), [0, 0], [0, 0]),
+    "norm after a flat step": (lambda x: (x**3).square().sum().sqrt(), [0, 0], [0, 0]),
     "hypot": (lambda x: torch.hypot(x[0], x[1]).cos(), [0, 0], [0, 0]),
     "tie": (lambda x: x.clamp(min=0).sqrt().sum(), [-1, 0, 4], [0, 0, 0.25]),
     "tie of maximum": (lambda x: x.maximum(tensor(0)).sqrt().sum(), [-1, 0, 4], [0, 0, 0.25]),
@@ -112,6 +114,11 @@ NOT_INVENTED = {
     "norm of roots": (lambda x: x.sqrt().norm() ** 2, [0, 0]),
     "abs": (lambda x: (x.sqrt().abs() ** 2).sum(), [0]),
     "tensor exponent": (lambda x: (x ** tensor([0.5])).cos().sum(), [0]),
+    "flat before": (lambda x: ((2 * x**3) ** (1 / 3)).sum(), [0]),
+    "cosine before": (lambda x: (1 - x.cos()).sqrt().sum(), [0]),
+    "cumprod": (lambda x: x.sqrt().expand(2).cumprod(0)[1], [0]),
+    "logcumsumexp": (lambda x: (x.sqrt().logcumsumexp(0) ** 2).sum(), [0]),
+    "zero pivot": (lambda x: torch.linalg.cholesky_ex(x[None]).L.square().sum(), [0]),
     "view": (in_place_on_a_view, [0, 1]),
     "equal eigenvalues": (through_eigenvectors, [[1, 0], [0, 1]]),
     "slope that is infinite": (lambda x: x.sqrt().sum(), [0]),
@@ -161,6 +168,40 @@ def test_rule_3(case):
 )
 def test_a_second_derivative_through_a_norm_at_zero_is_not_finite(f):
     assert not hessian(protect(f), [0, 0]).diagonal().isfinite().any()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (x**4).sum().sqrt(),
+        lambda x: torch.cdist(x[None], tensor([[0]])).square().sum(),
+        lambda x: (x + 0j).abs().square().sum(),
+    ],
+)
+def test_hvp_invents_no_second_derivative(f):
+    assert torch.autograd.functional.hvp(protect(f), tensor([0]), tensor([1]))[1].isnan().all()
+
+
+def test_hvp_and_jvp_are_cured():
+    f, x, expected = CURED["pairs"]
+    v = tensor([[1, 2], [0, 0]])
+    found = torch.autograd.functional.hvp(protect(f), tensor(x), v)[1]
+    assert_close(found, (hessian(protect(f), x) * v).sum((2, 3)))
+    found = torch.autograd.functional.jvp(protect(f), tensor(x), v)[1]
+    assert_close(found, (tensor(expected) * v).sum())
+
+
+def test_a_zero_pivot_that_is_masked_out():
+    f = protect(lambda x: torch.linalg.cholesky_ex(x.view(2, 1, 1)).L[1].sum())
+    assert_close(gradient(f, [0, 4]), tensor([0, 0.25]))
+
+
+@pytest.mark.parametrize("order", [1.5, 2.5])
+def test_an_unprotected_gradient_through_a_p_norm_gets_no_invented_derivative(order):
+    def f(x):
+        return torch.autograd.grad(x.norm(order) ** 2, x, create_graph=True)[0].sum()
+
+    assert gradient(lambda x: protect(f(x)), [0]).isnan().all()
 
 
 @pytest.mark.parametrize("measure", [distances, lambda x: (x[:, None] - x).norm(dim=-1)])
@@ -274,6 +315,14 @@ def test_a_loss_that_is_not_finite_gets_pytorchs_gradient():
     assert gradient(lambda x: protect(lambda: x.sqrt()[1:])().sum() + nan, [-1, 1])[0].isnan()
 
 
+def test_a_nan_loss_that_drops_its_cotangent_is_seen_from_other_passes():
+    x, w = tensor([[2, 3], [nan, nan]]), tensor([1, 1]).requires_grad_()
+    f = protect(lambda w: x @ w)
+    checkpoint(f, w, use_reentrant=True).abs().mean().backward()
+    assert w.grad.isnan().all()
+    assert torch.autograd.functional.jvp(lambda w: f(w).abs().mean(), w, w)[1].isnan()
+
+
 def test_a_grad_scaler_steps_over_masked_nans_and_skips_an_overflow():
     model, x = LAYERS["mlp"](), torch.randn(8, 4)
 
@@ -370,6 +419,38 @@ def test_a_protected_module_is_the_same_module_to_a_trainer():
             it.zero_grad()
             it(torch.tensor([[2, 3], [nan, nan]]))[0].sum().backward()
         assert (it.weight.grad.tolist() == [[2, 3]]) == (it is not model)
+
+
+def is_cured(model):
+    model.zero_grad()
+    model(torch.tensor([[2, 3], [nan, nan]]))[0].sum().backward()
+    return all(it.grad.isfinite().all() for it in model.parameters())
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_protected_method_is_copied_with_its_module(copied):
+    model = nn.Linear(2, 1, bias=False)
+    model.forward = protect(model.forward)
+    other = copied(model)
+    nn.init.zeros_(other.weight)
+    assert other(torch.ones(2)) == 0 != model(torch.ones(2))
+    assert is_cured(other)
+
+
+def test_a_protected_module_may_change_its_class():
+    model, x = nn.Linear(2, 1), torch.ones(2)
+    expected, protected = model(x), protect(model)
+    nn.utils.parametrizations.weight_norm(protected)
+    assert_close([model(x), protected(x)], [expected] * 2)
+    assert is_cured(protected)
+    assert is_cured(copy.deepcopy(protected))
+    nn.utils.parametrize.remove_parametrizations(protected := protect(model), "weight")
+    assert_close([model(x), protected(x)], [expected] * 2)
+    assert (is_cured(protected), is_cured(model)) == (True, False)
+
+
+def test_a_protected_graph_module_is_copied():
+    assert is_cured(copy.deepcopy(protect(torch.fx.symbolic_trace(nn.Linear(2, 1)))))
 
 
 def test_results_are_found_within_containers_and_objects():

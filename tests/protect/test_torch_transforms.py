@@ -131,6 +131,13 @@ def test_a_masked_sample_changes_no_hessian(transform):
     assert_close(SECOND[transform](protect(loss(spoiled(x))))(w), func.hessian(loss(x))(w))
 
 
+@pytest.mark.parametrize("activation", [torch.nn.functional.silu, torch.nn.functional.mish])
+def test_the_hessian_of_an_activation_after_a_masked_root(activation):
+    f = protect(lambda x: torch.where(x > 0, activation(x.sqrt()), 0).sum())
+    expected = func.hessian(lambda x: activation(x[1].sqrt()))(tensor([0, 4]))
+    assert_close(func.hessian(f)(tensor([0, 4])), expected)
+
+
 def test_forward_mode_changes_no_value():
     value, _ = func.jvp(
         protect(lambda x: x * tensor([nan, 1]) / x), (tensor([0, 0]),), (tensor([0, 0]),)

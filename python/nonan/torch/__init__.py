@@ -10,12 +10,11 @@ tensor([0., 1.])
 import typing as _typing
 from collections import abc as _abc
 
+import torch as _torch
+
 from nonan._frameworks import call as _call
 from nonan._frameworks.report import Report as _Report
 from nonan.torch._framework import TORCH as _TORCH
-from nonan.torch._protect import compiler as _backend  # noqa: F401 (it registers itself)
-from nonan.torch._protect import diagnosis as _diagnosis
-from nonan.torch._protect import wrappers as _wrappers
 
 _Target = _typing.TypeVar("_Target")
 
@@ -75,7 +74,9 @@ def protect(target: _Target, /) -> _Target:
     >>> x.grad
     tensor([0.0000, 0.0000, 0.2500])
     """
-    return _wrappers.protect(target)  # type: ignore[no-any-return]
+    from nonan.torch._protect import wrappers
+
+    return wrappers.protect(target)  # type: ignore[no-any-return]
 
 
 def diagnose(
@@ -105,7 +106,19 @@ def diagnose(
     >>> [(it.op, it.phase, it.cured) for it in report.findings]
     [('sqrt', 'forward', True)]
     """
-    return _diagnosis.diagnose(function, args, kwargs)
+    from nonan.torch._protect import diagnosis
+
+    return diagnosis.diagnose(function, args, kwargs)
+
+
+# `_protect` needs private names of PyTorch's, so it is imported only by the calls that use it.
+def _backend(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
+    from nonan.torch._protect import compiler
+
+    return compiler.backend(*args, **kwargs)
+
+
+_torch._dynamo.register_backend(_backend, name="nonan")
 
 
 __all__ = ["diagnose", "fuse", "protect"]

@@ -5,5 +5,6 @@
   `compiler` the graphs that `torch.compile` traces. `wrappers` is `protect` itself.
 - `nodes` sorts the nodes, `roots` knows the roots and ties, and `marks` finds what is discarded.
 - `origins` follows each NaN from where it arises, and `diagnosis` makes the report of that.
+  `state` undoes what the function that it runs has rebound.
 - `host` has the tests that may wait for a device, and `internals` PyTorch's private names.
 """

@@ -8,6 +8,7 @@ gradient once, already cured.
 """
 
 import contextlib
+import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -41,6 +42,7 @@ class Derivative:
     has_used_root: Tensor | bool = False
     #: Forward mode made it, so a root's infinite slope may be a factor in its graph.
     is_tangent: bool = False
+    order: int = 1
 
 
 def watch_passes() -> None:
@@ -77,9 +79,16 @@ class _Pass:
     """One call of `backward` or `grad`."""
 
     def __init__(
-        self, results: Sequence[Any], cotangents: Cotangents, outer: "_Pass | None", inputs: Any
+        self,
+        results: Sequence[Any],
+        cotangents: Cotangents,
+        inputs: Any,
+        enclosing: "_Pass | None",
+        outer: "_Pass | None",
     ) -> None:
-        self._results, self._cotangents, self._outer = results, cotangents, outer
+        """One of the nodes of `enclosing` began it. That pass is `outer` if it guards the node."""
+        self._results, self._cotangents = results, cotangents
+        self._enclosing, self._outer = enclosing, outer
         self._is_partial = bool(inputs)
         self._is_on_cpu = self._has_tangents = False
         self._planning = threading.Lock()
@@ -94,6 +103,7 @@ class _Pass:
         self._unguarded_layers: list[Node] = []
         self._holders: dict[Node, list[Any]] = {}
         self._roots: set[Node] = set()
+        self._before_roots: set[Node] = set()
         self._marks: Marks | None = None
         self._derivative = Derivative()
         self._running: dict[Node, contextlib.ExitStack] = {}
@@ -109,17 +119,18 @@ class _Pass:
 
         lower = {id(it): it for node in protected if (it := node.metadata.get(_DERIVATIVE))}
         self._has_tangents = any(it.is_tangent for it in lower.values())
+        self._derivative.order += max((it.order for it in lower.values()), default=0)
         given = tensors_in(self._cotangents)
         self._is_on_cpu = all(host.is_free_to_read(internals.levels(it)[-1]) for it in given)
         questions = host.Questions(may_wait=self._outer is None)
         is_differentiated, is_dual = torch.is_grad_enabled(), internals.is_forward_mode()
         with torch.no_grad() if is_differentiated else contextlib.nullcontext():
-            overflow = self._overflow()
-            for it in self._hidden_zeros(protected) if lower or is_dual else ():
-                overflow = it if overflow is None else overflow | it
+            layers, others, candidates, norms = self._survey(protected, questions)
+            if lower or is_dual:
+                norms = protected
+            overflow = _either([*self.overflows(), *self._hidden_zeros(norms, lower.values())])
             if overflow is not None:
                 questions.is_any("overflow", overflow)
-            layers, others, candidates = self._survey(protected, questions)
             questions.read()
         if overflow is not None and questions.may_hold("overflow"):
             if internals.levels(overflow)[-1].ndim:
@@ -159,44 +170,56 @@ class _Pass:
             for it in self._results
         ]
 
-    def _overflow(self) -> Tensor | None:
+    def overflows(self) -> Iterator[Tensor]:
         """Whether the pass begins from a scalar that is not finite, or from a NaN in a tensor.
 
         Then some ops drop its cotangent, as `clamp` does, and that zero must not hide the NaN.
+        A reentrant checkpoint or a compiled region sees only such zeros, so it asks the whole pass.
         """
-        found = None
+        if self._enclosing:
+            yield from map(host.any_of, self._enclosing.overflows())
+        given = tensors_in(self._cotangents) if internals.is_tracing() else []
+        if given and is_dense(given[0]) and not any(map(internals.is_transformed, given)):
+            yield _is_overflowing(given[0].detach())
         for loss, cotangent in zip(self._results, self._cotangents, strict=False):
             if not isinstance(loss, Tensor) or cotangent is None or not is_dense(loss):
                 continue
             if _is_plain(loss) and host.known_finite([loss]):
                 continue
-            overflow = loss.isnan() if loss.ndim and loss.numel() != 1 else ~loss.isfinite()
-            if is_dense(cotangent) and not internals.is_legacy_batched(cotangent):
+            is_scalar = not loss.ndim or loss.numel() == 1
+            overflow = ~loss.isfinite() if is_scalar else loss.isnan()
+            is_known = is_dense(cotangent) and not internals.is_legacy_batched(cotangent)
+            if is_known and not (is_scalar and _is_variable(cotangent)):
                 overflow = overflow & (cotangent != 0)
-            overflow = overflow.any()
-            found = overflow if found is None else found | overflow
-        return found
+            yield overflow.any()
 
-    def _hidden_zeros(self, protected: list[Node]) -> Iterator[Tensor]:
+    def _hidden_zeros(self, chosen: list[Node], lower: Iterable[Derivative]) -> Iterator[Tensor]:
         """In a higher derivative these would break rule 3, so they turn the guards off too."""
-        for node in protected:
-            if roots.hides_its_zero(node, has_tangents=self._has_tangents):
+        # `hvp` takes a third pass, which meets the flat steps before it meets the infinite slope.
+        yield from (torch.as_tensor(it.has_used_root) for it in lower if it.order > 1)
+        is_transposed = bool(chosen) and any(map(_is_variable, tensors_in(self._cotangents)))
+        for node in chosen:
+            if roots.hides_its_zero(node, has_tangents=self._has_tangents) or (
+                is_transposed and roots.is_modulus(node)
+            ):
                 is_packed = not self._note_holders(node)
                 yield torch.tensor(True) if is_packed else host.any_of(roots.singular(node))
 
     def _survey(
         self, protected: list[Node], questions: host.Questions
-    ) -> tuple[list[Node], list[Node], list[Node]]:
-        """The layers, the other nodes that may make a NaN, and the roots among those."""
+    ) -> tuple[list[Node], list[Node], list[Node], list[Node]]:
+        """The layers, other nodes that may make a NaN, their roots, and differentiated p-norms."""
         layers: list[Node] = []
         others: list[Node] = []
-        candidates, saved = [], {}
+        candidates, norms, saved = [], [], {}
         for node in protected:
             kind = kind_of(node)
             if kind.is_opaque:
                 _warn_if_unguarded(node)
                 others.append(node)
             if not kind.multiplies:
+                if kind.name == "MaskedFill":
+                    norms += roots.differentiated_p_norms(node)
                 continue
             (layers if kind.is_layer else others).append(node)
             tensors = self._note_holders(node)
@@ -218,7 +241,7 @@ class _Pass:
                 questions.is_any(node, roots.singular(node))
         if self._holders and not self._is_on_cpu:
             questions.unknown.add("saved")
-        return layers, others, candidates
+        return layers, others, candidates, norms
 
     def _note_holders(self, node: Node) -> list[Tensor]:
         """Returns the saved tensors that can be read without unpacking them."""
@@ -231,6 +254,8 @@ class _Pass:
     def _plan_marks(self, graph: list[Node]) -> None:
         self.policy = replace(self.policy, may_have_roots=True)
         self._marks = Marks(self._roots, self._first_edges(), graph, self.protected)
+        operands = (it for node in self._roots for it, _ in node.next_functions if it)
+        self._before_roots = set(nodes.behind(operands))
         for node in self._marks.from_root:
             self._note_holders(node)
             _hook(node, _AFTER)
@@ -309,7 +334,11 @@ class _Pass:
                 found = self._run_again(node, gradients, cotangents)
         if self._marks and node in self._marks.from_root:
             marks = self._marks.take(node, cotangents)
-            if node in self._roots and marks[0] is not None:
+            if node in self._roots and kind.name in nodes.DECOMPOSITIONS:
+                found = roots.of_used_matrices(gradients, marks, self.policy)
+                if marks[0] is not None:
+                    self._note_root(host.any_of(roots.singular(node) & marks[0]))
+            elif node in self._roots and marks[0] is not None:
                 cured, used = roots.run(node, cotangents[0], marks[0], self._policy_for(node))
                 found = nodes.like(gradients, cured)
                 self._note_root(host.any_of(used))
@@ -324,6 +353,12 @@ class _Pass:
         return None if found is gradients else found
 
     def _policy_for(self, node: Node) -> Policy:
+        """A flat step before a root that is used proves nothing, as in `(x ** 3) ** (1 / 3)`."""
+        if node in self._before_roots and roots.may_be_flat(node):
+            return self._policy_after_root(node).without_factors(self._derivative.has_used_root)
+        return self._policy_after_root(node)
+
+    def _policy_after_root(self, node: Node) -> Policy:
         """Forward mode brings a root's infinite slope to the steps after it, before it is met."""
         if self._marks and node in self._marks.from_root and internals.is_forward_mode():
             varying = sum(it is not None for it, _ in node.next_functions)
@@ -333,7 +368,7 @@ class _Pass:
 
     def _run_again(self, node: Node, gradients: Cotangents, cotangents: Cotangents) -> Cotangents:
         cotangents = roots.without_ties(node, cotangents, self.policy)
-        with ZeroWins(self.policy, cotangents):
+        with ZeroWins(self._policy_for(node), cotangents):
             cured = nodes.run(node, cotangents)
         # Under a mode some formulas take another route, which rounds differently.
         return tuple(
@@ -348,6 +383,31 @@ _DEFAULT = Policy()
 _PASS: ContextVar[_Pass] = ContextVar("pass")
 
 
+@torch.library.custom_op(  # type: ignore[untyped-decorator]
+    "nonan::is_overflowing", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
+)
+def _is_overflowing(cotangent: Tensor) -> Tensor:
+    """Asks the pass that runs a compiled graph. The operand keeps it out of the forward graph."""
+    running = internals.in_caller_of_engine(_PASS)
+    found = _either(running.overflows()) if running else None
+    if found is None:
+        return cotangent.new_zeros((), dtype=torch.bool)
+    return host.any_of(found).to(cotangent.device)
+
+
+_is_overflowing.register_fake(lambda cotangent: cotangent.new_empty((), dtype=torch.bool))
+
+
+def _either(flags: Iterable[Tensor]) -> Tensor | None:
+    found = list(flags)
+    return functools.reduce(torch.logical_or, found) if found else None
+
+
+def _is_variable(cotangent: Tensor) -> bool:
+    """`torch.autograd.functional.jvp` and `hvp` differentiate by it, so its zeros say nothing."""
+    return bool(cotangent.requires_grad and cotangent.is_leaf)
+
+
 def _is_plain(tensor: Tensor) -> bool:
     return host.is_free_to_read(tensor) and not internals.is_transformed(tensor)
 
@@ -359,25 +419,35 @@ def _will_run(node: Node) -> bool:
 
 def _warn_if_unguarded(node: Node) -> None:
     if internals.is_compiled(node) and GUARDED_BY_COMPILER not in node.metadata:
-        warnings.warn(
-            "protect cannot guard a region that TorchScript or another backend has compiled, "
-            'so its gradient is PyTorch\'s own; use torch.compile(..., backend="nonan")',
-            RuntimeWarning,
-            stacklevel=1,
-        )
+        _warn_of_backend()
+
+
+def _warn_of_backend() -> None:
+    warn(
+        "protect cannot guard a region that TorchScript or another backend has compiled",
+        '; use torch.compile(..., backend="nonan")',
+    )
+
+
+def warn(reason: str, advice: str = "") -> None:
+    message = f"{reason}, so this gradient is PyTorch's own{advice}"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _run_pass(run: Callable[..., Any], results: Any, cotangents: Any, *args: Any, **kw: Any) -> Any:
     # A reentrant checkpoint builds its graph anew, and begins a pass of its own from its node.
-    outer = internals.in_caller_of_engine(_PASS)
+    outer = enclosing = internals.in_caller_of_engine(_PASS)
     if outer and internals.current_node() not in outer.protected:
         outer = None
-    if (outer or IS_INSIDE.get()) and internals.is_tracing():
-        outer = None  # The compiler's caches would serve the guards to unprotected calls too.
+    if internals.is_tracing():
+        # The compiler's caches would serve the guards to unprotected calls too.
+        outer = enclosing = None
+        if IS_INSIDE.get() and internals.tracing_backend() not in (None, "nonan"):
+            _warn_of_backend()
     elif outer or IS_INSIDE.get():
         protect_results(tensors_in(results))
     inputs = args[2] if len(args) > 2 else kw.get("inputs")
-    token = _PASS.set(_Pass(results, cotangents, outer, inputs))
+    token = _PASS.set(_Pass(results, cotangents, inputs, enclosing, outer))
     try:
         return run(results, cotangents, *args, **kw)
     finally:
@@ -389,12 +459,7 @@ def _before(cotangents: Cotangents) -> Cotangents | None:
     found, node = internals.in_caller_of_engine(_PASS), internals.current_node()
     if found and node:
         return found.before(node, cotangents)
-    warnings.warn(
-        "protect guards only the passes that PyTorch's engine runs for `backward` or `grad`, "
-        "so this gradient is PyTorch's own",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+    warn("protect guards only the passes that PyTorch's engine runs for `backward` or `grad`")
     return None
 
 

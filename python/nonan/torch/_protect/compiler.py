@@ -43,6 +43,8 @@ def guard(module: torch.fx.GraphModule) -> None:
 def backend(
     module: torch.fx.GraphModule, inputs: list[Any], mode: str | None = None, options: Any = None
 ) -> Callable[..., Any]:
+    if any(it.target is internals.ENTER_FORWARD_MODE for it in module.graph.nodes):
+        backward.warn("protect cannot guard forward mode within a compiled region")
     guard(module)
     compiled = internals.inductor(module, inputs, mode, options)
 
@@ -60,6 +62,3 @@ def backend(
         return results
 
     return run
-
-
-internals.register_backend("nonan", backend)

@@ -9,9 +9,20 @@ import torch
 from torch import Tensor
 
 from nonan._frameworks.report import Finding, OpaqueOp, Report
-from nonan.torch._protect import host, internals, nodes
+from nonan.torch._protect import host, internals, marks, nodes, roots
 from nonan.torch._protect.origins import Origins, Place
+from nonan.torch._protect.products import tensors_in
+from nonan.torch._protect.state import Effects
 from nonan.torch._protect.wrappers import protect
+
+
+class _Unmasked(Finding):
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__().removesuffix('cures it.')}removes it.\n"
+            "   But the infinity here is not masked: a zero wins over it, so the gradient\n"
+            "   is finite and may not be the true one."
+        )
 
 
 def diagnose(function: Callable[..., Any], args: Any, kwargs: Any) -> Report:
@@ -19,27 +30,31 @@ def diagnose(function: Callable[..., Any], args: Any, kwargs: Any) -> Report:
         raise TypeError(f"diagnose takes a function to run, not {type(function).__name__}")
     names = {id(it): name for name, it in _named_tensors(function, args, kwargs)}
 
-    def run(function: Callable[..., Any], origins: Origins) -> tuple[Tensor, set[Place]]:
-        with origins:
+    def run(
+        function: Callable[..., Any], origins: Origins, effects: Effects
+    ) -> tuple[Tensor, set[Place]]:
+        with effects, origins:
             loss = function(*args, **kwargs)
         with torch.no_grad():
             origins.meet(_scalar(loss), None)
             return loss, set(origins.places_of(loss))
 
-    with _leaving_no_trace(names) as origins:
-        loss, in_result = run(function, origins)
+    with _leaving_no_trace(names) as (origins, effects):
+        loss, in_result = run(function, origins, effects)
         differentiates = origins.has_seen_backward
-        in_gradient = _in_gradients(loss, origins)
+        in_gradient = _in_gradients(loss, origins, effects)
         origins.is_recording = False
         left = set(in_result)
+        unmasked = set()
         if in_gradient - in_result and not differentiates:
-            left |= _in_gradients(protect(loss.clone()), origins)
+            left |= _in_gradients(protect(loss.clone()), origins, effects)
+            unmasked = _unmasked(loss, in_gradient - left, origins)
     if differentiates and (in_result or in_gradient):  # Then `protect` may change its result.
-        with _leaving_no_trace(names) as others:
-            protected, left = run(protect(function), others)
-            left |= _in_gradients(protected, others)
+        with _leaving_no_trace(names) as (others, effects):
+            protected, left = run(protect(function), others, effects)
+            left |= _in_gradients(protected, others, effects)
     findings = tuple(
-        Finding(
+        (_Unmasked if place in unmasked else Finding)(
             *(place.op, place.location, place.phase, it.count, it.value, it.operands),
             reaches_result=place in in_result,
             reaches_gradient=place in in_gradient,
@@ -53,11 +68,12 @@ def diagnose(function: Callable[..., Any], args: Any, kwargs: Any) -> Report:
 
 
 @contextlib.contextmanager
-def _leaving_no_trace(names: dict[int, str]) -> Iterator[Origins]:
+def _leaving_no_trace(names: dict[int, str]) -> Iterator[tuple[Origins, Effects]]:
     origins = Origins(names)
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     try:
         with (
+            contextlib.ExitStack() as undo,
             torch.random.fork_rng(devices),
             torch.compiler.set_stance("force_eager"),
             torch.inference_mode(False),
@@ -65,7 +81,7 @@ def _leaving_no_trace(names: dict[int, str]) -> Iterator[Origins]:
             # Sequence numbers, which give a node its line, are counted by each thread apart.
             torch.autograd.set_multithreading_enabled(False),
         ):
-            yield origins
+            yield origins, Effects(undo, origins)
     finally:
         origins.restore()
 
@@ -96,11 +112,24 @@ def _is_checkpoint(node: internals.Node) -> bool:
     return nodes.kind_of(node).name == "CheckpointFunction"
 
 
-def _in_gradients(loss: Tensor, origins: Origins) -> set[Place]:
+def _unmasked(loss: Tensor, cured: set[Place], origins: Origins) -> set[Place]:
+    """Those where the zero that wins comes from a slope, and stands for no limit."""
+    graph, calls = _graph(loss), {(it.op, it.location) for it in cured}
+    chosen = {
+        it
+        for it in graph
+        if nodes.kind_of(it).multiplies and not roots.is_root(it) and origins.call_of(it) in calls
+    }
+    with torch.no_grad():
+        calls = set(map(origins.call_of, marks.meet_an_infinity(loss, graph, chosen)))
+    return {it for it in cured if (it.op, it.location) in calls}
+
+
+def _in_gradients(loss: Tensor, origins: Origins, effects: Effects) -> set[Place]:
     graph = _graph(loss)
-    leaves = [it.variable for it in graph if nodes.kind_of(it).name == "AccumulateGrad"]
-    if not leaves:
-        return set()
+    leaves = nodes.leaves_of(graph)
+    if not leaves or not effects.spent.isdisjoint(graph):
+        return effects.in_gradients
     if not any(map(_is_checkpoint, graph)):
         with origins:
             gradients = torch.autograd.grad(loss, leaves, retain_graph=True, allow_unused=True)
@@ -117,7 +146,7 @@ def _in_gradients(loss: Tensor, origins: Origins) -> set[Place]:
         finally:
             for it, gradient in zip(leaves, kept, strict=True):
                 it.grad = gradient
-    return {place for it in gradients if it is not None for place in origins.places_of(it)}
+    return effects.in_gradients.union(*map(origins.places_of, tensors_in(gradients)))
 
 
 def _named_tensors(function: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Tensor]]:

@@ -94,6 +94,10 @@ def stored_values(tensor: Tensor) -> Tensor:
     return tensor._values() if tensor.is_sparse else tensor.values()
 
 
+def tables_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    return module._buffers, module._parameters
+
+
 # The engine
 
 
@@ -213,6 +217,14 @@ def input_shape(node: Node, index: int) -> list[int]:
     return list(node._input_metadata[index].shape)
 
 
+def zero_cotangents(node: Node) -> list[Tensor | None]:
+    return [torch.zeros(it.shape, dtype=it.dtype, device=it.device) for it in node._input_metadata]
+
+
+def input_dtype(node: Node, index: int) -> Any:
+    return node._input_metadata[index].dtype
+
+
 def saved(node: Node, name: str) -> Any:
     """None if the node has saved nothing by that name."""
     return getattr(node, f"_saved_{name}", None)
@@ -266,14 +278,20 @@ def keep_unpacked(holders: list[Any]) -> contextlib.ExitStack:
 proxy_mode = functools.partial(torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.PROXY)
 #: What a graph calls to take a gradient within itself.
 GRADIENT_CALLS = torch.autograd.grad, torch._functorch.eager_transforms._autograd_grad
+#: And what it calls to begin forward mode.
+ENTER_FORWARD_MODE = torch._functorch.predispatch._enter_dual_level
 
 
 def is_tracing() -> bool:
     return torch._guards.TracingContext.try_get() is not None
 
 
-def register_backend(name: str, backend: Callable[..., Any]) -> None:
-    torch._dynamo.register_backend(backend, name=name)
+def tracing_backend() -> str | None:
+    """The name of the backend for which `torch.compile` is reading Python, if it is."""
+    tracer = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
+    if tracer is None:
+        return None
+    return str(getattr(tracer.output.compiler_fn, "_compiler_name", ""))
 
 
 def inductor(graph: Any, inputs: Any, mode: str | None, options: Any) -> Callable[..., Any]:

@@ -19,7 +19,10 @@ from nonan.torch._protect.nodes import Cotangents
 from nonan.torch._protect.products import Policy, ZeroWins
 
 #: At their own zeros these mask their cotangent, which discards nothing.
-_MASKING_REDUCTIONS = {*nodes.NORMS, "Std", "StdMean", "Cdist", "Pdist", "EuclideanDist", "Renorm"}
+_MASKING_REDUCTIONS = {
+    *nodes.NORMS,
+    *("Std", "StdMean", "Cdist", "Pdist", "EuclideanDist", "Renorm", "Cumprod", "Logcumsumexp"),
+}
 #: The same, element by element.
 _MASKING_POINTWISE = {"Sinc", "Atan2", "Angle", "Sgn", "Pow", "Xlogy", "SpecialXlog1Py"}
 
@@ -53,10 +56,10 @@ class Marks:
         if edge[0] in self.from_root:
             self._marks[edge] = self._marks.get(edge, False) | marks
 
-    def take(self, node: Node, cotangents: Cotangents) -> Cotangents:
+    def take(self, node: Node, cotangents: Cotangents, *, unknown: bool = True) -> Cotangents:
         """Where nothing is known of a cotangent, all of it may be used."""
         return [
-            None if it is None else (_dense(it) != 0) | self._marks.pop((node, index), True)
+            None if it is None else (_dense(it) != 0) | self._marks.pop((node, index), unknown)
             for index, it in enumerate(cotangents)
         ]
 
@@ -90,6 +93,25 @@ class Marks:
             self._add(edges[at], it)
 
 
+def meet_an_infinity(loss: Tensor, graph: list[Node], chosen: set[Node]) -> set[Node]:
+    """Those chosen nodes that would make a NaN of a zero which no discard has given them."""
+    kinds = {it: nodes.kind_of(it) for it in graph}
+    if any(internals.stored(internals.inner(it), kind.saves)[1] for it, kind in kinds.items()):
+        return set()  # Unpacking would run a checkpoint again.
+    marks, found = Marks(chosen, [(loss.grad_fn, loss.output_nr)], graph, kinds), set()
+    for node in sorted(marks.from_root, key=internals.sequence_number, reverse=True):
+        zeros = internals.zero_cotangents(node)
+        used = marks.take(node, zeros, unknown=False)
+        if node in chosen:
+            plain = nodes.run(node, zeros)
+            wanted = [at for at, it in enumerate(plain) if it is not None]
+            reached = _probed(node, wanted, used, zeros, Policy())
+            if any((it & plain[at].isnan()).any() for at, it in reached.items()):  # type: ignore[union-attr]
+                found.add(node)
+        marks.move(node, used, zeros, Policy())
+    return found
+
+
 def _probed(
     node: Node, wanted: list[int], marks: Cotangents, cotangents: Cotangents, policy: Policy
 ) -> dict[int, Tensor]:
@@ -100,7 +122,11 @@ def _probed(
     # A zero that comes from a root discards nothing, as in `sqrt(x) @ sqrt(x)`.
     name = nodes.kind_of(node).name
     has_weights = name == "Mul" or (name in nodes.PRODUCTS and len(wanted) == 1)
-    with torch.no_grad(), ZeroWins(Policy(policy.zero).without_factors(not has_weights), probes):
+    # With gradients off, some nodes take a kernel that has no forward mode.
+    with (
+        torch.set_grad_enabled(torch.is_grad_enabled() and internals.is_forward_mode()),
+        ZeroWins(Policy(policy.zero).without_factors(not has_weights), probes),
+    ):
         moved = nodes.run(node, probes)
     return {at: _dense(it).isnan() for at in wanted if (it := moved[at]) is not None}
 

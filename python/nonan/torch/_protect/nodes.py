@@ -14,7 +14,7 @@ from nonan.torch._protect.internals import Node
 Cotangents = Sequence[Tensor | None]
 
 NORMS = {"LinalgVectorNorm", "Norm", "Dist"}
-ROOTS = {"Sqrt", "Pow", "Acos", "Asin", "Acosh", "Hypot"}
+ROOTS = {"Sqrt", "Pow", "Acos", "Asin", "Acosh", "Hypot", "LinalgCholeskyEx"}
 BOUNDS = {"Clamp", "ClampMin", "ClampMax", "Maximum", "Minimum", "Fmax", "Fmin"}
 #: A zero among the factors of these is a weight that discards, and not a slope that is flat.
 PRODUCTS = {
@@ -83,6 +83,10 @@ def behind(starts: Iterable[Node], keep: Callable[[Node], bool] | None = None) -
         for node in found:
             free_by_python(node)
     return found
+
+
+def leaves_of(graph: Iterable[Node]) -> list[Tensor]:
+    return [it.variable for it in graph if kind_of(it).name == "AccumulateGrad"]
 
 
 def free_by_python(node: Node) -> None:

@@ -102,7 +102,7 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
             self.meet(it, place.location)
         written = _written(op, args, kwargs)
         self._overwritten += [
-            (it, it.clone()) for it in written if it.untyped_storage() not in self._made
+            (it.data, it.clone()) for it in written if it.untyped_storage() not in self._made
         ]
         is_view = internals.is_view(op) and all(map(is_dense, operands))
         given = {} if is_view else {id(it): self.places_of(it) for it in operands}

@@ -15,6 +15,10 @@ def is_fraction(exponent: object) -> bool:
     return isinstance(exponent, float) and exponent > 0 and exponent % 1 != 0
 
 
+def is_even(exponent: object) -> bool:
+    return isinstance(exponent, int | float) and exponent > 0 and exponent % 2 == 0
+
+
 def is_root(node: Node) -> bool:
     """Whether it can have a finite value and no finite slope, or none of a higher order."""
     kind = kind_of(node)
@@ -23,6 +27,20 @@ def is_root(node: Node) -> bool:
     if "exponent" in kind.saves:
         return "self" in kind.saves
     return is_fraction(saved(internals.inner(node), "exponent"))
+
+
+def is_flat_at_zero(name: str, exponent: object = None) -> bool:
+    """Whether that op has no slope at 0. An even power is left out, as a norm is made of those."""
+    if name == "pow":
+        return not isinstance(exponent, int | float) or (exponent > 1 and not is_even(exponent))
+    return name in ("cos", "cosh", "sinc") or name.endswith(("i0", "j0"))  # Bessel functions.
+
+
+def may_be_flat(node: Node) -> bool:
+    kind = kind_of(node)
+    is_number = kind.name == "Pow" and "exponent" not in kind.saves
+    exponent = saved(internals.inner(node), "exponent") if is_number else None
+    return is_flat_at_zero(kind.name.lower(), exponent)
 
 
 def at_zero(name: str, x: Tensor, exponent: object = None) -> Tensor:
@@ -40,7 +58,9 @@ def singular(node: Node) -> Tensor:
     if name == "mul":
         factors = [it for it in (saved(node, "self"), saved(node, "other")) if _varies(it)]
         return functools.reduce(torch.logical_or, map(torch.isinf, factors), torch.tensor(False))
-    if name in ("pow", "acos", "asin", "acosh"):
+    if name == "linalgcholeskyex":
+        return (saved(node, "L").diagonal(0, -2, -1) == 0)[..., None, :]
+    if name in ("pow", "acos", "asin", "acosh", "abs"):
         return at_zero(name, saved(node, "self"), saved(node, "exponent"))
     return at_zero(name, saved(node, "result0" if name == "stdmean" else "result"))
 
@@ -56,6 +76,14 @@ def hides_its_zero(node: Node, *, has_tangents: bool) -> bool:
         order = saved(node, "ord" if name == "LinalgVectorNorm" else "p")
         return order not in (0, 1, torch.inf, -torch.inf) and (has_tangents or order != 2)
     return has_tangents and name in ("Hypot", "Std", "StdMean")
+
+
+def is_modulus(node: Node) -> bool:
+    """A complex modulus or a distance, whose second derivative at zero PyTorch may take for 0."""
+    name = kind_of(node).name
+    if name == "Abs" and (edge := node.next_functions[0])[0]:
+        return bool(internals.input_dtype(*edge).is_complex)
+    return name in ("Cdist", "Pdist", "EuclideanDist")
 
 
 def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[Cotangents, Tensor]:
@@ -135,6 +163,15 @@ def differentiated_norm(node: Node) -> tuple[Node, Node] | None:
     if name == "Dist" or (name in nodes.NORMS and _operand(quotient, 0) is _operand(norm, 0)):
         return norm, quotient
     return None
+
+
+def differentiated_p_norms(mask: Node) -> list[Node]:
+    """The norm of another order, if this is PyTorch's mask on `cotangent / norm ** (p - 1)`."""
+    if kind_of(quotient := _operand(mask, 0)).name != "Div":
+        return []
+    if kind_of(power := _operand(quotient, 1)).name != "Pow":
+        return []
+    return [norm] if kind_of(norm := _operand(power, 0)).name in nodes.NORMS else []
 
 
 def _operand(node: Node, index: int) -> Node:

@@ -1,5 +1,6 @@
 """`protect` of a tensor, a function or a module."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -13,15 +14,23 @@ from torch.nn import Module
 
 from nonan.torch._protect import backward, forward, host, internals
 
+#: The module that each protected one was made from.
+_ORIGINALS = torch.utils.weak.WeakIdKeyDictionary()
+
 
 def protect(target: Any) -> Any:
     if isinstance(target, Tensor):
         _protect_results(target)
         return target
     if isinstance(target, Module):
-        return _with_class(target, _protected_class(target.__class__))
-    if callable(target) and not isinstance(target, type):
+        twin = _with_class(target, _protected_class(target.__class__))
+        _ORIGINALS[twin] = _original(target)
+        return twin
+    if inspect.isfunction(target):
         return _protected_function(target)
+    if callable(target) and not isinstance(target, type):
+        # Unlike a closure, this is copied and pickled with the object that a method is bound to.
+        return functools.update_wrapper(functools.partial(_call, target), target, updated=())
     raise TypeError(f"protect takes a tensor, a function or a module, not {_described(target)}")
 
 
@@ -63,14 +72,18 @@ def _protect_results(results: object) -> None:
 def _protected_function(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function, updated=())
     def protected(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
-            results = function(*args, **kwargs)
-        else:
-            results = _call_guarded(function, args, kwargs)
-        _protect_results(results)
-        return results
+        return _call(function, *args, **kwargs)
 
     return protected
+
+
+def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_compiling():
+        results = function(*args, **kwargs)
+    else:
+        results = _call_guarded(function, args, kwargs)
+    _protect_results(results)
+    return results
 
 
 def _call_guarded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -92,19 +105,28 @@ def _with_class(module: Module, cls: type) -> Any:
     return found
 
 
+def _original(module: Module) -> Module:
+    if type(module) is module.__class__:
+        return module
+    return _ORIGINALS[module] if module in _ORIGINALS else _with_class(module, module.__class__)
+
+
+def _change_class(twin: Module, cls: type) -> None:
+    _original(twin).__class__ = cls
+    vars(object)["__class__"].__set__(twin, _protected_class(cls))
+
+
 @functools.cache
 def _protected_class(base: Any) -> type:
     """A subclass keeps the `state_dict`, the methods and the signature that trainers look for."""
-    if "_nonan_protected" in vars(base):
-        return base  # type: ignore[no-any-return]
-
-    def reduce(self: Module, _: int) -> Any:
-        return protect, (_with_class(self, base),)
-
-    members = {"_nonan_protected": True, "__module__": base.__module__, "__reduce_ex__": reduce}
+    members = {
+        "__module__": base.__module__,
+        # A parametrization or a lazy module edits and replaces the class, for both modules.
+        "__class__": property(lambda _: base, _change_class),
+        "__reduce_ex__": lambda self, _: (protect, (_original(self),)),
+        "__deepcopy__": lambda self, memo: protect(copy.deepcopy(_original(self), memo)),
+    }
     for name in "__call__", "forward":
         if inspect.isfunction(method := inspect.getattr_static(base, name, None)):
             members[name] = _protected_function(method)
-    if becomes := getattr(base, "cls_to_become", None):  # A lazy module changes its class.
-        members["cls_to_become"] = _protected_class(becomes)
     return type(base)(base.__name__, (base,), members)  # type: ignore[no-any-return]
