@@ -39,6 +39,19 @@ def test_the_report_is_false_if_none_matters():
     assert (bool(report), report.harmless) == (False, 1)
 
 
+def test_an_infinity_that_the_result_absorbs_is_not_said_to_be_cured():
+    def loss(x):
+        masked = jnp.where(x > 0, jnp.log(x), 0)
+        return (masked + jnp.exp(jnp.log(x))).sum()
+
+    masked, absorbed = sorted(
+        diagnose(loss, vector(0, 1, 4)).findings, key=lambda it: it.location.line
+    )
+    assert (masked.absorbed, absorbed.absorbed) == (False, True)
+    assert "cures" in str(masked)
+    assert "perhaps not true" in str(absorbed)
+
+
 def test_an_argument_is_a_place_and_has_its_name():
     def loss(w, batch, *, mode):
         return jnp.where(batch["keep"], w * batch["x"] + batch["unused"][2], 0).sum()
@@ -109,7 +122,7 @@ def test_an_op_with_integer_results_and_data_that_python_reads():
 def test_errors_name_their_cause():
     with pytest.raises(TypeError, match=r"real floating scalar, not float32\[3\]"):
         diagnose(jnp.sin, vector(1, 2, 3))
-    with pytest.raises(TypeError, match="not tuple"):
+    with pytest.raises(TypeError, match=r"not tuple.*\[0\]"):
         diagnose(lambda x: (x, x), 1.0)
     with pytest.raises(TypeError, match="takes a function"):
         diagnose(jnp.ones(()))

@@ -81,6 +81,7 @@ def test_rule_3_on_smooth_functions(is_norm):
         lambda x: lax.scan(lambda it, _: (jnp.cos(jnp.sqrt(it)), None), x, length=1)[0],
         lambda x: jnp.cbrt(x) ** 3,
         lambda x: jnp.sqrt(x) * jnp.sqrt(x),
+        lambda x: jnp.cos(jnp.clip(jnp.sqrt(x), 0, 1)),
     ],
 )
 def test_a_flat_step_after_a_root_proves_nothing(function):
@@ -88,14 +89,38 @@ def test_a_flat_step_after_a_root_proves_nothing(function):
     assert not np.isfinite(jax.jit(lambda x: [jax.grad(ours)(x), jax.jacfwd(ours)(x)])(0.0)).any()
 
 
+@pytest.mark.parametrize(
+    ("step", "slope"),
+    [
+        (jnp.sinc, -(np.pi**2) / 6),
+        (lambda it: jax.nn.relu(it) ** 2, 1),
+        (lambda it: jnp.cos(lax.clamp(0.0, it, 1.0)), -0.5),
+        (lambda it: jnp.sort(jnp.stack([it, 0.0]))[1] ** 2, 1),
+    ],
+)
+def test_a_tie_or_a_series_after_a_root_discards_nothing(step, slope):
+    found = jax.jit(jax.grad(protect(lambda x: step(jnp.sqrt(x)))))(0.0)
+    assert not np.isfinite(found) or np.isclose(found, slope)
+
+
+def test_a_tie_before_a_root_invents_no_curvature():
+    ours = protect(lambda x: jnp.cos(jnp.sqrt(jnp.maximum(x * x, 0))))
+    slope, curvature = jax.jit(jax.value_and_grad(jax.grad(ours)))(0.0)
+    assert slope == 0
+    assert not np.isfinite(curvature) or np.isclose(curvature, -1)
+
+
+def test_a_root_outside_keeps_its_nan_going_forwards():
+    assert np.isnan(jax.jit(jax.jacfwd(lambda x: protect(jnp.cos)(jnp.sqrt(x))))(0.0))
+
+
 def test_an_op_that_is_new_to_us_may_hide_a_root():
     root = jax.extend.core.Primitive("a_root_of_the_future")
-    root.def_impl(jnp.sqrt)
+    jax.interpreters.mlir.register_lowering(root, jax.interpreters.mlir.lower_fun(jnp.sqrt, False))
     root.def_abstract_eval(lambda x: x)
     jax.interpreters.ad.defjvp(root, lambda tangent, x: tangent * (0.5 / jnp.sqrt(x)))
     ours = protect(lambda x: jnp.cos(root.bind(x)))
-    zero = jnp.float32(0)
-    assert np.isnan([jax.grad(ours)(zero), jax.jvp(ours, [zero], [zero + 1])[1]]).all()
+    assert np.isnan(jax.jit(jax.jacfwd(ours))(0.0))
 
 
 def test_a_change_in_the_private_names_of_jax_breaks_only_protect(monkeypatch):
@@ -172,6 +197,32 @@ def test_outside_jit_the_data_may_be_read():
         return jnp.sin(w * x)[~jnp.isnan(x)].sum() if len(x) and x[0] > 0 else 0.0
 
     assert_close(jax.grad(protect(loss))(0.0, jnp.array([2, nan])), 2.0)
+
+
+def test_outside_jit_the_function_runs_once_and_its_effects_stay_in_their_loops():
+    batches, kept, seen = iter(np.float32([[1, nan], [10, nan], [100, nan]])), [], []
+
+    def loss(w):
+        kept.append(x := jax.nn.relu(jnp.asarray(next(batches))))
+        lax.fori_loop(0, 2, lambda *_: jax.debug.callback(lambda: seen.append(0)), None)
+        return (w * x[~jnp.isnan(x)]).sum()
+
+    assert protect(loss)(1.0) == 1
+    jax.effects_barrier()
+    assert (kept[0][0], len(seen)) == (1, 2)
+    assert jax.value_and_grad(protect(loss))(1.0) == (10, 10)
+
+
+def test_a_backward_rule_gets_its_constants_as_arrays_of_jax():
+    op = jax.custom_vjp(lambda x, table: x * table[0])
+    op.defvjp(lambda *it: (op(*it), it[1]), lambda table, it: (it * table.at[0].get(), None))
+    assert jax.jit(jax.grad(protect(lambda x: op(x, jnp.array([2.0, 3.0])))))(1.0) == 2
+
+
+def test_a_module_that_is_a_pytree_keeps_its_parameters():
+    model = protect(jax.tree_util.Partial(lambda w, x: total_root(w * x), np.float32([-1, 4])))
+    (found,) = jax.tree.leaves(jax.jit(jax.grad(lambda it: it(1.0)))(model))
+    assert found.tolist() == [0, 0.25]
 
 
 def test_a_callback_runs_once():

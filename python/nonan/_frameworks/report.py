@@ -39,6 +39,9 @@ class Finding:
     reaches_gradient: bool
     #: Whether it reaches neither of them under `protect`.
     cured: bool
+    #: Whether an infinity of this op is not masked, but turned into a finite part of the result, as
+    #: in `exp(log(0))`. The zero that wins over it need not give the true derivative.
+    absorbed: bool = False
 
     def __str__(self) -> str:
         value = _number(self.value)
@@ -55,6 +58,11 @@ class Finding:
             elements += f", {which} the operand{'s' * (len(self.operands) > 1)} {given}"
         reached = ["the result"] * self.reaches_result + ["a gradient"] * self.reaches_gradient
         verdict = "protect cures it" if self.cured else "protect does not cure it"
+        if self.cured and self.absorbed:
+            verdict = (
+                "protect makes that finite, but perhaps not true,\n   "
+                "since the result depends on an infinity that arises here"
+            )
         lines += [elements, f"It reaches {' and '.join(reached)}; {verdict}."]
         return "\n   ".join(filter(str.strip, lines))
 

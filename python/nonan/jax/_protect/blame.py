@@ -61,9 +61,14 @@ def _site(eqn: Any, _: Any, outer: tuple[int, ...]) -> Any:
 
 
 class Blame:
-    """The runs of a program. If `zeros_win`, no blame passes through a product with a zero."""
+    """The runs of a program. If `zeros_win`, no blame passes through a product with a zero.
 
-    def __init__(self, program: Any, args: Sequence[Any], *, zeros_win: bool = False) -> None:
+    Unless `only_bad`, blame passes through finite elements too.
+    """
+
+    def __init__(
+        self, program: Any, args: Sequence[Any], *, zeros_win: bool = False, only_bad: bool = True
+    ) -> None:
         active = (True,) * len(args)
         self._staged = staging(program)
 
@@ -91,7 +96,7 @@ class Blame:
             given = iter(jax.tree.leaves(probes))
             is_origin = set(map(id, jax.tree.leaves(origins)))
             state = jax.tree.map(lambda it: [next(given)] if id(it) in is_origin else [], spoiled)
-            step, lift = partial(_shadow, zeros_win), partial(_lift, 1)
+            step, lift = partial(_shadow, zeros_win, only_bad), partial(_lift, 1)
             tracing = Walk(step, lift, lambda it: it.value, enters_while=False)
             results, _ = tracing.run(program, list(map(lift, args)), active, state)
             return [it.signals[0] for it in results], [it.value for it in results]
@@ -207,13 +212,15 @@ def _count(find: Callable[..., Any], eqn: Any, values: list[Any], _: Any, state:
     return results, [None if zero is None else _counted(zero, mask) for zero, mask in pairs]
 
 
-def _shadow(zeros_win: bool, eqn: Any, given: list[_Traced], _: Any, state: Any) -> Any:
+def _shadow(
+    zeros_win: bool, only_bad: bool, eqn: Any, given: list[_Traced], _: Any, state: Any
+) -> Any:
     """A result's state is `None` if it is finite, or else a list of its probe, if it has one."""
     values = [it.value for it in given]
     results, place = internals.bind(eqn, values), _place_of(eqn)
-    if not given or (place and all(it is None for it in state)):
+    if not given or (only_bad and place and all(it is None for it in state)):
         return [_lift(1, it) for it in results], state
-    found = _through(eqn, given, results, zeros_win, True)
+    found = _through(eqn, given, results, zeros_win, only_bad)
     if place and any(state):
         for at, arises in enumerate(_arises(eqn, values, results)):
             for probe in state[at] or []:

@@ -21,31 +21,43 @@ def sealed(wins: Any, args: Sequence[Any], program: Any) -> list[Any]:
     return list(SEALED.bind(wins, *args, program=program))
 
 
-def linear(wins: Any, values: Sequence[Any], args: Sequence[Any], program: Any) -> list[Any]:
-    """`program(wins, *args)`, which gives the tangents of `values`.
+def linear(
+    wins: Any, values: Sequence[Any], args: Sequence[Any], program: Any, tangents: int
+) -> list[Any]:
+    """`program(wins, *args)`, which gives the tangents of `values`. The last `args` are tangents.
 
     It is one op so that its transpose sees the cotangents first. If a value that is not finite has
     one that is not zero, that value matters, and no zero wins.
     """
-    return list(LINEAR.bind(wins, *values, *args, program=program))
+    return list(LINEAR.bind(wins, *values, *args, program=program, tangents=tangents))
 
 
-def _run(wins: Any, *operands: Any, program: Any) -> Any:
+def _forwards(wins: Any, operands: Sequence[Any], tangents: int) -> Any:
+    """A tangent that is not finite may come from a root outside, so it gets past flat steps."""
+    if not tangents:
+        return wins
+    is_singular = anywhere([~jnp.isfinite(it) for it in operands[-tangents:]])
+    return jnp.where(is_singular, wins & ~guards.COEFFICIENT, wins)
+
+
+def _run(wins: Any, *operands: Any, program: Any, tangents: int = 0) -> Any:
     """The program takes the last of the operands."""
+    wins = _forwards(wins, operands, tangents)
     return core.jaxpr_as_fun(program)(wins, *operands[len(operands) + 1 - len(program.in_avals) :])
 
 
-def _types(*_: Any, program: Any) -> Any:
+def _types(*_: Any, program: Any, tangents: int = 0) -> Any:
     return program.out_avals, program.effects
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, program: Any) -> Any:
+def _jvp(primals: Sequence[Any], moves: Sequence[Any], *, program: Any, tangents: int = 0) -> Any:
+    primals = _forwards(primals[0], primals, tangents), *primals[1:]
     skipped = len(primals) - len(program.in_avals)
-    args, given = (it[:1] + it[1 + skipped :] for it in (tuple(primals), tuple(tangents)))
+    args, given = (it[:1] + it[1 + skipped :] for it in (primals, tuple(moves)))
     return internals.jvp(program, args, given)
 
 
-def _transpose(cotangents: Sequence[Any], wins: Any, *operands: Any, program: Any) -> Any:
+def _transpose(cotangents: Sequence[Any], wins: Any, *operands: Any, program: Any, **_: Any) -> Any:
     values, args = operands[: len(cotangents)], operands[len(cotangents) :]
     pairs = zip(values, cotangents, strict=True)
     matters = anywhere([~jnp.isfinite(x) & (it != 0) for x, it in pairs if is_present(it)])
@@ -73,14 +85,16 @@ def _sealed_batch(axis: Any, args: Sequence[Any], axes: Sequence[Any], *, progra
     return sealed(args[0], args[1:], _mapped(axis, program, args, axes)), [0] * count
 
 
-def _linear_batch(axis: Any, args: Sequence[Any], axes: Sequence[Any], *, program: Any) -> Any:
+def _linear_batch(
+    axis: Any, args: Sequence[Any], axes: Sequence[Any], *, program: Any, tangents: int
+) -> Any:
     count = len(program.out_avals)
     wins, values, given = args[0], args[1 : 1 + count], args[1 + count :]
     if _is_unmapped(axis, program, axes):
-        return linear(wins, values, given, program), [None] * count
+        return linear(wins, values, given, program, tangents), [None] * count
     values = [guards.leading(x, it, axis.size) for x, it in zip(values, axes[1:], strict=False)]
     program = _mapped(axis, program, [wins, *given], [axes[0], *axes[1 + count :]])
-    return linear(wins, values, given, program), [0] * count
+    return linear(wins, values, given, program, tangents), [0] * count
 
 
 SEALED = guards.primitive("nonan_sealed", _run, multiple_results=True)

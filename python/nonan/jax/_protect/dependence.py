@@ -5,8 +5,10 @@ transpose answers the same question backwards. A slope that happens to be zero i
 dependence. What is not known is taken to depend on everything.
 """
 
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -35,6 +37,7 @@ _CHOOSES = _names("""
     approx_top_k clamp cummax cummin reduce_max reduce_min reduce_window_max reduce_window_min
     scatter-max scatter-min sort top_k
 """)
+_SHARES_TIES = _names("reduce_max reduce_min scatter-max scatter-min")
 FLAT = _names("ceil floor round stop_gradient")
 _ELEMENTWISE = _names("""
     abs acos acosh add add_any asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt complex conj
@@ -66,6 +69,8 @@ class Operand:
     discards: Any = True
     #: Where it is a constant, which takes a tie of `maximum` or `minimum` for itself.
     is_constant: Any = False
+    #: Where it leaves such a tie to the constant.
+    yields: Any = True
 
 
 def blank(like: Any) -> Any:
@@ -139,7 +144,7 @@ def _passes(eqn: Any, operands: Sequence[Operand], at: int, result: Any) -> Any:
     if name in ("max", "min"):
         other = operands[1 - at]
         loses = (jnp.less if name == "max" else jnp.greater)(this.value, other.value)
-        return ~(loses | jnp.equal(this.value, other.value) & other.is_constant)
+        return ~(loses | jnp.equal(this.value, other.value) & other.is_constant & this.yields)
     if name == "custom_jvp_call" and at >= eqn.params["num_consts"]:
         return _passes_custom(eqn, operands, at)
     return name != "sign" or jnp.iscomplexobj(result)
@@ -149,26 +154,28 @@ def _passes_custom(eqn: Any, operands: Sequence[Operand], at: int) -> Any:
     """By its body, as for `relu`, or by its own rule, as for a straight-through estimator."""
     values = [it.value for it in operands]
     given = [
-        Operand(it.value, blank(it.value) + 1 if place == at else None, it.discards, it.is_constant)
+        replace(it, signal=blank(it.value) + 1 if place == at else None)
         for place, it in enumerate(operands)
     ]
     (by_body,) = _through_body(eqn.params["call_jaxpr"], given)
+    # If the body ignores the operand, as a term of a series may, even a zero slope depends on it.
+    step = jnp.nan if by_body.signal is None else 1
     _, (slope,) = jax.jvp(
         lambda x: internals.bind(eqn, [*values[:at], x, *values[at + 1 :]]),
         [values[at]],
-        [lax.full_like(values[at], 1)],
+        [lax.full_like(values[at], step)],
     )
     return slope != 0 if by_body.signal is None else (slope != 0) | (by_body.signal != 0)
 
 
 def _through_body(closed: Any, given: Sequence[Operand]) -> list[Operand]:
-    """For a body that is element-wise. Only what is computed from constants alone discards."""
+    """For a body that is element-wise. Its own zeros discard nothing: `sinc` has an `x * 0`."""
     known = dict(zip(closed.jaxpr.invars, given, strict=True))
-    constants = (Operand(it, None, is_constant=True) for it in closed.consts)
+    constants = (Operand(it, None, False, True) for it in closed.consts)
     known.update(zip(closed.jaxpr.constvars, constants, strict=True))
 
     def read(atom: Any) -> Operand:
-        return known[atom] if isinstance(atom, core.Var) else Operand(atom.val, None, True, True)
+        return known[atom] if isinstance(atom, core.Var) else Operand(atom.val, None, False, True)
 
     for eqn in closed.jaxpr.eqns:
         operands = list(map(read, eqn.invars))
@@ -178,8 +185,10 @@ def _through_body(closed: Any, given: Sequence[Operand]) -> list[Operand]:
         results = internals.bind(eqn, [it.value for it in operands])
         is_constant = all(it.is_constant is True for it in operands)
         signals = spread(eqn, operands, results)
+        yields = reduce(operator.and_, (it.yields for it in operands), True)
         for var, value, signal in zip(eqn.outvars, results, signals, strict=True):
-            known[var] = Operand(value, None if is_constant else signal, is_constant, is_constant)
+            kept = None if is_constant else signal
+            known[var] = Operand(value, kept, False, is_constant, yields)
     return list(map(read, closed.jaxpr.outvars))
 
 
@@ -216,7 +225,22 @@ def _by_derivative(eqn: Any, operands: Sequence[Operand]) -> list[Any]:
             jnp.where(jnp.isnan(it), winner, it) if is_inexact(jax.typeof(it)) else it
             for it in values
         ]
-    return list(map(_as_signal, tangents(eqn, values, signals)))
+    if name not in _CHOOSES or name in _SHARES_TIES or all(it.yields is True for it in operands):
+        return list(map(_as_signal, tangents(eqn, values, signals)))
+    # JAX gives a tie to one side, but an element that does not yield may leave it either way.
+    ways = (
+        [_nudged(x, it, way) for x, it in zip(values, operands, strict=True)] for way in (1, -1)
+    )
+    up, down = (map(_as_signal, tangents(eqn, it, signals)) for it in ways)
+    return [x if x is None else x + y for x, y in zip(up, down, strict=True)]
+
+
+def _nudged(value: Any, operand: Operand, way: int) -> Any:
+    if not jnp.issubdtype(jnp.result_type(value), jnp.floating):
+        return value
+    limits = jnp.finfo(jnp.result_type(value))
+    moved = value + way * jnp.maximum(abs(value) * limits.eps, limits.tiny)
+    return jnp.where(operand.yields | ~jnp.isfinite(value), value, moved)
 
 
 def as_function(eqn: Any, values: Sequence[Any], varied: Sequence[int]) -> Callable[..., Any]:

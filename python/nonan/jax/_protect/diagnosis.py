@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nonan._frameworks.report import Finding, Report
-from nonan.jax._protect import places, transform, walk
+from nonan.jax._protect import internals, places, transform, walk
 from nonan.jax._protect.blame import Blame, staging
 from nonan.jax._protect.walk import replaced
 
@@ -32,12 +32,12 @@ def diagnose(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
         return _checked(function(*args, **kwargs))
 
     try:
-        closed = transform.traced(scalar, *values)
+        closed = transform.traced(scalar, *values, folds=False)
     except transform.NEEDS_A_VALUE:
         # Python reads the other arguments, so they must be constants.
         inputs = [it for it in inputs if differentiated[it]]
         values, active = [leaves[it] for it in inputs], (True,) * len(inputs)
-        closed = transform.traced(scalar, *values)
+        closed = transform.traced(scalar, *values, folds=True)
     if any(isinstance(it, jax.core.Tracer) for it in (*leaves, *closed.consts)):
         raise TypeError("diagnose needs concrete values: call it outside jit, grad and vmap")
     return _report(closed, [_name(function, paths[it][0]) for it in inputs], values, active)
@@ -66,6 +66,14 @@ def _report(closed: Any, names: list[str], values: list[Any], active: walk.Activ
         if any(map(jnp.any, left)):
             uncured = Blame(program, values, zeros_win=True).of(left) or blame.of(left)
 
+    absorbed = []
+    if of_gradient.keys() - uncured.keys() and any(it.is_varied for it in blame.counts):
+        forward = internals.first_result(program)
+        used = Blame(forward, values, zeros_win=True, only_bad=False).of([True])
+        absorbed = [
+            (it.op, it.location) for it in used if it.is_varied and np.isinf(used[it].value)
+        ]
+
     examples = of_gradient | of_result
     findings = tuple(
         Finding(
@@ -73,6 +81,7 @@ def _report(closed: Any, names: list[str], values: list[Any], active: walk.Activ
             reaches_result=it in of_result,
             reaches_gradient=it in of_gradient,
             cured=it not in uncured,
+            absorbed=(it.op, it.location) in absorbed,
         )
         for it, count in blame.counts.items()
         if it in examples
@@ -93,7 +102,10 @@ def _checked(result: Any) -> Any:
         found = jax.typeof(result).str_short()
     else:
         return result
-    raise TypeError(f"diagnose needs a function that returns one real floating scalar, not {found}")
+    hint = "; if the loss comes first, pass lambda *args: f(*args)[0]" * isinstance(result, tuple)
+    raise TypeError(
+        f"diagnose needs a function that returns one real floating scalar, not {found}{hint}"
+    )
 
 
 def _with_gradient(run: Callable[..., Any], active: walk.Activity, values: Sequence[Any]) -> Any:

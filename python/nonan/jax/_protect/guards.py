@@ -97,9 +97,10 @@ def _scale(wins: Any, tangent: Any, coefficient: Any, *, kind: str, is_pending: 
     wins = _per_example(wins, jnp.ndim(tangent))
     if kind == "root":
         return jnp.where(coefficient & _has(wins, TANGENT), tangent * jnp.inf, tangent)
-    if kind in ("cut", "tie"):
-        dropped = coefficient if kind == "cut" else coefficient & jnp.isinf(tangent)
-        return jnp.where(dropped & _has(wins, TANGENT), 0, tangent)
+    if kind == "cut":
+        return jnp.where(coefficient & _has(wins, TANGENT), 0, tangent)
+    if kind == "tie":
+        return jnp.where(coefficient & jnp.isinf(tangent) & _has(wins, BOTH), 0, tangent)
     if kind == "div":
         plain, vanishes = lax.div(tangent, coefficient), jnp.isinf(coefficient)
     else:

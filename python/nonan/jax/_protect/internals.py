@@ -3,16 +3,18 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partialmethod
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core, linear_util
 
 from nonan.jax._primitive import _sharded_as, _varying_as, _varying_axes
 
 try:
-    from jax._src import ad_util, config, source_info_util
-    from jax._src.core import mapped_leading_aval
+    from jax._src import ad_util, source_info_util
+    from jax._src.core import eval_trace, mapped_leading_aval, set_current_trace, trace_ctx
     from jax._src.interpreters import ad, batching, partial_eval
     from jax._src.lax.control_flow import conditionals
     from jax._src.sharding_impls import UnspecifiedValue
@@ -34,7 +36,14 @@ named_batchers = batching.fancy_primitive_batchers
 _BACKWARD_HAS_LOGS = "return_logs" in inspect.signature(ad.backward_pass).parameters
 
 
+def as_arrays(values: Sequence[Any]) -> list[Any]:
+    """A jaxpr keeps its constants in NumPy's arrays, but a user's rule expects those of JAX."""
+    return [jax.numpy.asarray(it) if isinstance(it, np.ndarray) else it for it in values]
+
+
 def bind(eqn: Any, args: Sequence[Any], **changes: Any) -> list[Any]:
+    if eqn.primitive.name in ("custom_vjp_call", "custom_lin"):
+        args = as_arrays(args)
     results = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params | changes))
     return list(results) if eqn.primitive.multiple_results else [results]
 
@@ -104,9 +113,52 @@ def used_inputs(program: Any, output: int) -> list[bool]:
     return list(partial_eval.dce_jaxpr(program.jaxpr, wanted)[1])
 
 
+def first_result(program: Any) -> Any:
+    """The same program, without the equations that only its other results need."""
+    wanted = [at == 0 for at in range(len(program.out_avals))]
+    jaxpr, _, _ = partial_eval.dce_jaxpr_consts(program.jaxpr, wanted, instantiate=True)
+    return core.ClosedJaxpr(jaxpr, program.consts)
+
+
+class _Folding:
+    """A trace that runs pure ops on concrete arrays at once, and leaves the rest to another.
+
+    JAX's own `eager_constant_folding` would also run effects, and ops in the bodies of loops.
+    """
+
+    def __init__(self, staging: Any) -> None:
+        self._staging = staging
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._staging, name)
+
+    def stage_value(self, value: Any) -> Any:
+        return (eval_trace if _are_concrete([value]) else self._staging).stage_value(value)
+
+    def process_primitive(self, primitive: Any, args: Any, params: Any) -> Any:
+        types = tuple(map(jax.typeof, args))
+        folds = _are_concrete(args) and not primitive.abstract_eval(*types, **params)[1]
+        return primitive.bind_with_trace(
+            eval_trace if folds else self._staging, args, types, params
+        )
+
+    def _custom(self, name: str, primitive: Any, function: Any, *rest: Any, **params: Any) -> Any:
+        if not _are_concrete(rest[-1]):
+            return getattr(self._staging, name)(primitive, function, *rest, **params)
+        with set_current_trace(self):
+            return function.call_wrapped(*rest[-1])
+
+    process_custom_jvp_call = partialmethod(_custom, "process_custom_jvp_call")
+    process_custom_vjp_call = partialmethod(_custom, "process_custom_vjp_call")
+
+
+def _are_concrete(values: Sequence[Any]) -> bool:
+    return not any(isinstance(it, jax.core.Tracer) for it in values)
+
+
 def folding_constants() -> AbstractContextManager[Any]:
-    """While a function is traced in this context, ops on concrete arrays run at once."""
-    context: AbstractContextManager[Any] = config.eager_constant_folding(True)
+    """For a function that is being traced. In this context, ops on concrete arrays run at once."""
+    context: AbstractContextManager[Any] = set_current_trace(_Folding(trace_ctx.trace))
     return context
 
 

@@ -29,6 +29,8 @@ class Place:
     is_input: bool = False
     #: For an element-wise op, which operands of the equation the report shows.
     shown: tuple[int, ...] | None = field(default=None, compare=False)
+    #: Whether it is in the forward pass, and depends on the differentiated argument.
+    is_varied: bool = field(default=False, compare=False)
 
 
 def _run(*args: Any, program: Any, place: Place) -> Any:
@@ -105,7 +107,8 @@ class Labeller:
             return list(jax.vjp(op, *(given[it] for it in varied))[0])
 
         def forward(*given: Any) -> list[Any]:
-            return _at(Place(name, location, "forward", shown=shown), evaluate, given)
+            place = Place(name, location, "forward", shown=shown, is_varied=bool(varied))
+            return _at(place, evaluate, given)
 
         if not varied or eqn.primitive.name in dependence.FLAT or not _has_floats(eqn):
             return forward(*args), None

@@ -151,7 +151,7 @@ def _backward(count: int, bwd: Callable[..., Any], wins: Any, *given: Any) -> An
     trees: list[Any] = []
 
     def on_arrays(*cotangents: Any) -> list[Any]:
-        found = bwd(*replaced(given, present, cotangents))
+        found = bwd(*internals.as_arrays(replaced(given, present, cotangents)))
         results[:], *trees[:] = jax.tree.flatten(found, internals.is_symbolic_zero)
         return [it for it in results if not internals.is_symbolic_zero(it)]
 

@@ -233,15 +233,18 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
         _, moves, is_flat, shadows = map(list, zip(*traced, strict=True))
     else:
         constant = [_is_zero(it.moves if is_first else it.is_flat) for it in given]
+        # A tie discards nothing after a root, or beyond the first order: `clip(sqrt(x), 0)` and
+        # `clip(x * x, 0)` only touch their bounds.
+        plain = [_is_zero(it.is_flat) for it in given]
 
         def spread(signals: Sequence[Any], discards: Sequence[Any]) -> list[Any]:
             kept = (signal if it else None for signal, it in zip(signals, active, strict=True))
-            operands = list(map(Operand, values, kept, discards, constant))
+            operands = list(map(Operand, values, kept, discards, constant, plain))
             return dependence.spread(eqn, operands, results)
 
         moves = spread([it.moves for it in given], constant)
         is_flat = spread([it.is_flat for it in given], constant)
-        shadows = spread([it.shadow for it in given], [_is_zero(it.is_flat) for it in given])
+        shadows = spread([it.shadow for it in given], plain)
     if state is not None:
         state = list(state)
         for at, singular in enumerate(_singular(eqn, values, results, active, is_first)):

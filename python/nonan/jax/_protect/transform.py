@@ -1,5 +1,6 @@
 """`protect`: a function whose derivative is JAX's own linear program, with guards."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -28,12 +29,18 @@ def protect(function: Callable[..., Any]) -> Callable[..., Any]:
             "an array, so write jax.grad(protect(loss_fn))"
         )
 
-    # A module that is called keeps its parameters in its `__dict__`, which must not be copied.
-    @functools.wraps(function, updated=())
     def protected(*args: Any, **kwargs: Any) -> Any:
-        return nnx.call(_run, function, args, kwargs)
+        return _protected(function, *args, **kwargs)
 
-    return protected
+    # A module that is a pytree stays one, so that its parameters can still be differentiated.
+    is_tree = not jax.tree_util.all_leaves([function])
+    made = jax.tree_util.Partial(_protected, function) if is_tree else protected
+    # A module that is called keeps its parameters in its `__dict__`, which must not be copied.
+    return functools.update_wrapper(made, function, updated=())
+
+
+def _protected(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return nnx.call(_run, function, args, kwargs)
 
 
 def _run(thunk: Callable[[], Any]) -> Any:
@@ -46,25 +53,28 @@ def _run(thunk: Callable[[], Any]) -> Any:
         leaves[:], trees[:] = found, [tree]
         return [it for it in found if isinstance(it, jax.core.Tracer)]
 
-    results = call(*_with_tracers_as_inputs(traced(arrays)))
+    # It is traced once only, for it may draw a random number or take the next batch.
+    is_eager = not isinstance(jax.lax.neg(0), jax.core.Tracer)
+    results = call(*_with_tracers_as_inputs(traced(arrays, folds=is_eager)))
     computed = [at for at, it in enumerate(leaves) if isinstance(it, jax.core.Tracer)]
     return trees[0].unflatten(replaced(leaves, computed, results))
 
 
-def traced(function: Callable[..., Any], *args: Any) -> Any:
+def traced(function: Callable[..., Any], *args: Any, folds: bool) -> Any:
+    """If it `folds`, the function may branch on concrete data, or index by a mask of it."""
+
+    def run(*given: Any) -> Any:
+        with internals.folding_constants() if folds else contextlib.nullcontext():
+            return function(*given)
+
     try:
-        closed = jax.make_jaxpr(function)(*args)
-    except NEEDS_A_VALUE:
-        # Outside `jit`, code may branch on its data, or index by a mask. The data is concrete.
-        try:
-            with internals.folding_constants():
-                closed = jax.make_jaxpr(lambda *it: function(*it))(*args)
-        except NEEDS_A_VALUE as error:
-            error.add_note(
-                "nonan's protect and diagnose trace the function as jax.jit does, so Python cannot "
-                "read a value that depends on a differentiated argument. Use jnp.where or lax.cond."
-            )
-            raise error from None
+        closed = jax.make_jaxpr(run)(*args)
+    except NEEDS_A_VALUE as error:
+        error.add_note(
+            "nonan's protect and diagnose trace the function as jax.jit does, so Python cannot "
+            "read a value that depends on a differentiated argument. Use jnp.where or lax.cond."
+        )
+        raise
     if any(internals.is_reference(it.aval) for it in closed.jaxpr.constvars):
         raise TypeError(
             "protect and diagnose cannot follow a value through a jax.Ref from outside the "
@@ -123,7 +133,7 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
     values = [results[it] for it in outputs]
     wins = _wins(values, first) | in_higher
     program = jax.make_jaxpr(lambda wins, given: guarded(plain, given, is_tangent, wins))
-    found = calls.linear(wins, values, operands, program(wins, operands))
+    found = calls.linear(wins, values, operands, program(wins, operands), len(inputs))
     return results, replaced(list(map(zero_tangent, results)), outputs, found)
 
 
