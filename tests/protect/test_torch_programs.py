@@ -147,6 +147,9 @@ def test_a_gradient_within_another_backends_region_is_not_left_in_silence(compil
     f, x, _ = CURED["index"]
     with pytest.warns(RuntimeWarning, match='backend="nonan"'):
         protect(torch.compile(torch.func.grad(f), backend="aot_eager"))(tensor(x))
+    torch.compiler.reset()
+    with pytest.warns(RuntimeWarning, match='backend="nonan"'):
+        torch.compile(protect(torch.func.grad(f)), backend="aot_eager")(tensor(x))
 
 
 # PyTorch's compiler reads it, and means to hide the warning.

@@ -117,7 +117,7 @@ NOT_INVENTED = {
     "flat before": (lambda x: ((2 * x**3) ** (1 / 3)).sum(), [0]),
     "cosine before": (lambda x: (1 - x.cos()).sqrt().sum(), [0]),
     "cumprod": (lambda x: x.sqrt().expand(2).cumprod(0)[1], [0]),
-    "logcumsumexp": (lambda x: (x.sqrt().logcumsumexp(0) ** 2).sum(), [0]),
+    "logcumsumexp": (lambda x: (((y := x.sqrt().logcumsumexp(0)) - y.detach()) ** 2).sum(), [0, 0]),
     "zero pivot": (lambda x: torch.linalg.cholesky_ex(x[None]).L.square().sum(), [0]),
     "view": (in_place_on_a_view, [0, 1]),
     "equal eigenvalues": (through_eigenvectors, [[1, 0], [0, 1]]),

@@ -419,10 +419,10 @@ def _will_run(node: Node) -> bool:
 
 def _warn_if_unguarded(node: Node) -> None:
     if internals.is_compiled(node) and GUARDED_BY_COMPILER not in node.metadata:
-        _warn_of_backend()
+        warn_of_backend()
 
 
-def _warn_of_backend() -> None:
+def warn_of_backend() -> None:
     warn(
         "protect cannot guard a region that TorchScript or another backend has compiled",
         '; use torch.compile(..., backend="nonan")',
@@ -443,7 +443,7 @@ def _run_pass(run: Callable[..., Any], results: Any, cotangents: Any, *args: Any
         # The compiler's caches would serve the guards to unprotected calls too.
         outer = enclosing = None
         if IS_INSIDE.get() and internals.tracing_backend() not in (None, "nonan"):
-            _warn_of_backend()
+            warn_of_backend()
     elif outer or IS_INSIDE.get():
         protect_results(tensors_in(results))
     inputs = args[2] if len(args) > 2 else kw.get("inputs")

@@ -288,10 +288,17 @@ def is_tracing() -> bool:
 
 def tracing_backend() -> str | None:
     """The name of the backend for which `torch.compile` is reading Python, if it is."""
-    tracer = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
-    if tracer is None:
+    if (output := _traced()) is None:
         return None
-    return str(getattr(tracer.output.compiler_fn, "_compiler_name", ""))
+    return str(getattr(output.compiler_fn, "_compiler_name", ""))
+
+
+def count_traced_derivatives() -> int:
+    return sum(it.target in (*GRADIENT_CALLS, ENTER_FORWARD_MODE) for it in _traced().graph.nodes)
+
+
+def _traced() -> Any:
+    return getattr(getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None), "output", None)
 
 
 def inductor(graph: Any, inputs: Any, mode: str | None, options: Any) -> Callable[..., Any]:

@@ -79,11 +79,23 @@ def _protected_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling():
+        before = _traced_derivatives()
         results = function(*args, **kwargs)
+        _traced_derivatives(before)
     else:
         results = _call_guarded(function, args, kwargs)
     _protect_results(results)
     return results
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _traced_derivatives(before: int | None = None) -> int:
+    """Counts them as another backend traces, and warns of new ones, as they leave no node."""
+    is_other = internals.tracing_backend() not in (None, "nonan")
+    count = internals.count_traced_derivatives() if is_other else 0
+    if before is not None and count > before:
+        backward.warn_of_backend()
+    return count
 
 
 def _call_guarded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
