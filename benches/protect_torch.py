@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import nonan
-
 from benches import protect
 from benches.protect import Row
 from benches.timing import Call, progress
@@ -38,6 +36,7 @@ MODELS = {
 
 def _steps(name: str, *, is_compiled: bool) -> Callable[[bool], tuple[Call, Call]]:
     """Given whether the masked rows are NaN, a step without `protect` and one with it."""
+    import nonan.torch  # It registers the backend.
     import torch
 
     build, shape = MODELS[name]
