@@ -72,7 +72,8 @@ def main() -> int:
     parser.add_argument("--write", action="store_true", help="put the results in docs/")
     arguments = parser.parse_args()
 
-    rows, sections = [], {"setup": report.setup()}
+    is_for_accuracy = set(arguments.parts) - PROTECT.keys()
+    rows, sections = [], {"setup": report.setup()} if is_for_accuracy else {}
     for row in itertools.chain(*(CHECKS[part]() for part in arguments.parts if part in CHECKS)):
         rows.append(row)
         print(", ".join(filter(None, cells(row))), file=sys.stderr, flush=True)
