@@ -79,7 +79,7 @@ def test_a_mask_is_never_dropped(host):
         lambda: np.where(x, host, 0),
         lambda: operator.setitem(x, ..., host),
     ):
-        with pytest.raises(TypeError, match=r"GPU does not take .* whose mask"):
+        with pytest.raises(TypeError, match=r"GPU does not take .* whose mask|drop the masks"):
             upload()
 
 

@@ -18,8 +18,8 @@ def too_long_for_one_shader(x, y):
 @pytest.mark.parametrize(
     ("formula", "length", "dtype"),
     [
-        (nonan.weighted_sum, 100_000, "float32"),
-        (nonan.weighted_mean, 100_000, "complex128"),
+        (lambda x, y: nonan.weighted_sum(x, y[None]), 100_000, "float32"),
+        (lambda x, y: nonan.weighted_mean(x, y[None]), 100_000, "complex128"),
         (lambda x, y: nonan.weighted_sum(x, y[None], axis=0), 100_000, "float64"),
         (lambda x, y: nonan.weighted_sum(x, y, axis=1), 100_000, "float32"),
         (nonan.fuse(lambda x, y: (x - y).max()), 100_000, "float32"),

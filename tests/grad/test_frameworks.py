@@ -50,7 +50,7 @@ def fused_by_name(x):
 
 
 def test_each_function_is_there_under_its_name(framework):
-    names = {*OPS, *STATISTICS, "divide_no_nan", "multiply_no_nan", "fuse"}
+    names = {*OPS, *STATISTICS, "divide_no_nan", "multiply_no_nan", "fuse", "protect", "diagnose"}
     assert set(framework.nonan.__all__) == names
     for name in names:
         function = getattr(framework.nonan, name)
