@@ -1,6 +1,5 @@
 """The long checks of `nonan.jax.protect`. The programs that they run are those of the tests."""
 
-import argparse
 import importlib.util
 import itertools
 import multiprocessing
@@ -10,8 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benches import report
 from benches.timing import markdown_table, progress
+from verify import protect_checks
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
@@ -94,23 +93,16 @@ def programs() -> tuple[str, bool]:
 CHECKS = {"sweep": sweep, "programs": programs}
 
 
+def _in_a_process(check: protect_checks.Check) -> tuple[str, bool]:
+    """JAX's devices are fixed at its first use, and it must not be running when others fork."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(check).result()
+
+
 def main(parts: tuple[str, ...] = tuple(CHECKS), *, write: bool = False) -> int:
-    """Prints the tables, and returns 1 if anything is outside the contract."""
-    failures = 0
-    for name in parts:
-        # JAX's devices are fixed at its first use, and it must not be running when others fork.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            text, holds = process.submit(CHECKS[name]).result()
-        print(text, end="\n\n", flush=True)
-        failures += not holds
-        if write:
-            report.replace_section("protect-jax.md", name, text)
-    return int(failures > 0)
+    checks = {name: partial(_in_a_process, it) for name, it in CHECKS.items()}
+    return protect_checks.run(checks, "protect-jax.md", parts, write=write)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m verify.protect_jax", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=CHECKS, default=list(CHECKS))
-    parser.add_argument("--write", action="store_true", help="put the results in docs/")
-    arguments = parser.parse_args()
-    sys.exit(main(tuple(arguments.parts), write=arguments.write))
+    sys.exit(protect_checks.from_command_line(main, CHECKS, __doc__))

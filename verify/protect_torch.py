@@ -1,6 +1,5 @@
 """The long checks of `nonan.torch.protect`. The programs that they run are those of the tests."""
 
-import argparse
 import importlib.util
 import sys
 import tempfile
@@ -10,8 +9,8 @@ from typing import Any
 
 import nonan
 
-from benches import report
 from benches.timing import markdown_table
+from verify import protect_checks
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
@@ -179,20 +178,8 @@ CHECKS = {
 
 
 def main(parts: tuple[str, ...] = tuple(CHECKS), *, write: bool = False) -> int:
-    """Prints the tables, and returns 1 if anything is outside the contract."""
-    failures = 0
-    for name in parts:
-        text, holds = CHECKS[name]()
-        print(text, end="\n\n", flush=True)
-        failures += not holds
-        if write:
-            report.replace_section("protect.md", name, text)
-    return int(failures > 0)
+    return protect_checks.run(CHECKS, "protect.md", parts, write=write)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m verify.protect_torch", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=CHECKS, default=list(CHECKS))
-    parser.add_argument("--write", action="store_true", help="put the results in docs/")
-    arguments = parser.parse_args()
-    sys.exit(main(tuple(arguments.parts), write=arguments.write))
+    sys.exit(protect_checks.from_command_line(main, CHECKS, __doc__))

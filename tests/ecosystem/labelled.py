@@ -147,6 +147,14 @@ def assert_as_the_body(source, operands, assert_same):
         raise
 
 
+def checked_call(assert_same, body, *operands):
+    """What the fused function gives, which must be what the body does."""
+    got, expected = nonan.fuse(body)(*operands), body(*operands)
+    assert type(got) is type(expected)
+    assert_same(got, expected)
+    return got
+
+
 def assert_close(got, expected):
     """Sums may be rounded otherwise, in float32 too, and a later step may widen the difference."""
     assert np.asarray(got).dtype == np.asarray(expected).dtype

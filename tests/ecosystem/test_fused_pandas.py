@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from functools import partial
 
 import nonan
 import numpy as np
@@ -10,6 +11,7 @@ from ecosystem.labelled import (
     PANDAS_STEPS,
     assert_as_the_body,
     assert_close,
+    checked_call,
     random_body,
     random_pandas,
 )
@@ -36,11 +38,7 @@ def test_random_bodies(seed):
     assert_as_the_body(random_body(rng, PANDAS_STEPS, operands), operands, assert_same)
 
 
-def check(body, *operands):
-    got, expected = nonan.fuse(body)(*operands), body(*operands)
-    assert type(got) is type(expected)
-    assert_same(got, expected)
-    return got
+check = partial(checked_call, assert_same)
 
 
 def test_a_nan_among_nullable_numbers_is_missing():

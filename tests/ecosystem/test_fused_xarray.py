@@ -3,6 +3,7 @@
 import dataclasses
 import tracemalloc
 import types
+from functools import partial
 
 import nonan
 import numpy as np
@@ -11,6 +12,7 @@ from ecosystem.labelled import (
     XARRAY_STEPS,
     assert_as_the_body,
     assert_close,
+    checked_call,
     outcome,
     random_body,
     random_xarray,
@@ -40,11 +42,7 @@ def test_random_bodies(seed):
     assert_as_the_body(random_body(rng, XARRAY_STEPS, operands), operands, assert_same)
 
 
-def check(body, *operands):
-    got, expected = nonan.fuse(body)(*operands), body(*operands)
-    assert type(got) is type(expected)
-    assert_same(got, expected)
-    return got
+check = partial(checked_call, assert_same)
 
 
 def test_each_value_keeps_its_own_dimensions():
