@@ -40,7 +40,8 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     except Refused as refusal:
         raise Refused(refusal.kind, request.recipe.name) from None
     masks = [it.missing for it in opened if isinstance(it, Opaque)]
-    values = without(request, [it.values if isinstance(it, Opaque) else it for it in opened], masks)
+    arrays = request.plain([it.values if isinstance(it, Opaque) else it for it in opened])
+    values = without(request, arrays, masks)
     result = request.run(values, keep=True)
     if request.recipe.keeps_shape:
         return _masked(result, any_of(masks))

@@ -26,6 +26,8 @@ def repeat(recipe: Recipe, axis: Any, operands: Sequence[Any]) -> Any:
     first, last = operands[0], operands[-1]
     if type(last) not in (pd.Series, np.ndarray) or last.shape != first.shape:
         return None
+    if not (isinstance(first.dtype, np.dtype) and isinstance(last.dtype, np.dtype)):
+        return None
     if first is not last and type(last) is pd.Series and not first.index.equals(last.index):
         return None
     arrays = [it if type(it) is np.ndarray else it.values for it in operands]

@@ -27,14 +27,19 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]
     return pl.map_batches([*columns, check], partial(_if_valid, call), is_elementwise=True)
 
 
-def _checked(call: Callable[..., pl.Series], batch: Sequence[pl.Series]) -> pl.Series:
+def _try_types(call: Callable[..., pl.Series], batch: Sequence[pl.Series]) -> None:
     call([it.clear() for it in batch])
+
+
+def _checked(call: Callable[..., pl.Series], batch: Sequence[pl.Series]) -> pl.Series:
+    """Any Boolean column of the result's length will do."""
+    _try_types(call, batch)
     return max(batch, key=lambda it: len(it) != 1).is_null()
 
 
 def _if_valid(call: Callable[..., pl.Series], batch: Sequence[pl.Series]) -> pl.Series:
     try:
-        _checked(call, batch[:-1])
+        _try_types(call, batch[:-1])
     except (TypeError, OverflowError):
         return batch[0]
     return call(batch[:-1])

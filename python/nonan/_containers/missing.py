@@ -27,9 +27,8 @@ def of_ufunc(name: str, arrays: Sequence[Any], masks: Sequence[Mask], dtype: DTy
     return any_of(masks)
 
 
-def without(request: Request, operands: Sequence[Any], masks: Iterable[Mask]) -> list[Any]:
-    """Plain operands, on which the statistic leaves out what any of the masks covers."""
-    operands = request.plain(operands)
+def without(request: Request, operands: list[Any], masks: Iterable[Mask]) -> list[Any]:
+    """What `request.plain` gave, such that the statistic leaves out what any mask covers."""
     request.check_operands(operands)
     missing = any_of(masks)
     if missing is None or not missing.any():

@@ -17,19 +17,19 @@ def refuse_an_axis(name: str, x: Any, w: Any) -> None:
         raise TypeError(f"the second argument of {name} is the weights; write {keyword}={w!r}")
     if isinstance(w, list) or not items or not all(map(_is_integer, items)):
         return
-    ndim = (
-        len(x.dims)
-        if hasattr(type(x), "dims")
-        else x.ndim
-        if hasattr(x, "ndim")
-        else np.ndim(as_array(x))
-    )
+    ndim = _ndim(x)
     if all(-ndim <= it < ndim for it in items) and len({it % ndim for it in items}) == len(items):
         axis, weights = (tuple(map(int, w)), [*map(int, w)]) if items is w else (int(w), float(w))
         raise TypeError(
             f"the second argument of {name} is the weights; write axis={axis} for an axis, or "
             f"{weights} for weights"
         )
+
+
+def _ndim(x: Any) -> int:
+    if hasattr(type(x), "dims"):  # A Dataset has no `ndim`.
+        return len(x.dims)
+    return int((x if hasattr(x, "ndim") else as_array(x)).ndim)
 
 
 def _is_integer(value: object) -> bool:

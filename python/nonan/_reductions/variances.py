@@ -93,9 +93,11 @@ def _one_pass(
     is_doubtful = None
     if counted is not None:
         # Integers are counts unless one is negative, which leaves -inf in the squares.
-        is_doubtful = ~((squares.high if setting.is_narrow else squares.low) > -math.inf)
-        if counted.kind != "i":
-            is_doubtful = is_doubtful | (weights.high != 0)
+        flagged = squares.high if setting.is_narrow else squares.low
+        if counted.kind == "i":
+            is_doubtful = ~(flagged > -math.inf)
+        else:
+            is_doubtful = weights.high + abs(flagged) != 0
         rounding = float(rounding_of_sum(counted, setting.ddof, max(size, _SMALL)))
         is_doubtful = is_doubtful & (divisor <= rounding)
     return _OnePass(squares.high, spread, least, divisor, spread / divisor, is_doubtful)
