@@ -81,6 +81,22 @@ def rule_3() -> Iterator[Row]:
     yield what, f"{finite:,} of {total:,} are finite, and {wrong} are wrong", not wrong
 
 
+def poles() -> Iterator[Row]:
+    import torch
+    from protect import torch_roots
+    from protect.test_torch_transforms import FIRST, SECOND
+
+    finite = wrong = total = 0
+    for case in map(torch_roots.case, range(SMOOTH_FUNCTIONS)):
+        x = torch.tensor(case.point, dtype=torch.float64)
+        for transform in (FIRST | SECOND).values():
+            found = transform(nonan.torch.protect(case.f))(x)
+            wrong += case.wrong(found, transform(case.f)(x))
+            finite, total = finite + int(found.isfinite().sum()), total + found.numel()
+    what = f"the same of {SMOOTH_FUNCTIONS} functions with poles, cusps and ties"
+    yield what, f"{finite:,} of {total:,} are finite, and {wrong} are made wrong", not wrong
+
+
 def training() -> Iterator[Row]:
     from protect import torch_training as programs
 
@@ -163,7 +179,7 @@ def ddp() -> Iterator[Row]:
 
 
 def programs() -> tuple[str, bool]:
-    rows = [row for check in (rule_3, training, inductor, ddp) for row in check()]
+    rows = [row for check in (rule_3, poles, training, inductor, ddp) for row in check()]
     table = markdown_table(["check", "result"], [list(it[:2]) for it in rows])
     return table, all(holds for *_, holds in rows)
 

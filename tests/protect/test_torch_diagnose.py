@@ -181,19 +181,19 @@ def test_a_step_that_calls_backward_itself():
 
 
 @pytest.mark.parametrize(
-    ("f", "x", "is_masked"),
+    ("f", "x", "is_cured"),
     [
         (lambda p: (p.log() + torch.tensor([-1, -2])).logsumexp(0), (0, 1), False),
         (lambda p: torch.xlogy(p, p).sum(), (0, 1), False),
-        (lambda x: (1 + x.exp()).reciprocal().sum(), (100, 1), False),
+        (lambda x: (1 + x.exp()).reciprocal().sum(), (100, 1), True),
         (lambda p: torch.where(p > 0, p.log(), 0).exp().sum(), (0, 1), True),
         (lambda x: (x * x).sum().sqrt(), (0, 0), True),
     ],
 )
-def test_a_cure_that_is_no_limit_is_told_from_a_mask(f, x, is_masked):
+def test_a_pole_is_cured_only_if_it_is_masked(f, x, is_cured):
     report = diagnose(f, leaf(*x))
-    assert ("protect cures it" in str(report)) == is_masked
-    assert ("is not masked" in str(report)) != is_masked
+    assert {it.cured for it in report.findings} == {is_cured}
+    assert ("`where`" in str(report)) != is_cured
 
 
 @pytest.mark.parametrize("f", [lambda x: x, lambda x: x.sum().item(), lambda x: x.argmax()])

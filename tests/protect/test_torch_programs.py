@@ -104,7 +104,9 @@ def compiled(monkeypatch):
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("name", ["where", "logsumexp", "pairs", "tie", "in place"])
+@pytest.mark.parametrize(
+    "name", ["where", "logsumexp", "pairs", "tie", "in place", "pole after a mask"]
+)
 def test_a_compiled_region_is_cured(name, compiled):
     f, x, expected = CURED[name]
     assert_close(gradient(compiled(f, fullgraph=True), x), tensor(expected))
@@ -119,8 +121,9 @@ def test_a_compiled_region_invents_no_derivative(compiled):
     def both(x):
         return (r := x.sqrt()), torch.where(x > 0, r, 0)
 
-    f, x = NOT_INVENTED["flat"]
-    assert gradient(compiled(f), x).isnan().all()
+    for name in "rsqrt with a constant", "cusp", "log", "flat":
+        f, x = NOT_INVENTED[name]
+        assert gradient(compiled(f), x).isnan().all()
     assert gradient(lambda x: sum(compiled(both)(x)).cos().sum(), x).isnan().all()
 
 
@@ -150,6 +153,28 @@ def test_a_gradient_within_another_backends_region_is_not_left_in_silence(compil
     torch.compiler.reset()
     with pytest.warns(RuntimeWarning, match='backend="nonan"'):
         torch.compile(protect(torch.func.grad(f)), backend="aot_eager")(tensor(x))
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd])
+def test_a_region_that_was_compiled_earlier_is_not_left_in_silence(transform, compiled):
+    f, x, _ = CURED["index"]
+    region = torch.compile(transform(f), backend="aot_eager")
+    region(tensor(x))
+    with pytest.warns(RuntimeWarning, match='backend="nonan"'):
+        protect(lambda x: region(x) + 1)(tensor(x))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        torch.fx.symbolic_trace,
+        lambda it: torch.export.export(it, (torch.ones(2),)),
+        lambda it: torch.export.export(it, (torch.ones(2),), strict=True),
+    ],
+)
+def test_a_recorded_program_is_not_left_in_silence(record):
+    with pytest.warns(RuntimeWarning, match="protect the module that is returned"):
+        record(protect(torch.nn.Linear(2, 1)))
 
 
 # PyTorch's compiler reads it, and means to hide the warning.

@@ -53,6 +53,14 @@ def in_place(x):
     return y[3:].sum()
 
 
+def mixture(p):
+    return (p.log() + tensor([-1, -2])).logsumexp(0)
+
+
+def masked_softmax(x):
+    return x.masked_fill(tensor([1, 0]) == 1, -inf).softmax(0)
+
+
 PAIR = [[0.0, 0.0], [3.0, 4.0]]
 CURED = {
     "where": (lambda x: torch.where(x > 0, x.sqrt(), 0).sum(), [-1, 0, 4], [0, 0, 0.25]),
@@ -81,6 +89,27 @@ CURED = {
     "arccos": (lambda x: x.clamp(-1, 1).acos().sum(), [-1, 0, 1, 2], [0, -1, 0, 0]),
     "clamp after": (lambda x: x.sqrt().clamp(min=1).sum(), [0, 4], [0, 0.25]),
     "in place": (in_place, [1, -1, 0, 4], [0, 0, 0, 0.25]),
+    "weighted norm": (lambda x: (tensor([1, 2]) * x * x).sum().sqrt(), [0, 0], [0, 0]),
+    "written 4-norm": (lambda x: (x**4).sum() ** 0.25, [0, 0], [0, 0]),
+    "root mean square": (lambda x: functional.mse_loss(x, tensor([1, 2])).sqrt(), [1, 2], [0, 0]),
+    "pole under where": (lambda x: torch.where(x > 0, x * x.log(), 0).sum(), [0, 1], [0, 1]),
+    "pole under clamp": (lambda x: x.log().clamp(min=-9).sum(), [0, 1], [0, 1]),
+    "pole with no weight": (lambda x: (x.log().exp() * tensor([0, 1])).sum(), [0, 1], [0, 1]),
+    "pole of xlogy": (lambda x: torch.xlogy(tensor([0, 1]), x).sum(), [0, 2], [0, 0.5]),
+    "pole after a mask": (lambda x: mixture(x * tensor([0, 1])), [3, 2], [0, 0.5]),
+    "pole after softmax": (lambda x: mixture(masked_softmax(x) * x), [3, 2], [0, 0.5]),
+    "pole after relu": (lambda x: mixture(x.relu()), [-3, 2], [0, 0.5]),
+    "pole after a product": (
+        lambda x: mixture((x * tensor([0, 1])) @ (x[:, None] * tensor([[1, 1], [0, 1]]))),
+        [3, 2],
+        [0, 1],
+    ),
+    "norm before a pole": (
+        lambda x: mixture(masked_softmax(x + (x * x).sum().sqrt()) * (x + 1)),
+        [0, 0],
+        [0, 1],
+    ),
+    "overflow": (lambda x: (1 / (1 + (-x).exp())).sum(), [-1000, 0], [0, 0.25]),
     "complex": (lambda x: (x * torch.tensor([1j, nan])).exp()[0].imag, [0, 1], [1, 0]),
 }
 
@@ -88,7 +117,7 @@ CURED = {
 @pytest.mark.parametrize("name", CURED)
 def test_it_cures(name):
     f, x, expected = CURED[name]
-    if not name.startswith(("tie", "arccos")):
+    if not name.startswith(("tie", "arccos", "pole after relu")):
         assert not gradient(f, x).isfinite().all()
     assert_close(gradient(protect(f), x), tensor(expected))
     assert_close(gradient(lambda x: protect(f(x)), x), tensor(expected))
@@ -121,6 +150,36 @@ NOT_INVENTED = {
     "zero pivot": (lambda x: torch.linalg.cholesky_ex(x[None]).L.square().sum(), [0]),
     "view": (in_place_on_a_view, [0, 1]),
     "equal eigenvalues": (through_eigenvectors, [[1, 0], [0, 1]]),
+    "product before": (lambda x: ((x * x * x) ** (1 / 3)).sum(), [0]),
+    "matrix product before": (lambda x: ((x * x) @ x) ** (1 / 3), [0]),
+    "cusp": (lambda x: ((x * x) ** 0.25).sum(), [0]),
+    "cusp of a modulus": (lambda x: x.abs().sqrt().sum(), [0]),
+    "cusp of a norm": (lambda x: x.norm().sqrt(), [0]),
+    "cancelling before": (lambda x: ((x - x.sin()) ** (1 / 3)).sum(), [0]),
+    "tie after": (lambda x: x.sqrt().clamp(0, 1).cos().sum(), [0]),
+    "relu after": (lambda x: (x.sqrt().relu() ** 2).sum(), [0]),
+    "log": (lambda x: x.log().exp().sum(), [0]),
+    "log2": (lambda x: x.log2().exp2().sum(), [0]),
+    "log1p": (lambda x: x.log1p().exp().sum(), [-1]),
+    "log of a cube": (lambda x: ((x**3).log() / 3).exp().sum(), [0]),
+    "mixture": (mixture, [0, 1]),
+    "reciprocal": (lambda x: (1 / (1 + 2 / x)).sum(), [0]),
+    "quotient": (lambda x: (tensor(1) / (1 + tensor(2) / x)).sum(), [0]),
+    "rsqrt": (lambda x: ((1 + x.rsqrt()) ** -2).sum(), [0]),
+    "rsqrt with a constant": (lambda x: ((x + 1).rsqrt() ** -2).sum(), [-1]),
+    "negative power": (lambda x: (1 / (1 + x**-1)).sum(), [0]),
+    "atanh": (lambda x: x.atanh().tanh().sum(), [1]),
+    "logit": (lambda x: x.logit().sigmoid().sum(), [0]),
+    "erfinv": (lambda x: x.erfinv().erf().sum(), [1]),
+    "xlogy": (lambda x: torch.xlogy(x, x).sum(), [0]),
+    "xlogy of a number": (lambda x: torch.xlogy(1, x).exp().sum(), [0]),
+    "lgamma": (lambda x: (-x.lgamma()).exp().sum(), [0]),
+    "digamma": (lambda x: (1 / x.digamma()).sum(), [0]),
+    "inverse": (lambda x: (1 / torch.linalg.inv_ex(x[None])[0]).sum(), [0]),
+    "solve": (
+        lambda x: (1 / torch.linalg.solve_triangular(x[None], tensor([[1]]), upper=True)).sum(),
+        [0],
+    ),
     "slope that is infinite": (lambda x: x.sqrt().sum(), [0]),
 }
 
@@ -129,6 +188,24 @@ NOT_INVENTED = {
 def test_it_invents_no_derivative(name):
     f, x = NOT_INVENTED[name]
     assert not gradient(protect(f), x).flatten()[0].isfinite()
+
+
+def test_a_step_that_is_flatter_than_the_root_is_steep_wins():
+    assert gradient(protect(lambda x: (x**3).sqrt().sum()), [0]) == 0
+
+
+def test_a_singular_matrix_is_a_pole_of_logdet():
+    assert gradient(protect(lambda x: x.diag().logdet().exp()), [0, 2])[0].isnan()
+
+
+def test_a_flat_step_does_not_win_over_a_root_that_is_not_seen():
+    for f in (lambda x: x * x * x), (lambda x: x**3):
+        assert gradient(lambda x, f=f: (protect(f)(x) ** (1 / 3)).sum(), [0]).isnan().all()
+
+
+def test_a_masked_zero_over_zero_is_no_pole():
+    f = protect(lambda x: x / x.abs())
+    assert_close(gradient(lambda x: f(x)[1], [0, 2]), tensor([0, 0]))
 
 
 def test_a_use_outside_the_protected_graph_is_not_taken_for_discarded():
@@ -232,6 +309,12 @@ def test_a_gradient_that_was_taken_without_protect_may_be_protected():
 
     assert gradient(used, [0, 0]).isnan().all()
 
+    def tied(x, bound):
+        return protect(torch.autograd.grad(bound(x.norm()) ** 2, x, create_graph=True)[0].sum())
+
+    for bound in torch.relu, lambda r: r.clamp(min=0):
+        assert gradient(lambda x, bound=bound: tied(x, bound), [0, 0]).isnan().all()
+
 
 class Attention(nn.MultiheadAttention):
     def forward(self, x):
@@ -321,6 +404,18 @@ def test_a_nan_loss_that_drops_its_cotangent_is_seen_from_other_passes():
     checkpoint(f, w, use_reentrant=True).abs().mean().backward()
     assert w.grad.isnan().all()
     assert torch.autograd.functional.jvp(lambda w: f(w).abs().mean(), w, w)[1].isnan()
+
+
+def test_a_nan_loss_is_seen_past_a_detach():
+    def gradient_of(loss):
+        w = tensor([1, 1]).requires_grad_()
+        y = protect(tensor([[2, 3], [nan, nan]]) @ w)
+        loss(detached := y.detach().requires_grad_()).backward()
+        y.backward(detached.grad)
+        return w.grad
+
+    assert gradient_of(lambda y: y.abs().mean()).isnan().all()
+    assert_close(gradient_of(lambda y: y[0]), tensor([2, 3]))
 
 
 def test_a_grad_scaler_steps_over_masked_nans_and_skips_an_overflow():
@@ -463,8 +558,8 @@ def test_results_are_found_within_containers_and_objects():
 
 
 def test_a_result_may_be_written_to():
-    f = protect(lambda x: x.log()[1:])
-    assert_close(gradient(lambda x: f(x).mul_(2).sum(), [0, 4]), tensor([0, 0.5]))
+    f = protect(lambda x: x.sqrt().clone()[1:])
+    assert_close(gradient(lambda x: f(x).mul_(2).sum(), [-1, 4]), tensor([0, 0.5]))
 
 
 def test_a_tensor_with_no_graph_is_returned():

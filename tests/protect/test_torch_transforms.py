@@ -6,11 +6,14 @@ from protect import smooth
 
 torch = pytest.importorskip("torch")
 
+from protect import torch_roots  # noqa: E402
 from protect.test_torch_protect import (  # noqa: E402
     CURED,
     LAYERS,
     NOT_INVENTED,
     distances,
+    masked_softmax,
+    mixture,
     others,
     path,  # noqa: F401
     spoiled,
@@ -77,6 +80,50 @@ def test_rule_3(case):
     assert found.isfinite().all() or not case.is_norm
     for transform in SECOND.values():
         smooth.assert_true_or_not_finite(transform(f)(x), case.hessian)
+
+
+@pytest.mark.parametrize("case", list(map(torch_roots.case, range(12))), ids=str)
+def test_rule_3_at_poles_cusps_and_ties(case):
+    x = tensor(case.point)
+    for transform in func.grad, func.jacfwd, *SECOND.values():
+        assert not case.wrong(transform(protect(case.f))(x), transform(case.f)(x))
+
+
+@pytest.mark.parametrize("transform", FIRST)
+def test_a_pole_spoils_only_its_own_entry(transform):
+    found = FIRST[transform](protect(mixture))(tensor([0, 2]))
+    assert_close(found, tensor([nan, 0.5]), equal_nan=True)
+
+
+@pytest.mark.parametrize("transform", SECOND)
+@pytest.mark.parametrize("zero", [lambda x: x * tensor([0, 1]), torch.relu, masked_softmax])
+def test_a_true_zero_before_a_pole_changes_no_hessian(zero, transform):
+    found = SECOND[transform](protect(lambda x: (zero(x).log() + x).logsumexp(0) ** 2))
+    expected = func.hessian(lambda x: (zero(x)[1].log() + x[1]) ** 2)
+    assert_close(found(tensor([-1, 2])), expected(tensor([-1, 2])))
+
+
+@pytest.mark.parametrize("transform", SECOND)
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x.norm().relu() ** 2,
+        lambda x: x.norm().clamp(min=0) ** 2,
+        lambda x: (x * x).sum().sqrt().relu() ** 2,
+        lambda x: (x * x).sum().maximum(tensor(0)).sqrt() ** 2,
+        lambda x: (x * x).sum().relu().sqrt() ** 2,
+    ],
+)
+def test_a_tie_invents_no_second_derivative(f, transform):
+    plain, found = (SECOND[transform](it)(tensor([0, 0])).diagonal() for it in (f, protect(f)))
+    assert found.isfinite().tolist() == plain.isfinite().tolist()
+
+
+@pytest.mark.parametrize("transform", [func.jacfwd, by_duals])
+def test_forward_mode_allows_for_what_came_before_the_protected_function(transform):
+    cube_root = protect(lambda x: x ** (1 / 3))
+    for f in lambda x: protect(torch.cos)(x.sqrt()).sum(), lambda x: cube_root(x**3).sum():
+        assert transform(f)(tensor([0])).isnan().all()
 
 
 @pytest.mark.parametrize("transform", SECOND)

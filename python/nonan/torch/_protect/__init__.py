@@ -3,7 +3,8 @@
 - `products` is a dispatch mode in which a zero wins, and `slices` helps it with fused kernels.
 - `backward` runs the nodes of a graph in that mode, `forward` the formulas of forward mode, and
   `compiler` the graphs that `torch.compile` traces. `wrappers` is `protect` itself.
-- `nodes` sorts the nodes, `roots` knows the roots and ties, and `marks` finds what is discarded.
+- `nodes` sorts the nodes, and `roots` knows the roots, poles and ties. After a root `marks` finds
+  what is discarded, and before one `flats` says which zero slopes may win.
 - `origins` follows each NaN from where it arises, and `diagnosis` makes the report of that.
   `state` undoes what the function that it runs has rebound.
 - `host` has the tests that may wait for a device, and `internals` PyTorch's private names.

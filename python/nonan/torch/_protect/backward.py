@@ -9,17 +9,19 @@ gradient once, already cured.
 
 import contextlib
 import functools
+import itertools
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import host, internals, nodes, roots
+from nonan.torch._protect import flats, host, internals, nodes, roots
 from nonan.torch._protect.internals import Node
 from nonan.torch._protect.marks import Marks
 from nonan.torch._protect.nodes import Cotangents, kind_of
@@ -28,6 +30,7 @@ from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 # Keys of a node's metadata.
 _PROTECTED, _DERIVATIVE = "nonan.protected", "nonan.derivative"
 _BEFORE, _AFTER = "nonan.before", "nonan.after"
+_USED = "nonan.used"
 GUARDED_BY_COMPILER = "nonan.compiled"
 
 #: Whether a protected function is running. The passes that it begins itself are guarded too.
@@ -43,10 +46,13 @@ class Derivative:
     #: Forward mode made it, so a root's infinite slope may be a factor in its graph.
     is_tangent: bool = False
     order: int = 1
+    #: Whether a tie has stopped an infinite slope, which it may do only at the first order.
+    ties: list[Tensor] = field(default_factory=list)
 
 
 def watch_passes() -> None:
     internals.wrap_engine(_run_pass)
+    internals.wrap_compiled_calls(_notice_backend)
 
 
 def protect_results(results: Iterable[Tensor], derivative: Derivative | None = None) -> None:
@@ -89,6 +95,8 @@ class _Pass:
         """One of the nodes of `enclosing` began it. That pass is `outer` if it guards the node."""
         self._results, self._cotangents = results, cotangents
         self._enclosing, self._outer = enclosing, outer
+        self._inherited: list[Tensor] = []
+        self._finite: set[int] = set()
         self._is_partial = bool(inputs)
         self._is_on_cpu = self._has_tangents = False
         self._planning = threading.Lock()
@@ -103,10 +111,30 @@ class _Pass:
         self._unguarded_layers: list[Node] = []
         self._holders: dict[Node, list[Any]] = {}
         self._roots: set[Node] = set()
-        self._before_roots: set[Node] = set()
+        self._slopes: flats.Slopes | None = None
+        self._before_poles: set[Node] = set()
+        #: Norms keep PyTorch's gradient, but leave their marks for a higher derivative.
+        self._norms: set[Node] = set()
+        self._has_lower = False
         self._marks: Marks | None = None
         self._derivative = Derivative()
         self._running: dict[Node, contextlib.ExitStack] = {}
+
+    def follow_losses(self) -> None:
+        """A pass that is given a gradient may go on from an earlier one, past a `detach`.
+
+        So it inherits each loss that was differentiated after its own graph was made.
+        """
+        for it in tensors_in(self._results):
+            if it.grad_fn is None or internals.is_transformed(it) or not host.has_values(it):
+                continue
+            if not is_dense(it) or it.numel() != 1:
+                made = internals.sequence_number(it.grad_fn)
+                self._inherited += (flag.to(it.device) for at, flag in _LOSSES.recent if at > made)
+            elif host.known_finite([it]):
+                self._finite.add(id(it))
+            else:
+                _LOSSES.recent.append((internals.next_sequence_number(), ~it.isfinite().all()))
 
     # Planning
 
@@ -125,10 +153,15 @@ class _Pass:
         questions = host.Questions(may_wait=self._outer is None)
         is_differentiated, is_dual = torch.is_grad_enabled(), internals.is_forward_mode()
         with torch.no_grad() if is_differentiated else contextlib.nullcontext():
-            layers, others, candidates, norms = self._survey(protected, questions)
+            layers, others, candidates, norms = self._survey(
+                protected, questions, is_differentiated
+            )
             if lower or is_dual:
                 norms = protected
-            overflow = _either([*self.overflows(), *self._hidden_zeros(norms, lower.values())])
+            hidden = self._hidden_zeros(norms, lower.values())
+            if self.policy.is_higher_order and not lower:
+                hidden = itertools.chain(hidden, self._hidden_ties(others, candidates))
+            overflow = _either([*self.overflows(), *hidden])
             if overflow is not None:
                 questions.is_any("overflow", overflow)
             questions.read()
@@ -147,8 +180,10 @@ class _Pass:
         may_have_nan = questions.may_hold("saved") or is_dual
         can_check = self._is_on_cpu and not (is_dual or any(map(internals.is_transformed, given)))
         self._roots = set(filter(questions.may_hold, candidates))
-        if self._roots:
-            self._plan_marks(graph)
+        self._has_lower = bool(lower)
+        self._norms = set(filter(questions.may_hold, self._norms))
+        if self._roots or self._norms:
+            self._plan_marks(graph, questions)
         if can_check:
             self._check(others)
         else:
@@ -176,6 +211,7 @@ class _Pass:
         Then some ops drop its cotangent, as `clamp` does, and that zero must not hide the NaN.
         A reentrant checkpoint or a compiled region sees only such zeros, so it asks the whole pass.
         """
+        yield from self._inherited
         if self._enclosing:
             yield from map(host.any_of, self._enclosing.overflows())
         given = tensors_in(self._cotangents) if internals.is_tracing() else []
@@ -184,7 +220,7 @@ class _Pass:
         for loss, cotangent in zip(self._results, self._cotangents, strict=False):
             if not isinstance(loss, Tensor) or cotangent is None or not is_dense(loss):
                 continue
-            if _is_plain(loss) and host.known_finite([loss]):
+            if id(loss) in self._finite or (_is_plain(loss) and host.known_finite([loss])):
                 continue
             is_scalar = not loss.ndim or loss.numel() == 1
             overflow = ~loss.isfinite() if is_scalar else loss.isnan()
@@ -197,6 +233,7 @@ class _Pass:
         """In a higher derivative these would break rule 3, so they turn the guards off too."""
         # `hvp` takes a third pass, which meets the flat steps before it meets the infinite slope.
         yield from (torch.as_tensor(it.has_used_root) for it in lower if it.order > 1)
+        yield from (tie for it in lower for tie in it.ties)
         is_transposed = bool(chosen) and any(map(_is_variable, tensors_in(self._cotangents)))
         for node in chosen:
             if roots.hides_its_zero(node, has_tangents=self._has_tangents) or (
@@ -205,8 +242,17 @@ class _Pass:
                 is_packed = not self._note_holders(node)
                 yield torch.tensor(True) if is_packed else host.any_of(roots.singular(node))
 
+    def _hidden_ties(self, others: list[Node], candidates: list[Node]) -> Iterator[Tensor]:
+        """An unguarded pass has left no marks, so any tie may be one that follows a norm."""
+        norms = [it for it in candidates if kind_of(it).name in nodes.NORMS]
+        for node in (it for it in others if kind_of(it).name in nodes.BOUNDS):
+            if any(it in self._holders for it in (node, *norms)):
+                yield torch.tensor(True)
+            elif (is_zero := _either(host.any_of(roots.singular(it)) for it in norms)) is not None:
+                yield is_zero & host.any_of(roots.ties(internals.inner(node)))
+
     def _survey(
-        self, protected: list[Node], questions: host.Questions
+        self, protected: list[Node], questions: host.Questions, is_differentiated: bool
     ) -> tuple[list[Node], list[Node], list[Node], list[Node]]:
         """The layers, other nodes that may make a NaN, their roots, and differentiated p-norms."""
         layers: list[Node] = []
@@ -226,15 +272,17 @@ class _Pass:
             if kind.is_layer or not self._is_on_cpu:
                 for it in tensors:
                     saved[id(it)] = it
-            if kind.name in nodes.ROOTS and roots.is_root(node):
+            if not kind.is_layer and roots.is_root(node):
                 candidates.append(node)
+            elif kind.name in nodes.NORMS and is_differentiated:
+                self._norms.add(node)
             elif kind.name == "Mul" and (norm := roots.differentiated_norm(node)):
                 candidates.append(norm[0])
                 self.policy = replace(self.policy, is_higher_order=True)
             elif self._has_tangents and kind.name == "Mul" and node is internals.inner(node):
                 candidates.append(node)
         questions.is_not_finite("saved", saved.values())
-        for node in candidates:
+        for node in dict.fromkeys([*candidates, *self._norms]):
             if node in self._holders:
                 questions.unknown.add(node)
             elif self._note_holders(node):
@@ -251,12 +299,14 @@ class _Pass:
             _hook(node, _BEFORE)
         return tensors
 
-    def _plan_marks(self, graph: list[Node]) -> None:
-        self.policy = replace(self.policy, may_have_roots=True)
-        self._marks = Marks(self._roots, self._first_edges(), graph, self.protected)
-        operands = (it for node in self._roots for it, _ in node.next_functions if it)
-        self._before_roots = set(nodes.behind(operands))
-        for node in self._marks.from_root:
+    def _plan_marks(self, graph: list[Node], questions: host.Questions) -> None:
+        # Marks cost a second pass. One that is most unlikely to be at its pole is taken to be used.
+        marked = {it for it in self._roots if it in questions.held or not roots.has_epsilon(it)}
+        self.policy = replace(self.policy, may_have_roots=bool(marked))
+        self._marks = Marks(marked | self._norms, self._first_edges(), graph, self.protected)
+        self._slopes = flats.Slopes(self._first_edges(), graph, self.protected)
+        self._before_poles = roots.before_poles(marked)
+        for node in self.protected:
             self._note_holders(node)
             _hook(node, _AFTER)
 
@@ -314,8 +364,8 @@ class _Pass:
         if node not in self._guarded:
             return None
         # The engine restores its modes after each node, so an error leaves none behind.
-        cotangents = roots.without_ties(node, cotangents, self.policy)
-        internals.push_mode(ZeroWins(self._policy_for(node), cotangents))
+        cotangents = self._without_ties(node, cotangents)
+        internals.push_mode(ZeroWins(self._policy_for(node, cotangents), cotangents))
         self._in_mode.add(node)
         return cotangents
 
@@ -323,7 +373,8 @@ class _Pass:
         if node not in self.protected:
             return None
         found, kind = gradients, kind_of(node)
-        if node in self._in_mode:
+        is_cured = node in self._in_mode
+        if is_cured:
             internals.pop_mode()
         elif node not in self._checked or not host.known_finite(gradients):
             if node in self._checked:
@@ -331,18 +382,28 @@ class _Pass:
             if kind.name in nodes.DECOMPOSITIONS:
                 found = roots.of_used_matrices(gradients, cotangents, self.policy)
             elif node in self._checked and not kind.is_opaque and node not in self._roots:
-                found = self._run_again(node, gradients, cotangents)
-        if self._marks and node in self._marks.from_root:
-            marks = self._marks.take(node, cotangents)
-            if node in self._roots and kind.name in nodes.DECOMPOSITIONS:
-                found = roots.of_used_matrices(gradients, marks, self.policy)
-                if marks[0] is not None:
-                    self._note_root(host.any_of(roots.singular(node) & marks[0]))
-            elif node in self._roots and marks[0] is not None:
-                cured, used = roots.run(node, cotangents[0], marks[0], self._policy_for(node))
-                found = nodes.like(gradients, cured)
+                found, is_cured = self._run_again(node, gradients, cotangents), True
+        if is_cured and not self._has_lower and kind.name in flats.PAIRS:
+            policy, steepness = (
+                self._policy_for(node, cotangents),
+                self._steepness(node, cotangents),
+            )
+            found = flats.at_double_zeros(node, found, cotangents, policy, steepness)
+        if self._marks and self._slopes:
+            is_marked, used = node in self._marks.from_root or node in self._roots, None
+            marks = self._marks.take(node, cotangents) if is_marked else []
+            if node in self._roots and _USED in node.metadata and marks[0] is not None:
+                # The graph of a derivative shows a tie as a `where`, which seems to discard.
+                marks = [marks[0] | node.metadata[_USED]]
+            if node in self._norms and marks[0] is not None:
+                is_used = host.any_of(marks[0] & roots.singular(node))
+                for it in internals.levels(internals.saved(node, "result")):
+                    (it.grad_fn or node).metadata[_USED] = is_used
+            if node in self._roots and any(it is not None for it in marks):
+                found, used = self._run_root(node, gradients, cotangents, marks)
                 self._note_root(host.any_of(used))
             self._marks.move(node, marks, cotangents, self.policy)
+            self._slopes.move(node, cotangents, used)
         if self._off_for is not None and kind.multiplies:
             own = nodes.like(gradients, nodes.run(node, cotangents))
             found = nodes.select(self._off_for, own, found)
@@ -352,23 +413,55 @@ class _Pass:
             protect_results(tensors_in(found), self._derivative)
         return None if found is gradients else found
 
-    def _policy_for(self, node: Node) -> Policy:
-        """A flat step before a root that is used proves nothing, as in `(x ** 3) ** (1 / 3)`."""
-        if node in self._before_roots and roots.may_be_flat(node):
-            return self._policy_after_root(node).without_factors(self._derivative.has_used_root)
-        return self._policy_after_root(node)
+    def _run_root(
+        self, node: Node, gradients: Cotangents, cotangents: Cotangents, marks: Cotangents
+    ) -> tuple[Cotangents, Tensor]:
+        mark = marks[-1 if kind_of(node).name == "LinalgSlogdet" else 0]
+        if mark is None:
+            return gradients, torch.tensor(False)
+        policy = self._policy_for(node, cotangents)
+        if kind_of(node).name in nodes.DECOMPOSITIONS:
+            used = roots.singular(node) & mark
+            return roots.of_used_matrices(gradients, marks, policy), used
+        if roots.plain(kind_of(node).name) in roots.SOLVERS:
+            used, cured = roots.singular(node) & mark, self._run_again(node, gradients, cotangents)
+            return nodes.select(host.any_of(used), gradients, cured), used
+        cured, used = roots.run(node, cotangents[0], mark, policy)
+        return nodes.like(gradients, cured), used
 
-    def _policy_after_root(self, node: Node) -> Policy:
-        """Forward mode brings a root's infinite slope to the steps after it, before it is met."""
+    def _steepness(self, node: Node, cotangents: Cotangents) -> flats.Order:
+        return self._slopes.at(node, cotangents) if self._slopes else torch.inf
+
+    def _policy_for(self, node: Node, cotangents: Cotangents) -> Policy:
+        """Says which of the node's factors may win."""
+        policy = self.policy
+        if node in self._before_poles:
+            policy = replace(policy, is_thorough=True)
+        if flats.has_weight(node):
+            return replace(policy, zero_of_factors=0)
+        # Forward mode brings a root's infinite slope to the steps after it, before it is met.
         if self._marks and node in self._marks.from_root and internals.is_forward_mode():
-            varying = sum(it is not None for it, _ in node.next_functions)
-            has_weight = kind_of(node).name in nodes.PRODUCTS and varying == 1
-            return self.policy.without_factors(not has_weight)
-        return self.policy
+            return policy.without_factors()
+        if self._has_lower:  # A factor may be a derivative, and `_note_root` sees to rule 3.
+            return policy
+        steepness = self._steepness(node, cotangents)
+        return flats.limited(policy, steepness, flats.flatness(node, cotangents, policy))
+
+    def _without_ties(self, node: Node, cotangents: Cotangents) -> Cotangents:
+        """An infinite slope that meets a tie with a constant bound gives 0, at the first order."""
+        is_bound = kind_of(node).name in nodes.BOUNDS and node is internals.inner(node)
+        if not is_bound or self.policy.is_higher_order or (cotangent := cotangents[0]) is None:
+            return cotangents
+        if sum(it is not None for it, _ in node.next_functions) != 1:
+            return cotangents
+        is_steep = roots.ties(node) & ~cotangent.isfinite() & (self.policy.zero == 0)
+        if torch.is_grad_enabled():
+            self._derivative.ties.append(host.any_of(is_steep))
+        return (torch.where(is_steep, 0, cotangent),)
 
     def _run_again(self, node: Node, gradients: Cotangents, cotangents: Cotangents) -> Cotangents:
-        cotangents = roots.without_ties(node, cotangents, self.policy)
-        with ZeroWins(self._policy_for(node), cotangents):
+        cotangents = self._without_ties(node, cotangents)
+        with ZeroWins(self._policy_for(node, cotangents), cotangents):
             cured = nodes.run(node, cotangents)
         # Under a mode some formulas take another route, which rounds differently.
         return tuple(
@@ -379,6 +472,13 @@ class _Pass:
         )
 
 
+class _Losses(threading.local):
+    def __init__(self) -> None:
+        #: The sequence number at which each pass began, and whether its loss was not finite.
+        self.recent: deque[tuple[int, Tensor]] = deque(maxlen=256)
+
+
+_LOSSES = _Losses()
 _DEFAULT = Policy()
 _PASS: ContextVar[_Pass] = ContextVar("pass")
 
@@ -419,14 +519,21 @@ def _will_run(node: Node) -> bool:
 
 def _warn_if_unguarded(node: Node) -> None:
     if internals.is_compiled(node) and GUARDED_BY_COMPILER not in node.metadata:
-        warn_of_backend()
+        warn_of_backend("another")
 
 
-def warn_of_backend() -> None:
-    warn(
-        "protect cannot guard a region that TorchScript or another backend has compiled",
-        '; use torch.compile(..., backend="nonan")',
-    )
+def _notice_backend(name: str | None) -> None:
+    """A derivative that is taken wholly within a region leaves no node for a pass to meet."""
+    if IS_INSIDE.get():
+        warn_of_backend(name)
+
+
+def warn_of_backend(name: str | None) -> None:
+    if name not in (None, "nonan", "eager"):
+        warn(
+            "protect cannot guard a region that TorchScript or another backend has compiled",
+            '; use torch.compile(..., backend="nonan")',
+        )
 
 
 def warn(reason: str, advice: str = "") -> None:
@@ -439,15 +546,16 @@ def _run_pass(run: Callable[..., Any], results: Any, cotangents: Any, *args: Any
     outer = enclosing = internals.in_caller_of_engine(_PASS)
     if outer and internals.current_node() not in outer.protected:
         outer = None
-    if internals.is_tracing():
+    if is_tracing := internals.is_tracing():
         # The compiler's caches would serve the guards to unprotected calls too.
         outer = enclosing = None
-        if IS_INSIDE.get() and internals.tracing_backend() not in (None, "nonan"):
-            warn_of_backend()
     elif outer or IS_INSIDE.get():
         protect_results(tensors_in(results))
     inputs = args[2] if len(args) > 2 else kw.get("inputs")
-    token = _PASS.set(_Pass(results, cotangents, inputs, enclosing, outer))
+    this = _Pass(results, cotangents, inputs, enclosing, outer)
+    if not (enclosing or is_tracing):
+        this.follow_losses()
+    token = _PASS.set(this)
     try:
         return run(results, cotangents, *args, **kw)
     finally:

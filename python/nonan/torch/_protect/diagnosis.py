@@ -9,20 +9,11 @@ import torch
 from torch import Tensor
 
 from nonan._frameworks.report import Finding, OpaqueOp, Report
-from nonan.torch._protect import host, internals, marks, nodes, roots
+from nonan.torch._protect import host, internals, nodes
 from nonan.torch._protect.origins import Origins, Place
 from nonan.torch._protect.products import tensors_in
 from nonan.torch._protect.state import Effects
 from nonan.torch._protect.wrappers import protect
-
-
-class _Unmasked(Finding):
-    def __str__(self) -> str:
-        return (
-            f"{super().__str__().removesuffix('cures it.')}removes it.\n"
-            "   But the infinity here is not masked: a zero wins over it, so the gradient\n"
-            "   is finite and may not be the true one."
-        )
 
 
 def diagnose(function: Callable[..., Any], args: Any, kwargs: Any) -> Report:
@@ -45,16 +36,14 @@ def diagnose(function: Callable[..., Any], args: Any, kwargs: Any) -> Report:
         in_gradient = _in_gradients(loss, origins, effects)
         origins.is_recording = False
         left = set(in_result)
-        unmasked = set()
         if in_gradient - in_result and not differentiates:
             left |= _in_gradients(protect(loss.clone()), origins, effects)
-            unmasked = _unmasked(loss, in_gradient - left, origins)
     if differentiates and (in_result or in_gradient):  # Then `protect` may change its result.
         with _leaving_no_trace(names) as (others, effects):
             protected, left = run(protect(function), others, effects)
             left |= _in_gradients(protected, others, effects)
     findings = tuple(
-        (_Unmasked if place in unmasked else Finding)(
+        Finding(
             *(place.op, place.location, place.phase, it.count, it.value, it.operands),
             reaches_result=place in in_result,
             reaches_gradient=place in in_gradient,
@@ -110,19 +99,6 @@ def _is_opaque(node: internals.Node) -> bool:
 
 def _is_checkpoint(node: internals.Node) -> bool:
     return nodes.kind_of(node).name == "CheckpointFunction"
-
-
-def _unmasked(loss: Tensor, cured: set[Place], origins: Origins) -> set[Place]:
-    """Those where the zero that wins comes from a slope, and stands for no limit."""
-    graph, calls = _graph(loss), {(it.op, it.location) for it in cured}
-    chosen = {
-        it
-        for it in graph
-        if nodes.kind_of(it).multiplies and not roots.is_root(it) and origins.call_of(it) in calls
-    }
-    with torch.no_grad():
-        calls = set(map(origins.call_of, marks.meet_an_infinity(loss, graph, chosen)))
-    return {it for it in cured if (it.op, it.location) in calls}
 
 
 def _in_gradients(loss: Tensor, origins: Origins, effects: Effects) -> set[Place]:

@@ -1,97 +1,252 @@
 """Guards forward mode, whose formulas run as each op of a protected function is called.
 
-A `where` or an index drops a discarded tangent by itself. For rule 3 it is enough that a factor
-which depends on a root at its zero never wins, nor a tangent that a flat step brings to a root.
+A `where` or an index drops a discarded tangent by itself. For rule 3, two kinds of zero must not
+win: a factor that depends on a root at its zero, and a tangent that was *lost* to a flat step or
+to cancellation, though its value varies. A lost tangent wins only in a norm.
 """
 
+import re
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import host, internals, roots
+from nonan.torch._protect import flats, host, internals, roots
 from nonan.torch._protect.internals import Op
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 
-_BOUNDS = {"clamp", "clip", "clamp_min", "clamp_max", "maximum", "minimum", "fmax", "fmin"}
-_NORMS = {"hypot", "linalg_vector_norm", "norm", "dist", "std"}
-_INVERSES = {"acos", "asin", "acosh"}
+# These are plain names of functions, and of ops.
+_BOUNDS = {"clamp", "clip", "clampmin", "clampmax", "maximum", "minimum", "fmax", "fmin"}
+_PRODUCTS = re.compile(
+    "[ri]?(mul|matmul|(true)?div)|multiply|(true)?divide|(add|badd)?b?mm|(add)?mv|v?dot|inner|outer"
+    "|linear|einsum|tensordot|conv.*|addcmul|xlog(1p)?y"
+)
+#: Ops that only add or move their operands.
+_SUMS = re.compile(
+    "add|(nan)?sum|mean|where|maskedfill|index.*|gather|cat|stack|clone|tocopy|clamp.*"
+)
+
+
+@dataclass(frozen=True)
+class _Value:
+    """What is known of the elements of a storage that has tangents."""
+
+    #: Whether one may depend on a root at its zero.
+    from_root: Tensor | bool = False
+    #: If they are sums of moduli, the order to which those that are zero vanish. Otherwise 0.
+    order: float = 0
+    #: If not, each whose tangent is zero is flat to the second order.
+    may_have_kink: bool = False
 
 
 class _Known:
-    """What is known of the values in some storages, within one call of a protected function."""
+    """What is known of some storages, within one call of a protected function."""
 
     def __init__(self) -> None:
-        #: They depend on a root at its zero.
-        self.from_root: weakref.WeakSet[Any] = weakref.WeakSet()
-        #: A flat step may have made their tangents zero.
-        self.flat: weakref.WeakSet[Any] = weakref.WeakSet()
-        #: They are squares or moduli, whose powers are the terms of a norm.
-        self.moduli: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.values: weakref.WeakKeyDictionary[Any, _Value] = weakref.WeakKeyDictionary()
+        #: For the storage of a tangent, a mask with the same layout.
+        self._lost: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
+
+    def of(self, value: Any) -> _Value | None:
+        return self.values.get(value.untyped_storage()) if _is_tracked(value) else None
+
+    def lost(self, tangent: Any) -> Tensor | None:
+        mask = self._lost.get(tangent.untyped_storage()) if _is_tracked(tangent) else None
+        return None if mask is None else _view(mask, tangent)
+
+    def note_lost(self, tangent: Tensor, lost: Tensor) -> None:
+        if not _is_tracked(tangent) or not tangent.numel():
+            return
+        if (storage := tangent.untyped_storage()) not in self._lost:
+            if not _may_hold(lost):
+                return
+            self._lost[storage] = lost.new_zeros(storage.nbytes() // _UNIT)
+        once = tuple(slice(1 if step == 0 else None) for step in tangent.stride())
+        _view(self._lost[storage], tangent)[once] = lost[once]
+
+    def meet(self, operand: Tensor) -> None:
+        """One that was made out of sight may have come through a root, or through a flat step."""
+        if not _is_tracked(value := _values(operand)) or self.of(value):
+            return
+        is_seed, is_steep = internals.is_seed(operand), False
+        tangents = list(filter(_is_tracked, map(_values, internals.tangents(operand))))
+        with internals.without_transforms(), torch.no_grad():
+            for it in tangents:
+                is_steep = is_steep | _flag(~it.isfinite())
+                if not is_seed:
+                    self.note_lost(it, it == 0)
+        self.values[value.untyped_storage()] = _Value(is_steep, may_have_kink=not is_seed)
+
+    def has_passing_zero(self, operand: Tensor) -> Tensor | bool:
+        """Whether an element may be zero at just this point."""
+        found: Tensor | bool = False
+        for it in internals.tangents(operand) if is_dense(operand) else ():
+            is_zero, is_passing = _flag(operand == 0), _flag((operand == 0) & (it != 0))
+            with internals.without_transforms():
+                lost = self.lost(_values(it))
+                found = found | is_passing | (lost is not None and is_zero & _flag(lost))
+        return found
+
+
+#: The bytes of a storage to an element of its mask, so that views of any dtype can share it.
+_UNIT = 2
+
+
+def _view(mask: Tensor, tensor: Tensor) -> Tensor:
+    size = tensor.itemsize // _UNIT
+    strides = [it * size for it in tensor.stride()]
+    return mask.as_strided(tensor.shape, strides, tensor.storage_offset() * size)
+
+
+def _values(tensor: Tensor) -> Tensor:
+    return internals.unbatched(internals.levels(tensor)[-1])
+
+
+def _is_tracked(value: Any) -> bool:
+    return host.is_inexact(value) and is_dense(value) and value.itemsize >= _UNIT
+
+
+def _flag(mask: Tensor) -> Tensor | bool:
+    found = host.any_of(mask)
+    return bool(found) if host.is_free_to_read(found) else found
+
+
+def _may_hold(mask: Tensor) -> bool:
+    return _flag(mask) is not False
 
 
 class _Tangents(ZeroWins):
     """Guards one call of a function of PyTorch's."""
 
-    def __init__(self, tangents: list[Tensor], known: _Known) -> None:
+    def __init__(self, tangents: list[Tensor], known: _Known, probing: Policy) -> None:
+        """Under `probing`, a factor wins only if it is zero all around."""
         super().__init__(Policy(may_have_roots=True), tangents)
-        self._known = known
-        self._is_off = False
-
-    def _comes_from_root(self, value: Any) -> bool:
-        return _is_in(self._known.from_root, value)
-
-    def _group_of(self, name: str, args: Sequence[Any]) -> weakref.WeakSet[Any] | None:
-        """Whether the op's result belongs with those that are flat, or with the moduli."""
-        flat, moduli = self._known.flat, self._known.moduli
-        exponent = args[1] if name == "pow" else None
-        is_square = name == "mul" and args[0] is args[1]
-        if name == "abs" or is_square or roots.is_even(exponent):
-            return moduli
-        may_be_flat = roots.is_flat_at_zero(name, exponent) and not _is_in(moduli, args[0])
-        if may_be_flat and _may_hold(args[0] == 0):
-            return flat
-        is_kept = name not in _BOUNDS and any(_is_in(flat, it) for it in tensors_in(args))
-        return flat if is_kept else None
+        self._known, self._probing = known, probing
+        self._is_off: Tensor | bool = False
+        self._is_norm = False
+        #: The function's formula masks its own zero, which discards nothing.
+        self._masks_zero: Tensor | bool = False
 
     def zero_for(self, factor: Any) -> Tensor | float:
-        is_flat = not self.is_derivative(factor) and self._comes_from_root(factor)
-        return torch.nan if is_flat or self._is_off else 0
+        value = None if self.is_derivative(factor) else self._known.of(factor)
+        policy = self._policy.without_factors(self._is_off)
+        return policy.without_factors(value.from_root if value else False).zero_of_factors
+
+    def wins(self, factor: Any, zero: Tensor | float) -> Any:
+        lost = None if self._is_norm else self._known.lost(factor)
+        return factor == zero if lost is None else (factor == zero) & ~lost
 
     def __torch_dispatch__(
         self, op: Op, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name = internals.name_of(op).removesuffix("_") if internals.is_aten(op) else ""
-        is_value = bool(args) and isinstance(args[0], Tensor) and not self.is_derivative(args[0])
-        is_root = name in ("sqrt", *_INVERSES) or (
-            name == "pow" and (isinstance(args[1], Tensor) or roots.is_fraction(args[1]))
-        )
-        is_at_zero = is_value and is_root and _may_hold(roots.at_zero(name, *args[:2]))
-        self._is_off |= is_at_zero and _is_in(self._known.flat, args[0])
-        group = self._group_of(name if is_value else "", args)
-        results = super().__torch_dispatch__(op, types, args, kwargs)
-        if group is not None:
-            group.update(it.untyped_storage() for it in tensors_in([results]) if is_dense(it))
-        if is_value and name == "linalg_cholesky_ex":
-            is_at_zero = _may_hold(results[0].diagonal(0, -2, -1) == 0)
-        is_at_zero |= is_value and name in _NORMS and _may_hold(results == 0)
-        # The zero of a tangent is no proof at the second order, as in `sqrt(x ** 4)`.
-        self._is_off |= is_at_zero and internals.forward_order() > 1
-        if is_at_zero or any(map(self._comes_from_root, tensors_in(args))):
-            for it in filter(is_dense, tensors_in([results])):
-                self._known.from_root.add(it.untyped_storage())
+        kwargs = kwargs or {}
+        if not internals.is_operator(op) or internals.is_view(op):
+            return super().__torch_dispatch__(op, types, args, kwargs)
+        operands = tensors_in([*args, *kwargs.values()])
+        if any(map(self.is_derivative, operands)):
+            return self._run_tangent(op, args, kwargs, operands)
+        if not (known := [it for it in map(self._known.of, operands) if it]):
+            return op(*args, **kwargs)
+        name = roots.plain(internals.name_of(op))
+        exponent = args[1] if name == "pow" else 0.5 if name == "sqrt" else None
+        order = self._order(name, args, exponent, known)
+        at, is_at_zero = roots.operand_of(name, exponent), False
+        if at is not None and self._known.of(x := args[at + (name == "polygamma")]):
+            is_at_zero = _flag(roots.at_zero(name, x, exponent))
+        results = op(*args, **kwargs)
+        made = list(filter(_is_tracked, tensors_in([results])))
+        is_modulus = flats.MODULI.get(name) == 1
+        has_kink = is_modulus and _may_hold(made[0] == 0)
+        if is_norm := is_modulus and name != "abs":
+            is_at_zero = _flag(made[0] == 0)
+        elif name == "linalgcholeskyex":
+            is_at_zero = _flag(made[0].diagonal(0, -2, -1) == 0)
+        elif name == "linalgslogdet" or name in roots.SOLVERS:
+            is_at_zero = _flag(~made[name == "linalgslogdet"].isfinite())
+        self._masks_zero = self._masks_zero | (is_norm or name == "sinc")
+        if name in (*_BOUNDS, "relu", "hardtanh", "threshold") and internals.forward_order() > 1:
+            for bound in [it for it in args[1:] if it is not None] or [0]:
+                self._masks_zero = self._masks_zero | _flag(args[0] == bound)  # At a tie.
+        if is_norm or (at == 0 and order * flats.SLACK >= 1):
+            self._is_norm = True
+            if internals.forward_order() > 1:  # Then no zero is proof, as in `sqrt(x ** 4)`.
+                self._is_off = self._is_off | is_at_zero
+        from_root, has_kink = is_at_zero, has_kink or is_at_zero is not False
+        for it in known:
+            from_root, has_kink = from_root | it.from_root, has_kink or it.may_have_kink
+        for it in made:
+            is_whole = it.nbytes == it.untyped_storage().nbytes()
+            self._known.values[it.untyped_storage()] = _Value(from_root, order * is_whole, has_kink)
         return results
 
+    def _order(self, name: str, args: Sequence[Any], exponent: Any, known: list[_Value]) -> float:
+        """That of the op's result, given those of its operands that vary."""
+        least = min(it.order for it in known)
+        has_kink = any(it.may_have_kink for it in known)
+        if name == "mul" and args[0] is args[1]:
+            exponent = 2
+        if isinstance(exponent, int | float):
+            return max(exponent, 0) * (max(least, 1) if roots.is_even(exponent) else least)
+        if name in flats.MODULI:
+            return max(least, 1) if name == "abs" else flats.MODULI[name]
+        is_product = _PRODUCTS.fullmatch(name) and not name.startswith(("add", "badd", "xlog"))
+        if name == "div" and self._known.of(args[1]):
+            return min(it.order, 2) if (it := self._known.of(args[0])) and not has_kink else 0
+        if is_product and len(known) > 1:
+            return min(it.order if it.may_have_kink else max(it.order, 2) for it in known)
+        if not least or not (is_product or _SUMS.fullmatch(name)):
+            return 0
+        # Terms that cancel are zero though their moduli are not.
+        constants = [it for it in args if host.is_inexact(it) and not self._known.of(it)]
+        numbers = args[1:2] if name in ("add", "mul", "div") else ()
+        if any(it.is_complex() or _may_hold(it < 0) for it in constants) or any(
+            isinstance(it, int | float) and it < 0 for it in numbers
+        ):
+            return 0 if has_kink else min(least, 2)
+        return least
 
-def _is_in(storages: weakref.WeakSet[Any], value: Any) -> bool:
-    is_tracked = bool(storages) and host.is_inexact(value) and is_dense(value)
-    return is_tracked and value.untyped_storage() in storages
+    def _run_tangent(self, op: Op, args: Any, kwargs: Any, operands: list[Tensor]) -> Any:
+        """Runs it again with NaN for each tangent that varies, to see which zeros were lost."""
+        is_in_place = any(is_written for _, is_written in internals.parameters(op))
+        if not all(map(is_dense, operands)):
+            return super().__torch_dispatch__(op, (), args, kwargs)
+        probes = []
 
+        def probe(it: Tensor) -> Tensor:
+            if not (self.is_derivative(it) and host.is_inexact(it)):
+                return it.clone() if is_in_place else it
+            lost = self._known.lost(it)
+            varies = it != 0 if lost is None else (it != 0) | lost
+            probes.append(it.new_zeros(it.shape).masked_fill(varies, torch.nan))
+            return probes[-1]
 
-def _may_hold(mask: Tensor) -> bool:
-    return not host.is_free_to_read(mask) or bool(mask.any())
+        given = internals.map_tensors(probe, (args, kwargs))
+        results = super().__torch_dispatch__(op, (), args, kwargs)
+        made = [it for it in tensors_in([results]) if _is_tracked(it)]
+        zeros = [it == 0 for it in made]
+        is_blank = internals.name_of(op).lstrip("_").startswith("new_") or "_like" in str(op)
+        if is_blank:
+            return results
+        if self._masks_zero is not True and any(map(_may_hold, zeros)):
+            mode = ZeroWins(self._probing)
+            for it in probes:
+                mode.follow(it)
+            if internals.name_of(op) in ("mm", "bmm"):  # Counting the terms is cheaper.
+                counts = op(*((it != mode.zero_for(it)).to(it.dtype) for it in given[0][:2]))
+                found = counts.masked_fill(counts != 0, torch.nan)
+            else:
+                found = mode.__torch_dispatch__(op, (), *given)
+            found = filter(_is_tracked, tensors_in([found]))
+            zeros = [
+                it & (other.isnan() | self._masks_zero)
+                for it, other in zip(zeros, found, strict=True)
+            ]
+        for it, lost in zip(made, zeros, strict=True):
+            self._known.note_lost(it, lost)
+        return results
 
 
 class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -105,16 +260,20 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self, function: Callable[..., Any], _: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        name = getattr(function, "__name__", "")
-        operands = tensors_in([*args, *kwargs.values()])
-        if name in ("grad", "backward", "__get__") or not (tangents := tangents_of(operands)):
+        name = roots.plain(getattr(function, "__name__", ""))
+        if name in ("grad", "backward", "get"):
             return function(*args, **kwargs)
+        varying = list(filter(internals.tangents, tensors_in([*args, *kwargs.values()])))
+        if not (tangents := tangents_of(varying)):
+            return function(*args, **kwargs)
+        for it in varying:
+            self._known.meet(it)
         if args and isinstance(args[0], Tensor) and args[0] in self._ties:
             args = [self._without_ties(name, *args[:2]), *args[1:]]
             tangents += internals.tangents(args[0])
-        with _Tangents(tangents, self._known):
+        with _Tangents(tangents, self._known, self._probing(name, varying)):
             results = function(*args, **kwargs)
-        if name in _BOUNDS and len(varying := list(filter(internals.tangents, operands))) == 1:
+        if name in _BOUNDS and len(varying) == 1:
             tied = False
             for it in [*args, *kwargs.values()]:
                 if it is not None and it is not varying[0]:
@@ -122,14 +281,27 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._ties[results] = tied, internals.version(results)
         return results
 
+    def _probing(self, name: str, varying: list[Tensor]) -> Policy:
+        if not _PRODUCTS.fullmatch(name):
+            return Policy().without_factors(not flats.SATURATING.fullmatch(name))
+        flags = list(map(self._known.has_passing_zero, varying)) if len(varying) > 1 else []
+        with internals.without_transforms():
+            return Policy().without_factors(sum(flags) > 1)
+
     def _without_ties(self, name: str, x: Tensor, exponent: object = None) -> Tensor:
-        """An infinite slope that meets a tie with a constant bound gives 0."""
-        name = name.replace("__pow__", "pow").replace("arc", "a")
-        is_steep = name == "pow" and isinstance(exponent, float) and 0 < exponent < 1
+        """An infinite slope that meets a tie with a constant bound gives 0, at the first order."""
+        name = name.replace("arc", "a")
+        is_steep = name != "pow" or (isinstance(exponent, float) and exponent < 1)
         tied, version = self._ties[x]
-        if not (is_steep or name in ("sqrt", *_INVERSES)) or version != internals.version(x):
+        if not is_steep or roots.operand_of(name, 0.5) != 0 or version != internals.version(x):
             return x
-        return torch.where(tied & roots.at_zero(name, x), x.detach(), x)
+        is_recorded = torch.is_grad_enabled() and any(
+            it.requires_grad for it in internals.levels(x)
+        )
+        if is_recorded or internals.forward_order() > 1:
+            return x
+        with _Tangents(internals.tangents(x), self._known, Policy()):
+            return torch.where(tied & roots.at_zero(name, x), x.detach(), x)
 
 
 def is_guarded() -> bool:

@@ -40,7 +40,9 @@ def total(tensor: Tensor) -> Tensor:
 
 def known_finite(values: Iterable[Any]) -> bool:
     for it in values:
-        if is_inexact(it) and not (is_free_to_read(it) and cmath.isfinite(total(it).item())):
+        if is_inexact(it) and not (
+            is_free_to_read(it) and cmath.isfinite((total(it) if it.ndim else it).item())
+        ):
             return False
     return True
 
@@ -49,6 +51,13 @@ def any_of(mask: Tensor) -> Tensor:
     """Over the batches of `vmap` too."""
     with internals.without_transforms():
         return internals.unbatched(internals.levels(mask)[-1]).any()
+
+
+def largest(values: Tensor) -> Tensor:
+    """Of numbers that are not negative, over the batches of `vmap` too."""
+    with internals.without_transforms():
+        found = internals.unbatched(internals.levels(values)[-1]).detach()
+        return found.amax() if found.numel() else found.sum()
 
 
 class Questions:

@@ -114,7 +114,7 @@ def wrap_engine(wrapper: Callable[..., Any]) -> None:
 
         vars(wrapped)["nonan"] = True
         for it in wrapped, wrapper:
-            torch._dynamo.eval_frame.skip_code(it.__code__)
+            never_compile(it)
         torch.autograd._engine_run_backward = wrapped
 
 
@@ -188,6 +188,13 @@ def tangents(tensor: Tensor) -> list[Tensor]:
     return found
 
 
+def is_seed(tensor: Tensor) -> bool:
+    """Whether its tangent is one that forward mode began with, and that no op has made."""
+    return any(
+        it._base is not None and tangents(it) and not tangents(it._base) for it in levels(tensor)
+    )
+
+
 # Nodes
 
 
@@ -215,10 +222,6 @@ def is_ours(node: Node) -> bool:
 
 def input_shape(node: Node, index: int) -> list[int]:
     return list(node._input_metadata[index].shape)
-
-
-def zero_cotangents(node: Node) -> list[Tensor | None]:
-    return [torch.zeros(it.shape, dtype=it.dtype, device=it.device) for it in node._input_metadata]
 
 
 def input_dtype(node: Node, index: int) -> Any:
@@ -293,8 +296,42 @@ def tracing_backend() -> str | None:
     return str(getattr(output.compiler_fn, "_compiler_name", ""))
 
 
-def count_traced_derivatives() -> int:
-    return sum(it.target in (*GRADIENT_CALLS, ENTER_FORWARD_MODE) for it in _traced().graph.nodes)
+def wrap_compiled_calls(notice: Callable[[str | None], None]) -> None:
+    """Has each call of a compiled function first give `notice` the name of its backend."""
+    frames = torch._dynamo.eval_frame
+    if not hasattr(choose := frames._callback_from_stance, "nonan"):
+
+        def wrapped(callback: Any) -> Any:
+            if (found := choose(callback)) is not None:  # False runs what was compiled before.
+                notice(_backend_of(found or callback))
+            return found
+
+        vars(wrapped)["nonan"] = True
+        never_compile(wrapped)
+        frames._callback_from_stance = wrapped
+
+
+def running_backend() -> str | None:
+    """The name of the backend that would compile a function that was called now, if any would."""
+    return _backend_of(torch._C._dynamo.eval_frame.get_eval_frame_callback())
+
+
+def _backend_of(callback: Any) -> str | None:
+    if not callback or torch._higher_order_ops.utils._in_hop_compile():  # As for `torch.cond`.
+        return None
+    backend = torch._dynamo.eval_frame.innermost_backend(callback)
+    return str(getattr(backend, "compiler_name", getattr(backend, "__name__", "")))
+
+
+def is_recording() -> bool:
+    """Whether the ops are being recorded as a program, which will be run without us."""
+    is_traced = torch.fx._symbolic_trace.is_fx_symbolic_tracing() and not proxy_mode()
+    return bool(is_traced or torch.compiler.is_exporting() or torch._C._is_tracing())
+
+
+def never_compile(function: Callable[..., Any]) -> None:
+    """Unlike `torch.compiler.disable`, this lets what it calls be compiled."""
+    torch._dynamo.eval_frame.skip_code(function.__code__)
 
 
 def _traced() -> Any:

@@ -24,7 +24,12 @@ _MASKING_REDUCTIONS = {
     *("Std", "StdMean", "Cdist", "Pdist", "EuclideanDist", "Renorm", "Cumprod", "Logcumsumexp"),
 }
 #: The same, element by element.
-_MASKING_POINTWISE = {"Sinc", "Atan2", "Angle", "Sgn", "Pow", "Xlogy", "SpecialXlog1Py"}
+_MASKING_POINTWISE = {
+    *("Sinc", "Atan2", "Angle", "Sgn", "Pow", "Xlogy", "SpecialXlog1Py", "Logit"),
+    # These mask it at a kink. `Relu` does not even save enough to tell its tie from its flat side.
+    *("Relu", "Hardsigmoid", "Hardswish", "Hardshrink", "Softshrink", "Copysign"),
+    *("ThresholdBackward", "HardtanhBackward"),
+}
 
 
 class Marks:
@@ -56,10 +61,10 @@ class Marks:
         if edge[0] in self.from_root:
             self._marks[edge] = self._marks.get(edge, False) | marks
 
-    def take(self, node: Node, cotangents: Cotangents, *, unknown: bool = True) -> Cotangents:
+    def take(self, node: Node, cotangents: Cotangents) -> Cotangents:
         """Where nothing is known of a cotangent, all of it may be used."""
         return [
-            None if it is None else (_dense(it) != 0) | self._marks.pop((node, index), unknown)
+            None if it is None else (_dense(it) != 0) | self._marks.pop((node, index), True)
             for index, it in enumerate(cotangents)
         ]
 
@@ -81,35 +86,24 @@ class Marks:
             used = used.reshape(internals.input_shape(quotient, 0))
             used = _any_to(used, internals.input_shape(*quotient.next_functions[1]))
             self._add((norm, 0), used.reshape(internals.input_shape(norm, 0)))
+        is_plain = node is internals.inner(node)
+        if kind.name in nodes.BOUNDS or kind.name in nodes.CUTS:
+            # A tie discards nothing, as a root may go on to leave it at once.
+            tied = marks[0] & roots.ties(node) if is_plain else marks[0]
+            found = {at: it | tied if is_plain or not at else True for at, it in found.items()}
+        if kind.name == "Div" and wanted == [1] and is_plain:
+            x, y = internals.saved(node, "self"), internals.saved(node, "other")
+            found[1] = found[1] & ((x != policy.zero) | (y == 0))
         if kind.name == "Mul" and len(wanted) == 2:
             # If one factor is not zero, the marks reach the root through the other.
             x, y = (internals.saved(internals.inner(node), it) for it in ("self", "other"))
             if x is not None and y is not None:
-                flat = marks[0] & (x == 0) & (y == 0) if node is internals.inner(node) else True
+                flat = marks[0] & (x == 0) & (y == 0) if is_plain else True
                 found = {at: it | flat for at, it in found.items()}
         for at, it in found.items():
             if isinstance(it, Tensor):
                 it = _any_to(it, internals.input_shape(*edges[at]))
             self._add(edges[at], it)
-
-
-def meet_an_infinity(loss: Tensor, graph: list[Node], chosen: set[Node]) -> set[Node]:
-    """Those chosen nodes that would make a NaN of a zero which no discard has given them."""
-    kinds = {it: nodes.kind_of(it) for it in graph}
-    if any(internals.stored(internals.inner(it), kind.saves)[1] for it, kind in kinds.items()):
-        return set()  # Unpacking would run a checkpoint again.
-    marks, found = Marks(chosen, [(loss.grad_fn, loss.output_nr)], graph, kinds), set()
-    for node in sorted(marks.from_root, key=internals.sequence_number, reverse=True):
-        zeros = internals.zero_cotangents(node)
-        used = marks.take(node, zeros, unknown=False)
-        if node in chosen:
-            plain = nodes.run(node, zeros)
-            wanted = [at for at, it in enumerate(plain) if it is not None]
-            reached = _probed(node, wanted, used, zeros, Policy())
-            if any((it & plain[at].isnan()).any() for at, it in reached.items()):  # type: ignore[union-attr]
-                found.add(node)
-        marks.move(node, used, zeros, Policy())
-    return found
 
 
 def _probed(
@@ -122,6 +116,7 @@ def _probed(
     # A zero that comes from a root discards nothing, as in `sqrt(x) @ sqrt(x)`.
     name = nodes.kind_of(node).name
     has_weights = name == "Mul" or (name in nodes.PRODUCTS and len(wanted) == 1)
+    has_weights &= name != "Div" or wanted == [0]  # Nor does a divisor that a pole made infinite.
     # With gradients off, some nodes take a kernel that has no forward mode.
     with (
         torch.set_grad_enabled(torch.is_grad_enabled() and internals.is_forward_mode()),

@@ -14,8 +14,9 @@ from nonan.torch._protect.internals import Node
 Cotangents = Sequence[Tensor | None]
 
 NORMS = {"LinalgVectorNorm", "Norm", "Dist"}
-ROOTS = {"Sqrt", "Pow", "Acos", "Asin", "Acosh", "Hypot", "LinalgCholeskyEx"}
 BOUNDS = {"Clamp", "ClampMin", "ClampMax", "Maximum", "Minimum", "Fmax", "Fmin"}
+#: These are constant beyond a bound, as those are.
+CUTS = {"Hardtanh", "Threshold"}
 #: A zero among the factors of these is a weight that discards, and not a slope that is flat.
 PRODUCTS = {
     *("Mul", "Div", "Addcmul", "Mm", "Addmm", "Bmm", "Baddbmm", "Mv", "Addmv", "Dot"),
@@ -67,6 +68,12 @@ def _kind(node_type: type) -> Kind:
 def kind_of(node: Node) -> Kind:
     kind = _kind(node.__class__)
     return _kind(internals.inner(node).__class__) if kind.name == "CopySlices" else kind
+
+
+def varying_factors(node: Node) -> list[bool]:
+    """For a product, whether each of its factors has a gradient. A bias is no factor."""
+    name, varies = kind_of(node).name, [it is not None for it, _ in node.next_functions]
+    return varies[1:] if name.startswith(("Add", "Badd")) else varies[:2]
 
 
 def behind(starts: Iterable[Node], keep: Callable[[Node], bool] | None = None) -> list[Node]:

@@ -32,7 +32,9 @@ _OTHER_LINEAR = {
     *("_linalg_solve_ex", "ormqr", "xlogy", "special_xlog1py"),
 }
 #: The decompositions of these only add and multiply. One that compares would lose a NaN.
-_DECOMPOSED = re.compile("b?add.*|lerp|linalg_cross|.*_norm_backward|.*softmax.*|(sigmoid|tanh)_.*")
+_DECOMPOSED = re.compile(
+    "b?add.*|lerp|linalg_cross|.*_norm_backward|.*softmax.*|(sigmoid|tanh|mse_loss)_.*"
+)
 #: These have the name, but only move their cotangent.
 _MOVES = ("select_", "slice_", "diagonal_", "unfold_", "embedding_", "threshold_", "max_pool")
 #: Each element of the result has one element of the cotangent as a factor.
@@ -81,6 +83,12 @@ class Policy:
     may_have_roots: bool = False
     #: If all saved tensors are known to be finite, a matrix product or a kernel needs no guard.
     guards_sums: bool = True
+    #: A pole's infinite slope may come, so a guard for whole rows is not enough.
+    is_thorough: bool = False
+
+    def zero_for_factors(self) -> Tensor | float:
+        with internals.without_transforms():
+            return self.zero + self.zero_of_factors
 
     def without_factors(self, where: Tensor | bool = True) -> "Policy":
         """In which only the zeros of derivatives and of masks win."""
@@ -138,18 +146,21 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
                     self.follow(base)
         return results
 
+    def wins(self, factor: Any, zero: Tensor | float) -> Any:
+        return factor == zero
+
     def _is_zero(self, tensor: Tensor) -> Tensor:
-        return tensor == self._policy.zero
+        return self.wins(tensor, self._policy.zero)
 
     def zero_for(self, factor: Any) -> Tensor | float:
         """What that factor must equal to win."""
         is_mask = isinstance(factor, Tensor) and not host.is_inexact(factor)
         if is_mask or self.is_derivative(factor):
             return self._policy.zero
-        return self._policy.zero + self._policy.zero_of_factors
+        return self._policy.zero_for_factors()
 
     def _wins(self, factor: Any) -> Any:
-        return factor == self.zero_for(factor)
+        return self.wins(factor, self.zero_for(factor))
 
     def _multiply(self, op: Op, args: Sequence[Any], kwargs: Any) -> Any:
         result = op(*args, **kwargs)
@@ -178,10 +189,11 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         if host.known_finite(_listed(results)):
             return results
         if name in _POINTWISE:
-            results = torch.where(self._is_zero(args[0]), 0, results)
+            results = results.masked_fill_(self._is_zero(args[0]), 0)
             if host.known_finite([results]):
                 return results
             has_cheap_guard = not (self._policy.may_have_roots and _DECOMPOSED.fullmatch(name))
+        has_cheap_guard &= not self._policy.is_thorough
         if has_cheap_guard and not all(map(host.is_free_to_read, tensors_in([results]))):
             return results
         if name in _SUMS_OF_PRODUCTS:

@@ -1,68 +1,168 @@
-"""The points where an op has a finite value and no finite slope, and the ties that lead to them."""
+"""The points where an op has a finite operand and no finite slope, and the ties that lead to them.
+
+Its value there is finite at the zero of a root and infinite at a pole. Both are treated alike, so
+in this package "a root at its zero" stands for either.
+"""
 
 import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import internals, nodes
+from nonan.torch._protect import host, internals, nodes
 from nonan.torch._protect.internals import Node, saved
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins
 
+_POLES_AT_0 = {
+    *("log", "log2", "log10", "xlogy", "rsqrt", "reciprocal", "div", "addcdiv"),
+    *("bessely0", "bessely1", "modifiedbesselk0", "modifiedbesselk1"),
+}
+_RESHAPES = "Unsqueeze", "View"
+_MOVES = *_RESHAPES, "Squeeze", "T", "Transpose", "Permute", "Select", "Slice", "Index", "Gather"
+#: For each pointwise op, where it is at such a point, given its operand.
+_POINTS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("sqrt", "pow", "entr", *_POLES_AT_0), lambda x: x == 0),
+    **dict.fromkeys(("log1p", "xlog1py"), lambda x: x == -1),
+    **dict.fromkeys(("acos", "asin", "acosh", "atanh", "erfinv"), lambda x: (x == 1) | (x == -1)),
+    **dict.fromkeys(("logit", "ndtri"), lambda x: (x == 0) | (x == 1)),
+    **dict.fromkeys(
+        ("lgamma", "digamma", "polygamma", "zeta"), lambda x: (x <= 0) & (x == x.floor())
+    ),
+    "mvlgamma": lambda x: 2 * x == (2 * x).floor(),
+}
+#: Which operand that is, if it is not the first.
+_OPERANDS = {"div": 1, "xlogy": 1, "xlog1py": 1, "zeta": 1, "addcdiv": 2}
+_SQUARE_ROOTS = {"sqrt", "acos", "asin", "acosh", "hypot"}
+#: These have a pole at a singular matrix. With each is the name under which it saves its result.
+SOLVERS = {
+    **dict.fromkeys(("linalgsolveex", "linalgsolvetriangular", "linalglusolve"), "result"),
+    **dict.fromkeys(("choleskysolve", "choleskyinverse"), "result"),
+    "linalginvex": "inverse",
+    "triangularsolve": "solution",
+}
 
-def is_fraction(exponent: object) -> bool:
-    return isinstance(exponent, float) and exponent > 0 and exponent % 1 != 0
+
+@functools.cache
+def plain(name: str) -> str:
+    """The name that an op and its node have in common: `xlog1py` for `SpecialXlog1Py`."""
+    return name.lower().replace("_", "").removeprefix("special")
 
 
 def is_even(exponent: object) -> bool:
     return isinstance(exponent, int | float) and exponent > 0 and exponent % 2 == 0
 
 
-def is_root(node: Node) -> bool:
-    """Whether it can have a finite value and no finite slope, or none of a higher order."""
-    kind = kind_of(node)
-    if kind.name != "Pow":
-        return kind.name in nodes.ROOTS and kind.multiplies
-    if "exponent" in kind.saves:
-        return "self" in kind.saves
-    return is_fraction(saved(internals.inner(node), "exponent"))
+def _is_steep(exponent: Any) -> Any:
+    """Whether that power of 0 lacks a finite derivative of some order."""
+    return (exponent.real < 0) | (exponent.real % 1 != 0)
 
 
-def is_flat_at_zero(name: str, exponent: object = None) -> bool:
-    """Whether that op has no slope at 0. An even power is left out, as a norm is made of those."""
-    if name == "pow":
-        return not isinstance(exponent, int | float) or (exponent > 1 and not is_even(exponent))
-    return name in ("cos", "cosh", "sinc") or name.endswith(("i0", "j0"))  # Bessel functions.
+def operand_of(name: str, exponent: object = None) -> int | None:
+    """The operand in which the pointwise op of that plain name can be at such a point, if any."""
+    if name == "pow" and not (isinstance(exponent, Tensor) or _is_steep(exponent)):
+        return None
+    return _OPERANDS.get(name, 0) if name in _POINTS else None
 
 
-def may_be_flat(node: Node) -> bool:
+def exponent_of(node: Node) -> Any:
+    """That of a power, if it is a number."""
     kind = kind_of(node)
     is_number = kind.name == "Pow" and "exponent" not in kind.saves
-    exponent = saved(internals.inner(node), "exponent") if is_number else None
-    return is_flat_at_zero(kind.name.lower(), exponent)
+    return saved(internals.inner(node), "exponent") if is_number else None
+
+
+def is_root(node: Node) -> bool:
+    kind = kind_of(node)
+    name = plain(kind.name)
+    if name not in _POINTS:
+        return name in ("hypot", "linalgcholeskyex", "linalgslogdet") or name in SOLVERS
+    if name == "pow":
+        if "exponent" in kind.saves:
+            return "self" in kind.saves and node.next_functions[0][0] is not None
+        return bool(_is_steep(exponent_of(node)))
+    # Over a constant 0 a quotient is infinite all around, and so what absorbs it is truly flat.
+    is_number = _OPERANDS.get(name) == 1 and "other" not in kind.saves
+    if not kind.multiplies or is_number or saved(node, "rounding_mode") is not None:
+        return False
+    operand = _operand(node, _steep_edge(node), _MOVES)
+    # So is a value that has underflowed.
+    is_saturated = name in _POLES_AT_0 and kind_of(operand).name in ("Exp", "Softmax", "Sigmoid")
+    return operand is not None and not is_saturated
+
+
+def has_epsilon(node: Node) -> bool:
+    """Whether it is `rsqrt(x + constant)`, as in a normalisation."""
+    if kind_of(node).name != "Rsqrt" or kind_of(total := _operand(node, 0)).name != "Add":
+        return False
+    return sum(it is not None for it, _ in total.next_functions) == 1
+
+
+def before_poles(chosen: Iterable[Node]) -> set[Node]:
+    """The nodes whose zeros may make the operands of those poles, as far as the first layers."""
+    found, seen = [], set()
+    for node in chosen:
+        name, exponent = plain(kind_of(node).name), exponent_of(node)
+        if name in _POINTS and name not in _SQUARE_ROOTS and not (exponent and exponent.real > 0):
+            found.append(node.next_functions[_steep_edge(node)][0])
+    for node in found:
+        kind = kind_of(node)
+        if node is not None and node not in seen:
+            seen.add(node)
+            if not kind.multiplies or kind.name in ("Mul", "Div", "Pow"):
+                found += (it for it, _ in node.next_functions)
+    return seen
+
+
+def _steep_edge(node: Node) -> int:
+    """An operand that is a number has no edge."""
+    return min(_OPERANDS.get(plain(kind_of(node).name), 0), len(node.next_functions) - 1)
 
 
 def at_zero(name: str, x: Tensor, exponent: object = None) -> Tensor:
-    """Where the root of that name is at its zero, given its operand."""
-    if name in ("acos", "asin", "acosh"):
-        return (x == 1) | (x == -1)
-    if isinstance(exponent, Tensor) and not exponent.is_complex():
-        return (x == 0) & (exponent > 0) & (exponent % 1 != 0)
-    return x == 0
+    """Where the op of that plain name is at its zero or pole, given its operand."""
+    found: Tensor = _POINTS[name](x)
+    return found & _is_steep(exponent) if isinstance(exponent, Tensor) else found
 
 
 def singular(node: Node) -> Tensor:
     """Where a root or a norm is at its zero, or a tangent is multiplied by an infinite slope."""
-    name, node = kind_of(node).name.lower(), internals.inner(node)
+    kind, is_first_constant = kind_of(node), node.next_functions[0][0] is None
+    name, node = plain(kind.name), internals.inner(node)
     if name == "mul":
         factors = [it for it in (saved(node, "self"), saved(node, "other")) if _varies(it)]
         return functools.reduce(torch.logical_or, map(torch.isinf, factors), torch.tensor(False))
     if name == "linalgcholeskyex":
         return (saved(node, "L").diagonal(0, -2, -1) == 0)[..., None, :]
-    if name in ("pow", "acos", "asin", "acosh", "abs"):
-        return at_zero(name, saved(node, "self"), saved(node, "exponent"))
-    return at_zero(name, saved(node, "result0" if name == "stdmean" else "result"))
+    if name == "linalgslogdet":
+        return saved(node, "sign") == 0
+    if name in SOLVERS:
+        return ~saved(node, SOLVERS[name]).isfinite()
+    if name in ("reciprocal", "rsqrt", "ndtri"):
+        return saved(node, "result").isinf()
+    if name == "sqrt" or name not in _POINTS:
+        return saved(node, {"stdmean": "result0", "abs": "self"}.get(name, "result")) == 0
+    x = saved(node, ("self", "other", "tensor2")[_OPERANDS.get(name, 0)])
+    found = at_zero(name, x, saved(node, "exponent"))
+    if name.startswith("xlog") and (is_first_constant or "self" not in kind.saves):
+        return found & (saved(node, "self") != 0)  # A constant 0 is a weight.
+    if name.endswith("div"):  # 0 / 0 is no pole: it is NaN, which only a discard can keep out.
+        return found & (abs(saved(node, "self" if name == "div" else "tensor1")) > 0)
+    return found
+
+
+def steepness(node: Node) -> Tensor | float:
+    """The order to which its operand must vanish for a finite slope: 3 for a cube root."""
+    name = plain(kind_of(node).name)
+    if name != "pow":
+        return 2 if name in _SQUARE_ROOTS else math.inf
+    exponent = saved(internals.inner(node), "exponent").real
+    if not isinstance(exponent, Tensor):
+        return 1 / exponent if exponent > 0 else math.inf
+    return 1 / exponent.detach().clamp(min=0) if node is internals.inner(node) else math.inf
 
 
 def _varies(factor: object) -> bool:
@@ -102,39 +202,44 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
         given = [torch.where(used, torch.nan, cotangent)]
         with ZeroWins(policy.without_factors(), given):
             return nodes.run(node, given), used
-    given = [torch.where(zeros, 0, cotangent)]
+    given = [torch.where(zeros & ~used, 0, cotangent)]
     with ZeroWins(policy, given):
-        cured = nodes.run(node, given)
-    # The `where` also keeps a discarded element out of every higher derivative.
-    cured = [it if it is None else torch.where(zeros, 0, it) for it in cured]
-    if is_in_view:
-        return (*nodes.select(used, nodes.run(node, [cotangent])[:1], cured[:1]), *cured[1:]), used
-    if name != "Hypot":
-        return nodes.select(used, nodes.run(node, [cotangent]), cured), used
-    # The slope of a norm at zero is 0, and has no derivative.
-    nans = torch.zeros_like(cotangent).masked_fill(used, torch.nan)
-    with ZeroWins(Policy(is_higher_order=True)):
-        slopes = [torch.where(used, saved(node, it), 0) * nans for it in ("self", "other")]
-    return nodes.select(used, slopes, cured), used
+        found = list(nodes.run(node, given))
+    if name == "Hypot":
+        # The slope of a norm at zero is 0, and has no derivative.
+        nans = torch.zeros_like(cotangent).masked_fill(used, torch.nan)
+        with ZeroWins(Policy(is_higher_order=True, zero=policy.zero_for_factors())):
+            own: Cotangents = [
+                torch.where(used, saved(node, it), 0) * nans for it in ("self", "other")
+            ]
+    else:
+        own = nodes.run(node, [cotangent])
+    for at, (it, other) in enumerate(zip(found, own, strict=True)):
+        if it is None or other is None:
+            continue
+        is_steep = at == _steep_edge(node) or name == "Hypot"
+        if is_in_view and at:
+            found[at] = torch.where(host.any_of(used) & is_steep, other, it)
+        else:
+            # This `where` also keeps a discarded element out of every higher derivative.
+            it = torch.where(zeros if is_steep else zeros & ~used, 0, it)
+            found[at] = torch.where(used, other, it) if is_steep else it
+    return found, used
 
 
 def _has_no_slope(node: Node, cotangent: Tensor) -> Tensor:
     slope = nodes.run(node, [torch.ones_like(cotangent)])[0]
-    return torch.zeros_like(cotangent, dtype=torch.bool) if slope is None else slope.isinf()
+    return torch.zeros_like(cotangent, dtype=torch.bool) if slope is None else ~slope.isfinite()
 
 
-def without_ties(node: Node, cotangents: Cotangents, policy: Policy) -> Cotangents:
-    """An infinite slope that meets a tie with a constant bound gives 0."""
-    if kind_of(node).name not in nodes.BOUNDS or node is not internals.inner(node):
-        return cotangents
-    if (cotangent := cotangents[0]) is None or sum(bool(it) for it, _ in node.next_functions) != 1:
-        return cotangents
-    x, *bounds = (saved(node, it) for it in ("self", "other", "min", "max"))
-    tied = torch.zeros_like(cotangent, dtype=torch.bool)
-    for bound in bounds:
+def ties(node: Node) -> Any:
+    """Where the operand of a `clamp` or the like equals a bound."""
+    names = "other", "min", "max", "min_val", "max_val", "threshold"
+    x, found = saved(node, "self"), False
+    for bound in (saved(node, it) for it in names):
         if bound is not None:
-            tied = tied | (x == bound)
-    return (torch.where(tied & ~cotangent.isfinite() & (policy.zero == 0), 0, cotangent),)
+            found = found | (x == bound)
+    return found
 
 
 def of_used_matrices(gradients: Cotangents, cotangents: Cotangents, policy: Policy) -> Cotangents:
@@ -174,10 +279,10 @@ def differentiated_p_norms(mask: Node) -> list[Node]:
     return [norm] if kind_of(norm := _operand(power, 0)).name in nodes.NORMS else []
 
 
-def _operand(node: Node, index: int) -> Node:
+def _operand(node: Node, index: int, skipped: tuple[str, ...] = _RESHAPES) -> Node:
     """The node of that operand before it was reshaped, or None."""
     edges = node.next_functions
     found: Node = edges[index][0] if index < len(edges) else None
-    while kind_of(found).name in ("Unsqueeze", "View"):
+    while kind_of(found).name in skipped:
         found = found.next_functions[0][0]
     return found

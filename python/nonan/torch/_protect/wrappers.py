@@ -79,9 +79,10 @@ def _protected_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling():
-        before = _traced_derivatives()
+        _warn_if_unguarded()
         results = function(*args, **kwargs)
-        _traced_derivatives(before)
+        if torch.compiler.is_exporting():
+            return results
     else:
         results = _call_guarded(function, args, kwargs)
     _protect_results(results)
@@ -89,17 +90,18 @@ def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _traced_derivatives(before: int | None = None) -> int:
-    """Counts them as another backend traces, and warns of new ones, as they leave no node."""
-    is_other = internals.tracing_backend() not in (None, "nonan")
-    count = internals.count_traced_derivatives() if is_other else 0
-    if before is not None and count > before:
-        backward.warn_of_backend()
-    return count
+def _warn_if_unguarded() -> None:
+    """While a compiler reads the function, this is run and not traced."""
+    if internals.is_recording():
+        reason = "a traced or exported program keeps the ops and not the guards of protect"
+        backward.warn(reason, "; protect the module that is returned")
+    else:
+        backward.warn_of_backend(internals.tracing_backend() or internals.running_backend())
 
 
 def _call_guarded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     backward.watch_passes()
+    _warn_if_unguarded()
     token = backward.IS_INSIDE.set(True)
     try:
         if not internals.is_forward_mode() or forward.is_guarded():
@@ -108,6 +110,10 @@ def _call_guarded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             return function(*args, **kwargs)
     finally:
         backward.IS_INSIDE.reset(token)
+
+
+for _it in _call_guarded, _warn_if_unguarded:
+    internals.never_compile(_it)
 
 
 def _with_class(module: Module, cls: type) -> Any:

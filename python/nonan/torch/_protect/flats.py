@@ -1,0 +1,173 @@
+"""Rule 3 before a root: which zero slopes may win over the infinite one that comes back from it.
+
+One that is zero all around, as a weight's or a saturated softmax's is, always may. One that is zero
+at just that point must vanish fast enough: a square does for a square root, and so makes a norm,
+but it does not for a fourth root or a pole. So the steepness of each root goes back with its slope.
+"""
+
+import functools
+import math
+import re
+from collections.abc import Collection, Iterable
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from nonan.torch._protect import host, internals, nodes, roots
+from nonan.torch._protect.internals import Node, saved
+from nonan.torch._protect.nodes import Cotangents, kind_of
+from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
+
+#: An order of vanishing. A tensor has no axes, and spares the host a wait.
+Order: TypeAlias = Tensor | float
+
+#: Allows for the rounding of an exponent such as `1 / 3`.
+SLACK = 1 + 1e-6
+#: The plain names of the ops whose slope is zero only where they are constant, as computed.
+SATURATING = re.compile(
+    "exp(2|m1)?|erfc?|(log|hard)?(sigmoid|tanh|softmax)|safesoftmax|softplus|log(sum|add)exp2?"
+    "|log(2|10|1p)?|r?sqrt|reciprocal|atan|[cs]?elu|gelu|silu|mish|hardswish|leakyrelu|(hard|soft)shrink"
+    "|clamp.*|[af]?m(ax|in)(imum)?|nansum|nantonum|nllloss.*|.*dropout|.*pool[123]d|upsample.*"
+)
+#: Each is a modulus or a sum of squares where its slope is zero.
+MODULI = {
+    **dict.fromkeys(("abs", "hypot", "linalgvectornorm", "norm", "dist", "std", "stdmean"), 1),
+    **dict.fromkeys(("cdist", "pdist", "euclideandist"), 1),
+    **dict.fromkeys(("var", "varmean", "mseloss", "smoothl1loss", "huberloss"), 2),
+}
+#: The products that `at_double_zeros` sees to, with the name of the second factor.
+PAIRS = {"Mul": "other", "Mm": "mat2", "Bmm": "mat2", "Mv": "vec", "Dot": "tensor"}
+
+
+def has_weight(node: Node) -> bool:
+    """Whether it is a product with a constant."""
+    kind = kind_of(node)
+    if kind.name not in nodes.PRODUCTS or sum(varies := nodes.varying_factors(node)) > 1:
+        return False
+    if kind.name == "Div" and not varies[0]:
+        return False
+    if not internals.is_forward_mode():
+        return True
+    factors = tensors_in(saved(internals.inner(node), it) for it in kind.saves)
+    return not any(internals.tangents(it) for it in factors if not it.requires_grad)
+
+
+def flatness(node: Node, cotangents: Cotangents, policy: Policy) -> float:
+    """The greatest steepness over which its zero slopes win."""
+    name = kind_of(node).name
+    if (
+        name == "Div"
+        or _is_pair(node, cotangents, policy)
+        or SATURATING.fullmatch(roots.plain(name))
+    ):
+        return math.inf
+    if name in nodes.PRODUCTS:
+        return 2 * SLACK
+    if isinstance(exponent := roots.exponent_of(node), int | float):
+        # At its own order an even power makes a norm, but an odd one has a slope.
+        slack = SLACK if roots.is_even(exponent) else 1 / SLACK
+        return exponent * slack if exponent > 1 else math.inf
+    return MODULI.get(roots.plain(name), 0) * SLACK
+
+
+def limited(policy: Policy, steepness: Order, flatness: float) -> Policy:
+    with internals.without_transforms():
+        return policy.without_factors(flatness < math.inf and steepness > flatness)
+
+
+def _is_pair(node: Node, cotangents: Cotangents, policy: Policy) -> bool:
+    """Off the CPU a matrix product is run twice only just before a pole."""
+    name, given = kind_of(node).name, cotangents[0]
+    if name not in PAIRS or node is not internals.inner(node) or given is None:
+        return False
+    is_cheap = (
+        name == "Mul" or policy.is_thorough or host.is_free_to_read(internals.levels(given)[-1])
+    )
+    return is_cheap and is_dense(given) and nodes.varying_factors(node) == [True, True]
+
+
+def at_double_zeros(
+    node: Node, gradients: Cotangents, cotangents: Cotangents, policy: Policy, steepness: Order
+) -> Cotangents:
+    """Two factors that are both zero make a square. Where just one is, its own gradient tells."""
+    if not _is_pair(node, cotangents, policy):
+        return gradients
+    with internals.without_transforms():
+        if host.known_finite(internals.levels(it)[-1] for it in tensors_in(cotangents)):
+            return gradients
+    factors = [saved(node, it) for it in ("self", PAIRS[kind_of(node).name])]
+    if not all(map(is_dense, factors)):
+        return gradients
+    with ZeroWins(limited(policy, steepness, 2 * SLACK), cotangents):
+        strict = nodes.like(gradients, nodes.run(node, cotangents))
+    return tuple(
+        it if it is None or other is None else torch.where(factor == 0, other, it)
+        for it, other, factor in zip(gradients, strict, factors, strict=True)
+    )
+
+
+class Slopes:
+    """For each node, the greatest steepness among the infinite slopes in its cotangents."""
+
+    def __init__(
+        self, starts: Iterable[tuple[Node, int]], graph: list[Node], guarded: Collection[Node]
+    ) -> None:
+        unseen = (it for it in graph if it not in guarded or kind_of(it).is_opaque)
+        edges = (edge for node in unseen for edge in node.next_functions)
+        #: A root that is not seen may lie after these.
+        self._entries = {node for node, _ in (*starts, *edges)}
+        self._found: dict[Node, Order] = {}
+
+    def at(self, node: Node, cotangents: Cotangents) -> Order:
+        if node in self._entries:
+            self._entries.remove(node)
+            self._add(node, _where(_is_not_finite(cotangents), math.inf, 0))
+        return self._found.get(node, 0)
+
+    def _add(self, node: Node, steepness: Order) -> None:
+        self._found[node] = (
+            _greater(self._found[node], steepness) if node in self._found else steepness
+        )
+
+    def move(self, node: Node, cotangents: Cotangents, used: Tensor | None) -> None:
+        """A root is at its zero, and is not discarded, in the elements that are `used`."""
+        found, exponent = self.at(node, cotangents), roots.exponent_of(node)
+        self._found.pop(node, None)
+        is_power = isinstance(exponent, int | float) and exponent > 1
+        if is_power and isinstance(found, Tensor) and node is internals.inner(node):
+            # As in `abs(x) ** 3`, the zero of a power leaves less for its operand to do.
+            if (given := cotangents[0]) is not None and is_dense(given):
+                is_elsewhere = host.any_of(~given.isfinite() & (saved(node, "self") != 0))
+                found = _product(found, _where(is_elsewhere, 1, 1 / exponent))
+        elif used is not None:
+            found = _where(_is_not_finite(cotangents), found, 0)
+            own = host.largest(torch.where(used, roots.steepness(node), 0.0))
+            found = _greater(found, _where(host.any_of(used), _product(own, _greater(found, 1)), 0))
+        if isinstance(found, Tensor) or found:
+            for it, _ in node.next_functions:
+                if it is not None:
+                    self._add(it, found)
+
+
+def _is_not_finite(cotangents: Cotangents) -> Tensor:
+    given = (internals.levels(it)[-1] for it in tensors_in(cotangents))
+    with internals.without_transforms():
+        flags = [host.any_of(~internals.stored_values(it).isfinite()) for it in given]
+        return functools.reduce(torch.logical_or, flags) if flags else torch.tensor(False)
+
+
+def _where(flag: Tensor, chosen: Order, other: Order) -> Tensor:
+    with internals.without_transforms():
+        return torch.where(flag, chosen, other).float()
+
+
+def _greater(first: Order, second: Order) -> Order:
+    with internals.without_transforms():
+        flag = first > second
+    return _where(flag, first, second) if isinstance(flag, Tensor) else max(first, second)
+
+
+def _product(first: Order, second: Order) -> Order:
+    with internals.without_transforms():
+        return first * second
