@@ -16,7 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 #: The share of the primitives for which all the properties must hold, in each mode.
 AT_LEAST = 0.95
-SMOOTH_FUNCTIONS = 120
+SMOOTH_FUNCTIONS, SHARP_FUNCTIONS = 120, 64
 
 
 def sweep() -> tuple[str, bool]:
@@ -48,6 +48,13 @@ def _checks() -> Iterator[tuple[str, Mapping[str, Callable[[], None]]]]:
     each = zip(smooth.cases(SMOOTH_FUNCTIONS), itertools.cycle(jax_roots.MODES))
     yield (
         "smooth functions at the zero of a root: the true derivatives, or none that is finite",
+        {it.name: partial(jax_roots.check, it, *modes, lambda it: it) for it, modes in each},
+    )
+    # Each kind of function comes once in each mode.
+    in_turn = (it for it in jax_roots.MODES for _ in smooth.SHARP)
+    each = zip(smooth.sharp_cases(SHARP_FUNCTIONS), itertools.cycle(in_turn))
+    yield (
+        "the same at a pole, and at a root that is no norm",
         {it.name: partial(jax_roots.check, it, *modes, lambda it: it) for it, modes in each},
     )
     yield (

@@ -1,7 +1,8 @@
 """Random smooth functions of norms and roots, and their derivatives where the root is zero.
 
 A function is `f(xp, x)`, where `xp` is `torch`, `jax.numpy` or our stand-in for mpmath, and `x` is
-a float64 vector. Each has two continuous derivatives, though the root inside it has none.
+a float64 vector. Each has two continuous derivatives, though the root inside it has none. Those of
+`sharp_cases` have a pole inside, or a root that is no norm, and are judged from one side.
 """
 
 import random
@@ -48,6 +49,33 @@ ROOTS = {
     "arccosh": (lambda xp, x: xp.arccosh(x[0]), [1.0, 0.5], 1),
 }
 
+#: Functions of `u` that are finite at 0, where a flat step hides an infinite slope.
+SHARP = {
+    "exp of log": lambda xp, u: xp.exp(xp.log(u)),
+    "logsumexp": lambda xp, u: xp.log(xp.exp(xp.log(u) + 0.5) + 2),
+    "log1p": lambda xp, u: xp.exp(xp.log1p(u - 1)),
+    "saturation": lambda xp, u: 1 / (1 + 2 / u),
+    "negative power": lambda xp, u: 1 / (1 + u**-1),
+    "inverse root": lambda xp, u: (u**-0.5) ** -2,
+    "arctan": lambda xp, u: xp.arctan(1 / u),
+    "arctanh": lambda xp, u: xp.tanh(xp.arctanh(1 - u)),
+    "log of a cube": lambda xp, u: xp.exp(xp.log(u**3) / 3),
+    "root of a cube": lambda xp, u: (u**3) ** (1 / 3),
+    "root of a product": lambda xp, u: (u * u * u) ** (1 / 3),
+    "chord": lambda xp, u: xp.sqrt(1 - xp.cos(u)),
+    "cancelling": lambda xp, u: (u - xp.sin(u)) ** (1 / 3),
+    "cancelling squares": lambda xp, u: xp.sqrt((u + 1) ** 2 - 2 * u - 1),
+    "cusp": lambda xp, u: (u * u) ** 0.25,
+    "squared cusp": lambda xp, u: ((u * u) ** 0.25) ** 2,
+}
+#: What `u` is, with a point where it is 0.
+ARGUMENTS = {
+    "an element": (lambda xp, x: x[0], [0.0, 0.5]),
+    "a sum": (lambda xp, x: x[0] + 2 * x[1], [0.0, 0.0]),
+    "a product": (lambda xp, x: x[0] * x[1], [0.0, 0.5]),
+    "a sine": (lambda xp, x: xp.sin(x[0]), [0.0, 0.5]),
+}
+
 #: What is then done with the smooth function `g`.
 OUTER = {
     "itself": lambda xp, g, x: g,
@@ -61,6 +89,9 @@ _MPMATH = SimpleNamespace(
     arccos=mpmath.acos,
     arcsin=mpmath.asin,
     arccosh=mpmath.acosh,
+    arctan=mpmath.atan,
+    arctanh=mpmath.atanh,
+    log1p=mpmath.log1p,
     ones_like=lambda _: mpmath.mpf(1),
 )
 
@@ -111,6 +142,22 @@ def case(seed):
 
 def cases(count):
     return [case(seed) for seed in range(count)]
+
+
+def sharp_case(seed):
+    rng = random.Random(seed)
+    kind = list(SHARP)[seed % len(SHARP)]
+    inner, outer, a = rng.choice(list(ARGUMENTS)), rng.choice(list(OUTER)), rng.randint(2, 12) / 4
+    argument, point = ARGUMENTS[inner]
+
+    def f(xp, x):
+        return OUTER[outer](xp, SHARP[kind](xp, a * argument(xp, x)), x)
+
+    return Case(f"{seed}: {outer} of {kind} of {inner}", f, tuple(point), 1, is_norm=False)
+
+
+def sharp_cases(count):
+    return [sharp_case(seed) for seed in range(count)]
 
 
 def assert_true_or_not_finite(found, limit):

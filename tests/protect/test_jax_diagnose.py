@@ -39,17 +39,20 @@ def test_the_report_is_false_if_none_matters():
     assert (bool(report), report.harmless) == (False, 1)
 
 
-def test_an_infinity_that_the_result_absorbs_is_not_said_to_be_cured():
+def test_a_pole_is_cured_only_where_it_is_masked():
     def loss(x):
         masked = jnp.where(x > 0, jnp.log(x), 0)
-        return (masked + jnp.exp(jnp.log(x))).sum()
+        return (masked + jnp.exp(jnp.log(4 - x))).sum()
 
-    masked, absorbed = sorted(
-        diagnose(loss, vector(0, 1, 4)).findings, key=lambda it: it.location.line
-    )
-    assert (masked.absorbed, absorbed.absorbed) == (False, True)
-    assert "cures" in str(masked)
-    assert "perhaps not true" in str(absorbed)
+    report = diagnose(loss, vector(0, 1, 4))
+    masked, used = sorted(report.findings, key=lambda it: it.location.line)
+    assert (masked.cured, used.cured, report.harmless) == (True, False, 0)
+    assert ["mask it with `where`" in str(it) for it in (masked, used)] == [False, True]
+
+
+def test_a_root_that_is_no_norm_is_not_said_to_be_cured():
+    report = diagnose(lambda x: ((x**3) ** (1 / 3)).sum(), vector(0, 1, 4))
+    assert [(it.op, it.cured) for it in report.findings] == [("pow", False), ("integer_pow", False)]
 
 
 def test_an_argument_is_a_place_and_has_its_name():
@@ -64,11 +67,12 @@ def test_an_argument_is_a_place_and_has_its_name():
 
 def test_one_that_reaches_the_result_is_not_cured_and_has_its_own_operands():
     def loss(x):
-        return jnp.where(x > -2, jnp.log(x), 0).sum()
+        return (jnp.where(x > -2, jnp.log(x), 0) + jnp.where(x > 0, jnp.log1p(x), 0)).sum()
 
-    report = diagnose(loss, vector(-4, -1, 4))
-    assert summary(report) == [("log", "forward", 2, True, False, False)]
-    assert report.findings[0].operands == (-1,)
+    report = diagnose(loss, vector(-4, -0.5, 4))
+    assert summary(report) == [("log", "forward", 1, True, False, False)]
+    assert report.findings[0].operands == (-0.5,)
+    assert "In 1 other place one arises and reaches neither" in str(report)
 
 
 def test_two_that_reach_one_gradient_are_judged_apart():

@@ -225,6 +225,28 @@ def test_a_module_that_is_a_pytree_keeps_its_parameters():
     assert found.tolist() == [0, 0.25]
 
 
+def test_a_callback_runs_in_each_turn_of_a_loop():
+    seen = []
+
+    def function(x):
+        def turn(total, _):
+            jax.debug.callback(seen.append, x)
+            return jnp.sqrt(total * x), None
+
+        return lax.scan(turn, x, length=3)[0]
+
+    jax.block_until_ready(jax.jit(jax.grad(protect(function)))(2.0))
+    jax.effects_barrier()
+    assert len(seen) == 3
+
+
+def test_a_mask_may_be_a_factor_of_a_matrix_product():
+    assert_close(
+        jax.jit(jax.grad(protect(lambda x: (x > 0) @ x**2)))(np.float32([-1, 2])),
+        np.float32([0, 4]),
+    )
+
+
 def test_a_callback_runs_once():
     seen = []
 

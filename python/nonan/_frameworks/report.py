@@ -1,5 +1,6 @@
 """What `diagnose` returns, for PyTorch and JAX alike."""
 
+import cmath
 import linecache
 import os
 from dataclasses import dataclass
@@ -39,14 +40,11 @@ class Finding:
     reaches_gradient: bool
     #: Whether it reaches neither of them under `protect`.
     cured: bool
-    #: Whether an infinity of this op is not masked, but turned into a finite part of the result, as
-    #: in `exp(log(0))`. The zero that wins over it need not give the true derivative.
-    absorbed: bool = False
 
     def __str__(self) -> str:
         value = _number(self.value)
         if self.phase == "argument":
-            lines = [f"{value} in the argument {self.op}"]
+            lines = [f"{value} in the input {self.op}"]
         else:
             lines = [f"{value} from {self.op}, in the {self.phase} pass"]
         if self.location:
@@ -58,13 +56,15 @@ class Finding:
             elements += f", {which} the operand{'s' * (len(self.operands) > 1)} {given}"
         reached = ["the result"] * self.reaches_result + ["a gradient"] * self.reaches_gradient
         verdict = "protect cures it" if self.cured else "protect does not cure it"
-        if self.cured and self.absorbed:
-            verdict = (
-                "protect makes that finite, but perhaps not true,\n   "
-                "since the result depends on an infinity that arises here"
-            )
         lines += [elements, f"It reaches {' and '.join(reached)}; {verdict}."]
+        if not self.cured and not self.reaches_result and self._is_at_an_edge:
+            lines.append("If the element should not count, mask it with `where` after this op.")
         return "\n   ".join(filter(str.strip, lines))
+
+    @property
+    def _is_at_an_edge(self) -> bool:
+        """Whether it is made from finite numbers, as at a pole or at the zero of a root."""
+        return bool(self.operands) and all(map(cmath.isfinite, self.operands))
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,14 @@ class Report:
         parts += [f"{number}. {it}" for number, it in enumerate(self.findings, 1)]
         if self.harmless:
             places = _counted(self.harmless, "other place" if self.findings else "place")
-            parts.append(f"In {places} one arises and is masked away without harm.")
+            # Beside a result that is not finite, nobody would believe in "without harm".
+            is_spoiled = any(it.reaches_result for it in self.findings)
+            fate = (
+                "reaches neither the result nor a gradient"
+                if is_spoiled
+                else "is masked away without harm"
+            )
+            parts.append(f"In {places} one arises and {fate}.")
         if self.opaque:
             heading = "protect cannot see inside these ops, and leaves their gradients as they are:"
             parts.append("\n   ".join([heading, *map(str, self.opaque)]))

@@ -27,6 +27,8 @@ _RECORD = 2 + 2 * (1 + _SHOWN)
 
 
 class Example(NamedTuple):
+    #: How many elements of a place are to blame. The rest is about one of them.
+    elements: int
     value: complex
     operands: tuple[complex, ...]
 
@@ -61,14 +63,9 @@ def _site(eqn: Any, _: Any, outer: tuple[int, ...]) -> Any:
 
 
 class Blame:
-    """The runs of a program. If `zeros_win`, no blame passes through a product with a zero.
+    """The runs of a program. If `zeros_win`, no blame passes through a product with a zero."""
 
-    Unless `only_bad`, blame passes through finite elements too.
-    """
-
-    def __init__(
-        self, program: Any, args: Sequence[Any], *, zeros_win: bool = False, only_bad: bool = True
-    ) -> None:
+    def __init__(self, program: Any, args: Sequence[Any], *, zeros_win: bool = False) -> None:
         active = (True,) * len(args)
         self._staged = staging(program)
 
@@ -76,27 +73,23 @@ class Blame:
             return jax.tree.map(lambda it: np.zeros((*it.outer, *shape), _widest()), sites)
 
         def narrowed(sites: Any, find: Callable[..., Any]) -> Any:
-            """Those of the sites that have elements to find, and how many each has."""
+            """Those of the sites that have elements to find."""
             counting = Walk(partial(_count, find), enters_while=False)
             run = self._staged(lambda args, state: counting.run(program, args, active, state)[1])
-            counts = jax.tree.map(lambda it: int(np.sum(it, dtype=float)), run(args, zeros(sites)))
-            kept = jax.tree.map(lambda it, count: it if count else None, sites, counts)
-            return kept, list(filter(None, jax.tree.leaves(counts)))
+            counts = run(args, zeros(sites))
+            return jax.tree.map(lambda it, count: it if np.any(count) else None, sites, counts)
 
         # Each run spares the next, which costs more, the places that are of no concern to it.
-        spoiled, _ = narrowed(walk.layout(program, active, _site), _spoiled)
-        origins, counts = narrowed(spoiled, _arises)
-        self._places = [it.place for it in jax.tree.leaves(origins)]
-        #: How many elements arise at each place where any does.
-        self.counts: dict[Place, int] = {}
-        for place, count in zip(self._places, counts, strict=True):
-            self.counts[place] = self.counts.get(place, 0) + count
+        spoiled = narrowed(walk.layout(program, _site), _spoiled)
+        origins = narrowed(spoiled, _arises)
+        #: Where any arises. Two ops of one line may be the same place.
+        self.places = [it.place for it in jax.tree.leaves(origins)]
 
         def shadows(args: Any, probes: Any) -> Any:
             given = iter(jax.tree.leaves(probes))
             is_origin = set(map(id, jax.tree.leaves(origins)))
             state = jax.tree.map(lambda it: [next(given)] if id(it) in is_origin else [], spoiled)
-            step, lift = partial(_shadow, zeros_win, only_bad), partial(_lift, 1)
+            step, lift = partial(_shadow, zeros_win), partial(_lift, 1)
             tracing = Walk(step, lift, lambda it: it.value, enters_while=False)
             results, _ = tracing.run(program, list(map(lift, args)), active, state)
             return [it.signals[0] for it in results], [it.value for it in results]
@@ -113,12 +106,13 @@ class Blame:
         seeds = [blank(x) + mask for x, mask in pairs]
         found: dict[Place, Example] = {}
         each = jax.tree.leaves(self._pulled(self._pull, seeds))
-        for place, records in zip(self._places, each, strict=True):
+        for place, records in zip(self.places, each, strict=True):
             turns = np.asarray(records).reshape(-1, _RECORD)
             for record in turns[turns[:, 0] != 0][:1]:
                 parts = record[2:].reshape(-1, 2).tolist()
                 value, *operands = (complex(*it) if it[1] else it[0] for it in parts)
-                found.setdefault(place, Example(value, tuple(operands[: int(record[1])])))
+                known = found.get(place, Example(0, value, tuple(operands[: int(record[1])])))
+                found[place] = known._replace(elements=known.elements + int(turns[:, 0].sum()))
         return found
 
 
@@ -212,15 +206,13 @@ def _count(find: Callable[..., Any], eqn: Any, values: list[Any], _: Any, state:
     return results, [None if zero is None else _counted(zero, mask) for zero, mask in pairs]
 
 
-def _shadow(
-    zeros_win: bool, only_bad: bool, eqn: Any, given: list[_Traced], _: Any, state: Any
-) -> Any:
+def _shadow(zeros_win: bool, eqn: Any, given: list[_Traced], _: Any, state: Any) -> Any:
     """A result's state is `None` if it is finite, or else a list of its probe, if it has one."""
     values = [it.value for it in given]
     results, place = internals.bind(eqn, values), _place_of(eqn)
-    if not given or (only_bad and place and all(it is None for it in state)):
+    if not given or (place and all(it is None for it in state)):
         return [_lift(1, it) for it in results], state
-    found = _through(eqn, given, results, zeros_win, only_bad)
+    found = _through(eqn, given, results, zeros_win, True)
     if place and any(state):
         for at, arises in enumerate(_arises(eqn, values, results)):
             for probe in state[at] or []:
@@ -262,7 +254,7 @@ def _record(eqn: Any, place: Place, at: int, blamed: Any, values: Any, results: 
         pairs = [(values[it], first) for it in place.shown]
     else:
         pairs = _largest_operands(eqn, at, first, values, results)
-    parts = [jnp.any(blamed), len(pairs := pairs[:_SHOWN])]
+    parts = [jnp.sum(blamed), len(pairs := pairs[:_SHOWN])]
     for array, mask in (results[at], first), *pairs:
         element = jnp.where(mask, array, 0).sum()
         parts += [jnp.real(element), jnp.imag(element)]

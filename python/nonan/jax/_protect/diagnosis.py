@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nonan._frameworks.report import Finding, Report
-from nonan.jax._protect import internals, places, transform, walk
+from nonan.jax._protect import guards, places, roots, transform, walk
 from nonan.jax._protect.blame import Blame, staging
 from nonan.jax._protect.walk import replaced
 
@@ -64,29 +64,27 @@ def _report(closed: Any, names: list[str], values: list[Any], active: walk.Activ
         protected = staging(closed)(with_gradient)(values)
         left, uncured = [~jnp.isfinite(it) for it in protected], {}
         if any(map(jnp.any, left)):
-            uncured = Blame(program, values, zeros_win=True).of(left) or blame.of(left)
+            marks = staging(closed)(lambda it: roots.find(closed, it, active))(values)
+            if marks.highest[roots.WILD] <= guards.DEAD:
+                uncured = Blame(program, values, zeros_win=True).of(left)
+            uncured = uncured or blame.of(left)
 
-    absorbed = []
-    if of_gradient.keys() - uncured.keys() and any(it.is_varied for it in blame.counts):
-        forward = internals.first_result(program)
-        used = Blame(forward, values, zeros_win=True, only_bad=False).of([True])
-        absorbed = [
-            (it.op, it.location) for it in used if it.is_varied and np.isinf(used[it].value)
-        ]
-
-    examples = of_gradient | of_result
+    # The elements that are counted and shown are among those that matter.
+    examples = blame.of([result, *gradient]) if of_result else of_gradient
     findings = tuple(
         Finding(
-            *(it.op, it.location, it.phase, count, *examples[it]),
+            *(it.op, it.location, it.phase, *examples[it]),
             reaches_result=it in of_result,
             reaches_gradient=it in of_gradient,
             cured=it not in uncured,
-            absorbed=(it.op, it.location) in absorbed,
         )
-        for it, count in blame.counts.items()
+        for it in dict.fromkeys(blame.places)
         if it in examples
     )
-    return Report(findings, len(blame.counts) - len(findings), tuple(labeller.opaque))
+    # The infinity of `log(0)` is not harmless if its derivative is among the findings.
+    harmless = {(it.op, it.location) for it in blame.places}
+    harmless -= {(it.op, it.location) for it in findings}
+    return Report(findings, len(harmless), tuple(labeller.opaque))
 
 
 def _is_float(leaf: Any, is_differentiated: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Puts a gate on the tangent of each root and each tie, which `rewrite` turns into a guard."""
+"""Puts a gate on the tangent of each root, pole and tie, which `rewrite` turns into a guard."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from nonan.jax._protect import dependence, guards, internals
+from nonan.jax._protect.guards import DEAD
 from nonan.jax._protect.rewrite import zero_tangent
-from nonan.jax._protect.roots import DEAD, LIVE, ROOTS, Marks
+from nonan.jax._protect.roots import POINTS, Marks
 from nonan.jax._protect.walk import Activity, Walk, typed_as
 
 #: Ops whose derivative is one op for values and tangents together.
@@ -24,10 +25,12 @@ def gated(closed: Any, args: Sequence[Any], varied: Activity, marks: Sequence[Ma
 
 def _gate_step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
     name = eqn.primitive.name
+    marks = state[0] if name in POINTS and state is not None else None
+    if marks and name == "div":
+        return internals.bind(eqn, [values[0], _marked(values[1], marks)]), state
     results = _unzipped(eqn, values) if name in _ZIPPED else internals.bind(eqn, values)
-    if name in ROOTS and state is not None:
-        first, higher = (_at(it, results[0]) for it in state[0])
-        results = [_gate(results[0], first == DEAD, first == LIVE, higher == DEAD)]
+    if marks:
+        results = [_marked(results[0], marks)]
     elif name in ("max", "min") and sum(active) == 1:
         results = [_tie(results[0], jnp.equal(*values))]
     return results, state
@@ -45,6 +48,11 @@ def _unzipped(eqn: Any, values: list[Any]) -> Any:
     return op(*values)
 
 
+def _marked(value: Any, marks: Sequence[Any]) -> Any:
+    first, higher = (_at(it, value) for it in marks)
+    return _gate(value, first, higher * (higher == DEAD).astype(higher.dtype))
+
+
 def _at(marks: Any, root: Any) -> Any:
     """Devices that share a root may differ in what they discard of it."""
     if axes := tuple(internals.varying_axes(marks) - internals.varying_axes(root)):
@@ -57,11 +65,11 @@ def _unchanged(value: Any, *_: Any) -> Any:
 
 
 def _gate_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    (root, dead, live, always_dead), tangent = primals, tangents[0]
-    value = _gate(root, always_dead, live & False, always_dead)
+    (root, marks, always_dead), tangent = primals, tangents[0]
+    value = _gate(root, always_dead, always_dead)
     if internals.is_symbolic_zero(tangent):
         return value, zero_tangent(value)
-    return value, guards.pending(guards.pending(tangent, dead, "cut"), live, "root")
+    return value, guards.pending(tangent, marks, "gate")
 
 
 def _tie_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:

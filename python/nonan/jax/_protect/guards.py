@@ -24,7 +24,14 @@ TANGENT, COEFFICIENT = 1, 2
 BACK_TANGENT, BACK_COEFFICIENT = 4, 8
 #: Every zero wins in the derivatives of the product.
 HIGHER = 16
+#: The product is part of the loss's derivative, and not of that of an auxiliary result.
+OF_LOSS = 32
+#: Going forwards, zeros win only in a column of the Jacobian.
+ONLY_COLUMNS = 64
 BOTH, BACK = TANGENT | COEFFICIENT, BACK_TANGENT | BACK_COEFFICIENT
+
+#: The marks of singular elements: those that reach no result, only auxiliary ones, or the loss.
+DEAD, AUXILIARY, LIVE = 1, 2, 3
 
 #: Names for the axes of two operands and their product. Axes that line up have the same name.
 Labels = tuple[tuple[Hashable, ...], ...]
@@ -89,12 +96,14 @@ def scale(wins: Any, tangent: Any, coefficient: Any, kind: str) -> Any:
 
 
 def pending(tangent: Any, coefficient: Any, kind: str) -> Any:
-    """A `scale` whose `wins` is yet to be filled in."""
+    """A `scale` whose `wins` is yet to be filled in. The coefficient of a "gate" is marks."""
     return SCALE.bind(jnp.int32(0), tangent, coefficient, kind=kind, is_pending=True)
 
 
 def _scale(wins: Any, tangent: Any, coefficient: Any, *, kind: str, is_pending: bool) -> Any:
     wins = _per_example(wins, jnp.ndim(tangent))
+    if is_pending or kind == "gate":
+        return tangent
     if kind == "root":
         return jnp.where(coefficient & _has(wins, TANGENT), tangent * jnp.inf, tangent)
     if kind == "cut":

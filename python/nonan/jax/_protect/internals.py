@@ -113,9 +113,12 @@ def used_inputs(program: Any, output: int) -> list[bool]:
     return list(partial_eval.dce_jaxpr(program.jaxpr, wanted)[1])
 
 
-def first_result(program: Any) -> Any:
+def with_results(program: Any, part: slice) -> Any:
     """The same program, without the equations that only its other results need."""
-    wanted = [at == 0 for at in range(len(program.out_avals))]
+    count = len(program.out_avals)
+    wanted = [at in range(count)[part] for at in range(count)]
+    if all(wanted):
+        return program
     jaxpr, _, _ = partial_eval.dce_jaxpr_consts(program.jaxpr, wanted, instantiate=True)
     return core.ClosedJaxpr(jaxpr, program.consts)
 

@@ -29,8 +29,6 @@ class Place:
     is_input: bool = False
     #: For an element-wise op, which operands of the equation the report shows.
     shown: tuple[int, ...] | None = field(default=None, compare=False)
-    #: Whether it is in the forward pass, and depends on the differentiated argument.
-    is_varied: bool = field(default=False, compare=False)
 
 
 def _run(*args: Any, program: Any, place: Place) -> Any:
@@ -107,7 +105,7 @@ class Labeller:
             return list(jax.vjp(op, *(given[it] for it in varied))[0])
 
         def forward(*given: Any) -> list[Any]:
-            place = Place(name, location, "forward", shown=shown, is_varied=bool(varied))
+            place = Place(name, location, "forward", shown=shown)
             return _at(place, evaluate, given)
 
         if not varied or eqn.primitive.name in dependence.FLAT or not _has_floats(eqn):

@@ -49,11 +49,15 @@ def guarded(program: Any, args: Sequence[Any], is_tangent: Activity, wins: Any) 
 
 def _step(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity, _: Any) -> Any:
     if eqn.primitive is guards.SCALE and eqn.params["is_pending"]:
-        kind = eqn.params["kind"]
-        if kind == "root":
-            # Going forwards a zero tangent is that of a norm, and higher derivatives are unguarded.
-            wins = wins & guards.BACK
-        return [guards.scale(wins, args[1], args[2], kind)], None
+        _, tangent, marks = args
+        if eqn.params["kind"] == "tie":
+            return [guards.scale(wins, tangent, marks, "tie")], None
+        is_live = marks >= jnp.where(wins & guards.OF_LOSS, guards.LIVE, guards.AUXILIARY).astype(
+            marks.dtype
+        )
+        tangent = guards.scale(wins, tangent, (marks != 0) & ~is_live, "cut")
+        # Going forwards a zero tangent is true or a norm's, and higher derivatives are unguarded.
+        return [guards.scale(wins & guards.BACK, tangent, is_live, "root")], None
     if any(is_tangent):
         return _on_tangents(wins, eqn, args, is_tangent), None
     is_differentiable = all(
@@ -81,6 +85,9 @@ def _on_tangents(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity) -> 
         (coefficient,) = internals.bind(eqn, [lax.full_like(args[0], 1), *args[1:]])
         return [guards.scale(wins, args[0], coefficient, "mul")]
     if name in dependence.PRODUCTS and is_linear:
+        # A mask or some counts may be one of the factors.
+        dtype = jnp.result_type(args[is_tangent.index(True)])
+        args[:2] = (it if is_inexact(jax.typeof(it)) else jnp.astype(it, dtype) for it in args[:2])
         program = jax.make_jaxpr(lambda *it: internals.bind(eqn, it))(*args)
         return [guards.contract(wins, *args, program=program, labels=(*_labels(eqn), ()))]
     if name in ("triangular_solve", "tridiagonal_solve") and is_linear and is_tangent[-1]:

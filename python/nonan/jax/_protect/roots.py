@@ -1,78 +1,116 @@
-"""Finds the singular elements, which have a finite value and no finite slope, as a root's zero has.
+"""Finds the singular elements: those at a root's zero or at a pole, where no slope is finite.
 
 One that is discarded on its way to the result, or that no input can move, is *dead*, and adds
 nothing to a derivative. Through any other a zero must not win, for it may be a later step that is
-merely flat there. The search runs only if there is a singular element at all.
+merely flat there. Only the ops that `facts` cannot clear are watched, and the search runs only if
+one of them has a singular element.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nonan.jax._protect import calls, dependence, internals, walk
+from nonan.jax._protect import calls, dependence, facts, internals, walk
 from nonan.jax._protect.dependence import Operand, blank, is_opaque
+from nonan.jax._protect.facts import Fact
+from nonan.jax._protect.guards import AUXILIARY, DEAD, LIVE
 from nonan.jax._protect.rewrite import GUARDED
 from nonan.jax._protect.walk import CUSTOM, Activity, Walk, anywhere, typed_as
 
-ROOTS = {"sqrt", "pow", "asin", "acos", "acosh", "asinpi", "acospi"}
-#: These can be singular too, and not as a norm is: `cbrt(x ** 3)` has the slope 1 at zero, and
-#: equal eigenvalues leave a 0 / 0 whose limit may be anything. So there no zero wins at all.
-_OTHERS = {"atan2", "atan2pi", "cbrt", "cholesky", "eig", "eigh", "lu", "qr", "svd"}
-_OTHERS |= {"nonan_formula"}
+#: Roots and poles, with the operands at which they are singular. These ops have gates.
+POINTS: dict[str, tuple[complex, ...]] = {
+    **dict.fromkeys(["div", "integer_pow", "log", "log2", "pow", "rsqrt", "sqrt"], (0,)),
+    **dict.fromkeys(["acos", "acosh", "acospi", "asin", "asinpi", "atanh", "erf_inv"], (-1, 1)),
+    **dict.fromkeys(["log1p", "log2p1"], (-1,)),
+    **dict.fromkeys(["asinh", "atan"], (-1j, 1j)),
+}
+#: These can be singular too: `cbrt(x ** 3)` has the slope 1 at zero, and equal eigenvalues leave a
+#: 0 / 0 whose limit may be anything. JAX's own slope tells where, and there no zero wins at all.
+_OTHERS = {"atan2", "atan2pi", "cbrt", "cholesky", "eig", "eigh", "lu", "qr", "svd", "tanpi"}
+_OTHERS |= {"igamma", "igammac", "nonan_formula", "regularized_incomplete_beta"}
+_GAMMAS = {"digamma", "lgamma", "polygamma"}
+#: A singular matrix is a pole of these.
+_SOLVES = {"custom_linear_solve", "triangular_solve", "tridiagonal_solve"}
+#: The values at which some ops have underflowed or saturated, and are flat as they are computed.
+_LIMITS = {"erfc": (0,), "exp": (0,), "exp2": (0,), "logistic": (0, 1), "tanh": (-1, 1)}
 
-DEAD, LIVE = 1.0, 2.0
+
+#: Kinds of site. A zero that comes before one may win if it is a norm, or if its operand is linear,
+#: for then the zero is not that of a step that is merely flat.
+NORM, LINEAR, WILD = range(3)
 
 
 @dataclass(frozen=True)
 class _Site:
-    """A result that may have singular elements."""
+    """An array that may have singular elements: a divisor, or else the result of an op."""
 
     shape: tuple[int, ...]
-    is_root: bool
+    kind: int
 
 
 class Marks(NamedTuple):
-    #: The state for a `Walk`, with `DEAD` or `LIVE` at each singular element and 0 elsewhere.
+    #: The state for a `Walk`, with a mark at each singular element and 0 elsewhere.
     state: Any
-    #: Whether any is live, and whether one of those is not an element of a root.
-    any_live: Any
-    any_other: Any
+    #: For each kind, the highest mark at sites of that kind or a worse one.
+    highest: list[Any]
 
 
-def _is_suspect(eqn: Any) -> bool:
-    if eqn.primitive.name == "pow":
-        exponent = eqn.invars[1]
-        is_whole = hasattr(exponent, "val") and exponent.val % 1 == 0
-        return walk.is_inexact(exponent.aval) and not is_whole
-    return eqn.primitive.name in ROOTS or eqn.primitive.name in _OTHERS or is_opaque(eqn)
-
-
-def _hides_a_suspect(jaxpr: Any) -> bool:
-    return any(map(_is_suspect, walk.equations(jaxpr)))
-
-
-def _site(eqn: Any, active: Activity, outer: tuple[int, ...]) -> Any:
-    inside = walk.inside(eqn) if eqn.primitive.name in CUSTOM else None
-    if not any(active) or not (_is_suspect(eqn) or (inside and _hides_a_suspect(inside.jaxpr))):
+def _site(eqn: Any, given: list[Fact], outer: tuple[int, ...]) -> Any:
+    name, active = eqn.primitive.name, tuple(not it.is_constant for it in given)
+    if not any(active):
         return None
-    return [_Site(outer + it.aval.shape, eqn.primitive.name in ROOTS) for it in eqn.outvars]
+    if name in POINTS:
+        x, *_ = given[name == "div" :]
+        # An op that is no power counts as a negative one.
+        fixed = 0.5 if name == "sqrt" else eqn.params.get("y", -1)
+        exponent = given[1] if name == "pow" else Fact(fixed, fixed)
+        is_whole = exponent.low == exponent.high and exponent.low % 1 == 0
+        if (is_whole and exponent.low >= 0) or exponent.low >= 2 or not _may_be_singular(eqn, x):
+            return None
+        shape = (eqn.invars[1] if name == "div" else eqn.outvars[0]).aval.shape
+        is_norm = exponent.low > 0 and x.is_norm_under(exponent.low)
+        return [_Site(outer + shape, NORM if is_norm else LINEAR if x.is_linear else WILD)]
+    kind = WILD
+    if name == "while":
+        inputs = walk.inner_activity(eqn, active)[0][1]
+        inner = jax.tree.leaves(_sites(eqn.params["body_jaxpr"], inputs, is_linear=False))
+        is_suspect, kind = bool(inner), max((it.kind for it in inner), default=NORM)
+    elif inside := walk.inside(eqn):
+        is_suspect = bool(_sites(inside, active))
+    elif name in _GAMMAS:
+        is_suspect = given[-1].low <= 0
+    else:
+        is_suspect = name in _OTHERS or name in _SOLVES or is_opaque(eqn)
+    return is_suspect and [_Site(outer + it.aval.shape, kind) for it in eqn.outvars]
 
 
-def _sites(closed: Any, active: Activity) -> dict[int, Any]:
-    return walk.layout(closed, active, _site)
+def _may_be_singular(eqn: Any, x: Fact) -> bool:
+    dtype, points = eqn.outvars[0].aval.dtype, POINTS[eqn.primitive.name]
+    if x.is_constant or not jnp.issubdtype(dtype, jnp.floating):
+        return not x.is_constant
+    if points == (0,):
+        return x.low <= 0 <= x.high and x.order < inf
+    margin = float(jnp.finfo(dtype).eps)
+    return any(
+        not it.imag and x.low - margin / 4 <= it.real <= x.high + margin / 4 for it in points
+    )
 
 
-def _has_hidden_suspect(closed: Any) -> bool:
-    """One in a `while`, whose turns cannot be marked, or in an inner `protect`'s derivative."""
-    eqns = list(walk.equations(closed.jaxpr))
-    loops = [it.params["body_jaxpr"] for it in eqns if it.primitive.name == "while"]
-    sealed = [it.params["program"] for it in eqns if it.primitive is calls.SEALED]
-    return any(_hides_a_suspect(it.jaxpr) for it in loops + sealed)
+def _sites(closed: Any, active: Activity, *, is_linear: bool = True) -> dict[int, Any]:
+    return walk.layout(closed, _site, facts.of_operands(closed, active, is_linear=is_linear))
+
+
+def _filled(closed: Any, sites: Any, value: Any) -> Any:
+    """A state for some sites. Under `shard_map` each device has its own."""
+    state = jax.tree.map(lambda it: jnp.full(it.shape, value), sites)
+    axes = internals.varying_axes_in(closed.jaxpr) if sites else ()
+    return jax.tree.map(lambda it: lax.pcast(it, axes, to="varying"), state) if axes else state
 
 
 @walk.promoting()
@@ -83,20 +121,30 @@ def find(
     is_first = later is None
     active = tuple(map(any, zip(varied, later or varied, strict=True)))
     inexact = tuple(map(walk.is_inexact, closed.in_avals))
-    sites = _sites(closed, inexact)
-    state = zeros = jax.tree.map(lambda it: jnp.zeros(it.shape, jnp.float32), sites)
-    # Under `shard_map` each device has its own marks.
-    if axes := internals.varying_axes_in(closed.jaxpr):
-        state = zeros = jax.tree.map(lambda it: lax.pcast(it, axes, to="varying"), zeros)
-    args = [lax.stop_gradient(x) if it else x for x, it in zip(args, inexact, strict=True)]
-    if _sites(closed, active):
-        _, singular = Walk(partial(_probe, is_first)).run(closed, args, active, zeros)
-        search = partial(_search, closed, args, active, varied, zeros, is_first)
-        state = walk.branch(anywhere(jax.tree.leaves(singular)), search, lambda: zeros)
-    pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(state), strict=True))
-    any_other = anywhere([it == LIVE for site, it in pairs if not site.is_root])
-    any_live = anywhere([it == LIVE for _, it in pairs]) | _has_hidden_suspect(closed)
-    return Marks(state, any_live, any_other)
+    sites = _sites(closed, active)
+    state = zeros = _filled(closed, sites, jnp.int8(0))
+    highest = [jnp.int8(0)] * 3
+    if sites:
+        args = [lax.stop_gradient(x) if it else x for x, it in zip(args, inexact, strict=True)]
+        _, singular = _probing(is_first).run(closed, args, active, zeros)
+
+        def search() -> Any:
+            found = _search(closed, args, active, varied, sites, is_first)
+            pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(found), strict=True))
+            kinds = ([it for site, it in pairs if site.kind >= n] for n in (NORM, LINEAR, WILD))
+            return found, list(map(_highest, kinds))
+
+        is_singular = anywhere(jax.tree.leaves(singular))
+        state, highest = walk.branch(is_singular, search, lambda: (zeros, highest))
+    # The marks of every order have one layout, whichever arguments it varies.
+    found = dict(jax.tree.leaves_with_path(state))
+    layout = _filled(closed, _sites(closed, inexact) if active != inexact else sites, jnp.int8(0))
+    return Marks(jax.tree.map_with_path(found.get, layout), highest)
+
+
+def _highest(marks: Any) -> Any:
+    leaves = jax.tree.leaves(marks)
+    return sum(anywhere([it > least for it in leaves]).astype(jnp.int8) for least in range(LIVE))
 
 
 def _evaluate(eqn: Any, values: Sequence[Any]) -> list[Any]:
@@ -106,6 +154,8 @@ def _evaluate(eqn: Any, values: Sequence[Any]) -> list[Any]:
             "protect must run this function more than once, and would repeat its io_callback; "
             "call that outside the protected function, and pass in its result"
         )
+    if eqn.primitive.name == "while":
+        return results_of(jax.make_jaxpr(lambda *it: internals.bind(eqn, it))(*values), values)
     return internals.bind(eqn, values) if eqn.outvars else []
 
 
@@ -117,49 +167,47 @@ def results_of(closed: Any, args: Sequence[Any]) -> list[Any]:
 def _singular(
     eqn: Any, values: list[Any], results: list[Any], active: Activity, is_first: bool
 ) -> list[Any]:
-    """For each result, a mask of its singular elements."""
+    """For each site of an op, a mask of its singular elements."""
     name = eqn.primitive.name
-    if name in ROOTS:
-        x, *exponent = map(jnp.asarray, values)
+    if name in POINTS:
+        x, *exponent = map(jnp.asarray, values[name == "div" :])
+        points = (it for it in POINTS[name] if jnp.iscomplexobj(x) or not it.imag)
+        found = sum(x == it for it in points) > 0
         if name == "pow":
             y = jnp.real(exponent[0])
-            return [(x == 0) & (y > 0) & (y < (1 if is_first else 2)) & (y != 1) & active[0]]
-        return [x == 0 if name == "sqrt" else x * x == 1]
-    finite = [jnp.isfinite(it) & walk.is_inexact(jax.typeof(it)) for it in results]
+            found &= (y < (1 if is_first else 2)) & (y != 0) & (y != 1)
+        return [found]
+    if name in _SOLVES:
+        return [jnp.isinf(it) for it in results]
+    numbers = [~jnp.isnan(it) & walk.is_inexact(jax.typeof(it)) for it in results]
+    if eqn.primitive is calls.SEALED or (not is_first and name in (*CUSTOM, "while")):
+        # A finite slope may hide a root from the first derivative, but not from the second.
+        return numbers
     if name in CUSTOM:
         active = (False,) * eqn.params["num_consts"] + active[eqn.params["num_consts"] :]
-    if name in CUSTOM and not is_first:
-        # Its own rule may hide a root from the first derivative, but not from the second.
-        return [it & _has_singular_root(eqn, values, active) for it in finite]
+    varied = [at for at, it in enumerate(active) if it]
+    operands = [values[it] for it in varied]
+
+    def op(*given: Any) -> list[Any]:
+        return list(map(_inexact, _evaluate(eqn, walk.replaced(values, varied, given))))
+
     if name == "custom_vjp_call":
-        varied = [at for at, it in enumerate(active) if it]
-        op = dependence.as_function(eqn, values, varied)
-        _, pull = jax.vjp(lambda *it: list(map(_inexact, op(*it))), *(values[it] for it in varied))
+        _, pull = jax.vjp(op, *operands)
         slopes = pull([None if _inexact(it) is None else _generic(it) for it in results])
-        bad = [
-            jnp.isfinite(values[at]) & ~jnp.isfinite(it)
-            for at, it in zip(varied, slopes, strict=True)
-        ]
-        return [it & anywhere(bad) & _has_singular_root(eqn, values, active) for it in finite]
-    given = [_generic(x) if it else None for x, it in zip(values, active, strict=True)]
+        bad = [jnp.isfinite(x) & ~jnp.isfinite(it) for x, it in zip(operands, slopes, strict=True)]
+        return [it & anywhere(bad) for it in numbers]
     try:
-        slopes = dependence.tangents(eqn, values, given)
+        _, slopes = jax.jvp(op, operands, list(map(_generic, operands)))
     except NotImplementedError:  # so nothing differentiates it
-        return [it & False for it in finite]
-    pairs = zip(finite, map(_inexact, slopes), strict=True)
+        return [it & False for it in numbers]
+    pairs = zip(numbers, slopes, strict=True)
     return [it if slope is None else it & ~jnp.isfinite(slope) for it, slope in pairs]
 
 
-def _has_singular_root(eqn: Any, values: list[Any], active: Activity) -> Any:
-    body = eqn.params["call_jaxpr"]
-    if any(map(is_opaque, walk.equations(body.jaxpr))):
-        return True
-    zeros = jax.tree.map(lambda it: jnp.zeros(it.shape, jnp.float32), _sites(body, active))
-    zeros = jax.tree.map(lambda it: internals.varying_as([it], values)[0], zeros)
-    found = jax.tree.leaves(Walk(partial(_probe, False)).run(body, values, active, zeros)[1])
-    shape = eqn.outvars[0].aval.shape
-    is_elementwise = dependence.is_elementwise(eqn) and all(it.shape in ((), shape) for it in found)
-    return sum(found) > 0 if is_elementwise else anywhere(found)
+def _clear_body(eqn: Any) -> Any:
+    """The body of a function with its own derivative, if all of it can be searched."""
+    body = walk.inside(eqn)
+    return None if not body or any(map(is_opaque, walk.equations(body.jaxpr))) else body
 
 
 def _inexact(array: Any) -> Any:
@@ -172,62 +220,100 @@ def _generic(like: Any) -> Any:
     return lax.full_like(like, 0) + (2 + jnp.sin(steps * steps)).astype(jnp.result_type(like))
 
 
+def _probing(is_first: bool) -> Walk:
+    return Walk(partial(_probe, is_first), enters_while=False)
+
+
 def _probe(is_first: bool, eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
     results = _evaluate(eqn, values)
     if state is None or not any(active):
         return results, state
-    masks = _singular(eqn, values, results, active, is_first)
+    if body := _clear_body(eqn):
+        zeros = _filled(body, _sites(body, active), jnp.int8(0))
+        _, inner = _probing(False).run(body, values, active, zeros)
+        masks = [anywhere(jax.tree.leaves(inner))] * len(state)
+    else:
+        masks = _singular(eqn, values, results, active, is_first)
     return results, [_as_state(*it) for it in zip(masks, state, strict=True)]
 
 
 def _as_state(array: Any, state: Any) -> Any:
-    return typed_as(jnp.broadcast_to(array, state.shape).astype(jnp.float32), state)
+    return typed_as(jnp.broadcast_to(array, state.shape).astype(state.dtype), state)
 
 
 class _Traced(NamedTuple):
     value: Any
-    #: Signals: that an input can move it, and that a zero in it discards nothing.
-    moves: Any
-    is_flat: Any
+    #: Signals, or `None` for none: that an input can move it, and that its zeros discard nothing.
+    moves: Any = None
+    is_flat: Any = None
     #: A linear function of the state, whose transpose tells what reaches the result.
-    shadow: Any
+    shadow: Any = None
 
 
-def _lift(value: Any, moves: bool = False, is_flat: bool = False) -> _Traced:
-    if (zeros := blank(value)) is None:
-        return _Traced(value, None, None, None)
-    return _Traced(value, zeros + moves, zeros + is_flat, zeros)
+def _complete(traced: _Traced) -> _Traced:
+    value, *signals = traced
+    return _Traced(value, *(blank(value) if it is None else it for it in signals))
 
 
 def _search(
-    closed: Any, args: list[Any], active: Activity, varied: Activity, zeros: Any, is_first: bool
+    closed: Any, args: list[Any], active: Activity, varied: Activity, sites: Any, is_first: bool
 ) -> Any:
     # `x * sqrt(x) ** 2` has the slope 0 at zero, but not the curvature 0. So beyond the first
     # order, no zero discards that moves with the arguments that were differentiated.
-    given = list(map(_lift, args, active, (it and not is_first for it in varied)))
+    given = [
+        _Traced(x, blank(x) + 1 if moves else None, blank(x) + 1 if it and not is_first else None)
+        for x, moves, it in zip(args, active, varied, strict=True)
+    ]
 
     def shadows(state: Any) -> Any:
         results, marks = _tracing(is_first).run(closed, given, active, state)
-        return [it.shadow for it in results if it.shadow is not None], marks
+        pairs = zip(results, moving, strict=True)
+        return [_complete(it).shadow for it, moves in pairs if moves], marks
 
-    results, pull, marks = jax.vjp(shadows, zeros, has_aux=True)
-    (reaches,) = pull([it + 1 for it in map(blank, results)])
-    return jax.tree.map(lambda it, r: jnp.where(r != 0, it, jnp.minimum(it, DEAD)), marks, reaches)
+    moving = walk.activity(closed.jaxpr, active)(closed.jaxpr.outvars)
+    results, pull, marks = jax.vjp(shadows, _filled(closed, sites, jnp.float32(1)), has_aux=True)
+
+    def reached(count: Any) -> Any:
+        """From the first `count` results."""
+        (found,) = pull([blank(it) + (at < count) for at, it in enumerate(results)])
+        return jax.tree.map(lambda it: it != 0, found)
+
+    def mark(own: Any, by_first: Any, by_any: Any) -> Any:
+        most = jnp.where(by_first, LIVE, jnp.where(by_any, AUXILIARY, DEAD))
+        return jnp.minimum(own, most).astype(jnp.int8)
+
+    if is_first and walk.has_auxiliary(results):
+        both = lax.map(reached, jnp.array([1, len(results)]))
+        return jax.tree.map(lambda own, it: mark(own, *it), marks, both)
+    return jax.tree.map(lambda own, it: mark(own, it, it), marks, reached(len(results)))
 
 
 def _tracing(is_first: bool) -> Walk:
-    return Walk(partial(_trace, is_first), _lift, lambda it: it.value, enters_while=False)
+    return Walk(
+        partial(_trace, is_first), _Traced, lambda it: it.value, _complete, enters_while=False
+    )
 
 
 def _is_zero(signal: Any) -> Any:
     return True if signal is None else signal == 0
 
 
+def _reached_inside(body: Any, given: list[_Traced], active: Activity) -> list[Any]:
+    """Where a live element of a body reaches its results. `xlogy(0, 0)` discards its own.
+
+    An infinity counts too, for a body may choose it by a `where`, as that of `slogdet` does.
+    """
+    fresh = [_Traced(it.value, it.moves, it.moves) for it in given]
+    ones = _filled(body, _sites(body, active), jnp.float32(1))
+    results, _ = _tracing(False).run(body, fresh, active, ones)
+    return [jnp.logical_not(_is_zero(it.shadow)) | jnp.isinf(it.value) for it in results]
+
+
 def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, state: Any) -> Any:
     values = [it.value for it in given]
     results = _evaluate(eqn, values)
-    if not any(active):
-        return list(map(_lift, results)), state
+    if not any(active) or not results:
+        return list(map(_Traced, results)), state
     if eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED):
         traced = _tracing(is_first).run(walk.inside(eqn), given, active)[0]
         _, moves, is_flat, shadows = map(list, zip(*traced, strict=True))
@@ -238,20 +324,37 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
         plain = [_is_zero(it.is_flat) for it in given]
 
         def spread(signals: Sequence[Any], discards: Sequence[Any]) -> list[Any]:
-            kept = (signal if it else None for signal, it in zip(signals, active, strict=True))
+            kept = [signal if it else None for signal, it in zip(signals, active, strict=True)]
+            if all(it is None for it in kept):
+                return [None] * len(results)
             operands = list(map(Operand, values, kept, discards, constant, plain))
             return dependence.spread(eqn, operands, results)
 
         moves = spread([it.moves for it in given], constant)
+        if eqn.primitive.name == "add" and all(it.moves is not None for it in given):
+            # Written so, XLA sees that a bias moves every element, and drops the search before it.
+            moves = [blank(results[0]) + ((given[0].moves != 0) | (given[1].moves != 0))]
         is_flat = spread([it.is_flat for it in given], constant)
         shadows = spread([it.shadow for it in given], plain)
+    name = eqn.primitive.name
     if state is not None:
-        state = list(state)
-        for at, singular in enumerate(_singular(eqn, values, results, active, is_first)):
-            if moves[at] is not None:
-                is_live = singular & (moves[at] != 0)
-                is_flat[at] += is_live
-                shadows[at] += jnp.where(singular, typed_as(state[at], moves[at]), 0)
-                mark = jnp.where(is_live, LIVE, singular * DEAD)
-                state[at] = _as_state(mark, state[at])
+        state, masks = list(state), _singular(eqn, values, results, active, is_first)
+        if body := _clear_body(eqn):
+            pairs = zip(masks, _reached_inside(body, given, active), strict=True)
+            masks = [x & y for x, y in pairs]
+        for at, singular in enumerate(masks):
+            if moves[at] is None:
+                state[at] = _as_state(0, state[at])
+                continue
+            source = given[name == "div"].moves if name in POINTS else moves[at]
+            is_live = singular & jnp.logical_not(_is_zero(source))
+            _, _, flat, shadow = _complete(_Traced(results[at], None, is_flat[at], shadows[at]))
+            is_flat[at] = flat + is_live
+            shadows[at] = shadow + jnp.where(is_live, typed_as(state[at], is_live), 0)
+            state[at] = _as_state(jnp.where(is_live, LIVE, singular * DEAD), state[at])
+    if name in _LIMITS and moves[0] is not None:
+        # An overflow or an underflow stays as it is, unless it comes from a live element.
+        is_stuck = sum(results[0] == it for it in (*_LIMITS[name], inf)) > 0
+        is_stuck &= _is_zero((is_flat if is_first else shadows)[0])
+        moves, is_flat = jax.tree.map(partial(jnp.where, is_stuck, 0), (moves, is_flat))
     return list(map(_Traced, results, moves, is_flat, shadows)), state

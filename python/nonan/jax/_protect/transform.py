@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 
 from nonan.jax._protect import calls, gates, guards, internals, nnx, roots, walk
@@ -55,7 +56,8 @@ def _run(thunk: Callable[[], Any]) -> Any:
 
     # It is traced once only, for it may draw a random number or take the next batch.
     is_eager = not isinstance(jax.lax.neg(0), jax.core.Tracer)
-    results = call(*_with_tracers_as_inputs(traced(arrays, folds=is_eager)))
+    closed, tracers = _with_tracers_as_inputs(traced(arrays, folds=is_eager))
+    results = call(_with_effects_in_their_loops(closed, tracers), tracers)
     computed = [at for at, it in enumerate(leaves) if isinstance(it, jax.core.Tracer)]
     return trees[0].unflatten(replaced(leaves, computed, results))
 
@@ -94,6 +96,24 @@ def _with_tracers_as_inputs(closed: Any) -> tuple[Any, list[Any]]:
     return core.ClosedJaxpr(jaxpr, list(consts.values())), list(tracers.values())
 
 
+def _with_effects_in_their_loops(closed: Any, args: Sequence[Any]) -> Any:
+    """JAX 0.10 moves a callback out of a `scan` that it linearizes, unless it needs the turn."""
+
+    def turns(eqn: Any, _: Any, outer: tuple[int, ...]) -> Any:
+        return outer and eqn.effects and not eqn.outvars and [np.zeros(outer, "int32")]
+
+    def step(eqn: Any, given: list[Any], _: Any, state: Any) -> Any:
+        if not state:
+            return internals.bind(eqn, given), state
+        program = jax.make_jaxpr(lambda _, *it: internals.bind(eqn, it))(*state, *given)
+        return calls.sealed(state[0], jax.lax.stop_gradient(given), program), state
+
+    if not (state := closed.effects and walk.layout(closed, turns)):
+        return closed
+    inactive = (False,) * len(args)
+    return jax.make_jaxpr(lambda *it: walk.Walk(step).run(closed, it, inactive, state)[0])(*args)
+
+
 def call(closed: Any, args: Sequence[Any]) -> Any:
     def nonan_protected(*given: Any) -> Any:
         return core.jaxpr_as_fun(closed)(*given)
@@ -119,7 +139,7 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
         return results, linear
 
     forward, shapes = jax.make_jaxpr(linearize, return_shape=True)()
-    in_higher = jnp.where(higher.any_live, 0, jnp.int32(guards.HIGHER))
+    in_higher = jnp.where(higher.highest[roots.NORM] > guards.DEAD, 0, jnp.int32(guards.HIGHER))
     results, linear = jax.tree.structure(shapes).unflatten(guarded(forward, [], (), in_higher))
     if not outputs:
         return results, list(map(zero_tangent, results))
@@ -131,9 +151,21 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
         residuals, operands[len(residuals) :]
     )
     values = [results[it] for it in outputs]
-    wins = _wins(values, first) | in_higher
     program = jax.make_jaxpr(lambda wins, given: guarded(plain, given, is_tangent, wins))
-    found = calls.linear(wins, values, operands, program(wins, operands), len(inputs))
+    program = program(in_higher, operands)
+
+    def of(part: slice, wins: Any) -> list[Any]:
+        own = internals.with_results(program, part)
+        return calls.linear(
+            wins | in_higher, values[part], operands, own, calls.Tangents(len(inputs))
+        )
+
+    if walk.has_auxiliary(values):
+        # Apart, so that what is singular in a metric does no harm to the derivative of the loss.
+        found = of(slice(1), _wins(values[:1], first, guards.LIVE) | guards.OF_LOSS)
+        found += of(slice(1, None), _wins(values, first, guards.AUXILIARY))
+    else:
+        found = of(slice(None), _wins(values, first, guards.AUXILIARY))
     return results, replaced(list(map(zero_tangent, results)), outputs, found)
 
 
@@ -147,7 +179,8 @@ def _when_differentiated(
             return first
         found = roots.find(closed, args, varied, later)
         loss = _moving(closed, varied, roots.results_of(closed, args))
-        return found._replace(any_live=found.any_live | _is_bad_loss(loss))
+        highest = [jnp.where(_is_bad_loss(loss), guards.LIVE, it) for it in found.highest]
+        return found._replace(highest=highest)
 
     def rule(primals: Any, tangents: Any) -> Any:
         before = zip(later or varied, map(guards.is_present, tangents[1]), strict=True)
@@ -170,10 +203,12 @@ def _is_bad_loss(values: Sequence[Any]) -> Any:
     return walk.anywhere([~jnp.isfinite(it) for it in values[:1] if jnp.ndim(it) == 0])
 
 
-def _wins(values: Sequence[Any], marks: roots.Marks) -> Any:
+def _wins(values: Sequence[Any], marks: roots.Marks, live: int) -> Any:
     """Which zeros win in a first derivative. Going back, `calls.linear` has the last word."""
     is_spoiled = walk.anywhere([~jnp.isfinite(it) for it in values])
+    is_live = [it >= live for it in marks.highest]
     # Going forwards, a root's infinite slope must get past the flat steps that follow it.
-    wins = jnp.where(marks.any_live | is_spoiled, guards.TANGENT, guards.BOTH)
+    wins = jnp.where(is_live[roots.NORM] | is_spoiled, guards.TANGENT, guards.BOTH)
     wins = jnp.where(_is_bad_loss(values), 0, wins) | guards.BACK
-    return jnp.where(marks.any_other, 0, wins).astype(jnp.int32)
+    wins |= jnp.where(is_live[roots.LINEAR], guards.ONLY_COLUMNS, 0)
+    return jnp.where(is_live[roots.WILD], 0, wins).astype(jnp.int32)

@@ -70,6 +70,11 @@ def inside(eqn: Any) -> Any:
     return eqn.params["call_jaxpr"] if eqn.primitive.name in CUSTOM else None
 
 
+def has_auxiliary(results: Sequence[Any]) -> bool:
+    """Whether they look like a loss and some metrics, which may get no cotangent."""
+    return len(results) > 1 and jnp.ndim(results[0]) == 0
+
+
 def replaced(values: Sequence[Any], positions: Sequence[int], others: Sequence[Any]) -> list[Any]:
     changed = dict(zip(positions, others, strict=True))
     return [changed.get(at, it) for at, it in enumerate(values)]
@@ -137,23 +142,19 @@ def inner_activity(eqn: Any, given: Activity) -> tuple[list[Activity], Activity]
 
 
 def layout(
-    closed: Any,
-    active: Activity,
-    entry: Callable[[Any, Activity, tuple[int, ...]], Any],
-    outer: tuple[int, ...] = (),
+    closed: Any, entry: Callable[..., Any], notes: Any = None, outer: tuple[int, ...] = ()
 ) -> dict[int, Any]:
-    """A tree like a walk's state, of `entry(eqn, activity, leading axes)` where that is true."""
+    """A tree like a walk's state, of `entry(eqn, its notes, leading axes)` where that is true."""
     found: dict[int, Any] = {}
-    active_among = activity(closed.jaxpr, active)
     for at, eqn in enumerate(closed.jaxpr.eqns):
-        name, given = eqn.primitive.name, active_among(eqn.invars)
+        name, noted = eqn.primitive.name, notes and notes[at]
         if (inner := bodies(eqn)) and name != "while":
             turns = [eqn.params["length"]] if name == "scan" else []
             axes = (*outer, *turns, *([_devices_of(eqn)] if name == "shard_map" else []))
-            pairs = zip(inner, inner_activity(eqn, given)[0], strict=True)
-            if any(within := [layout(*it, entry, axes) for it in pairs]):
+            each = enumerate(inner)
+            if any(within := [layout(it, entry, noted and noted[n], axes) for n, it in each]):
                 found[at] = within
-        elif own := entry(eqn, given, outer):
+        elif own := entry(eqn, noted, outer):
             found[at] = own
     return found
 
@@ -172,6 +173,8 @@ class Walk:
     #: From an array to the interpreter's value, and back.
     lift: Callable[[Any], Any] = lambda it: it
     lower: Callable[[Any], Any] = lambda it: it
+    #: Gives a value its full form, which is the same in each turn of a loop and in each branch.
+    complete: Callable[[Any], Any] = lambda it: it
     #: Otherwise a `while` is one step, as it must be if the walk is to be transposed.
     enters_while: bool = True
     #: Otherwise a `checkpoint` is an ordinary call.
@@ -219,16 +222,19 @@ class Walk:
         self, eqn: Any, args: list[Any], active: Activity, state: Any
     ) -> tuple[list[Any], Any]:
         inner, inputs = bodies(eqn), inner_activity(eqn, active)[0]
-        states = state or [{}] * len(inner)
+        name = eqn.primitive.name
+        states = state if state and name != "while" else [{}] * len(inner)
+        complete = self.complete if name in ("cond", "scan") else lambda it: it
+        args = list(map(complete, args))
 
         def body(
             at: int, given: Any, states: Any = states, shared: Any = self.shared
         ) -> tuple[list[Any], Any]:
             within = replace(self, shared=shared)
             results, after = within.run(inner[at], given, inputs[at], states[at])
-            return results, [*states[:at], after, *states[at + 1 :]]
+            return list(map(complete, results)), [*states[:at], after, *states[at + 1 :]]
 
-        match eqn.primitive.name:
+        match name:
             case "cond":
                 branches = [partial(body, at, args[1:]) for at in range(len(inner))]
                 results, states = internals.switch(eqn, self.lower(args[0]), branches)

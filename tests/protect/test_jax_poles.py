@@ -1,0 +1,164 @@
+"""Rule 3 for `nonan.jax.protect` at poles and at roots that are no norms, and who is watched."""
+
+import numpy as np
+import pytest
+
+jax = pytest.importorskip("jax")
+
+from jax.scipy import special  # noqa: E402
+from nonan.jax import protect  # noqa: E402
+from nonan.jax._protect import roots  # noqa: E402
+from protect import jax_roots, smooth  # noqa: E402
+from protect.jax_support import assert_close  # noqa: E402
+
+jnp, lax, inf = jax.numpy, jax.lax, np.inf
+MASK, SCORES = np.float32([0, 1, 1]), np.float32([0.1, 0.5, -0.3])
+
+
+def both_modes(function, x):
+    ours = protect(function)
+    return jax.jit(lambda x: [jax.grad(ours)(x), jax.jacfwd(ours)(x)])(np.float32(x))
+
+
+def mixture(p):
+    return jax.nn.logsumexp(jnp.log(p) + SCORES)
+
+
+def kinds_of_sites(function):
+    closed = jax.make_jaxpr(function)(SCORES)
+    return [it.kind for it in jax.tree.leaves(roots._sites(closed, (True,)))]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.exp(jnp.log(x)),
+        lambda x: 1 / (1 + 2 / x),
+        lambda x: lax.rsqrt(x) ** -2,
+        lambda x: jnp.exp(-lax.lgamma(x)),
+        lambda x: jax.nn.sigmoid(special.logit(x)),
+        lambda x: jnp.exp(jnp.linalg.slogdet(x * np.eye(4))[1] / 4),
+        lambda x: (x**3) ** (1 / 3),
+        lambda x: jnp.sqrt(1 - jnp.cos(x)),
+    ],
+)
+def test_no_slope_is_invented(function):
+    assert not np.isfinite(both_modes(function, 0)).any()
+
+
+@pytest.mark.parametrize("seed", [1, 12])
+def test_rule_3_on_sharp_functions(seed):
+    jax_roots.check(smooth.sharp_case(seed), *jax_roots.MODES[seed % 2], jax.jit)
+
+
+def test_no_slope_is_invented_in_a_while_loop():
+    def function(x):
+        return lax.while_loop(lambda it: it < 1, lambda it: (it**3) ** (1 / 3) + 1, x)
+
+    assert np.isnan(jax.jit(jax.jacfwd(protect(function)))(0.0))
+
+
+def test_a_flat_step_outside_keeps_its_nan_going_forwards():
+    assert np.isnan(jax.jit(jax.jacfwd(lambda x: protect(lambda u: u ** (1 / 3))(x**3)))(0.0))
+
+
+def test_the_probabilities_beside_a_zero_keep_their_gradients():
+    p = np.float32([0, 0.3, 0.7])
+    for found in both_modes(mixture, p):
+        assert np.isnan(found[0])
+        assert_close(found[1:], np.exp(SCORES[1:]) / (p @ np.exp(SCORES)))
+
+
+@pytest.mark.parametrize(
+    "probabilities",
+    [
+        lambda v: v * v * MASK,
+        lambda v: jax.nn.relu(v),
+        lambda v: jax.nn.softmax(jnp.where(MASK, v, -inf)),
+        lambda v: jax.nn.softmax(v + (MASK - 1) * 1e9) * v,
+    ],
+)
+def test_a_true_zero_before_a_pole_wins(probabilities):
+    def derivatives(function):
+        return jax.jit(lambda v: [jax.grad(function)(v), jax.jacfwd(jax.jacfwd(function))(v)])(v)
+
+    v = np.float32([-1, 0.3, 0.7])
+    expected = derivatives(lambda v: jnp.log(probabilities(v) @ np.exp(SCORES)))
+    assert_close(derivatives(protect(lambda v: mixture(probabilities(v)))), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (lambda p: MASK @ jnp.exp(jnp.log(p)), [0, 1, 2], [0, 1, 1]),
+        (lambda p: jnp.maximum(jnp.log(p), -100).sum(), [0, 1, 2], [0, 1, 0.5]),
+        (lambda p: jnp.exp(jnp.log(MASK) + p).sum(), [0, 0, 0], [0, 1, 1]),
+        (lambda x: 1 / (1 + jnp.exp(-x)), -200, 0),
+        (lambda x: jnp.linalg.norm(x, 3), [0, 0], [0, 0]),
+    ],
+)
+def test_what_is_discarded_or_constant_or_a_norm_is_cured(function, x, expected):
+    assert_close(both_modes(function, x), [np.float32(expected)] * 2)
+
+
+def test_a_zero_weight_inside_a_function_with_its_own_rule_discards():
+    gradient = jax.jit(jax.grad(protect(lambda p: special.xlogy(MASK, p).sum())))
+    assert_close(gradient(np.float32([0, 1, 2])), np.float32([0, 1, 0.5]))
+
+
+def test_a_singular_metric_does_no_harm_to_the_loss():
+    def function(x):
+        found = jnp.sqrt(x)
+        return MASK @ found, {"roots": found, "angle": jnp.arctan2(x[0], x[0])}
+
+    ours, x = protect(function), np.float32([0, 1, 4])
+    for differentiate in jax.grad, jax.jacfwd:
+        assert_close(jax.jit(differentiate(ours, has_aux=True))(x)[0], np.float32([0, 0.5, 0.25]))
+    assert np.isnan(jax.jit(jax.grad(lambda x: jnp.cos(ours(x)[1]["roots"]).sum()))(x)[0])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        jax.nn.softmax,
+        jax.nn.log_softmax,
+        jax.nn.logsumexp,
+        jax.nn.standardize,
+        lambda x: x / jnp.sqrt(x.var() + 1e-5),
+        lambda x: x.mean(where=x > 0),
+        lambda x: jnp.log(jax.nn.softplus(x)) + jnp.log(jax.nn.sigmoid(x)),
+        lambda x: jnp.log(jnp.clip(x, 1e-7, 1)),
+        lambda x: lax.scan(lambda it, v: (it + v * v, 1 / it), 1.0, x),
+    ],
+)
+def test_what_cannot_be_singular_costs_no_search(function):
+    assert kinds_of_sites(function) == []
+
+
+NORMS = [
+    jnp.std,
+    lambda x: jnp.linalg.norm(x * 1j),
+    lambda x: jnp.linalg.norm(x, 1.5),
+    lambda x: (x**4).sum() ** 0.25,
+    lambda x: jnp.sqrt(x @ np.eye(3, dtype="float32") @ x),
+    lambda x: jnp.sqrt((jnp.exp(x[0]) * x * x).mean()),
+    lambda x: jnp.sqrt(x[0] * x[0] + (x[1] - 1) * (x[1] - 1)),
+    lambda x: jnp.sqrt(lax.scan(lambda it, v: (it + v * v, None), 0.0, x)[0]),
+]
+NOT_NORMS = [
+    lambda x: (x * x * x) ** (1 / 3),
+    lambda x: (x * x) ** 0.25,
+    lambda x: (x * x * abs(x[0])) ** (1 / 3),
+    lambda x: (x**4 - 1) ** 0.25,
+    lambda x: (x**1.5) ** (2 / 3),
+    lambda x: jnp.sqrt(x[0] * x[1]),
+    lambda x: jnp.sqrt(x[0] ** 2 - x[1] ** 2),
+    lambda x: jnp.sqrt(jnp.maximum(x, -x)),
+    lambda x: jnp.sqrt(jnp.linalg.norm(x[1:]) * x[0] ** 2),
+    lambda x: lax.scan(lambda it, _: (jnp.sin(it), jnp.sqrt(it * x)), x, length=2),
+]
+
+
+def test_a_root_counts_as_a_norm_only_if_it_is_one():
+    assert [kinds_of_sites(it)[-1] for it in NORMS] == [roots.NORM] * len(NORMS)
+    assert [kinds_of_sites(it)[-1] for it in NOT_NORMS] == [roots.WILD] * len(NOT_NORMS)
