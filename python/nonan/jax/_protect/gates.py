@@ -7,29 +7,36 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nonan.jax._protect import dependence, guards, internals
+from nonan.jax._protect import dependence, guards, internals, roots
 from nonan.jax._protect.guards import DEAD
 from nonan.jax._protect.rewrite import zero_tangent
-from nonan.jax._protect.roots import POINTS, Marks
 from nonan.jax._protect.walk import Activity, Walk, typed_as
 
 #: Ops whose derivative is one op for values and tangents together.
 _ZIPPED = {"custom_vmap_call", "pallas_call", "reduce_window"}
 
 
-def gated(closed: Any, args: Sequence[Any], varied: Activity, marks: Sequence[Marks]) -> list[Any]:
-    """Run the function. `marks` has those for its first derivative, and for higher ones."""
-    state = jax.tree.map(lambda *it: it, *(it.state for it in marks))
-    return Walk(_gate_step).run(closed, args, varied, state)[0]
+def gated(closed: Any, args: Sequence[Any], varied: Activity, first: Any, higher: Any) -> Any:
+    """Run the function, with the marks for its first derivative and those for higher ones.
+
+    Besides the results it tells whether any element is singular.
+    """
+    state = jax.tree.map(lambda *it: it, first, higher)
+    results, after = Walk(_gate_step).run(closed, args, varied, state)
+    masks = jax.tree.map(lambda _, it: it[0], first, after)
+    return results, roots.any_at_sites(closed, varied, masks)
 
 
 def _gate_step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
     name = eqn.primitive.name
-    marks = state[0] if name in POINTS and state is not None else None
-    if marks and name == "div":
-        return internals.bind(eqn, [values[0], _marked(values[1], marks)]), state
-    results = _unzipped(eqn, values) if name in _ZIPPED else internals.bind(eqn, values)
-    if marks:
+    marks = state[0] if name in roots.POINTS and state else None
+    given = [values[0], _marked(values[1], marks)] if marks and name == "div" else values
+    results = _unzipped(eqn, given) if name in _ZIPPED else internals.bind(eqn, given)
+    if state:
+        first, higher = zip(*state, strict=True)
+        masks = roots.probe(eqn, values, results, active, first, is_first=True)
+        state = list(zip(masks, higher, strict=True))
+    if marks and name != "div":
         results = [_marked(results[0], marks)]
     elif name in ("max", "min") and sum(active) == 1:
         results = [_tie(results[0], jnp.equal(*values))]

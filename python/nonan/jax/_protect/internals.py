@@ -113,6 +113,15 @@ def used_inputs(program: Any, output: int) -> list[bool]:
     return list(partial_eval.dce_jaxpr(program.jaxpr, wanted)[1])
 
 
+def only_returned(program: Any) -> dict[int, int] | None:
+    """Which input each of some results is, or `None` if an input has any other use."""
+    inputs, results = program.jaxpr.invars, program.jaxpr.outvars
+    places = {id(var): at for at, var in enumerate(inputs)}
+    found = {at: places[id(it)] for at, it in enumerate(results) if id(it) in places}
+    others = [at not in found for at in range(len(results))]
+    return None if inputs and any(partial_eval.dce_jaxpr(program.jaxpr, others)[1]) else found
+
+
 def with_results(program: Any, part: slice) -> Any:
     """The same program, without the equations that only its other results need."""
     count = len(program.out_avals)

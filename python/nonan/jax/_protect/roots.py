@@ -113,33 +113,54 @@ def _filled(closed: Any, sites: Any, value: Any) -> Any:
     return jax.tree.map(lambda it: lax.pcast(it, axes, to="varying"), state) if axes else state
 
 
+def unmarked(closed: Any) -> Marks:
+    """The marks of every order have this layout, whichever arguments it varies."""
+    sites = _sites(closed, tuple(map(walk.is_inexact, closed.in_avals)))
+    return Marks(_filled(closed, sites, jnp.int8(0)), [jnp.int8(0)] * 3)
+
+
+def any_at_sites(closed: Any, varied: Activity, masks: Any) -> Any:
+    """For masks in that layout, some of which are for ops that these arguments do not move."""
+    found = dict(jax.tree.leaves_with_path(masks))
+    return anywhere([found[it] for it, _ in jax.tree.leaves_with_path(_sites(closed, varied))])
+
+
 @walk.promoting()
 def find(
-    closed: Any, args: Sequence[Any], varied: Activity, later: Activity | None = None
+    closed: Any,
+    args: Sequence[Any],
+    varied: Activity,
+    later: Activity | None = None,
+    *,
+    is_singular: Any = None,
 ) -> Marks:
-    """The marks for the derivative in the `varied` arguments, or for its own in `later` ones."""
+    """The marks for the derivative in the `varied` arguments, or for its own in `later` ones.
+
+    Unless it is told whether any element `is_singular`, it runs the function to see.
+    """
     is_first = later is None
     active = tuple(map(any, zip(varied, later or varied, strict=True)))
-    inexact = tuple(map(walk.is_inexact, closed.in_avals))
-    sites = _sites(closed, active)
-    state = zeros = _filled(closed, sites, jnp.int8(0))
-    highest = [jnp.int8(0)] * 3
-    if sites:
-        args = [lax.stop_gradient(x) if it else x for x, it in zip(args, inexact, strict=True)]
-        _, singular = _probing(is_first).run(closed, args, active, zeros)
+    nothing, sites = unmarked(closed), _sites(closed, active)
+    if not sites:
+        return nothing
+    args, zeros = _detached(args), _filled(closed, sites, jnp.int8(0))
+    if is_singular is None:
+        _, masks = _probing(is_first).run(closed, args, active, zeros)
+        is_singular = anywhere(jax.tree.leaves(masks))
 
-        def search() -> Any:
-            found = _search(closed, args, active, varied, sites, is_first)
-            pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(found), strict=True))
-            kinds = ([it for site, it in pairs if site.kind >= n] for n in (NORM, LINEAR, WILD))
-            return found, list(map(_highest, kinds))
+    def search() -> Any:
+        found = _search(closed, args, active, varied, sites, is_first)
+        pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(found), strict=True))
+        kinds = ([it for site, it in pairs if site.kind >= n] for n in (NORM, LINEAR, WILD))
+        return found, list(map(_highest, kinds))
 
-        is_singular = anywhere(jax.tree.leaves(singular))
-        state, highest = walk.branch(is_singular, search, lambda: (zeros, highest))
-    # The marks of every order have one layout, whichever arguments it varies.
+    state, highest = walk.branch(is_singular, search, lambda: (zeros, nothing.highest))
     found = dict(jax.tree.leaves_with_path(state))
-    layout = _filled(closed, _sites(closed, inexact) if active != inexact else sites, jnp.int8(0))
-    return Marks(jax.tree.map_with_path(found.get, layout), highest)
+    return Marks(jax.tree.map_with_path(found.get, nothing.state), highest)
+
+
+def _detached(values: Sequence[Any]) -> list[Any]:
+    return [it if _inexact(it) is None else lax.stop_gradient(it) for it in values]
 
 
 def _highest(marks: Any) -> Any:
@@ -221,20 +242,28 @@ def _generic(like: Any) -> Any:
 
 
 def _probing(is_first: bool) -> Walk:
-    return Walk(partial(_probe, is_first), enters_while=False)
+    def step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
+        results = _evaluate(eqn, values)
+        return results, state and probe(eqn, values, results, active, state, is_first=is_first)
+
+    return Walk(step, enters_while=False)
 
 
-def _probe(is_first: bool, eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
-    results = _evaluate(eqn, values)
-    if state is None or not any(active):
-        return results, state
-    if body := _clear_body(eqn):
+@walk.promoting()
+def probe(
+    eqn: Any, values: list[Any], results: list[Any], active: Activity, like: Any, *, is_first: bool
+) -> list[Any]:
+    """For each site of an op, a mask that has all its singular elements, and is cheap to make."""
+    values, results = _detached(values), _detached(results)
+    if not any(active):
+        masks = [False] * len(like)
+    elif body := _clear_body(eqn):
         zeros = _filled(body, _sites(body, active), jnp.int8(0))
         _, inner = _probing(False).run(body, values, active, zeros)
-        masks = [anywhere(jax.tree.leaves(inner))] * len(state)
+        masks = [anywhere(jax.tree.leaves(inner))] * len(like)
     else:
         masks = _singular(eqn, values, results, active, is_first)
-    return results, [_as_state(*it) for it in zip(masks, state, strict=True)]
+    return [_as_state(*it) for it in zip(masks, like, strict=True)]
 
 
 def _as_state(array: Any, state: Any) -> Any:

@@ -127,20 +127,31 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
     varied = tuple(not internals.is_symbolic_zero(it) for it in tangents)
     inputs = [at for at, it in enumerate(varied) if it]
     outputs = _moving(closed, varied, range(len(closed.out_avals)))
-    first = roots.find(closed, args, varied)
-    higher = _when_differentiated(closed, varied, None, first, args)
+    nothing = roots.unmarked(closed)
+    higher = _when_differentiated(closed, varied, None, nothing, args)
 
-    def gated(*given: Any) -> Any:
-        results = gates.gated(closed, replaced(args, inputs, given), varied, [first, higher])
-        return [results[it] for it in outputs], results
+    def gated(state: Any, *given: Any) -> Any:
+        given = tuple(replaced(args, inputs, given))
+        results, is_singular = gates.gated(closed, given, varied, state, higher.state)
+        return [results[it] for it in outputs], (results, is_singular)
 
-    def linearize() -> Any:
-        _, linear, results = jax.linearize(gated, *(args[it] for it in inputs), has_aux=True)
-        return results, linear
+    def linearize(state: Any) -> Any:
+        function = functools.partial(gated, state)
+        return jax.linearize(function, *(args[it] for it in inputs), has_aux=True)[1:]
 
-    forward, shapes = jax.make_jaxpr(linearize, return_shape=True)()
-    in_higher = jnp.where(higher.highest[roots.NORM] > guards.DEAD, 0, jnp.int32(guards.HIGHER))
-    results, linear = jax.tree.structure(shapes).unflatten(guarded(forward, [], (), in_higher))
+    forward, shapes = jax.make_jaxpr(linearize, return_shape=True)(nothing.state)
+    # The marks are nearly always just handed on to the linear program. Then they can be sought
+    # afterwards, which spares a second run of the function, whose loops XLA would not merge.
+    handed_on = internals.only_returned(forward)
+    first = roots.find(closed, args, varied) if handed_on is None else nothing
+    marks, in_higher = jax.tree.leaves(first.state), _in_higher(higher)
+    found = guarded(forward, marks, (False,) * len(marks), in_higher)
+    if handed_on is not None:
+        first = roots.find(closed, args, varied, is_singular=found[-1])
+        marks = jax.tree.leaves(first.state)
+        found = replaced(found, list(handed_on), [marks[it] for it in handed_on.values()])
+    linear, (results, _) = jax.tree.structure(shapes).unflatten(found)
+    in_higher &= _in_higher(first)
     if not outputs:
         return results, list(map(zero_tangent, results))
 
@@ -169,14 +180,18 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
     return results, replaced(list(map(zero_tangent, results)), outputs, found)
 
 
+def _in_higher(marks: roots.Marks) -> Any:
+    return jnp.where(marks.highest[roots.NORM] > guards.DEAD, 0, jnp.int32(guards.HIGHER))
+
+
 def _when_differentiated(
-    closed: Any, varied: Activity, later: Activity | None, first: roots.Marks, args: Sequence[Any]
+    closed: Any, varied: Activity, later: Activity | None, nothing: roots.Marks, args: Sequence[Any]
 ) -> Any:
     """The marks for derivatives of the derivative, which are sought only once one is taken."""
 
-    def marks(first: roots.Marks, args: Sequence[Any]) -> Any:
+    def marks(nothing: roots.Marks, args: Sequence[Any]) -> Any:
         if later is None:
-            return first
+            return nothing
         found = roots.find(closed, args, varied, later)
         loss = _moving(closed, varied, roots.results_of(closed, args))
         highest = [jnp.where(_is_bad_loss(loss), guards.LIVE, it) for it in found.highest]
@@ -189,9 +204,9 @@ def _when_differentiated(
 
     op = jax.custom_jvp(marks)
     op.defjvp(rule, symbolic_zeros=True)
-    program = jax.make_jaxpr(lambda _, *given: op(*given))(0, first, args)
-    found = calls.sealed(0, jax.tree.leaves([first, args]), program)
-    return jax.tree.structure(first).unflatten(found)
+    program = jax.make_jaxpr(lambda _, *given: op(*given))(0, nothing, args)
+    found = calls.sealed(0, jax.tree.leaves([nothing, args]), program)
+    return jax.tree.structure(nothing).unflatten(found)
 
 
 def _moving(closed: Any, varied: Activity, results: Sequence[Any]) -> list[Any]:
