@@ -89,6 +89,13 @@ CURED = {
     "arccos": (lambda x: x.clamp(-1, 1).acos().sum(), [-1, 0, 1, 2], [0, -1, 0, 0]),
     "clamp after": (lambda x: x.sqrt().clamp(min=1).sum(), [0, 4], [0, 0.25]),
     "in place": (in_place, [1, -1, 0, 4], [0, 0, 0, 0.25]),
+    "conjugate": (
+        lambda w: (
+            (torch.tensor([[1 + 2j, 3j], [nan, nan]]).cdouble() @ (w[:, None] * 1j))[0, 0].real
+        ),
+        [1, 1],
+        [-2, -3],
+    ),
     "weighted norm": (lambda x: (tensor([1, 2]) * x * x).sum().sqrt(), [0, 0], [0, 0]),
     "written 4-norm": (lambda x: (x**4).sum() ** 0.25, [0, 0], [0, 0]),
     "root mean square": (lambda x: functional.mse_loss(x, tensor([1, 2])).sqrt(), [1, 2], [0, 0]),
@@ -192,6 +199,15 @@ def test_it_invents_no_derivative(name):
 
 def test_a_step_that_is_flatter_than_the_root_is_steep_wins():
     assert gradient(protect(lambda x: (x**3).sqrt().sum()), [0]) == 0
+
+
+def test_a_formula_that_conjugates_within_an_op():
+    a, b = torch.randn(2, 3, 3, dtype=torch.complex128)
+
+    def f(x):
+        return torch.linalg.lstsq(a * x, b, driver="gels").solution.real.sum()
+
+    assert_close(gradient(protect(f), [1, 2, 3]), gradient(f, [1, 2, 3]))
 
 
 def test_a_singular_matrix_is_a_pole_of_logdet():

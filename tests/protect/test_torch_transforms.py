@@ -185,6 +185,14 @@ def test_the_hessian_of_an_activation_after_a_masked_root(activation):
     assert_close(func.hessian(f)(tensor([0, 4])), expected)
 
 
+@pytest.mark.parametrize("transform", [func.jacfwd, by_duals])
+def test_forward_mode_hides_no_nan_loss(transform):
+    x = tensor([[2, 3], [nan, nan]])
+    for f in lambda w: (x @ w).abs().mean(), lambda w: (x @ w * tensor([1, 0])).sum():
+        assert transform(protect(f))(tensor([1, 1])).isfinite().tolist() == [False, False]
+    assert transform(protect(lambda w: w.sum() + nan))(tensor([1, 1])).tolist() == [1, 1]
+
+
 def test_forward_mode_changes_no_value():
     value, _ = func.jvp(
         protect(lambda x: x * tensor([nan, 1]) / x), (tensor([0, 0]),), (tensor([0, 0]),)

@@ -352,7 +352,7 @@ class _Pass:
         if node not in self.protected:
             return None
         if self._unguarded_layers and _PROTECTED in node.metadata:
-            given = [it for it in tensors_in(cotangents) if _is_plain(it)]
+            given = filter(_is_plain, tensors_in(cotangents))
             if not host.known_finite(given):
                 self._guard_layers()
         if node in self._holders:

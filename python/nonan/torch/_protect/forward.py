@@ -16,7 +16,7 @@ from torch import Tensor
 
 from nonan.torch._protect import flats, host, internals, roots
 from nonan.torch._protect.internals import Op
-from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
+from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
 
 # These are plain names of functions, and of ops.
 _BOUNDS = {"clamp", "clip", "clampmin", "clampmax", "maximum", "minimum", "fmax", "fmin"}
@@ -47,6 +47,8 @@ class _Known:
 
     def __init__(self) -> None:
         self.values: weakref.WeakKeyDictionary[Any, _Value] = weakref.WeakKeyDictionary()
+        #: Whether a zero may have won over a NaN or an infinity.
+        self.may_have_won: Tensor | bool = False
         #: For the storage of a tangent, a mask with the same layout.
         self._lost: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
 
@@ -139,13 +141,9 @@ class _Tangents(ZeroWins):
         lost = None if self._is_norm else self._known.lost(factor)
         return factor == zero if lost is None else (factor == zero) & ~lost
 
-    def __torch_dispatch__(
-        self, op: Op, types: object, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def run(self, op: Op, args: Sequence[Any], kwargs: Any, operands: list[Tensor]) -> Any:
         if not internals.is_operator(op) or internals.is_view(op):
-            return super().__torch_dispatch__(op, types, args, kwargs)
-        operands = tensors_in([*args, *kwargs.values()])
+            return super().run(op, args, kwargs, operands)
         if any(map(self.is_derivative, operands)):
             return self._run_tangent(op, args, kwargs, operands)
         if not (known := [it for it in map(self._known.of, operands) if it]):
@@ -212,7 +210,9 @@ class _Tangents(ZeroWins):
         """Runs it again with NaN for each tangent that varies, to see which zeros were lost."""
         is_in_place = any(is_written for _, is_written in internals.parameters(op))
         if not all(map(is_dense, operands)):
-            return super().__torch_dispatch__(op, (), args, kwargs)
+            return super().run(op, args, kwargs, operands)
+        for it in filter(host.is_inexact, operands) if has_rule(op) else ():
+            self._known.may_have_won = self._known.may_have_won | _flag(~it.isfinite())
         probes = []
 
         def probe(it: Tensor) -> Tensor:
@@ -224,7 +224,7 @@ class _Tangents(ZeroWins):
             return probes[-1]
 
         given = internals.map_tensors(probe, (args, kwargs))
-        results = super().__torch_dispatch__(op, (), args, kwargs)
+        results = super().run(op, args, kwargs, operands)
         made = [it for it in tensors_in([results]) if _is_tracked(it)]
         zeros = [it == 0 for it in made]
         is_blank = internals.name_of(op).lstrip("_").startswith("new_") or "_like" in str(op)
@@ -280,6 +280,19 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                     tied = tied | (varying[0] == it)
             self._ties[results] = tied, internals.version(results)
         return results
+
+    def with_overflow(self, result: Any) -> Any:
+        """A scalar that is not finite must not get a finite tangent from the guards."""
+        if type(result) is tuple and result:  # As for `has_aux`.
+            return self.with_overflow(result[0]), *result[1:]
+        has_won = self._known.may_have_won
+        if has_won is False or not isinstance(result, Tensor) or not result.is_floating_point():
+            return result
+        if not is_dense(result) or result.numel() != 1:
+            return result
+        if not _may_hold(is_spoiled := ~result.isfinite() & has_won):
+            return result
+        return result * torch.ones_like(result).masked_fill(is_spoiled, torch.inf)
 
     def _probing(self, name: str, varying: list[Tensor]) -> Policy:
         if not _PRODUCTS.fullmatch(name):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
@@ -74,6 +74,14 @@ def out_of_place(op: Op) -> Op:
     if op.namespace != "aten" or not name.endswith("_"):
         return op
     return getattr(getattr(torch.ops.aten, name[:-1], None), op._overloadname, op)
+
+
+@contextlib.contextmanager
+def with_lazy_conjugates() -> Iterator[None]:
+    """Under a mode, ops would misread one, such as a matrix product is given or `pinv` makes."""
+    keys, guard = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    with guard(keys.Conjugate, False), guard(keys.Negative, False):
+        yield
 
 
 def base_of(tensor: Tensor) -> Tensor | None:

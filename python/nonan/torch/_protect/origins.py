@@ -91,7 +91,10 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, op: Op, _: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        with internals.with_lazy_conjugates():
+            return self._run(op, args, kwargs or {})
+
+    def _run(self, op: Op, args: Sequence[Any], kwargs: Any) -> Any:
         if not internals.is_operator(op):
             return op(*args, **kwargs)
         place = self._place(op)

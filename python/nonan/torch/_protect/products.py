@@ -59,6 +59,12 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     return [it for value in values for it in _listed(value) if isinstance(it, Tensor)]
 
 
+def _zeroed(new: Tensor, mask: Tensor) -> Tensor:
+    """Nothing else has seen `new` yet, so writing to it lowers the peak of memory."""
+    is_plain = host.is_free_to_read(new) and mask.is_cpu
+    return new.masked_fill_(mask, 0) if is_plain else torch.where(mask, 0, new)
+
+
 def _mended(results: Any, others: Any) -> Any:
     """The results, with those of `others` in place of their NaNs."""
     if others is None:
@@ -131,6 +137,12 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
     ) -> Any:
         kwargs = kwargs or {}
         operands = tensors_in([*args, *kwargs.values()])
+        if not any(it.is_complex() or it.is_neg() for it in operands):
+            return self.run(op, args, kwargs, operands)
+        with internals.with_lazy_conjugates():
+            return self.run(op, args, kwargs, operands)
+
+    def run(self, op: Op, args: Sequence[Any], kwargs: Any, operands: list[Tensor]) -> Any:
         is_derivative = any(map(self.is_derivative, operands))
         rule = _rule_of(op) if is_derivative or self._policy.is_higher_order else None
         if rule is None or not all(map(is_dense, operands)):
@@ -169,7 +181,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         x, y = args
         is_product = internals.name_of(op) == "mul"
         second = self._wins(y) if is_product else abs(y) == self.zero_for(y) + torch.inf
-        return torch.where(result.isnan() & (self._wins(x) | second), 0, result)
+        return _zeroed(result, result.isnan() & (self._wins(x) | second))
 
     def _sum_products(self, op: Op, args: Sequence[Any], kwargs: Any) -> Any:
         """First the guard that is cheap, and the general one only if NaNs may be left."""
@@ -189,7 +201,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         if host.known_finite(_listed(results)):
             return results
         if name in _POINTWISE:
-            results = results.masked_fill_(self._is_zero(args[0]), 0)
+            results = _zeroed(results, self._is_zero(args[0]))
             if host.known_finite([results]):
                 return results
             has_cheap_guard = not (self._policy.may_have_roots and _DECOMPOSED.fullmatch(name))
@@ -270,6 +282,10 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         return internals.map_tensors(
             lambda it: torch.where(it == 0, it, torch.nan) if host.is_inexact(it) else it, found
         )
+
+
+def has_rule(op: Op) -> bool:
+    return _rule_of(op) is not None
 
 
 @functools.cache

@@ -106,8 +106,9 @@ def _call_guarded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     try:
         if not internals.is_forward_mode() or forward.is_guarded():
             return function(*args, **kwargs)
-        with forward.GuardTangents():
-            return function(*args, **kwargs)
+        with forward.GuardTangents() as guard:
+            results = function(*args, **kwargs)
+        return guard.with_overflow(results)
     finally:
         backward.IS_INSIDE.reset(token)
 
