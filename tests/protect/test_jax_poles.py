@@ -51,6 +51,16 @@ def test_rule_3_on_sharp_functions(seed):
     jax_roots.check(smooth.sharp_case(seed), *jax_roots.MODES[seed % 2], jax.jit)
 
 
+def test_each_turn_of_a_scan_is_judged_alone_and_its_forward_pass_runs_once():
+    def function(x):
+        return MASK @ lax.map(lambda it: jnp.exp(jnp.log(it)), x)
+
+    gradient = jax.jit(jax.value_and_grad(protect(function)))
+    np.testing.assert_allclose(gradient(np.float32([0, 0, 2]))[1], [0, np.nan, 1])
+    linearized = jax.make_jaxpr(lambda x: jax.vjp(protect(function), x))(SCORES)
+    assert [it.primitive.name for it in linearized.eqns].count("scan") == 1
+
+
 def test_no_slope_is_invented_in_a_while_loop():
     def function(x):
         return lax.while_loop(lambda it: it < 1, lambda it: (it**3) ** (1 / 3) + 1, x)
@@ -102,7 +112,10 @@ def test_what_is_discarded_or_constant_or_a_norm_is_cured(function, x, expected)
 
 
 def test_a_zero_weight_inside_a_function_with_its_own_rule_discards():
-    gradient = jax.jit(jax.grad(protect(lambda p: special.xlogy(MASK, p).sum())))
+    # As `xlogy`, whose own rule in JAX 0.12 has the coefficient 0 / 0.
+    op = jax.custom_jvp(lambda p: jnp.where(MASK, MASK * jnp.log(p), 0))
+    op.defjvps(lambda tangent, _, p: tangent * MASK / p)
+    gradient = jax.jit(jax.grad(protect(lambda p: op(p).sum())))
     assert_close(gradient(np.float32([0, 1, 2])), np.float32([0, 1, 0.5]))
 
 

@@ -39,6 +39,7 @@ _GAMMAS = {"digamma", "lgamma", "polygamma"}
 _SOLVES = {"custom_linear_solve", "triangular_solve", "tridiagonal_solve"}
 #: The values at which some ops have underflowed or saturated, and are flat as they are computed.
 _LIMITS = {"erfc": (0,), "exp": (0,), "exp2": (0,), "logistic": (0, 1), "tanh": (-1, 1)}
+_LIMITS["_softmax"] = (0,)
 
 
 #: Kinds of site. A zero that comes before one may win if it is a norm, or if its operand is linear,
@@ -381,9 +382,9 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
             is_flat[at] = flat + is_live
             shadows[at] = shadow + jnp.where(is_live, typed_as(state[at], is_live), 0)
             state[at] = _as_state(jnp.where(is_live, LIVE, singular * DEAD), state[at])
-    if name in _LIMITS and moves[0] is not None:
+    if (limits := _LIMITS.get(internals.op_name(eqn))) and moves[0] is not None:
         # An overflow or an underflow stays as it is, unless it comes from a live element.
-        is_stuck = sum(results[0] == it for it in (*_LIMITS[name], inf)) > 0
+        is_stuck = sum(results[0] == it for it in (*limits, inf)) > 0
         is_stuck &= _is_zero((is_flat if is_first else shadows)[0])
         moves, is_flat = jax.tree.map(partial(jnp.where, is_stuck, 0), (moves, is_flat))
     return list(map(_Traced, results, moves, is_flat, shadows)), state

@@ -140,9 +140,10 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
         return jax.linearize(function, *(args[it] for it in inputs), has_aux=True)[1:]
 
     forward, shapes = jax.make_jaxpr(linearize, return_shape=True)(nothing.state)
-    # The marks are nearly always just handed on to the linear program. Then they can be sought
-    # afterwards, which spares a second run of the function, whose loops XLA would not merge.
-    handed_on = internals.only_returned(forward)
+    # To seek the marks first takes another run of the function. XLA merges that with this one,
+    # but not its loops. Marks that are just handed on to the linear program can be sought later.
+    has_loop = any(it.primitive.name == "scan" for it in walk.equations(closed.jaxpr))
+    handed_on = internals.only_returned(forward) if has_loop else None
     first = roots.find(closed, args, varied) if handed_on is None else nothing
     marks, in_higher = jax.tree.leaves(first.state), _in_higher(higher)
     found = guarded(forward, marks, (False,) * len(marks), in_higher)
