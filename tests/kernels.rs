@@ -56,7 +56,7 @@ fn run_alone(
     let mut steps = vec![step(None, from, vec![])];
     steps.extend((op.routine(&[from], to)).map(|routine| step(Some(routine), to, vec![0])));
     let output = Output {
-        step: steps.len() - 1,
+        steps: vec![steps.len() - 1],
         reducer: op.reducer(from),
     };
     let program = Program::new(steps, vec![output], Sizes::TUNED).unwrap();

@@ -238,7 +238,7 @@ fn random_case(
             dtype => dtype,
         };
         outputs.push(Output {
-            step: steps.push("cast", &[*step], dtype),
+            steps: vec![steps.push("cast", &[*step], dtype)],
             reducer: op(name).reducer(dtype).filter(|_| reduces),
         });
         wanted.push((dtype, expected));
@@ -319,7 +319,7 @@ fn one_routine_fills_an_output_at_any_offset_and_nothing_beside_it() {
             step = steps.push("subtract", &[step, input], Float64);
         }
         let outputs = vec![Output {
-            step,
+            steps: vec![step],
             reducer: None,
         }];
         let program = Program::new(steps.0, outputs, Sizes::TUNED).unwrap();
@@ -400,7 +400,15 @@ fn a_stranger_gets_packed_tiles_on_the_calling_thread_and_can_be_stopped_after_e
         args: vec![input],
     });
     let reducer = op("sum").reducer(Int8);
-    let program = Program::new(steps.0, vec![Output { step: 1, reducer }], Sizes::TUNED).unwrap();
+    let program = Program::new(
+        steps.0,
+        vec![Output {
+            steps: vec![1],
+            reducer,
+        }],
+        Sizes::TUNED,
+    )
+    .unwrap();
     let stage = Stage::new(
         program,
         vec![1 << 30],

@@ -8,9 +8,8 @@ array([0.5 , 0.  , 0.75])
 import importlib as _importlib
 import typing as _typing
 
-from nonan._fuse.constant import constant
-from nonan._fuse.function import fuse
-from nonan._grad.functions import grad, value_and_grad
+from nonan._fuse import fuse
+from nonan._grad import grad, value_and_grad
 from nonan._nonan import __version__ as __version__
 from nonan._nonan import (
     complex_abs,
@@ -30,7 +29,7 @@ from nonan._nonan import (
     xlog1py,
     xlogy,
 )
-from nonan._reductions import (
+from nonan._stats import (
     cross_entropy,
     log_softmax,
     logsumexp,
@@ -43,6 +42,7 @@ from nonan._reductions import (
 )
 from nonan._threadpoolctl import register_if_imported as _register_if_imported
 from nonan._threadpoolctl import register_threadpoolctl
+from nonan._trace.constant import constant
 
 _register_if_imported()
 

@@ -40,22 +40,6 @@ pub fn met_invalid() -> bool {
     registers::has_invalid_flag(registers::read())
 }
 
-/// Runs `work`, and says whether any of its arithmetic overflowed, or lost digits to underflow. The
-/// flags for those two are then as they were. The arithmetic must be behind an opaque call.
-#[inline]
-pub fn watch_range<T>(work: impl FnOnce() -> T) -> (T, bool) {
-    let exchange = |flags| {
-        let (state, former) = registers::with_range_flags(registers::read(), flags);
-        if former != flags {
-            registers::write(state);
-        }
-        former
-    };
-    let earlier = exchange(0);
-    let result = work();
-    (result, exchange(earlier) != 0)
-}
-
 #[cfg(target_arch = "x86_64")]
 mod registers {
     use std::arch::asm;
@@ -68,12 +52,6 @@ mod registers {
 
     pub fn has_invalid_flag(state: State) -> bool {
         state & 1 != 0
-    }
-
-    /// Also gives the flags for overflow and underflow that it had.
-    pub fn with_range_flags(state: State, flags: u32) -> (State, u32) {
-        const RANGE: u32 = 0b11000;
-        ((state & !RANGE) | flags, state & RANGE)
     }
 
     pub fn with_default_modes(state: State) -> State {
@@ -107,12 +85,6 @@ mod registers {
 
     pub fn has_invalid_flag((_, status): State) -> bool {
         status & 1 != 0
-    }
-
-    /// Also gives the flags for overflow and underflow that it had.
-    pub fn with_range_flags((control, status): State, flags: u64) -> (State, u64) {
-        const RANGE: u64 = 0b1100;
-        ((control, (status & !RANGE) | flags), status & RANGE)
     }
 
     pub fn with_default_modes((_, status): State) -> State {

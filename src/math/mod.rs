@@ -8,6 +8,7 @@ pub mod complex;
 pub mod entropy;
 mod exact;
 pub mod exp;
+pub mod extended;
 mod log;
 mod number;
 mod order;

@@ -41,7 +41,8 @@ mod select;
 mod statistics;
 mod sums;
 mod table;
+mod weighted_sums;
 
-pub use moments::joint_for;
+pub use moments::ROUNDING_OF_WEIGHTS;
 pub use row::{Accuracy, Code, ComplexOperands, Guard, Kind, Op, Promotion, Reduction, Terms};
 pub use table::TABLE;

@@ -1,230 +1,340 @@
-//! `Σ w`, `Σ w·x` and `Σ w·x²` in one loop, for a stage that does nothing else.
+//! The state of a weighted variance: `Σ w`, `Σ w·d` and `Σ w·d²`, where `d = x − centre`.
 //!
-//! `nonan._reductions` writes them as steps and folds, which [`joint_for`] recognises and the loop
-//! repeats bit for bit. Any other stage, and any other back end, runs them as they are written.
-#![allow(unsafe_code)]
+//! The centre is one of the values. So equal values leave exact zeros, and a large mean cancels
+//! nothing. Two states merge by moving to one centre, which needs no division, so that their
+//! weights may add up to zero (Chan, Golub and LeVeque, 1983, call these shifted data).
 
 use std::marker::PhantomData;
+use std::slice::{Iter, IterMut};
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x8, mask64x8, prelude::*};
 
-use super::statistics::unless_negative;
-use super::sums::{halves, two_sum, whole_bundle};
-use crate::cpu::Operand;
-use crate::cpu::level::{self, Multiversioned};
-use crate::cpu::stage::{AddJointly, BUNDLE, JOINT_SUMS, Joint, LaneWords};
-use crate::cpu::streaming::prefetch_ahead;
-use crate::dtype::DType;
-use crate::simd::{Floats, Real};
+use crate::cpu::stage::{Aggregation, Kernels, Options, State, Statistic};
+use crate::math::extended::{Extended, InDouble, InScaled, InSingle, Precision, Word, read, write};
+use crate::simd::{Floats, pow2};
 
-const WEIGHTS: usize = 0;
-const PRODUCTS: usize = 1;
-const SQUARES: usize = 2;
-const PRODUCT_ERRORS: usize = 3;
-const SQUARE_ERRORS: usize = 4;
+/// Weights whose sum is this near 1 were normalised, and then perhaps rounded to two decimals.
+pub const ROUNDING_OF_WEIGHTS: f64 = 1.0 / 16.0;
 
-const HALF: usize = BUNDLE / 2;
+#[rustfmt::skip]
+pub const MOMENTS: Statistic = Statistic {
+    results: &["variance", "deviation", "divisor"],
+    words: &[
+        "centre", "count", "rank",
+        "weight.high", "weight.low", "weight.exponent",
+        "drift.high", "drift.low", "drift.exponent",
+        "squares.high", "squares.low", "squares.exponent",
+        "pairs.high", "pairs.low", "pairs.exponent",
+    ],
+    kernels,
+};
 
-/// The name of a step's op, empty if it is foreign; its dtype; and its arguments.
-pub type StepOutline<'a> = (&'a str, DType, &'a [usize]);
-
-/// `outputs` are steps, each with the name of its reduction.
-pub fn joint_for(steps: &[StepOutline<'_>], outputs: &[(usize, &str)]) -> Option<Joint> {
-    outputs
-        .iter()
-        .find_map(|&(step, _)| match *steps.get(step)? {
-            ("mul_no_nan", DType::Float64, &[x, w]) => joint_on(steps, outputs, [x, w], false),
-            ("wide_product", DType::Float64, &[x, w]) => joint_on(steps, outputs, [x, w], true),
-            _ => None,
-        })
-}
-
-fn joint_on(
-    steps: &[StepOutline<'_>],
-    outputs: &[(usize, &str)],
-    [x, w]: [usize; 2],
-    is_narrow: bool,
-) -> Option<Joint> {
-    let is_product = |step| steps.get(step) == Some(&("mul_no_nan", DType::Float64, &[x, w][..]));
-    let mut sums: [Option<usize>; JOINT_SUMS] = [None; JOINT_SUMS];
-    let is_loose = |output: usize| matches!(outputs[output].1, "loose_sum" | "loose_residual");
-    for (output, &(step, fold)) in outputs.iter().enumerate() {
-        let (name, dtype, args) = *steps.get(step)?;
-        (dtype == DType::Float64 && (is_loose(output) || fold == "rough_sum")).then_some(())?;
-        let sum = match (is_narrow, is_loose(output), name) {
-            (true, _, "cast") if args == [w] => WEIGHTS,
-            (true, false, "wide_product") if args == [x, w] => PRODUCTS,
-            (true, false, "wide_square") if args == [x, w] => SQUARES,
-            (false, true, _) if step == w => WEIGHTS,
-            (false, true, _) if is_product(step) => PRODUCTS,
-            (false, true, "mul_no_nan") if args[0] == x && is_product(args[1]) => SQUARES,
-            (false, false, "product_error") if args == [x, w] => PRODUCT_ERRORS,
-            (false, false, "square_error") if args == [x, w] => SQUARE_ERRORS,
-            _ => return None,
-        };
-        // Only the loose folds of one step share their totals.
-        let first = *sums[sum].get_or_insert(output);
-        let shares = is_loose(first) && is_loose(output) && outputs[first].0 == step;
-        (first == output || shares).then_some(())?;
-    }
-    let has_squares = sums[SQUARES].or(sums[SQUARE_ERRORS]).is_some();
-    let add: AddJointly = match (is_narrow, sums[WEIGHTS].is_some_and(is_loose), has_squares) {
-        (true, false, false) => add::<f32, false, false>,
-        (true, false, true) => add::<f32, false, true>,
-        (true, true, _) => add::<f32, true, true>,
-        (false, _, false) => add::<f64, true, false>,
-        (false, _, true) => add::<f64, true, true>,
+fn kernels(options: &Options) -> (Kernels, Kernels) {
+    type Scaled = MomentsIn<InScaled, true>;
+    let quick = match (options.is_narrow, options.reliability) {
+        (true, false) => Kernels::quick::<MomentsIn<InSingle, false>, f32>(),
+        (true, true) => Kernels::quick::<MomentsIn<InSingle, true>, f32>(),
+        (false, false) => Kernels::quick::<MomentsIn<InDouble, false>, f64>(),
+        (false, true) => Kernels::quick::<MomentsIn<InDouble, true>, f64>(),
     };
-    let (w, skips_nan) = match *steps.get(w)? {
-        ("skip_nan", _, &[beside, given]) if beside == x => (given, true),
-        _ => (w, false),
-    };
-    Some(Joint {
-        add,
-        skips_nan,
-        operands: [x, w],
-        is_wide: !is_narrow,
-        outputs: sums,
-    })
+    match options.is_narrow {
+        true => (quick, Kernels::scaled::<Scaled, f32>()),
+        false => (quick, Kernels::scaled::<Scaled, f64>()),
+    }
 }
 
-unsafe fn add<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool>(
-    operands: [Operand; 2],
-    len: usize,
-    skips_nan: bool,
-    sums: &mut [LaneWords; JOINT_SUMS],
-) {
-    level::dispatch(&mut Moments::<R, LOOSE_WEIGHTS, WITH_SQUARES> {
-        operands,
-        len,
-        skips_nan,
-        sums,
-        element: PhantomData,
-    });
+/// Between this and its reciprocal, a sum has lost nothing to the range that a result would show.
+const LEAST: f64 = pow2(-900);
+
+/// Two words add up so many weights as well as scaled arithmetic does.
+const EXACT_COUNT: f64 = 4.0;
+
+struct MomentsIn<P, const PAIRS: bool>(PhantomData<P>);
+
+impl<P: Precision, const PAIRS: bool> Aggregation for MomentsIn<P, PAIRS> {
+    type State<S: Simd> = Moments<S, P, PAIRS>;
+    type Scaled = MomentsIn<InScaled, true>;
+    const WORDS: usize = 3 + P::Exact::WORDS + P::WORDS * (2 + PAIRS as usize);
 }
 
-/// Made only by [`add`], so the conditions of [`AddJointly`] hold.
-struct Moments<'a, R, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool> {
-    operands: [Operand; 2],
-    len: usize,
-    skips_nan: bool,
-    sums: &'a mut [LaneWords; JOINT_SUMS],
-    element: PhantomData<R>,
+struct Moments<S: Simd, P: Precision, const PAIRS: bool> {
+    centre: f64x8<S>,
+    /// Of the elements that have a weight.
+    count: f64x8<S>,
+    /// In scaled arithmetic, about the weight that the centre has. In plain arithmetic it is
+    /// `Σ |d|`, and infinite after a negative weight, with which the sums hide their own errors.
+    rank: f64x8<S>,
+    weight: <P::Exact as Precision>::Number<S>,
+    drift: P::Number<S>,
+    squares: P::Number<S>,
+    /// `(Σ w)² − ddof·Σ w²`, from the products of pairs, so that a dominant weight cancels nothing.
+    pairs: P::Number<S>,
 }
 
-/// The two words of each sum, for half the lanes.
-type Sums<S> = [[f64x8<S>; 2]; JOINT_SUMS];
+impl<S: Simd, P: Precision, const PAIRS: bool> Clone for Moments<S, P, PAIRS> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
 
-impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool> Multiversioned
-    for &mut Moments<'_, R, LOOSE_WEIGHTS, WITH_SQUARES>
-{
-    type Output = ();
+impl<S: Simd, P: Precision, const PAIRS: bool> Copy for Moments<S, P, PAIRS> {}
+
+impl<S: Simd, P: Precision, const PAIRS: bool> Moments<S, P, PAIRS> {
+    #[inline(always)]
+    fn weight(self) -> P::Number<S> {
+        Extended::of_exact(self.weight.normalized())
+    }
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let mut sums: [Sums<S>; 2] = [[[f64x8::splat(simd, 0.0); 2]; JOINT_SUMS]; 2];
-        for (sum, words) in self.sums.iter().enumerate() {
-            for (word, lanes) in words.iter().enumerate() {
-                [sums[0][sum][word], sums[1][sum][word]] = halves(simd, lanes);
-            }
+    fn about(self, centre: f64x8<S>) -> Self {
+        let gap = P::Number::difference(self.centre, centre);
+        let drift = self.drift.plus(self.weight().times(gap));
+        let squares = (self.squares).plus(self.drift.plus(drift).normalized().times(gap));
+        Self {
+            centre,
+            drift,
+            squares,
+            ..self
         }
-        let ([x, w], whole) = (self.operands, self.len - self.len % BUNDLE);
-        // SAFETY: the operands have these elements.
-        unsafe {
-            let repeated = [x, w].map(|it| [it.start.cast::<R>().read(); BUNDLE]);
-            let stream = |operand: Operand, repeated: *const [R; BUNDLE]| match operand.stride {
-                0 => (repeated, 0),
-                _ => (operand.start.cast_const().cast(), 1),
-            };
-            let (mut values, mut weights) = (stream(x, &repeated[0]), stream(w, &repeated[1]));
-            for _ in 0..whole / BUNDLE {
-                prefetch_ahead(values.0.cast(), size_of::<[R; BUNDLE]>());
-                prefetch_ahead(weights.0.cast(), size_of::<[R; BUNDLE]>());
-                self.add_bundle(simd, &*values.0, &*weights.0, &mut sums);
-                (values.0, weights.0) = (values.0.add(values.1), weights.0.add(weights.1));
-            }
-            if whole < self.len {
-                // Filled up with elements of no weight, which change no sum.
-                let mut last = [[R::nearest(0.0); BUNDLE]; 2];
-                for i in whole..self.len {
-                    last[0][i % BUNDLE] = x.element(i).cast::<R>().read();
-                    last[1][i % BUNDLE] = w.element(i).cast::<R>().read();
-                }
-                self.add_bundle(simd, &last[0], &last[1], &mut sums);
-            }
+    }
+
+    /// `Σ w·(x − mean)²`.
+    #[inline(always)]
+    fn spread(self) -> P::Number<S> {
+        let part = self.drift.over(self.weight()).times(self.drift);
+        self.squares.plus(part.negated()).normalized()
+    }
+
+    #[inline(always)]
+    fn divisor(self, options: &Options) -> P::Number<S> {
+        if PAIRS && options.reliability {
+            return self.pairs.over(self.weight());
         }
-        for (sum, words) in self.sums.iter_mut().enumerate() {
-            for (word, lanes) in words.iter_mut().enumerate() {
-                *lanes = whole_bundle([sums[0][sum][word], sums[1][sum][word]]);
-            }
+        let lost = Extended::of(self.count.constant(-options.ddof));
+        Extended::of_exact(self.weight.plus(lost).normalized())
+    }
+
+    /// Without `ddof` the weights may add up to less than zero, as those of a mean may.
+    #[inline(always)]
+    fn is_used_up(self, divisor: P::Number<S>, options: &Options) -> mask64x8<S> {
+        let (zero, ddof) = (self.count.constant(0.0), self.count.constant(options.ddof));
+        if PAIRS && options.reliability {
+            let is_too_few = self.count.simd_le(ddof) & self.weight.leading().is_finite();
+            return is_too_few
+                | self.weight.leading().is_zero()
+                | self.pairs.leading().simd_le(zero);
+        }
+        match options.ddof > 0.0 {
+            true => divisor.leading().simd_le(zero),
+            false => divisor.leading().is_zero(),
         }
     }
 }
 
-impl<R: Real, const LOOSE_WEIGHTS: bool, const WITH_SQUARES: bool>
-    Moments<'_, R, LOOSE_WEIGHTS, WITH_SQUARES>
-{
+impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS> {
+    type Scaled = Moments<S, InScaled, true>;
+
     #[inline(always)]
-    fn add_bundle<S: Simd>(
-        &self,
-        simd: S,
-        x: &[R; BUNDLE],
-        w: &[R; BUNDLE],
-        sums: &mut [Sums<S>; 2],
-    ) {
-        self.add_terms(widened(simd, x), widened(simd, w), &mut sums[0]);
-        self.add_terms(
-            widened(simd, &x[HALF..]),
-            widened(simd, &w[HALF..]),
-            &mut sums[1],
-        );
+    fn read(simd: S, words: &mut Iter<'_, Word>) -> Self {
+        Self {
+            centre: read(simd, words),
+            count: read(simd, words),
+            rank: read(simd, words),
+            weight: Extended::read(simd, words),
+            drift: Extended::read(simd, words),
+            squares: Extended::read(simd, words),
+            pairs: match PAIRS {
+                true => Extended::read(simd, words),
+                false => Extended::of(f64x8::splat(simd, 0.0)),
+            },
+        }
     }
 
     #[inline(always)]
-    fn add_terms<S: Simd>(&self, x: f64x8<S>, w: f64x8<S>, sums: &mut Sums<S>) {
-        let is_wide = size_of::<R>() == size_of::<f64>();
-        let w = if self.skips_nan {
-            w.zero_where(x.is_nan())
+    fn write(self, words: &mut IterMut<'_, Word>) {
+        write(self.centre, words);
+        write(self.count, words);
+        write(self.rank, words);
+        self.weight.write(words);
+        self.drift.write(words);
+        self.squares.write(words);
+        if PAIRS {
+            self.pairs.write(words);
+        }
+    }
+
+    #[inline(always)]
+    fn add(mut self, x: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
+        let is_removed = w.is_zero();
+        if P::IS_SCALED {
+            // About the heaviest value, the squares are at most `count` times the spread.
+            let is_heavier = w.abs().simd_gt(self.rank + self.rank);
+            if is_heavier.any_true() {
+                self = self.about(is_heavier.select(x, self.centre));
+                self.rank = is_heavier.select(w.abs(), self.rank);
+            }
         } else {
-            w
-        };
-        let x = x.zero_where(w.is_zero());
-        let product = x * w;
-        add_to(&mut sums[WEIGHTS], w, LOOSE_WEIGHTS);
-        add_to(&mut sums[PRODUCTS], product, is_wide);
-        if WITH_SQUARES {
-            let square = if is_wide {
-                x * product
-            } else {
-                unless_negative(w, x * product)
-            };
-            add_to(&mut sums[SQUARES], square, is_wide);
+            self.centre = self.count.is_zero().select(x, self.centre);
         }
-        if is_wide {
-            let error = x.fma(w, -product);
-            sums[PRODUCT_ERRORS][0] += error;
-            if WITH_SQUARES {
-                let error = x.fma(error, x.fma(product, -(x * product)));
-                sums[SQUARE_ERRORS][0] += unless_negative(w, error);
+        let deviation = P::Number::difference(is_removed.select(self.centre, x), self.centre);
+        if !P::IS_SCALED {
+            let size = deviation.leading().abs();
+            self.rank += w.below(0.0).select(w.constant(f64::INFINITY), size);
+        }
+        if PAIRS && options.reliability {
+            let (before, own) = (
+                self.weight(),
+                P::Number::product(w, w.constant(1.0 - options.ddof)),
+            );
+            let partners = before.plus(before).plus(own).normalized();
+            self.pairs = self.pairs.plus(partners.scaled_by(w));
+        }
+        let weighted = deviation.scaled_by(w);
+        Self {
+            count: self.count + w.constant(1.0).zero_where(is_removed),
+            weight: self.weight.plus(Extended::of(w)),
+            drift: self.drift.plus(weighted),
+            squares: self.squares.plus(weighted.times(deviation)),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    fn merge(self, other: Self) -> Self {
+        let (prefers_other, rank) = match P::IS_SCALED {
+            true => (other.rank.simd_gt(self.rank), other.rank.max(self.rank)),
+            false => {
+                let has_one = self.count.is_zero() | other.count.is_zero();
+                let gap = (self.centre - other.centre).abs().zero_where(has_one);
+                (self.count.is_zero(), self.rank + other.rank + gap)
             }
+        };
+        let centre = prefers_other.select(other.centre, self.centre);
+        // In plain arithmetic this one stays at its centre, or has no element.
+        let first = if P::IS_SCALED {
+            self.about(centre)
+        } else {
+            self
+        };
+        let (second, across) = (other.about(centre), self.weight().times(other.weight()));
+        Self {
+            centre,
+            rank,
+            count: self.count + other.count,
+            weight: self.weight.plus(other.weight),
+            drift: first.drift.plus(second.drift),
+            squares: first.squares.plus(second.squares),
+            pairs: self.pairs.plus(other.pairs).plus(across.plus(across)),
         }
     }
-}
 
-#[inline(always)]
-fn widened<S: Simd, R: Real>(simd: S, values: &[R]) -> f64x8<S> {
-    let mut wide = [0.0; HALF];
-    for (wide, &value) in wide.iter_mut().zip(&values[..HALF]) {
-        *wide = value.into();
+    #[inline(always)]
+    fn normalized(self) -> Self {
+        Self {
+            weight: self.weight.normalized(),
+            drift: self.drift.normalized(),
+            squares: self.squares.normalized(),
+            pairs: self.pairs.normalized(),
+            ..self
+        }
     }
-    wide.simd_into(simd)
-}
 
-#[inline(always)]
-fn add_to<S: Simd>([high, low]: &mut [f64x8<S>; 2], term: f64x8<S>, is_loose: bool) {
-    let (sum, error) = two_sum(*high, term);
-    *high = sum;
-    if is_loose {
-        *low += error;
+    #[inline(always)]
+    fn size(self) -> f64x8<S> {
+        self.squares.leading()
+    }
+
+    #[inline(always)]
+    fn is_hard(self, size: f64x8<S>, run: f64, options: &Options) -> mask64x8<S> {
+        // The merges and the finish err as a few more terms would.
+        let error = size.constant(P::error_of_run(run + 16.0));
+        let (weight, spread) = (self.weight.leading(), self.spread().leading());
+        let mut holds = spread.simd_ge((size + self.size()) * error) & self.rank.is_finite();
+        if P::MAY_LEAVE_RANGE {
+            let divisor = self.divisor(options);
+            let variance = spread / divisor.leading();
+            holds &= weight.at_least(LEAST) & spread.at_least(LEAST) & spread.is_finite();
+            holds &= self.is_used_up(divisor, options)
+                | (variance.at_least(LEAST) & variance.below(1.0 / LEAST));
+        }
+        // Equal values, or a NaN, settle the spread.
+        holds = (holds | self.rank.is_zero() | self.rank.is_nan()) & weight.is_finite();
+        if !PAIRS {
+            // Any other `ddof` may leave only the last digits of the weights.
+            if options.ddof != 0.0 && options.ddof != 1.0 {
+                let are_few = self.count.simd_le(weight.constant(EXACT_COUNT));
+                holds &= are_few | weight.at_least(2.0 * options.ddof);
+            }
+        } else {
+            let cancelled = if options.ddof > 1.0 {
+                weight * weight * error
+            } else {
+                weight.constant(0.0)
+            };
+            let is_sure = self
+                .pairs
+                .leading()
+                .abs()
+                .simd_ge(cancelled + weight.constant(LEAST));
+            let is_one = self.count.simd_le(weight.constant(options.ddof.max(1.0)));
+            let in_range =
+                weight.abs().at_least(LEAST.sqrt()) & weight.abs().below(1.0 / LEAST.sqrt());
+            holds &= ((is_sure | is_one) & in_range) | self.count.is_zero();
+        }
+        !holds
+    }
+
+    #[inline(always)]
+    fn widened(self) -> Self::Scaled {
+        Moments {
+            centre: self.centre,
+            count: self.count,
+            rank: self.weight.leading().abs(),
+            weight: self.weight.widened(),
+            drift: self.drift.widened(),
+            squares: self.squares.widened(),
+            pairs: self.pairs.widened(),
+        }
+    }
+
+    /// About the mean as it is rounded, than which no value is nearer to the true one.
+    #[inline(always)]
+    fn canonical(self) -> Self {
+        let mean = P::Number::of(self.centre)
+            .plus(self.drift.over(self.weight()))
+            .rounded();
+        self.about(mean.is_finite().select(mean, self.centre))
+    }
+
+    #[inline(always)]
+    fn finish(self, result: usize, options: &Options) -> f64x8<S> {
+        let (divisor, count) = (self.divisor(options), self.count);
+        let is_used_up = self.is_used_up(divisor, options);
+        let variance = self.spread().over(divisor);
+        let value = match result {
+            0 => variance.rounded(),
+            1 => variance.root().rounded(),
+            _ if options.reliability => return divisor.rounded().zero_where(is_used_up),
+            _ => return divisor.rounded(),
+        };
+        let value = is_used_up.select(count.constant(options.fill), value);
+        if options.ddof == 0.0 || options.reliability {
+            return value;
+        }
+        // True counts leave a divisor of at least `count − ddof`.
+        let spare = (count - count.constant(options.ddof)) * count.constant(0.5);
+        let epsilon = if options.is_narrow {
+            f32::EPSILON.into()
+        } else {
+            f64::EPSILON
+        };
+        let rounding = spare.min(match options.ddof {
+            1.0 => count.constant(ROUNDING_OF_WEIGHTS),
+            ddof => (count.sqrt() + count.constant(1.0)) * count.constant(ddof * epsilon),
+        });
+        let are_not_counts =
+            spare.simd_gt(count.constant(0.0)) & divisor.rounded().simd_le(rounding);
+        are_not_counts.select(count.constant(f64::NAN), value)
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::cpu::Kernel;
 use crate::cpu::cast::Map;
-use crate::cpu::stage::{Conversion, FactorOne, Opcode, Reducer, Routine};
+use crate::cpu::stage::{Conversion, FactorOne, Opcode, Reducer, Routine, Statistic};
 use crate::dtype::DType;
 
 /// Its id is its place in the table. The cost of an element is with each kernel.
@@ -39,6 +39,8 @@ pub enum Kind {
     Step,
     /// NumPy's reduction of this name, if it has one.
     Reduction,
+    /// A reduction of values and weights by a state, which only the CPU has.
+    State,
     /// A value that a call supplies.
     Leaf,
     /// The same values in other places.
@@ -103,6 +105,7 @@ pub enum Code {
     WithFactorOne(Kernels),
     Conversion(fn(from: DType, to: DType) -> Option<Map>),
     Reduction(Reduction),
+    State(Statistic),
 }
 
 #[derive(Clone, Copy)]
@@ -179,6 +182,11 @@ impl Op {
 
     pub(super) const fn reduction(name: &'static str, reduction: Reduction) -> Self {
         Self::new(name, Kind::Reduction, 1).code(Code::Reduction(reduction))
+    }
+
+    /// Its third operand is the `fill`.
+    pub(super) const fn statistic(name: &'static str, statistic: Statistic) -> Self {
+        Self::new(name, Kind::State, 3).code(Code::State(statistic))
     }
 
     pub(super) const fn leaf(name: &'static str) -> Self {

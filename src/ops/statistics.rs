@@ -1,4 +1,4 @@
-//! The steps of which `nonan._reductions` makes the statistics.
+//! The steps of which `nonan._stats` makes the statistics.
 
 use fearless_simd::prelude::*;
 
@@ -30,29 +30,6 @@ lane_function! {
 lane_function! {
     ProductError for R: Real, 45 * size_of::<R>(),
     |_, [x, w]: [R; 2]| -> R { x.fma(w, -(x * w)).zero_where(w.is_zero()) }
-}
-
-/// A sum of squares whose weights cancel does not show how large its error is. So a negative weight
-/// makes it `-inf`, which no variance accepts.
-#[inline(always)]
-pub(super) fn unless_negative<S: Simd, V: Floats<S>>(w: V, term: V) -> V {
-    w.below(0.0).select(w.constant(f64::NEG_INFINITY), term)
-}
-
-// `mul_no_nan(x, mul_no_nan(x, w))`, unless the first product underflows.
-lane_function! {
-    Square for R: Real, 45 * size_of::<R>(),
-    |_, [x, w]: [R; 2]| -> R { unless_negative(w, (x * (x * w)).zero_where(w.is_zero())) }
-}
-
-// What the two roundings of that lost, itself rounded.
-lane_function! {
-    SquareError for R: Real, 50 * size_of::<R>(),
-    |_, [x, w]: [R; 2]| -> R {
-        let first = two_term::product(x, w);
-        let second = two_term::product(x, first.rounded);
-        unless_negative(w, (-x).fma(first.excess, -second.excess).zero_where(w.is_zero()))
-    }
 }
 
 // `w · (x − centre)²`, within `u` and a little, or 0 where `w` is zero.

@@ -1,12 +1,10 @@
 //! Sums and means: accumulated wide, and rounded once.
 
 use std::marker::PhantomData;
-use std::ops::{Add, Sub};
 
-use fearless_simd::{f64x8, prelude::*};
-
-use crate::cpu::stage::{BUNDLE, Fold, Reducer, Total};
+use crate::cpu::stage::{Fold, Reducer, Total};
 use crate::dtype::DType;
+use crate::math::extended::two_sum;
 use crate::simd::{Real, pow2};
 use crate::storage::Storage;
 
@@ -96,7 +94,6 @@ impl Fold for DoubleWordSum {
     type Word = f64;
     type Result = f64;
     const TWO_WORDS: bool = true;
-    const SHARES_TOTALS: bool = true;
 
     fn dtypes(self) -> (DType, DType) {
         (DType::Float64, DType::Float64)
@@ -167,7 +164,6 @@ impl Fold for LooseSum {
     type Word = f64;
     type Result = f64;
     const TWO_WORDS: bool = true;
-    const SHARES_TOTALS: bool = true;
 
     fn dtypes(self) -> (DType, DType) {
         (DType::Float64, DType::Float64)
@@ -185,24 +181,6 @@ impl Fold for LooseSum {
     }
 
     #[inline(always)]
-    fn add_bundles<S: Simd>(
-        self,
-        simd: S,
-        words: [&mut [f64; BUNDLE]; 2],
-        bundles: &[[f64; BUNDLE]],
-    ) {
-        let (mut high, mut low) = (halves(simd, words[0]), halves(simd, words[1]));
-        for bundle in bundles {
-            for (i, terms) in halves(simd, bundle).into_iter().enumerate() {
-                let (sum, error) = two_sum(high[i], terms);
-                (high[i], low[i]) = (sum, low[i] + error);
-            }
-        }
-        *words[0] = whole_bundle(high);
-        *words[1] = whole_bundle(low);
-    }
-
-    #[inline(always)]
     fn merge(self, (high, low): Total<Self>, second: Total<Self>) -> Total<Self> {
         self.add((high, low + second.1), second.0)
     }
@@ -216,28 +194,6 @@ impl Fold for LooseSum {
             _ => sum,
         }
     }
-}
-
-#[inline(always)]
-pub(super) fn halves<S: Simd>(simd: S, bundle: &[f64; BUNDLE]) -> [f64x8<S>; 2] {
-    let (first, second) = bundle.split_at(BUNDLE / 2);
-    [
-        f64x8::from_slice(simd, first),
-        f64x8::from_slice(simd, second),
-    ]
-}
-
-#[inline(always)]
-pub(super) fn whole_bundle<S: Simd>([first, second]: [f64x8<S>; 2]) -> [f64; BUNDLE] {
-    bytemuck::cast([first.to_array(), second.to_array()])
-}
-
-/// The rounded sum, and what it lost.
-#[inline(always)]
-pub(super) fn two_sum<T: Copy + Add<Output = T> + Sub<Output = T>>(a: T, b: T) -> (T, T) {
-    let sum = a + b;
-    let share = sum - a;
-    (sum, (a - (sum - share)) + (b - share))
 }
 
 #[derive(Clone, Copy)]

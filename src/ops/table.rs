@@ -12,12 +12,12 @@ use super::kernels::{
     real_to_complex, widening, working, wrapping,
 };
 use super::logs::{Entr, KlDiv, RelEntr, Xlog1py, Xlogy};
+use super::moments::MOMENTS;
 use super::row::Kernels;
 use super::select::Select;
-use super::statistics::{
-    ExpBelow, Exponent, Ldexp, ProductError, SkipNan, Square, SquareError, WeightedSquare,
-};
+use super::statistics::{ExpBelow, Exponent, Ldexp, ProductError, SkipNan, WeightedSquare};
 use super::sums::{self, Finish};
+use super::weighted_sums::{MEAN, SUM};
 use super::{Code, Op, Promotion, Reduction, Terms};
 use crate::cpu::cast;
 use crate::cpu::stage::Opcode;
@@ -75,7 +75,6 @@ const PRODUCTS: Kernels = &[
 ];
 const LOGS: Kernels = floating!(Xlogy, 2);
 const LOGS_OF_ONE_PLUS: Kernels = floating!(Xlog1py, 2);
-const EXPONENTS: Kernels = &[&working::<Exponent, 1>()];
 const MODULI: Kernels = &[&complex_to_real::<ComplexAbs>()];
 
 #[rustfmt::skip]
@@ -184,16 +183,12 @@ pub static TABLE: &[Op] = &[
     Op::step("times_log", 2).kernels(LOGS).accuracy(Faithful),
     Op::step("times_log1p", 2).kernels(LOGS_OF_ONE_PLUS).accuracy(Faithful),
 
-    Op::step("exponent", 1).kernels(EXPONENTS),
-    // An exponent that only keeps other values in range, for which 0 may do.
-    Op::step("shift", 1).kernels(EXPONENTS),
+    Op::step("exponent", 1).kernels(&[&working::<Exponent, 1>()]),
     Op::step("ldexp", 2).kernels(&[&working::<Ldexp, 2>()]),
     Op::step("exp_below", 3).kernels(&[&working::<ExpBelow, 3>()]).accuracy(TwoUlp),
     Op::step("skip_nan", 2).kernels(&[&working::<SkipNan, 2>()]),
     Op::step("wide_product", 2).kernels(&[&widening::<MulNoNan>()]),
-    Op::step("wide_square", 2).kernels(&[&widening::<Square>()]),
     Op::step("product_error", 2).kernels(&[&double::<ProductError, 2>()]),
-    Op::step("square_error", 2).kernels(&[&double::<SquareError, 2>()]),
     Op::step("weighted_square", 3).kernels(&[&double::<WeightedSquare, 3>()]).accuracy(Faithful),
 
     sum!("sum", Widened, Sum),
@@ -207,10 +202,12 @@ pub static TABLE: &[Op] = &[
     extreme!("any", "max", Truths, Greatest),
     extreme!("all", "min", Truths, Least),
 
+    Op::statistic("sum_of_products", SUM),
+    Op::statistic("mean_of_products", MEAN),
+    Op::statistic("moments", MOMENTS),
+
     Op::leaf("input"),
     Op::leaf("scalar"),
     Op::layout("broadcast"),
     Op::layout("view"),
-    // One of two values, which each plan chooses: see `nonan._fuse.scaling.attempt`.
-    Op::layout("attempt"),
 ];

@@ -134,17 +134,14 @@ impl Routine for BorrowedLoop {
             let (data, strides) = (data.as_ptr(), strides.as_ptr());
             (info.strided_loop)(info.context, data, &len, strides, info.auxiliary)
         };
-        // A loop may clear the flags that the steps before it set.
-        let (status, _) = float_env::watch_range(|| {
-            if self.is_stranger {
-                // SciPy's loops would report them.
-                float_env::clear_status();
-            }
-            match info.needs_interpreter {
-                0 => Some(parking_at_exit(call)),
-                _ => Python::try_attach(|_| parking_at_exit(call)),
-            }
-        });
+        if self.is_stranger {
+            // SciPy's loops would report them.
+            float_env::clear_status();
+        }
+        let status = match info.needs_interpreter {
+            0 => Some(parking_at_exit(call)),
+            _ => Python::try_attach(|_| parking_at_exit(call)),
+        };
         status.filter(|&it| it >= 0).map(drop).ok_or(Error::Stopped)
     }
 

@@ -1,7 +1,7 @@
 //! What a running stage needs from Python: its signals, and the exceptions of other people's loops.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
@@ -19,7 +19,6 @@ pub struct Interpreter {
     next_check: AtomicU64,
     /// Whether a step may leave an exception on the thread that runs it.
     may_raise: bool,
-    pub left_range: AtomicBool,
     exception: OnceLock<PyErr>,
 }
 
@@ -30,7 +29,6 @@ impl Interpreter {
             started: Instant::now(),
             next_check: AtomicU64::new(MILLISECONDS_BETWEEN_CHECKS),
             may_raise,
-            left_range: AtomicBool::new(false),
             exception: OnceLock::new(),
         }
     }
@@ -69,10 +67,6 @@ impl Host for Interpreter {
             self.next_check.store(next, Relaxed);
         }
         Ok(())
-    }
-
-    fn note_range_left(&self) {
-        self.left_range.store(true, Relaxed);
     }
 
     fn supervise(&self, task: &mut (dyn FnMut() -> Result<(), Error> + Send)) -> Result<(), Error> {

@@ -22,6 +22,7 @@ mod stage;
 mod table;
 mod type_numbers;
 mod ufunc;
+mod views;
 
 use pyo3::prelude::*;
 

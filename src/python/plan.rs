@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use numpy::npyffi::PY_ARRAY_API;
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 
 use super::allocation::{new_array, with_more_room};
@@ -15,8 +16,10 @@ use super::arrays::{start_of, strided};
 use super::exit;
 use super::stage::{CpuStage, run_bound};
 use super::type_numbers::dtype_of;
-use crate::cpu::Strided;
+use super::views::Move;
+use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::stage::{Binding, Error, Stage};
+use crate::cpu::{Strided, cast};
 use crate::dtype::DType;
 
 /// What a call gives a plan.
@@ -98,51 +101,59 @@ impl FromPyObject<'_, '_> for Output {
     }
 }
 
-/// The place of a view, that of its source, and the functions that make one of the other.
-type View = (usize, usize, Vec<Py<PyAny>>);
+/// The place of a view, that of its source, and its moves.
+type View = (usize, usize, Vec<Move>);
 
-/// The views to make, the stage to run, what it writes, and the places that nothing reads again.
 #[derive(FromPyObject)]
-struct Turn(Vec<View>, Py<CpuStage>, Vec<Output>, Vec<usize>);
+enum Work {
+    Sweep(Py<CpuStage>, Vec<Output>),
+    /// A function of the result's shape and the values at some places, and the place of its result.
+    Call(Py<PyAny>, Vec<usize>, Vec<usize>, usize),
+}
 
-/// A call's values have *places*: its leaves, then the literals, then what the turns make.
+/// The views to make, the work to do, and the places that nothing reads again.
+#[derive(FromPyObject)]
+struct Turn(Vec<View>, Work, Vec<usize>);
+
+/// A call's values have *places*: its leaves, then the literals, then what the plan makes.
 #[pyclass(frozen, module = "nonan._nonan")]
 pub struct CpuPlan {
     turns: Vec<Turn>,
     literals: Vec<Leaf>,
+    /// Scalars that are products of lengths, each with its place.
+    sizes: Vec<(usize, Py<PyArrayDescr>, Vec<usize>)>,
     made: usize,
     results: Vec<usize>,
     /// Those of the call that it was made for, which others may replace.
     lengths: Vec<usize>,
-    /// If it holds only while nothing overflows or underflows, what gives the plan for when it does.
-    careful: Option<Py<PyAny>>,
+    /// Roughly the memory that it takes.
+    #[pyo3(get)]
+    pub nbytes: usize,
     evaluations: AtomicUsize,
-    /// Keys have the identities of the ops, so no others may take those.
-    _ops: Py<PyAny>,
 }
 
 #[pymethods]
 impl CpuPlan {
     #[new]
-    #[pyo3(signature = (turns, literals, made, results, lengths, careful, ops, /))]
+    #[pyo3(signature = (turns, literals, sizes, made, results, lengths, nbytes, /))]
     fn new(
         turns: Vec<Turn>,
         literals: Vec<Py<PyAny>>,
+        sizes: Vec<(usize, Py<PyArrayDescr>, Vec<usize>)>,
         made: usize,
         results: Vec<usize>,
         lengths: Vec<usize>,
-        careful: Option<Py<PyAny>>,
-        ops: Py<PyAny>,
+        nbytes: usize,
     ) -> Self {
         Self {
             turns,
             literals: literals.into_iter().map(Leaf::Object).collect(),
+            sizes,
             made,
             results,
             lengths,
-            careful,
+            nbytes,
             evaluations: AtomicUsize::new(0),
-            _ops: ops,
         }
     }
 
@@ -175,6 +186,17 @@ impl Values<'_> {
             })
     }
 
+    fn object<'py>(&self, py: Python<'py>, place: usize) -> PyResult<Bound<'py, PyAny>> {
+        self.get(place).ok_or(MISSING)?.to_object(py)
+    }
+
+    #[inline]
+    fn put(&mut self, place: usize, value: Leaf) -> Result<(), Error> {
+        self.made_at(place)
+            .map(|it| *it = Some(value))
+            .ok_or(MISSING)
+    }
+
     /// None for the place of a leaf or a literal.
     #[inline]
     fn made_at(&mut self, place: usize) -> Option<&mut Option<Leaf>> {
@@ -199,11 +221,13 @@ impl CpuPlan {
                 .unwrap_or(len)
         };
         let mut resized = SmallVec::<[Stage; 2]>::new();
-        for Turn(_, stage, ..) in self.turns.iter().filter(|_| self.lengths != lengths) {
-            let planned = &stage.get().stage;
-            resized.push(planned.resized(&resize)?);
-            if resized[resized.len() - 1].repeats_feeds_more_than(planned) {
-                return Ok(None);
+        for Turn(_, work, _) in self.turns.iter().filter(|_| self.lengths != lengths) {
+            if let Work::Sweep(planned, _) = work {
+                let stage = planned.get().stage.resized(&resize)?;
+                if stage.repeats_feeds_more_than(&planned.get().stage) {
+                    return Ok(None);
+                }
+                resized.push(stage);
             }
         }
 
@@ -211,44 +235,62 @@ impl CpuPlan {
             given: [leaves, &self.literals],
             made: (0..self.made).map(|_| None).collect(),
         };
-        for (index, Turn(views, planned, outputs, spent)) in self.turns.iter().enumerate() {
-            for (place, source, functions) in views {
-                let mut view = values.get(*source).ok_or(MISSING)?.to_object(py)?;
-                for function in functions {
-                    // `reshape` may copy.
-                    let next = || exit::call(function.bind(py), [&view]);
-                    view = next().or_else(|error| with_more_room(py, error, next))?;
+        for (place, descr, factors) in &self.sizes {
+            let size = factors.iter().map(|&it| resize(it) as f64).product();
+            values.put(*place, scalar(descr.bind(py), size).ok_or(MISSING)?)?;
+        }
+        let mut resized = resized.iter();
+        for Turn(views, work, spent) in &self.turns {
+            for (place, source, moves) in views {
+                let mut view = values.object(py, *source)?;
+                for it in moves {
+                    view = it.apply(view.cast()?, resize)?;
                 }
-                *values.made_at(*place).ok_or(MISSING)? = Some(Leaf::Object(view.unbind()));
+                values.put(*place, Leaf::Object(view.unbind()))?;
             }
-            let stage = resized.get(index).unwrap_or(&planned.get().stage);
-            let (mut dtypes, mut starts) = (stage.output_dtypes(), SmallVec::<[_; 4]>::new());
-            for output in outputs {
-                let descr = match output.result {
-                    Some(result) => result_dtype(result)?,
-                    None => output.dtype.bind(py).clone(),
-                };
-                let dtype = dtypes.next().filter(|&it| Some(it) == dtype_of(&descr));
-                let value = output.allocate(&descr, dtype, stage.result_len(), resize)?;
-                *values.made_at(output.place).ok_or(MISSING)? = Some(value);
-            }
-            for output in outputs {
-                starts.push(match values.made_at(output.place).ok_or(MISSING)? {
-                    Some(Leaf::Scalar(.., words)) => words.as_mut_ptr().cast(),
-                    other => start_of(other.as_ref().and_then(|it| it.array(py)).ok_or(MISSING)?),
-                });
-            }
-            dtypes.next().map_or(Ok(()), |_| Err(MISSING))?;
-            let binding = Binding::new(stage, &|place| values.get(place)?.strided(py))?;
-            // SAFETY: the values are held until this returns, and the outputs are new and fit.
-            let (evaluations, left_range) =
-                unsafe { run_bound(py, &binding, &starts, planned.get().may_raise)? };
-            self.evaluations.fetch_add(evaluations, Relaxed);
-            drop(binding);
-            if let Some(careful) = self.careful.as_ref().filter(|_| left_range) {
-                drop(values);
-                let plan = exit::call(careful.bind(py), [])?.cast_into::<Self>()?;
-                return plan.get().run(py, leaves, lengths, result_dtype);
+            match work {
+                Work::Call(function, shape, reads, place) => {
+                    let reads = reads.iter().map(|&it| values.object(py, it));
+                    let reads: Vec<_> = reads.collect::<PyResult<_>>()?;
+                    let args = exit::without_collection(py, || {
+                        let shape = PyTuple::new(py, shape.iter().map(|&it| resize(it)))?;
+                        PyTuple::new(py, [&[shape.into_any()], &reads[..]].concat())
+                    })?;
+                    let _environment = DefaultFloatEnv::enter();
+                    let call = || exit::call_with(function.bind(py), &args, None);
+                    let result = call().or_else(|error| with_more_room(py, error, call))?;
+                    values.put(*place, Leaf::Object(result.unbind()))?;
+                }
+                Work::Sweep(planned, outputs) => {
+                    let stage = resized.next().unwrap_or(&planned.get().stage);
+                    let (mut dtypes, mut starts) =
+                        (stage.output_dtypes(), SmallVec::<[_; 4]>::new());
+                    for output in outputs {
+                        let descr = match output.result {
+                            Some(result) => result_dtype(result)?,
+                            None => output.dtype.bind(py).clone(),
+                        };
+                        let dtype = dtypes.next().filter(|&it| Some(it) == dtype_of(&descr));
+                        values.put(
+                            output.place,
+                            output.allocate(&descr, dtype, stage.result_len(), resize)?,
+                        )?;
+                    }
+                    for output in outputs {
+                        starts.push(match values.made_at(output.place).ok_or(MISSING)? {
+                            Some(Leaf::Scalar(.., words)) => words.as_mut_ptr().cast(),
+                            other => {
+                                start_of(other.as_ref().and_then(|it| it.array(py)).ok_or(MISSING)?)
+                            }
+                        });
+                    }
+                    dtypes.next().map_or(Ok(()), |_| Err(MISSING))?;
+                    let binding = Binding::new(stage, &|place| values.get(place)?.strided(py))?;
+                    // SAFETY: the values are held until this returns, and the outputs are new and fit.
+                    let evaluations =
+                        unsafe { run_bound(py, &binding, &starts, planned.get().may_raise)? };
+                    self.evaluations.fetch_add(evaluations, Relaxed);
+                }
             }
             for &place in spent {
                 values.made_at(place).map(Option::take);
@@ -272,6 +314,19 @@ impl CpuPlan {
             .collect::<PyResult<_>>()
             .map(Some)
     }
+}
+
+fn scalar(descr: &Bound<'_, PyArrayDescr>, value: f64) -> Option<Leaf> {
+    let (dtype, mut words) = (dtype_of(descr)?, [0_u64; 2]);
+    // SAFETY: one number, and aligned room for an element of any type.
+    unsafe {
+        cast::between(DType::Float64, dtype)(
+            (&raw const value).cast(),
+            words.as_mut_ptr().cast(),
+            1,
+        )
+    };
+    Some(Leaf::Scalar(descr.num(), dtype, words))
 }
 
 impl Output {

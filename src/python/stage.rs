@@ -1,18 +1,22 @@
-//! The CPU executor's Python face, which only `nonan._fuse` uses.
+//! The CPU executor's Python face, which only `nonan._compile` uses.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use numpy::PyArrayDescr;
+use numpy::{PyArray1, PyArrayDescr, PyArrayMethods};
 use pyo3::prelude::*;
 
 use super::borrowed_loop::BorrowedLoop;
 use super::interpreter::Interpreter;
 use super::type_numbers::dtype_of;
+use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::stage::Error::{self, Inconsistent};
-use crate::cpu::stage::{Binding, Feed, Output, Program, Routine, Sizes, Source, Stage, Step};
-use crate::ops::{Kind, Op, TABLE, joint_for};
+use crate::cpu::stage::{
+    Binding, Feed, Options, Output, Program, Reducer, Routine, Sizes, Source, Stage, Statistic,
+    Step,
+};
+use crate::dtype::DType;
+use crate::ops::{Code, Kind, Op, ROUNDING_OF_WEIGHTS, TABLE};
 
 /// Shorter calls keep the GIL, since getting it back may take far longer than they do.
 const PICOSECONDS_WITH_GIL: usize = 2_000_000;
@@ -25,6 +29,19 @@ type StepFields<'py> = (
     Bound<'py, PyArrayDescr>,
     Vec<usize>,
 );
+
+#[derive(FromPyObject)]
+enum OutputFields<'py> {
+    /// A step, and the id of the op that reduces it, if any.
+    Fold(usize, Option<usize>),
+    /// The operands and the id of a state; `skipna`, `ddof` and `reliability`; and its results.
+    State(
+        Vec<usize>,
+        usize,
+        (bool, f64, bool),
+        Vec<(usize, Bound<'py, PyArrayDescr>)>,
+    ),
+}
 
 #[derive(FromPyObject)]
 enum SourceFields {
@@ -45,7 +62,7 @@ impl CpuStage {
     #[pyo3(signature = (steps, outputs, space, sources, feeds, shrunk, /))]
     fn new(
         steps: Vec<StepFields<'_>>,
-        outputs: Vec<(usize, Option<usize>)>,
+        outputs: Vec<OutputFields<'_>>,
         space: (Vec<usize>, Vec<usize>, Vec<usize>),
         sources: Vec<SourceFields>,
         feeds: Vec<(Bound<'_, Self>, Vec<Option<usize>>)>,
@@ -76,19 +93,13 @@ impl CpuStage {
         })
     }
 
-    #[getter]
-    fn has_joint(&self) -> bool {
-        self.stage.has_joint()
-    }
-
     /// How many times over each feed is computed: each is followed by its own, in the same way.
     fn feed_repeats(&self) -> Vec<usize> {
         self.stage.feed_repeats()
     }
 }
 
-/// Returns the number of elements that the stage's steps went through, and whether any overflowed
-/// or underflowed.
+/// Returns the number of elements that the stage's steps went through.
 ///
 /// # Safety
 /// As for [`Binding::run`].
@@ -97,7 +108,7 @@ pub unsafe fn run_bound(
     binding: &Binding<'_>,
     outputs: &[*mut u8],
     may_raise: bool,
-) -> PyResult<(usize, bool)> {
+) -> PyResult<usize> {
     struct Starts<'a>(&'a [*mut u8]);
     // SAFETY: only the calling thread uses the list.
     unsafe impl Sync for Starts<'_> {}
@@ -113,8 +124,7 @@ pub unsafe fn run_bound(
         true => py.detach(run),
         false => run(),
     };
-    let left_range = host.left_range.load(Relaxed);
-    Ok((host.conclude(outcome)?, left_range))
+    host.conclude(outcome)
 }
 
 fn op(id: usize) -> Result<&'static Op, Error> {
@@ -123,7 +133,7 @@ fn op(id: usize) -> Result<&'static Op, Error> {
 
 fn make_program(
     steps: &[StepFields<'_>],
-    outputs: &[(usize, Option<usize>)],
+    outputs: &[OutputFields<'_>],
     sizes: Sizes,
 ) -> Result<Program, Error> {
     let dtype = |step: usize| {
@@ -150,21 +160,63 @@ fn make_program(
             args: args.clone(),
         })
     };
-    let make_output = |&(step, reduction): &(usize, Option<usize>)| {
-        let reducer = |id| (op(id)?.reducer(dtype(step)?)).ok_or(Inconsistent("no such reduction"));
-        let reducer = reduction.map(reducer).transpose()?;
-        Ok(Output { step, reducer })
+    let make_output = |output: &OutputFields<'_>| match *output {
+        OutputFields::Fold(step, reduction) => {
+            let reducer =
+                |id| (op(id)?.reducer(dtype(step)?)).ok_or(Inconsistent("no such reduction"));
+            let (steps, reducer) = (vec![step], reduction.map(reducer).transpose()?);
+            Ok(Output { steps, reducer })
+        }
+        OutputFields::State(ref steps, id, (skips_nan, ddof, reliability), ref wanted) => {
+            let options = Options {
+                skips_nan,
+                ddof,
+                reliability,
+                is_narrow: dtype(steps.first().copied().unwrap_or(usize::MAX))? == DType::Float32,
+                fill: 0.0,
+            };
+            let wanted = wanted
+                .iter()
+                .map(|(result, descr)| Some((*result, dtype_of(descr)?)));
+            let wanted: Vec<_> = wanted
+                .collect::<Option<_>>()
+                .ok_or(Inconsistent("no such dtype"))?;
+            let reducer = Some(Reducer::of_states(statistic(id)?, options, &wanted)?);
+            let steps = steps.clone();
+            Ok(Output { steps, reducer })
+        }
     };
     let made = steps.iter().enumerate().map(make_step);
-    let made: Vec<_> = made.collect::<Result<_, _>>()?;
-    let name = |id: Option<usize>| id.and_then(|it| TABLE.get(it)).map_or("", |op| op.name);
-    let outlines = (steps.iter().zip(&made)).map(|(it, step)| (name(it.0), step.dtype, &it.3[..]));
-    let folds = Vec::from_iter(outputs.iter().map(|&(step, id)| (step, name(id))));
-    let joint = joint_for(&Vec::from_iter(outlines), &folds);
     let outputs = outputs.iter().map(make_output).collect::<Result<_, _>>()?;
-    Program::with_joint(made, outputs, joint, sizes)
+    Program::new(made.collect::<Result<_, _>>()?, outputs, sizes)
+}
+
+fn statistic(id: usize) -> Result<Statistic, Error> {
+    match op(id)?.code {
+        Code::State(statistic) => Ok(statistic),
+        _ => Err(Inconsistent("no such state")),
+    }
+}
+
+/// For each result, `parts` has the words of each of its states, and `merged` takes those of one.
+#[pyfunction]
+fn merge_states(
+    id: usize,
+    parts: &Bound<'_, PyArray1<f64>>,
+    merged: &Bound<'_, PyArray1<f64>>,
+) -> PyResult<()> {
+    // SAFETY: the caller has made both for this call, and the GIL is held.
+    let (parts, merged) = unsafe { (parts.as_slice()?, merged.as_slice_mut()?) };
+    let _environment = DefaultFloatEnv::enter();
+    Ok(crate::cpu::stage::merge_states(
+        statistic(id)?,
+        parts,
+        merged,
+    )?)
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("ROUNDING_OF_WEIGHTS", ROUNDING_OF_WEIGHTS)?;
+    module.add_function(wrap_pyfunction!(merge_states, module)?)?;
     module.add_class::<CpuStage>()
 }

@@ -18,6 +18,7 @@ fn row<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
         Kind::Counterpart { .. } => "Counterpart",
         Kind::Step => "Step",
         Kind::Reduction => "Reduction",
+        Kind::State => "State",
         Kind::Leaf => "Leaf",
         Kind::Layout => "Layout",
     };
@@ -34,7 +35,12 @@ fn row<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
         Code::Reduction(it) => Some((it.fold, format!("{:?}", it.terms), it.takes_empty)),
         _ => None,
     };
+    let state = match &op.code {
+        Code::State(it) => (it.results, it.words),
+        _ => Default::default(),
+    };
     let row = PyDict::new(py);
+    row.set_item("state", state)?;
     row.set_item("name", op.name)?;
     row.set_item("kind", kind)?;
     row.set_item("module", module)?;

@@ -9,11 +9,10 @@ import nonan
 import numpy as np
 import pytest
 from nonan import _nonan
-from nonan._fuse import cpu, feeds, plan, stages
-from nonan._fuse.call import end, filled, run_fused
-from nonan._fuse.plan import cpu_plan, cpu_plans, gpu_plan
+from nonan._compile import cpu, executables, feeds, stages
+from nonan._compile.executables import cpu_plan, gpu_plan
 from nonan._ir.ops import VIEW
-from nonan._reductions import request
+from nonan._trace.call import end, filled, run_body
 from nonan.testing import assert_same_bits
 from nonan.testing._values import generate
 
@@ -32,7 +31,7 @@ class Run:
 
     def __init__(self, body, *args, use_rules=True):
         self._use_rules = use_rules
-        run_fused(body, args, {}, self._conclude)
+        run_body(body, args, {}, self._conclude)
 
     def _conclude(self, trace, returned):
         end(trace, returned)
@@ -42,8 +41,8 @@ class Run:
             plan = gpu_plan(graph, use_rules=self._use_rules)
             self.results = filled(returned, plan.run(trace.values(), trace.result_dtypes()))
         else:
-            plan = cpu_plan(trace, use_rules=self._use_rules)
-            self.results = filled(returned, cpu_plans.run(trace, plan))
+            plan = cpu_plan(graph, trace.free_lengths(), use_rules=self._use_rules)
+            self.results = filled(returned, _nonan.Cache.run(trace, plan))
             self.evaluations = plan.evaluations
         #: The elements that NumPy would go through, op by op, and then to copy the results.
         ops = (it for it in nodes if it.args and it.op is not VIEW)
@@ -52,17 +51,16 @@ class Run:
 
 
 def graph_of(body, *args):
-    return run_fused(body, args, {}, lambda trace, it: end(trace, it) or trace.graph())
+    return run_body(body, args, {}, lambda trace, it: end(trace, it) or trace.graph())
 
 
 @contextlib.contextmanager
 def new_plans():
     """Starts with empty caches, and yields the list of the CPU plans that are then made."""
     made = []
-    cpu_plans.clear()
+    _nonan.Cache.clear()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "cpu_plan", lambda trace: made.append(cpu_plan(trace)) or made[-1])
-        patch.setattr(request, "replays", _nonan.Replays())
+        patch.setattr(executables, "cpu_plan", lambda *it: made.append(cpu_plan(*it)) or made[-1])
         yield made
 
 

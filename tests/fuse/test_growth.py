@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import scipy.special
 from fuse.support import Run, graph_of, shrink_thresholds, stages_of, whole_numbers
-from nonan._fuse import feeds
-from nonan._fuse.rewrite import rewrite
-from nonan._fuse.stages import cut_into_stages
+from nonan._compile import feeds
+from nonan._compile.rewrite import rewrite
+from nonan._compile.stages import cut_into_stages
 from nonan.testing import assert_same_bits
 
 

@@ -10,7 +10,7 @@ from fuse.formulas import random_formula
 from fuse.support import Run, new_plans, whole_numbers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from nonan._fuse import plan
+from nonan._nonan import Cache
 from nonan.testing import assert_same_bits
 
 
@@ -32,11 +32,16 @@ def test_equal_dtypes_share_a_plan():
         assert len(made) == 1
 
 
-def test_the_cache_is_bounded():
+def test_the_cache_is_bounded_in_bytes():
+    def body(x, start):
+        for _ in range(100):
+            x = -x
+        return x[start:]
+
     with new_plans() as made:
-        for size in range(300):
-            nonan.fuse(lambda x: (-x)[1:])(np.ones(size))
-        assert len(plan.cpu_plans) <= 256 < len(made)
+        for start in range(700):
+            nonan.fuse(body)(np.ones(1000), start)
+        assert Cache.nbytes() <= Cache.MAX_BYTES < sum(it.nbytes for it in made)
 
 
 BATCHED = [
@@ -45,6 +50,7 @@ BATCHED = [
     lambda x, y: (x[:, 1:3].T * y).sum(),
     lambda x, y: (x[1:, 0] - x[:-1, 2]) * y[1:] + y[1:],
     lambda x, y: nonan.weighted_sum(x, y[:, None], axis=0),
+    lambda x, y: (x + 1)[1:] * 2,
     lambda x, y: x.sum(1, keepdims=True) - x / len(y),
 ]
 

@@ -103,7 +103,7 @@ def test_a_repeated_call_is_not_traced_and_reads_its_own_arrays(monkeypatch):
                 weighted_sum(array, array > 1, axis=axis), (array * (array > 1)).sum(axis)
             )
         x += 1
-        monkeypatch.setattr(nonan._reductions.request, "run_fused", None)
+        monkeypatch.setattr(nonan._stats.request, "run_body", None)
     monkeypatch.undo()
     with pytest.raises(TypeError, match="float"):
         weighted_sum(x, x > 1, axis=0.0)

@@ -5,7 +5,7 @@ import re
 import nonan
 import numpy as np
 import pytest
-from nonan._ir.refusals import ALTERNATIVES
+from nonan._array.refusals import ALTERNATIVES
 
 X = np.array([[1.0, -2, 4], [0, 3.5, 7], [2, 2, -9]])
 WITH_NAN = np.where(X == 2, np.nan, X)

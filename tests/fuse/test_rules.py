@@ -6,7 +6,7 @@ import nonan
 import numpy as np
 import pytest
 from fuse.support import hard_values, stages_of
-from nonan._fuse import constant as constant_module
+from nonan._trace import constant as constant_module
 from nonan.testing import assert_same_bits
 from ops_table import FLOATING
 

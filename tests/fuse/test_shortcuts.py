@@ -11,9 +11,9 @@ import nonan
 import numpy as np
 import pytest
 from fuse.formulas import DTYPES, FOREIGN, PLAIN
-from nonan._fuse.call import end, run_fused
-from nonan._fuse.trace import Trace
-from nonan._ir.operators import ArrayOperators
+from nonan._array.operators import ArrayOperators
+from nonan._trace.call import end, run_body
+from nonan._trace.trace import Trace
 from nonan.testing import assert_same_bits
 from ops_table import OPS
 
@@ -42,10 +42,18 @@ def outcome(body, *args):
     def conclude(trace, returned):
         end(trace, returned)
         leaves = [(it.dtype, it.tobytes()) for it in trace.values()]
-        return trace.graph(), leaves, returned.dtype.char, returned._is_scalar
+        graph = trace.graph()
+        return (
+            graph.nodes,
+            graph.results,
+            graph.pinned,
+            leaves,
+            returned.dtype.char,
+            returned._is_scalar,
+        )
 
     try:
-        return run_fused(body, args, {}, conclude)
+        return run_body(body, args, {}, conclude)
     except (TypeError, ValueError, OverflowError, IndexError) as error:
         return type(error)
 

@@ -61,7 +61,7 @@ def test_methods_and_calls_within_calls():
 
     inner = nonan.fuse(lambda x, y: x + y)
     assert Model().loss(X) == 12
-    assert Model().loss.explain(X).count("stage ") == 2
+    assert Model().loss.explain(X).count("stage ") == 1
 
 
 def test_an_intermediate_may_be_updated_in_place():

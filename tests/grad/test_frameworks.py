@@ -13,7 +13,7 @@ import pytest
 import scipy.special
 from grad.support import from_tensor, to_tensor
 from nonan._ir.ops import TABLE, Kind
-from nonan._reductions import STATISTICS
+from nonan._stats import STATISTICS
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 from ops_table import OPS

@@ -6,7 +6,7 @@ import nonan
 import numpy as np
 import pytest
 from grad.support import uniform
-from nonan._reductions import STATISTICS
+from nonan._stats import STATISTICS
 from ops_table import OPS
 from processes import run_python
 

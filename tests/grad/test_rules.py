@@ -17,10 +17,10 @@ from grad.support import (
     to_scalar,
     uniform,
 )
-from nonan._grad.rules import NUMPYS_RULES, RULES, WITHOUT_RULES
+from nonan._autodiff.rules import NUMPYS_RULES, RULES, WITHOUT_RULES
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.ops import TABLE, ComplexOperands, Kind, Terms
-from nonan._reductions import STATISTICS
+from nonan._stats import STATISTICS
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -44,9 +44,10 @@ def gives_floats(op):
 
 
 def test_each_floating_op_has_a_rule_or_a_reason():
-    names = {op.name for op in TABLE.values() if gives_floats(op)} | set(STATISTICS)
+    names = {op.name for op in TABLE.values() if gives_floats(op)}
     assert names - RULES.keys() == EXCUSED
-    assert RULES.keys() - names == {"scatter", "unknown"}
+    assert RULES.keys() - names == {"add_at"}
+    assert all(len(it.rules()) == len(it.operand_names) for it in STATISTICS.values())
 
 
 ELEMENT_WISE = [op for op in TABLE.values() if op.kind in NUMPYS and op.name in RULES]

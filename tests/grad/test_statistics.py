@@ -193,10 +193,10 @@ def test_no_total_leaves_the_range_or_loses_the_digits(function, x, w, host):
         assert_allclose(found, wanted, 1e-5, 1e-43)
 
 
-@pytest.mark.parametrize("w", [[0.3, 0.3, 0.400001], [0.1] * 9 + [0.100001]])
+@pytest.mark.parametrize("w", [[0.6, 0.6, 0.800002], [0.2] * 9 + [0.200002]])
 def test_weights_that_only_just_exceed_ddof(w, host):
     function, x, w = (
-        partial(nonan.weighted_var, ddof=1),
+        partial(nonan.weighted_var, ddof=2),
         np.arange(len(w), dtype="f4"),
         np.float32(w),
     )
@@ -207,7 +207,7 @@ def test_weights_that_only_just_exceed_ddof(w, host):
     assert_allclose(found, expected, 1e-4)
 
 
-@pytest.mark.parametrize("w", [[0.3, 0.3, 0.4, 0], [0.1] * 10, [0.25, 0.25, 0]])
+@pytest.mark.parametrize("w", [[0.3, 0.3, 0.4, 0], [0.1] * 10, [0.25, 0.25, 0], [0.34, 0.33, 0.34]])
 @pytest.mark.parametrize("function", MOMENTS[2:])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_weights_that_are_not_counts_give_no_finite_value_or_slope(function, w, dtype, host):
@@ -260,7 +260,7 @@ def exact_slopes_of_variance(x, w, ddof):
     [
         (np.float32([1e-7] * 3), 2.999998e-7),
         (np.float32([0.1] * 3), 0.2999998),
-        (np.float32([5, -3, -0.999999]), 1),
+        (np.float32([10, -6, -1.999998]), 2),
         (np.float32([1e10] * 3), 3e10 - 1),
         (np.array([True, False, True]), 1.9999999),
     ],
@@ -276,10 +276,10 @@ def test_weights_that_only_just_exceed_any_ddof(w, ddof, host):
 @pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)
 def test_millions_of_weights_that_only_just_exceed_ddof(count, dtype, host):
     """By twice the rounding within which they would not be taken for counts."""
-    total = 1 + 2 * count**0.5 * float(np.finfo(dtype).eps)
+    total = 2 + 4 * count**0.5 * float(np.finfo(dtype).eps)
     x, w = (np.arange(count) % 5).astype(dtype), np.full(count, total / count, dtype)
-    _, found = host(partial(nonan.weighted_var, ddof=1), [x, w], (0, 1))
-    assert_allclose([it[0] for it in found], exact_slopes_of_variance(x, w, 1), 1e-6)
+    _, found = host(partial(nonan.weighted_var, ddof=2), [x, w], (0, 1))
+    assert_allclose([it[0] for it in found], exact_slopes_of_variance(x, w, 2), 1e-6)
 
 
 @pytest.mark.parametrize(

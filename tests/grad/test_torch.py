@@ -9,7 +9,7 @@ import nonan
 import numpy as np
 import pytest
 from grad.support import from_tensor, to_tensor, uniform
-from nonan._reductions import STATISTICS
+from nonan._stats import STATISTICS
 from nonan.testing import assert_same_bits
 from ops_table import OPS
 from processes import run_python

@@ -10,7 +10,7 @@ import ml_dtypes
 import nonan
 import numpy as np
 import pytest
-from nonan._fuse.constant import is_constant
+from nonan._trace.constant import is_constant
 from nonan.testing import assert_same_bits
 
 

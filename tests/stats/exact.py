@@ -57,7 +57,8 @@ def divisor(w, ddof, reliability=False):
 def weighted_var(x, w, ddof=0, reliability=False):
     """NaN for weights that are plainly not counts."""
     mean, below = weighted_mean(x, w), divisor(w, ddof, reliability)
-    if ddof and not reliability and below <= 0:
+    rounding = 1 / 16 if ddof == 1 < np.count_nonzero(w) else 0
+    if ddof and not reliability and below <= rounding:
         return mpfr("nan") if np.count_nonzero(w) > ddof else 0
     return sum(it * (value - mean) ** 2 for value, it in _kept(x, w)) / below if below else 0
 

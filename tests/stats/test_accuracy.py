@@ -50,8 +50,6 @@ def test_variances(host, rng, dtype):
     x[w == 0] = np.inf
     assert_within(4, host, "weighted_var", x, w)
     assert_within(4, host, "weighted_std", x, w, ddof=1, reliability=True)
-    # A sum within its rounding of `ddof` may give NaN, which test_variances.py pins.
-    w[[0 < exact.divisor(it, 1) < 10 * float(ml_dtypes.finfo(dtype).eps) for it in w]] *= 2
     assert_within(4, host, "weighted_std", x, w, ddof=1)
 
 

@@ -1,27 +1,13 @@
-"""The CPU's one pass for a variance stands where it is accurate, and is otherwise given up."""
+"""A variance keeps its digits whatever its mean, and its divisor is that of its kind of weights."""
 
 import nonan
 import numpy as np
 import pytest
 from fuse.support import Run, shrink_thresholds
-from nonan._fuse import plan
 from nonan.testing import assert_same_bits
 from stats import exact
 
 each_dtype = pytest.mark.parametrize("dtype", ["f4", "f8"])
-
-
-@pytest.fixture
-def plans(monkeypatch):
-    """Of each plan that is made: whether it is hopeful, and whether it does without shifts."""
-    made, rewrite = [], plan.rewrite
-
-    def noting(graph, **options):
-        made.append((options["hopeful"], options["unshifted"]))
-        return rewrite(graph, **options)
-
-    monkeypatch.setattr(plan, "rewrite", noting)
-    return made
 
 
 def std(x, w):
@@ -34,21 +20,19 @@ def ordinary(dtype, shape):
 
 
 @each_dtype
-def test_ordinary_rows_and_empty_ones_take_one_pass(dtype, plans):
+def test_ordinary_rows_and_empty_ones_take_one_pass(dtype):
     x, w = ordinary(dtype, (6, 1001))
     x[0], w[1], x[2, 5] = 0, 0, np.nan
     assert_same_bits(Run(std, x, w).results[:3], np.array([0, -1, np.nan], dtype))
-    assert plans == [(True, True)]
     assert nonan.fuse(std).explain(x, w).count("over [6, 1001]") == 1
 
 
 @each_dtype
 @pytest.mark.parametrize("kind", ["bool", "int8", "uint8", "float32"])
-def test_a_row_of_one_takes_two_only_if_its_weights_must_be_counted(dtype, kind, plans):
+def test_a_row_of_one_gives_the_fill(dtype, kind):
     x, w = ordinary(dtype, (6, 1001))
     w[3] = np.arange(1001) == 7
     assert Run(std, x, w.astype(kind)).results[3] == -1
-    assert len(plans) == (2 if kind == "float32" else 1)
 
 
 @each_dtype
@@ -60,23 +44,19 @@ def test_nor_are_weights_counts_that_cancel(host, dtype, kind, w):
 
 @each_dtype
 @pytest.mark.parametrize("row", [0, 17, 29])
-def test_a_row_of_equal_values_takes_two_but_no_shifts_and_moves_no_other(
-    dtype, row, plans, monkeypatch
-):
+def test_a_row_of_equal_values_moves_no_other(dtype, row, monkeypatch):
     shrink_thresholds(monkeypatch)
     nonan.set_num_threads(3)
     x, w = ordinary(dtype, (30, 90))
     expected = Run(std, x, w).results
     x[row], expected[row] = 0.1, 0
-    plans.clear()
     assert_same_bits(Run(std, x, w).results, expected)
-    assert plans == [(True, True), (False, dtype == "f8")]  # float32 has none to do without.
 
 
 @each_dtype
 @pytest.mark.parametrize("length", [5, 70_001])
 @pytest.mark.parametrize("is_mask", [False, True])
-def test_the_bound_holds_on_both_sides_of_the_change(dtype, length, is_mask):
+def test_the_bound_holds_however_close_the_values_are(dtype, length, is_mask):
     """Few distinct values, whose roundings add up rather than cancel."""
     nonan.set_num_threads(3)
     which = np.arange(length) % 3 == 0
@@ -94,17 +74,29 @@ def test_the_bound_holds_on_both_sides_of_the_change(dtype, length, is_mask):
 @pytest.mark.parametrize("mean", [0, 1e6])
 @pytest.mark.parametrize(("dtype", "rest"), [("f4", 4e-7), ("f8", 1e-9), ("f8", 1e-15)])
 def test_weights_that_only_just_exceed_ddof(host, dtype, mean, rest):
-    x, w = np.array([mean, mean + 1, mean + 3], dtype), np.array([0.25, 0.75, rest], dtype)
-    got = host(nonan.weighted_var, x, w, ddof=1)
-    assert exact.ulps(got[()], exact.weighted_var(x, w, 1)) < 4
+    x, w = np.array([mean, mean + 1, mean + 3], dtype), np.array([0.125, 0.375, rest], dtype)
+    got = host(nonan.weighted_var, x, w, ddof=0.5)
+    assert exact.ulps(got[()], exact.weighted_var(x, w, 0.5)) < 4
 
 
-@pytest.mark.parametrize("ddof", [1, 1.00000000000059])
+@pytest.mark.parametrize("ddof", [2, 2.00000000000059])
 def test_and_that_lose_digits_all_in_one_direction(host, ddof):
-    x, w = np.zeros(2**16), np.full(2**16, 1e-17)
-    x[0], w[:16] = 1, 1 / 16
+    x, w = np.zeros(2**16), np.full(2**16, 2e-17)
+    x[0], w[:16] = 1, 1 / 8
     got = host(nonan.weighted_var, x, w, ddof=ddof)
     assert exact.ulps(got[()], exact.weighted_var(x, w, ddof)) < 4
+
+
+@pytest.mark.parametrize(
+    "w", [[0.333334, 0.333333, 0.333334], [0.3, 0.3, 0.400001], [0.17] * 6, [0.0556] * 18]
+)
+def test_nor_are_weights_counts_that_were_normalised_and_then_rounded(host, w):
+    x = np.arange(len(w), dtype=float)
+    assert np.isnan(host(nonan.weighted_std, x, w, ddof=1, fill=7))
+    got = host(nonan.weighted_var, x, w, ddof=1, reliability=True)
+    np.testing.assert_allclose(got, np.cov(x, aweights=w), 1e-14)
+    got = host(nonan.weighted_var, x, np.multiply(w, 1.07), ddof=1)
+    assert exact.ulps(got[()], exact.weighted_var(x, np.multiply(w, 1.07), 1)) < 4
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
@@ -164,8 +156,7 @@ def test_weights_that_cancel(host, dtype, x, w):
 
 
 @each_dtype
-def test_many_short_rows_skip_the_attempt_and_keep_their_bits(dtype, plans):
+def test_many_short_rows_keep_their_bits(dtype):
     x, w = ordinary(dtype, (20_000, 3))
     got = Run(std, x, w).results
-    assert plans == [(False, dtype == "f8")]
     assert_same_bits(got[:500], std(x[:500], w[:500]))

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import nonan
 import numpy as np
-from nonan._fuse.scaling import step
 from nonan._ir.dtypes import DType
 from nonan._ir.ops import TABLE, WHERE, Kind, Op, foreign
 from nonan._ir.program import Output, Program, ProgramBuilder
 from nonan._ir.promotion import reduction_dtype, resolve
+from nonan._trace.traced import step
 from nonan.gpu._shader.steps import expression
 from numpy.typing import NDArray
 

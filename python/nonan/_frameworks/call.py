@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 
 import nonan
+from nonan._array.operands import is_array_like
 from nonan._frameworks.trace import NO_DETACHING, Framework, FrameworkTrace
-from nonan._fuse.call import end, filled, run_fused, trace_among
-from nonan._fuse.function import pickled_by_name
-from nonan._fuse.nests import items_of
-from nonan._fuse.trace import Trace, whole_trace
-from nonan._fuse.traced import Traced
-from nonan._grad.formula import Formula, cached_by_size, cut
-from nonan._ir.context import call_with
-from nonan._ir.graph import nodes_of
-from nonan._ir.operands import is_array_like
-from nonan._reductions import STATISTICS
+from nonan._fuse import pickled_by_name
+from nonan._ir.graph import Graph
+from nonan._ir.simplify import cut
+from nonan._nonan import Cache
+from nonan._stats import STATISTICS
+from nonan._trace.call import end, filled, run_body, trace_among
+from nonan._trace.context import call_with
+from nonan._trace.pytrees import items_of
+from nonan._trace.trace import Purpose, Trace, differentiated_trace
+from nonan._trace.traced import Traced
 
 #: The functions that each framework's module has under the same names.
 NAMESAKES = sorted(
@@ -43,10 +44,10 @@ def call(
 
     def watched_body(*args: Any, **kwargs: Any) -> Any:
         is_own = started and started[0].is_open
-        trace = started[0] if is_own else whole_trace.get()
+        trace = started[0] if is_own else differentiated_trace.get()
         try:
             with framework.watching(started[0]) if is_own else nullcontext():
-                return call_with(whole_trace, trace, lambda: body(*args, **kwargs))
+                return call_with(differentiated_trace, trace, lambda: body(*args, **kwargs))
         except (TypeError, AttributeError, RuntimeError) as error:
             if advice := _advice(framework, error):
                 raise TypeError(advice) from error
@@ -54,16 +55,15 @@ def call(
 
     def conclude(trace: Trace, returned: Any) -> Any:
         if type(returned) is Traced:
-            trace.end([returned])
+            trace.end([returned], Purpose.GRAPH)
         else:
             for it in items_of(returned):
                 framework.check_closed_over(it)
-            end(trace, returned)
-        nodes, results = trace.contents()
-        recorded.extend((_formula(tuple(nodes), tuple(results)), trace.values()))
+            end(trace, returned, Purpose.GRAPH)
+        recorded.extend((Cache.get(trace) or _graph_of(trace), trace.values()))
         return returned
 
-    returned = run_fused(watched_body, args, kwargs, conclude, new_trace)
+    returned = run_body(watched_body, args, kwargs, conclude, new_trace)
     if not recorded or not recorded[0].results:
         return returned
     # Only now, as the trace has put the thread in the default floating-point mode.
@@ -71,10 +71,12 @@ def call(
     return results[0] if type(returned) is Traced else filled(returned, results)
 
 
-@cached_by_size
-def _formula(recorded: Any, results: tuple[int, ...]) -> Formula:
-    nodes = nodes_of(recorded)
-    return cut(nodes, results, [at for at, node in enumerate(nodes) if not node.args], {})
+def _graph_of(trace: Trace) -> Graph:
+    traced = trace.graph()
+    inputs = [at for at, node in enumerate(traced.nodes) if node.is_input]
+    graph = cut(traced.nodes, inputs, traced.results)
+    Cache.keep(trace, graph, graph.nbytes, any_lengths=False)
+    return graph
 
 
 def _advice(framework: Framework, error: Exception) -> str | None:

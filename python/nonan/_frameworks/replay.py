@@ -7,12 +7,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from nonan._frameworks.portable import portable
-from nonan._grad.formula import Formula
 from nonan._ir.dtypes import DType
-from nonan._ir.graph import Node
-from nonan._ir.ops import BROADCAST, CAST, VIEW, Foreign
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import ADD_AT, BROADCAST, CAST, VIEW, Foreign
 from nonan._ir.shapes import Shape
 from nonan._ir.views import Reshape, Selection
+from nonan._trace.interpreter import interpret
 
 
 class Replayer(ABC):
@@ -40,28 +40,33 @@ class Replayer(ABC):
     def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
         """Over at least one axis."""
 
-    def run(self, formula: Formula, inputs: Sequence[Any]) -> list[Any]:
-        plain = portable(formula)
-        values = [*inputs, *map(self.literal, plain.literals)]
-        last_reads = {arg: at for at, node in enumerate(plain.nodes) for arg in node.args}
-        last_reads |= dict.fromkeys(plain.results, len(plain.nodes))
-        for position, node in enumerate(plain.nodes[len(values) :], len(values)):
-            values.append(self.cast(self._step(node, [values[it] for it in node.args]), node.dtype))
-            for arg in node.args:
-                if last_reads[arg] == position:
-                    values[arg] = None
-        return [values[it] for it in plain.results]
+    @abstractmethod
+    def add_at(self, total: Any, picks: Sequence[range], part: Any) -> Any:
+        """The picks rise."""
+
+    def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        return interpret(portable(graph), inputs, self._evaluate)
+
+    def _evaluate(self, node: Node, operands: list[Any]) -> Any:
+        return (
+            self.cast(self._step(node, operands), node.dtype)
+            if operands
+            else self.literal(node.value())
+        )
 
     def _step(self, node: Node, operands: list[Any]) -> Any:
         op, x = node.op, operands[0]
+        if op is ADD_AT:
+            return self.add_at(x, node.params["selection"].picks, operands[1])
         if op is CAST:
             return x
         if op is BROADCAST:
             return self.broadcast(x, node.shape)
         if op is VIEW:
-            return self._moved(x, *node.detail).reshape(node.shape)
+            return self._moved(x, *node.params["moves"]).reshape(node.shape)
         if op.reduction:
-            return (self.reduce(op.name, x, node.detail) if node.detail else x).reshape(node.shape)
+            axes = node.params["axes"]
+            return (self.reduce(op.name, x, axes) if axes else x).reshape(node.shape)
         name = op.name
         if isinstance(op, Foreign):
             is_numpys = not op.is_stranger and op.ufunc.nout == 1

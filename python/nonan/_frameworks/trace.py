@@ -9,14 +9,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nonan._fuse.trace import Trace
-from nonan._fuse.traced import Traced
-from nonan._fuse.watch import overwritten_error
-from nonan._grad.formula import Form, Formula
+from nonan._array.operators import ArrayOperators
 from nonan._ir.dtypes import WEAK, DType, is_inexact
-from nonan._ir.operators import ArrayOperators
+from nonan._ir.graph import Graph
 from nonan._ir.ops import WHERE, Foreign, Op, Terms
 from nonan._ir.promotion import Loop, resolve
+from nonan._ir.shapes import Shape
+from nonan._trace.trace import Purpose, Trace
+from nonan._trace.traced import Traced
+from nonan._trace.watch import overwritten_error
 
 NO_DETACHING = (
     "the gradient cannot be stopped inside a fused function; pass what is to have none as an "
@@ -52,7 +53,7 @@ class Framework(ABC):
         """A Python number or one of its arrays, whichever it takes a NumPy scalar for."""
 
     @abstractmethod
-    def form_of(self, array: Any) -> Form: ...
+    def form_of(self, array: Any) -> tuple[DType, Shape]: ...
 
     @abstractmethod
     def promote(self, types: Sequence[OperandType]) -> tuple[DType, bool]:
@@ -69,7 +70,7 @@ class Framework(ABC):
         """Whatever may change its rules of promotion."""
 
     @abstractmethod
-    def run(self, formula: Formula, leaves: Sequence[Any]) -> Sequence[Any]:
+    def run(self, formula: Graph, leaves: Sequence[Any]) -> Sequence[Any]:
         """On its own arrays, and 0-d NumPy arrays for the scalars."""
 
     def entry_point(self, run: Callable[..., Any], body: object) -> Callable[..., Any]:
@@ -222,20 +223,18 @@ class FrameworkTrace(Trace):
             if type(x) in WEAK or type(x) is bool or x.dtype == dtype:
                 return x
             is_real = dtype.kind == "c" and x.dtype.kind != "c"
-            # A variance asks how coarsely the weights were rounded.
-            is_narrower = is_inexact(x.dtype) and x.dtype.itemsize < dtype.itemsize and not is_real
-            if is_weight and (x.dtype.kind == "b" or is_narrower) and type(operands[0]) is Traced:
+            if is_weight and x.dtype.kind == "b" and type(operands[0]) is Traced:
                 return x
             return x.astype(np.finfo(dtype).dtype if is_real else dtype)
 
         result = record(list(map(promoted, operands, (False, True))))
         return result if dtype == common else result.astype(common)
 
-    def end(self, results: Sequence[Traced]) -> None:
+    def end(self, results: Sequence[Traced], purpose: Purpose = Purpose.VALUE) -> None:
         for array, version, _ in self._known.values():
             if self._framework.version_of(array) != version:
                 raise overwritten_error(array)
-        super().end(results)
+        super().end(results, purpose)
 
     def close(self) -> None:
         self.is_open = False

@@ -1,7 +1,6 @@
-"""What fused formulas and GPU arrays share, whichever back end runs them.
+"""The intermediate representation, which every other package speaks.
 
-`ops` makes an object of each row of the table in `src/ops/table.rs`, and `promotion` gives their
-dtypes. A formula is a `graph`, in which `views` move values about, and a back end is handed a
-`program` for each of its stages. `operators` turns Python's operators and NumPy's functions into
-ops, and `refusals` says what to write in place of the rest.
+`ops` has the primitives, and `promotion` gives their dtypes. A formula is a `graph`, in which `views`
+move values about. `simplify` shares and drops its nodes, `text` stores it, and `cache` keeps what is
+worked out from it. A back end is handed a `program` for each of its stages.
 """

@@ -1,27 +1,86 @@
-"""A formula as a list of nodes, each after its operands. Holding no data, it can key a cache."""
+"""A formula as a list of nodes, each after its operands."""
 
 import enum
-import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from nonan import _nonan
 from nonan._ir.dtypes import DType
-from nonan._ir.ops import VIEW, Kind, Op
+from nonan._ir.ops import INPUT, LITERAL, SCALAR, SIZE, Op
 from nonan._ir.shapes import Order, Shape
-from nonan._ir.views import move_of
+
+#: Measured for a node, with its tuples and its share of what is made of it for a back end.
+BYTES_OF_A_NODE = 512
 
 
 class Zeros(enum.IntEnum):
-    """Where a constant is zero. The recorder knows these numbers."""
+    """Where a constant is zero."""
 
-    EVERYWHERE = 1
-    NOWHERE = 2
-    IN_PLACES = 3
+    EVERYWHERE = _nonan.ZERO_EVERYWHERE
+    NOWHERE = _nonan.ZERO_NOWHERE
+    IN_PLACES = enum.auto()
+
+
+class Params(Mapping[str, Any]):
+    """The named parameters of a node. They cannot change, so that a node can be hashed."""
+
+    __slots__ = ("_hash", "_items")
+
+    def __init__(self, **items: Any) -> None:
+        self._items, self._hash = items, hash(frozenset(items.items()))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._items[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Params) and self._items == other._items
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For dask's workers, where strings have other hashes."""
+        return partial(Params, **self._items), ()
+
+    def __repr__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self._items.items())
+
+    def replace(self, **changes: Any) -> "Params":
+        return Params(**{**self._items, **changes})
+
+
+NO_PARAMS = Params()
 
 
 class Node(NamedTuple):
     """`op` on the earlier nodes at `args`, which have exactly the dtypes that it works in.
+
+    ==================  ==========================================================================
+    op                  its parameters
+    ==================  ==========================================================================
+    input, scalar       `index`, its place among the graph's inputs
+    literal             `value`, its bytes
+    size                `lengths`, whose product it is; they change with the graph's lengths
+    view                `moves`
+    add_at              `selection`, the part of its first operand to which the second is added
+    a reduction         `axes`; for a statistic or a state, its options too
+    a guarded function  `zeros`, if its guarded operand is a constant
+    ==================  ==========================================================================
 
     A broadcast is its first operand in a shape at least as large. A second only lends its order.
     """
@@ -30,9 +89,7 @@ class Node(NamedTuple):
     dtype: DType
     shape: Shape
     args: tuple[int, ...] = ()
-    #: For a leaf, its place among the call's values; for a reduction, its axes; for a view, its
-    #: moves; for a guarded function, the `Zeros` of its guarded operand if that is a constant.
-    detail: Any = None
+    params: Params = NO_PARAMS
     #: A trace gives this only for inputs; `rewrite` fills in the rest.
     order: Order = None
 
@@ -40,28 +97,48 @@ class Node(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_input(self) -> bool:
+        return self.op is INPUT or self.op is SCALAR
 
-class Graph(NamedTuple):
+    def as_input(self, index: int) -> "Node":
+        op = SCALAR if self.op is SCALAR else INPUT
+        return Node(op, self.dtype, self.shape, (), Params(index=index), self.order)
+
+    def value(self) -> NDArray[Any]:
+        """Of a literal or a size."""
+        if self.op is SIZE:
+            return np.asarray(math.prod(self.params["lengths"]), self.dtype)
+        return np.frombuffer(self.params["value"], self.dtype).reshape(self.shape)
+
+
+def literal(value: NDArray[Any]) -> Node:
+    return Node(LITERAL, value.dtype, value.shape, (), Params(value=value.tobytes()))
+
+
+def as_inputs(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    return tuple(node.as_input(index) for index, node in enumerate(nodes))
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Graph:
+    """It holds no data but its literals. Graphs are compared by identity."""
+
+    #: One for each value that it is run on, whether a node still reads that or not.
+    inputs: tuple[Node, ...]
     nodes: tuple[Node, ...]
     results: tuple[int, ...]
+    #: The lengths that it depends on other than through its shapes, so that they may not change.
+    pinned: frozenset[int] = frozenset()
+
+    def __repr__(self) -> str:
+        return f"<nonan formula of {len(self.nodes)} nodes>"
 
     @property
-    def leaves(self) -> int:
-        return sum(node.op.kind is Kind.LEAF for node in self.nodes)
+    def outputs(self) -> list[Node]:
+        return [self.nodes[result] for result in self.results]
 
-
-def nodes_of(recorded: Iterable[tuple[Op, DType, Shape, Any, Any]]) -> tuple[Node, ...]:
-    """From the recorder's form of them, in which each detail is some numbers."""
-    nodes: list[Node] = []
-    places = itertools.count()
-    for op, dtype, shape, args, numbers in recorded:
-        if op.kind is Kind.LEAF:
-            nodes.append(Node(op, dtype, shape, args, next(places), numbers or None))
-        elif op is VIEW:
-            move = move_of(numbers, nodes[args[0]].shape, shape)
-            nodes.append(Node(op, dtype, shape, args, (move,)))
-        elif op.reduction:
-            nodes.append(Node(op, dtype, shape, args, numbers))
-        else:
-            nodes.append(Node(op, dtype, shape, args, Zeros(*numbers) if numbers else None))
-    return tuple(nodes)
+    @property
+    def nbytes(self) -> int:
+        values = (len(it.params["value"]) for it in self.nodes if it.op is LITERAL)
+        return BYTES_OF_A_NODE * (len(self.inputs) + len(self.nodes)) + sum(values)

@@ -1,14 +1,20 @@
-"""The ops: one object for each row of the table, and one for each foreign ufunc that is met."""
+"""The primitives: the rows of the table, the foreign ufuncs, and those that only Python knows."""
 
 import enum
-import json
 import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nonan import _nonan
+
+if TYPE_CHECKING:
+    from nonan._autodiff.point import Rule
+    from nonan._ir.graph import Node
+    from nonan._trace.traced import Traced
 
 # The enums' values are the names of the variants in `src/ops/row.rs`, which describes them.
 
@@ -20,12 +26,24 @@ class Kind(enum.Enum):
     COUNTERPART = "Counterpart"
     STEP = "Step"
     REDUCTION = "Reduction"
+    STATE = "State"
     LEAF = "Leaf"
     LAYOUT = "Layout"
     #: A ufunc whose own loop the CPU runs. The GPU runs its counterpart, if it has one.
     FOREIGN = "Foreign"
-    #: Many steps that are one op while a formula is differentiated. No back end runs it.
-    WHOLE = "Whole"
+    #: One node until a back end lowers it to others.
+    COMPOSITE = "Composite"
+    #: A kernel that is not element-wise, which runs as a stage of its own.
+    CALL = "Call"
+
+
+class Target(enum.Enum):
+    """What a composite is lowered for."""
+
+    CPU = enum.auto()
+    GPU = enum.auto()
+    #: The plain ops that PyTorch and JAX have, in no wider a dtype than the operands'.
+    FRAMEWORK = enum.auto()
 
 
 class ComplexOperands(enum.Enum):
@@ -78,6 +96,11 @@ class Op:
     accuracy: Accuracy | None = None
     guard: Guard | None = None
     reduction: Reduction | None = None
+    #: Whether its nodes have `axes` to reduce over.
+    has_axes = False
+    #: For a state, the names of its results, and of its words.
+    results: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
     #: The ufunc whose dtype rules it follows, and which of that ufunc's results it is.
     ufunc: np.ufunc | None = None
     which = 0
@@ -110,17 +133,34 @@ class Foreign(Op):
         return _foreign, (self.ufunc, self.which, self.scalars)
 
 
-class Whole(Op):
-    kind = Kind.WHOLE
+class Composite(Op, ABC):
+    kind = Kind.COMPOSITE
 
-    def __init__(self, name: str, options: str) -> None:
-        self.name = name
-        #: As JSON gives them back.
-        self.options: dict[str, Any] = json.loads(options)
+    def __init__(self, name: str) -> None:
+        self.name, OPS[name] = name, self
+
+    @abstractmethod
+    def lower(self, node: "Node", operands: "list[Traced]", target: Target) -> "Traced":
+        """Records its value in other ops."""
+
+    @abstractmethod
+    def rules(self) -> "Sequence[Rule]":
+        """Of its derivative, for each operand that can have a tangent."""
+
+    def count_variables(self, node: "Node") -> int:
+        """How many of the node's operands are no mere options, which follow them."""
+        return len(node.args)
 
 
 def _named(name: str) -> Op:
-    return TABLE[name]
+    return OPS[name]
+
+
+def primitive(name: str, kind: Kind, *, has_axes: bool = False) -> Op:
+    """One that has no row in the table."""
+    op = OPS[name] = Op()
+    op.name, op.kind, op.has_axes = name, kind, has_axes
+    return op
 
 
 def _foreign(ufunc: np.ufunc, which: int, scalars: tuple[bool, ...]) -> Op:
@@ -139,11 +179,6 @@ def _counterpart(ufunc: np.ufunc, which: int) -> Op | None:
 
 #: The same object for the same arguments, so that graphs compare equal.
 foreign = lru_cache(maxsize=1024)(Foreign)
-_whole = lru_cache(maxsize=1024)(Whole)
-
-
-def whole(name: str, /, **options: Any) -> Whole:
-    return _whole(name, json.dumps(options))
 
 
 def _from_row(place: int, row: dict[str, Any]) -> Op:
@@ -154,6 +189,8 @@ def _from_row(place: int, row: dict[str, Any]) -> Op:
     op.signatures = tuple((tuple(inputs), output) for inputs, output in row["signatures"])
     if op.kind in (Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON):
         op.ufunc = getattr(_nonan if op.kind is Kind.FUNCTION else np, op.name)
+    op.results, op.words = map(tuple, row["state"])
+    op.has_axes = op.kind in (Kind.REDUCTION, Kind.STATE)
     if row["reduction"]:
         fold, terms, takes_empty = row["reduction"]
         op.reduction = Reduction(fold, Terms(terms), takes_empty)
@@ -170,6 +207,8 @@ def _load_table() -> dict[str, Op]:
 
 
 TABLE = _load_table()
+#: By name, every op but the foreign ones.
+OPS = dict(TABLE)
 
 #: A namesake from another library is not among these.
 BY_UFUNC: dict[object, Op] = {op.ufunc: op for op in TABLE.values() if op.ufunc}
@@ -180,5 +219,5 @@ BROADCAST, VIEW = TABLE["broadcast"], TABLE["view"]
 CAST, SWAP_BYTES = TABLE["cast"], TABLE["swap_bytes"]
 WHERE, REAL, IMAG = TABLE["where"], TABLE["real"], TABLE["imag"]
 CHAIN_PRODUCT, CHAIN_QUOTIENT = TABLE["chain_product"], TABLE["chain_quotient"]
-EXPONENT, SHIFT, LDEXP = TABLE["exponent"], TABLE["shift"], TABLE["ldexp"]
-ATTEMPT = TABLE["attempt"]
+LITERAL, SIZE = primitive("literal", Kind.LEAF), primitive("size", Kind.LEAF)
+ADD_AT = primitive("add_at", Kind.CALL)

@@ -1,7 +1,8 @@
 """Arithmetic on shapes and strides."""
 
 import math
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,10 @@ def broadcast(first: Shape, second: Shape) -> Shape:
     if any(m != n and 1 not in (m, n) for m, n in pairs):
         raise ValueError(f"operands could not be broadcast together with shapes {first} {second}")
     return tuple(n if m == 1 else m for m, n in pairs)
+
+
+def broadcast_all(shapes: Iterable[Shape]) -> Shape:
+    return reduce(broadcast, shapes)
 
 
 def padded(shape: Shape, ndim: int) -> Shape:

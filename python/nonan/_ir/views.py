@@ -3,8 +3,7 @@
 A view is a tuple of moves, each a `Selection` or a `Reshape`, applied from the left.
 """
 
-from collections.abc import Callable, Sequence
-from operator import itemgetter, methodcaller
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -32,36 +31,24 @@ class Selection(NamedTuple):
     def is_identity(self) -> bool:
         return self.takes_all() and self.shape == self.source and _keeps_order(self)
 
-    def _whole_axes(self) -> list[bool]:
-        return [pick == range(n) for pick, n in zip(self.picks, self.source, strict=True)]
-
     def pinned_lengths(self) -> list[int]:
-        """What it depends on. An axis that is taken whole may have any length."""
-        axes = zip(self.picks, self.source, self._whole_axes(), strict=True)
-        return [it for pick, n, whole in axes if not whole for it in (n, len(pick))]
+        """None: where it starts and its steps are among its numbers, and its counts are its shape."""
+        return []
 
     def numbers(self) -> list[int]:
         """What `move_of` takes. The recorder gives the same for a key that it indexes with."""
         numbers = [0 if axis is None else axis + 1 for axis in self.axes]
-        for pick, whole in zip(self.picks, self._whole_axes(), strict=True):
-            numbers += [0] if whole else [1, pick[0], pick[-1]]
+        for pick in self.picks:
+            step = pick.step if len(pick) > 1 else 1
+            numbers += [pick.start, 2 * abs(step) + (step < 0)]
         return numbers
 
-    def in_numpy(self) -> list[Callable[[Any], Any]]:
-        """Functions that make it in turn, whatever the lengths that are not pinned."""
-        key: list[Any] = []
+    def apply(self, array: Any) -> Any:
+        """To anything that is indexed as NumPy's arrays are."""
         kept = [axis for axis in self.axes if axis is not None]
-        for axis, (pick, whole) in enumerate(zip(self.picks, self._whole_axes(), strict=True)):
-            key.append(pick[0] if axis not in kept else slice(None) if whole else slice_of(pick))
-        new_axes = (None if axis is None else slice(None) for axis in self.axes)
-        steps: list[Callable[[Any], Any]] = []
-        if any(it != slice(None) for it in key):
-            steps.append(itemgetter((*key, ...)))
-        if kept != sorted(kept):
-            steps.append(methodcaller("transpose", [sorted(kept).index(axis) for axis in kept]))
-        if None in self.axes:
-            steps.append(itemgetter((*new_axes, ...)))
-        return steps
+        key = (slice_of(it) if axis in kept else it[0] for axis, it in enumerate(self.picks))
+        array = array[(*key, ...)].transpose([sorted(kept).index(axis) for axis in kept])
+        return array[(*(None if axis is None else slice(None) for axis in self.axes), ...)]
 
     def of_operand(self, operand: Shape) -> "Selection":
         """What does the same to an array that is broadcast to the source."""
@@ -100,9 +87,8 @@ class Reshape(NamedTuple):
     def numbers(self) -> list[int]:
         return []
 
-    def in_numpy(self) -> list[Callable[[Any], Any]]:
-        """It copies where no strides will do."""
-        return [methodcaller("reshape", self.shape)]
+    def apply(self, array: Any) -> Any:
+        return array.reshape(self.shape)
 
     def of_operand(self, operand: Shape) -> "Move | None":
         """None if it joins an axis along which the operand repeats with one where it does not."""
@@ -127,13 +113,22 @@ def move_of(numbers: Sequence[int], source: Shape, shape: Shape) -> Move:
     if not numbers and source:
         return Reshape(source, shape)
     axes = tuple(it - 1 if it else None for it in numbers[: len(shape)])
-    counts, rest = dict(zip(axes, shape, strict=True)), iter(numbers[len(shape) :])
+    counts, rest = dict(zip(axes, shape, strict=True)), numbers[len(shape) :]
     picks = []
-    for axis, length in enumerate(source):
-        first, last = (next(rest), next(rest)) if next(rest) else (0, length - 1)
-        step = (last - first) // (counts[axis] - 1) if first != last else 1
-        picks.append(range(first, last + (1 if step > 0 else -1), step))
+    for axis, (first, code) in enumerate(zip(rest[::2], rest[1::2], strict=True)):
+        step = -(code // 2) if code % 2 else code // 2
+        picks.append(range(first, first + counts.get(axis, 1) * step, step))
     return Selection(source, tuple(picks), axes)
+
+
+def with_source_axes(taken: Selection) -> tuple[Selection, Selection]:
+    """The same elements with the source's axes, in rising order: from `taken`'s, and from the source."""
+    sources = range(len(taken.source))
+    axes = tuple(taken.axes.index(it) if it in taken.axes else None for it in sources)
+    signs = (1 if it is None or taken.picks[it].step > 0 else -1 for it in taken.axes)
+    picks = tuple(range(n)[::sign] for n, sign in zip(taken.shape, signs, strict=True))
+    rising = tuple(it if it.step > 0 else it[::-1] for it in taken.picks)
+    return Selection(taken.shape, picks, axes), Selection(taken.source, rising, tuple(sources))
 
 
 def _keeps_order(selection: Selection) -> bool:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nonan._array.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir import shapes
 from nonan._ir.dtypes import DType, as_ufuncs_take
-from nonan._ir.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir.ops import INPUT, Op, foreign
 from nonan._ir.program import Output, Program, ProgramBuilder
 from nonan._ir.promotion import Loop, resolve_call, resolves_by_value

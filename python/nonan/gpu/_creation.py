@@ -7,8 +7,8 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nonan._array.operators import Lengths
 from nonan._ir.dtypes import native
-from nonan._ir.operators import Lengths
 from nonan._ir.shapes import Shape, stand_in
 from nonan.gpu import _storage
 from nonan.gpu._array import Array

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nonan._ir.operands import Refused, refuse_containers
+from nonan._array.operands import Refused, refuse_containers
 from nonan._nonan import make_room
 from nonan.gpu._shader.steps import type_name
 from nonan.gpu._storage import HostArray

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nonan._array.operands import as_array
 from nonan._frameworks.trace import Framework, OperandType
-from nonan._grad.formula import Form, Formula
 from nonan._ir.dtypes import DType, require_supported
-from nonan._ir.operands import as_array
+from nonan._ir.graph import Graph
+from nonan._ir.shapes import Shape
 from nonan.jax._primitive import bind
 
 
@@ -32,11 +33,11 @@ class _Jax(Framework):
     def as_scalar(self, value: np.generic) -> Any:
         return jnp.asarray(value)
 
-    def form_of(self, array: Any) -> Form:
+    def form_of(self, array: Any) -> tuple[DType, Shape]:
         if not isinstance(array.dtype, np.dtype):
             raise TypeError(f"nonan cannot compute with the dtype {array.dtype}")
         require_supported(array.dtype)
-        return Form(array.dtype, array.shape)
+        return array.dtype, array.shape
 
     def map_leaves(self, value: Any, function: Callable[[Any], Any]) -> Any:
         is_leaf = jax.tree_util.all_leaves([value])
@@ -65,7 +66,7 @@ class _Jax(Framework):
     def settings(self) -> object:
         return jax.dtypes.canonicalize_dtype(float)
 
-    def run(self, formula: Formula, leaves: Sequence[Any]) -> Sequence[Any]:
+    def run(self, formula: Graph, leaves: Sequence[Any]) -> Sequence[Any]:
         return bind(formula, leaves)
 
 

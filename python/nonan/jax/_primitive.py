@@ -8,19 +8,20 @@ import jax
 import jax.extend.core
 from jax.interpreters import ad, batching, mlir
 
-from nonan._frameworks.batching import batched
-from nonan._grad.formula import Formula, kept, traced
-from nonan._grad.linear import is_unknown
-from nonan._grad.transforms import tangents, transposed
+from nonan._autodiff.batching import batched
+from nonan._autodiff.linear import UNKNOWN
+from nonan._autodiff.transforms import jvp, transposed
+from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
-from nonan._ir.graph import Node
+from nonan._ir.graph import Graph, Node
+from nonan._trace.interpreter import make_graph, record
 from nonan.jax._replayer import replay
 
 _PRIMITIVE = jax.extend.core.Primitive("nonan_formula")
 _PRIMITIVE.multiple_results = True
 
 
-def bind(formula: Formula, inputs: Sequence[Any]) -> list[Any]:
+def bind(formula: Graph, inputs: Sequence[Any]) -> list[Any]:
     return list(_PRIMITIVE.bind(*_varying_as(inputs, inputs), formula=formula))
 
 
@@ -41,50 +42,50 @@ def _sharded_as(array: Any, wanted: Any) -> Any:
     return array if is_alike else jax.sharding.reshard(array, wanted.sharding)
 
 
-@kept
-def _compiled(formula: Formula) -> Any:
+@memoized
+def _compiled(formula: Graph) -> Any:
     return jax.jit(partial(_lower, formula=formula))
 
 
-def _evaluate(*inputs: Any, formula: Formula) -> Any:
+def _evaluate(*inputs: Any, formula: Graph) -> Any:
     return _compiled(formula)(*inputs)
 
 
-def _lower(*inputs: Any, formula: Formula) -> list[Any]:
+def _lower(*inputs: Any, formula: Graph) -> list[Any]:
     return _varying_as(replay(formula, *inputs), inputs)
 
 
-def _outputs(*inputs: Any, formula: Formula) -> list[Any]:
+def _outputs(*inputs: Any, formula: Graph) -> list[Any]:
     """JAX's own ops tell how each is sharded."""
     return list(_compiled(_outline(formula)).trace(*inputs).jaxpr.out_avals)
 
 
-@kept
-def _outline(formula: Formula) -> Formula:
+@memoized
+def _outline(formula: Graph) -> Graph:
     """With zeros for the derivatives that are unknown, which may yet turn out not to be needed."""
 
     def lower(node: Node, operands: list[Any]) -> Any:
-        return operands[0].trace.zeros(node.dtype, node.shape) if is_unknown(node) else None
+        return operands[0].trace.zeros(node.dtype, node.shape) if node.op is UNKNOWN else None
 
-    if not any(map(is_unknown, formula.nodes)):
+    if all(it.op is not UNKNOWN for it in formula.nodes):
         return formula
-    return traced(lambda *inputs: formula.record(inputs, lower), formula.inputs)
+    return make_graph(lambda *inputs: record(formula, inputs, lower), formula.inputs)
 
 
 def _present(values: Sequence[Any]) -> tuple[int, ...]:
     return tuple(at for at, it in enumerate(values) if type(it) is not ad.Zero)
 
 
-def _jvp(primals: Sequence[Any], given: Sequence[Any], *, formula: Formula) -> Any:
+def _jvp(primals: Sequence[Any], given: Sequence[Any], *, formula: Graph) -> Any:
     values, varied = bind(formula, primals), _present(given)
     results = tuple(at for at, it in enumerate(formula.outputs) if is_inexact(it.dtype))
     inputs = [*primals, *(given[it] for it in varied)]
-    found = dict(zip(results, bind(tangents(formula, varied, results), inputs), strict=True))
+    found = dict(zip(results, bind(jvp(formula, varied, results), inputs), strict=True))
     types = enumerate(jax.typeof(it).to_tangent_aval() for it in values)
     return values, [_sharded_as(found[at], it) if at in found else ad.Zero(it) for at, it in types]
 
 
-def _transpose(cotangents: Sequence[Any], *inputs: Any, formula: Formula) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *inputs: Any, formula: Graph) -> list[Any]:
     """JAX's transposes take no conjugates, and ours do."""
     linear = tuple(at for at, it in enumerate(inputs) if ad.is_undefined_primal(it))
     if not (results := _present(cotangents)):
@@ -98,7 +99,7 @@ def _transpose(cotangents: Sequence[Any], *inputs: Any, formula: Formula) -> lis
     ]
 
 
-def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, formula: Formula) -> Any:
+def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, formula: Graph) -> Any:
     pairs = list(zip(inputs, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     moved = [x if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]

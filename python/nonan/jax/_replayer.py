@@ -40,6 +40,9 @@ class _JaxReplayer(Replayer):
     def select(self, x: Any, picks: Sequence[range], order: Sequence[int]) -> Any:
         return x[tuple(map(slice_of, picks))].transpose(order)
 
+    def add_at(self, total: Any, picks: Sequence[range], part: Any) -> Any:
+        return total.at[tuple(map(slice_of, picks))].add(part)
+
     def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
         return getattr(jnp, name)(x, axes)
 

@@ -12,15 +12,15 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
-from nonan._frameworks.batching import batched
-from nonan._grad.formula import Formula
-from nonan._grad.lowering import run_on_cpu
-from nonan._grad.residuals import gradient_from_residuals, residuals_of, with_residuals
-from nonan._grad.transforms import tangents
+from nonan._autodiff.batching import batched
+from nonan._autodiff.residuals import residuals_of, vjp_from_residuals, with_residuals
+from nonan._autodiff.transforms import jvp
+from nonan._compile.executables import run_graph
 from nonan._ir.dtypes import is_inexact
+from nonan._ir.graph import Graph
+from nonan._ir.text import graph_of, text_of
 from nonan.torch._replayer import replay
 from nonan.torch._tensors import PLAIN_TENSORS, TORCH_DTYPES, as_numpy, as_tensor
-from nonan.torch._text import formula_of, text_of
 
 #: Tests clear it, to replay on the CPU.
 USES_KERNELS = True
@@ -31,16 +31,16 @@ def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
     return USES_KERNELS and tensors[0].is_cpu and not any(map(is_legacy_batchedtensor, tensors))
 
 
-def _run_directly(formula: Formula, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(map(as_tensor, run_on_cpu(formula, list(map(as_numpy, tensors)))))
+def _run_directly(formula: Graph, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(map(as_tensor, run_graph(formula, list(map(as_numpy, tensors)))))
 
 
 def _on_kernels(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
-    return [it.contiguous() for it in _run_directly(formula_of(text), tensors)]
+    return [it.contiguous() for it in _run_directly(graph_of(text), tensors)]
 
 
 def _stand_ins(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
-    forms = formula_of(text).outputs
+    forms = graph_of(text).outputs
     return [tensors[0].new_empty(it.shape, dtype=TORCH_DTYPES[it.dtype]) for it in forms]
 
 
@@ -53,14 +53,14 @@ def _backward(ctx: Any, needs: Sequence[bool], cotangents: Sequence[Tensor | Non
     gradients: list[Tensor | None] = [None] * len(needs)
     if results:
         given = [*ctx.saved_tensors, *(cotangents[it] for it in results)]
-        backward = gradient_from_residuals(ctx.formula, varied, results)
+        backward = vjp_from_residuals(ctx.formula, varied, results)
         for at, it in zip(varied, apply(backward, given), strict=True):
             gradients[at] = it
     return gradients
 
 
 def _remember(
-    ctx: Any, formula: Formula, tensors: Sequence[Tensor], results: Sequence[Tensor]
+    ctx: Any, formula: Graph, tensors: Sequence[Tensor], results: Sequence[Tensor]
 ) -> None:
     ctx.formula = formula
     ctx.set_materialize_grads(False)
@@ -77,7 +77,7 @@ torch.library.register_autograd(
     "nonan::formula",
     lambda ctx, cotangents: (_backward(ctx, ctx.needs_input_grad[0], cotangents), None),
     setup_context=lambda ctx, inputs, output: _remember(
-        ctx, formula_of(inputs[1]), inputs[0], output
+        ctx, graph_of(inputs[1]), inputs[0], output
     ),
     lib=_LIBRARY,
 )
@@ -86,7 +86,7 @@ _OP = torch.ops.nonan.formula.default
 
 class _Formula(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(formula: Graph, *tensors: Tensor) -> tuple[Tensor, ...]:
         if _suit_kernels(tensors):
             return tuple(_OP(tensors, text_of(formula)))
         return tuple(replay(formula, tensors))
@@ -105,11 +105,11 @@ class _Formula(torch.autograd.Function):  # type: ignore[misc]
         formula, varied = ctx.formula, _present(given)
         results = _present([is_inexact(it.dtype) for it in formula.outputs])
         inputs = [*ctx.saved_tensors, *(given[it] for it in varied)]
-        found = dict(zip(results, apply(tangents(formula, varied, results), inputs), strict=True))
+        found = dict(zip(results, apply(jvp(formula, varied, results), inputs), strict=True))
         return tuple(map(found.get, range(len(formula.results))))
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[int | None], formula: Formula, *tensors: Tensor) -> Any:
+    def vmap(info: Any, axes: Sequence[int | None], formula: Graph, *tensors: Tensor) -> Any:
         pairs = zip(tensors, axes[1:], strict=True)
         moved = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
         are_batched = tuple(it is not None for it in axes[1:])
@@ -122,7 +122,7 @@ class _Direct(torch.autograd.Function):  # type: ignore[misc]
     take longer than a small batch does."""
 
     @staticmethod
-    def forward(ctx: Any, formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, formula: Graph, *tensors: Tensor) -> tuple[Tensor, ...]:
         results = _run_directly(formula, tensors)
         _remember(ctx, formula, tensors, results)
         if forward_ad._current_level >= 0:
@@ -143,7 +143,7 @@ def _is_watched(tensors: Sequence[Tensor]) -> bool:
     )
 
 
-def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
+def apply(formula: Graph, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
     is_direct = _suit_kernels(tensors) and not _is_watched(tensors)
     has_backward = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
     if is_direct and not has_backward and forward_ad._current_level < 0:

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from nonan._fuse.nests import map_nested
+from nonan._trace.pytrees import map_nested
 
 _BY_NAME: WeakValueDictionary[str, Callable[..., Any]] = WeakValueDictionary()
 _NUMBERS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from nonan._array.operands import Opaque, as_array
 from nonan._frameworks.trace import ArrayType, Framework, OperandType
-from nonan._fuse.trace import Trace
-from nonan._grad.formula import Form, Formula
 from nonan._ir.dtypes import DType, native, require_supported
-from nonan._ir.operands import Opaque, as_array
+from nonan._ir.graph import Graph
+from nonan._ir.shapes import Shape
+from nonan._trace.trace import Trace
 from nonan.torch._autograd import apply
 from nonan.torch._compiler import compilable
 from nonan.torch._tensors import NUMPY_DTYPES, TORCH_DTYPES, on_device
@@ -40,9 +41,9 @@ class _Torch(Framework):
     def as_scalar(self, value: np.generic) -> Any:
         return value.item()
 
-    def form_of(self, array: Any) -> Form:
+    def form_of(self, array: Any) -> tuple[DType, Shape]:
         if type(array) is Opaque:
-            return Form(array.values.dtype, array.values.shape)
+            return array.values.dtype, array.values.shape
         if array.layout is not torch.strided or array.is_nested:
             what, advice = (
                 ("nested", "to_padded_tensor(0)") if array.is_nested else ("sparse", "to_dense()")
@@ -52,7 +53,7 @@ class _Torch(Framework):
             raise TypeError(f"nonan cannot compute with the dtype {array.dtype}; convert it first")
         # The compiler's stand-ins may have symbols for lengths.
         is_plain = type(array) is torch.Tensor
-        return Form(dtype, array.shape if is_plain else tuple(map(int, array.shape)))
+        return dtype, array.shape if is_plain else tuple(map(int, array.shape))
 
     def version_of(self, array: Any) -> object:
         try:
@@ -86,7 +87,7 @@ class _Torch(Framework):
     def settings(self) -> object:
         return torch.get_default_dtype()
 
-    def run(self, formula: Formula, leaves: Sequence[Any]) -> Sequence[Any]:
+    def run(self, formula: Graph, leaves: Sequence[Any]) -> Sequence[Any]:
         tensors = [it for it in leaves if isinstance(it, torch.Tensor)]
         if len(tensors) == len(leaves) and all(it.is_cpu for it in tensors):
             return apply(formula, tensors)

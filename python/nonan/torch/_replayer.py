@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from nonan._frameworks.replay import Replayer
-from nonan._grad.formula import Formula
 from nonan._ir.dtypes import DType
+from nonan._ir.graph import Graph
 from nonan._ir.shapes import Shape
 from nonan._ir.views import slice_of
 from nonan.torch._tensors import TORCH_DTYPES, on_device
@@ -66,11 +66,21 @@ class _TorchReplayer(Replayer):
         backwards = [axis for axis, it in enumerate(picks) if it.step < 0]
         return (x.flip(backwards) if backwards else x).permute(order)
 
+    def add_at(self, total: Any, picks: Sequence[range], part: Any) -> Any:
+        # One slice at a time, each in the last one's result, has a rule under every transform.
+        nested = [total]
+        for axis, it in enumerate(picks):
+            nested.append(torch.ops.aten.slice(nested[-1], axis, it.start, it.stop, it.step))
+        result = nested.pop() + part
+        for axis, it in reversed(list(enumerate(picks))):
+            result = nested.pop().slice_scatter(result, axis, it.start, it.stop, it.step)
+        return result
+
     def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
         return getattr(torch, _REDUCTIONS.get(name, name))(x, axes)
 
 
-def replay(formula: Formula, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+def replay(formula: Graph, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     device = tensors[0].device
     # The formula has settled its dtypes.
     can_cast = torch.amp.is_autocast_available(device.type)

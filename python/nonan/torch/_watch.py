@@ -7,8 +7,8 @@ import torch
 from torch.autograd import forward_ad
 
 from nonan._frameworks.trace import NO_DETACHING
-from nonan._fuse.nests import items_of
-from nonan._fuse.trace import Trace
+from nonan._trace.pytrees import items_of
+from nonan._trace.trace import Trace
 from nonan.torch._tensors import PLAIN_TENSORS
 
 

@@ -10,7 +10,7 @@
 //! So the bits depend neither on where tiles end nor on vector width.
 #![allow(unsafe_code)]
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::slice;
 use std::sync::Arc;
 
@@ -18,12 +18,12 @@ use bytemuck::Zeroable;
 use fearless_simd::Simd;
 
 use super::totals::{Totals, Words};
-use super::{BUNDLE, Error, Fold, LaneWords};
-use crate::cpu::cast;
+use super::{BUNDLE, Error, Fold};
 use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::{Operand, cast};
 use crate::dtype::DType;
 
-pub const FEWEST_ROWS_IN_LANES: usize = 64;
+const FEWEST_ROWS_IN_LANES: usize = 64;
 
 /// The lanes for a stage whose whole groups have this shape: one, if its rows fill vectors by
 /// themselves or are too few to pay for the merging.
@@ -42,15 +42,18 @@ pub struct Groups {
     pub rows: usize,
     pub columns: usize,
     pub lanes: usize,
+    /// Whether the groups have more rows, in other segments.
+    pub is_partial: bool,
 }
 
-/// A fold of values of one dtype.
+/// A reduction, for given dtypes.
 #[derive(Clone)]
 pub struct Reducer {
-    /// What the values must be cast to first.
-    pub(super) terms: DType,
-    /// Equal for reducers that have the same totals.
-    pub(super) shared: Option<TypeId>,
+    /// What its operands must be cast to first.
+    pub(super) operands: Vec<DType>,
+    pub(super) results: Vec<DType>,
+    /// Whether it keeps states, which take more room and time than a fold's totals do.
+    pub(super) has_states: bool,
     pub(super) start: Arc<dyn Fn() -> Box<dyn Accumulate> + Send + Sync>,
 }
 
@@ -75,47 +78,52 @@ impl Reducer {
             })
         };
         Self {
-            terms: if dtype.parts() == 2 { dtype } else { term },
-            shared: F::SHARES_TOTALS.then(TypeId::of::<F>),
+            operands: vec![if dtype.parts() == 2 { dtype } else { term }],
+            results: vec![dtype],
+            has_states: false,
             start: Arc::new(start),
         }
     }
 }
 
-/// An [`Accumulator`], whatever its fold.
+/// What a reducer keeps for one unit, or for all the segments of a job.
 pub trait Accumulate: Any + Send {
     fn begin(&mut self, shape: Groups) -> Result<(), Error>;
 
     /// Takes the next terms.
     ///
     /// # Safety
-    /// `terms` must have `len` packed, aligned elements of the reducer's term dtype.
-    unsafe fn add(&mut self, terms: *const u8, len: usize, scaled: bool);
+    /// Each operand must have `len` aligned elements of the reducer's dtype for it. It must be
+    /// packed, or for a reducer that has states, may have stride 0.
+    unsafe fn add(&mut self, operands: &[Operand], len: usize, scaled: bool) -> Result<(), Error>;
 
-    /// For a joint: copies out the lanes, the next term's first, and says how many terms their
-    /// group has left.
-    fn lend_lanes(&mut self, words: &mut LaneWords) -> usize;
-
-    /// Takes them back, with `len` terms added.
-    fn return_lanes(&mut self, words: &LaneWords, len: usize);
-
-    /// Takes the totals of the next `count` groups, one from each lane.
-    fn take_groups(&mut self, words: &LaneWords, count: usize);
+    /// Told that it has had all the unit's terms. Says whether it needs them again.
+    fn end_sweep(&mut self) -> Result<bool, Error> {
+        Ok(false)
+    }
 
     /// Whether a term since the last call was so large that a total may have overflowed.
-    fn take_overflow_risk(&mut self) -> bool;
+    fn take_overflow_risk(&mut self) -> bool {
+        false
+    }
 
-    /// Overwrites the totals of the results from `first` on with those of a like accumulator.
-    fn copy_from(&mut self, first: usize, source: &dyn Accumulate);
+    /// In place of `begin`, to gather what the units of a job leave.
+    fn begin_segments(&mut self, segments: usize, results: usize) -> Result<(), Error>;
 
-    /// Merges each later run of `results` results into the first, in order, and drops them.
-    fn merge_runs(&mut self, results: usize);
+    /// Takes a unit's part of the results from `first` on, from a like accumulator.
+    fn take_segment(&mut self, segment: usize, first: usize, unit: &dyn Accumulate);
 
-    /// Writes the results, each of which had this many terms.
+    /// Merges the segments in order, and writes the results, each of which had this many terms.
     ///
     /// # Safety
-    /// `output` must have aligned room for them all. If `scaled`, it must hold the first attempt's.
-    unsafe fn finish(&mut self, terms: usize, scaled: bool, output: *mut u8);
+    /// Each of the reducer's outputs must have aligned room for them all. If `scaled`, it must hold
+    /// those of the job's first run.
+    unsafe fn finish(
+        &mut self,
+        terms: usize,
+        scaled: bool,
+        outputs: &[*mut u8],
+    ) -> Result<(), Error>;
 }
 
 struct Accumulator<F: Fold> {
@@ -144,7 +152,8 @@ impl<F: Fold> Accumulate for Accumulator<F> {
         Ok(())
     }
 
-    unsafe fn add(&mut self, terms: *const u8, len: usize, scaled: bool) {
+    unsafe fn add(&mut self, operands: &[Operand], len: usize, scaled: bool) -> Result<(), Error> {
+        let terms = operands[0].start;
         debug_assert!(terms.cast::<F::Term>().is_aligned());
         // SAFETY: the caller's conditions.
         let terms = unsafe { slice::from_raw_parts(terms.cast(), len * self.dtype.parts()) };
@@ -154,53 +163,49 @@ impl<F: Fold> Accumulate for Accumulator<F> {
         } else {
             level::dispatch_below_avx512(&mut Addition(self, terms));
         }
-    }
-
-    fn lend_lanes(&mut self, words: &mut LaneWords) -> usize {
-        for (word, lanes) in words.iter_mut().zip(self.lanes.words().into_doubles()) {
-            *word = rotated(lanes, self.seen % BUNDLE);
-        }
-        self.shape.rows - self.seen
-    }
-
-    fn return_lanes(&mut self, words: &LaneWords, len: usize) {
-        for (word, lanes) in words.iter().zip(self.lanes.words().into_doubles()) {
-            lanes[..BUNDLE].copy_from_slice(&rotated(word, self.seen.wrapping_neg() % BUNDLE));
-        }
-        self.seen += len;
-        if self.seen == self.shape.rows {
-            let totals = self.totals.words().into_slice(self.group, 1);
-            merge_lanes(self.fold, self.lanes.words(), totals, 1);
-            (self.group, self.seen) = (self.group + 1, 0);
-        }
-    }
-
-    fn take_groups(&mut self, words: &LaneWords, count: usize) {
-        let totals = self.totals.words().into_slice(self.group, count);
-        for (word, totals) in words.iter().zip(totals.into_doubles()) {
-            totals.copy_from_slice(&word[..count]);
-        }
-        self.group += count;
+        Ok(())
     }
 
     fn take_overflow_risk(&mut self) -> bool {
         std::mem::take(&mut self.risks_overflow)
     }
 
-    fn copy_from(&mut self, first: usize, source: &dyn Accumulate) {
-        let source: &Self = (source as &dyn Any).downcast_ref().expect("the same fold");
-        (self.totals).copy_from(first * self.dtype.parts(), &source.totals);
+    fn begin_segments(&mut self, segments: usize, results: usize) -> Result<(), Error> {
+        self.begin(Groups {
+            count: segments,
+            columns: results,
+            is_partial: true,
+            ..Groups::default()
+        })
     }
 
-    fn merge_runs(&mut self, results: usize) {
-        let len = results * self.dtype.parts();
-        for from in (len..self.totals.len()).step_by(len) {
-            self.totals.words().merge_down(self.fold, from, len);
+    fn take_segment(&mut self, segment: usize, first: usize, unit: &dyn Accumulate) {
+        let unit: &Self = (unit as &dyn Any).downcast_ref().expect("the same fold");
+        let start = segment * self.shape.columns + first * self.dtype.parts();
+        self.totals.copy_from(start, &unit.totals);
+    }
+
+    unsafe fn finish(
+        &mut self,
+        terms: usize,
+        scaled: bool,
+        outputs: &[*mut u8],
+    ) -> Result<(), Error> {
+        if self.shape.is_partial {
+            let len = self.shape.columns;
+            for from in (len..self.totals.len()).step_by(len) {
+                self.totals.words().merge_down(self.fold, from, len);
+            }
+            self.totals.truncate(len);
         }
-        self.totals.truncate(len);
+        // SAFETY: the caller's conditions.
+        unsafe { self.write(terms, scaled, outputs[0]) };
+        Ok(())
     }
+}
 
-    unsafe fn finish(&mut self, terms: usize, scaled: bool, output: *mut u8) {
+impl<F: Fold> Accumulator<F> {
+    unsafe fn write(&mut self, terms: usize, scaled: bool, output: *mut u8) {
         const BATCH: usize = 1024;
         let (fold, len, part) = (self.fold, self.totals.len(), self.dtype.part());
         let result_dtype = fold.dtypes().1;
@@ -238,14 +243,6 @@ impl<F: Fold> Accumulate for Accumulator<F> {
     }
 }
 
-#[inline(always)]
-fn rotated(lanes: &[f64], first: usize) -> [f64; BUNDLE] {
-    let lanes: [f64; BUNDLE] = *lanes.first_chunk().expect("a bundle");
-    *[lanes; 2].as_flattened()[first..]
-        .first_chunk()
-        .expect("a bundle")
-}
-
 /// Dispatched by reference: copying fields that were just written stalls the processor.
 struct Addition<'a, F: Fold>(&'a mut Accumulator<F>, &'a [F::Term]);
 
@@ -253,9 +250,9 @@ impl<F: Fold> Multiversioned for &mut Addition<'_, F> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
+    fn run<S: Simd>(self, _: S) {
         let (accumulator, terms) = (&mut *self.0, self.1);
-        accumulator.add_terms(simd, terms);
+        accumulator.add_terms(terms);
         let mut risky = 0;
         for &term in terms {
             risky |= u64::from(accumulator.fold.risks_overflow(term));
@@ -266,7 +263,7 @@ impl<F: Fold> Multiversioned for &mut Addition<'_, F> {
 
 impl<F: Fold> Accumulator<F> {
     #[inline(always)]
-    fn add_terms<S: Simd>(&mut self, simd: S, mut terms: &[F::Term]) {
+    fn add_terms(&mut self, mut terms: &[F::Term]) {
         let Groups {
             rows,
             columns,
@@ -284,7 +281,7 @@ impl<F: Fold> Accumulator<F> {
         {
             self.seen += terms.len();
             let lanes = self.lanes.words().into_slice(0, BUNDLE);
-            return add_bundles(simd, fold, lanes, terms.as_chunks().0);
+            return add_bundles(fold, lanes, terms.as_chunks().0);
         }
         while !terms.is_empty() {
             let first = self.group * columns;
@@ -310,7 +307,7 @@ impl<F: Fold> Accumulator<F> {
             } else {
                 &mut lane_totals
             };
-            add_cyclically(simd, fold, target, self.seen, now);
+            add_cyclically(fold, target, self.seen, now);
             (self.seen, terms) = (self.seen + now.len(), rest);
             if self.seen == group_len {
                 match (lanes, columns) {
@@ -367,13 +364,7 @@ fn add_small_groups<F: Fold>(
 
 /// Adds term `i` to total `(seen + i) % period`, where the period is the number of totals.
 #[inline(always)]
-fn add_cyclically<S: Simd, F: Fold>(
-    simd: S,
-    fold: F,
-    totals: &mut Words<'_, F>,
-    seen: usize,
-    mut terms: &[F::Term],
-) {
+fn add_cyclically<F: Fold>(fold: F, totals: &mut Words<'_, F>, seen: usize, mut terms: &[F::Term]) {
     let period = totals.high.len();
     let mut phase = match period.is_power_of_two() {
         true => seen & (period - 1),
@@ -382,7 +373,7 @@ fn add_cyclically<S: Simd, F: Fold>(
     while !terms.is_empty() {
         if period == BUNDLE && phase == 0 && terms.len() >= BUNDLE {
             let (bundles, rest) = terms.as_chunks();
-            add_bundles(simd, fold, totals.slice(0, BUNDLE), bundles);
+            add_bundles(fold, totals.slice(0, BUNDLE), bundles);
             terms = rest;
             continue;
         }
@@ -409,17 +400,16 @@ fn add_each<F: Fold>(fold: F, high: &mut [F::Word], low: &mut [F::Word], terms: 
 
 /// Keeps the totals in registers from one bundle to the next.
 #[inline(always)]
-fn add_bundles<S: Simd, F: Fold>(
-    simd: S,
-    fold: F,
-    mut totals: Words<'_, F>,
-    bundles: &[[F::Term; BUNDLE]],
-) {
+fn add_bundles<F: Fold>(fold: F, mut totals: Words<'_, F>, bundles: &[[F::Term; BUNDLE]]) {
     let [mut high, mut low] = [[F::Word::zeroed(); BUNDLE]; 2];
     for i in 0..BUNDLE {
         (high[i], low[i]) = totals.get(i);
     }
-    fold.add_bundles(simd, [&mut high, &mut low], bundles);
+    for bundle in bundles {
+        for i in 0..BUNDLE {
+            (high[i], low[i]) = fold.add((high[i], low[i]), bundle[i]);
+        }
+    }
     for i in 0..BUNDLE {
         totals.set(i, (high[i], low[i]));
     }

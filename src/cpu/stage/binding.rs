@@ -11,9 +11,6 @@ pub trait Host: Sync {
 
     /// Runs a task on this thread, with whatever the host's own routines need around it.
     fn supervise(&self, task: &mut (dyn FnMut() -> Result<(), Error> + Send)) -> Result<(), Error>;
-
-    /// Told that some arithmetic overflowed, or lost digits to underflow.
-    fn note_range_left(&self) {}
 }
 
 /// An array's first element, and its stride in each dimension of a stage.

@@ -2,8 +2,8 @@
 //!
 //! A chain gives one value. A step joins it if only the chain reads that step.
 
+use super::Step;
 use super::machine::{Command, MAX_COMMANDS, MAX_SLOTS, Machine, Opcode, RESULT};
-use super::{Output, Step};
 use crate::dtype::DType;
 
 /// A step adds at most two inputs and one value in memory.
@@ -18,7 +18,7 @@ enum Readers {
 }
 
 /// Steps must read only earlier ones, and outputs existing ones. The outputs are renumbered.
-pub fn join(steps: Vec<Step>, outputs: &mut [Output]) -> Vec<Step> {
+pub fn join(steps: Vec<Step>, outputs: &mut [&mut usize]) -> Vec<Step> {
     let chains = find(&steps, outputs);
     let mut is_inner = vec![false; steps.len()];
     for chain in &chains {
@@ -41,17 +41,17 @@ pub fn join(steps: Vec<Step>, outputs: &mut [Output]) -> Vec<Step> {
         }
     }
     for output in outputs {
-        output.step = renumbered[output.step];
+        **output = renumbered[**output];
     }
     joined
 }
 
 /// For each step, those of the chain that it ends, in order.
-fn find(steps: &[Step], outputs: &[Output]) -> Vec<Vec<usize>> {
+fn find(steps: &[Step], outputs: &[&mut usize]) -> Vec<Vec<usize>> {
     let mut reads = vec![0; steps.len()];
     let mut readers = vec![Readers::None; steps.len()];
     for output in outputs {
-        (reads[output.step], readers[output.step]) = (2, Readers::Others);
+        (reads[**output], readers[**output]) = (2, Readers::Others);
     }
     steps
         .iter()

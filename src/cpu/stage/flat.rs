@@ -10,7 +10,7 @@ use super::binding::View;
 use super::job::Job;
 use super::program::Action;
 use super::{Binding, Error, Host, Routine};
-use crate::cpu::{Operand, float_env};
+use crate::cpu::Operand;
 use crate::dtype::DType;
 
 type Args = SmallVec<[Operand; 12]>;
@@ -62,8 +62,7 @@ impl<'a> Flat<'a> {
         job.prefault_ends(results.start == 0, results.end == job.grid.results);
         for first in results.clone().step_by(self.piece_len) {
             if first > 0 {
-                // A signal handler may clear the flags.
-                float_env::watch_range(|| host.poll()).0?;
+                host.poll()?;
             }
             let args: Args = self.args.iter().map(|arg| arg.skip(first)).collect();
             let output = Operand::packed(job.result(0, first), self.output_size);

@@ -1,7 +1,6 @@
 //! What a reduction is: an identity, a merge and a finish.
 
 use bytemuck::Pod;
-use fearless_simd::Simd;
 
 use crate::dtype::DType;
 
@@ -19,8 +18,6 @@ pub trait Fold: Copy + Send + Sync + 'static {
     type Word: Pod + Send;
     type Result: Pod;
     const TWO_WORDS: bool = false;
-    /// Whether its values differ only in the finish, so that those of one step can fold it once.
-    const SHARES_TOTALS: bool = false;
 
     /// The dtype of `Term`, which values are cast to, and of `Result`, which is cast to theirs.
     fn dtypes(self) -> (DType, DType);
@@ -29,22 +26,6 @@ pub trait Fold: Copy + Send + Sync + 'static {
 
     /// Merges one term into a total.
     fn add(self, total: Total<Self>, term: Self::Term) -> Total<Self>;
-
-    /// Adds term `i` of each bundle to total `i`. A fold spells it out in vectors only where the
-    /// compiler fails to.
-    #[inline(always)]
-    fn add_bundles<S: Simd>(
-        self,
-        _: S,
-        [high, low]: [&mut [Self::Word; BUNDLE]; 2],
-        bundles: &[[Self::Term; BUNDLE]],
-    ) {
-        for bundle in bundles {
-            for i in 0..BUNDLE {
-                (high[i], low[i]) = self.add((high[i], low[i]), bundle[i]);
-            }
-        }
-    }
 
     fn merge(self, first: Total<Self>, second: Total<Self>) -> Total<Self>;
 

@@ -80,22 +80,27 @@ impl Grid {
         let (reduced, sizes) = (stage.reduced.clone(), stage.program.sizes);
         let terms: usize = stage.lens[reduced.clone()].iter().product();
         let columns: usize = stage.lens[reduced.end..].iter().product();
+        let (most_columns, fewest_terms) = match stage.program.has_states() {
+            true => (sizes.state_columns, sizes.state_terms),
+            false => (sizes.columns, 1),
+        };
 
-        let block_rows = sizes.block_len / columns.clamp(1, sizes.columns);
+        let block_rows = sizes.block_len / columns.clamp(1, most_columns);
         let reduced_cuts = cut(&region, reduced.clone(), block_rows);
         let reduced_blocks: usize = reduced_cuts.iter().map(|cut| cut.count).product();
-        let wanted = (sizes.segment_totals / stage.result_len().max(1)).clamp(1, sizes.segments);
+        let wanted = sizes.segment_totals / stage.result_len().max(1);
+        let wanted = wanted.min(terms / fewest_terms).clamp(1, sizes.segments);
         let blocks_per_segment = reduced_blocks.div_ceil(wanted).max(1);
         let segments = reduced_blocks.div_ceil(blocks_per_segment).max(1);
 
         // A unit may hold several groups only if each is whole within one block.
-        let block_results = match reduced_blocks <= 1 && columns <= sizes.columns {
+        let block_results = match reduced_blocks <= 1 && columns <= most_columns {
             // Where no feed or total has to follow the blocks, short ones share the work better.
             true if !stage.program.reduces() && stage.feeds.is_empty() => {
                 (stage.result_len() / 16).clamp(sizes.block_len / 4, sizes.block_len)
             }
             true => sizes.block_len / terms.max(1),
-            false => volume(&region[reduced.end..]).min(sizes.columns),
+            false => volume(&region[reduced.end..]).min(most_columns),
         };
         let mut kept_cuts = cut(&region, stage.kept(), block_results);
         let kept_blocks: usize = kept_cuts.iter().map(|cut| cut.count).product();
@@ -149,6 +154,7 @@ impl Grid {
                 rows,
                 columns: volume(&block[self.reduced.end..]),
                 lanes: self.lanes,
+                is_partial: self.segments > 1,
             },
         }
     }

@@ -4,10 +4,10 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::accumulator::{Accumulate, Groups};
+use super::accumulator::Accumulate;
 use super::grid::{Grid, Unit};
 use super::space::Region;
-use super::{Error, Stage, lock};
+use super::{Error, Few, Stage, lock};
 use crate::cpu::{HUGE_PAGE_BYTES, pages};
 
 /// More than a page.
@@ -17,9 +17,9 @@ pub struct Job<'a> {
     stage: &'a Stage,
     pub grid: Grid,
     outputs: &'a [*mut u8],
-    /// For each output, the totals of every segment; none if there is one segment.
+    /// For each reduction, the totals of every segment; none if there is one segment.
     partial_totals: Vec<Mutex<Box<dyn Accumulate>>>,
-    /// Whether this is the second attempt, which an overflow on the way calls for.
+    /// Whether this is the second run, which an overflow on the way calls for.
     pub scaled: bool,
     risks_overflow: AtomicBool,
 }
@@ -50,19 +50,13 @@ impl<'a> Job<'a> {
         while job.grid.units > 0 {
             if job.grid.segments > 1 {
                 for mut all in stage.program.accumulators() {
-                    all.begin(Groups {
-                        count: job.grid.segments,
-                        columns: job.grid.results,
-                        ..Groups::default()
-                    })?;
+                    all.begin_segments(job.grid.segments, job.grid.results)?;
                     job.partial_totals.push(Mutex::new(all));
                 }
             }
             run_units(&job)?;
-            for (output, all) in std::mem::take(&mut job.partial_totals).iter().enumerate() {
-                let mut all = lock(all);
-                all.merge_runs(job.grid.results);
-                job.store(output, 0, &mut **all);
+            for (reduction, all) in std::mem::take(&mut job.partial_totals).iter().enumerate() {
+                job.store(reduction, 0, &mut **lock(all))?;
             }
             if job.scaled || !job.risks_overflow.load(Relaxed) {
                 break;
@@ -75,7 +69,7 @@ impl<'a> Job<'a> {
     /// The address of a result.
     pub fn result(&self, output: usize, index: usize) -> *mut u8 {
         debug_assert!(index <= self.grid.results);
-        self.outputs[output].wrapping_add(index * self.stage.program.outputs[output].dtype.size())
+        self.outputs[output].wrapping_add(index * self.stage.program.outputs[output].size())
     }
 
     /// The ends of a large output are too short for huge pages, and would fault a page at a time.
@@ -100,24 +94,35 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Takes a unit's totals for an output.
-    pub fn deliver(&self, output: usize, unit: &Unit, totals: &mut dyn Accumulate) {
+    /// Takes a unit's totals for a reduction.
+    pub fn deliver(
+        &self,
+        reduction: usize,
+        unit: &Unit,
+        totals: &mut dyn Accumulate,
+    ) -> Result<(), Error> {
         let end = unit.first_result + unit.groups.count * unit.groups.columns;
         debug_assert!(end <= self.grid.results);
         if totals.take_overflow_risk() {
             self.risks_overflow.store(true, Relaxed);
         }
-        match self.partial_totals.get(output) {
-            Some(all) => {
-                lock(all).copy_from(unit.segment * self.grid.results + unit.first_result, totals);
-            }
-            None => self.store(output, unit.first_result, totals),
-        }
+        let Some(all) = self.partial_totals.get(reduction) else {
+            return self.store(reduction, unit.first_result, totals);
+        };
+        lock(all).take_segment(unit.segment, unit.first_result, totals);
+        Ok(())
     }
 
-    fn store(&self, output: usize, first: usize, totals: &mut dyn Accumulate) {
+    fn store(
+        &self,
+        reduction: usize,
+        first: usize,
+        totals: &mut dyn Accumulate,
+    ) -> Result<(), Error> {
+        let outputs = self.stage.program.reductions[reduction].outputs.clone();
+        let outputs: Few<_> = outputs.map(|it| self.result(it, first)).collect();
         // SAFETY: the grid keeps these results within the region's, for which `compute` was given
-        // room. A scaled attempt follows one that wrote them all.
-        unsafe { totals.finish(self.grid.terms, self.scaled, self.result(output, first)) };
+        // room. A scaled run follows one that wrote them all.
+        unsafe { totals.finish(self.grid.terms, self.scaled, &outputs) }
     }
 }

@@ -12,7 +12,6 @@ mod flat;
 mod fold;
 mod grid;
 mod job;
-mod joint;
 mod machine;
 mod pace;
 mod program;
@@ -21,18 +20,19 @@ mod routine;
 mod run;
 mod sizes;
 mod space;
+mod state;
 mod totals;
 mod worker;
 
 pub use accumulator::Reducer;
 pub use binding::{Binding, Host};
 pub use fold::{BUNDLE, Fold, Total};
-pub use joint::{AddJointly, JOINT_SUMS, Joint, LaneWords};
 pub use machine::Opcode;
 pub use program::{Output, Program, Step};
 pub use routine::{Conversion, FactorOne, Routine};
 pub use sizes::Sizes;
 pub use space::{Feed, Source, Stage};
+pub use state::{Aggregation, Kernels, Options, State, Statistic, merge_states};
 
 /// One for each axis, or the like: so few that a small call need not allocate for them.
 type Few<T> = smallvec::SmallVec<[T; 4]>;

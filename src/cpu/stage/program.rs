@@ -1,10 +1,11 @@
 //! A straight line of steps, each with the place where it leaves its tile.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::accumulator::Accumulate;
 use super::routine::MOVE_PICOSECONDS;
-use super::{Conversion, Error, Joint, Opcode, Reducer, Routine, Sizes, chains, require};
+use super::{Conversion, Error, Opcode, Reducer, Routine, Sizes, chains, require};
 use crate::cpu::cast;
 use crate::dtype::DType;
 
@@ -21,17 +22,16 @@ pub struct Step {
     pub args: Vec<usize>,
 }
 
-/// A step, stored or reduced.
+/// A step that is stored, or the steps that a reducer takes.
 pub struct Output {
-    pub step: usize,
+    pub steps: Vec<usize>,
     pub reducer: Option<Reducer>,
 }
 
-pub(super) struct Product {
-    pub dtype: DType,
-    reducer: Option<Reducer>,
-    /// The earlier output whose totals it finishes in another way.
-    pub follows: Option<usize>,
+pub(super) struct Reduction {
+    reducer: Reducer,
+    pub operands: Vec<usize>,
+    pub outputs: Range<usize>,
 }
 
 pub(super) enum Action {
@@ -52,16 +52,15 @@ pub(super) struct Instruction {
     pub place: Place,
     /// Whether a value that repeats must be written out all the same.
     pub must_be_packed: bool,
-    /// The outputs that reduce this value.
+    /// Those whose last operand this is.
     pub reductions: Vec<usize>,
-    pub feeds_joint: bool,
 }
 
 pub struct Program {
     pub(super) instructions: Vec<Instruction>,
     pub(super) inputs: Vec<DType>,
-    pub(super) outputs: Vec<Product>,
-    pub(super) joint: Option<Joint>,
+    pub(super) outputs: Vec<DType>,
+    pub(super) reductions: Vec<Reduction>,
     pub(super) registers: usize,
     pub(super) widest: usize,
     pub(super) tile_len: usize,
@@ -77,22 +76,12 @@ pub struct Program {
 impl Program {
     /// Each routine and reducer must have been made for the types of its step and arguments. Either
     /// all the outputs are reduced, or none.
-    pub fn new(steps: Vec<Step>, outputs: Vec<Output>, sizes: Sizes) -> Result<Self, Error> {
-        Self::with_joint(steps, outputs, None, sizes)
-    }
-
-    /// The joint must have been made for these steps and outputs.
-    pub fn with_joint(
-        steps: Vec<Step>,
-        mut outputs: Vec<Output>,
-        joint: Option<Joint>,
-        sizes: Sizes,
-    ) -> Result<Self, Error> {
+    pub fn new(steps: Vec<Step>, mut outputs: Vec<Output>, sizes: Sizes) -> Result<Self, Error> {
         let mut program = Self {
             instructions: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
-            joint: None,
+            reductions: Vec::new(),
             registers: 0,
             widest: 1,
             tile_len: 0,
@@ -104,23 +93,23 @@ impl Program {
         };
         let looks_back = |(position, step): (_, &Step)| step.args.iter().all(|&arg| arg < position);
         require(steps.iter().enumerate().all(looks_back), "a later step")?;
-        require(
-            outputs.iter().all(|it| it.step < steps.len()),
-            "no such step",
-        )?;
-        outputs.extend(joint.iter().flat_map(Joint::pins));
-        for step in chains::join(steps, &mut outputs) {
+        let reduces = outputs.iter().any(|it| it.reducer.is_some());
+        let fits = |it: &Output| {
+            let operands = it.reducer.as_ref().map(|reducer| reducer.operands.len());
+            operands.is_some() == reduces && it.steps.len() == operands.unwrap_or(1)
+        };
+        require(outputs.iter().all(fits), "outputs of another kind")?;
+        let mut read = Vec::from_iter(outputs.iter_mut().flat_map(|it| &mut it.steps));
+        require(read.iter().all(|it| **it < steps.len()), "no such step")?;
+        for step in chains::join(steps, &mut read) {
             program.push(step);
         }
-        program.joint = joint.map(|it| it.placed(&mut outputs, &mut program.instructions));
-        for output in outputs {
-            program.add_output(output);
+        for Output { steps, reducer } in outputs {
+            match reducer {
+                Some(reducer) => program.add_reduction(steps, reducer),
+                None => program.add_stored(steps[0]),
+            }
         }
-        let alike = |output: &Product| output.reducer.is_some() == program.reduces();
-        require(
-            program.outputs.iter().all(alike),
-            "stored and reduced outputs",
-        )?;
         program.assign_registers();
         if let [loads @ .., last] = &program.instructions[..] {
             let is_plain_load =
@@ -137,13 +126,16 @@ impl Program {
     }
 
     pub(super) fn reduces(&self) -> bool {
-        self.outputs.first().is_some_and(|it| it.reducer.is_some())
+        !self.reductions.is_empty()
     }
 
-    /// A new accumulator for each reduced output.
+    pub(super) fn has_states(&self) -> bool {
+        self.reductions.iter().any(|it| it.reducer.has_states)
+    }
+
+    /// A new one for each reduction.
     pub(super) fn accumulators(&self) -> impl Iterator<Item = Box<dyn Accumulate>> {
-        let reducers = self.outputs.iter().flat_map(|output| &output.reducer);
-        reducers.map(|reducer| (reducer.start)())
+        self.reductions.iter().map(|it| (it.reducer.start)())
     }
 
     fn push(&mut self, step: Step) -> usize {
@@ -171,7 +163,6 @@ impl Program {
             place: Place::Register(0),
             must_be_packed: false,
             reductions: Vec::new(),
-            feeds_joint: false,
         });
         position
     }
@@ -186,33 +177,39 @@ impl Program {
         })
     }
 
-    fn add_output(&mut self, Output { mut step, reducer }: Output) {
-        let (index, dtype) = (self.outputs.len(), self.instructions[step].dtype);
-        let mut follows = None;
-        if let Some(reducer) = &reducer {
-            if reducer.terms != dtype {
-                step = self.push_cast(step, reducer.terms);
-            }
-            let shared = |output: usize| self.outputs[output].reducer.as_ref()?.shared;
-            let reductions = &mut self.instructions[step].reductions;
-            follows = (reductions.iter().copied())
-                .find(|&it| reducer.shared.is_some() && shared(it) == reducer.shared);
-            if follows.is_none() {
-                reductions.push(index);
-                self.picoseconds += MOVE_PICOSECONDS;
-            }
-        } else {
-            let Instruction { action, place, .. } = &self.instructions[step];
-            if matches!(action, Action::Load { .. }) || matches!(place, Place::Output(_)) {
-                step = self.push_cast(step, dtype);
-            }
-            self.instructions[step].place = Place::Output(index);
-        }
-        self.instructions[step].must_be_packed = true;
-        self.outputs.push(Product {
+    fn add_stored(&mut self, mut step: usize) {
+        let Instruction {
+            ref action,
+            place,
             dtype,
+            ..
+        } = self.instructions[step];
+        if matches!(action, Action::Load { .. }) || matches!(place, Place::Output(_)) {
+            step = self.push_cast(step, dtype);
+        }
+        self.instructions[step].place = Place::Output(self.outputs.len());
+        self.instructions[step].must_be_packed = true;
+        self.outputs.push(dtype);
+    }
+
+    fn add_reduction(&mut self, mut operands: Vec<usize>, reducer: Reducer) {
+        for (step, &dtype) in operands.iter_mut().zip(&reducer.operands) {
+            if self.instructions[*step].dtype != dtype {
+                *step = self.push_cast(*step, dtype);
+            }
+            self.instructions[*step].must_be_packed |= !reducer.has_states;
+        }
+        let last = operands.iter().copied().max().unwrap_or(0);
+        self.instructions[last]
+            .reductions
+            .push(self.reductions.len());
+        self.picoseconds += MOVE_PICOSECONDS * if reducer.has_states { 3 } else { 1 };
+        let first = self.outputs.len();
+        self.outputs.extend(&reducer.results);
+        self.reductions.push(Reduction {
             reducer,
-            follows,
+            operands,
+            outputs: first..self.outputs.len(),
         });
     }
 
@@ -228,7 +225,9 @@ impl Program {
     fn assign_registers(&mut self) {
         let mut last_reader: Vec<_> = (0..self.instructions.len()).collect();
         for (position, instruction) in self.instructions.iter().enumerate() {
-            for &arg in &instruction.args {
+            let reduced =
+                (instruction.reductions.iter()).flat_map(|&it| &self.reductions[it].operands);
+            for &arg in instruction.args.iter().chain(reduced) {
                 last_reader[arg] = position;
             }
         }

@@ -7,7 +7,7 @@ use super::flat::Flat;
 use super::job::Job;
 use super::worker::Worker;
 use super::{Binding, Error, Host, lock};
-use crate::cpu::float_env::{DefaultFloatEnv, watch_range};
+use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::{CACHE_LINE_BYTES, pool};
 
 /// Enough for a thread that wakes late to leave its share to the others.
@@ -16,14 +16,6 @@ const TASKS_PER_THREAD: usize = 8;
 const MAX_UNITS_PER_TASK: usize = 256;
 /// The same in elements, for a flat stage.
 const MAX_FLAT_TASK: usize = 1 << 23;
-
-fn watched<T>(host: &dyn Host, work: impl FnOnce() -> T) -> T {
-    let (result, left_range) = watch_range(work);
-    if left_range {
-        host.note_range_left();
-    }
-    result
-}
 
 /// Runs each task once, unless one fails.
 fn run_tasks(
@@ -38,7 +30,7 @@ fn run_tasks(
     let failure = OnceLock::new();
     pool::for_each(threads, count, &|index| {
         if failure.get().is_none()
-            && let Err(error) = watched(host, || host.supervise(&mut || task(index)))
+            && let Err(error) = host.supervise(&mut || task(index))
         {
             failure.get_or_init(|| error);
         }
@@ -56,7 +48,7 @@ impl Binding<'_> {
     pub unsafe fn run(&self, outputs: &[*mut u8], host: &dyn Host) -> Result<usize, Error> {
         let _environment = DefaultFloatEnv::enter();
         // SAFETY: the caller's conditions.
-        watched(host, || unsafe { self.share_out(outputs, host) })
+        unsafe { self.share_out(outputs, host) }
     }
 
     #[inline(never)]

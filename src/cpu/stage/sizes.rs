@@ -9,6 +9,9 @@ pub struct Sizes {
     pub(super) block_len: usize,
     /// The most columns that are reduced at once. Their totals stay in the cache.
     pub(super) columns: usize,
+    /// The same for states, which are larger; and the fewest terms that pay for merging one.
+    pub(super) state_columns: usize,
+    pub(super) state_terms: usize,
     /// Segments give threads work when there are few results, at the price of a total for each.
     pub(super) segment_totals: usize,
     pub(super) segments: usize,
@@ -21,6 +24,8 @@ impl Sizes {
         tile_bytes: 16 << 10,
         block_len: 1 << 15,
         columns: 4096,
+        state_columns: 1024,
+        state_terms: 1024,
         segment_totals: 1 << 15,
         segments: 1024,
         picoseconds_per_thread: 20_000_000,
@@ -31,6 +36,8 @@ impl Sizes {
         tile_bytes: 256,
         block_len: 128,
         columns: 32,
+        state_columns: 20,
+        state_terms: 8,
         segment_totals: 64,
         segments: 4,
         picoseconds_per_thread: 20_000,

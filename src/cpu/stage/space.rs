@@ -149,10 +149,7 @@ impl Stage {
             if let Source::Feed { feed, output } = *source {
                 let outputs = self.feeds.get(feed).map(|feed| &feed.stage.program.outputs);
                 let given = outputs.and_then(|outputs| outputs.get(output));
-                require(
-                    given.is_some_and(|it| it.dtype == *input),
-                    "a feed of another type",
-                )?;
+                require(given == Some(input), "a feed of another type")?;
             }
         }
         Ok(())
@@ -168,7 +165,7 @@ impl Stage {
     }
 
     pub fn output_dtypes(&self) -> impl ExactSizeIterator<Item = DType> {
-        self.program.outputs.iter().map(|output| output.dtype)
+        self.program.outputs.iter().copied()
     }
 
     pub(super) fn whole(&self) -> Region {

@@ -92,15 +92,6 @@ impl<'a, F: Fold> Words<'a, F> {
         Words { high, low }.into_slice(start, len)
     }
 
-    /// The words that the fold has, which must be `f64`.
-    #[inline(always)]
-    pub fn into_doubles(self) -> impl Iterator<Item = &'a mut [f64]> {
-        let words = [self.high, self.low].into_iter();
-        words
-            .take(1 + usize::from(F::TWO_WORDS))
-            .map(bytemuck::cast_slice_mut)
-    }
-
     /// Merges `len` totals from `from` on into the first `len`.
     #[inline(always)]
     pub fn merge_down(&mut self, fold: F, from: usize, len: usize) {

@@ -11,13 +11,14 @@ use super::job::Job;
 use super::pace::Pace;
 use super::program::{Action, Place};
 use super::space::Region;
-use super::{Binding, Error, Feed, Host, Source, reserve};
+use super::{Binding, Error, Feed, Few, Host, Source, reserve};
 use crate::cpu::gather::{OVERRUN_BYTES, pack};
 use crate::cpu::walk::Walk;
-use crate::cpu::{CACHE_LINE_BYTES, Operand, float_env};
+use crate::cpu::{CACHE_LINE_BYTES, MAX_INPUTS, Operand};
 
 /// A row is short if eight fit a tile, or this many elements.
 const SHORT_ROWS_TILE: usize = 512;
+const LONG_ROW: usize = 512;
 
 /// Uninitialised memory that starts on a cache line.
 #[derive(Default)]
@@ -79,6 +80,8 @@ pub struct Worker<'a> {
     args: Vec<Operand>,
     walks: Vec<Walk>,
     accumulators: Vec<Box<dyn Accumulate>>,
+    /// Whether each takes the current sweep over a unit.
+    are_sweeping: Few<bool>,
     feeds: Vec<FedPart<'a>>,
     block: Region,
     pace: Pace,
@@ -119,6 +122,7 @@ impl<'a> Worker<'a> {
             args: vec![Operand::UNUSED; most_args.unwrap_or(0)],
             walks: program.inputs.iter().copied().map(Walk::new).collect(),
             accumulators: program.accumulators().collect(),
+            are_sweeping: smallvec![true; program.reductions.len()],
             feeds: binding
                 .feeds
                 .iter()
@@ -142,19 +146,23 @@ impl<'a> Worker<'a> {
             for accumulator in &mut self.accumulators {
                 accumulator.begin(unit.groups)?;
             }
-            for reduced_block in unit.reduced_blocks.clone() {
-                job.grid.enter_reduced_block(reduced_block, &mut self.block);
-                self.aim_walks()?;
-                self.run_block(job, &unit)?;
-            }
-            for (output, product) in self.binding.stage.program.outputs.iter().enumerate() {
-                let Some([earlier @ .., accumulator]) = self.accumulators.get_mut(..=output) else {
-                    break;
-                };
-                if let Some(leader) = product.follows {
-                    accumulator.copy_from(0, &*earlier[leader]);
+            self.are_sweeping.fill(true);
+            loop {
+                for reduced_block in unit.reduced_blocks.clone() {
+                    job.grid.enter_reduced_block(reduced_block, &mut self.block);
+                    self.aim_walks()?;
+                    self.run_block(job, &unit)?;
                 }
-                job.deliver(output, &unit, &mut **accumulator);
+                for (accumulator, again) in self.accumulators.iter_mut().zip(&mut self.are_sweeping)
+                {
+                    *again = *again && accumulator.end_sweep()?;
+                }
+                if !self.are_sweeping.contains(&true) {
+                    break;
+                }
+            }
+            for (reduction, accumulator) in self.accumulators.iter_mut().enumerate() {
+                job.deliver(reduction, &unit, &mut **accumulator)?;
             }
         }
         Ok(())
@@ -198,8 +206,8 @@ impl<'a> Worker<'a> {
         if program.reduces() && group * 8 <= longest.min(SHORT_ROWS_TILE) {
             row = row.min(group);
         }
-        // A joint takes longer to start on a row than a repeated weight takes to be spelt out.
-        let joins_rows = program.joint.is_some() && row < group && row * 2 <= longest;
+        // States take longer to start on a row than a repeated weight takes to be spelt out.
+        let joins_rows = program.has_states() && row < group.min(LONG_ROW) && row * 2 <= longest;
         if joins_rows || row * 8 <= longest.min(SHORT_ROWS_TILE) {
             let batch = if row * 16 <= longest { row * 16 } else { row };
             row = longest - longest % batch;
@@ -215,8 +223,7 @@ impl<'a> Worker<'a> {
                 self.run_tile(job, unit, first, len)?;
                 first += len;
                 if self.pace.after_tile(program, len) {
-                    // A signal handler may clear the flags.
-                    float_env::watch_range(|| self.host.poll()).0?;
+                    self.host.poll()?;
                 }
             }
         }
@@ -233,15 +240,11 @@ impl<'a> Worker<'a> {
         len: usize,
     ) -> Result<(), Error> {
         let (program, first_result) = (&self.binding.stage.program, unit.first_result);
-        let joint = (program.joint.as_ref()).filter(|it| it.suits(unit, first, len));
         let fits_registers = len * program.widest + OVERRUN_BYTES <= self.register_bytes;
         debug_assert!(len > 0 && (fits_registers || program.is_direct));
         debug_assert!(program.reduces() || first_result + first + len <= job.grid.results);
         let registers = self.registers.start();
         for (position, instruction) in program.instructions.iter().enumerate() {
-            if joint.is_some() && !instruction.feeds_joint {
-                continue;
-            }
             let place = Operand {
                 start: match instruction.place {
                     Place::Register(index) => registers.wrapping_add(index * self.register_bytes),
@@ -277,16 +280,21 @@ impl<'a> Worker<'a> {
                     pack(Operand { start, stride: 0 }, place, len);
                     value = place;
                 }
-                for &output in instruction.reductions.iter().filter(|_| joint.is_none()) {
-                    self.accumulators[output].add(value.start, len, job.scaled);
-                }
                 self.values[position] = value;
+                for &reduction in instruction
+                    .reductions
+                    .iter()
+                    .filter(|&&it| self.are_sweeping[it])
+                {
+                    let steps = program.reductions[reduction].operands.iter();
+                    let mut operands = [value; MAX_INPUTS];
+                    operands
+                        .iter_mut()
+                        .zip(steps)
+                        .for_each(|(it, &step)| *it = self.values[step]);
+                    self.accumulators[reduction].add(&operands, len, job.scaled)?;
+                }
             }
-        }
-        if let Some(joint) = joint {
-            let operands = joint.operands.map(|it| self.values[it]);
-            // SAFETY: as above. A later step reads both, so neither's register has been reused.
-            unsafe { joint.run(unit, operands, len, &mut self.accumulators) };
         }
         Ok(())
     }

@@ -317,7 +317,7 @@ pub fn extend<'py>(base: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyType>> {
         (ffi::Py_tp_methods, table(methods)),
     ];
     let mut spec = ffi::PyType_Spec {
-        name: c"nonan._fuse.traced.Traced".as_ptr(),
+        name: c"nonan._trace.traced.Traced".as_ptr(),
         basicsize: size_of::<Traced>() as c_int,
         itemsize: 0,
         flags: (ffi::Py_TPFLAGS_DEFAULT | ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION) as _,

@@ -18,18 +18,16 @@ struct Selection {
     shape: Shape,
     axes: Shape,
     picks: SmallVec<[usize; 12]>,
-    pinned_lengths: Shape,
+    is_partial: bool,
 }
 
 impl Selection {
     /// Takes `count` elements of the next axis, which has `len`.
-    fn pick(&mut self, len: usize, count: usize, (first, last): (usize, usize)) {
-        if (count, first) == (len, 0) {
-            self.picks.push(0);
-        } else {
-            self.picks.extend([1, first, last]);
-            self.pinned_lengths.extend([len, count]);
-        }
+    fn pick(&mut self, len: usize, count: usize, (first, step): (usize, isize)) {
+        let step = if count > 1 { step } else { 1 };
+        self.picks
+            .extend([first, 2 * step.unsigned_abs() + usize::from(step < 0)]);
+        self.is_partial |= (count, first) != (len, 0);
     }
 
     fn keep(&mut self, axis: usize, count: usize) {
@@ -46,7 +44,7 @@ fn select(source: &[usize], key: &[Object<'_, '_>]) -> Option<Selection> {
     let (mut selection, mut axes) = (Selection::default(), source.iter().copied().enumerate());
     let mut skip = |selection: &mut Selection, axes: &mut dyn Iterator<Item = (usize, usize)>| {
         for (axis, len) in axes.take(skipped.take()?) {
-            selection.pick(len, len, (0, 0));
+            selection.pick(len, len, (0, 1));
             selection.keep(axis, len);
         }
         Some(())
@@ -60,14 +58,12 @@ fn select(source: &[usize], key: &[Object<'_, '_>]) -> Option<Selection> {
         } else if let Ok(slice) = item.cast_exact::<PySlice>() {
             let (axis, len) = axes.next()?;
             let (first, step, count) = indices(&slice, len)?;
-            let last =
-                first.checked_add_signed(step.checked_mul(count.checked_sub(1)? as isize)?)?;
-            selection.pick(len, count, (first, last));
+            (count > 0).then(|| selection.pick(len, count, (first, step)))?;
             selection.keep(axis, count);
         } else {
             let (index, len) = (integer(item)?, axes.next()?.1);
             let index = (if index < 0 { len } else { 0 }).checked_add_signed(index)?;
-            (index < len).then(|| selection.pick(len, 1, (index, index)))?;
+            (index < len).then(|| selection.pick(len, 1, (index, 1)))?;
         }
     }
     skip(&mut selection, &mut axes);
@@ -105,15 +101,14 @@ pub fn index<'py>(object: Object<'_, 'py>, key: Object<'_, 'py>) -> Outcome<'py>
     numbers.extend(selection.picks);
 
     let op = const { op_id("view") };
-    // A part of an input is an input too, on whose length no plan need depend.
-    let part = match selection.pinned_lengths.is_empty() {
-        true => None,
-        false => record.part_of_input(value, &key, &numbers, &selection.shape)?,
+    // A part of an input is an input too, so that no plan depends on where it starts.
+    let part = match selection.is_partial {
+        false => None,
+        true => record.part_of_input(value, &key, &numbers, &selection.shape)?,
     };
     let view = match part {
         Some(part) => part,
         None => {
-            record.pinned_lengths.extend(selection.pinned_lengths);
             let form = (value.dtype, record.place_of_shape(&selection.shape));
             record.push(op, form, &[value.node], &numbers)?
         }

@@ -6,10 +6,10 @@
 
 use super::types::Shape;
 
-/// Shorter lengths stand for themselves: the planner asks whether one size is four times another.
-const SHORTEST_SYMBOL: usize = 4;
+/// Shorter lengths stand for themselves: the planner asks whether one size is so many times another.
+pub const SHORTEST_SYMBOL: usize = 4;
 /// The planner treats all sizes below this alike.
-const LARGE: usize = 1 << 15;
+pub const LARGE: usize = 1 << 15;
 
 #[derive(Default)]
 pub struct Key {
@@ -55,6 +55,11 @@ impl Key {
             self.lengths.push(len);
             self.lengths.len() - 1
         })
+    }
+
+    /// For what serves no other lengths.
+    pub fn with_lengths(&self) -> Vec<usize> {
+        [&self.words[..], &self.lengths, &[usize::MAX]].concat()
     }
 
     pub fn is_large(&self) -> bool {

@@ -3,18 +3,16 @@
 //! What each op means is decided in `nonan._fuse`. This holds the record, and takes a shortcut for
 //! the calls whose outcome it has seen: on plain dtypes, with no keywords. It passes on the rest.
 
+mod cache;
+mod calls;
 mod class;
 mod gil_cell;
 mod indexing;
 mod key;
 mod loops;
 mod plain_call;
-mod plans;
 mod record;
-mod replays;
-mod rerun;
 mod shortcuts;
-mod splices;
 mod trace;
 mod traced;
 mod types;
@@ -29,7 +27,7 @@ pub use traced::is_traced;
 
 use crate::ops::TABLE;
 
-/// What the recorder takes from `nonan._fuse.traced`.
+/// What the recorder takes from `nonan._trace.traced`.
 struct Hooks {
     /// The class of traced values, and its base, which has the general form of each method.
     class: Py<PyType>,
@@ -85,9 +83,13 @@ fn prepare_recorder<'py>(
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<trace::TraceBase>()?;
     module.add_class::<plain_call::PlainCalls>()?;
-    module.add_class::<plans::Plans>()?;
-    module.add_class::<replays::Replays>()?;
-    module.add_class::<splices::Splices>()?;
-    module.add_class::<rerun::Rerun>()?;
+    module.add_class::<cache::Cache>()?;
+    module.add("LARGE", key::LARGE)?;
+    module.add("SHORTEST_SYMBOL", key::SHORTEST_SYMBOL)?;
+    module.add("ZERO_EVERYWHERE", shortcuts::ZERO_EVERYWHERE)?;
+    module.add("ZERO_NOWHERE", shortcuts::ZERO_NOWHERE)?;
+    module.add_function(wrap_pyfunction!(calls::repeat_call, module)?)?;
+    module.add_function(wrap_pyfunction!(calls::keep_call, module)?)?;
+    module.add_function(wrap_pyfunction!(calls::keep_node, module)?)?;
     module.add_function(wrap_pyfunction!(prepare_recorder, module)?)
 }

@@ -6,8 +6,8 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyInt, PyString, PyTuple};
 use smallvec::SmallVec;
 
+use super::cache;
 use super::gil_cell::GilCell;
-use super::plans::Plans;
 use super::trace::TraceBase;
 use super::traced::{Traced, new_input};
 use crate::python::arguments::plain_scalar;
@@ -19,7 +19,6 @@ const SPARE_NODES: usize = 256;
 #[pyclass(frozen, module = "nonan._nonan")]
 pub struct PlainCalls {
     new_trace: Py<PyAny>,
-    plans: Py<Plans>,
     /// Takes over with the trace and what the body returned, whether that is sealed or not.
     finish: Py<PyAny>,
     spare: GilCell<Option<Py<TraceBase>>>,
@@ -28,11 +27,10 @@ pub struct PlainCalls {
 #[pymethods]
 impl PlainCalls {
     #[new]
-    fn new(new_trace: Py<PyAny>, plans: Py<Plans>, finish: Py<PyAny>) -> Self {
+    fn new(new_trace: Py<PyAny>, finish: Py<PyAny>) -> Self {
         let spare = GilCell::default();
         Self {
             new_trace,
-            plans,
             finish,
             spare,
         }
@@ -119,8 +117,8 @@ impl PlainCalls {
         }
         if results.iter().all(|it| Traced::of(it).is_some())
             && trace.get().open(py)?.watch.is_none()
-            && TraceBase::seal_with(trace, &results)?.is_none()
-            && let Some(mut arrays) = self.plans.get().compute(py, trace.get(), None)?
+            && TraceBase::seal_with(trace, &results, 0)?.is_none()
+            && let Some(mut arrays) = cache::compute(py, trace.get(), None)?
         {
             return match several {
                 Some(_) => Ok(tuple(arrays)?.into_any()),

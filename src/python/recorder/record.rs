@@ -38,7 +38,7 @@ pub struct Node {
     pub shape: usize,
     leaves_before: usize,
     pub args: Range<usize>,
-    /// In numbers, which `nonan._fuse.trace` reads.
+    /// In numbers, which `nonan._trace.trace` reads.
     pub detail: Range<usize>,
 }
 
@@ -48,7 +48,7 @@ pub struct Record {
     pub leaves: Vec<Leaf>,
     pub results: Vec<Value>,
     pub foreign_ops: Vec<Py<PyAny>>,
-    /// Views depend on these, so a plan serves no others in their place.
+    /// Reshapes depend on these, so a plan serves no others in their place.
     pub pinned_lengths: HashSet<usize>,
     /// It has the nodes as they are added, and the rest once it is sealed.
     pub key: Key,
@@ -309,11 +309,16 @@ impl Record {
     }
 
     /// Completes the key. No node may be added afterwards.
-    pub fn seal(&mut self) {
+    pub fn seal(&mut self, purpose: usize) {
         let (key, pinned) = (&mut self.key, &self.pinned_lengths);
         let shapes = self.shapes.iter().map(|it| &self.lengths[it.clone()]);
         // No node starts with this.
-        key.push(&[usize::MAX, self.shapes.len(), self.results.len()]);
+        key.push(&[
+            usize::MAX - 3,
+            purpose,
+            self.shapes.len(),
+            self.results.len(),
+        ]);
         for shape in shapes.clone() {
             key.push(&[shape.len()]);
             key.push_shape(shape, |len| pinned.contains(&len));

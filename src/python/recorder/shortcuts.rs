@@ -26,9 +26,9 @@ use crate::python::arguments::{Class, convert_scalar, plain_scalar};
 use crate::python::exit;
 use crate::python::plan::Leaf;
 
-/// The values of `Zeros` in `nonan._ir.graph`.
-const ZERO_EVERYWHERE: usize = 1;
-const ZERO_NOWHERE: usize = 2;
+/// What a node says of a scalar that guards it.
+pub const ZERO_EVERYWHERE: usize = 1;
+pub const ZERO_NOWHERE: usize = 2;
 /// An array from outside is copied anew at each use while that is cheaper than telling whether it
 /// has changed: up to this size, and while a record has fewer leaves than this.
 const COPIED_BYTES: usize = 16 << 10;

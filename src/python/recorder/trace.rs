@@ -1,4 +1,4 @@
-//! A record's Python face, which `nonan._fuse.trace` extends.
+//! A record's Python face, which `nonan._trace.trace` extends.
 
 use std::cell::{Ref, RefMut};
 
@@ -105,8 +105,10 @@ impl TraceBase {
     pub fn seal_with<'py>(
         trace: &Bound<'py, Self>,
         results: &[Bound<'py, PyAny>],
+        purpose: usize,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (py, mut state) = (trace.py(), trace.get().open(trace.py())?);
+        let purpose = purpose << 1 | usize::from(state.on_gpu);
         let record = &mut state.record;
         record.read_only.clear();
         record.check_inputs(py)?;
@@ -121,7 +123,7 @@ impl TraceBase {
             }
             record.results.push(value);
         }
-        record.seal();
+        record.seal(purpose);
         state.phase = Phase::Sealed;
         Ok(None)
     }
@@ -247,7 +249,19 @@ impl TraceBase {
         new_traced(trace, Value { node, dtype, shape }, node as i64)
     }
 
-    /// A view depends on these lengths.
+    /// What was pinned so far.
+    fn pinned_lengths(&self, py: Python<'_>) -> PyResult<Vec<usize>> {
+        Ok(self
+            .state
+            .read(py)?
+            .record
+            .pinned_lengths
+            .iter()
+            .copied()
+            .collect())
+    }
+
+    /// A node depends on these lengths, other than through its shape.
     fn pin(&self, py: Python<'_>, lengths: Vec<usize>) -> PyResult<()> {
         self.open(py)
             .map(|mut state| state.record.pinned_lengths.extend(lengths))
@@ -263,11 +277,13 @@ impl TraceBase {
         Ok(Self::value_of(trace, value)?.node)
     }
 
+    /// Traces with different purposes share nothing in the cache.
     fn seal<'py>(
         trace: &Bound<'py, Self>,
         results: Vec<Bound<'py, PyAny>>,
+        purpose: usize,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        Self::seal_with(trace, &results)
+        Self::seal_with(trace, &results, purpose)
     }
 
     /// Its nodes so far, and the positions of its results once it is sealed.

@@ -15,7 +15,7 @@ use super::trace::TraceBase;
 use super::types::Type;
 use super::{HOOKS, hooks};
 
-/// Python reads and writes most cells, as `nonan._fuse.traced` describes them. Each pointer is a
+/// Python reads and writes most cells, as `nonan._trace.traced` describes them. Each pointer is a
 /// reference, or null for None. Closing the trace breaks the only cycles.
 #[repr(C)]
 pub struct Traced {

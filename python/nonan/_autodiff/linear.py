@@ -1,0 +1,156 @@
+"""The ops in which a derivative is linear in its tangent, and the transpose of each.
+
+A complex number counts as two real ones, so a transpose takes conjugates, and a gradient is the
+direction of steepest ascent.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from nonan._array.functions import ufuncs, xp
+from nonan._ir.dtypes import DType, is_inexact, native
+from nonan._ir.graph import Node, Params
+from nonan._ir.ops import ADD_AT, BROADCAST, CHAIN_PRODUCT, CHAIN_QUOTIENT, Composite, Op, Target
+from nonan._ir.shapes import Shape, padded, reduced
+from nonan._ir.views import Move, Reshape, Selection, with_source_axes
+from nonan._trace.traced import Traced
+
+
+def working(dtype: DType) -> DType:
+    """The dtype of a value's tangent. The 16-bit types lack the range and the digits."""
+    return np.dtype(np.float32) if is_inexact(dtype) and dtype.itemsize < 4 else native(dtype)
+
+
+def cast(x: Traced, dtype: DType) -> Traced:
+    return (x if dtype.kind == "c" else x.real).astype(dtype, copy=False)
+
+
+def _chain(op: Op, t: Traced, factor: Traced) -> Traced:
+    dtype = factor.dtype if factor.dtype.kind == "c" else t.dtype
+    return t.trace.apply(op, (cast(t, dtype), factor))
+
+
+def product(t: Traced, factor: Traced) -> Traced:
+    """Zero if either is, whatever the other is."""
+    return _chain(CHAIN_PRODUCT, t, factor)
+
+
+def quotient(t: Traced, divisor: Traced) -> Traced:
+    """The `product` with the reciprocal, which need not be in range."""
+    return _chain(CHAIN_QUOTIENT, t, divisor)
+
+
+def unless(condition: Traced, t: Traced) -> Traced:
+    return xp.where(condition, 0, t)
+
+
+def spread(x: Traced, shape: Shape) -> Traced:
+    trace = x.trace
+    if x.shape == shape:
+        return x
+    return trace.record(BROADCAST, x.dtype, shape, (trace.node_of(x),), (), 0)
+
+
+def moved(x: Traced, move: Move) -> Traced:
+    return x if move.is_identity() else x._move(move)
+
+
+def reshaped(x: Traced, shape: Shape) -> Traced:
+    return x if x.shape == shape else x.reshape(shape)
+
+
+def summed_to(x: Traced, shape: Shape) -> Traced:
+    """The transpose of `spread`."""
+    pairs = enumerate(zip(x.shape, padded(shape, x.ndim), strict=True))
+    axes = tuple(axis for axis, (length, wanted) in pairs if length != wanted)
+    keeps_rank = len(shape) == x.ndim
+    return reshaped(x.sum(axes, keepdims=keeps_rank) if axes else x, shape)
+
+
+class Part(NamedTuple):
+    """A cotangent that is zero but for the places that a selection takes."""
+
+    values: Traced
+    selection: Selection
+
+
+def add_at(total: Traced, part: Part) -> Traced:
+    node = Node(ADD_AT, total.dtype, total.shape, (), Params(selection=part.selection))
+    return total.trace.node_like(node, [total, cast(part.values, total.dtype)])
+
+
+class _Unknown(Composite):
+    """The tangent of an op that has no rule. It raises only once something needs it."""
+
+    def lower(self, node: Node, operands: list[Traced], target: Target) -> NoReturn:
+        _refuse_unknown(node)
+
+    def rules(self) -> list[Callable[..., Traced]]:
+        return [lambda t, p: t.trace.node_like(p.node, [t])]
+
+
+UNKNOWN = _Unknown("unknown")
+
+
+def unknown(t: Traced, name: str, dtype: DType, shape: Shape) -> Traced:
+    return t.trace.node_like(Node(UNKNOWN, dtype, shape, (), Params(of=name)), [t])
+
+
+def _refuse_unknown(node: Node, *_: object) -> NoReturn:
+    raise TypeError(
+        f"nonan has no derivative for {node.params['of']}; apply it before the formula, to an "
+        "argument that needs no gradient, or write it with other ops"
+    )
+
+
+def _of_view(node: Node, g: Traced, x: Traced) -> Traced | Part:
+    (move,) = node.params["moves"]
+    if isinstance(move, Reshape):
+        return g.reshape(x.shape)
+    # Where a falling selection ends depends on its count.
+    g.trace.pin([len(it) for it in move.picks if it.step < 0])
+    back, selection = with_source_axes(move)
+    return moved(g, back) if selection.takes_all() else Part(moved(g, back), selection)
+
+
+def _of_sum(node: Node, g: Traced, x: Traced) -> Traced:
+    axes = node.params["axes"]
+    is_leading = axes == tuple(range(len(axes)))
+    return spread(g if is_leading else reshaped(g, reduced(x.shape, axes, True)), x.shape)
+
+
+def _of_mean(node: Node, g: Traced, x: Traced) -> Traced:
+    count = g.trace.size_of(x.shape, node.params["axes"], g.real.dtype)
+    return _of_sum(node, g / count if x.size else g, x)
+
+
+def _same(_: Node, g: Traced, *operands: Traced) -> Traced:
+    return g
+
+
+#: For each operand in which an op is linear: its cotangent, from the node, the node's cotangent
+#: and the operands. It is then summed to the operand's shape, and cast to its dtype.
+TRANSPOSES: dict[str, Sequence[Callable[..., Traced | Part] | None]] = {
+    "add": (_same, _same),
+    "subtract": (_same, lambda _, g, x, y: -g),
+    "negative": (lambda _, g, x: -g,),
+    "multiply": (lambda _, g, x, y: g * y.conj(), None),
+    "divide": (lambda _, g, x, y: g / y.conj(), None),
+    "chain_product": (lambda _, g, x, y: product(g, y.conj()), None),
+    "chain_quotient": (lambda _, g, x, y: quotient(g, y.conj()), None),
+    "where": (None, lambda _, g, c, x, y: xp.where(c, g, 0), lambda _, g, c, x, y: unless(c, g)),
+    "conjugate": (lambda _, g, x: g.conj(),),
+    "real": (_same,),
+    "imag": (lambda _, g, x: ufuncs.complex_from_parts(0, g),),
+    "complex_from_parts": (_same, lambda _, g, x, y: g.imag),
+    "cast": (_same,),
+    "swap_bytes": (_same,),
+    "broadcast": (_same,),
+    "view": (_of_view,),
+    "add_at": (_same, lambda node, g, total, part: moved(g, node.params["selection"])),
+    "sum": (_of_sum,),
+    "mean": (_of_mean,),
+    "unknown": (_refuse_unknown,),
+}

@@ -1,0 +1,137 @@
+"""Graphs made from graphs: JVPs, transposes and VJPs."""
+
+from collections.abc import Callable, Sequence
+
+from nonan._autodiff.linear import (
+    TRANSPOSES,
+    Part,
+    add_at,
+    cast,
+    spread,
+    summed_to,
+    unknown,
+    working,
+)
+from nonan._autodiff.point import Point
+from nonan._autodiff.rules import name_of, rules_of
+from nonan._ir.cache import memoized
+from nonan._ir.dtypes import is_inexact
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import BROADCAST
+from nonan._trace.interpreter import make_graph, record_all
+from nonan._trace.traced import Traced
+
+#: Places among a graph's inputs, or among its results.
+Places = tuple[int, ...]
+
+
+@memoized
+def jvp(graph: Graph, varied: Places, results: Places) -> Graph:
+    """From the inputs and then the tangents of the `varied` ones, those of these results."""
+
+    def push(*given: Traced) -> list[Traced]:
+        count = len(graph.inputs)
+        values = record_all(graph, given[:count])
+        tangents = dict(zip(varied, given[count:], strict=True))
+        known = {
+            at: cast(tangents[index], working(tangents[index].dtype))
+            for index, at in _positions(graph).items()
+            if index in tangents
+        }
+        for position, node in enumerate(graph.nodes):
+            if is_inexact(node.dtype) and any(arg in known for arg in node.args):
+                point = Point(node, [values[arg] for arg in node.args], values[position])
+                if (tangent := _tangent(point, [known.get(it) for it in node.args])) is not None:
+                    known[position] = tangent
+        wanted = (graph.results[it] for it in results)
+        return [_or_zeros(known.get(it), values[it]) for it in wanted]
+
+    return make_graph(push, [*graph.inputs, *(graph.inputs[it] for it in varied)])
+
+
+def _positions(graph: Graph) -> dict[int, int]:
+    """The node of each input that is read."""
+    return {it.params["index"]: at for at, it in enumerate(graph.nodes) if it.is_input}
+
+
+def _tangent(point: Point, of_operands: Sequence[Traced | None]) -> Traced | None:
+    node, rules, total = point.node, rules_of(point.node.op), None
+    for place, t in enumerate(of_operands):
+        if t is None:
+            continue
+        if rules is None:
+            return unknown(t, name_of(node.op), point.dtype, node.shape)
+        if (rule := rules[place]) and (term := rule(point.worked(t), point)) is not None:
+            total = term if total is None else total + term
+    return total if total is None else spread(cast(total, point.dtype), node.shape)
+
+
+def _or_zeros(value: Traced | None, like: Traced) -> Traced:
+    return like.trace.zeros(like.dtype, like.shape) if value is None else cast(value, like.dtype)
+
+
+@memoized
+def transposed(graph: Graph, linear: Places, results: Places) -> Graph:
+    """From the other inputs and then these results' cotangents, those of the `linear` ones."""
+    others = [at for at in range(len(graph.inputs)) if at not in linear]
+
+    def pull(*given: Traced) -> list[Traced]:
+        trace, known = given[0].trace, dict(zip(others, given, strict=False))
+        inputs = [
+            known[at] if at in known else trace.zeros(it.dtype, it.shape)
+            for at, it in enumerate(graph.inputs)
+        ]
+        values, positions = record_all(graph, inputs), _positions(graph)
+        is_linear = {positions[it] for it in linear if it in positions}
+        for position, node in enumerate(graph.nodes):
+            if not is_linear.isdisjoint(_sources(node)):
+                is_linear.add(position)
+        # The parts of a cotangent are added up in place, apart from the terms that are whole.
+        wholes: dict[int, Traced] = {}
+        parts: dict[int, Traced] = {}
+
+        def add(position: int, g: Traced | Part) -> None:
+            dtype, shape = working(graph.nodes[position].dtype), graph.nodes[position].shape
+            if isinstance(g, Part):
+                parts[position] = add_at(
+                    parts[position] if position in parts else trace.zeros(dtype, shape), g
+                )
+            else:
+                g = cast(summed_to(g, shape), dtype)
+                wholes[position] = wholes[position] + g if position in wholes else g
+
+        def cotangent(position: int) -> Traced | None:
+            terms = [it[position] for it in (wholes, parts) if position in it]
+            return sum(terms[1:], terms[0]) if terms else None
+
+        for result, g in zip(results, given[len(others) :], strict=True):
+            add(graph.results[result], g)
+        for position, node in reversed(list(enumerate(graph.nodes))):
+            total = cotangent(position) if node.args else None
+            for place, arg in enumerate(() if total is None else _sources(node)):
+                if arg in is_linear:
+                    add(
+                        arg, _transpose(node, place)(node, total, *(values[it] for it in node.args))
+                    )
+        return [_or_zeros(cotangent(positions.get(it, -1)), inputs[it]) for it in linear]
+
+    forms = [*(graph.inputs[it] for it in others), *(graph.outputs[it] for it in results)]
+    return make_graph(pull, forms)
+
+
+def _sources(node: Node) -> tuple[int, ...]:
+    return node.args[:1] if node.op is BROADCAST else node.args
+
+
+def _transpose(node: Node, place: int) -> Callable[..., Traced | Part]:
+    rules = TRANSPOSES.get(node.op.name)
+    if rules is None or rules[place] is None:
+        raise TypeError(f"nonan cannot transpose {node.op}; take its gradient instead")
+    return rules[place]
+
+
+@memoized
+def vjp(graph: Graph, varied: Places, results: Places) -> Graph:
+    """From the inputs and then the cotangents of these results, those of the `varied` inputs."""
+    linear = tuple(range(len(graph.inputs), len(graph.inputs) + len(varied)))
+    return transposed(jvp(graph, varied, results), linear, tuple(range(len(results))))

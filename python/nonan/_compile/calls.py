@@ -1,0 +1,32 @@
+"""The kernels that are not element-wise. Each takes its result's shape, and NumPy or GPU arrays."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nonan._ir.graph import Node
+from nonan._ir.ops import ADD_AT, Op
+from nonan._ir.shapes import Shape
+
+Kernel: TypeAlias = Callable[..., Any]
+
+
+def _add_at(node: Node, may_overwrite: bool, _: Shape, total: Any, part: Any) -> Any:
+    # The counts are the part's, since a plan serves many lengths.
+    picks = zip(node.params["selection"].picks, part.shape, strict=True)
+    key = (*[slice(it.start, it.start + count * it.step, it.step) for it, count in picks], ...)
+    total = total if may_overwrite else total.copy()
+    target = total[key]
+    with np.errstate(all="ignore"):
+        np.add(target, part, out=target)
+    return total
+
+
+_KERNELS: dict[Op, Kernel] = {ADD_AT: _add_at}
+
+
+def kernel_of(node: Node, may_overwrite: bool) -> Kernel:
+    """With `may_overwrite`, nothing else reads its first operand. Its result is new memory, or that."""
+    return partial(_KERNELS[node.op], node, may_overwrite)

@@ -1,0 +1,79 @@
+"""Compiles a graph on a miss of the cache, and runs it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from nonan._compile.cpu import CpuSchedule
+from nonan._compile.lower import lower
+from nonan._compile.rewrite import rewrite
+from nonan._compile.stages import cut_into_stages
+from nonan._ir.graph import Graph
+from nonan._ir.ops import Target
+from nonan._nonan import Cache, CpuPlan, PlainCalls, keep_call, repeat_call
+from nonan._trace.call import end, filled, run_body
+from nonan._trace.interpreter import record
+from nonan._trace.trace import Trace
+
+if TYPE_CHECKING:
+    from nonan._compile.gpu import GpuPlan
+
+
+def cpu_plan(graph: Graph, lengths: Sequence[int], *, use_rules: bool = True) -> CpuPlan:
+    """`lengths` are those that other calls may change."""
+    graph = rewrite(lower(graph, Target.CPU), use_rules=use_rules).graph
+    return CpuSchedule(graph, cut_into_stages(graph, on_gpu=False)).plan(lengths)
+
+
+def gpu_plan(graph: Graph, *, use_rules: bool = True) -> "GpuPlan":
+    from nonan._compile.gpu import GpuPlan
+
+    graph = rewrite(lower(graph, Target.GPU), use_rules=use_rules).graph
+    return GpuPlan(graph, cut_into_stages(graph, on_gpu=True))
+
+
+def compute(trace: Trace, derive: Callable[[Graph], Graph] = lambda it: it) -> list[Any]:
+    """The results of an ended trace, or of the graph that its purpose says to `derive` from it."""
+    if trace.on_gpu:
+        if (on_gpu := Cache.get(trace)) is None:
+            on_gpu = gpu_plan(derive(trace.graph()))
+            Cache.keep(trace, on_gpu, on_gpu.nbytes, any_lengths=False)
+        results: list[Any] | None = on_gpu.run(trace.values(), trace.result_dtypes())
+    elif (results := Cache.run(trace)) is None:
+        traced, lengths = trace.graph(), trace.free_lengths()
+        graph = derive(traced)
+        plan = cpu_plan(graph, lengths)
+        Cache.keep(trace, plan, plan.nbytes, any_lengths=graph.pinned.isdisjoint(lengths))
+        results = Cache.run(trace, plan)
+    assert results is not None
+    return results
+
+
+def finish(trace: Trace, returned: Any) -> Any:
+    """What a body returned, with the traced values computed."""
+    if not trace.is_sealed:
+        end(trace, returned)
+    return filled(returned, compute(trace))
+
+
+#: Does what `run_fused` would, in a fraction of the time, unless it returns itself.
+plain_calls = PlainCalls(Trace, finish)
+
+
+def run_fused(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return run_body(body, args, kwargs, finish)
+
+
+def run_graph(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
+    """On NumPy arrays of the shapes and dtypes of its inputs."""
+    call = (graph, None, None, *arrays)
+    results: list[Any] | None = repeat_call(call)
+    if results is None:
+        trace = Trace()
+        try:
+            # As bare inputs: what is true of a constant need not be of the next run's array.
+            trace.end(record(graph, list(map(trace.host_input, arrays))))
+            results = compute(trace)
+            keep_call(call, trace)
+        finally:
+            trace.close()
+    return results

@@ -1,0 +1,35 @@
+"""Replaces what the kernels and the shaders lack with what they have."""
+
+from functools import partial
+
+import numpy as np
+
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import CHAIN_PRODUCT, CHAIN_QUOTIENT, Composite, Target
+from nonan._nonan import mul_no_nan, xdivy
+from nonan._trace.interpreter import make_graph, record
+from nonan._trace.traced import Traced
+
+
+def is_lacking(node: Node) -> bool:
+    is_chain = node.op is CHAIN_PRODUCT or node.op is CHAIN_QUOTIENT
+    return isinstance(node.op, Composite) or (is_chain and node.dtype.kind == "c")
+
+
+def lowered_node(target: Target, node: Node, operands: list[Traced]) -> Traced | None:
+    if not is_lacking(node):
+        return None
+    if isinstance(node.op, Composite):
+        return node.op.lower(node, operands, target)
+    x, y = operands
+    if node.op is CHAIN_PRODUCT:
+        return np.where(x == 0, 0, mul_no_nan(x, y))
+    return np.where(np.isinf(y), 0, xdivy(x, y))
+
+
+def lower(graph: Graph, target: Target) -> Graph:
+    """The same graph, if nothing is lacking."""
+    if not any(map(is_lacking, graph.nodes)):
+        return graph
+    replace = partial(lowered_node, target)
+    return make_graph(lambda *inputs: record(graph, inputs, replace), graph.inputs)

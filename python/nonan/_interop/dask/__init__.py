@@ -1,0 +1,1 @@
+"""dask's arrays."""

@@ -1,0 +1,203 @@
+"""dask's arrays. A formula is cut at its reductions and views, and the rest runs chunk by chunk."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import dask.array
+import numpy as np
+
+from nonan._array.functions import xp
+from nonan._array.operands import Opaque, as_array
+from nonan._interop.capture import Capture, capture
+from nonan._interop.dask import blocks
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import BROADCAST, TABLE, VIEW, Kind, Target
+from nonan._ir.shapes import Shape, broadcast_all
+from nonan._ir.simplify import cut, needed
+from nonan._stats.request import Request
+from nonan._stats.scaling import on_parts
+from nonan._stats.statistic import Reduction, State, Statistic
+from nonan._stats.totals import Total, fold, near_one, one, ratio, sum_by_kernel
+from nonan._trace.interpreter import interpret
+from nonan._trace.pytrees import map_nested
+from nonan._trace.traced import Traced
+
+da: Any = dask.array
+
+
+def _lazy(values: Any) -> Any:
+    if not isinstance(values, da.Array):
+        return da.asarray(np.array(as_array(values)))
+    as_array(_sample(values))
+    # dask takes each chunk of an axis of length 1 for the whole, even an empty one.
+    split = [axis for axis, it in enumerate(values.chunks) if sum(it) == 1 < len(it)]
+    return values.rechunk(dict.fromkeys(split, 1)) if split else values
+
+
+def _sample(array: Any) -> Any:
+    if isinstance(array._meta, np.ma.MaskedArray):
+        raise TypeError(
+            "nonan does not take a dask array of MaskedArray blocks; pass "
+            "dask.array.ma.filled(it, 0), with ~dask.array.ma.getmaskarray(it) as its weights"
+        )
+    return array._meta
+
+
+def reduce(request: Request, operands: Sequence[Any]) -> Any:
+    plain = request.plain([_sample(it) if isinstance(it, da.Array) else it for it in operands])
+    pairs = zip(operands, plain, strict=True)
+    arrays = [_lazy(it if isinstance(it, da.Array) else values) for it, values in pairs]
+    if not any(map(math.isnan, (n for it in arrays for n in it.shape))):
+        request.check_operands(arrays)
+    # Lengths may be unknown, and the node needs only their number.
+    node = request.node([SimpleNamespace(dtype=it.dtype, shape=(1,) * it.ndim) for it in arrays])
+    return _statistic(node, _all, [*arrays, *map(_lazy, request.extra)])
+
+
+def _all(*operands: Traced) -> Sequence[Traced]:
+    return operands
+
+
+def _opened(operand: Any) -> Any:
+    if not isinstance(operand, da.Array):
+        return operand
+    if any(map(math.isnan, operand.shape)):
+        raise ValueError("a fused formula needs a known shape; call it.compute_chunk_sizes()")
+    return Opaque(operand, operand)
+
+
+def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    captured = capture(body, *map_nested((args, kwargs), _opened))
+    return captured.with_results(_compute(captured))
+
+
+def _compute(captured: Capture) -> list[Any]:
+    """The results, still lazy."""
+    nodes, leaves = captured.graph.nodes, captured.values()
+    arrays: dict[int, Any] = {}
+
+    def whole(position: int) -> Any:
+        if position in arrays:
+            return arrays[position]
+        function, operands = _piece(nodes, [position], arrays)
+        return blocks.apply(partial(_first, function), *operands)
+
+    for position, node in enumerate(nodes):
+        if node.op.kind is Kind.LEAF:
+            arrays[position] = _lazy(
+                leaves[node.params["index"]] if node.is_input else node.value()
+            )
+        elif node.op is VIEW:
+            arrays[position] = node.params["moves"][0].apply(whole(*node.args))
+        elif node.op is BROADCAST and len(node.args) == 1:
+            arrays[position] = _broadcast(whole(*node.args), node.shape)
+        elif node.op.kind is Kind.CALL:
+            raise TypeError(
+                f"a fused formula on dask arrays cannot run {node.op}, which moves elements between "
+                "chunks; do that step with dask, or pass it.compute()"
+            )
+        elif isinstance(node.op, Statistic):
+            arrays[position] = _statistic(node, *_piece(nodes, node.args, arrays))
+        elif node.op.reduction:
+            terms = nodes[node.args[0]]
+            arrays[position] = _reduction(node, terms, *_piece(nodes, node.args, arrays))
+    return [copy.copy(whole(result)) for result in captured.graph.results]
+
+
+def _broadcast(array: Any, shape: Shape) -> Any:
+    """With query planning on, dask has no `broadcast_to`."""
+    chunks = [(1,)] * (len(shape) - array.ndim) + list(array.chunks)
+    chunks = [it if sum(it) == n else (n,) for it, n in zip(chunks, shape, strict=True)]
+    like = da.zeros(shape, dtype=bool, chunks=tuple(chunks))
+    return blocks.apply(Traced.broadcast_against, array, like)
+
+
+def _piece(
+    nodes: Sequence[Node], last: Sequence[int], arrays: Mapping[int, Any]
+) -> tuple[blocks.Function, list[Any]]:
+    """The element-wise steps that lead to some nodes, as a function, and the arrays that it takes."""
+    sources = [it for it in needed(nodes, last, arrays) if it in arrays]
+    return partial(_on_chunks, cut(nodes, sources, last)), [arrays[it] for it in sources]
+
+
+def _on_chunks(graph: Graph, *chunks: Traced) -> list[Traced]:
+    def evaluate(node: Node, operands: list[Traced]) -> Traced:
+        shape = broadcast_all(it.shape for it in operands)
+        return chunks[0].trace.node_like(node._replace(shape=shape), operands)
+
+    return interpret(graph, chunks, evaluate)
+
+
+def _first(function: blocks.Function, *chunks: Traced) -> Traced:
+    value: Traced = function(*chunks)[0]
+    return value
+
+
+def _in_shape(node: Node, kept: Any) -> Any:
+    """With query planning on, dask's arrays have no `squeeze`."""
+    if kept.ndim == len(node.shape):
+        return kept
+    return kept[tuple(0 if it in node.params["axes"] else slice(None) for it in range(kept.ndim))]
+
+
+def _statistic(node: Node, operands_of: blocks.Function, arrays: Sequence[Any]) -> Any:
+    assert isinstance(node.op, Statistic)
+    states_of = partial(_states, node, operands_of)
+    restore, words = blocks.reduce_states(states_of, arrays, node.params["axes"])
+    if not node.op.keeps_shape:
+        # Only a `fill` is read again. The others stand in for their dtypes, and hold no chunk.
+        arrays = [da.ones((), dtype=it.dtype) if it.ndim else it for it in arrays]
+    finish = partial(_finish, node, operands_of, restore, len(words))
+    return _in_shape(node, blocks.apply(finish, *words, *arrays))
+
+
+def _states(node: Node, operands_of: blocks.Function, *chunks: Traced) -> Sequence[State]:
+    assert isinstance(node.op, Statistic)
+    r, operands = node.op.unpacked(node, operands_of(*chunks), Target.CPU)
+    return node.op.states(r, *operands)
+
+
+def _finish(
+    node: Node, operands_of: blocks.Function, restore: blocks.Function, count: int, *given: Traced
+) -> Traced:
+    assert isinstance(node.op, Statistic)
+    r, operands = node.op.unpacked(node, operands_of(*given[count:]), Target.CPU)
+    return node.op.finish(r, restore(*given[:count]), *operands * node.op.keeps_shape)
+
+
+def _reduction(node: Node, terms: Node, operands_of: blocks.Function, arrays: list[Any]) -> Any:
+    axes, function = node.params["axes"], partial(_first, operands_of)
+    assert node.op.reduction
+    if node.op.reduction.fold != "sum" or node.dtype.kind in "iu":
+        return _in_shape(node, blocks.reduce_exactly(node.op, function, arrays, axes))
+    restore, words = blocks.reduce_states(partial(_sum_of_chunk, axes, function), arrays, axes)
+    count = math.prod(terms.shape[axis] for axis in axes)
+    return _in_shape(node, blocks.apply(partial(_finish_sum, node, count, restore), *words))
+
+
+def _sum_of_chunk(axes: blocks.Axes, function: blocks.Function, *chunks: Traced) -> list[Total]:
+    """A state has the range for any sum, and a fold of float64 the digits that its bound needs."""
+    terms = function(*chunks)
+    r = Reduction(Target.CPU, terms.dtype, terms.dtype, axes, False, 0.0, 0.0, False, None)
+    total = sum_by_kernel(r, terms, one(terms))
+    if r.is_narrow:
+        return [total]
+    high, low = (fold(TABLE[it], terms, axes) for it in ("sum", "residual"))
+    pairs = zip((high, low, high.trace.zeros(high.dtype, ())), total, strict=True)
+    return [Total(*(on_parts(_first_if_finite, high, *pair) for pair in pairs))]
+
+
+def _first_if_finite(high: Traced, first: Traced, second: Traced) -> Traced:
+    return xp.where(xp.isfinite(high), first, second)
+
+
+def _finish_sum(node: Node, count: int, restore: blocks.Function, *words: Traced) -> Traced:
+    total: Total = restore(*words)[0]
+    if node.op is not TABLE["mean"]:
+        return total.value().astype(node.dtype)
+    divisor = Total(*(words[0].trace.number(it, np.dtype(float)) for it in (count, 0, 0)))
+    return ratio(total, near_one(divisor)).astype(node.dtype)

@@ -1,0 +1,125 @@
+"""Formulas and reductions over the chunks of dask arrays, each chunk by a fused call.
+
+A reduction takes the states of each chunk, merges them in a tree, and finishes them. So each chunk
+is read once, and only a few are held. The states travel as their words, along one more axis.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import dask.array
+import numpy as np
+from numpy.typing import NDArray
+
+from nonan._array.operands import as_array
+from nonan._compile.executables import run_fused
+from nonan._ir.dtypes import DType
+from nonan._ir.ops import Op
+from nonan._ir.shapes import reduced
+from nonan._stats.statistic import State
+from nonan._stats.totals import fold
+from nonan._trace.traced import Traced
+
+da: Any = dask.array
+Axes: TypeAlias = tuple[int, ...]
+Function: TypeAlias = Callable[..., Any]
+#: The class of each state, and where its words are.
+Layout: TypeAlias = list[tuple[type[State], range]]
+
+
+def apply(function: Function, *arrays: Any) -> Any:
+    """An element-wise formula."""
+    return _blockwise(partial(_run, function), arrays, _try(function, arrays).dtype)
+
+
+def reduce_states(
+    states_of: Function, arrays: Sequence[Any], axes: Axes
+) -> tuple[Function, list[Any]]:
+    """The words of the merged states, and a function that makes those states of them."""
+    layout: Layout = []
+
+    def note_layout(*operands: Traced) -> None:
+        states = states_of(*operands)
+        ends = itertools.pairwise(
+            itertools.accumulate((len(it.words()) for it in states), initial=0)
+        )
+        layout.extend((type(it), range(*pair)) for it, pair in zip(states, ends, strict=True))
+
+    _try(note_layout, arrays)
+    count, ndim = layout[-1][1].stop, max(array.ndim for array in arrays)
+    options = {"new_axes": {ndim: count}, "adjust_chunks": dict.fromkeys(axes, 1)}
+    parts = _blockwise(partial(_words_of_chunk, states_of), arrays, np.dtype(float), **options)
+    words = _merged(parts, partial(_merge_states, layout), axes)
+    return partial(_states_of_words, layout), [words[..., it] for it in range(count)]
+
+
+def _words_of_chunk(states_of: Function, *chunks: Any) -> NDArray[np.float64]:
+    words = _run(lambda *it: [word for state in states_of(*it) for word in state.words()], *chunks)
+    return np.stack(np.broadcast_arrays(*words), axis=-1, dtype=float)
+
+
+def _merge_states(layout: Layout, words: NDArray[np.float64], axis: Axes, keepdims: bool) -> Any:
+    shape = reduced(words.shape, axis, True)
+    if not shape[-1]:  # dask asks what becomes of an array with no elements.
+        return np.empty(shape)
+    parts = np.moveaxis(words, axis, range(-len(axis) - 1, -1))
+    parts = parts.reshape(
+        np.prod(shape[:-1], dtype=int),
+        np.prod([words.shape[it] for it in axis], dtype=int),
+        shape[-1],
+    )
+    return np.concatenate([kind.merge(parts[..., at]) for kind, at in layout], -1).reshape(shape)
+
+
+def _states_of_words(layout: Layout, *words: Traced) -> list[State]:
+    return [kind.of_words(words[at.start : at.stop]) for kind, at in layout]
+
+
+def reduce_exactly(op: Op, function: Function, arrays: Sequence[Any], axes: Axes) -> Any:
+    """For an op that rounds nothing, and so may be taken of its own results."""
+    of_chunk = partial(_run, partial(_fold_exactly, op, axes, function))
+    dtype = _try(function, arrays).dtype
+    parts = _blockwise(of_chunk, arrays, dtype, adjust_chunks=dict.fromkeys(axes, 1))
+    return _merged(parts, partial(_merge_by, op), axes)
+
+
+def _fold_exactly(op: Op, axes: Axes, function: Function, *operands: Traced) -> Traced:
+    values: Traced = function(*operands)
+    if values.size or (op.reduction and op.reduction.takes_empty):
+        return fold(op, values, axes)
+    # An empty chunk gives the value that every other chunk's beats.
+    dtype = values.dtype
+    if dtype.kind in "iu":
+        ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    else:
+        ends = np.array([False, True] if dtype.kind == "b" else [-np.inf, np.inf], dtype)
+    zeros = values.trace.zeros(dtype, reduced(values.shape, axes, True))
+    return zeros + values.trace.number(ends[int(op.name == "min")], dtype)
+
+
+def _merge_by(op: Op, parts: NDArray[Any], axis: Axes, keepdims: bool) -> Any:
+    return _run(partial(_fold_exactly, op, axis, lambda it: it), parts)
+
+
+def _run(function: Function, *chunks: Any) -> Any:
+    return run_fused(function, list(map(as_array, chunks)), {})
+
+
+def _try(function: Function, arrays: Sequence[Any]) -> Any:
+    """What it gives for chunks of one element."""
+    return _run(function, *(np.ones((1,) * it.ndim, it.dtype) for it in arrays))
+
+
+def _blockwise(function: Function, arrays: Sequence[Any], dtype: DType, **options: Any) -> Any:
+    """Broadcasts as an element-wise op does, which works where chunk sizes are unknown too."""
+    ndim = max(array.ndim for array in arrays)
+    indices = (*range(ndim), *options.get("new_axes", ()))
+    pairs = [it for array in arrays for it in (array, indices[ndim - array.ndim : ndim])]
+    meta = np.empty((0,) * len(indices), dtype)
+    return da.blockwise(function, indices, *pairs, dtype=dtype, meta=meta, **options)
+
+
+def _merged(parts: Any, merge: Function, axes: Axes) -> Any:
+    return da.reduction(parts, merge, merge, axes, True, parts.dtype, meta=parts._meta)

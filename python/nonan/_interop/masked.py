@@ -1,0 +1,140 @@
+"""NumPy's masked arrays."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from functools import reduce as fold
+from typing import Any
+
+import numpy as np
+
+from nonan._array.functions import xp
+from nonan._array.operands import Opaque, Refused, as_array
+from nonan._compile.executables import run_fused
+from nonan._interop.capture import Capture, capture
+from nonan._interop.missing import Mask, any_of, where_nothing_is_left, without
+from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import SCALAR, VIEW, WHERE, Kind
+from nonan._stats.request import Request
+from nonan._trace.interpreter import record_all
+from nonan._trace.pytrees import map_nested
+from nonan._trace.trace import Trace
+from nonan._trace.traced import Traced
+
+_WRAPPING = {"add", "subtract", "multiply", "power"}
+
+#: By the name of an op, where `np.ma` masks its value `z` for the operands. Its operators `/`, `//`,
+#: `%` and `**` mask whatever is not finite.
+_OUTSIDE_DOMAIN: dict[str, Callable[..., Traced]] = {
+    **dict.fromkeys(
+        ("divide", "floor_divide", "remainder", "fmod"), lambda z, x, y: ~xp.isfinite(z) | (y == 0)
+    ),
+    "power": lambda z, x, y: ~xp.isfinite(z),
+    "reciprocal": lambda z, x: x == 0,
+    "sqrt": lambda z, x: x < 0,
+    **dict.fromkeys(("log", "log2", "log10"), lambda z, x: x <= 0),
+    **dict.fromkeys(("arcsin", "arccos"), lambda z, x: (x < -1) | (x > 1)),
+    "arccosh": lambda z, x: x < 1,
+    "arctanh": lambda z, x: (x < -1 + 1e-15) | (x > 1 - 1e-15),
+}
+
+
+def _opened(operand: Any) -> Any:
+    if not isinstance(operand, np.ma.MaskedArray):
+        return operand
+    if getattr(operand, "unit", None) is not None:
+        raise Refused(type(operand))
+    data = operand.data
+    if isinstance(data, np.ma.MaskedArray):  # astropy's columns give themselves without a name.
+        data = np.asarray(data)
+    return Opaque(operand, as_array(data), np.ma.getmaskarray(operand))
+
+
+def _masked(values: Any, missing: Mask) -> Any:
+    mask = np.broadcast_to(False if missing is None else missing, values.shape)
+    masked = np.ma.MaskedArray(values, mask.copy())
+    return masked if values.shape else masked[()]
+
+
+def reduce(request: Request, operands: Sequence[Any]) -> Any:
+    request = request.of_missing_data()
+    try:
+        opened = list(map(_opened, operands))
+    except Refused as refusal:
+        raise Refused(refusal.kind, request.spec.name) from None
+    masks = [it.missing for it in opened if isinstance(it, Opaque)]
+    arrays = request.plain([it.values if isinstance(it, Opaque) else it for it in opened])
+    values = without(request, arrays, masks)
+    result = request.run(values)
+    if request.spec.statistic.keeps_shape:
+        return _masked(result, any_of(masks))
+    return _masked(result, where_nothing_is_left(request, values, result))
+
+
+class _MaskedTrace(Trace):
+    __slots__ = ()
+    hides_masks = True
+
+
+def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    args, kwargs = map_nested((args, kwargs), _opened)
+    captured = capture(body, args, kwargs, _MaskedTrace)
+    all_sources = _sources(captured)
+    are_masked = list(map(bool, all_sources))
+    computed = run_fused(partial(_with_domains, captured.graph, are_masked), captured.values(), {})
+    pairs = zip(computed, (all_sources[it] for it in captured.graph.results), strict=True)
+    return captured.with_results(
+        [_like(*it, sources) if sources else it[0] for it, sources in pairs]
+    )
+
+
+def _with_domains(
+    graph: Graph, are_masked: Sequence[bool], *inputs: Traced
+) -> list[tuple[Traced, Traced | None]]:
+    """Each result, and where it comes of a step on a masked array that was outside its domain."""
+    values = record_all(graph, inputs)
+    outside: list[Traced | None] = []
+    for node, value, is_masked in zip(graph.nodes, values, are_masked, strict=True):
+        operands, marks = [values[it] for it in node.args], [outside[it] for it in node.args]
+        if node.op is WHERE and any(it is not None for it in marks[1:]):
+            # The branch that is not taken may be anything.
+            marks[1:] = [xp.where(operands[0], *(False if it is None else it for it in marks[1:]))]
+        elif is_masked and _is_numpys(node) and node.op.name in _OUTSIDE_DOMAIN:
+            marks.append(_OUTSIDE_DOMAIN[node.op.name](value, *operands))
+        found = [it for it in marks if it is not None]
+        outside.append(fold(xp.bitwise_or, found) if found else None)
+    return [(values[it], outside[it]) for it in graph.results]
+
+
+def _is_numpys(node: Node) -> bool:
+    return node.op.ufunc is getattr(np, node.op.name, None)
+
+
+def _like(result: Any, outside: Mask, sources: Collection[Opaque]) -> Any:
+    masked = _masked(result, any_of([outside, *(it.missing for it in sources)]))
+    first = next(iter(sources)).container
+    if result.shape and first.shape and first.dtype == result.dtype:
+        masked.fill_value = first.fill_value
+    return masked
+
+
+def _sources(captured: Capture) -> list[dict[Opaque, None]]:
+    """The masked arrays that each node comes of. Raises TypeError unless that is element-wise."""
+    sources: list[dict[Opaque, None]] = []
+    nodes = captured.graph.nodes
+    for position, node in enumerate(nodes):
+        own = captured.opaque(position)
+        found = dict.fromkeys([own] if own else (it for arg in node.args for it in sources[arg]))
+        if found and (node.op.has_axes or node.op is VIEW or node.op.kind is Kind.CALL):
+            raise TypeError(
+                "a fused formula on a MaskedArray must be element-wise, and this one "
+                f"{'reduces' if node.op.has_axes else 'takes a view'}; call it with it.filled(0) "
+                "and ~np.ma.getmaskarray(it), or use nonan's reductions by themselves"
+            )
+        may_wrap = node.op.name in _WRAPPING and node.dtype.kind in "iu" and node.dtype.itemsize < 8
+        if found and may_wrap and any(nodes[arg].op is SCALAR for arg in node.args):
+            raise TypeError(
+                f"np.ma widens {node.dtype} beside a number, where a fused formula would wrap "
+                f"around in its {node.op.name}; write x.astype(int) or x.astype(float) first"
+            )
+        sources.append(found)
+    return sources

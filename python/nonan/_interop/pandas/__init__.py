@@ -1,0 +1,1 @@
+"""pandas' Series and DataFrame."""

@@ -1,0 +1,1 @@
+"""xarray's DataArray and Dataset."""

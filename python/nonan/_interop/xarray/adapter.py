@@ -1,0 +1,185 @@
+"""xarray's DataArray and Dataset."""
+
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray
+
+from nonan._array.operands import as_array, is_array_like
+from nonan._interop.labels import check_absent, places_in
+from nonan._interop.xarray.deferred import call as call
+from nonan._ir.dtypes import is_supported
+from nonan._ir.shapes import sorted_axes
+from nonan._stats.request import Request, Spec
+
+xr: Any = xarray
+
+NAMES_AXES = True
+
+_LABELLED = (xr.DataArray, xr.Dataset)
+
+
+def reduce(request: Request, operands: Sequence[Any]) -> Any:
+    request = request.of_missing_data()
+    labelled = [it for it in operands if isinstance(it, _LABELLED)]
+    dims = list(dict.fromkeys(dim for it in labelled for dim in it.dims))
+    if not any(isinstance(it, xr.Dataset) for it in operands):
+        return _of_arrays(request, operands, _reduced_dims(request, dims))
+    if request.dim is None and request.axis is not None:
+        raise TypeError(
+            f"the variables of a Dataset have no axes in common; give {request.spec.name} "
+            f"dim=, from {tuple(dims)}"
+        )
+    return _of_variables(request, operands, _reduced_dims(request, dims))
+
+
+def _reduced_dims(request: Request, dims: Sequence[Hashable]) -> list[Hashable]:
+    dim = request.dim
+    if dim is None or dim is ...:
+        return [dims[it] for it in sorted_axes(request.axis if dim is None else None, len(dims))]
+    named = list(dim) if isinstance(dim, Iterable) and not isinstance(dim, str) else [dim]
+    for each in named:
+        if each not in dims:
+            raise ValueError(f"{request.spec.name} found no dimension {each!r} among {tuple(dims)}")
+    return named
+
+
+def _attrs(operand: Any) -> dict[Any, Any]:
+    is_kept = isinstance(operand, _LABELLED) and xr.get_options()["keep_attrs"] is not False
+    return dict(operand.attrs) if is_kept else {}
+
+
+def _of_variables(request: Request, operands: Sequence[Any], over: Sequence[Hashable]) -> Any:
+    name = request.spec.name
+    leader = next(it for it in operands if isinstance(it, xr.Dataset))
+    if any(np.ndim(it) for it in operands if not isinstance(it, _LABELLED)):
+        raise ValueError(
+            f"{name} cannot tell along which dimensions of a Dataset a bare array lies; pass "
+            "xr.DataArray(it, dims=...)"
+        )
+
+    def variable(operand: Any, key: Hashable) -> Any:
+        if not isinstance(operand, xr.Dataset):
+            return operand
+        if key not in operand.data_vars:
+            raise ValueError(f"the second operand of {name} lacks the variable {key!r}")
+        return operand[key]
+
+    results = {}
+    for key, own in leader.data_vars.items():
+        if own.dtype.kind in "biuf" or (
+            isinstance(own.dtype, np.dtype) and is_supported(own.dtype)
+        ):
+            results[key] = _of_arrays(request, [variable(it, key) for it in operands], over)
+        elif set(own.dims).isdisjoint(over):  # Such as the bounds of times, in a mean over space.
+            results[key] = own
+        else:
+            raise TypeError(
+                f"{name} cannot compute with the variable {key!r} of dtype {own.dtype}; pass "
+                f"it.drop_vars({key!r})"
+            )
+    result = xr.Dataset(results, attrs=_attrs(operands[0]))
+    lost = set() if request.spec.statistic.keeps_shape else set(over)
+    others = (it for it in leader.coords.items() if it[0] not in result.variables)
+    return result.assign_coords({key: it for key, it in others if lost.isdisjoint(it.dims)})
+
+
+def _of_arrays(request: Request, operands: Sequence[Any], over: Sequence[Hashable]) -> Any:
+    spec, first = request.spec, operands[0]
+    if len(operands) == 2 and all(isinstance(it, xr.DataArray) for it in operands):
+        operands = _aligned(spec, *operands)
+    arrays = [it for it in operands if isinstance(it, xr.DataArray)]
+    for array in arrays:
+        _refuse_nullable(spec.name, array)
+    sizes = {dim: size for it in arrays for dim, size in it.sizes.items()}
+    values = [
+        it.variable.set_dims([*sizes]).data
+        if isinstance(it, xr.DataArray)
+        else _bare(spec.name, it, sizes)
+        for it in operands
+    ]
+    axes = tuple(axis for axis, dim in enumerate(sizes) if dim in over)
+    result = request._replace(axis=axes, dim=None).dispatch(values)
+
+    coordinates = xr.merge(
+        [it.coords.to_dataset() for it in arrays], compat="minimal", join="override"
+    )
+    if not spec.statistic.keeps_shape:
+        coordinates = coordinates.drop_dims(over, errors="ignore")
+    dims = [it for it in sizes if request.keepdims or it not in over]
+    labelled = xr.DataArray(result, coordinates.coords, dims, attrs=_attrs(first))
+    # Given None, the constructor would take a dask array's key.
+    labelled.name = first.name if isinstance(first, xr.DataArray) else None
+    return labelled
+
+
+def _refuse_nullable(name: str, array: Any) -> None:
+    if not isinstance(array.dtype, np.dtype):
+        raise TypeError(
+            f"{name} cannot compute with pandas' dtype {array.dtype} in xarray; pass "
+            "it.astype(float), whose gaps skipna=True leaves out"
+        )
+
+
+def _aligned(spec: Spec, x: Any, w: Any) -> Sequence[Any]:
+    """On the labels of the first, but for those that the second lacks and that may be skipped."""
+    dims = () if xr.get_options()["arithmetic_join"] == "exact" else x.dims
+    for dim in (it for it in dims if it in w.dims and it in x.xindexes and it in w.xindexes):
+        if x.xindexes[dim].equals(w.xindexes[dim]):
+            continue
+        wanted, own = x.get_index(dim), w.get_index(dim)
+        places = places_in(own, wanted, spec.name)
+        w = w.drop_vars([name for name, it in w.coords.items() if dim in it.dims])
+        if places is None:
+            continue
+        check_absent(spec, wanted, own, places, "{}.reindex_like({}, fill_value=0)".format)
+        if (places < 0).any():
+            x, places = x.isel({dim: places >= 0}), places[places >= 0]
+        w = w.isel({dim: places})
+    return tuple(xr.align(x, w, join="exact", copy=False))
+
+
+def _bare(name: str, operand: Any, sizes: Mapping[Hashable, int]) -> Any:
+    """With an axis for each dimension. It must fit the last ones, and no other set of them."""
+    if isinstance(operand, list | tuple):
+        operand = as_array(operand)
+    shape = operand.shape if is_array_like(operand) and hasattr(operand, "shape") else ()
+    if len(shape) > len(sizes):
+        raise ValueError(f"{name} has no names for the axes that an array adds; use a DataArray")
+    if not shape:
+        return operand
+    if len(shape) < len(sizes):
+        lengths = sorted(it for it in shape if it != 1)
+        sets = itertools.combinations(sizes, len(lengths))
+        fitting = [it for it in sets if sorted(map(sizes.__getitem__, it)) == lengths]
+        last = [*sizes.values()][-len(shape) :]
+        is_last = all(n in (1, size) for n, size in zip(shape, last, strict=True))
+        if len(fitting) > 1 or (fitting and not is_last):
+            where = " or ".join(str(list(it)) for it in fitting)
+            raise ValueError(
+                f"{name} cannot tell along which dimensions a bare array of shape {shape} lies; "
+                f"pass xr.DataArray(it, dims=...), with {where}"
+            )
+    if any(
+        n not in (1, size) for n, size in zip(shape[::-1], [*sizes.values()][::-1], strict=False)
+    ):
+        raise ValueError(f"{name} cannot fit an array of shape {shape} to {dict(sizes)}")
+    return operand[(None,) * (len(sizes) - len(shape))]
+
+
+def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Where labels are joined otherwise than by default, an absent one gives NaN, as no guard's."""
+    join = xr.get_options()["arithmetic_join"]
+    labelled = [it for it in args if isinstance(it, _LABELLED)]
+    if join not in ("outer", "left", "right") or len(labelled) < 2 or "out" in options:
+        return NotImplemented
+    result = xr.apply_ufunc(
+        ufunc, *args, kwargs=options, join="inner", dataset_join="inner", dask="allowed"
+    )
+    for whole in xr.align(*(it.coords.to_dataset() for it in labelled), join=join):
+        result = result.reindex(
+            {it: whole[it].variable for it in whole.dims if it in whole.xindexes}
+        )
+    return result

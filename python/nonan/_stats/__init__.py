@@ -1,0 +1,16 @@
+"""The statistics. Each family has one file, with its functions, its states and its derivatives.
+
+`statistic` says what a statistic must define, and `request` takes a call to its one node. `totals`
+and `scaling` have the arithmetic in which states are finished.
+"""
+
+from nonan._stats.exponentials import log_softmax as log_softmax
+from nonan._stats.exponentials import logsumexp as logsumexp
+from nonan._stats.exponentials import softmax as softmax
+from nonan._stats.norms import normalize as normalize
+from nonan._stats.statistic import STATISTICS as STATISTICS
+from nonan._stats.sums import cross_entropy as cross_entropy
+from nonan._stats.sums import weighted_mean as weighted_mean
+from nonan._stats.sums import weighted_sum as weighted_sum
+from nonan._stats.variance import weighted_std as weighted_std
+from nonan._stats.variance import weighted_var as weighted_var

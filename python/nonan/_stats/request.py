@@ -1,0 +1,289 @@
+"""One call of a statistic, on its way from any operands to one node."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from nonan._array.operands import Refused, as_array
+from nonan._autodiff.linear import working
+from nonan._compile.executables import finish
+from nonan._ir.dtypes import WEAK, DType, is_inexact, is_supported, scalar_as
+from nonan._ir.graph import Node, Params
+from nonan._ir.ops import TABLE
+from nonan._ir.promotion import resolve, type_of
+from nonan._ir.shapes import Axis, broadcast_all, reduced, sorted_axes
+from nonan._nonan import DefaultFloatModes, keep_call, keep_node, make_room, repeat_call
+from nonan._stats import readings
+from nonan._stats.statistic import FILL_OPERAND, Statistic
+from nonan._trace.call import run_body, trace_among
+from nonan._trace.constant import constant
+from nonan._trace.containers import adapter_for, repeated_on_series
+from nonan._trace.trace import Trace
+from nonan._trace.traced import Traced
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_MAY_BE_AXES = (int, np.integer, str, tuple, list)
+
+
+def public(function: Function) -> Function:
+    # Pickles name the function by this module, so it must never change.
+    function.__module__ = "nonan"
+    return function
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A statistic with its options. Calls that have been traced are kept by its identity."""
+
+    statistic: Statistic
+    params: Params
+    #: Whether it gives a `fill` where nothing is left, and the caller has chosen none.
+    has_default_fill: bool
+
+    @property
+    def name(self) -> str:
+        return self.statistic.name
+
+    def with_default_fill(self, *, is_nan: bool) -> "Spec":
+        """With NaN or 0 for `fill`, unless the caller has chosen one."""
+        return _with_default_fill(self, is_nan) if self.has_default_fill else self
+
+    def dtype(self, operands: Sequence[Any]) -> DType:
+        """That of the operands together. Raises TypeError for those that it is not defined for."""
+        types, real = list(map(type_of, operands)), self.statistic.real_operands
+        for given in map(np.dtype, types):
+            if not is_supported(given):
+                raise TypeError(
+                    f"{self.name} cannot compute with the dtype {given.name}; convert it to "
+                    "booleans, integers, or floating or complex numbers of up to 64 bits a part"
+                )
+        if any(np.dtype(it).kind == "c" for it in types[real]):
+            raise TypeError(
+                f"{self.name} is not defined for complex {'weights' if real.start else 'numbers'}; "
+                "take abs(z), z.real or z.imag first"
+            )
+        dtype = resolve(TABLE["div_no_nan"], (types[0], types[-1])).result
+        for other in types[1:-1]:
+            dtype = resolve(TABLE["div_no_nan"], (dtype, other)).result
+        return dtype
+
+
+@lru_cache(maxsize=256)
+def _with_default_fill(spec: Spec, is_nan: bool) -> Spec:
+    return Spec(spec.statistic, spec.params.replace(fill="nan" if is_nan else "0.0"), True)
+
+
+def _is_number(value: object) -> bool:
+    is_numpys = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufcV"
+    return isinstance(value, numbers.Number) or (is_numpys and not np.ndim(value))  # type: ignore[arg-type]
+
+
+def _checked_spec(
+    statistic: Statistic,
+    fill: str | None,
+    skipna: Any = False,
+    ddof: Any = 0,
+    reliability: Any = False,
+    ord: Any = None,
+) -> Spec:
+    name = statistic.name
+    if not (isinstance(ddof, numbers.Real) and 0 <= float(ddof) < math.inf):
+        raise ValueError(f"the ddof of {name} must be a number from 0 up, not {ddof!r}")
+    if not (ord is None or (_is_number(ord) and ord in (1, 2, math.inf))):
+        raise ValueError(f"the ord of {name} must be None, 1, 2 or np.inf, not {ord!r}")
+    params = Params(
+        skipna=bool(skipna),
+        fill=fill or ("nan" if skipna else "0.0"),
+        ddof=float(ddof),
+        reliability=bool(reliability),
+        ord=None if ord is None else abs(complex(ord)),
+    )
+    return Spec(statistic, params, fill is None and statistic.is_average)
+
+
+_kept_spec = lru_cache(maxsize=256, typed=True)(_checked_spec)
+
+
+def _split_fill(statistic: Statistic, fill: Any) -> tuple[str, tuple[Any, ...]]:
+    """The node's parameter; and unless it is 0 or NaN, its operand."""
+    if type(fill) is not float:
+        if not _is_number(fill):
+            raise TypeError(f"the fill of {statistic.name} must be a number, not {fill!r}")
+        fill = float(fill) if type(fill) is int or not np.iscomplexobj(fill) else complex(fill)
+    if type(fill) is float and (not fill or math.isnan(fill)):
+        return "nan" if fill else "0.0", ()
+    return FILL_OPERAND, (np.array(fill),)
+
+
+def reduce(
+    statistic: Statistic,
+    operands: tuple[Any, ...],
+    axis: Axis,
+    keepdims: bool,
+    dim: Any = None,
+    fill: Any = None,
+    options: tuple[Any, ...] = (),
+) -> Any:
+    """`options` are the last arguments of `_checked_spec`."""
+    extra: tuple[Any, ...] = ()
+    if fill is not None:
+        fill, extra = _split_fill(statistic, fill)
+    try:
+        spec = _kept_spec(statistic, fill, *options)
+    except TypeError:  # Unhashable, perhaps.
+        spec = _checked_spec(statistic, fill, *options)
+    if operands[-1] is None and statistic.is_weighted:
+        operands = operands[:-1]
+    if dim is None:
+        result = repeat_call((spec, axis, keepdims, *operands, *extra))
+        if (
+            result is None
+            and type(operands[0]) is Traced
+            and not operands[0].trace.has_own_promotion
+        ):
+            trace = operands[0].trace
+            operands = tuple(
+                [trace.operand(it) if type(it) is np.ndarray else it for it in operands]
+            )
+            extra = tuple([trace.number(it, it.dtype) for it in extra])
+            result = repeat_call((spec, axis, keepdims, *operands, *extra))
+        elif result is None and keepdims is statistic.keeps_shape:
+            result = repeated_on_series(spec, axis, operands, extra)
+        if result is not None:
+            return result
+    elif axis is not None and axis != -1:
+        raise TypeError(f"{spec.name} takes axis= or dim=, not both")
+    if statistic.is_weighted and len(operands) == 2 and isinstance(operands[1], _MAY_BE_AXES):
+        readings.refuse_an_axis(spec.name, *operands)
+    return Request(spec, axis, keepdims, dim, extra).dispatch(operands)
+
+
+class Request(NamedTuple):
+    spec: Spec
+    axis: Axis
+    keepdims: bool
+    #: xarray's names for the axes.
+    dim: Any = None
+    #: The operand for `fill`, if there is one.
+    extra: tuple[Any, ...] = ()
+
+    def dispatch(self, operands: Sequence[Any]) -> Any:
+        """For operands of any kind."""
+        name = self.spec.name
+        adapter = adapter_for(operands, name)
+        if self.dim is not None and not getattr(adapter, "NAMES_AXES", False):
+            raise TypeError(
+                f"dim= of {name} needs an xarray DataArray or Dataset; pass axis= instead"
+            )
+        axes = self.axis if isinstance(self.axis, Sequence) else [self.axis]
+        wrong = str | float | np.floating
+        if any(isinstance(it, wrong) for it in axes) and not (
+            isinstance(self.axis, str) and getattr(adapter, "AXIS_MAY_BE_A_NAME", False)
+        ):
+            raise TypeError(
+                f"the axis of {name} must be integers or None, not the "
+                f"{type(self.axis).__name__} {self.axis!r}; a DataArray's dimensions go in dim="
+            )
+        if adapter:
+            make_room()
+            return adapter.reduce(self, operands)
+        if trace := trace_among(operands):
+            return self._record_in(trace, operands)
+        plain = self.plain(operands)
+        self.check_operands(plain)
+        return self.run(plain)
+
+    def of_missing_data(self) -> "Request":
+        """For containers in which no data is not a measurement of zero."""
+        return Request(self.spec.with_default_fill(is_nan=True), *self[1:])
+
+    def _record_in(self, trace: Trace, given: Sequence[Any]) -> Any:
+        def record(promoted: Sequence[Any]) -> Traced:
+            operands = list(map(trace.operand, self.plain(promoted)))
+            self.check_operands(operands)
+            return self.record(operands)
+
+        if not self.spec.statistic.is_weighted and len(given) == 2:  # Before they are promoted.
+            self.check_operands(list(map(trace.operand, given)))
+        result = trace.statistic(record, given)
+        # A framework's promotion may depend on its settings, but not for these.
+        dtypes = [getattr(it, "dtype", np.dtype(object)) for it in given]
+        is_settled = is_inexact(dtypes[0]) and all(it in (dtypes[0], bool) for it in dtypes)
+        if is_settled or not trace.has_own_promotion:
+            call = (self.spec, self.axis, self.keepdims, *given, *self.extra)
+            keep_node(call, result, self.spec.statistic.keeps_shape)
+        return result
+
+    def node(self, operands: Sequence[Any]) -> Node:
+        """For operands that have shapes and dtypes. Its arguments only count them, and `extra`."""
+        statistic, dtype = self.spec.statistic, self.spec.dtype(operands)
+        if dtype.kind == "c" and statistic.real_operands.start:
+            dtype = np.finfo(dtype).dtype
+        if dtype.kind != "c" and any(it.dtype.kind == "c" for it in self.extra):
+            raise TypeError(f"the fill of {statistic.name} must be real, as its result is")
+        shape = broadcast_all(it.shape for it in operands)
+        axes = sorted_axes(self.axis, len(shape))
+        shape = shape if statistic.keeps_shape else reduced(shape, axes, bool(self.keepdims))
+        args = tuple(range(len(operands) + len(self.extra)))
+        return Node(statistic, dtype, shape, args, self.spec.params.replace(axes=axes))
+
+    def record(self, operands: Sequence[Traced]) -> Traced:
+        trace, node = operands[0].trace, self.node(operands)
+        dtype = working(node.dtype)
+        extra = (it if type(it) is Traced else trace.number(it, dtype) for it in self.extra)
+        return trace.node_like(node, [*operands, *extra])
+
+    def plain(self, given: Sequence[Any]) -> list[Any]:
+        """As arrays. A Python number takes the dtype of the result."""
+        try:
+            operands = [it if type(it) in WEAK else as_array(it) for it in given]
+        except Refused as refusal:
+            raise Refused(refusal.kind, self.spec.name) from None
+        for it, array in zip(given, operands, strict=True):
+            if array is not it and array.dtype == object and not array.ndim:
+                raise TypeError(f"{self.spec.name} takes arrays, not a {type(it).__name__}")
+        dtype = self.spec.dtype(operands)
+
+        def held(number: complex) -> Any:
+            is_real = dtype.kind == "c" and type(number) is not complex
+            with DefaultFloatModes():
+                return constant(scalar_as(number, np.finfo(dtype).dtype if is_real else dtype))
+
+        return [held(it) if type(it) in WEAK else it for it in operands]
+
+    def check_operands(self, operands: Sequence[Any]) -> None:
+        """Raises unless they have exactly one reading."""
+        first, last, is_weighted = operands[0], operands[-1], self.spec.statistic.is_weighted
+        if len(operands) == 1 or not (hasattr(first, "shape") and hasattr(last, "shape")):
+            return
+        if not is_weighted:
+            readings.refuse_class_labels(first, last)
+        elif self.axis is None:
+            readings.refuse_row_beside_column(self.spec.name, first.shape, last.shape)
+        axis = self.axis if is_weighted else None
+        readings.check_shapes(self.spec.name, first.shape, last.shape, axis)
+
+    def run(self, operands: Sequence[Any]) -> Any:
+        """For what `plain` returned."""
+        if trace := trace_among(operands):
+            return self.record(list(map(trace.operand, operands)))
+        call = (self.spec, self.axis, self.keepdims, *operands, *self.extra)
+        if (result := repeat_call(call)) is not None:
+            return result
+
+        def body(*traced: Traced) -> Traced:
+            return self._replace(extra=traced[len(operands) :]).record(traced[: len(operands)])
+
+        return run_body(body, call[3:], {}, partial(_finish_and_keep, call))
+
+
+def _finish_and_keep(call: tuple[Any, ...], trace: Trace, returned: Traced) -> Any:
+    result = finish(trace, returned)
+    keep_call(call, trace)
+    return result

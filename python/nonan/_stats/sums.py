@@ -1,0 +1,345 @@
+"""Weighted sums and means, and the cross-entropy.
+
+In steps, real numbers of up to 32 bits are multiplied and added in float64, where nothing is lost
+or leaves the range. Those of 64 bits are scaled, and their totals kept in two words.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nonan._array.functions import ufuncs, xp
+from nonan._autodiff.linear import product, unless
+from nonan._autodiff.point import Point, Rule, finite_where, from_above
+from nonan._ir.graph import Node
+from nonan._ir.ops import Target
+from nonan._ir.shapes import Axis
+from nonan._stats.norms import normalize
+from nonan._stats.request import public, reduce
+from nonan._stats.scaling import (
+    needs_no_scaling,
+    on_parts,
+    parts_of,
+    split,
+    split_parts,
+    split_unless,
+)
+from nonan._stats.statistic import Reduction, Statistic
+from nonan._stats.totals import (
+    Summation,
+    Terms,
+    Total,
+    one,
+    ratio,
+    sum_by_kernel,
+    total_of,
+    with_one_exponent,
+)
+from nonan._stats.weights import (
+    is_mask,
+    of_weight,
+    over_total,
+    portable_sum,
+    portable_weight,
+    remaining,
+    weights_at,
+)
+from nonan._trace.traced import Traced, step
+
+
+def _products(r: Reduction, summation: Summation, x: Traced, w: Traced, *, of_mask: bool) -> Total:
+    """For what `remaining` gave."""
+    if w.dtype.kind == "c":
+        fits = needs_no_scaling(ufuncs.mul_no_nan(x, w), x, w)
+        (x, of_x), (w, of_w) = split_unless(fits, x), split_unless(fits, w)
+    elif r.target is Target.CPU:
+        return sum_by_kernel(r._replace(skipna=False), x, w)
+    else:
+        (x, of_x), (w, of_w) = split_parts(x), split(w)
+
+    def error(part: Traced) -> Traced:
+        return step("product_error", part, w)
+
+    errors = on_parts(error, x) if summation.low and not of_mask else None
+    return total_of(
+        r, Terms(summation, ufuncs.mul_no_nan(x, w), on_parts(xp.add, of_x, of_w), errors)
+    )
+
+
+def mean_totals(r: Reduction, x: Traced, w: Traced, *, of_mask: bool) -> tuple[Total, Total]:
+    """`Σ w` and `Σ w·x`, for what `remaining` gave."""
+    weights = w.broadcast_against(x)
+    if w.dtype.kind == "c":
+        summation = Summation.SCALED
+        return total_of(r, Terms(summation, weights)), _products(r, summation, x, w, of_mask=False)
+    # Taking `ddof` away may leave only the last digits of the weights.
+    may_cancel = r.ddof and not of_mask
+    if r.target is Target.CPU or not r.is_narrow:
+        terms = Terms(Summation.TIGHT if may_cancel else Summation.TWO_WORDS, weights)
+        return total_of(r, terms), _products(r, Summation.TWO_WORDS, x, w, of_mask=of_mask)
+    summation = Summation.TWO_WORDS_UNSCALED if may_cancel else Summation.ROUGH
+    products = on_parts(lambda part: step("wide_product", part, w), x)
+    return total_of(r, Terms(summation, weights.astype(float))), total_of(
+        r, Terms(Summation.ROUGH, products)
+    )
+
+
+def _by_parts(
+    state: str, result: str, r: Reduction, node: Node, x: Traced, w: Traced | None
+) -> Traced | None:
+    """The real and the imaginary parts have states of their own, if the weights are real."""
+    if r.dtype.kind != "c":
+        return r.by_kernel(state, result, x, one(x) if w is None else w, node)
+    x, w = remaining(r, x, w)
+    if w.dtype.kind == "c":
+        return None
+    like = node._replace(dtype=x.real.dtype)
+    fills = (r.fill.real, r.fill.imag)
+    each = (r._replace(fill=fill, skipna=False) for fill in fills)
+    parts = (
+        it.by_kernel(state, result, part, w, like)
+        for it, part in zip(each, parts_of(x), strict=True)
+    )
+    return ufuncs.complex_from_parts(*parts)
+
+
+class _WeightedSum(Statistic):
+    takes_skipna = True
+
+    def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
+        return _by_parts("sum_of_products", "sum", r, node, x, w)
+
+    def states(self, r: Reduction, x: Traced, w: Traced | None) -> list[Total]:
+        return [_products(r, Summation.SCALED, *remaining(r, x, w), of_mask=is_mask(w))]
+
+    def finish(self, r: Reduction, states: Sequence[Total]) -> Traced:
+        return r.rounded(states[0].value())
+
+    def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
+        return portable_sum(r, x, w)
+
+    def rules(self) -> list[Rule]:
+        return [
+            lambda t, p: p.reduction(product(t, weights_at(p))),
+            lambda t, p: of_weight(t, p.x, p),
+        ]
+
+
+class _WeightedMean(Statistic):
+    takes_skipna = is_average = True
+
+    def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
+        return _by_parts("mean_of_products", "mean", r, node, x, w)
+
+    def states(self, r: Reduction, x: Traced, w: Traced | None) -> Sequence[Total]:
+        return mean_totals(r, *remaining(r, x, w), of_mask=is_mask(w))
+
+    def finish(self, r: Reduction, states: Sequence[Total]) -> Traced:
+        weights, products = states
+        pair = (
+            with_one_exponent(products, weights) if weights.high.dtype.kind == "c" else states[::-1]
+        )
+        return r.rounded(r.or_fill(weights.high == 0, ratio(*pair)))
+
+    def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
+        weight = portable_weight(r, x, w)
+        return r.or_fill(weight == 0, portable_sum(r, x, w) / weight)
+
+    def rules(self) -> list[Rule]:
+        def in_weights(t: Traced, p: Point) -> Traced:
+            total = p.worked(p.total(weights_at(p)))
+            return of_weight(
+                over_total(unless(total == 0, t), total, weights_at(p), p), deviations_at(p), p
+            )
+
+        return [lambda t, p: p.reduction(product(t, shares_at(p))), in_weights]
+
+
+def shares_at(p: Point) -> Traced:
+    """Each weight over their sum, which may be out of range; zeros where that is zero."""
+    w = weights_at(p)
+    if w.dtype.kind == "b":
+        return ufuncs.div_no_nan(w, p.worked(p.total(w)))
+    shares: Traced = normalize(w, axis=p.axes)
+    return shares
+
+
+def deviations_at(p: Point) -> Traced:
+    """From the true mean: those from the rounded one, less their own mean."""
+    x, w = p.whole(p.x.astype(p.dtype) if p.x.dtype.kind == "b" else p.x), weights_at(p)
+    x = x - weighted_mean(x, w, axis=p.axes, keepdims=True)
+    drift = weighted_mean(x, w, axis=p.axes, keepdims=True)
+    # One that has overflowed must not spoil the rest.
+    return x - unless(abs(drift) == np.inf, drift)
+
+
+class _CrossEntropy(Statistic):
+    operand_names = ("p", "q")
+
+    def on_cpu(self, r: Reduction, node: Node, p: Traced, q: Traced) -> Traced | None:
+        if r.dtype.kind == "c":
+            return None
+        return r.by_kernel("sum_of_products", "sum", -xp.log(r.worked(q)), p, node)
+
+    def states(self, r: Reduction, p: Traced, q: Traced) -> list[Total]:
+        p, q = r.worked(p), r.worked(q)
+        if p.dtype.kind == "c":
+            p, exponent = split_unless(needs_no_scaling(ufuncs.xlogy(p, q), p, xp.log(q)), p)
+        elif r.target is Target.CPU:
+            return [sum_by_kernel(r, xp.log(q), p)]
+        else:
+            p, exponent = split(p)
+        return [total_of(r, Terms(Summation.SCALED, ufuncs.xlogy(p, q), exponent))]
+
+    def finish(self, r: Reduction, states: Sequence[Total]) -> Traced:
+        return r.rounded(states[0]._replace(high=-states[0].high).value())
+
+    def portable(self, r: Reduction, p: Traced, q: Traced) -> Traced:
+        logs = xp.log(q.astype(p.dtype) if q.dtype.kind == "b" else q)
+        return 0 - r.sum(xp.where(p == 0, 0, p * logs))
+
+    def rules(self) -> list[Rule]:
+        return [
+            lambda t, p: (
+                -p.reduction(product(t, finite_where(p.x == 0, xp.log(p.y.astype(p.dtype)))))
+            ),
+            lambda t, p: -p.reduction(product(t, ufuncs.xdivy(p.x, from_above(p.y)))),
+        ]
+
+
+_SUM, _MEAN = _WeightedSum("weighted_sum"), _WeightedMean("weighted_mean")
+_CROSS_ENTROPY = _CrossEntropy("cross_entropy")
+
+
+@public
+def weighted_sum(
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    keepdims: bool = False,
+    skipna: bool = False,
+    dim: Any = None,
+) -> Any:
+    """Return ``sum(w * x)``, where a zero weight removes even a NaN or an infinity.
+
+    Parameters
+    ----------
+    x : array_like
+        The values.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; all by default.
+    keepdims : bool, optional
+        Keep those axes, at length 1.
+    skipna : bool, optional
+        Also remove each element whose value or weight is NaN.
+    dim : str or sequence of str, optional
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        In the dtype that ``np.divide`` gives; within 4 ULP where terms do not cancel.
+
+    See Also
+    --------
+    weighted_mean
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.weighted_sum([1, np.nan, 3], [2, 0, 1])
+    np.float64(5.0)
+    """
+    return reduce(_SUM, (x, w), axis, keepdims, dim, None, (skipna,))
+
+
+@public
+def weighted_mean(
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    keepdims: bool = False,
+    skipna: bool = False,
+    fill: complex | None = None,
+    dim: Any = None,
+) -> Any:
+    """Return ``sum(w * x) / sum(w)``, or `fill` where the weights add up to zero.
+
+    Parameters
+    ----------
+    x : array_like
+        The values.
+    w : array_like, optional
+        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; all by default.
+    keepdims : bool, optional
+        Keep those axes, at length 1.
+    skipna : bool, optional
+        Also remove each element whose value or weight is NaN.
+    fill : scalar, optional
+        The result where the weights add up to zero. By default it is 0, but NaN or the
+        container's missing value with `skipna`, or for pandas, xarray or masked operands.
+    dim : str or sequence of str, optional
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        In the dtype that ``np.divide`` gives. Where terms do not cancel it is within 1 ULP, or 4
+        if it is complex.
+
+    See Also
+    --------
+    weighted_sum, weighted_var
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.weighted_mean([[np.inf, 1], [2, 4]], [[0, 1], [0, 0]], axis=-1)
+    array([1., 0.])
+    >>> nonan.weighted_mean([np.nan, 2, 5], [1, 2, 1], skipna=True)
+    np.float64(3.0)
+    """
+    return reduce(_MEAN, (x, w), axis, keepdims, dim, fill, (skipna,))
+
+
+@public
+def cross_entropy(
+    p: ArrayLike, q: ArrayLike, *, axis: Axis = -1, keepdims: bool = False, dim: Any = None
+) -> Any:
+    """Return ``-sum(xlogy(p, q))``, in nats: a class with ``p == 0`` adds nothing.
+
+    Parameters
+    ----------
+    p, q : array_like
+        True and predicted probabilities, broadcast against each other, and not normalised.
+    axis : int, tuple of int or None, optional
+        The axes to reduce over; the last by default.
+    keepdims : bool, optional
+        Keep those axes, at length 1.
+    dim : str or sequence of str, optional
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        In the dtype that ``np.divide`` gives; within 4 ULP where terms do not cancel.
+
+    See Also
+    --------
+    xlogy, rel_entr, log_softmax
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.cross_entropy([[1, 0], [0, 1]], [[1, 0], [0.5, 0.5]])
+    array([0.        , 0.69314718])
+    """
+    return reduce(_CROSS_ENTROPY, (p, q), axis, keepdims, dim)

@@ -1,0 +1,214 @@
+"""Sums that neither overflow nor underflow, as states, and arithmetic on them."""
+
+import enum
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nonan._array.functions import ufuncs, xp
+from nonan._ir.ops import TABLE, Op, Target
+from nonan._nonan import merge_states
+from nonan._stats.scaling import (
+    exponent_like,
+    exponent_of,
+    ldexp,
+    on_parts,
+    parts_of,
+    split,
+    split_parts,
+)
+from nonan._stats.statistic import Reduction
+from nonan._trace.traced import Traced, step
+
+#: By the size of a part, the exponent of the greatest scaled term: as high as leaves room for the sum.
+_CEILINGS = {4: 64, 8: 896}
+#: An infinite total merges as the greatest.
+_BEYOND_ALL = 2.0**20
+
+
+class Summation(enum.Enum):
+    """How steps take a sum: the folds for its high word and its low one, and whether it is scaled."""
+
+    #: float64 terms that come of narrower numbers, with range and digits to spare.
+    ROUGH = "rough_sum", None, False
+    SCALED = "sum", None, True
+    #: With what its rounding lost. From here on the terms have 64 bits a part.
+    TWO_WORDS = "loose_sum", "loose_residual", True
+    TWO_WORDS_UNSCALED = "loose_sum", "loose_residual", False
+    #: Within the bound of a plain sum, which a loose one is not.
+    TIGHT = "sum", "residual", True
+
+    def __init__(self, high: str, low: str | None, is_scaled: bool) -> None:
+        self.high, self.low, self.is_scaled = high, low, is_scaled
+
+
+class Terms(NamedTuple):
+    """`(values + errors) · 2^exponent`."""
+
+    summation: Summation
+    values: Traced
+    exponent: Traced | None = None
+    errors: Traced | None = None
+
+
+class Total(NamedTuple):
+    """`(high + low) · 2^exponent`. The last two are None where its summation has no use for them."""
+
+    high: Traced
+    low: Any = None
+    exponent: Any = None
+
+    def value(self) -> Traced:
+        """Rounded, and perhaps out of range."""
+        return self.high if self.exponent is None else ldexp(self.high, self.exponent)
+
+    def words(self) -> list[Traced]:
+        """The CPU's three for each part."""
+        zero = self.high.trace.zeros(self.high.dtype, self.high.shape)
+        filled = (zero if it is None else it.astype(zero.dtype) for it in self)
+        words = []
+        for part in zip(*map(parts_of, filled), strict=True):
+            high, low, exponent = near_one(Total(*(it.astype(float) for it in part)))
+            is_finite = xp.isfinite(high)
+            words += [high, xp.where(is_finite, low, 0), xp.where(is_finite, exponent, _BEYOND_ALL)]
+        return words
+
+    @classmethod
+    def of_words(cls, words: Sequence[Traced]) -> "Total":
+        if len(words) == len(cls._fields):
+            return cls(*words)
+        return cls(*map(ufuncs.complex_from_parts, words[:3], words[3:]))
+
+    @classmethod
+    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
+        each = np.split(parts, parts.shape[-1] // len(cls._fields), axis=-1)
+        return np.concatenate([merged(TABLE["sum_of_products"], it) for it in each], axis=-1)
+
+
+def merged(state: Op, parts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """As `State.merge`, for one of the CPU's."""
+    assert state.id is not None
+    words = np.empty((*parts.shape[:-2], parts.shape[-1]))
+    merge_states(state.id, parts.flatten(), words.reshape(-1))
+    return words
+
+
+def one(beside: Traced) -> Traced:
+    """The weight that no weights stand for."""
+    return beside.trace.number(True, np.dtype(bool))
+
+
+def sum_by_kernel(r: Reduction, x: Traced, w: Traced) -> Total:
+    """`Σ w·x` on the CPU, for real weights."""
+    r, names = r._replace(ddof=0.0, reliability=False), TABLE["sum_of_products"].words
+    words = (r.by_kernel("sum_of_products", name, it, w) for it in parts_of(x) for name in names)
+    return Total.of_words(list(words))
+
+
+def fold(op: Op, values: Traced, axes: tuple[int, ...]) -> Traced:
+    return values._reduce(op, axes, values.dtype, True)
+
+
+def greatest_of(values: Traced, axes: tuple[int, ...]) -> Traced:
+    """Of nothing, it is `-inf`."""
+    if values.size:
+        return fold(TABLE["max"], values, axes)
+    return fold(TABLE["sum"], values, axes) - math.inf
+
+
+def total_of(r: Reduction, terms: Terms) -> Total:
+    """In steps and folds: for the GPU, and for the terms that no state of the CPU's takes."""
+    summation, values, exponent, errors = terms
+    if r.target is Target.CPU and exponent is None and errors is None:
+        return sum_by_kernel(r._replace(skipna=False, dtype=values.dtype), values, one(values))
+    top = None
+    if summation.is_scaled:
+        exponent = exponent_like(values, 0) if exponent is None else exponent
+        top = on_parts(partial(_exponent_of_total, summation, r.axes), values, exponent)
+        lowering = on_parts(xp.subtract, exponent, top)
+        values = ldexp(values, lowering)
+        errors = None if errors is None else ldexp(errors, lowering)
+    low: Any = fold(TABLE[summation.low], values, r.axes) if summation.low else None
+    if errors is not None:
+        low = low + fold(TABLE["rough_sum"], errors, r.axes)
+    return near_one(Total(fold(TABLE[summation.high], values, r.axes), low, top))
+
+
+def _exponent_of_total(
+    summation: Summation, axes: tuple[int, ...], values: Traced, exponent: Traced
+) -> Traced:
+    """Raising the terms loses nothing. Lowering them may, so only an overflow calls for it."""
+    top = fold(TABLE["max" if values.size else "sum"], exponent_of(values) + exponent, axes)
+    excess = top - _CEILINGS[values.dtype.itemsize]
+    fits = xp.isfinite(fold(TABLE[summation.high], ldexp(values, exponent), axes))
+    return xp.where(fits & (excess > 0), 0, excess)
+
+
+def near_one(total: Total) -> Total:
+    """The same total, such that arithmetic on its words stays in range."""
+    if total.exponent is None:
+        return total
+    high, more = split_parts(total.high)
+    low = None if total.low is None else split(total.low, more)[0]
+    return Total(high, low, on_parts(xp.add, total.exponent, more))
+
+
+def with_one_exponent(*numbers: Total) -> list[Total]:
+    """For an op that mixes the parts. It is 0 where all can do without, and so lose nothing."""
+
+    def is_held(number: Total) -> Traced:
+        restored, _ = split(number.value(), number.exponent)
+        return (restored == number.high) | xp.isnan(number.high)
+
+    fits = reduce(xp.bitwise_and, map(is_held, numbers))
+
+    def joined(number: Total) -> Total:
+        exponent = xp.where(fits, 0, reduce(xp.maximum, parts_of(number.exponent)))
+        high = ldexp(number.high, on_parts(xp.subtract, number.exponent, exponent))
+        return Total(high, None, exponent)
+
+    return list(map(joined, numbers))
+
+
+def plus(total: Total, term: Traced) -> Total:
+    """In two words, with the low one small however they cancel. The term has the total's scale."""
+    high, error = _two_sum(total.high, term)
+    renormalized, low = _two_sum(high, error + total.low)
+    # An infinity leaves NaN in the errors.
+    return Total(xp.where(low == low, renormalized, high), low, total.exponent)
+
+
+def less_a_part(total: Total, part: Traced) -> Total:
+    """The difference, in fewer steps than `plus` takes, since the part is at most about half."""
+    high = total.high - part
+    return Total(high, total.high - high - part + total.low, total.exponent)
+
+
+def _two_sum(a: Traced, b: Traced) -> tuple[Traced, Traced]:
+    rounded = a + b
+    share = rounded - a
+    return rounded, (a - (rounded - share)) + (b - share)
+
+
+def quotient(top: Total, bottom: Total) -> Traced:
+    """Of two real totals in two words, without their exponents: within half a ULP and a little."""
+    first = top.high / bottom.high
+    remainder = top.high - first * bottom.high - step("product_error", first, bottom.high)
+    correction = (remainder + top.low - first * bottom.low) / bottom.high
+    return xp.where(correction == correction, first + correction, first)
+
+
+def ratio(top: Total, bottom: Total) -> Traced:
+    """For a real `bottom`, unless both have one word and one exponent."""
+
+    def of_part(high: Traced, low: Traced) -> Traced:
+        return quotient(Total(high, low), bottom)
+
+    value = top.high / bottom.high if top.low is None else on_parts(of_part, top.high, top.low)
+    if top.exponent is None:
+        return value
+    return ldexp(value, on_parts(xp.subtract, top.exponent, bottom.exponent.real))

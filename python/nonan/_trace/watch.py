@@ -1,0 +1,88 @@
+"""Notices writes to the arrays of a formula, which are read only after its body has returned.
+
+The recorder itself does so for the arguments on the host.
+"""
+
+from collections.abc import Callable
+from mmap import mmap
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from nonan._nonan import fingerprint, sample
+from nonan._trace.constant import is_constant
+
+Leaf = TypeVar("Leaf")
+
+#: A closed-over array up to this size is copied when it is used, while the call's room lasts.
+_COPIED_BYTES = 256 << 10
+_ROOM_BYTES = 4 << 20
+
+
+def _mark_of(array: Any, whole: bool) -> object:
+    """Changes when the array does; without `whole`, when a sample of a large one does."""
+    if isinstance(array, np.ndarray):
+        return fingerprint(array) if whole else sample(array)
+    return array._view.buffer.overwrites
+
+
+def _is_mapped_or_frozen(array: Any) -> bool:
+    """Whether it shows a file that is open for reading, or the bytes of a constant."""
+    while isinstance(getattr(array, "base", None), np.ndarray):
+        array = array.base
+    is_host = isinstance(array, np.ndarray)
+    return is_host and not array.flags.writeable and isinstance(array.base, bytes | mmap)
+
+
+def overwritten_error(array: Any) -> ValueError:
+    return ValueError(
+        f"an array of shape {array.shape} was written to while a fused function was using it, and "
+        "would be read too late; use a .copy() of it in the formula"
+    )
+
+
+class _Use(NamedTuple):
+    #: Held so that no other takes its identity.
+    operand: object
+    state: object
+    #: The array that the formula will read, if that is not a copy.
+    borrowed: Any
+    leaf: Any
+
+
+class Watch:
+    __slots__ = ("_borrowed", "_room", "_uses")
+
+    def __init__(self) -> None:
+        self._borrowed: list[tuple[Any, bool, object]] = []
+        self._room = _ROOM_BYTES
+        self._uses: dict[int, _Use] = {}
+
+    def borrow(self, array: Any) -> None:
+        self._borrowed.append((array, False, _mark_of(array, False)))
+
+    def leaf_for(self, operand: object, array: Any, new_leaf: Callable[[Any], Leaf]) -> Leaf:
+        """For a closed-over `operand`, whose `array` it keeps as it is now."""
+        whole = array.nbytes <= _COPIED_BYTES or not _is_mapped_or_frozen(array)
+        mark = _mark_of(array, whole)
+        state = mark, array.shape, array.dtype
+        use = self._uses.get(id(operand))
+        if use is None or use.state != state:
+            if use and use.borrowed is not None:
+                raise overwritten_error(use.borrowed)
+            if not is_constant(array) and array.nbytes <= min(_COPIED_BYTES, self._room):
+                self._room -= array.nbytes
+                copy = array.copy("K") if isinstance(array, np.ndarray) else array.copy()
+                use = _Use(operand, state, None, new_leaf(copy))
+            else:
+                self._borrowed.append((array, whole, mark))
+                use = _Use(operand, state, array, new_leaf(array))
+            self._uses[id(operand)] = use
+        leaf: Leaf = use.leaf
+        return leaf
+
+    def check(self) -> None:
+        """Raises if a borrowed array was written to."""
+        for array, whole, mark in self._borrowed:
+            if _mark_of(array, whole) != mark:
+                raise overwritten_error(array)

@@ -1,0 +1,362 @@
+//! Takes a unit through its sweeps, and keeps the states that segments of a row leave.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::kernels::{Conclusion, Sweep};
+use super::layout::{Layout, Run, Tile};
+use super::{Kernels, Options, Statistic};
+use crate::cpu::stage::accumulator::{Accumulate, Groups};
+use crate::cpu::stage::{Error, Reducer, require, resize};
+use crate::cpu::{Operand, cast};
+use crate::dtype::DType;
+use crate::math::extended::{LANES, Word};
+use crate::simd::{Real, pow2};
+
+const ZEROS: Word = [0.0; LANES];
+
+impl Reducer {
+    /// Of values, weights and a `fill`, which is one `f64`. `wanted` has results with their dtypes.
+    pub fn of_states(
+        statistic: Statistic,
+        options: Options,
+        wanted: &[(usize, DType)],
+    ) -> Result<Self, Error> {
+        let exists = |it: &(usize, DType)| it.0 < statistic.results.len() + statistic.words.len();
+        require(
+            !wanted.is_empty() && wanted.iter().all(exists),
+            "no such result",
+        )?;
+        let (wanted, results): (Vec<_>, Vec<_>) = wanted.iter().copied().unzip();
+        let (quick, scaled) = (statistic.kernels)(&options);
+        let task = Arc::new(Task {
+            quick,
+            scaled,
+            results: statistic.results.len(),
+            wanted,
+            dtypes: results.clone(),
+        });
+        let start = move || -> Box<dyn Accumulate> {
+            match options.is_narrow {
+                true => Box::new(States::<f32>::new(Arc::clone(&task), options)),
+                false => Box::new(States::<f64>::new(Arc::clone(&task), options)),
+            }
+        };
+        let terms = if options.is_narrow {
+            DType::Float32
+        } else {
+            DType::Float64
+        };
+        Ok(Self {
+            operands: vec![terms, terms, DType::Float64],
+            results,
+            has_states: true,
+            start: Arc::new(start),
+        })
+    }
+}
+
+struct Task {
+    quick: Kernels,
+    scaled: Kernels,
+    /// How many the statistic has, before its words.
+    results: usize,
+    wanted: Vec<usize>,
+    dtypes: Vec<DType>,
+}
+
+struct States<R> {
+    task: Arc<Task>,
+    options: Options,
+    layout: Layout,
+    /// Whether its states are merged with others, or handed out, before anything is finished.
+    keeps_states: bool,
+    is_second_sweep: bool,
+    seen: usize,
+    rooms: [Vec<R>; 2],
+    states: Vec<Word>,
+    /// The states again, with the parts of each vector of results together.
+    by_result: Vec<Word>,
+    hard: Vec<u8>,
+    has_hard_lanes: Vec<bool>,
+    /// The wanted results, or scaled states; then those of `segments` in turn for each vector.
+    output: Vec<Word>,
+    segments: usize,
+}
+
+fn reset<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
+    vector.clear();
+    resize(vector, len, value)
+}
+
+impl<R: Real + Send> States<R> {
+    fn new(task: Arc<Task>, options: Options) -> Self {
+        Self {
+            task,
+            options,
+            layout: Layout::default(),
+            keeps_states: false,
+            is_second_sweep: false,
+            seen: 0,
+            rooms: [Vec::new(), Vec::new()],
+            states: Vec::new(),
+            by_result: Vec::new(),
+            hard: Vec::new(),
+            has_hard_lanes: Vec::new(),
+            output: Vec::new(),
+            segments: 1,
+        }
+    }
+
+    fn kernels(&self) -> Kernels {
+        match self.is_second_sweep {
+            true => self.task.scaled,
+            false => self.task.quick,
+        }
+    }
+
+    fn begin_sweep(&mut self, is_second: bool) -> Result<(), Error> {
+        (self.is_second_sweep, self.seen) = (is_second, 0);
+        let len = self.layout.state_vectors() * self.kernels().words;
+        reset(&mut self.states, len, ZEROS)
+    }
+
+    fn group_by_result(&mut self, words: usize) -> Result<(), Error> {
+        let (parts, step) = (self.layout.parts, self.layout.part_step());
+        reset(
+            &mut self.by_result,
+            self.layout.result_vectors() * parts * words,
+            ZEROS,
+        )?;
+        for (result, first) in self.layout.first_lanes().enumerate() {
+            let targets = &mut self.by_result[result / LANES * parts * words..][..parts * words];
+            for (part, target) in targets.chunks_exact_mut(words).enumerate() {
+                let lane = first + part * step;
+                for (target, source) in target.iter_mut().zip(&self.states[lane / LANES * words..])
+                {
+                    target[result % LANES] = source[lane % LANES];
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn mark_hard_states(&mut self) -> Result<(), Error> {
+        reset(&mut self.has_hard_lanes, self.layout.state_vectors(), false)?;
+        if self.layout.parts == 1 {
+            let pairs = self.has_hard_lanes.iter_mut().zip(&self.hard);
+            pairs.for_each(|(mark, &lanes)| *mark = lanes != 0);
+            return Ok(());
+        }
+        for (result, first) in self.layout.first_lanes().enumerate() {
+            if self.hard[result / LANES] >> (result % LANES) & 1 == 1 {
+                for part in 0..self.layout.parts {
+                    self.has_hard_lanes[(first + part * self.layout.part_step()) / LANES] = true;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The lane of each result in turn.
+    fn result_lanes(&self) -> impl Iterator<Item = usize> + use<R> {
+        let (results, run) = (self.layout.results(), self.layout.run_of_results().max(1));
+        (0..results).map(move |it| it / run * run.next_multiple_of(LANES) + it % run)
+    }
+}
+
+impl<R: Real + Send> Accumulate for States<R> {
+    fn begin(&mut self, shape: Groups) -> Result<(), Error> {
+        let wants_words = self.task.wanted.iter().any(|&it| it >= self.task.results);
+        (self.layout, self.keeps_states) = (Layout::of(shape), shape.is_partial || wants_words);
+        self.begin_sweep(false)
+    }
+
+    unsafe fn add(&mut self, operands: &[Operand], len: usize, _: bool) -> Result<(), Error> {
+        let (elements, sweep) = (self.seen..self.seen + len, self.kernels().sweep);
+        self.seen += len;
+        // SAFETY: the caller's conditions.
+        self.options.fill = unsafe { operands[2].start.cast::<f64>().read() };
+        let wanted = if self.is_second_sweep {
+            &self.has_hard_lanes[..]
+        } else {
+            &[]
+        };
+        if self.is_second_sweep
+            && !wanted[self.layout.vectors_for(elements.clone())].contains(&true)
+        {
+            return Ok(());
+        }
+        let (states, options) = (&mut self.states[..], &self.options);
+        // SAFETY: the caller's conditions, by which a tile's runs are readable and of type `R`.
+        let sweep = &mut |run: &Run| unsafe {
+            sweep(&mut Sweep {
+                states,
+                run,
+                wanted,
+                options,
+            });
+        };
+        let mut tile = Tile {
+            layout: self.layout,
+            elements,
+            operands: [operands[0], operands[1]],
+            rooms: &mut self.rooms,
+            sweep,
+        };
+        // SAFETY: the caller's conditions.
+        unsafe { tile.deal() }
+    }
+
+    fn end_sweep(&mut self) -> Result<bool, Error> {
+        let (kernels, vectors, parts) = (
+            self.kernels(),
+            self.layout.result_vectors(),
+            self.layout.parts,
+        );
+        if parts > 1 {
+            self.group_by_result(kernels.words)?;
+        }
+        let (wanted, words) = match self.keeps_states {
+            true => (&[][..], self.task.scaled.words),
+            false => (&self.task.wanted[..], self.task.wanted.len()),
+        };
+        resize(&mut self.output, vectors * words, ZEROS)?;
+        resize(&mut self.hard, vectors, 0)?;
+        (kernels.conclude)(&mut Conclusion {
+            states: if parts > 1 {
+                &self.by_result
+            } else {
+                &self.states
+            },
+            parts,
+            run: self.layout.run(),
+            options: &self.options,
+            hard: &mut self.hard,
+            wanted,
+            results: self.task.results,
+            output: &mut self.output,
+        });
+        let needs_another = !self.is_second_sweep && self.hard.iter().any(|&it| it != 0);
+        if needs_another {
+            self.mark_hard_states()?;
+            self.begin_sweep(true)?;
+        }
+        Ok(needs_another)
+    }
+
+    fn begin_segments(&mut self, segments: usize, results: usize) -> Result<(), Error> {
+        self.layout = Layout::of(Groups {
+            count: 1,
+            columns: results,
+            ..Groups::default()
+        });
+        (self.keeps_states, self.segments) = (true, segments);
+        let len = self.layout.result_vectors() * segments * self.task.scaled.words;
+        reset(&mut self.output, len, ZEROS)
+    }
+
+    fn take_segment(&mut self, segment: usize, first: usize, unit: &dyn Accumulate) {
+        let unit: &Self = (unit as &dyn Any).downcast_ref().expect("the same reducer");
+        let words = self.task.scaled.words;
+        self.options = unit.options;
+        for (result, lane) in (first..).zip(unit.result_lanes()) {
+            let target = &mut self.output[(result / LANES * self.segments + segment) * words..];
+            for (target, source) in target
+                .iter_mut()
+                .zip(&unit.output[lane / LANES * words..][..words])
+            {
+                target[result % LANES] = source[lane % LANES];
+            }
+        }
+    }
+
+    unsafe fn finish(&mut self, _: usize, _: bool, outputs: &[*mut u8]) -> Result<(), Error> {
+        let (task, vectors) = (&*self.task, self.layout.result_vectors());
+        if self.keeps_states {
+            resize(&mut self.states, vectors * task.wanted.len(), ZEROS)?;
+            (task.scaled.conclude)(&mut Conclusion {
+                states: &self.output,
+                parts: self.segments,
+                run: 0,
+                options: &self.options,
+                hard: &mut [],
+                wanted: &task.wanted,
+                results: task.results,
+                output: &mut self.states,
+            });
+            std::mem::swap(&mut self.states, &mut self.output);
+        }
+        let run = self.layout.run_of_results();
+        let each = self.output.chunks_exact_mut(vectors).zip(&task.dtypes);
+        for ((values, &dtype), &output) in each.zip(outputs) {
+            // A result that is zero, or rounds to it, is +0.
+            let (values, negligible) = (values.as_flattened_mut(), half_of_least(dtype));
+            values
+                .iter_mut()
+                .for_each(|it| *it = if it.abs() <= negligible { 0.0 } else { *it });
+            let narrow = cast::between(DType::Float64, dtype);
+            for (index, values) in values.chunks_exact(run.next_multiple_of(LANES)).enumerate() {
+                // SAFETY: the caller's conditions.
+                unsafe {
+                    narrow(
+                        values.as_ptr().cast(),
+                        output.add(index * run * dtype.size()),
+                        run,
+                    )
+                };
+            }
+        }
+        Ok(())
+    }
+}
+
+fn half_of_least(dtype: DType) -> f64 {
+    match dtype {
+        DType::Float16 => pow2(-25),
+        DType::BFloat16 => pow2(-134),
+        DType::Float32 => pow2(-150),
+        _ => 0.0,
+    }
+}
+
+/// Merges scaled states. `parts` has, for each of the `results`, the words of each of its parts;
+/// and `merged` takes the words of each result.
+pub fn merge_states(statistic: Statistic, parts: &[f64], merged: &mut [f64]) -> Result<(), Error> {
+    let (options, words) = (Options::default(), statistic.words.len());
+    let count = parts.len().checked_div(merged.len()).unwrap_or(1);
+    let fits =
+        count > 0 && merged.len().is_multiple_of(words) && count * merged.len() == parts.len();
+    require(fits, "states of another shape")?;
+    let (mut states, mut output) = (Vec::new(), vec![ZEROS; words]);
+    resize(&mut states, count * words, ZEROS)?;
+    for (parts, merged) in parts
+        .chunks(LANES * count * words)
+        .zip(merged.chunks_mut(LANES * words))
+    {
+        for (lane, parts) in parts.chunks_exact(count * words).enumerate() {
+            states
+                .iter_mut()
+                .zip(parts)
+                .for_each(|(word, &it)| word[lane] = it);
+        }
+        ((statistic.kernels)(&options).1.conclude)(&mut Conclusion {
+            states: &states,
+            parts: count,
+            run: 0,
+            options: &options,
+            hard: &mut [],
+            wanted: &[],
+            results: 0,
+            output: &mut output,
+        });
+        for (lane, merged) in merged.chunks_exact_mut(words).enumerate() {
+            merged
+                .iter_mut()
+                .zip(&output)
+                .for_each(|(it, word)| *it = word[lane]);
+        }
+    }
+    Ok(())
+}

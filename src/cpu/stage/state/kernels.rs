@@ -1,0 +1,191 @@
+//! The two loops over states, compiled for each kind of state and each instruction set.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use fearless_simd::{f64x8, prelude::*};
+
+use super::layout::{Run, Stream};
+use super::{Aggregation, Options, State};
+use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::streaming::prefetch_ahead;
+use crate::math::extended::{LANES, Word};
+use crate::simd::{Floats, Real};
+
+/// The most words that a state has.
+const MAX_WORDS: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Kernels {
+    pub(super) words: usize,
+    /// # Safety
+    /// The run's streams must be readable, with elements of the type that this was made for.
+    pub(super) sweep: unsafe fn(&mut Sweep<'_>),
+    pub(super) conclude: fn(&mut Conclusion<'_>),
+}
+
+impl Kernels {
+    pub fn quick<A: Aggregation, R: Real>() -> Self {
+        Self::of::<A, R, true>()
+    }
+
+    pub fn scaled<A: Aggregation, R: Real>() -> Self {
+        Self::of::<A, R, false>()
+    }
+
+    fn of<A: Aggregation, R: Real, const QUICK: bool>() -> Self {
+        const { assert!(A::WORDS <= MAX_WORDS) };
+        Self {
+            words: A::WORDS,
+            sweep: |sweep| level::dispatch(Typed::<_, (A, R)>(sweep, PhantomData)),
+            conclude: conclude::<A, QUICK>,
+        }
+    }
+}
+
+fn conclude<A: Aggregation, const QUICK: bool>(conclusion: &mut Conclusion<'_>) {
+    level::dispatch(Concluding::<A, QUICK>(conclusion, PhantomData));
+}
+
+struct Typed<W, T>(W, PhantomData<T>);
+
+/// Adds a run of elements to some vectors of states.
+pub(super) struct Sweep<'a> {
+    pub states: &'a mut [Word],
+    pub run: &'a Run,
+    /// Whether each vector of states takes part. All do if it is empty.
+    pub wanted: &'a [bool],
+    pub options: &'a Options,
+}
+
+impl<A: Aggregation, R: Real> Multiversioned for Typed<&mut Sweep<'_>, (A, R)> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Sweep { run, wanted, .. } = *self.0;
+        let (run, options) = (*run, *self.0.options);
+        let states = &mut self.0.states[run.first * A::WORDS..][..run.vectors * A::WORDS];
+        for (vector, words) in states.chunks_exact_mut(A::WORDS).enumerate() {
+            if wanted.get(run.first + vector) == Some(&false) {
+                continue;
+            }
+            let mut state = A::State::<S>::read(simd, &mut words.iter());
+            let (mut values, mut weights) = (run.x.at(vector), run.w.at(vector));
+            for _ in 0..run.terms {
+                // SAFETY: the conditions of `Kernels::sweep`.
+                let (x, mut w) = unsafe {
+                    (
+                        next::<S, R>(simd, &mut values),
+                        next::<S, R>(simd, &mut weights),
+                    )
+                };
+                if options.skips_nan {
+                    w = w.zero_where(x.is_nan() | w.is_nan());
+                }
+                state = state.add(x.zero_where(w.is_zero()), w, &options);
+            }
+            state.write(&mut words.iter_mut());
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn next<S: Simd, R: Real>(simd: S, stream: &mut Stream) -> f64x8<S> {
+    prefetch_ahead(stream.start, 1);
+    // SAFETY: the caller's stream.
+    let values = unsafe { stream.start.cast::<[R; LANES]>().read() };
+    stream.start = stream.start.wrapping_add(stream.along);
+    let mut wide = [0.0; LANES];
+    for (wide, value) in wide.iter_mut().zip(values) {
+        *wide = value.into();
+    }
+    wide.simd_into(simd)
+}
+
+/// Merges the parts of each vector of results, and finishes them.
+pub(super) struct Conclusion<'a> {
+    /// For each vector of results, the state of each part.
+    pub states: &'a [Word],
+    pub parts: usize,
+    /// The most elements that a part had.
+    pub run: usize,
+    pub options: &'a Options,
+    /// For each vector, a bit for each hard lane. Quick kernels fill it in. Scaled ones then write
+    /// only those lanes, or all if it is empty.
+    pub hard: &'a mut [u8],
+    /// The results to write, and how many there are before the words. With none, scaled states are.
+    pub wanted: &'a [usize],
+    pub results: usize,
+    /// Each wanted result for all the vectors in turn; or else each vector's scaled state.
+    pub output: &'a mut [Word],
+}
+
+struct Concluding<'a, 'b, A, const QUICK: bool>(&'a mut Conclusion<'b>, PhantomData<A>);
+
+impl<A: Aggregation, const QUICK: bool> Multiversioned for Concluding<'_, '_, A, QUICK> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Conclusion {
+            states,
+            parts,
+            wanted,
+            results,
+            ..
+        } = *self.0;
+        let (options, run) = (*self.0.options, self.0.run as f64);
+        let (hard, output) = (&mut *self.0.hard, &mut *self.0.output);
+        let vectors = states.len() / (parts * A::WORDS);
+        for (vector, parts) in states.chunks_exact(parts * A::WORDS).enumerate() {
+            let lanes = (hard.get(vector).copied().filter(|_| !QUICK)).unwrap_or(u8::MAX);
+            if lanes == 0 {
+                continue;
+            }
+            let (first, others) = parts.split_at(A::WORDS);
+            let mut state = A::State::<S>::read(simd, &mut first.iter());
+            let mut size = state.size();
+            for part in others.chunks_exact(A::WORDS) {
+                let part = A::State::<S>::read(simd, &mut part.iter());
+                (state, size) = (state.merge(part), size + part.size());
+            }
+            let state = state.normalized();
+            if QUICK {
+                hard[vector] = state.is_hard(size, run, &options).to_bitmask() as u8;
+            }
+            if wanted.is_empty() || (!QUICK && wanted.iter().any(|&it| it >= results)) {
+                let mut words = [[0.0; LANES]; MAX_WORDS];
+                match QUICK {
+                    true => state.widened().write(&mut words.iter_mut()),
+                    false => state.canonical().write(&mut words.iter_mut()),
+                }
+                let count = <A::Scaled as Aggregation>::WORDS * usize::from(wanted.is_empty());
+                for (target, word) in output[vector * count..][..count].iter_mut().zip(words) {
+                    blend(target, word, lanes);
+                }
+                for (place, &it) in wanted.iter().enumerate().filter(|it| *it.1 >= results) {
+                    let word = words[it - results];
+                    blend(&mut output[place * vectors + vector], word, lanes);
+                }
+            }
+            for (place, &result) in wanted.iter().enumerate() {
+                if result < results {
+                    let value = state.finish(result, &options).to_array();
+                    blend(&mut output[place * vectors + vector], value, lanes);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn blend(target: &mut Word, value: Word, lanes: u8) {
+    if lanes == u8::MAX {
+        *target = value;
+        return;
+    }
+    for lane in (0..LANES).filter(|lane| lanes >> lane & 1 == 1) {
+        target[lane] = value[lane];
+    }
+}

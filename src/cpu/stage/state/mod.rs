@@ -1,0 +1,82 @@
+//! Statistics as states that merge: add an element, merge two states, finish.
+//!
+//! Each lane of a vector holds one state. `layout` deals a tile's elements out to the lanes, and
+//! `kernels` loops over them. A unit's results are first worked out in plain arithmetic. Those that
+//! it cannot hold are *hard*, and only they take a second sweep, in scaled arithmetic. Segments of a
+//! row, and the chunks of a dask array, then merge their states in that arithmetic too.
+
+mod accumulator;
+mod kernels;
+mod layout;
+
+use std::slice::{Iter, IterMut};
+
+use fearless_simd::{Simd, f64x8, mask64x8};
+
+pub use accumulator::merge_states;
+pub use kernels::Kernels;
+
+use crate::math::extended::Word;
+
+/// What a call says of its statistic.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub skips_nan: bool,
+    pub ddof: f64,
+    pub reliability: bool,
+    /// Whether the operands are `f32`, and so the results at most that wide.
+    pub is_narrow: bool,
+    /// The result where nothing is left.
+    pub fill: f64,
+}
+
+/// A kind of state, whatever the instruction set.
+pub trait Aggregation: Send + Sync + 'static {
+    type State<S: Simd>: State<S, Scaled = <Self::Scaled as Aggregation>::State<S>>;
+    /// The same in scaled arithmetic.
+    type Scaled: Aggregation;
+    const WORDS: usize;
+}
+
+/// Words of zeros are the state of no elements. Every method must be `#[inline(always)]`.
+pub trait State<S: Simd>: Copy {
+    type Scaled: State<S>;
+
+    fn read(simd: S, words: &mut Iter<'_, Word>) -> Self;
+    fn write(self, words: &mut IterMut<'_, Word>);
+
+    /// `x` is 0 where `w` is, and the state must then stay as it is.
+    fn add(self, x: f64x8<S>, w: f64x8<S>, options: &Options) -> Self;
+    fn merge(self, other: Self) -> Self;
+
+    /// After the last `add` or `merge`, and before the methods below.
+    fn normalized(self) -> Self;
+
+    /// What its rounding errors are in proportion to.
+    fn size(self) -> f64x8<S>;
+
+    /// Where its results would be out of bounds. `size` is that of all the states that were merged
+    /// into it, of which none had more than `run` elements.
+    fn is_hard(self, size: f64x8<S>, run: f64, options: &Options) -> mask64x8<S>;
+
+    fn widened(self) -> Self::Scaled;
+
+    /// The same, in the form in which its words are handed out.
+    #[inline(always)]
+    fn canonical(self) -> Self {
+        self
+    }
+
+    /// The result at this place among those that its [`Statistic`] names.
+    fn finish(self, result: usize, options: &Options) -> f64x8<S>;
+}
+
+/// A reduction of values and weights, which has several results.
+#[derive(Clone, Copy)]
+pub struct Statistic {
+    pub results: &'static [&'static str],
+    /// Of its scaled state. They can be asked for too, and are numbered after the results.
+    pub words: &'static [&'static str],
+    /// The quick ones, and those in scaled arithmetic.
+    pub kernels: fn(&Options) -> (Kernels, Kernels),
+}

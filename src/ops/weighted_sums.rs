@@ -1,0 +1,188 @@
+//! The state of a weighted sum, and with the sum of its weights, of a mean.
+
+use std::marker::PhantomData;
+use std::slice::{Iter, IterMut};
+
+use fearless_simd::{f64x8, mask64x8, prelude::*};
+
+use crate::cpu::stage::{Aggregation, Kernels, Options, State, Statistic};
+use crate::math::extended::{Extended, InDouble, InScaled, InSingle, Precision, Word, read, write};
+use crate::simd::{Floats, pow2};
+
+/// A norm may be out of range where a quotient by it is not. So it is given times a `scale`, a power
+/// of two by which the dividend is to be multiplied too.
+pub const SUM: Statistic = Statistic {
+    results: &[
+        "sum",
+        "scaled_sum",
+        "scale_of_sum",
+        "scaled_root",
+        "scale_of_root",
+    ],
+    words: &["sum.high", "sum.low", "sum.exponent"],
+    kernels: kernels::<false>,
+};
+
+pub const MEAN: Statistic = Statistic {
+    results: &["mean"],
+    words: &[
+        "sum.high",
+        "sum.low",
+        "sum.exponent",
+        "weight.high",
+        "weight.low",
+        "weight.exponent",
+    ],
+    kernels: kernels::<true>,
+};
+
+fn kernels<const IS_MEAN: bool>(options: &Options) -> (Kernels, Kernels) {
+    match options.is_narrow {
+        true => (
+            Kernels::quick::<SumsIn<InSingle, IS_MEAN>, f32>(),
+            Kernels::scaled::<SumsIn<InScaled, IS_MEAN>, f32>(),
+        ),
+        false => (
+            Kernels::quick::<SumsIn<InDouble, IS_MEAN>, f64>(),
+            Kernels::scaled::<SumsIn<InScaled, IS_MEAN>, f64>(),
+        ),
+    }
+}
+
+/// Where the terms' sizes add up to this, what they lost to underflow is far below the last digit.
+const LEAST_SIZE: f64 = pow2(-960);
+
+struct SumsIn<P, const IS_MEAN: bool>(PhantomData<P>);
+
+impl<P: Precision, const IS_MEAN: bool> Aggregation for SumsIn<P, IS_MEAN> {
+    type State<S: Simd> = Sums<S, P, IS_MEAN>;
+    type Scaled = SumsIn<InScaled, IS_MEAN>;
+    const WORDS: usize = P::WORDS * (1 + IS_MEAN as usize) + P::MAY_LEAVE_RANGE as usize;
+}
+
+struct Sums<S: Simd, P: Precision, const IS_MEAN: bool> {
+    sum: P::Number<S>,
+    weight: P::Number<S>,
+    /// About `Σ |w·x|`, but zero only if every `x` is.
+    size: f64x8<S>,
+}
+
+impl<S: Simd, P: Precision, const IS_MEAN: bool> Clone for Sums<S, P, IS_MEAN> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S: Simd, P: Precision, const IS_MEAN: bool> Copy for Sums<S, P, IS_MEAN> {}
+
+impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN> {
+    type Scaled = Sums<S, InScaled, IS_MEAN>;
+
+    #[inline(always)]
+    fn read(simd: S, words: &mut Iter<'_, Word>) -> Self {
+        let sum = Extended::read(simd, words);
+        let weight = if IS_MEAN {
+            Extended::read(simd, words)
+        } else {
+            sum
+        };
+        let size = match P::MAY_LEAVE_RANGE {
+            true => read(simd, words),
+            false => f64x8::splat(simd, 0.0),
+        };
+        Self { sum, weight, size }
+    }
+
+    #[inline(always)]
+    fn write(self, words: &mut IterMut<'_, Word>) {
+        self.sum.write(words);
+        if IS_MEAN {
+            self.weight.write(words);
+        }
+        if P::MAY_LEAVE_RANGE {
+            write(self.size, words);
+        }
+    }
+
+    #[inline(always)]
+    fn add(self, x: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
+        let (sum, weight) = (P::Number::product(x, w), P::Number::of(w));
+        let size = sum.leading().abs() + x.constant(f64::MIN_POSITIVE).zero_where(x.is_zero());
+        self.merge(Self { sum, weight, size })
+    }
+
+    #[inline(always)]
+    fn merge(self, other: Self) -> Self {
+        Self {
+            sum: self.sum.plus(other.sum),
+            weight: self.weight.plus(other.weight),
+            size: self.size + other.size,
+        }
+    }
+
+    #[inline(always)]
+    fn normalized(self) -> Self {
+        let (sum, weight) = (self.sum.normalized(), self.weight.normalized());
+        Self {
+            sum,
+            weight,
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    fn size(self) -> f64x8<S> {
+        self.size
+    }
+
+    #[inline(always)]
+    fn is_hard(self, size: f64x8<S>, _: f64, _: &Options) -> mask64x8<S> {
+        if !P::MAY_LEAVE_RANGE {
+            return size.below(0.0);
+        }
+        // A term that is NaN settles the sum. One that is infinite may have overflowed.
+        let in_range =
+            self.sum.leading().is_finite() & (size.at_least(LEAST_SIZE) | size.is_zero());
+        let is_hard = !(in_range | size.is_nan());
+        match IS_MEAN {
+            true => is_hard | !self.weight.leading().is_finite(),
+            false => is_hard,
+        }
+    }
+
+    #[inline(always)]
+    fn widened(self) -> Self::Scaled {
+        Sums {
+            sum: self.sum.widened(),
+            weight: self.weight.widened(),
+            size: self.size,
+        }
+    }
+
+    #[inline(always)]
+    fn finish(self, result: usize, options: &Options) -> f64x8<S> {
+        let one = self.size.constant(1.0);
+        if IS_MEAN {
+            let mean = self.sum.over(self.weight).rounded();
+            return (self.weight.leading().is_zero()).select(one.constant(options.fill), mean);
+        }
+        let (is_root, is_scale) = match result {
+            0 => return self.sum.rounded(),
+            _ => (result > 2, result.is_multiple_of(2)),
+        };
+        let norm = if is_root { self.sum.root() } else { self.sum };
+        let (size, end) = (
+            norm.rounded().abs(),
+            if options.is_narrow { 126 } else { 1022 },
+        );
+        let scale = size.below(pow2(-end)).select(one.constant(pow2(64)), one);
+        let scale = size
+            .at_least(pow2(end))
+            .select(one.constant(pow2(-64)), scale);
+        match is_scale {
+            true => scale,
+            false => norm.scaled_by(scale).rounded(),
+        }
+    }
+}
