@@ -11,6 +11,7 @@ from benches import (
     formulas,
     fusion,
     gradients,
+    hard_inputs,
     peers,
     protect_jax,
     protect_torch,
@@ -26,6 +27,7 @@ from benches.inputs import COMPLEX, DTYPES, REAL
 PAGES = {
     "fusion": ("fusion.md", fusion.run),
     "statistics": ("statistics.md", statistics.table),
+    "hard-inputs": ("performance.md", hard_inputs.table),
     "gradients": ("gradients.md", gradients.table),
     "protect-torch": ("protect.md", protect_torch.table),
     "protect-jax": ("protect-jax.md", protect_jax.table),

@@ -135,3 +135,31 @@ def test_importing_loads_nothing_optional():
         print(*{"nonan.gpu", "dask", "ml_dtypes", "pandas", "scipy", "numpy.ma"} & set(sys.modules))
     """)
     assert not loaded
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda a: np.minimum(1 / a, 5),
+        lambda a: np.maximum(np.log(a), -5) + np.arccos(a / 2),
+        lambda a: np.sqrt(a) > 1,
+        lambda a: 3 // a + 3 % a,
+        lambda a: np.minimum(a**-1.5, 5) + np.arctanh(a / 4),
+        lambda a: nonan.mul_no_nan(np.log10(a), a),
+        lambda a: np.arccosh(a) * 0 + np.log2(a),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_what_np_ma_masks_outside_a_domain_is_masked(body, dtype):
+    a = np.ma.array([0, -1, 2, 4, 1, 0.5, 3], mask=[0, 0, 0, 0, 0, 0, 1], dtype=dtype)
+    with np.errstate(all="ignore"):
+        got, expected = nonan.fuse(body)(a), body(a)
+    np.testing.assert_array_equal(got.mask, expected.mask)
+    np.testing.assert_allclose(got.compressed(), expected.compressed(), 1e-6)
+
+
+def test_but_not_in_a_branch_that_is_not_taken_or_in_a_plain_array():
+    a, plain = np.ma.array([0.0, 2, 0, 5], mask=[0, 0, 0, 1]), np.array([1.0, 0, 1, 1])
+    assert nonan.fuse(lambda a: np.where(a == 0, 0, 1 / a))(a).tolist() == [0, 0.5, 0, None]
+    assert nonan.fuse(lambda a: np.where(a < 1, 1 / a, 7))(a).tolist() == [None, 7, None, None]
+    assert nonan.fuse(lambda a, b: a + 1 / b)(a, plain).tolist() == [1, np.inf, 1, None]

@@ -138,12 +138,11 @@ def _inner_steps(dtype: DType) -> Iterator[Case]:
         operands |= {"wide_product": [x, y], "wide_square": [x, y]}
     else:
         operands |= {"product_error": [x, y], "weighted_square": [x, y, abs(y)]}
-        operands["square_error"] = [x, y]
     for name, arrays in operands.items():
         builder, op = ProgramBuilder(), TABLE[name]
         loop = resolve(op, (dtype,) * op.arity)
         result = builder.apply(op, loop, [builder.input(dtype) for _ in arrays])
-        expected = nonan.fuse(partial(step, name))(*arrays)
+        expected: Any = nonan.fuse(partial(step, name))(*arrays)
         yield Case(f"{name}.{dtype}", builder.finish([Output(result)]), arrays, expected)
 
 

@@ -126,7 +126,8 @@ class ArrayOperators(NDArrayOperatorsMixin):
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
         __and__ = __or__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
-        __eq__ = __ne__ = __add__  # type: ignore[assignment]
+        __eq__ = __add__
+        __ne__ = __add__
         __abs__ = __invert__ = __neg__
 
     def __pow__(self, exponent: Any, /) -> Any:

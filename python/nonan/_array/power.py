@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from nonan._array.functions import xp
 from nonan._ir.dtypes import DType
 from nonan._ir.ops import foreign
 
@@ -39,7 +40,7 @@ def raised_to(base: "ArrayOperators", exponent: Any, **options: Any) -> Any:
         if ufunc is np.power or base.dtype.kind != "f":
             return _of_scalars(base, base, exponent)
         if ufunc is np.sqrt:
-            return np.where(base == -np.inf, np.inf, np.sqrt(base)) + 0
+            return xp.where(base == -np.inf, np.inf, xp.sqrt(base)) + 0
     operands = (base, exponent) if ufunc.nin == 2 else (base.astype(dtype, copy=False),)
     return ufunc(*operands, **options)
 

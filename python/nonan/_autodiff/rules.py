@@ -37,7 +37,7 @@ def _of_divisor(t: Traced, divisor: Traced, ratio: Traced) -> Traced:
     return -product(quotient(t, divisor), ratio)
 
 
-def _hypot(x: Traced, y: Traced) -> Traced:
+def _hypot(x: Traced | float, y: Traced) -> Traced:
     return ufuncs.complex_abs(ufuncs.complex_from_parts(x, y))
 
 
@@ -83,7 +83,7 @@ def _of_modulus(t: Traced, p: Point) -> Traced:
     return product(t, direction(p.x)).real
 
 
-def _of_sign(t: Traced, p: Point) -> Traced:
+def _of_sign(t: Traced, p: Point) -> Traced | None:
     is_complex = p.x.dtype.kind == "c"
     return unknown(t, "the sign of a complex number", p.dtype, t.shape) if is_complex else None
 

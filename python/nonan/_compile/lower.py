@@ -2,8 +2,7 @@
 
 from functools import partial
 
-import numpy as np
-
+from nonan._array.functions import xp
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import CHAIN_PRODUCT, CHAIN_QUOTIENT, Composite, Target
 from nonan._nonan import mul_no_nan, xdivy
@@ -23,8 +22,8 @@ def lowered_node(target: Target, node: Node, operands: list[Traced]) -> Traced |
         return node.op.lower(node, operands, target)
     x, y = operands
     if node.op is CHAIN_PRODUCT:
-        return np.where(x == 0, 0, mul_no_nan(x, y))
-    return np.where(np.isinf(y), 0, xdivy(x, y))
+        return xp.where(x == 0, 0, mul_no_nan(x, y))
+    return xp.where(xp.isinf(y), 0, xdivy(x, y))
 
 
 def lower(graph: Graph, target: Target) -> Graph:

@@ -20,7 +20,7 @@ def _product(x: Traced, y: Traced) -> Traced:
     return xp.where(y == 0, 0, x * y)
 
 
-def _quotient(x: Traced, y: Traced, fill: Traced = 0) -> Traced:
+def _quotient(x: Traced | float, y: Traced, fill: Traced | float = 0) -> Traced:
     return xp.where(y == 0, fill, x / y)
 
 

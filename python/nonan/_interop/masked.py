@@ -83,7 +83,7 @@ def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
     computed = run_fused(partial(_with_domains, captured.graph, are_masked), captured.values(), {})
     pairs = zip(computed, (all_sources[it] for it in captured.graph.results), strict=True)
     return captured.with_results(
-        [_like(*it, sources) if sources else it[0] for it, sources in pairs]
+        [_like(it, outside, sources) if sources else it for (it, outside), sources in pairs]
     )
 
 

@@ -1,6 +1,7 @@
 """The state of a variance, and what a variance divides by."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Moments(NamedTuple):
     """Of real values, about their mean as it is rounded. `src/ops/moments.rs` has the fields."""
 
     centre: Traced
-    count: Traced
+    count: Traced  # type: ignore[assignment]
     rank: Any
     weight: Total
     drift: Total
@@ -57,10 +58,7 @@ class Moments(NamedTuple):
         return cls(centre, count.value(), None, weight, drift, squares, pairs)
 
     def words(self) -> list[Traced]:
-        def word(field: str, part: str | None = None) -> Traced:
-            return getattr(getattr(self, field), part) if part else getattr(self, field)
-
-        return [word(*name.split(".")) for name in _STATE.words]
+        return [attrgetter(name)(self) for name in _STATE.words]
 
     @classmethod
     def of_words(cls, words: Sequence[Traced]) -> "Moments":
@@ -162,5 +160,5 @@ def _pairs(r: Reduction, w: Traced, weight: Total) -> Total:
         return pairs
     # The term of a weight that dominates so far was left out. It equals all the others.
     dominates = (abs(share) < abs(weight.high) * (2 * _LOST)) & has_lost_the_rest
-    high, low = (it if it is None else xp.where(dominates, it + it, it) for it in pairs[:2])
-    return Total(high, low, pairs.exponent)
+    low = None if pairs.low is None else xp.where(dominates, pairs.low * 2, pairs.low)
+    return Total(xp.where(dominates, pairs.high * 2, pairs.high), low, pairs.exponent)

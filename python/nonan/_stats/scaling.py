@@ -62,7 +62,7 @@ def split_unless(is_needless: Traced, x: Traced) -> tuple[Traced, Traced]:
 def needs_no_scaling(product: Traced, first: Traced, second: Traced) -> Traced:
     """Whether a complex product is well within the range, or has a factor that is not finite."""
     size, info = xp.maximum(abs(product.real), abs(product.imag)), np.finfo(product.dtype)
-    is_in_range = (size >= info.smallest_normal / info.eps) & (size <= info.max)
+    is_in_range = (size >= float(info.smallest_normal / info.eps)) & (size <= float(info.max))
     return is_in_range | ~(xp.isfinite(first) & xp.isfinite(second))
 
 

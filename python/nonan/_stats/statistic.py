@@ -127,7 +127,7 @@ class Statistic(Composite):
         return None
 
     def count_variables(self, node: Node) -> int:
-        return len(node.args) - (node.params["fill"] == FILL_OPERAND)
+        return len(node.args) - int(node.params["fill"] == FILL_OPERAND)
 
     def unpacked(
         self, node: Node, operands: Sequence[Traced], target: Target

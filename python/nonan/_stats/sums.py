@@ -4,6 +4,7 @@ In steps, real numbers of up to 32 bits are multiplied and added in float64, whe
 or leaves the range. Those of 64 bits are scaled, and their totals kept in two words.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -170,9 +171,9 @@ def deviations_at(p: Point) -> Traced:
     """From the true mean: those from the rounded one, less their own mean."""
     x, w = p.whole(p.x.astype(p.dtype) if p.x.dtype.kind == "b" else p.x), weights_at(p)
     x = x - weighted_mean(x, w, axis=p.axes, keepdims=True)
-    drift = weighted_mean(x, w, axis=p.axes, keepdims=True)
+    drift: Traced = weighted_mean(x, w, axis=p.axes, keepdims=True)
     # One that has overflowed must not spoil the rest.
-    return x - unless(abs(drift) == np.inf, drift)
+    return x - unless(abs(drift) == math.inf, drift)
 
 
 class _CrossEntropy(Statistic):

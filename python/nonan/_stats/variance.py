@@ -79,14 +79,14 @@ class _Variance(Statistic):
             x = x - portable_sum(r, x, w) / weight
         x = x if w is None else xp.where(w == 0, 0, x)
         sizes, scale = portable_sizes(r, x) if self._is_root else (abs(x), None)
-        may_cancel = w is not None and r.ddof and not is_mask(w)
-        divisor = _DIVISOR.portable(r, w) if may_cancel else _count_less(r.ddof, weight)
+        floats = w if r.ddof and not is_mask(w) else None
+        divisor = _count_less(r.ddof, weight) if floats is None else _DIVISOR.portable(r, floats)
         value = portable_sum(r, sizes * sizes, w) / divisor
         value = value if scale is None else xp.sqrt(value) * scale
         value = r.or_fill(is_used_up(divisor, r.ddof, r.reliability), value)
-        if not may_cancel or r.reliability:
+        if floats is None or r.reliability:
             return value
-        count = r.sum(w != 0).astype(divisor.dtype)
+        count = r.sum(floats != 0).astype(divisor.dtype)
         return xp.where(are_not_counts(divisor, count, r.ddof, r.working), math.nan, value)
 
     def rules(self) -> list[Rule]:
@@ -222,7 +222,7 @@ def _in_range(t: Traced, p: Point) -> tuple[Traced, Traced]:
 def _slopes_of_divisor(w: Traced, p: Point) -> Traced:
     """Of `Σ w − ddof·Σ w² / Σ w`, in terms that do not cancel where one weight dominates."""
     shares: Traced = normalize(w, axis=p.axes)
-    squares, rest, ddof = shares * shares, 1 - shares, p.node.params["ddof"]
+    squares, rest, ddof = shares * shares, 1 - shares, float(p.node.params["ddof"])
     large = xp.where(shares > 0.5, squares, 0)
     others = p.total(squares - large) + (p.total(large) - squares)
     return (rest * rest + others) * ddof + (1 - ddof)

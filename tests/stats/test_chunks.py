@@ -1,0 +1,43 @@
+"""A reduction of lazy dask chunks reads each once, and holds only a few."""
+
+import weakref
+
+import nonan
+import numpy as np
+import pytest
+
+da = pytest.importorskip("dask.array")
+
+REDUCTIONS = {
+    "sum": nonan.weighted_sum,
+    "mean": nonan.weighted_mean,
+    "variance": lambda x, w: nonan.weighted_var(x, w, ddof=1, fill=7),
+    "reliability": lambda x, w: nonan.weighted_std(x, w, ddof=1, reliability=True),
+    "complex": lambda x, w: nonan.weighted_std(x * 1j + w, w),
+    "complex weights": lambda x, w: nonan.weighted_mean(x, w * 1j + x),
+    "cross-entropy": nonan.cross_entropy,
+    "logsumexp": lambda x, w: nonan.logsumexp(x),
+    "weighted logsumexp": nonan.logsumexp,
+    "fused": nonan.fuse(lambda x, w: nonan.weighted_mean(x * x, w > 0.5) + (x * w).mean()),
+}
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS.values(), ids=REDUCTIONS)
+def test_one_read_and_a_few_chunks(reduction):
+    whole, reads, live, most = np.random.default_rng(0).random((2, 100, 50)), [], set(), []
+
+    def lazy(which):
+        def read(block_id):
+            chunk, name = whole[which, block_id[0]].copy(), (which, *block_id)
+            reads.append(name)
+            live.add(name)
+            most.append(len(live))
+            weakref.finalize(chunk, live.discard, name)
+            return chunk
+
+        return da.map_blocks(read, chunks=((50,) * 100,), meta=np.empty(0))
+
+    found = reduction(lazy(0), lazy(1)).compute(scheduler="synchronous")
+    assert found == pytest.approx(reduction(*whole.reshape(2, -1)), 1e-14)
+    assert len(reads) == len(set(reads))
+    assert max(most) <= 16
