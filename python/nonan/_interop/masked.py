@@ -34,7 +34,7 @@ _OUTSIDE_DOMAIN: dict[str, Callable[..., Traced]] = {
     **dict.fromkeys(("log", "log2", "log10"), lambda z, x: x <= 0),
     **dict.fromkeys(("arcsin", "arccos"), lambda z, x: (x < -1) | (x > 1)),
     "arccosh": lambda z, x: x < 1,
-    "arctanh": lambda z, x: (x < -1 + 1e-15) | (x > 1 - 1e-15),
+    "arctanh": lambda z, x: (x <= -1 + 1e-15) | (x >= 1 - 1e-15),
 }
 
 

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
@@ -170,7 +169,8 @@ def shares_at(p: Point) -> Traced:
 def deviations_at(p: Point) -> Traced:
     """From the true mean: those from the rounded one, less their own mean."""
     x, w = p.whole(p.x.astype(p.dtype) if p.x.dtype.kind == "b" else p.x), weights_at(p)
-    x = x - weighted_mean(x, w, axis=p.axes, keepdims=True)
+    mean: Traced = weighted_mean(x, w, axis=p.axes, keepdims=True)
+    x = x - mean
     drift: Traced = weighted_mean(x, w, axis=p.axes, keepdims=True)
     # One that has overflowed must not spoil the rest.
     return x - unless(abs(drift) == math.inf, drift)

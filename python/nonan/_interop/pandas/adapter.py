@@ -22,14 +22,14 @@ _LABELLED = (pd.Series, pd.DataFrame)
 
 
 def repeat(spec: Spec, axis: Any, operands: Sequence[Any], extra: Sequence[Any]) -> Any:
-    """The fast path, for series of NumPy's dtypes on one index. None if it does not apply."""
+    """The fast path, for series on one index. None if it does not apply."""
     first, last = operands[0], operands[-1]
     if type(last) not in (pd.Series, np.ndarray) or last.shape != first.shape:
         return None
-    if not (isinstance(first.dtype, np.dtype) and isinstance(last.dtype, np.dtype)):
-        return None
     if first is not last and type(last) is pd.Series and not first.index.equals(last.index):
         return None
+    if not (isinstance(first.dtype, np.dtype) and isinstance(last.dtype, np.dtype)):
+        return _repeat_on_nullable(Request(spec, axis, False, None, tuple(extra)), operands)
     arrays = [it if type(it) is np.ndarray else it.values for it in operands]
     result = repeat_call(
         (spec.with_default_fill(is_nan=True), axis, spec.statistic.keeps_shape, *arrays, *extra)
@@ -37,6 +37,21 @@ def repeat(spec: Spec, axis: Any, operands: Sequence[Any], extra: Sequence[Any])
     if result is None or not spec.statistic.keeps_shape:
         return result
     return _with_attrs(first, pd.Series(result, first.index, name=first.name, copy=False))
+
+
+def _repeat_on_nullable(request: Request, operands: Sequence[Any]) -> Any:
+    """It leaves a NaN to `reduce`, which tells that from a missing result."""
+    spec = request.spec.with_default_fill(is_nan=True)
+    if (
+        spec.statistic.keeps_shape
+        or not spec.statistic.is_weighted
+        or request.axis not in (None, 0)
+    ):
+        return None
+    given = [Values(it) if type(it) is np.ndarray else values_of(it, spec.name) for it in operands]
+    arrays = without(request, [it.array for it in given], (it.missing for it in given))
+    result = repeat_call((spec, request.axis, False, *arrays, *request.extra))
+    return result if result == result else None
 
 
 def _with_attrs(leader: Any, result: Any) -> Any:
