@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nonan::cpu::pool::for_each;
+use nonan::cpu::threads::pool::for_each;
 
 #[test]
 fn each_index_runs_once_though_callers_compete() {

@@ -10,10 +10,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
+use nonan::cpu::memory::cast;
 use nonan::cpu::stage::{
     Binding, Error, Feed, Host, Output, Program, Routine, Sizes, Source, Stage, Step,
 };
-use nonan::cpu::{Operand, Strided, cast, pool};
+use nonan::cpu::threads::pool;
+use nonan::cpu::{Operand, Strided};
 use nonan::dtype::DType::{self, *};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -1,4 +1,4 @@
-"""The class of our ufuncs' `__dict__`, in which `src/python/methods.rs` puts their methods."""
+"""The class of our ufuncs' `__dict__`, where `src/python/ufunc/methods.rs` puts their methods."""
 
 from collections.abc import Iterator, Mapping
 

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use smallvec::SmallVec;
 use twox_hash::XxHash3_64;
 
-use super::gather::OVERRUN_BYTES;
-use super::walk::Walk;
-use super::{Operand, Strided, pool};
+use super::memory::gather::OVERRUN_BYTES;
+use super::memory::walk::Walk;
+use super::threads::pool;
+use super::{Operand, Strided};
 
 const PIECE_BYTES: usize = 16 << 10;
 const PIECES_PER_TASK: usize = 32;

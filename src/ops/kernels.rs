@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::cpu::mixed::{Masked, Widened};
+use crate::cpu::kernel::mixed::{Masked, Widened};
 use crate::cpu::{Kernel, LaneFunction};
 use crate::dtype::DType;
 use crate::math::{Complex, Part, Vectorized};

@@ -1,7 +1,7 @@
 //! What the table says of an op.
 
 use crate::cpu::Kernel;
-use crate::cpu::cast::Map;
+use crate::cpu::memory::cast::Map;
 use crate::cpu::stage::{Conversion, FactorOne, Opcode, Reducer, Routine, Statistic};
 use crate::dtype::DType;
 

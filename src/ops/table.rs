@@ -19,7 +19,7 @@ use super::statistics::{ExpBelow, Exponent, Ldexp, ProductError, SkipNan, Weight
 use super::sums::{self, Finish};
 use super::weighted_sums::{MEAN, SUM};
 use super::{Code, Op, Promotion, Reduction, Terms};
-use crate::cpu::cast;
+use crate::cpu::memory::cast;
 use crate::cpu::stage::Opcode;
 
 /// A ufunc, whose docstring is the file of its name.

@@ -15,7 +15,7 @@ use pyo3::sync::PyOnceLock;
 use super::arrays::array_class;
 use super::exit;
 use super::numpy_api::array_api;
-use crate::cpu::reuse::{self, Block};
+use crate::cpu::memory::reuse::{self, Block};
 
 const SET_HANDLER: usize = 304;
 const GET_HANDLER: usize = 305;

@@ -13,7 +13,8 @@ use pyo3::types::{PyComplex, PyFloat, PyInt};
 
 use super::arrays::{array_class, is_exact_array};
 use super::type_numbers::{built_in_dtype, dtype_of, is_bfloat16_class};
-use crate::cpu::{Strided, cast};
+use crate::cpu::Strided;
+use crate::cpu::memory::cast;
 use crate::dtype::{DType, Family};
 
 /// What promotion sees of an operand: a built-in type number, or one of the four below.

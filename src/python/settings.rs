@@ -6,7 +6,9 @@ use pyo3::types::PyInt;
 
 use super::exit;
 use crate::cpu::float_env::DefaultFloatEnv;
-use crate::cpu::{level, pool, reuse};
+use crate::cpu::level;
+use crate::cpu::memory::reuse;
+use crate::cpu::threads::pool;
 
 /// Set the most threads that one call may use, the calling thread included.
 ///

@@ -22,7 +22,7 @@ SHRUNK = False
 
 
 class _Output(NamedTuple):
-    """As in `src/python/plan.rs`."""
+    """As in `src/python/runtime/plan.rs`."""
 
     place: int
     dtype: DType

@@ -1,6 +1,6 @@
 """The record of what a formula's body does with its traced values.
 
-`src/python/recorder` holds it, and has shortcuts for the commonest ops. They record what `apply`
+`src/python/trace` holds it, and has shortcuts for the commonest ops. They record what `apply`
 would.
 """
 

@@ -19,8 +19,9 @@ use fearless_simd::Simd;
 
 use super::totals::{Totals, Words};
 use super::{BUNDLE, Error, Fold};
+use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
-use crate::cpu::{Operand, cast};
+use crate::cpu::memory::cast;
 use crate::dtype::DType;
 
 const FEWEST_ROWS_IN_LANES: usize = 64;

@@ -8,7 +8,7 @@ use super::accumulator::Accumulate;
 use super::grid::{Grid, Unit};
 use super::space::Region;
 use super::{Error, Few, Stage, lock};
-use crate::cpu::{HUGE_PAGE_BYTES, pages};
+use crate::cpu::memory::pages::{self, HUGE_PAGE_BYTES};
 
 /// More than a page.
 const INSIDE_BYTES: usize = 64 << 10;

@@ -15,7 +15,7 @@ use fearless_simd::{prelude::*, u8x64};
 
 use super::{Error, Routine};
 use crate::cpu::level::{self, Multiversioned};
-use crate::cpu::streaming::prefetch_ahead;
+use crate::cpu::memory::streaming::prefetch_ahead;
 use crate::cpu::{CACHE_LINE_BYTES, Operand};
 use crate::math::{chain_rule, maximum, minimum};
 use crate::simd::{Floats, Real, VECTOR_BYTES, has_avx512};

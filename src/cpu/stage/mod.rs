@@ -64,7 +64,7 @@ fn reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<(), Error> {
         .try_reserve_exact(len.saturating_sub(vector.len()))
         .is_err()
     {
-        if !crate::cpu::reuse::release() {
+        if !crate::cpu::memory::reuse::release() {
             return Err(Error::OutOfMemory(len.saturating_mul(size_of::<T>())));
         }
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::accumulator::Accumulate;
 use super::routine::MOVE_PICOSECONDS;
 use super::{Conversion, Error, Opcode, Reducer, Routine, Sizes, chains, require};
-use crate::cpu::cast;
+use crate::cpu::memory::cast;
 use crate::dtype::DType;
 
 /// Tiles shrink to keep one thread's registers within this.

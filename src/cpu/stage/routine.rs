@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Error;
-use crate::cpu::cast::{self, Map};
+use crate::cpu::memory::cast::{self, Map};
 use crate::cpu::{Kernel, Operand, Operands};
 use crate::dtype::DType;
 

@@ -7,8 +7,9 @@ use super::flat::Flat;
 use super::job::Job;
 use super::worker::Worker;
 use super::{Binding, Error, Host, lock};
+use crate::cpu::CACHE_LINE_BYTES;
 use crate::cpu::float_env::DefaultFloatEnv;
-use crate::cpu::{CACHE_LINE_BYTES, pool};
+use crate::cpu::threads::pool;
 
 /// Enough for a thread that wakes late to leave its share to the others.
 const TASKS_PER_THREAD: usize = 8;

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Error, Few, Program, require};
-use crate::cpu::{Strided, pool};
+use crate::cpu::Strided;
+use crate::cpu::threads::pool;
 use crate::dtype::DType;
 
 /// A range of indices in each dimension.

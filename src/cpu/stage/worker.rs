@@ -12,8 +12,8 @@ use super::pace::Pace;
 use super::program::{Action, Place};
 use super::space::Region;
 use super::{Binding, Error, Feed, Few, Host, Source, reserve};
-use crate::cpu::gather::{OVERRUN_BYTES, pack};
-use crate::cpu::walk::Walk;
+use crate::cpu::memory::gather::{OVERRUN_BYTES, pack};
+use crate::cpu::memory::walk::Walk;
 use crate::cpu::{CACHE_LINE_BYTES, MAX_INPUTS, Operand};
 
 /// A row is short if eight fit a tile, or this many elements.

@@ -8,7 +8,7 @@ use fearless_simd::{f64x8, prelude::*};
 use super::layout::{Run, Stream};
 use super::{Aggregation, Options, State};
 use crate::cpu::level::{self, Multiversioned};
-use crate::cpu::streaming::prefetch_ahead;
+use crate::cpu::memory::streaming::prefetch_ahead;
 use crate::math::extended::{LANES, Word};
 use crate::simd::{Floats, Real};
 

@@ -15,9 +15,9 @@ use fearless_simd::Simd;
 
 use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::memory::streaming::prefetch_ahead;
 use crate::cpu::stage::accumulator::Groups;
 use crate::cpu::stage::{Error, resize};
-use crate::cpu::streaming::prefetch_ahead;
 use crate::math::extended::LANES;
 use crate::simd::Real;
 

@@ -1,0 +1,16 @@
+//! Runs what `nonan._compile` has planned for the CPU: its stages, its views, and the loops that it
+//! borrows from other ufuncs.
+
+mod borrowed_loop;
+mod interpreter;
+pub mod plan;
+mod stage;
+mod views;
+
+use pyo3::prelude::*;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<borrowed_loop::BorrowedLoop>()?;
+    module.add_class::<plan::CpuPlan>()?;
+    stage::register(module)
+}

@@ -1,0 +1,331 @@
+//! The class of traced values. Each method here tries a shortcut, and else calls that of its base.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::offset_of;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null;
+use std::slice;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyTuple, PyType};
+use smallvec::SmallVec;
+
+use super::hooks::{hooks, op_id};
+use super::indexing::index;
+use super::loops::Function;
+use super::shortcuts::{Object, apply, cast, reduce};
+use super::traced::{Traced, deallocate, is_traced};
+use crate::python::errors::{internal_error, into_raw};
+use crate::python::exit;
+
+type Answer<'py> = PyResult<Bound<'py, PyAny>>;
+
+/// What Python expects of a C function.
+#[inline(always)]
+unsafe fn answer(work: impl FnOnce(Python<'_>) -> Answer<'_>) -> *mut PyObject {
+    // SAFETY: Python has called the caller.
+    let py = unsafe { Python::assume_attached() };
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(py)));
+    into_raw(py, outcome.unwrap_or_else(|_| Err(internal_error())))
+}
+
+/// The base's method of this name. The values of the keywords follow the other arguments.
+#[cold]
+fn in_general<'py>(
+    name: &str,
+    args: &[Object<'_, 'py>],
+    keywords: &[Object<'_, 'py>],
+) -> Answer<'py> {
+    let (py, (args, values)) = (args[0].py(), args.split_at(args.len() - keywords.len()));
+    let (args, named) = exit::without_collection(py, || (PyTuple::new(py, args), PyDict::new(py)));
+    for (name, value) in keywords.iter().zip(values) {
+        named.set_item(name, value)?;
+    }
+    exit::call_with(
+        &hooks(py)?.base.bind(py).getattr(name)?,
+        &args?,
+        Some(&named),
+    )
+}
+
+/// `names` are those of the method and of its reflection.
+#[inline(always)]
+unsafe fn operate<const N: usize>(
+    op: usize,
+    names: [&str; 2],
+    operands: [*mut PyObject; N],
+) -> *mut PyObject {
+    // SAFETY: the live operands of a slot, of which one is traced.
+    unsafe {
+        answer(|py| {
+            let mut objects = operands.map(|it| Borrowed::from_ptr(py, it));
+            apply(Function::Table(op), &objects, true)?.map_or_else(
+                || {
+                    let is_reflected = !is_traced(py, operands[0]);
+                    objects.rotate_left(is_reflected.into());
+                    in_general(names[usize::from(is_reflected)], &objects, &[])
+                },
+                Ok,
+            )
+        })
+    }
+}
+
+macro_rules! operator {
+    ($slot:ident, $op:literal, $name:literal, $($operand:ident),*) => {{
+        unsafe extern "C" fn function($($operand: *mut PyObject),*) -> *mut PyObject {
+            let names = [concat!("__", $name, "__"), concat!("__r", $name, "__")];
+            // SAFETY: Python's arguments.
+            unsafe { operate(const { op_id($op) }, names, [$($operand),*]) }
+        }
+        (ffi::$slot, function as *mut c_void)
+    }};
+}
+
+unsafe extern "C" fn compare(x: *mut PyObject, y: *mut PyObject, how: c_int) -> *mut PyObject {
+    let (op, name) = match how {
+        ffi::Py_LT => (const { op_id("less") }, "__lt__"),
+        ffi::Py_LE => (const { op_id("less_equal") }, "__le__"),
+        ffi::Py_EQ => (const { op_id("equal") }, "__eq__"),
+        ffi::Py_NE => (const { op_id("not_equal") }, "__ne__"),
+        ffi::Py_GT => (const { op_id("greater") }, "__gt__"),
+        _ => (const { op_id("greater_equal") }, "__ge__"),
+    };
+    // SAFETY: Python's arguments, of which the first is traced.
+    unsafe { operate(op, [name; 2], [x, y]) }
+}
+
+unsafe extern "C" fn subscript(value: *mut PyObject, key: *mut PyObject) -> *mut PyObject {
+    // SAFETY: Python's arguments.
+    unsafe {
+        answer(|py| {
+            let [value, key] = [value, key].map(|it| Borrowed::from_ptr(py, it));
+            index(value, key)?.map_or_else(|| in_general("__getitem__", &[value, key], &[]), Ok)
+        })
+    }
+}
+
+/// A method whose shortcut is given the value with the other arguments, and the keywords' names.
+macro_rules! method {
+    ($name:literal, |$args:ident, $keywords:ident| $shortcut:expr) => {{
+        unsafe extern "C" fn function(
+            value: *mut PyObject,
+            args: *const *mut PyObject,
+            count: isize,
+            names: *mut PyObject,
+        ) -> *mut PyObject {
+            // SAFETY: Python's arguments.
+            unsafe {
+                call_method($name, value, args, count, names, |$args, $keywords| {
+                    $shortcut
+                })
+            }
+        }
+        let name = CStr::from_bytes_with_nul(concat!($name, "\0").as_bytes());
+        ffi::PyMethodDef {
+            ml_name: name.map_or(null(), CStr::as_ptr),
+            ml_meth: ffi::PyMethodDefPointer {
+                PyCFunctionFastWithKeywords: function,
+            },
+            ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
+            ml_doc: null(),
+        }
+    }};
+}
+
+macro_rules! reduction {
+    ($name:literal) => {
+        method!($name, |args, keywords| reduce(
+            const { op_id($name) },
+            args,
+            keywords
+        ))
+    };
+}
+
+type Shortcut =
+    for<'py> fn(&[Object<'_, 'py>], &[Object<'_, 'py>]) -> PyResult<Option<Bound<'py, PyAny>>>;
+
+unsafe fn call_method(
+    name: &str,
+    value: *mut PyObject,
+    args: *const *mut PyObject,
+    count: isize,
+    names: *mut PyObject,
+    shortcut: Shortcut,
+) -> *mut PyObject {
+    // SAFETY: the arguments of a vectorcall: `count` objects, and one more for each name.
+    unsafe {
+        answer(|py| {
+            let names =
+                Borrowed::from_ptr_or_opt(py, names).map(|it| it.cast_unchecked::<PyTuple>());
+            let keywords: SmallVec<[_; 2]> =
+                names.iter().flat_map(|it| it.iter_borrowed()).collect();
+            let mut all = SmallVec::<[_; 6]>::new();
+            all.push(Borrowed::from_ptr(py, value));
+            if let len @ 1.. = count as usize + keywords.len() {
+                for &arg in slice::from_raw_parts(args, len) {
+                    all.push(Borrowed::from_ptr(py, arg));
+                }
+            }
+            shortcut(&all, &keywords)?.map_or_else(|| in_general(name, &all, &keywords), Ok)
+        })
+    }
+}
+
+fn array_ufunc<'py>(
+    args: &[Object<'_, 'py>],
+    keywords: &[Object<'_, 'py>],
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let is_call =
+        |method: &Object<'_, 'py>| method.cast::<PyString>().is_ok_and(|it| it == "__call__");
+    match (args, keywords) {
+        ([_, ufunc, method, inputs @ ..], []) if is_call(method) => {
+            apply(Function::Ufunc(*ufunc), inputs, true)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn array_function<'py>(args: &[Object<'_, 'py>]) -> PyResult<Option<Bound<'py, PyAny>>> {
+    if let [_, function, _, given, _] = args
+        && function.is(&hooks(function.py())?.numpys_where)
+        && let Ok(given) = given.cast::<PyTuple>()
+    {
+        let inputs: SmallVec<[_; 3]> = given.iter_borrowed().collect();
+        return apply(Function::Table(const { op_id("where") }), &inputs, false);
+    }
+    Ok(None)
+}
+
+/// The getter of the shape, if `which` is null, and else of the dtype.
+unsafe extern "C" fn describe(value: *mut PyObject, which: *mut c_void) -> *mut PyObject {
+    // SAFETY: Python passes an object of the class.
+    unsafe {
+        answer(|py| {
+            let value = &*value.cast::<Traced>();
+            let trace = value.trace(py);
+            let record = &trace.get().state.read(py)?.record;
+            let shape = || PyTuple::new(py, record.shape(value.shape));
+            Ok(match which.is_null() {
+                true => exit::without_collection(py, shape)?.into_any(),
+                false => record.descr(py, value.dtype)?.into_any(),
+            })
+        })
+    }
+}
+
+extern "C" fn traverse(_: *mut PyObject, _: ffi::visitproc, _: *mut c_void) -> c_int {
+    0
+}
+
+/// A table as Python keeps it: for good, and with an entry of zeros at its end.
+fn table<T>(entries: impl IntoIterator<Item = T>) -> *mut c_void {
+    // SAFETY: used only for C structures of integers and pointers.
+    let end = unsafe { std::mem::zeroed() };
+    Vec::from_iter(entries.into_iter().chain([end]))
+        .leak()
+        .as_mut_ptr()
+        .cast()
+}
+
+/// The base must have no state of its own.
+pub fn extend<'py>(base: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyType>> {
+    let size_named = |name| base.getattr(name)?.extract::<isize>();
+    let extras = size_named("__dictoffset__")? | size_named("__weakrefoffset__")?;
+    if extras != 0 || size_named("__basicsize__")? != size_of::<PyObject>() as isize {
+        return Err(PyTypeError::new_err(
+            "the base of traced values must have empty __slots__",
+        ));
+    }
+    #[expect(
+        deprecated,
+        reason = "it stays in the stable ABI, and nothing else reads null as None"
+    )]
+    let (object, boolean) = (ffi::_Py_T_OBJECT, ffi::Py_T_BOOL);
+    let members = [
+        (
+            c"trace",
+            object,
+            offset_of!(Traced, trace),
+            ffi::Py_READONLY,
+        ),
+        (c"node", ffi::Py_T_PYSSIZET, offset_of!(Traced, node), 0),
+        (
+            c"lineage",
+            ffi::Py_T_LONGLONG,
+            offset_of!(Traced, lineage),
+            0,
+        ),
+        (c"constant", object, offset_of!(Traced, constant), 0),
+        (c"writable", boolean, offset_of!(Traced, writable), 0),
+        (c"_is_scalar", boolean, offset_of!(Traced, is_scalar), 0),
+        (
+            c"__weaklistoffset__",
+            ffi::Py_T_PYSSIZET,
+            offset_of!(Traced, weak_references),
+            ffi::Py_READONLY,
+        ),
+    ];
+    let members = members.map(|(name, type_code, offset, flags)| ffi::PyMemberDef {
+        name: name.as_ptr(),
+        type_code,
+        offset: offset as isize,
+        flags,
+        doc: null(),
+    });
+    let getters = [(c"_shape", 0), (c"_dtype", 1)].map(|(name, which)| ffi::PyGetSetDef {
+        name: name.as_ptr(),
+        get: Some(describe),
+        set: None,
+        doc: null(),
+        closure: std::ptr::without_provenance_mut(which),
+    });
+    let methods = [
+        method!("__array_ufunc__", |args, keywords| array_ufunc(
+            args, keywords
+        )),
+        method!("__array_function__", |args, _keywords| array_function(args)),
+        method!("astype", |args, keywords| cast(args, keywords)),
+        reduction!("sum"),
+        reduction!("mean"),
+        reduction!("max"),
+        reduction!("min"),
+        reduction!("any"),
+        reduction!("all"),
+    ];
+    let slots = [
+        operator!(Py_nb_add, "add", "add", x, y),
+        operator!(Py_nb_subtract, "subtract", "sub", x, y),
+        operator!(Py_nb_multiply, "multiply", "mul", x, y),
+        operator!(Py_nb_true_divide, "divide", "truediv", x, y),
+        operator!(Py_nb_and, "bitwise_and", "and", x, y),
+        operator!(Py_nb_or, "bitwise_or", "or", x, y),
+        operator!(Py_nb_negative, "negative", "neg", x),
+        operator!(Py_nb_absolute, "absolute", "abs", x),
+        operator!(Py_nb_invert, "invert", "invert", x),
+        (ffi::Py_mp_subscript, subscript as _),
+        (ffi::Py_tp_richcompare, compare as _),
+        (ffi::Py_tp_dealloc, deallocate as _),
+        // With this slot filled, the class does not inherit its base's need of the collector.
+        (ffi::Py_tp_traverse, traverse as _),
+        (ffi::Py_tp_members, table(members)),
+        (ffi::Py_tp_getset, table(getters)),
+        (ffi::Py_tp_methods, table(methods)),
+    ];
+    let mut spec = ffi::PyType_Spec {
+        name: c"nonan._trace.traced.Traced".as_ptr(),
+        basicsize: size_of::<Traced>() as c_int,
+        itemsize: 0,
+        flags: (ffi::Py_TPFLAGS_DEFAULT | ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION) as _,
+        slots: table(slots.map(|(slot, pfunc)| ffi::PyType_Slot { slot, pfunc })).cast(),
+    };
+    // SAFETY: the tables are whole and last, and the offsets are those of fields of these types.
+    unsafe {
+        let class = ffi::PyType_FromSpecWithBases(&raw mut spec, base.as_ptr());
+        Ok(Bound::from_owned_ptr_or_err(base.py(), class)?.cast_into_unchecked())
+    }
+}

@@ -1,0 +1,330 @@
+//! What a body has done: its nodes, and the value of each leaf.
+
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
+use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::hooks::op_id;
+use super::key::Key;
+use super::types::{Plain, Type, memory_order};
+use crate::cpu::stage::Error;
+use crate::ops::TABLE;
+use crate::python::arguments::dtype_numbered;
+use crate::python::arrays::{ReadOnly, start_of, with_sample};
+use crate::python::runtime::plan::Leaf;
+
+const MAX_NODES: usize = 100_000;
+/// A shape is looked for among this many of the latest, and else listed again.
+const RECENT_SHAPES: usize = 8;
+/// The place of the shape with no axes.
+pub const NO_AXES: usize = 0;
+
+/// A node as its users see it. The shape is a place among the record's.
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub node: usize,
+    pub dtype: Type,
+    pub shape: usize,
+}
+
+/// As in `nonan._ir.graph`. The ranges are of the key's words.
+pub struct Node {
+    /// A place in the table, or beyond it among the record's foreign ops.
+    pub op: usize,
+    pub dtype: Type,
+    pub shape: usize,
+    leaves_before: usize,
+    pub args: Range<usize>,
+    /// In numbers, which `nonan._trace.trace` reads.
+    pub detail: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct Record {
+    pub nodes: Vec<Node>,
+    pub leaves: Vec<Leaf>,
+    pub results: Vec<Value>,
+    pub foreign_ops: Vec<Py<PyAny>>,
+    /// Reshapes depend on these, so a plan serves no others in their place.
+    pub pinned_lengths: HashSet<usize>,
+    /// It has the nodes as they are added, and the rest once it is sealed.
+    pub key: Key,
+    other_dtypes: Vec<Py<PyArrayDescr>>,
+    /// The shapes after the first, as ranges of the lengths.
+    shapes: Vec<Range<usize>>,
+    lengths: Vec<usize>,
+    /// The node of each scalar, by the lineage of its user, its identity and its dtype. Sharing by
+    /// value would give a new graph whenever two scalars happened to be equal.
+    scalars: HashMap<(i64, usize, u8), (usize, Py<PyAny>)>,
+    /// The inputs that are parts of others, by that and the selection.
+    parts: HashMap<Vec<usize>, Value>,
+    /// The node of each array that has parts, with the address that they were taken from.
+    wholes: Vec<(usize, usize)>,
+    /// Of the first leaves, end to end, with where each ends.
+    samples: Vec<u8>,
+    sample_ends: Vec<usize>,
+    /// The leaves that no sample covers, until the body has returned.
+    pub read_only: Vec<ReadOnly>,
+}
+
+/// What follows `run` in `bytes`, if they start with it. Runs are too short to pay for `memcmp`.
+#[inline(always)]
+fn after<'a>(run: &[u8], bytes: &'a [u8]) -> Option<&'a [u8]> {
+    let (start, rest) = bytes.split_at_checked(run.len())?;
+    let ((ours, our_end), (theirs, their_end)) = (start.as_chunks(), run.as_chunks());
+    let differences =
+        (ours.iter().zip(theirs)).map(|(a, b)| u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b));
+    (differences.fold(0, |all, it| all | it) == 0 && our_end.iter().eq(their_end)).then_some(rest)
+}
+
+impl Record {
+    /// Lets go of what a stray value should not keep alive. Its shape and dtype can still be read.
+    pub fn release(&mut self) {
+        self.read_only.clear();
+        self.leaves.clear();
+        self.scalars.clear();
+    }
+
+    /// As new, but with its memory.
+    pub fn clear(&mut self) {
+        self.release();
+        self.nodes.clear();
+        self.results.clear();
+        self.foreign_ops.clear();
+        self.pinned_lengths.clear();
+        self.key.clear();
+        self.other_dtypes.clear();
+        self.parts.clear();
+        self.wholes.clear();
+        self.shapes.clear();
+        self.lengths.clear();
+        self.samples.clear();
+        self.sample_ends.clear();
+    }
+
+    #[inline]
+    pub fn shape(&self, place: usize) -> &[usize] {
+        let range = place.checked_sub(1).map(|it| self.shapes[it].clone());
+        &self.lengths[range.unwrap_or_default()]
+    }
+
+    #[inline]
+    pub fn place_of_shape(&mut self, shape: &[usize]) -> usize {
+        let mut recent = (1..=self.shapes.len())
+            .rev()
+            .take(RECENT_SHAPES)
+            .chain([NO_AXES]);
+        recent
+            .find(|&it| self.shape(it).iter().eq(shape))
+            .unwrap_or_else(|| {
+                self.shapes
+                    .push(self.lengths.len()..self.lengths.len() + shape.len());
+                self.lengths.extend(shape);
+                self.shapes.len()
+            })
+    }
+
+    #[inline]
+    pub fn type_of(&mut self, descr: &Bound<'_, PyArrayDescr>) -> Type {
+        Plain::of(descr).map_or_else(
+            || {
+                self.other_dtypes.push(descr.clone().unbind());
+                Type::other(self.other_dtypes.len() - 1, descr)
+            },
+            Type::Plain,
+        )
+    }
+
+    #[inline]
+    pub fn descr<'py>(&self, py: Python<'py>, dtype: Type) -> PyResult<Bound<'py, PyArrayDescr>> {
+        match dtype {
+            Type::Plain(plain) => dtype_numbered(py, plain.number),
+            Type::Other { place, .. } => Ok(self.other_dtypes[place as usize].bind(py).clone()),
+        }
+    }
+
+    /// The number that nodes have for it.
+    pub fn push_foreign_op(&mut self, op: Py<PyAny>) -> usize {
+        self.foreign_ops.push(op);
+        TABLE.len() + self.foreign_ops.len() - 1
+    }
+
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        op: usize,
+        (dtype, shape): (Type, usize),
+        args: &[usize],
+        detail: &[usize],
+    ) -> PyResult<Value> {
+        let node = self.nodes.len();
+        if node == MAX_NODES {
+            return Err(PyValueError::new_err(
+                "a fused function may have at most 100,000 nodes",
+            ));
+        }
+        let counts = (args.len() << 16 | detail.len()) << 8 | usize::from(dtype.code());
+        self.key.push(&[op << 32 | shape, counts]);
+        let first = self.key.words.len();
+        self.key.push(args);
+        self.key.push(detail);
+        self.nodes.push(Node {
+            op,
+            dtype,
+            shape,
+            leaves_before: self.leaves.len(),
+            args: first..first + args.len(),
+            detail: first + args.len()..self.key.words.len(),
+        });
+        Ok(Value { node, dtype, shape })
+    }
+
+    /// The detail of a leaf is the order of its axes in memory, unless that is C's.
+    #[inline]
+    pub fn push_input(
+        &mut self,
+        array: &Bound<'_, PyAny>,
+        dtype: &Bound<'_, PyArrayDescr>,
+        shape: &[usize],
+        order: &[usize],
+    ) -> PyResult<Value> {
+        let form = (self.type_of(dtype), self.place_of_shape(shape));
+        let value = self.push(const { op_id("input") }, form, &[], order)?;
+        self.leaves.push(Leaf::Object(array.clone().unbind()));
+        Ok(value)
+    }
+
+    #[inline]
+    pub fn push_array(&mut self, array: &Bound<'_, PyUntypedArray>) -> PyResult<Value> {
+        self.push_input(array, &array.dtype(), array.shape(), &memory_order(array))
+    }
+
+    /// An input for what a basic `key` selects, if `whole` is one too, and a plain array.
+    pub fn part_of_input(
+        &mut self,
+        whole: Value,
+        key: &Bound<'_, PyAny>,
+        numbers: &[usize],
+        shape: &[usize],
+    ) -> PyResult<Option<Value>> {
+        let node = self
+            .nodes
+            .get(whole.node)
+            .filter(|it| it.op == const { op_id("input") });
+        let array = node.and_then(|it| self.leaves[it.leaves_before].array(key.py()));
+        let is_as_recorded = |it: &&Bound<'_, PyUntypedArray>| {
+            it.is_exact_instance_of::<PyUntypedArray>()
+                && it.shape() == self.shape(whole.shape)
+                && matches!(whole.dtype, Type::Plain(plain) if Plain::of(&it.dtype()) == Some(plain))
+        };
+        let Some(array) = array.filter(is_as_recorded) else {
+            return Ok(None);
+        };
+        let name = [&[whole.node, shape.len()], shape, numbers].concat();
+        if let Some(&part) = self.parts.get(&name) {
+            return Ok(Some(part));
+        }
+        let (start, part) = (start_of(array).addr(), array.get_item(key)?);
+        self.wholes.push((whole.node, start));
+        let part = self.push_array(part.cast()?)?;
+        self.parts.insert(name, part);
+        Ok(Some(part))
+    }
+
+    /// The node of `scalar` as `user` takes it, which repeats of one op on one object share.
+    #[inline]
+    pub fn share_scalar(
+        &mut self,
+        user: i64,
+        scalar: &Bound<'_, PyAny>,
+        dtype: Type,
+        value: Leaf,
+    ) -> PyResult<usize> {
+        let key = (user, scalar.as_ptr().addr(), dtype.code());
+        if let Some(&(node, _)) = self.scalars.get(&key) {
+            return Ok(node);
+        }
+        let Value { node, .. } =
+            self.push(const { op_id("scalar") }, (dtype, NO_AXES), &[], &[])?;
+        self.leaves.push(value);
+        // Held so that no other takes its identity.
+        self.scalars.insert(key, (node, scalar.clone().unbind()));
+        Ok(node)
+    }
+
+    /// Copies a sample of each leaf so far: reading all would take as long as the formula does.
+    pub fn watch_leaves(&mut self, py: Python<'_>) {
+        for leaf in &self.leaves {
+            if let Some(array) = leaf.array(py) {
+                with_sample(
+                    array,
+                    #[inline(always)]
+                    |run| self.samples.extend_from_slice(run),
+                );
+                self.read_only.extend(ReadOnly::unless_sampled_whole(array));
+            }
+            self.sample_ends.push(self.samples.len());
+        }
+    }
+
+    /// Views rely on the shape of an input, and parts on memory that `resize` may have freed.
+    pub fn check_inputs(&self, py: Python<'_>) -> Result<(), Error> {
+        let array = |node: &Node| self.leaves[node.leaves_before].array(py);
+        let is_input = |node: &&Node| node.op == const { op_id("input") };
+        let is_reshaped = |node: &Node| {
+            array(node).is_some_and(|it| it.shape().iter().ne(self.shape(node.shape)))
+        };
+        let has_moved = |&(node, start): &(usize, usize)| {
+            array(&self.nodes[node]).is_some_and(|it| start_of(it).addr() != start)
+        };
+        if self.nodes.iter().filter(is_input).any(is_reshaped) {
+            return Err(Error::Changed("shape"));
+        }
+        match self.wholes.iter().any(has_moved) {
+            true => Err(Error::Changed("place in memory")),
+            false => Ok(()),
+        }
+    }
+
+    /// The first watched array whose sample has changed.
+    pub fn overwritten<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyUntypedArray>> {
+        let mut start = 0;
+        for (leaf, &end) in self.leaves.iter().zip(&self.sample_ends) {
+            let mut rest = Some(&self.samples[std::mem::replace(&mut start, end)..end]);
+            if let Some(array) = leaf.array(py) {
+                with_sample(
+                    array,
+                    #[inline(always)]
+                    |run| rest = rest.and_then(|it| after(run, it)),
+                );
+                if rest.is_none_or(|it| !it.is_empty()) {
+                    return Some(array.clone());
+                }
+            }
+        }
+        None
+    }
+
+    /// Completes the key. No node may be added afterwards.
+    pub fn seal(&mut self, purpose: usize) {
+        let (key, pinned) = (&mut self.key, &self.pinned_lengths);
+        let shapes = self.shapes.iter().map(|it| &self.lengths[it.clone()]);
+        // No node starts with this.
+        key.push(&[
+            usize::MAX - 3,
+            purpose,
+            self.shapes.len(),
+            self.results.len(),
+        ]);
+        for shape in shapes.clone() {
+            key.push(&[shape.len()]);
+            key.push_shape(shape, |len| pinned.contains(&len));
+        }
+        key.words.extend(self.results.iter().map(|it| it.node));
+        (key.words).extend(self.foreign_ops.iter().map(|it| it.as_ptr().addr()));
+        key.push_sizes(shapes);
+    }
+}

@@ -1,0 +1,176 @@
+//! Makes each function a real `numpy.ufunc`: a loop for each dtype, and one promoter.
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{self, null_mut};
+use std::slice;
+
+use numpy::PyArrayDescrMethods;
+use numpy::npyffi::{PY_UFUNC_API, PyUFuncGenericFunction, PyUFuncObject};
+use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+
+use super::entry_points::legacy_loop;
+use super::function::Function;
+use super::promotion::{self, Choice};
+use super::registry::{add_loop, add_promoter};
+use super::{methods, short_way};
+use crate::cpu::Kernel;
+use crate::dtype::DType;
+use crate::ops::{Kind, Op, TABLE};
+use crate::python::arguments::dtype_numbered;
+use crate::python::errors::{check, internal_error};
+use crate::python::type_numbers::type_numbers;
+
+/// `PyUFunc_None`: no identity, and a reduction may not be reordered.
+const NO_IDENTITY: c_int = -1;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    for op in TABLE {
+        let Kind::Function { doc, .. } = op.kind else {
+            continue;
+        };
+        let ufunc = create(module.py(), op, doc)?;
+        add_promoter(&ufunc, op.arity, promoter)?;
+        // Pickles name the function by this module, so it must never change.
+        ufunc.setattr("__module__", "nonan")?;
+        ufunc.setattr("__qualname__", op.name)?;
+        module.add(op.name, ufunc)?;
+    }
+    Ok(())
+}
+
+/// The ufunc is made empty and given NumPy 2's kind of loops, which cost less to call. Its table
+/// of the older kind is filled in afterwards, as `ufunc.types` and other libraries read that.
+fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'py, PyAny>> {
+    let (name, doc) = (CString::new(op.name)?, CString::new(doc)?);
+    // SAFETY: there are no loops to describe. NumPy keeps the strings, so they are leaked.
+    let ufunc = unsafe {
+        let (nin, name, doc) = (op.arity as c_int, name.into_raw(), doc.into_raw());
+        let (loops, data, types) = (null_mut(), null_mut(), null_mut());
+        let ufunc = PY_UFUNC_API.PyUFunc_FromFuncAndData(
+            py,
+            loops,
+            data,
+            types,
+            0,
+            nin,
+            1,
+            NO_IDENTITY,
+            name,
+            doc,
+            0,
+        );
+        Bound::from_owned_ptr_or_err(py, ufunc)?
+    };
+
+    let add = |numbers: &[c_int]| {
+        let classes = numbers
+            .iter()
+            .map(|&it| Ok(dtype_numbered(py, it)?.get_type()));
+        // SAFETY: the numbers are those of a kernel of the op that the ufunc is given below.
+        unsafe { add_loop(&ufunc, &classes.collect::<PyResult<Vec<_>>>()?) }
+    };
+    let (mut kernels, mut types) = (Vec::new(), Vec::new());
+    for kernel in op.own_kernels() {
+        for numbers in signatures(kernel) {
+            add(&numbers)?;
+            kernels.push(ptr::from_ref(kernel).cast_mut().cast::<c_void>());
+            types.extend(numbers.iter().map(|&number| number as c_char));
+        }
+    }
+    for numbers in op.shortcut_kernels().iter().flat_map(signatures) {
+        add(&numbers)?;
+    }
+    // SAFETY: the ufunc is given its `Function` below.
+    let short_way = unsafe { short_way::install(ufunc.as_ptr().cast(), op.arity) };
+    // SAFETY: the same.
+    let methods = unsafe { methods::install(&ufunc)? };
+    let loops: Vec<PyUFuncGenericFunction> = vec![Some(legacy_loop); kernels.len()];
+    // SAFETY: these are public fields of a ufunc that nothing else has seen. It is never freed, so
+    // NumPy frees none of what is leaked into them.
+    let fields = unsafe { &mut (*ufunc.clone().into_ptr().cast::<PyUFuncObject>()).fields };
+    fields.ntypes = loops.len() as c_int;
+    fields.functions = loops.leak().as_mut_ptr();
+    fields.data = kernels.leak().as_mut_ptr();
+    fields.types = types.leak().as_mut_ptr();
+    fields.ptr = Box::into_raw(Box::new(Function::new(op, short_way, methods))).cast();
+    Ok(ufunc)
+}
+
+/// The type numbers of a kernel's inputs and output: twice if NumPy has two for each of them.
+fn signatures(kernel: &Kernel) -> impl Iterator<Item = Vec<c_int>> {
+    let dtypes = move || kernel.inputs().iter().chain([&kernel.output]);
+    (0..).map_while(move |which| dtypes().map(|&it| type_numbers(it).nth(which)).collect())
+}
+
+/// NumPy calls this, once, for DTypes that no loop matches exactly.
+unsafe extern "C" fn promoter(
+    ufunc: *mut PyObject,
+    operands: *const *mut PyObject,
+    signature: *const *mut PyObject,
+    promoted: *mut *mut PyObject,
+) -> c_int {
+    Python::attach(|py| {
+        // SAFETY: each array has a slot for every input and the output. The first two hold
+        // borrowed DType classes or null; the last takes new references.
+        let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
+            let op = Function::of(ufunc).op;
+            let (ufunc, count) = (Bound::from_borrowed_ptr(py, ufunc), op.arity + 1);
+            let classes = |array| -> Vec<Option<Bound<'_, PyType>>> {
+                let class = |&class| Bound::from_borrowed_ptr_or_opt(py, class);
+                let classes = slice::from_raw_parts(array, count).iter().map(class);
+                classes
+                    .map(|class| class.map(|class| class.cast_into_unchecked()))
+                    .collect()
+            };
+            let chosen = promote(op, &ufunc, &classes(operands), &classes(signature))?;
+            for (i, class) in chosen.into_iter().enumerate() {
+                promoted.add(i).write(class.into_ptr());
+            }
+            Ok(0)
+        }));
+        outcome
+            .unwrap_or_else(|_| Err(internal_error()))
+            .unwrap_or_else(|error| {
+                error.restore(py);
+                -1
+            })
+    })
+}
+
+/// NumPy itself rejects an answer that goes against `signature`.
+fn promote<'py>(
+    op: &'static Op,
+    ufunc: &Bound<'py, PyAny>,
+    operands: &[Option<Bound<'py, PyType>>],
+    signature: &[Option<Bound<'py, PyType>>],
+) -> PyResult<Vec<Bound<'py, PyType>>> {
+    let arity = operands.len() - 1;
+    // A reduction leaves the first input out.
+    let known = operands[..arity].iter().flatten().cloned();
+    let inputs: Vec<_> = known.cycle().take(arity).collect();
+    let Choice { kernel, dtypes } = promotion::choose(op, &inputs, signature[arity].as_ref())?;
+
+    // NumPy has no bfloat16 of its own, so that loop is added when the dtype is first seen. It is
+    // of the older kind, which NumPy also finds when the signature leaves nothing to promote.
+    if kernel.inputs()[0] == DType::BFloat16 {
+        let mut types: Vec<_> = dtypes.iter().map(|dtype| dtype.num()).collect();
+        // SAFETY: `types` has an entry for each operand and is copied; the kernel is static.
+        // Registering the same loop again only replaces it.
+        let status = unsafe {
+            PY_UFUNC_API.PyUFunc_RegisterLoopForType(
+                ufunc.py(),
+                ufunc.as_ptr().cast(),
+                types[0],
+                Some(legacy_loop),
+                types.as_mut_ptr(),
+                ptr::from_ref(kernel).cast_mut().cast(),
+            )
+        };
+        check(ufunc.py(), status)?;
+    }
+    Ok(dtypes.iter().map(|dtype| dtype.get_type()).collect())
+}

@@ -1,0 +1,156 @@
+//! The C entry points through which NumPy calls a kernel, mostly without the GIL.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use numpy::npyffi::{NPY_ARRAYMETHOD_FLAGS, PyArray_Descr, npy_intp};
+use pyo3::prelude::*;
+
+use super::function::{Function, LoopData};
+use crate::cpu::float_env::DefaultFloatEnv;
+use crate::cpu::kernel::serial::{Indices, Series};
+use crate::cpu::{Kernel, MAX_INPUTS, Operand, Operands};
+use crate::python::errors::internal_error;
+use crate::python::type_numbers::built_in_dtype;
+
+/// The start of NumPy's `PyArrayMethod_Context`.
+#[repr(C)]
+pub struct Context {
+    ufunc: *mut pyo3::ffi::PyObject,
+    method: *mut c_void,
+    descriptors: *const *const PyArray_Descr,
+}
+
+impl Context {
+    /// # Safety
+    /// It must be that of a call of one of our ufuncs.
+    unsafe fn loop_data(&self) -> Option<&'static LoopData> {
+        // SAFETY: the caller's conditions.
+        unsafe {
+            let dtype = built_in_dtype((**self.descriptors).fields.type_num);
+            let mut loops = Function::of(self.ufunc).loops.iter();
+            loops.find(|it| Some(it.kernel.inputs()[0]) == dtype)
+        }
+    }
+}
+
+/// NumPy's loop for `ufunc.at`. It is given the array, the indices and the second operand, and after
+/// their strides the array's length.
+pub unsafe extern "C" fn indexed_loop(
+    context: *const Context,
+    args: *const *mut u8,
+    dimensions: *const npy_intp,
+    steps: *const npy_intp,
+    _: *const c_void,
+) -> c_int {
+    // SAFETY: NumPy's arguments, with indices that it has checked.
+    unsafe {
+        let Some(data) = (*context).loop_data() else {
+            return raise_internal_error();
+        };
+        let operand = |i| Operand {
+            start: args.add(i).read(),
+            stride: steps.add(i).read(),
+        };
+        let series = Series {
+            operands: Operands {
+                inputs: [operand(0), operand(2), Operand::UNUSED],
+                output: operand(0),
+                len: *dimensions as usize,
+            },
+            indices: Some(Indices {
+                values: operand(1),
+                output_len: steps.add(3).read(),
+            }),
+        };
+        let _environment = DefaultFloatEnv::enter();
+        let outcome = catch_unwind(AssertUnwindSafe(|| data.kernel.call_serially(&series)));
+        outcome.map_or_else(|_| raise_internal_error(), |()| 0)
+    }
+}
+
+/// NumPy's `PyArrayMethod_GetLoop`, for the built-in dtypes.
+pub unsafe extern "C" fn get_loop(
+    context: *const Context,
+    _aligned: c_int,
+    _move_references: c_int,
+    _strides: *const npy_intp,
+    out_loop: *mut *const c_void,
+    out_data: *mut *const c_void,
+    flags: *mut NPY_ARRAYMETHOD_FLAGS,
+) -> c_int {
+    // SAFETY: NumPy's arguments, for a call of the ufunc that this was registered with.
+    unsafe {
+        let Some(data) = (*context).loop_data() else {
+            return raise_internal_error();
+        };
+        *out_loop = strided_loop as *const c_void;
+        *out_data = ptr::from_ref(data).cast();
+        *flags = NPY_ARRAYMETHOD_FLAGS::NPY_METH_NO_FLOATINGPOINT_ERRORS;
+    }
+    0
+}
+
+unsafe extern "C" fn strided_loop(
+    _: *const Context,
+    args: *mut *mut c_char,
+    dimensions: *mut npy_intp,
+    steps: *mut npy_intp,
+    data: *const LoopData,
+) -> c_int {
+    // SAFETY: NumPy's arguments, with the data that `get_loop` chose for their dtypes.
+    unsafe { run((*data).kernel, args, dimensions, steps) }
+}
+
+/// The older kind of loop, for bfloat16 and for libraries that read a ufunc's table. `data` is the
+/// kernel.
+pub unsafe extern "C" fn legacy_loop(
+    args: *mut *mut c_char,
+    dimensions: *mut npy_intp,
+    steps: *mut npy_intp,
+    data: *mut c_void,
+) {
+    // SAFETY: the arguments of a ufunc loop, with the data that stands beside it in the table.
+    unsafe { run(&*data.cast(), args, dimensions, steps) };
+}
+
+/// # Safety
+/// There must be a pointer and a stride for each input and the output, valid for `dimensions[0]`
+/// elements of the kernel's dtypes.
+#[inline(always)]
+unsafe fn run(
+    kernel: &Kernel,
+    args: *mut *mut c_char,
+    dimensions: *mut npy_intp,
+    steps: *mut npy_intp,
+) -> c_int {
+    // SAFETY: the caller's conditions.
+    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
+        let operand = |i| Operand {
+            start: args.add(i).read().cast(),
+            stride: steps.add(i).read(),
+        };
+        let mut inputs = [Operand::UNUSED; MAX_INPUTS];
+        for (i, input) in inputs.iter_mut().enumerate().take(kernel.inputs().len()) {
+            *input = operand(i);
+        }
+        kernel.call(&Operands {
+            inputs,
+            output: operand(kernel.inputs().len()),
+            len: *dimensions as usize,
+        });
+    }));
+    if outcome.is_ok() {
+        0
+    } else {
+        raise_internal_error()
+    }
+}
+
+#[cold]
+fn raise_internal_error() -> c_int {
+    Python::attach(|py| internal_error().restore(py));
+    -1
+}

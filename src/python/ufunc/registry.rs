@@ -1,0 +1,89 @@
+//! Registers a ufunc's loops and its promoter with NumPy 2.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use numpy::npyffi::{NPY_ARRAYMETHOD_FLAGS, NPY_CASTING, PyArrayMethod_Spec};
+use pyo3::ffi::{PyCapsule_New, PyObject, PyType_Slot};
+use pyo3::prelude::*;
+use pyo3::types::{PyTuple, PyType};
+
+use super::entry_points::{get_loop, indexed_loop};
+use crate::python::errors::check;
+use crate::python::numpy_api::ufunc_api;
+
+const ADD_LOOP_FROM_SPEC: usize = 43;
+const ADD_PROMOTER: usize = 44;
+const GET_LOOP_SLOT: c_int = 3;
+const INDEXED_LOOP_SLOT: c_int = 9;
+
+/// NumPy's `PyArrayMethod_PromoterFunction`.
+pub type Promoter = unsafe extern "C" fn(
+    ufunc: *mut PyObject,
+    operands: *const *mut PyObject,
+    signature: *const *mut PyObject,
+    promoted: *mut *mut PyObject,
+) -> c_int;
+
+/// Adds a loop that raises no floating-point error, so that NumPy need not look for one.
+///
+/// # Safety
+/// The ufunc must be ours, and `classes` the DTypes of the inputs and the output of one of its
+/// kernels.
+pub unsafe fn add_loop(ufunc: &Bound<'_, PyAny>, classes: &[Bound<'_, PyType>]) -> PyResult<()> {
+    type AddLoop = unsafe extern "C" fn(*mut PyObject, *mut PyArrayMethod_Spec) -> c_int;
+    let mut dtypes: Vec<_> = classes.iter().map(|class| class.as_ptr().cast()).collect();
+    // Only then can `ufunc.at` work in place.
+    let is_closed = classes.len() == 3 && classes.iter().all(|class| class.is(&classes[0]));
+    let mut slots = [
+        PyType_Slot {
+            slot: GET_LOOP_SLOT,
+            pfunc: get_loop as *mut c_void,
+        },
+        PyType_Slot {
+            slot: if is_closed { INDEXED_LOOP_SLOT } else { 0 },
+            pfunc: indexed_loop as *mut c_void,
+        },
+        PyType_Slot {
+            slot: 0,
+            pfunc: ptr::null_mut(),
+        },
+    ];
+    let mut spec = PyArrayMethod_Spec {
+        name: c"nonan".as_ptr(),
+        nin: classes.len() as c_int - 1,
+        nout: 1,
+        casting: NPY_CASTING::NPY_NO_CASTING,
+        flags: NPY_ARRAYMETHOD_FLAGS::NPY_METH_NO_FLOATINGPOINT_ERRORS,
+        dtypes: dtypes.as_mut_ptr(),
+        slots: slots.as_mut_ptr(),
+    };
+    // SAFETY: NumPy copies what it keeps of the spec.
+    let status = unsafe {
+        ufunc_api::<AddLoop>(ufunc.py(), ADD_LOOP_FROM_SPEC)?(ufunc.as_ptr(), &raw mut spec)
+    };
+    check(ufunc.py(), status)
+}
+
+/// Has NumPy ask `promoter` about all DTypes that no loop matches exactly.
+pub fn add_promoter(ufunc: &Bound<'_, PyAny>, arity: usize, promoter: Promoter) -> PyResult<()> {
+    type AddPromoter = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> c_int;
+    let py = ufunc.py();
+    let any_dtypes = PyTuple::new(py, (0..arity + 1).map(|_| py.None()))?;
+    // SAFETY: a capsule of this name must hold a `Promoter`.
+    let status = unsafe {
+        let capsule = PyCapsule_New(
+            promoter as *mut c_void,
+            c"numpy._ufunc_promoter".as_ptr(),
+            None,
+        );
+        let capsule = Bound::from_owned_ptr_or_err(py, capsule)?;
+        ufunc_api::<AddPromoter>(py, ADD_PROMOTER)?(
+            ufunc.as_ptr(),
+            any_dtypes.as_ptr(),
+            capsule.as_ptr(),
+        )
+    };
+    check(py, status)
+}
