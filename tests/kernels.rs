@@ -136,3 +136,16 @@ fn every_level_gives_the_pinned_bits() {
         assert!(moved.is_empty(), "at {level}, found and pinned: {moved:#?}");
     }
 }
+
+/// The first estimate of these is finite, and only its correction overflows.
+#[test]
+fn a_complex_quotient_that_just_overflows_is_infinite() {
+    let name = label("div_no_nan", &[DType::Complex128; 2]);
+    let (_, kernel) = kernels().find(|it| it.0 == name).unwrap();
+    let divisors: Vec<f64> = (1..=512).map(|it| f64::from(it) / 4096.0).collect();
+    let dividends = Vec::from_iter(divisors.iter().map(|it| it * 2_f64.powi(1023) * 2.0));
+    let arrays = [dividends, divisors].map(|it| bytemuck::cast_slice(&it).to_vec());
+    let mut quotients = [[0.0; 2]; 256];
+    call_packed(kernel, &arrays, bytemuck::cast_slice_mut(&mut quotients));
+    assert_eq!(quotients, [[f64::INFINITY, 0.0]; 256]);
+}

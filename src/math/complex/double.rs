@@ -38,8 +38,8 @@ impl Precision for f64 {
         let last_bits = (y.re.to_bits() | y.im.to_bits() | norm.rounded.to_bits()) << (64 - 27);
         let is_short = last_bits.simd_eq(0) & norm.excess.is_zero();
         let divisor = (norm, norm.rounded.recip(), is_short);
-        let (re, re_certain) = divide::<S, TIES>(two_term::dot(x.re, y.re, x.im, y.im), divisor);
-        let (im, im_certain) = divide::<S, TIES>(two_term::dot(x.im, y.re, -x.re, y.im), divisor);
+        let (re, re_certain) = divide::<S, TIES>([x.re, y.re, x.im, y.im], divisor);
+        let (im, im_certain) = divide::<S, TIES>([x.im, y.re, -x.re, y.im], divisor);
         let in_range =
             no_tiny_part::<S>(x, y, -QUOTIENT_RANGE) & norm.rounded.below(pow2(2 * QUOTIENT_RANGE));
         Estimate {
@@ -88,24 +88,41 @@ fn round_sum<S: Simd, const TIES: bool>(
     }
 }
 
-/// The divisor comes with its inverse, and the lanes in which it has 26 bits or fewer.
+/// `a·b + c·d` over a divisor, which comes with its inverse and the lanes in which it has 26 bits
+/// or fewer.
 #[inline(always)]
 fn divide<S: Simd, const TIES: bool>(
-    (top, exact): Flagged<TwoTerm<f64x8<S>>, S>,
+    [a, b, c, d]: [f64x8<S>; 4],
     (norm, inverse, is_short): (TwoTerm<f64x8<S>>, f64x8<S>, mask64x8<S>),
 ) -> Flagged<f64x8<S>, S> {
+    let (mut top, mut exact) = two_term::dot(a, b, c, d);
+    // Operands of equal phase cancel, and leave an excess too large for the ends to agree. The
+    // accurate sum is within `16u²` of its value and its excess within `u`, so the remainder is at
+    // most `6u` of it and each of three roundings `6u²`. With the norm's `5u²` and an inverse good
+    // to `3u`, the estimate errs by under `3u·|tail| + 40u²·|head|`, inside the bound of `ends`.
+    // Its terms are multiples of a product's last bit, so none underflows, and overflow leaves NaN.
+    if TIES && has_small_excess::<S>(top).any_false() {
+        (top, exact) = two_term::accurate_dot(a, b, c, d);
+    }
     let [near, far] = ends::<S>(ratio::<S>(top, norm, inverse), inverse);
-    if !TIES {
+    // Only a short divisor can prove a tie.
+    if !TIES || !is_short.any_true() {
         return (near, near.simd_eq(far));
     }
     // A tie is halfway between the ends, and multiplying back proves it. Each remainder is a
-    // multiple of 2^-28 of the norm times an ULP of `near`, and with so small an excess fewer than
-    // 2^53 such multiples, so it is exact.
+    // multiple of 2^-28 of the norm times an ULP of `near`, and as the excess is now small in
+    // every lane, fewer than 2^53 such multiples, so it is exact.
     let half_gap = (near - far) * 0.5;
     let remainder = half_gap.fma(norm.rounded, (-near).fma(norm.rounded, top.rounded));
-    let is_small = top.excess.abs().simd_le(top.rounded.abs() * pow2(-32));
-    let is_tie = (exact & is_short) & (is_small & remainder.simd_eq(top.excess));
-    (near - half_gap, near.simd_eq(far) | is_tie)
+    let is_tie = (exact & is_short) & remainder.simd_eq(top.excess);
+    // Ends that both overflow have no gap to halve.
+    let agree = near.simd_eq(far);
+    (agree.select(near, near - half_gap), agree | is_tie)
+}
+
+#[inline(always)]
+fn has_small_excess<S: Simd>(z: TwoTerm<f64x8<S>>) -> mask64x8<S> {
+    z.excess.abs().simd_le(z.rounded.abs() * pow2(-32))
 }
 
 /// The lanes in which every part is zero or above `2^exponent`.

@@ -1,6 +1,6 @@
 //! The rules of complex multiplication and division, in the order of `docs/functions.md`.
 //!
-//! Finite operands go through up to three attempts, each for the lanes that the one before left in
+//! Finite operands go through up to three methods, each for the lanes that the one before left in
 //! doubt: a cheap estimate, a careful one, and exact integer arithmetic.
 
 use fearless_simd::prelude::*;
@@ -23,7 +23,8 @@ pub struct Estimate<R: Real, S: Simd> {
 /// operand that is not finite, the cheap ones must be in doubt; the careful ones need not.
 ///
 /// With `TIES`, a cheap one also settles true ties, where its arithmetic was exact. Beside a number
-/// such as `1 + i` a third of the parts are ties.
+/// such as `1 + i` a third of the parts are ties. A cheap complex128 quotient then also
+/// survives cancellation.
 pub trait Precision: Real + Coefficients {
     fn cheap_product<S: Simd, const TIES: bool>(
         x: Lanes<Self, S>,
