@@ -1,5 +1,5 @@
-//! Random stages and feeds against plain loops, with the executor's thresholds shrunk. The arrays
-//! are heap blocks with no byte to spare, so that valgrind sees any stray access.
+//! Random stages and producers against plain loops, with the executor's thresholds shrunk. The
+//! arrays are heap blocks with no byte to spare, so that valgrind sees any stray access.
 //!
 //! Values are small whole numbers, so every dtype holds them and every order of adding is exact.
 #![allow(unsafe_code)]
@@ -12,7 +12,7 @@ use std::thread::{self, ThreadId};
 
 use nonan::cpu::memory::cast;
 use nonan::cpu::stage::{
-    Binding, Error, Feed, Host, Output, Program, Routine, Sizes, Source, Stage, Step,
+    Binding, Error, Host, Output, Producer, Program, Routine, Sizes, Source, Stage, Step,
 };
 use nonan::cpu::threads::pool;
 use nonan::cpu::{Operand, Strided};
@@ -134,7 +134,7 @@ struct Case {
     /// Its axes in the order of its results.
     order: Vec<usize>,
     outputs: Vec<(DType, Expected)>,
-    /// The most elements that one sweep over it, and over each feed after it, goes through.
+    /// The most elements that one sweep over it, and over each producer after it, goes through.
     work: Vec<usize>,
 }
 
@@ -162,20 +162,20 @@ fn random_case(
     depth: usize,
     arrays: &mut Vec<Array>,
 ) -> Case {
-    let (mut steps, mut sources, mut feeds) = (Steps::default(), Vec::new(), Vec::new());
+    let (mut steps, mut sources, mut producers) = (Steps::default(), Vec::new(), Vec::new());
     let (mut values, mut work) = (Vec::new(), vec![0]);
     for _ in 0..1 + below(random, 3) {
         let (dtype, expected) = if depth > 0 && below(random, 2) == 0 {
-            let mut feed = random_case(random, shape, depth - 1, arrays);
-            let output = below(random, feed.outputs.len());
-            sources.push(Source::Feed {
-                feed: feeds.len(),
+            let mut producer = random_case(random, shape, depth - 1, arrays);
+            let output = below(random, producer.outputs.len());
+            sources.push(Source::Producer {
+                producer: producers.len(),
                 output,
             });
-            let (stage, follows) = (feed.stage, (0..shape.len()).map(Some).collect());
-            feeds.push(Feed { stage, follows });
-            work.extend(feed.work);
-            feed.outputs.swap_remove(output)
+            let (stage, follows) = (producer.stage, (0..shape.len()).map(Some).collect());
+            producers.push(Producer { stage, follows });
+            work.extend(producer.work);
+            producer.outputs.swap_remove(output)
         } else {
             sources.push(Source::Array(arrays.len()));
             arrays.push(Array::new(random, shape));
@@ -249,7 +249,15 @@ fn random_case(
     work[0] = shape.iter().product::<usize>() * (steps.0.len() - sources.len() + 2 * outputs.len());
     let program = Program::new(steps.0, outputs, Sizes::SHRUNK).unwrap();
     let order = shuffled_axes(random, shape.len());
-    let stage = Stage::new(program, shape.to_vec(), &order, &reduced, sources, feeds).unwrap();
+    let stage = Stage::new(
+        program,
+        shape.to_vec(),
+        &order,
+        &reduced,
+        sources,
+        producers,
+    )
+    .unwrap();
     Case {
         stage: Arc::new(stage),
         order,
@@ -290,7 +298,7 @@ proptest! {
     })]
 
     #[test]
-    fn any_stage_acts_as_plain_loops_and_repeats_its_feeds_no_more_than_it_says(
+    fn any_stage_acts_as_plain_loops_and_repeats_its_producers_no_more_than_it_says(
         shape in prop::collection::vec(
             prop_oneof![1 => Just(0), 10 => 1..5_usize, 10 => 5..20_usize, 8 => 20..300_usize],
             0..4,
@@ -301,7 +309,7 @@ proptest! {
         let mut arrays = Vec::new();
         let case = random_case(&mut Random(seed), &shape, 2, &mut arrays);
         pool::set_thread_count(1).unwrap();
-        let repeats = [1].into_iter().chain(case.stage.feed_repeats());
+        let repeats = [1].into_iter().chain(case.stage.producer_repeats());
         let bound: usize = repeats.zip(&case.work).map(|(times, work)| times * work).sum();
         assert!(check(&case, &arrays) <= bound);
         pool::set_thread_count(3).unwrap();
@@ -348,9 +356,9 @@ fn one_routine_fills_an_output_at_any_offset_and_nothing_beside_it() {
 }
 
 /// Notes the threads that run it, and gives zeros.
-struct Stranger(Arc<Mutex<Vec<ThreadId>>>);
+struct ExternalLoop(Arc<Mutex<Vec<ThreadId>>>);
 
-impl Routine for Stranger {
+impl Routine for ExternalLoop {
     unsafe fn apply(&self, inputs: &[Operand], output: Operand, len: usize) -> Result<(), Error> {
         assert_eq!(inputs[0].stride, 1);
         self.0.lock().unwrap().push(thread::current().id());
@@ -367,7 +375,7 @@ impl Routine for Stranger {
         true
     }
 
-    fn is_stranger(&self) -> bool {
+    fn is_external(&self) -> bool {
         true
     }
 }
@@ -388,7 +396,7 @@ impl Host for Impatient {
 }
 
 #[test]
-fn a_stranger_gets_packed_tiles_on_the_calling_thread_and_can_be_stopped_after_each() {
+fn an_external_loop_gets_packed_tiles_on_the_calling_thread_and_can_be_stopped_after_each() {
     let _turn = THREAD_COUNT
         .lock()
         .unwrap_or_else(|poisoned| poisoned.into_inner());
@@ -396,7 +404,7 @@ fn a_stranger_gets_packed_tiles_on_the_calling_thread_and_can_be_stopped_after_e
     let (threads, mut steps) = (Arc::default(), Steps::default());
     let input = steps.push("input", &[], Int8);
     steps.0.push(Step {
-        routine: Some(Box::new(Stranger(Arc::clone(&threads)))),
+        routine: Some(Box::new(ExternalLoop(Arc::clone(&threads)))),
         opcode: None,
         dtype: Int8,
         args: vec![input],

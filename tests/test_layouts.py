@@ -56,7 +56,7 @@ def test_nothing_is_written_outside_out(op, dtype, simd_level):
     ("op", "dtype"), [it for it in OPS_AND_DTYPES if it[1] in FLOATING], ids=str
 )
 def test_one_special_value_anywhere_among_ordinary_ones(op, dtype, simd_level):
-    """The pass changes there, while a relayed function is some vectors ahead."""
+    """The pass changes there, while a pipelined function is some vectors ahead."""
     arrays = list(np.random.default_rng(7).uniform(1, 9, (op.arity, 700)).astype(dtype))
     ordinary = op.ufunc(*arrays)
     for place in range(0, 700, 7):

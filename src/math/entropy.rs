@@ -8,15 +8,15 @@ use fearless_simd::prelude::*;
 
 use super::coefficients::Coefficients;
 use super::log::{self, Logarithm};
-use super::{Pass, Relay, two_term};
+use super::{Pass, Pipeline, two_term};
 use crate::simd::{Floats, pow2};
 
 #[inline(always)]
 pub fn entropy<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     x: V,
-    relay: impl Relay<S>,
+    pipeline: impl Pipeline<S>,
 ) -> Result<V, P::GaveUp> {
-    let value = log::times_log::<S, P, V>(-x, x, Logarithm::Plain, relay)?;
+    let value = log::times_log::<S, P, V>(-x, x, Logarithm::Plain, pipeline)?;
     Ok(match P::THOROUGH {
         true => x.below(0.0).select(x.constant(f64::NEG_INFINITY), value),
         false => value,
@@ -32,7 +32,11 @@ struct Ratio<V> {
 
 /// For positive finite operands, which in the quick pass must be normal.
 #[inline(always)]
-fn ratio<S: Simd, P: Pass, V: Floats<S>>(mut x: V, mut y: V, relay: impl Relay<S>) -> Ratio<V> {
+fn ratio<S: Simd, P: Pass, V: Floats<S>>(
+    mut x: V,
+    mut y: V,
+    pipeline: impl Pipeline<S>,
+) -> Ratio<V> {
     let (one, half, digits) = (
         x.constant(1.0),
         x.constant(0.5),
@@ -62,7 +66,7 @@ fn ratio<S: Simd, P: Pass, V: Floats<S>>(mut x: V, mut y: V, relay: impl Relay<S
     let mean = difference.fma(half, b);
     let mean_low = difference.fma(half, b - mean);
     let [k, difference, mean, mean_low, inverse] =
-        relay.hand_over([k, difference, mean, mean_low, one / mean]);
+        pipeline.split([k, difference, mean, mean_low, one / mean]);
     let s = difference * inverse;
     let s_low = (-s).fma(mean_low, (-s).fma(mean, difference)) * inverse;
     Ratio { k, s, s_low }
@@ -91,9 +95,9 @@ fn outside<S: Simd, V: Floats<S>>(x: V, y: V) -> V {
 pub fn relative_entropy<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     x: V,
     y: V,
-    relay: impl Relay<S>,
+    pipeline: impl Pipeline<S>,
 ) -> Result<V, P::GaveUp> {
-    let Ratio { k, s, s_low } = ratio::<S, P, V>(x, y, relay);
+    let Ratio { k, s, s_low } = ratio::<S, P, V>(x, y, pipeline);
     let ordinary = are_ordinary::<S, P, V>(x, y);
     P::give_up_if((ordinary | x.is_zero()).any_false())?;
     let (high, low) = log::series(k, s, s_low, slope(s));
@@ -111,9 +115,9 @@ pub fn relative_entropy<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
 pub fn log_of_ratio<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     x: V,
     y: V,
-    relay: impl Relay<S>,
+    pipeline: impl Pipeline<S>,
 ) -> Result<V, P::GaveUp> {
-    let Ratio { k, s, s_low } = ratio::<S, P, V>(x, y, relay);
+    let Ratio { k, s, s_low } = ratio::<S, P, V>(x, y, pipeline);
     let ordinary = are_ordinary::<S, P, V>(x, y);
     P::give_up_if((ordinary | x.is_zero()).any_false())?;
     let (high, low) = log::series(k, s, s_low, slope(s));
@@ -140,9 +144,9 @@ fn slope<S: Simd, V: Floats<S>>(s: V) -> V {
 pub fn divergence<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     x: V,
     y: V,
-    relay: impl Relay<S>,
+    pipeline: impl Pipeline<S>,
 ) -> Result<V, P::GaveUp> {
-    let Ratio { k, s, s_low } = ratio::<S, P, V>(x, y, relay);
+    let Ratio { k, s, s_low } = ratio::<S, P, V>(x, y, pipeline);
     let (ordinary, is_y) = (are_ordinary::<S, P, V>(x, y), x.is_zero() & y.at_least(0.0));
     P::give_up_if((ordinary | is_y).any_false())?;
     let y_leads = y.simd_gt(x);

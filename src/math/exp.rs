@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 
 use super::coefficients::Coefficients;
 use super::scaling::{ldexp, power_of_two};
-use super::{Pass, Relay, two_term};
+use super::{Pass, Pipeline, two_term};
 use crate::simd::{Floats, pow2};
 
 /// It is 0 where `x` is `−inf`, and else `2^k` where `x` is `top`, infinite as that may be. `k` must
@@ -19,7 +19,7 @@ pub fn exp_below<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     x: V,
     top: V,
     k: V,
-    relay: impl Relay<S>,
+    pipeline: impl Pipeline<S>,
 ) -> Result<V, P::GaveUp> {
     let (max_exponent, digits) = (f64::from(V::MAX_EXPONENT), f64::from(V::FRACTION_BITS + 1));
     let mut difference = two_term::sum(x, -top);
@@ -33,7 +33,7 @@ pub fn exp_below<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     let n = difference.rounded.fma(x.constant(LOG2_E), carrier) - carrier;
     let r = n.fma(x.constant(-V::Element::LN2_HIGH), difference.rounded);
     let r = r - n.fma(x.constant(V::Element::LN2_LOW), difference.excess);
-    let [r, exponent, excess] = relay.hand_over([r, n + k, difference.excess]);
+    let [r, exponent, excess] = pipeline.split([r, n + k, difference.excess]);
     let mut vanishes = exponent.below(-max_exponent - digits - 2.0);
     let is_normal = exponent.abs().below(max_exponent - 2.0) & excess.is_finite();
     P::give_up_if((is_normal | vanishes).any_false())?;

@@ -16,7 +16,7 @@
 use fearless_simd::prelude::*;
 
 use super::coefficients::Coefficients;
-use super::{Pass, Relay};
+use super::{Pass, Pipeline};
 use crate::simd::{Floats, Real, pow2};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,10 +69,10 @@ fn reduce_one_plus<S: Simd, V: Floats<S>>(y: V) -> (V, V) {
 pub fn evaluate<S: Simd, V: Floats<S, Element: Coefficients>>(
     k: V,
     f: V,
-    relay: impl Relay<S>,
+    pipeline: impl Pipeline<S>,
 ) -> (V, V) {
     let (one, half) = (f.constant(1.0), f.constant(0.5));
-    let [k, f, s] = relay.hand_over([k, f, f / f.fma(half, one)]);
+    let [k, f, s] = pipeline.split([k, f, f / f.fma(half, one)]);
     let half_s = s * half;
     let remainder = (-half_s).fma(f, f - s);
     // 1 / (1 + f/2) = 1 − s/2, so the rounding of `s` is corrected without a second division.
@@ -103,7 +103,7 @@ pub fn times_log<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
     x: V,
     y: V,
     logarithm: Logarithm,
-    relay: impl Relay<S>,
+    pipeline: impl Pipeline<S>,
 ) -> Result<V, P::GaveUp> {
     let digits = <V::Element as Real>::FRACTION_BITS as i32 + 1;
     let pole = y.constant(match logarithm {
@@ -125,7 +125,7 @@ pub fn times_log<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
         }
     };
     let ordinary = in_domain & y.below(f64::INFINITY);
-    let (high, low) = evaluate(k, f, relay);
+    let (high, low) = evaluate(k, f, pipeline);
     let mut result = x.fma(high, x * low);
 
     // Below this, the rounding of `x · low` is not negligible. NaN fails the test too.

@@ -13,7 +13,7 @@ mod log;
 mod number;
 mod order;
 mod pass;
-mod relay;
+mod pipeline;
 pub mod scaling;
 pub mod two_term;
 
@@ -23,4 +23,4 @@ pub use log::Logarithm;
 pub use number::{Number, Part, Vectorized};
 pub use order::{maximum, minimum};
 pub use pass::{Pass, Quick, Thorough};
-pub use relay::{Baton, Relay, Unbroken};
+pub use pipeline::{Latch, Pipeline, Unpipelined};

@@ -3,7 +3,7 @@
 use fearless_simd::{f32x16, f64x8, prelude::*, u8x64, u16x32, u32x16, u64x8};
 
 use super::complex::{self, Complex, Precision};
-use super::{Logarithm, Pass, Relay, log};
+use super::{Logarithm, Pass, Pipeline, log};
 use crate::simd::{Floats, Real, VECTOR_BYTES};
 
 /// A type that ops compute in, a vector at a time.
@@ -93,7 +93,7 @@ pub trait Number: Vectorized {
         x: Self::Lanes<S>,
         y: Self::Lanes<S>,
         logarithm: Logarithm,
-        relay: impl Relay<S>,
+        pipeline: impl Pipeline<S>,
     ) -> Result<Self::Lanes<S>, P::GaveUp>;
 }
 
@@ -134,9 +134,9 @@ macro_rules! real_number {
                 x: $lanes,
                 y: $lanes,
                 logarithm: Logarithm,
-                relay: impl Relay<S>,
+                pipeline: impl Pipeline<S>,
             ) -> Result<$lanes, P::GaveUp> {
-                log::times_log::<S, P, _>(x, y, logarithm, relay)
+                log::times_log::<S, P, _>(x, y, logarithm, pipeline)
             }
         }
     )*};
@@ -199,7 +199,7 @@ impl<R: Precision> Number for Complex<R> {
         x: Self::Lanes<S>,
         y: Self::Lanes<S>,
         logarithm: Logarithm,
-        _: impl Relay<S>,
+        _: impl Pipeline<S>,
     ) -> Result<Self::Lanes<S>, P::GaveUp> {
         complex::times_log::<S, P, R>(x, y, logarithm)
     }

@@ -16,5 +16,5 @@ lane_function! {
 
 lane_function! {
     LogOfRatio for R: Coefficients, 250 * size_of::<R>(),
-    |_, [x, y]: [R; 2], relay| -> R { entropy::log_of_ratio::<S, P, _>(x, y, relay)? }
+    |_, [x, y]: [R; 2], pipeline| -> R { entropy::log_of_ratio::<S, P, _>(x, y, pipeline)? }
 }

@@ -5,7 +5,7 @@ use std::ops::Mul;
 use fearless_simd::{prelude::*, u8x64, u16x32, u32x16, u64x8};
 
 use crate::cpu::LaneFunction;
-use crate::math::{Number, Pass, Relay};
+use crate::math::{Number, Pass, Pipeline};
 use crate::storage::Bool;
 
 lane_function! {
@@ -48,7 +48,7 @@ macro_rules! integer_product {
             fn apply<S: Simd, P: Pass>(
                 _: S,
                 [x, y]: [$lanes; 2],
-                _: impl Relay<S>,
+                _: impl Pipeline<S>,
             ) -> Result<$lanes, P::GaveUp> {
                 Ok($product(x, y))
             }

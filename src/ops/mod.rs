@@ -1,26 +1,26 @@
 //! The ops: [`TABLE`] has a row for each, and the other files hold their code, a file a family.
 
 /// Declares a lane function for every type with a bound: its cost in picoseconds, then its body,
-/// which sees the level as `S` and the pass as `P`. One that names a relay is run in two legs.
+/// which sees the level as `S` and the pass as `P`. One that names a pipeline is run in two phases.
 macro_rules! lane_function {
     (
         $name:ident for $type:ident: $bound:path, $picoseconds:expr,
-        |$simd:tt, $operands:tt: $inputs:ty $(, $relay:ident)?| -> $output:ty $body:block
+        |$simd:tt, $operands:tt: $inputs:ty $(, $pipeline:ident)?| -> $output:ty $body:block
     ) => {
         pub struct $name;
 
         impl<$type: $bound> $crate::cpu::LaneFunction<$inputs> for $name {
             type Output = $output;
             const PICOSECONDS: usize = $picoseconds;
-            const RELAYED: bool = !stringify!($($relay)?).is_empty();
+            const PIPELINED: bool = !stringify!($($pipeline)?).is_empty();
 
             #[inline(always)]
             fn apply<S: fearless_simd::Simd, P: $crate::math::Pass>(
                 $simd: S,
                 $operands: <$inputs as $crate::math::Vectorized>::Lanes<S>,
-                _relay: impl $crate::math::Relay<S>,
+                _pipeline: impl $crate::math::Pipeline<S>,
             ) -> Result<<$output as $crate::math::Vectorized>::Lanes<S>, P::GaveUp> {
-                $(let $relay = _relay;)?
+                $(let $pipeline = _pipeline;)?
                 let result = $body;
                 Ok(result)
             }

@@ -17,7 +17,7 @@ lane_function! {
 
 lane_function! {
     ExpBelow for R: Coefficients, 160 * size_of::<R>(),
-    |_, [x, top, k]: [R; 3], relay| -> R { exp::exp_below::<S, P, _>(x, top, k, relay)? }
+    |_, [x, top, k]: [R; 3], pipeline| -> R { exp::exp_below::<S, P, _>(x, top, k, pipeline)? }
 }
 
 // The weight, or 0 beside a NaN.

@@ -1,4 +1,4 @@
-//! The operands that the short way takes: plain arrays, and scalars that NumPy casts in silence.
+//! The operands that the fast path takes: plain arrays, and scalars that NumPy casts in silence.
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;

@@ -1,6 +1,7 @@
 //! The `nonan._nonan` extension module: the only code that knows PyO3 or NumPy.
 //!
-//! Imports go one way: `ufunc → trace → runtime`, and from each of those to the files beside this one.
+//! Imports go one way: `ufunc → trace → runtime`, and from each of those to the files beside this
+//! one.
 
 mod allocation;
 mod arguments;

@@ -13,7 +13,7 @@ ALLOWED = {
     "cpu/kernel/call.rs": "splits raw operands between threads",
     "cpu/kernel/mixed.rs": "loads vectors of other dtypes through raw pointers",
     "cpu/kernel/serial.rs": "runs a kernel on one element after another",
-    "cpu/kernel/tiles.rs": "feeds a kernel from buffers on the stack",
+    "cpu/kernel/tiles.rs": "runs a kernel from buffers on the stack",
     "cpu/kernel/vectors.rs": "loads and stores vectors through raw pointers, which may alias",
     "cpu/kernel/whole_call.rs": "gathers, casts and computes the patches of a call",
     "cpu/memory/cast.rs": "converts tiles through raw pointers",
@@ -57,14 +57,14 @@ ALLOWED = {
     "python/ufunc/containers.rs": "reads the arguments of a vectorcall",
     "python/ufunc/create.rs": "makes the ufuncs through NumPy's C API",
     "python/ufunc/entry_points.rs": "the loops that NumPy calls",
+    "python/ufunc/fast_path/call.rs": "parses the arguments of a vectorcall",
+    "python/ufunc/fast_path/flat.rs": "hands the memory of arrays of one shape to a kernel",
+    "python/ufunc/fast_path/mod.rs": "the vectorcall of our ufuncs",
+    "python/ufunc/fast_path/on_axes.rs": "hands the memory of any arrays to a whole call",
     "python/ufunc/function.rs": "finds the data behind one of our ufuncs",
     "python/ufunc/methods.rs": "the methods of our ufuncs",
     "python/ufunc/numpys_way.rs": "surrounds a call of NumPy's through the C API",
     "python/ufunc/registry.rs": "registers loops and promoters with NumPy",
-    "python/ufunc/short_way/call.rs": "parses the arguments of a vectorcall",
-    "python/ufunc/short_way/flat.rs": "hands the memory of arrays of one shape to a kernel",
-    "python/ufunc/short_way/mod.rs": "the vectorcall of our ufuncs",
-    "python/ufunc/short_way/on_axes.rs": "hands the memory of any arrays to a whole call",
 }
 
 

@@ -13,7 +13,7 @@ use super::tiles;
 use crate::cpu::level::{self, Multiversioned};
 use crate::cpu::memory::gather;
 use crate::cpu::{Inputs, Kernel, LaneFunction, Operand, Operands};
-use crate::math::{Thorough, Unbroken, Vectorized};
+use crate::math::{Thorough, Unpipelined, Vectorized};
 use crate::simd::VECTOR_BYTES;
 use crate::storage::{MAX_VECTOR_BYTES, Storage};
 
@@ -69,15 +69,15 @@ pub(super) unsafe fn run_series<F, In: Inputs, Out: Storage>(series: &Series)
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
-    level::dispatch(Loop::<F, In, Out>(series, PhantomData));
+    level::dispatch(SerialLoop::<F, In, Out>(series, PhantomData));
 }
 
 /// Made only by `run_series`, under the conditions of [`Kernel::call_serially`].
-struct Loop<'a, F, In, Out>(&'a Series, PhantomData<(F, In, Out)>);
+struct SerialLoop<'a, F, In, Out>(&'a Series, PhantomData<(F, In, Out)>);
 
 type Vector = [u8; MAX_VECTOR_BYTES];
 
-impl<F, In: Inputs, Out: Storage> Multiversioned for Loop<'_, F, In, Out>
+impl<F, In: Inputs, Out: Storage> Multiversioned for SerialLoop<'_, F, In, Out>
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
@@ -109,7 +109,7 @@ where
     }
 }
 
-impl<F, In: Inputs, Out: Storage> Loop<'_, F, In, Out>
+impl<F, In: Inputs, Out: Storage> SerialLoop<'_, F, In, Out>
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
@@ -130,7 +130,7 @@ where
             // Held in one array, or copied from each other, they would be carried in pieces.
             let (second, third) = (Self::input(simd, element, 1), Self::input(simd, element, 2));
             let starts = [first.as_ptr(), second.as_ptr(), third.as_ptr()];
-            let Ok(lanes) = F::apply::<S, Thorough>(simd, In::load(simd, &starts), Unbroken);
+            let Ok(lanes) = F::apply::<S, Thorough>(simd, In::load(simd, &starts), Unpipelined);
             Out::store(lanes, &mut result[..In::Compute::LANES * Out::DTYPE.size()]);
             let front = in_register(result.as_ptr().cast::<Register>().read_unaligned());
             let size = Out::DTYPE.size();

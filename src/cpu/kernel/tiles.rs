@@ -1,4 +1,4 @@
-//! Feeds a kernel on one thread. Operands that are not whole packed vectors go through small
+//! Runs a kernel on one thread. Operands that are not whole packed vectors go through small
 //! buffers on the stack, so strided calls and tails use the same code as everything else.
 #![allow(unsafe_code)]
 

@@ -12,7 +12,7 @@ use crate::cpu::MAX_INPUTS;
 use crate::cpu::level::{self, Multiversioned};
 use crate::cpu::memory::streaming;
 use crate::dtype::DType;
-use crate::math::{Baton, Pass, Quick, Relay, Thorough, Unbroken, Vectorized};
+use crate::math::{Latch, Pass, Pipeline, Quick, Thorough, Unpipelined, Vectorized};
 use crate::simd::{align_stack, has_avx2};
 use crate::storage::{Lanes, MAX_VECTOR_BYTES, Storage};
 
@@ -24,22 +24,22 @@ const THOROUGH_RUN: usize = 32;
 const CHEAP_PICOSECONDS: usize = 400;
 const UNROLLED: usize = 4;
 
-/// How many vectors the first leg of a relayed function runs ahead of the second.
+/// How many vectors the first phase of a pipelined function runs ahead of the second.
 const LEAD: usize = 2;
-const BATONS: usize = (LEAD + 1).next_power_of_two();
+const LATCHES: usize = (LEAD + 1).next_power_of_two();
 
 /// What an op computes from operands that are worked in `In`. It never sees pointers or threads.
 pub trait LaneFunction<In: Vectorized> {
     type Output: Vectorized;
     /// Roughly what an element takes on one core, from cache. It decides when threads pay.
     const PICOSECONDS: usize;
-    /// Whether it may use its relay.
-    const RELAYED: bool = false;
+    /// Whether it may use its pipeline.
+    const PIPELINED: bool = false;
 
     fn apply<S: Simd, P: Pass>(
         simd: S,
         operands: In::Lanes<S>,
-        relay: impl Relay<S>,
+        pipeline: impl Pipeline<S>,
     ) -> Result<<Self::Output as Vectorized>::Lanes<S>, P::GaveUp>;
 }
 
@@ -180,7 +180,7 @@ where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
     debug_assert!(!block.stream || block.output.addr().is_multiple_of(streaming::ALIGNMENT));
-    level::dispatch(Loop::<F, In, Out>(block, PhantomData));
+    level::dispatch(VectorLoop::<F, In, Out>(block, PhantomData));
 }
 
 /// Where the next vector of a block is.
@@ -202,9 +202,9 @@ impl Cursor {
 }
 
 /// Made only by `run_block`, so the conditions of the block hold.
-struct Loop<'a, F, In, Out>(&'a Block, PhantomData<(F, In, Out)>);
+struct VectorLoop<'a, F, In, Out>(&'a Block, PhantomData<(F, In, Out)>);
 
-impl<F, In: Inputs, Out: Storage> Multiversioned for Loop<'_, F, In, Out>
+impl<F, In: Inputs, Out: Storage> Multiversioned for VectorLoop<'_, F, In, Out>
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
@@ -224,7 +224,7 @@ where
     }
 }
 
-impl<F, In: Inputs, Out: Storage> Loop<'_, F, In, Out>
+impl<F, In: Inputs, Out: Storage> VectorLoop<'_, F, In, Out>
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
@@ -270,46 +270,51 @@ where
         // SAFETY: each vector is within the block.
         unsafe {
             // Complex functions have enough to do at once. The other levels have not been measured.
-            if F::RELAYED && Out::DTYPE.parts() == 1 && has_avx2(simd.level()) {
-                return Self::relayed::<S, P>(simd, at, first, end);
+            if F::PIPELINED && Out::DTYPE.parts() == 1 && has_avx2(simd.level()) {
+                return Self::pipelined::<S, P>(simd, at, first, end);
             }
             // Counting and branching would be a third of a cheap kernel's instructions.
             if F::PICOSECONDS <= CHEAP_PICOSECONDS && !P::THOROUGH && !stream {
                 while index + UNROLLED <= end {
                     for _ in 0..UNROLLED {
-                        if Self::vector::<S, P>(simd, &mut at, Unbroken).is_err() {
+                        if Self::vector::<S, P>(simd, &mut at, Unpipelined).is_err() {
                             return index;
                         }
                         index += 1;
                     }
                 }
             }
-            while index < end && Self::vector::<S, P>(simd, &mut at, Unbroken).is_ok() {
+            while index < end && Self::vector::<S, P>(simd, &mut at, Unpipelined).is_ok() {
                 index += 1;
             }
         }
         index
     }
 
-    /// As the loop of `pass`, in two legs. Reading early is safe, as no input is behind the output.
+    /// As the loop of `pass`, in two phases. Reading early is safe, as no input is behind the
+    /// output.
     #[inline(always)]
-    unsafe fn relayed<S: Simd, P: Pass>(
+    unsafe fn pipelined<S: Simd, P: Pass>(
         simd: S,
         mut at: Cursor,
         first: usize,
         end: usize,
     ) -> usize {
-        let (mut batons, mut ahead) = ([Baton::new(simd); BATONS], at);
+        let (mut latches, mut ahead) = ([Latch::new(simd); LATCHES], at);
         // SAFETY: the caller's vectors, from `first` to `end`.
         unsafe {
             for index in first..end.min(first + LEAD) {
-                Self::first_leg::<S, P>(simd, &mut ahead, &mut batons[index % BATONS]);
+                Self::first_phase::<S, P>(simd, &mut ahead, &mut latches[index % LATCHES]);
             }
             for index in first..end {
                 if index + LEAD < end {
-                    Self::first_leg::<S, P>(simd, &mut ahead, &mut batons[(index + LEAD) % BATONS]);
+                    Self::first_phase::<S, P>(
+                        simd,
+                        &mut ahead,
+                        &mut latches[(index + LEAD) % LATCHES],
+                    );
                 }
-                if Self::vector::<S, P>(simd, &mut at, &batons[index % BATONS]).is_err() {
+                if Self::vector::<S, P>(simd, &mut at, &latches[index % LATCHES]).is_err() {
                     return index;
                 }
             }
@@ -317,11 +322,11 @@ where
         end
     }
 
-    /// Fills the baton for one vector, and moves the inputs on.
+    /// Fills the latch for one vector, and moves the inputs on.
     #[inline(always)]
-    unsafe fn first_leg<S: Simd, P: Pass>(simd: S, at: &mut Cursor, baton: &mut Baton<S>) {
-        // SAFETY: the caller's vectors. It is for the second leg to give up.
-        let _ = F::apply::<S, P>(simd, unsafe { In::load(simd, &at.inputs) }, baton);
+    unsafe fn first_phase<S: Simd, P: Pass>(simd: S, at: &mut Cursor, latch: &mut Latch<S>) {
+        // SAFETY: the caller's vectors. It is for the second phase to give up.
+        let _ = F::apply::<S, P>(simd, unsafe { In::load(simd, &at.inputs) }, latch);
         at.advance_inputs(In::DTYPES.len());
     }
 
@@ -330,7 +335,7 @@ where
     unsafe fn vector<S: Simd, P: Pass>(
         simd: S,
         at: &mut Cursor,
-        relay: impl Relay<S>,
+        pipeline: impl Pipeline<S>,
     ) -> Result<(), P::GaveUp> {
         let (arity, lanes) = (In::DTYPES.len(), In::Compute::LANES);
         let output_bytes = lanes * Out::DTYPE.size();
@@ -348,7 +353,7 @@ where
         at.advance_inputs(arity);
         let mut bytes = [0; MAX_VECTOR_BYTES];
         let bytes = &mut bytes[..output_bytes];
-        Out::store(F::apply::<S, P>(simd, operands, relay)?, bytes);
+        Out::store(F::apply::<S, P>(simd, operands, pipeline)?, bytes);
         // SAFETY: the caller's room. It may be uninitialised, so it is not borrowed.
         unsafe {
             if !(at.stream && streaming::store(simd, bytes, at.output, &at.inputs[..arity])) {

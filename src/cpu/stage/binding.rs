@@ -19,12 +19,12 @@ pub(super) struct View {
     pub strides: Few<isize>,
 }
 
-/// A stage and its feeds with the arrays of one call.
+/// A stage and its producers with the arrays of one call.
 pub struct Binding<'a> {
     pub stage: &'a Stage,
     /// One for each input that is an array.
     pub(super) views: Vec<Option<View>>,
-    pub(super) feeds: Vec<Binding<'a>>,
+    pub(super) producers: Vec<Binding<'a>>,
 }
 
 // SAFETY: the arrays are only read, and only under the conditions of `Binding::run`.
@@ -49,11 +49,11 @@ impl<'a> Binding<'a> {
                 strides: stage.strides_of(&array)?,
             }));
         }
-        let feeds = stage.feeds.iter().map(|it| Self::new(&it.stage, array));
+        let producers = stage.producers.iter().map(|it| Self::new(&it.stage, array));
         Ok(Self {
             stage,
             views,
-            feeds: feeds.collect::<Result<_, _>>()?,
+            producers: producers.collect::<Result<_, _>>()?,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Cuts a region of a stage into blocks, and groups those into units of work.
 //!
 //! The simple way would be one loop over the elements in order. Three things depart from it:
-//! - The space is cut into *blocks*, so that what a feed has just read is still in the cache.
+//! - The space is cut into *blocks*, so that what a producer has just read is still in the cache.
 //! - Threads need independent work, so blocks are grouped into *units* that share no total.
 //! - Where there are few results, a sum is cut into *segments*, whose totals are merged afterwards.
 //!
@@ -95,8 +95,9 @@ impl Grid {
 
         // A unit may hold several groups only if each is whole within one block.
         let block_results = match reduced_blocks <= 1 && columns <= most_columns {
-            // Where no feed or total has to follow the blocks, short ones share the work better.
-            true if !stage.program.reduces() && stage.feeds.is_empty() => {
+            // Where no producer or total has to follow the blocks, short ones share the work
+            // better.
+            true if !stage.program.reduces() && stage.producers.is_empty() => {
                 (stage.result_len() / 16).clamp(sizes.block_len / 4, sizes.block_len)
             }
             true => sizes.block_len / terms.max(1),
@@ -105,9 +106,12 @@ impl Grid {
         let mut kept_cuts = cut(&region, stage.kept(), block_results);
         let kept_blocks: usize = kept_cuts.iter().map(|cut| cut.count).product();
 
-        // Units that need the same part of a feed come together, so that it is computed once.
+        // Units that need the same part of a producer come together, so that it is computed once.
         let is_followed = |cut: &Cut| {
-            let mut follows = stage.feeds.iter().flat_map(|feed| &feed.follows);
+            let mut follows = stage
+                .producers
+                .iter()
+                .flat_map(|producer| &producer.follows);
             follows.any(|&followed| followed == Some(cut.dimension))
         };
         kept_cuts.sort_by_key(is_followed);

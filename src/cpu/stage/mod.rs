@@ -3,7 +3,8 @@
 //! The space is cut into *blocks* that fit the second-level cache, and threads take runs of them.
 //! A block is walked in *tiles*, whose intermediate values fit the first-level cache, and the
 //! stage's program runs on one tile at a time. An input may be the result of another stage, a
-//! *feed*, of which only the part that a block needs is computed, so that it never exists whole.
+//! *fused producer*, of which only the part that a block needs is computed, so that it never exists
+//! whole.
 
 mod accumulator;
 mod binding;
@@ -31,7 +32,7 @@ pub use machine::Opcode;
 pub use program::{Output, Program, Step};
 pub use routine::{Conversion, FactorOne, Routine};
 pub use sizes::Sizes;
-pub use space::{Feed, Source, Stage};
+pub use space::{Producer, Source, Stage};
 pub use state::{Aggregation, Kernels, Options, State, Statistic, merge_states};
 
 /// One for each axis, or the like: so few that a small call need not allocate for them.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Program;
 
 const PICOSECONDS_BETWEEN_POLLS: usize = 50_000_000;
-/// A stranger's tiles start at this length, and then follow the time that they take.
+/// An external loop's tiles start at this length, and then follow the time that they take.
 const FIRST_TIMED_LEN: usize = 4;
 const QUICK_TILE: Duration = Duration::from_millis(2);
 const SLOW_TILE: Duration = Duration::from_millis(50);
@@ -17,7 +17,7 @@ pub enum Pace {
 
 impl Pace {
     pub fn new(program: &Program) -> Self {
-        match program.has_stranger {
+        match program.has_external {
             false => Self::Estimated {
                 picoseconds_since_poll: 0,
             },

@@ -65,7 +65,7 @@ pub struct Program {
     pub(super) widest: usize,
     pub(super) tile_len: usize,
     pub(super) picoseconds: usize,
-    pub(super) has_stranger: bool,
+    pub(super) has_external: bool,
     /// Whether it is one known routine from the inputs to the output, with no value in between.
     pub(super) is_direct: bool,
     /// The ops and reductions that each element goes through.
@@ -86,7 +86,7 @@ impl Program {
             widest: 1,
             tile_len: 0,
             picoseconds: 0,
-            has_stranger: false,
+            has_external: false,
             is_direct: false,
             evaluations: steps.iter().filter(|it| it.routine.is_some()).count() + outputs.len(),
             sizes,
@@ -116,7 +116,7 @@ impl Program {
                 |it: &Instruction| matches!(it.action, Action::Load { .. }) && !it.must_be_packed;
             program.is_direct = last.place == Place::Output(0)
                 && loads.iter().all(is_plain_load)
-                && !program.has_stranger;
+                && !program.has_external;
         }
         let computed = 2 * sizes.tile_bytes / program.computed_registers().max(2);
         let register_bytes = (computed.max(sizes.tile_bytes / 8))
@@ -144,7 +144,7 @@ impl Program {
         let action = match step.routine {
             Some(routine) => {
                 self.picoseconds += routine.picoseconds();
-                self.has_stranger |= routine.is_stranger();
+                self.has_external |= routine.is_external();
                 for (input, &arg) in step.args.iter().enumerate() {
                     self.instructions[arg].must_be_packed |= routine.needs_packed(input);
                 }

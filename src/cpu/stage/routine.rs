@@ -24,8 +24,8 @@ pub trait Routine: Send + Sync {
         false
     }
 
-    /// A stranger is code of unknown origin. It may keep state, and take any time.
-    fn is_stranger(&self) -> bool {
+    /// An external loop is code of unknown origin. It may keep state, and take any time.
+    fn is_external(&self) -> bool {
         false
     }
 }

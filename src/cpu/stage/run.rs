@@ -41,7 +41,7 @@ fn run_tasks(
 
 impl Binding<'_> {
     /// Computes the outputs, on as many threads as pay. Returns the number of elements that its
-    /// steps and reductions went through, feeds included.
+    /// steps and reductions went through, producers included.
     ///
     /// # Safety
     /// The arrays must stay readable. Each output must have aligned room for the stage's results,

@@ -5,7 +5,7 @@ pub struct Sizes {
     /// The widest value's share of a tile. It is less where more than two are computed at once, so
     /// that together they fit the first-level cache.
     pub(super) tile_bytes: usize,
-    /// Elements in a block. A feed leaves its inputs in the second-level cache for the reader.
+    /// Elements in a block. A producer leaves its inputs in the second-level cache for the reader.
     pub(super) block_len: usize,
     /// The most columns that are reduced at once. Their totals stay in the cache.
     pub(super) columns: usize,

@@ -16,20 +16,20 @@ pub type Region = Few<Range<usize>>;
 pub enum Source {
     /// An array that each call supplies, under this number.
     Array(usize),
-    Feed {
-        feed: usize,
+    Producer {
+        producer: usize,
         output: usize,
     },
 }
 
 /// Another stage, computed piece by piece as this one needs it.
-pub struct Feed {
+pub struct Producer {
     pub stage: Arc<Stage>,
     /// For each axis of its results that is longer than 1, the axis of the reader that it is.
     pub follows: Vec<Option<usize>>,
 }
 
-impl Feed {
+impl Producer {
     /// The part of it that a block of its reader needs, once it is attached.
     pub(super) fn region_for(&self, block: &Region) -> Region {
         let range =
@@ -47,7 +47,7 @@ pub struct Stage {
     pub(super) program: Arc<Program>,
     pub(super) sources: Arc<[Source]>,
     /// With `follows` from dimension to dimension.
-    pub(super) feeds: Vec<Feed>,
+    pub(super) producers: Vec<Producer>,
     pub(super) lens: Few<usize>,
     pub(super) reduced: Range<usize>,
     /// The axis that each dimension is.
@@ -63,7 +63,7 @@ impl Stage {
         order: &[usize],
         reduced_axes: &[usize],
         sources: Vec<Source>,
-        feeds: Vec<Feed>,
+        producers: Vec<Producer>,
     ) -> Result<Self, Error> {
         let mut sorted = order.to_vec();
         sorted.sort_unstable();
@@ -86,14 +86,14 @@ impl Stage {
         let mut stage = Self {
             program: Arc::new(program),
             sources: sources.into(),
-            feeds: Vec::new(),
+            producers: Vec::new(),
             lens: axes.iter().map(|&axis| shape[axis]).collect(),
             reduced: start..end,
             axes,
             shape: shape.into(),
         };
-        stage.feeds =
-            (feeds.into_iter().map(|feed| stage.attach(feed))).collect::<Result<_, _>>()?;
+        stage.producers = (producers.into_iter().map(|producer| stage.attach(producer)))
+            .collect::<Result<_, _>>()?;
         stage.check_sources()?;
         Ok(stage)
     }
@@ -105,16 +105,20 @@ impl Stage {
             (self.shape.iter().zip(&shape)).all(|(&old, &new)| (old == 1) == (new == 1));
         require(keeps_ones, "a length of 1 came or went")?;
         check_size(&shape)?;
-        let feed = |feed: &Feed| {
-            Ok(Feed {
-                stage: Arc::new(feed.stage.resized(resize)?),
-                follows: feed.follows.clone(),
+        let producer = |producer: &Producer| {
+            Ok(Producer {
+                stage: Arc::new(producer.stage.resized(resize)?),
+                follows: producer.follows.clone(),
             })
         };
         Ok(Self {
             program: Arc::clone(&self.program),
             sources: Arc::clone(&self.sources),
-            feeds: self.feeds.iter().map(feed).collect::<Result<_, _>>()?,
+            producers: self
+                .producers
+                .iter()
+                .map(producer)
+                .collect::<Result<_, _>>()?,
             lens: self.axes.iter().map(|&axis| shape[axis]).collect(),
             reduced: self.reduced.clone(),
             axes: self.axes.clone(),
@@ -122,7 +126,7 @@ impl Stage {
         })
     }
 
-    fn attach(&self, Feed { stage, follows }: Feed) -> Result<Feed, Error> {
+    fn attach(&self, Producer { stage, follows }: Producer) -> Result<Producer, Error> {
         let mut dimensions = vec![None; stage.axes.len()];
         for dimension in stage.kept() {
             let axis = follows.get(stage.axes[dimension]).copied().flatten();
@@ -130,11 +134,11 @@ impl Stage {
             let fits = ours.is_some_and(|ours| self.lens[ours] == stage.lens[dimension]);
             require(
                 fits && !dimensions.contains(&ours),
-                "a feed of another shape",
+                "a producer of another shape",
             )?;
             dimensions[dimension] = ours;
         }
-        Ok(Feed {
+        Ok(Producer {
             stage,
             follows: dimensions,
         })
@@ -147,10 +151,13 @@ impl Stage {
             "an input without a source",
         )?;
         for (source, input) in self.sources.iter().zip(inputs) {
-            if let Source::Feed { feed, output } = *source {
-                let outputs = self.feeds.get(feed).map(|feed| &feed.stage.program.outputs);
+            if let Source::Producer { producer, output } = *source {
+                let outputs = self
+                    .producers
+                    .get(producer)
+                    .map(|producer| &producer.stage.program.outputs);
                 let given = outputs.and_then(|outputs| outputs.get(output));
-                require(given == Some(input), "a feed of another type")?;
+                require(given == Some(input), "a producer of another type")?;
             }
         }
         Ok(())
@@ -173,25 +180,32 @@ impl Stage {
         self.lens.iter().map(|&len| 0..len).collect()
     }
 
-    /// Whether it, or a feed, has a step that must stay on the calling thread.
-    fn has_stranger(&self) -> bool {
-        self.program.has_stranger || self.feeds.iter().any(|feed| feed.stage.has_stranger())
+    /// Whether it, or a producer, has a step that must stay on the calling thread.
+    fn has_external(&self) -> bool {
+        self.program.has_external
+            || self
+                .producers
+                .iter()
+                .any(|producer| producer.stage.has_external())
     }
 
     /// The threads that pay, the caller included.
     pub fn threads(&self) -> usize {
         match self.picoseconds() / self.program.sizes.picoseconds_per_thread {
-            useful if useful < 2 || self.has_stranger() => 1,
+            useful if useful < 2 || self.has_external() => 1,
             useful => useful.min(pool::thread_count()),
         }
     }
 
-    /// Roughly what the stage and its feeds take on one core.
+    /// Roughly what the stage and its producers take on one core.
     pub fn picoseconds(&self) -> usize {
         let size: usize = self.lens.iter().product();
         let own = size.saturating_mul(self.program.picoseconds);
-        let feeds = self.feeds.iter().map(|feed| feed.stage.picoseconds());
-        feeds.fold(own.max(self.result_len()), usize::saturating_add)
+        let producers = self
+            .producers
+            .iter()
+            .map(|producer| producer.stage.picoseconds());
+        producers.fold(own.max(self.result_len()), usize::saturating_add)
     }
 
     /// The stride of `array` in each dimension, once it is broadcast to the stage's shape.

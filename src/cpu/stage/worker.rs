@@ -11,7 +11,7 @@ use super::job::Job;
 use super::pace::Pace;
 use super::program::{Action, Place};
 use super::space::Region;
-use super::{Binding, Error, Feed, Few, Host, Source, reserve};
+use super::{Binding, Error, Few, Host, Producer, Source, reserve};
 use crate::cpu::memory::gather::{OVERRUN_BYTES, pack};
 use crate::cpu::memory::walk::Walk;
 use crate::cpu::{CACHE_LINE_BYTES, MAX_INPUTS, Operand};
@@ -35,8 +35,8 @@ impl Buffer {
     }
 }
 
-/// The part of a feed that was last computed.
-struct FedPart<'a> {
+/// The part of a producer that was last computed.
+struct ProducedPart<'a> {
     worker: Worker<'a>,
     region: Option<Region>,
     outputs: Vec<Buffer>,
@@ -44,15 +44,15 @@ struct FedPart<'a> {
     strides: Vec<usize>,
 }
 
-impl FedPart<'_> {
+impl ProducedPart<'_> {
     /// Computes what a block of the reader needs, unless the last one needed the same.
-    fn prepare(&mut self, feed: &Feed, block: &Region) -> Result<(), Error> {
-        let (stage, region) = (&*feed.stage, feed.region_for(block));
+    fn prepare(&mut self, producer: &Producer, block: &Region) -> Result<(), Error> {
+        let (stage, region) = (&*producer.stage, producer.region_for(block));
         if self.region.as_ref() == Some(&region) {
             return Ok(());
         }
         let mut results = 1;
-        for &dimension in feed.follows.iter().rev().flatten() {
+        for &dimension in producer.follows.iter().rev().flatten() {
             self.strides[dimension] = results;
             results *= block[dimension].len();
         }
@@ -61,7 +61,7 @@ impl FedPart<'_> {
         }
         let outputs: Vec<_> = self.outputs.iter_mut().map(Buffer::start).collect();
         let run_units = |job: &Job<'_>| self.worker.run_units(job, 0..job.grid.units);
-        // SAFETY: the buffers are this feed's own. Every kept dimension follows one of the
+        // SAFETY: the buffers are this producer's own. Every kept dimension follows one of the
         // reader's, so the region has `results` results.
         unsafe { Job::compute(stage, region.clone(), &outputs, run_units)? };
         self.region = Some(region);
@@ -82,7 +82,7 @@ pub struct Worker<'a> {
     accumulators: Vec<Box<dyn Accumulate>>,
     /// Whether each takes the current sweep over a unit.
     are_sweeping: Few<bool>,
-    feeds: Vec<FedPart<'a>>,
+    producers: Vec<ProducedPart<'a>>,
     block: Region,
     pace: Pace,
     elements_done: usize,
@@ -100,11 +100,11 @@ impl<'a> Worker<'a> {
             (tile_len * program.widest + OVERRUN_BYTES).next_multiple_of(CACHE_LINE_BYTES);
         let mut registers = Buffer::default();
         registers.grow(program.registers * register_bytes)?;
-        let fed_part = |feed: &'a Binding<'a>| {
-            Ok(FedPart {
-                worker: Self::new(feed, host)?,
+        let produced_part = |producer: &'a Binding<'a>| {
+            Ok(ProducedPart {
+                worker: Self::new(producer, host)?,
                 region: None,
-                outputs: feed
+                outputs: producer
                     .stage
                     .output_dtypes()
                     .map(|_| Buffer::default())
@@ -123,10 +123,10 @@ impl<'a> Worker<'a> {
             walks: program.inputs.iter().copied().map(Walk::new).collect(),
             accumulators: program.accumulators().collect(),
             are_sweeping: smallvec![true; program.reductions.len()],
-            feeds: binding
-                .feeds
+            producers: binding
+                .producers
                 .iter()
-                .map(fed_part)
+                .map(produced_part)
                 .collect::<Result<_, _>>()?,
             block: smallvec![0..0; stage.lens.len()],
             pace: Pace::new(program),
@@ -134,10 +134,10 @@ impl<'a> Worker<'a> {
         })
     }
 
-    /// The elements that its steps and reductions have gone through, and those of its feeds.
+    /// The elements that its steps and reductions have gone through, and those of its producers.
     pub fn evaluations(&self) -> usize {
-        let fed = self.feeds.iter().map(|part| part.worker.evaluations());
-        self.elements_done * self.binding.stage.program.evaluations + fed.sum::<usize>()
+        let produced = self.producers.iter().map(|part| part.worker.evaluations());
+        self.elements_done * self.binding.stage.program.evaluations + produced.sum::<usize>()
     }
 
     pub fn run_units(&mut self, job: &Job<'_>, units: Range<usize>) -> Result<(), Error> {
@@ -170,8 +170,8 @@ impl<'a> Worker<'a> {
 
     fn aim_walks(&mut self) -> Result<(), Error> {
         let (stage, block) = (self.binding.stage, &self.block);
-        for (part, feed) in self.feeds.iter_mut().zip(&stage.feeds) {
-            part.prepare(feed, block)?;
+        for (part, producer) in self.producers.iter_mut().zip(&stage.producers) {
+            part.prepare(producer, block)?;
         }
         let lens = || block.iter().map(Range::len);
         for (input, walk) in self.walks.iter_mut().enumerate() {
@@ -182,8 +182,11 @@ impl<'a> Worker<'a> {
                     view.start.wrapping_offset(offsets.sum()),
                     lens().zip(strides()),
                 );
-            } else if let Source::Feed { feed, output } = stage.sources[input] {
-                let (part, size) = (&mut self.feeds[feed], stage.program.inputs[input].size());
+            } else if let Source::Producer { producer, output } = stage.sources[input] {
+                let (part, size) = (
+                    &mut self.producers[producer],
+                    stage.program.inputs[input].size(),
+                );
                 let strides = part.strides.iter().map(|stride| (stride * size) as isize);
                 walk.aim(part.outputs[output].start(), lens().zip(strides));
             }

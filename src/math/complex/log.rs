@@ -17,7 +17,7 @@ use super::modulus::rescaling;
 use super::rules::{Lanes, Precision, multiply};
 use crate::math::coefficients::Coefficients;
 use crate::math::log::{Logarithm, Reduced, evaluate, reduce};
-use crate::math::{Pass, Unbroken, two_term};
+use crate::math::{Pass, Unpipelined, two_term};
 use crate::simd::{Floats, pow2};
 
 #[inline(always)]
@@ -107,7 +107,7 @@ fn log<S: Simd, V: Floats<S, Element: Coefficients>>(
     let (high, low) = evaluate(
         rescaling.exponent.fma(two, k),
         (-norm.excess).fma(inverse_power, f),
-        Unbroken,
+        Unpipelined,
     );
 
     let infinity = one.constant(f64::INFINITY);

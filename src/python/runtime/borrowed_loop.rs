@@ -54,13 +54,13 @@ pub struct BorrowedLoop {
     /// For a foreign op, the inputs that are 0-d. A loop may take a shortcut that changes its
     /// results where a stride is 0, so those always have that stride, and the others never.
     scalars: Option<Vec<bool>>,
-    is_stranger: bool,
+    is_external: bool,
     /// Keeps alive what `info` points to.
     _capsule: Arc<Py<PyCapsule>>,
 }
 
-// SAFETY: NumPy's own loops keep no state between calls. A stranger's stays on the thread of the
-// call, where NumPy would run it too.
+// SAFETY: NumPy's own loops keep no state between calls. An external loop's stays on the thread of
+// the call, where NumPy would run it too.
 unsafe impl Send for BorrowedLoop {}
 // SAFETY: as above.
 unsafe impl Sync for BorrowedLoop {}
@@ -69,14 +69,14 @@ unsafe impl Sync for BorrowedLoop {}
 impl BorrowedLoop {
     /// The capsule must have been filled in, for operands and results of these dtypes.
     #[new]
-    #[pyo3(signature = (capsule, inputs, results, wanted, scalars, is_stranger, /))]
+    #[pyo3(signature = (capsule, inputs, results, wanted, scalars, is_external, /))]
     fn new(
         capsule: Bound<'_, PyCapsule>,
         inputs: Vec<Bound<'_, PyArrayDescr>>,
         results: Vec<Bound<'_, PyArrayDescr>>,
         wanted: usize,
         scalars: Option<Vec<bool>>,
-        is_stranger: bool,
+        is_external: bool,
     ) -> PyResult<Self> {
         let info = capsule.pointer_checked(Some(CAPSULE_NAME))?;
         let fits = inputs.len() + results.len() <= MAX_OPERANDS
@@ -91,7 +91,7 @@ impl BorrowedLoop {
             result_sizes: results.iter().map(|it| it.itemsize()).collect(),
             wanted,
             scalars,
-            is_stranger,
+            is_external,
             _capsule: Arc::new(capsule.unbind()),
         })
     }
@@ -134,7 +134,7 @@ impl Routine for BorrowedLoop {
             let (data, strides) = (data.as_ptr(), strides.as_ptr());
             (info.strided_loop)(info.context, data, &len, strides, info.auxiliary)
         };
-        if self.is_stranger {
+        if self.is_external {
             // SciPy's loops would report them.
             float_env::clear_status();
         }
@@ -156,7 +156,7 @@ impl Routine for BorrowedLoop {
         self.scalars.as_ref().is_some_and(|it| !it[input])
     }
 
-    fn is_stranger(&self) -> bool {
-        self.is_stranger
+    fn is_external(&self) -> bool {
+        self.is_external
     }
 }

@@ -225,7 +225,7 @@ impl CpuPlan {
         for Turn(_, work, _) in self.turns.iter().filter(|_| self.lengths != lengths) {
             if let Work::Sweep(planned, _) = work {
                 let stage = planned.get().stage.resized(&resize)?;
-                if stage.repeats_feeds_more_than(&planned.get().stage) {
+                if stage.repeats_producers_more_than(&planned.get().stage) {
                     return Ok(None);
                 }
                 resized.push(stage);

@@ -11,7 +11,7 @@ use super::interpreter::Interpreter;
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::stage::Error::{self, Inconsistent};
 use crate::cpu::stage::{
-    Binding, Feed, Options, Output, Program, Reducer, Routine, Sizes, Source, Stage, Statistic,
+    Binding, Options, Output, Producer, Program, Reducer, Routine, Sizes, Source, Stage, Statistic,
     Step,
 };
 use crate::dtype::DType;
@@ -46,7 +46,7 @@ enum OutputFields<'py> {
 #[derive(FromPyObject)]
 enum SourceFields {
     Array(usize),
-    Feed(usize, usize),
+    Producer(usize, usize),
 }
 
 #[pyclass(frozen, module = "nonan._nonan")]
@@ -59,13 +59,13 @@ pub struct CpuStage {
 impl CpuStage {
     /// `space` is the shape, the order of its axes, and those that are reduced.
     #[new]
-    #[pyo3(signature = (steps, outputs, space, sources, feeds, shrunk, /))]
+    #[pyo3(signature = (steps, outputs, space, sources, producers, shrunk, /))]
     fn new(
         steps: Vec<StepFields<'_>>,
         outputs: Vec<OutputFields<'_>>,
         space: (Vec<usize>, Vec<usize>, Vec<usize>),
         sources: Vec<SourceFields>,
-        feeds: Vec<(Bound<'_, Self>, Vec<Option<usize>>)>,
+        producers: Vec<(Bound<'_, Self>, Vec<Option<usize>>)>,
         shrunk: bool,
     ) -> PyResult<Self> {
         let mut may_raise = steps
@@ -77,25 +77,25 @@ impl CpuStage {
 
         let sources = sources.into_iter().map(|source| match source {
             SourceFields::Array(number) => Source::Array(number),
-            SourceFields::Feed(feed, output) => Source::Feed { feed, output },
+            SourceFields::Producer(producer, output) => Source::Producer { producer, output },
         });
         let sources = sources.collect();
-        let feeds = feeds.into_iter().map(|(feed, follows)| {
-            may_raise |= feed.get().may_raise;
-            let stage = Arc::clone(&feed.get().stage);
-            Feed { stage, follows }
+        let producers = producers.into_iter().map(|(producer, follows)| {
+            may_raise |= producer.get().may_raise;
+            let stage = Arc::clone(&producer.get().stage);
+            Producer { stage, follows }
         });
         let (shape, order, axes) = space;
-        let stage = Stage::new(program, shape, &order, &axes, sources, feeds.collect())?;
+        let stage = Stage::new(program, shape, &order, &axes, sources, producers.collect())?;
         Ok(Self {
             stage: Arc::new(stage),
             may_raise,
         })
     }
 
-    /// How many times over each feed is computed: each is followed by its own, in the same way.
+    /// How many times over each producer is computed: each is followed by its own, in the same way.
     fn feed_repeats(&self) -> Vec<usize> {
-        self.stage.feed_repeats()
+        self.stage.producer_repeats()
     }
 }
 

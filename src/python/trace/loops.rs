@@ -21,7 +21,7 @@ pub enum Function<'a, 'py> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Loop {
+pub struct LoopTypes {
     pub operands: [Plain; MAX_INPUTS],
     pub result: Plain,
     pub guarded: Option<u8>,
@@ -31,7 +31,7 @@ pub struct Loop {
 pub type OpOrId<'py> = Result<usize, Bound<'py, PyAny>>;
 
 struct Known {
-    found: Option<(Result<usize, Py<PyAny>>, Loop)>,
+    found: Option<(Result<usize, Py<PyAny>>, LoopTypes)>,
     /// Held so that no other takes its identity.
     _function: Py<PyAny>,
 }
@@ -41,7 +41,7 @@ static KNOWN: GilCell<Option<HashMap<(usize, u32), Known>>> = GilCell::new(None)
 
 impl Known {
     #[inline(always)]
-    fn get<'py>(&self, py: Python<'py>) -> Option<(OpOrId<'py>, Loop)> {
+    fn get<'py>(&self, py: Python<'py>) -> Option<(OpOrId<'py>, LoopTypes)> {
         let (op, found) = self.found.as_ref()?;
         Some((
             op.as_ref().copied().map_err(|it| it.bind(py).clone()),
@@ -58,7 +58,7 @@ pub fn loop_for<'py>(
     function: Function<'_, 'py>,
     operands: &[Borrowed<'_, 'py, PyAny>],
     classes: u32,
-) -> PyResult<Option<(OpOrId<'py>, Loop)>> {
+) -> PyResult<Option<(OpOrId<'py>, LoopTypes)>> {
     let key = match function {
         Function::Table(id) => (id, classes),
         Function::Ufunc(ufunc) => (ufunc.as_ptr().addr(), classes),
@@ -75,7 +75,7 @@ fn learn<'py>(
     function: Function<'_, 'py>,
     operands: &[Borrowed<'_, 'py, PyAny>],
     key: (usize, u32),
-) -> PyResult<Option<(OpOrId<'py>, Loop)>> {
+) -> PyResult<Option<(OpOrId<'py>, LoopTypes)>> {
     type Reply<'py> = (Py<PyAny>, Vec<Bound<'py, PyArrayDescr>>, Option<u8>);
     let (hooks, count) = (hooks(py)?, operands.len());
     let function = match function {
@@ -86,7 +86,7 @@ fn learn<'py>(
     let reply = exit::call(hooks.loop_for.bind(py), [&function, operands.as_any()])?;
     let found = |(op, dtypes, guarded): Reply<'py>| {
         let dtypes: Vec<_> = dtypes.iter().map(Plain::of).collect::<Option<_>>()?;
-        let found = Loop {
+        let found = LoopTypes {
             result: *dtypes.get(count).filter(|_| dtypes.len() == count + 1)?,
             operands: std::array::from_fn(|i| dtypes[i.min(count)]),
             guarded,

@@ -16,7 +16,7 @@ use super::entry_points::legacy_loop;
 use super::function::Function;
 use super::promotion::{self, Choice};
 use super::registry::{add_loop, add_promoter};
-use super::{methods, short_way};
+use super::{fast_path, methods};
 use crate::cpu::Kernel;
 use crate::dtype::DType;
 use crate::ops::{Kind, Op, TABLE};
@@ -85,7 +85,7 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
         add(&numbers)?;
     }
     // SAFETY: the ufunc is given its `Function` below.
-    let short_way = unsafe { short_way::install(ufunc.as_ptr().cast(), op.arity) };
+    let fast_path = unsafe { fast_path::install(ufunc.as_ptr().cast(), op.arity) };
     // SAFETY: the same.
     let methods = unsafe { methods::install(&ufunc)? };
     let loops: Vec<PyUFuncGenericFunction> = vec![Some(legacy_loop); kernels.len()];
@@ -96,7 +96,7 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
     fields.functions = loops.leak().as_mut_ptr();
     fields.data = kernels.leak().as_mut_ptr();
     fields.types = types.leak().as_mut_ptr();
-    fields.ptr = Box::into_raw(Box::new(Function::new(op, short_way, methods))).cast();
+    fields.ptr = Box::into_raw(Box::new(Function::new(op, fast_path, methods))).cast();
     Ok(ufunc)
 }
 

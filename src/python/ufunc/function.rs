@@ -15,7 +15,7 @@ use crate::ops::Op;
 /// What each of our ufuncs points to.
 pub struct Function {
     pub op: &'static Op,
-    pub short_way: ShortWay,
+    pub fast_path: FastPath,
     pub methods: Methods,
     pub loops: Vec<LoopData>,
 }
@@ -28,7 +28,7 @@ pub struct LoopData {
 }
 
 impl Function {
-    pub fn new(op: &'static Op, short_way: ShortWay, methods: Methods) -> Self {
+    pub fn new(op: &'static Op, fast_path: FastPath, methods: Methods) -> Self {
         extern "C" fn keep(_: *mut NpyAuxData) {}
         extern "C" fn share(data: *mut NpyAuxData) -> *mut NpyAuxData {
             data
@@ -42,7 +42,7 @@ impl Function {
         let loops = kernels.map(|kernel| LoopData { header, kernel }).collect();
         Self {
             op,
-            short_way,
+            fast_path,
             methods,
             loops,
         }
@@ -70,7 +70,7 @@ pub type Resolved = Option<(&'static Kernel, Py<PyArrayDescr>)>;
 type Lazily<T> = Box<[OnceLock<T>]>;
 
 /// NumPy's own vectorcall, and what NumPy has chosen for the operands seen so far.
-pub struct ShortWay {
+pub struct FastPath {
     pub numpys: Vectorcall,
     /// By the classes of the operands, the last varying fastest. Rows are made as they are needed.
     pub resolved: Lazily<Lazily<Resolved>>,

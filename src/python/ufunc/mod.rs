@@ -1,15 +1,15 @@
-//! Our functions as NumPy ufuncs. `create` makes them; a call takes the short way if it can, and
+//! Our functions as NumPy ufuncs. `create` makes them; a call takes the fast path if it can, and
 //! else goes through NumPy, which comes back by the `entry_points`.
 
 mod containers;
 mod create;
 mod entry_points;
+mod fast_path;
 mod function;
 mod methods;
 mod numpys_way;
 mod promotion;
 mod registry;
-mod short_way;
 
 use pyo3::prelude::*;
 

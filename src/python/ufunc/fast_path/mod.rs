@@ -20,7 +20,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use self::call::{Call, is_named};
-use super::function::{Function, Resolved, ShortWay, Vectorcall};
+use super::function::{FastPath, Function, Resolved, Vectorcall};
 use super::{containers, numpys_way};
 use crate::cpu::{Kernel, MAX_INPUTS};
 use crate::python::arguments::{Argument, Class};
@@ -33,7 +33,7 @@ const ARGUMENTS_OFFSET: usize = 1 << (usize::BITS - 1);
 
 /// # Safety
 /// The ufunc must point to a [`Function`] with the result before anything calls it.
-pub unsafe fn install(ufunc: *mut PyUFuncObject, arity: usize) -> ShortWay {
+pub unsafe fn install(ufunc: *mut PyUFuncObject, arity: usize) -> FastPath {
     // SAFETY: a public field of the caller's ufunc, which holds a function of this type.
     let numpys = unsafe {
         let field = (&raw mut (*ufunc).fields.vectorcall).cast::<*const c_void>();
@@ -41,7 +41,7 @@ pub unsafe fn install(ufunc: *mut PyUFuncObject, arity: usize) -> ShortWay {
     };
     let rows = Class::COUNT.pow(arity as u32 - 1);
     let resolved = (0..rows).map(|_| OnceLock::new()).collect();
-    ShortWay { numpys, resolved }
+    FastPath { numpys, resolved }
 }
 
 /// NumPy's function may run Python code, so this frame has nothing to unwind.
@@ -65,7 +65,7 @@ unsafe extern "C-unwind" fn vectorcall(
             .map_or(0, |it| it.cast_unchecked::<PyTuple>().len());
         let arguments = (0..positional + named).map(|i| *args.add(i));
         numpys_way::run(py, arguments, has_mask(py, keywords), || {
-            (function.short_way.numpys)(ufunc, args, count, keywords)
+            (function.fast_path.numpys)(ufunc, args, count, keywords)
         })
     }
 }
@@ -133,7 +133,7 @@ impl<'py> Call<'py> {
         let classes = arguments.iter().flatten().map(|argument| argument.class.0);
         let place = classes.fold(0, |place, class| place * Class::COUNT + class);
         let new_row = || (0..Class::COUNT).map(|_| OnceLock::new()).collect();
-        let row = function.short_way.resolved[place / Class::COUNT].get_or_init(new_row);
+        let row = function.fast_path.resolved[place / Class::COUNT].get_or_init(new_row);
         let entry = &row[place % Class::COUNT];
         if entry.get().is_none() {
             // Outside the lock, since NumPy is asked. Whatever it raises, it will raise again.
