@@ -59,7 +59,7 @@ class BorrowedLoop:
         results: Sequence[np.dtype[Any]],
         wanted: int,
         scalars: Sequence[bool] | None,
-        is_stranger: bool,
+        is_external: bool,
         /,
     ) -> BorrowedLoop: ...
 
@@ -71,11 +71,11 @@ class CpuStage:
         outputs: Sequence[tuple[Any, ...]],
         space: tuple[Sequence[int], Sequence[int], Sequence[int]],
         sources: Sequence[int | tuple[int, int]],
-        feeds: Sequence[tuple[CpuStage, Sequence[int | None]]],
+        producers: Sequence[tuple[CpuStage, Sequence[int | None]]],
         shrunk: bool,
         /,
     ) -> CpuStage: ...
-    def feed_repeats(self) -> list[int]: ...
+    def producer_repeats(self) -> list[int]: ...
 
 @final
 class CpuPlan:

@@ -9,7 +9,7 @@ import nonan
 import numpy as np
 import pytest
 from nonan import _nonan
-from nonan._compile import cpu, executables, feeds, stages
+from nonan._compile import cpu, executables, producers, stages
 from nonan._compile.executables import cpu_plan, gpu_plan
 from nonan._ir.ops import VIEW
 from nonan._trace.call import end, filled, run_body
@@ -67,8 +67,8 @@ def new_plans():
 def shrink_thresholds(monkeypatch):
     """For plans made by `Run` and `explain`."""
     monkeypatch.setattr(cpu, "SHRUNK", True)
-    monkeypatch.setattr(feeds, "_STORED_BYTES", 0)
-    for module in feeds, stages:
+    monkeypatch.setattr(producers, "_STORED_BYTES", 0)
+    for module in producers, stages:
         monkeypatch.setattr(module, "LARGE", 16)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.special
 from fuse.support import Run, graph_of, shrink_thresholds, stages_of, whole_numbers
-from nonan._compile import feeds
+from nonan._compile import producers
 from nonan._compile.rewrite import rewrite
 from nonan._compile.stages import cut_into_stages
 from nonan.testing import assert_same_bits
@@ -59,7 +59,7 @@ SHAPES = [(40, 40, 40), (40, 40, 200), (200, 200, 2), (3, 3, 3000)]
 @pytest.mark.parametrize(
     "formula", [centred_squares, balanced, centred_along_each_axis, against_its_transpose]
 )
-def test_feeds_in_any_order_of_axes(formula, shape, monkeypatch):
+def test_producers_in_any_order_of_axes(formula, shape, monkeypatch):
     shrink_thresholds(monkeypatch)
     x = whole_numbers(shape, "float64") + 4
     for array in x, np.asfortranarray(x), x.transpose(1, 2, 0).copy().transpose(2, 0, 1):
@@ -71,8 +71,8 @@ def test_the_count_would_show_a_quadratic_plan(monkeypatch):
     x = whole_numbers((40, 600), "float64")
     assert_linear(centred_squares, x)
     assert_linear(outer_product_of_sums, x.T)
-    monkeypatch.setattr(feeds, "_MAX_REPEATS", 10**9)
-    monkeypatch.setattr(feeds, "_MAX_RUNS", 10**9)
+    monkeypatch.setattr(producers, "_MAX_REPEATS", 10**9)
+    monkeypatch.setattr(producers, "_MAX_RUNS", 10**9)
     for formula, array in (centred_squares, x), (outer_product_of_sums, x.T):
         with pytest.raises(AssertionError):
             assert_linear(formula, array)

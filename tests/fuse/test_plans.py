@@ -91,7 +91,7 @@ def test_views_of_the_same_shape_are_told_apart():
             assert_same_bits(nonan.fuse(view)(x), view(x))
 
 
-def test_a_plan_is_not_stretched_to_where_it_would_repeat_its_feeds():
+def test_a_plan_is_not_stretched_to_where_it_would_repeat_its_producers():
     def formula(x):
         deviations = x - x.mean(0)
         return (deviations * deviations).sum()

@@ -20,7 +20,7 @@ def shrunk(monkeypatch):
 
 def check(formula):
     """With every value a result, each step can be judged alone. With few, the plan is another, with
-    feeds and values that are never stored, and must give the same bits."""
+    producers and values that are never stored, and must give the same bits."""
     nonan.set_num_threads(3)
     values = Run(formula.every_value, *formula.arrays).results
     for array, returned in zip(formula.arrays, values, strict=False):

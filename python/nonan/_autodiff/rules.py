@@ -252,7 +252,7 @@ def rules_of(op: Op) -> Sequence[Rule | None] | None:
     if isinstance(op, Composite):
         return op.rules()
     if isinstance(op, Foreign) and not op.counterpart:
-        return None if op.is_stranger else NUMPYS_RULES.get(op.name)
+        return None if op.is_external else NUMPYS_RULES.get(op.name)
     return RULES.get(name_of(op))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nonan._compile.feeds import Follows, choose_feeds, follows, too_often, written_node
+from nonan._compile.producers import Follows, choose_producers, follows, too_often, written_node
 from nonan._compile.schedule import Schedule
 from nonan._compile.stages import Call, Stage, state_of
 from nonan._ir.dtypes import DType, name_of
@@ -34,10 +34,10 @@ class _Output(NamedTuple):
 
 class _Compiled(NamedTuple):
     stage: CpuStage
-    #: The nodes that it and its feeds take from the list of values.
+    #: The nodes that it and its producers take from the list of values.
     reads: list[int]
-    #: The stages that are its feeds, each followed by its own.
-    feeds: list[int]
+    #: The stages that are its producers, each followed by its own.
+    producers: list[int]
 
 
 class CpuSchedule(Schedule):
@@ -46,49 +46,49 @@ class CpuSchedule(Schedule):
         self._all = stages
         self._stages = {index: it for index, it in enumerate(stages) if isinstance(it, Stage)}
         self._writers = {node: index for index, it in enumerate(stages) for node in it.writes}
-        #: The positions of the stages that are feeds.
-        self.feeds = choose_feeds(graph, stages)
+        #: The positions of the stages that are producers.
+        self.producers = choose_producers(graph, stages)
         while True:
             compiled: dict[int, _Compiled] = {}
             for index, stage in self._stages.items():
                 compiled[index] = self._compile(stage, compiled)
-            roots = {index: it for index, it in compiled.items() if index not in self.feeds}
+            roots = {index: it for index, it in compiled.items() if index not in self.producers}
             repeats = (
                 pair
                 for root in roots.values()
-                for pair in zip(root.feeds, root.stage.feed_repeats(), strict=True)
+                for pair in zip(root.producers, root.stage.producer_repeats(), strict=True)
             )
             wasteful = {it for it in too_often(repeats) if not self._stages[it].is_cheap()}
             if not wasteful:
                 break
-            self.feeds -= wasteful
+            self.producers -= wasteful
         self._roots = roots
 
     def _compile(self, stage: Stage, earlier: dict[int, _Compiled]) -> _Compiled:
         sources: list[int | tuple[int, int]] = []
-        feeds: dict[tuple[int, Follows], int] = {}
+        producers: dict[tuple[int, Follows], int] = {}
         reads, below = [], []
         for node in stage.reads:
             written = written_node(self._nodes, node)
             writer = self._writers.get(written)
-            if writer is None or writer not in self.feeds:
+            if writer is None or writer not in self.producers:
                 sources.append(self._place_of[node])
                 reads.append(node)
                 continue
             mapping = follows(self._nodes, self._stages[writer], node, stage)
             assert mapping is not None
-            if (writer, mapping) not in feeds:
-                feeds[writer, mapping] = len(feeds)
+            if (writer, mapping) not in producers:
+                producers[writer, mapping] = len(producers)
                 reads += earlier[writer].reads
-                below += [writer, *earlier[writer].feeds]
-            sources.append((feeds[writer, mapping], self._stages[writer].writes.index(written)))
+                below += [writer, *earlier[writer].producers]
+            sources.append((producers[writer, mapping], self._stages[writer].writes.index(written)))
         steps = stage.program.steps
         compiled = CpuStage(
             [(step.op.id, _loop_for(step, steps), step.dtype, step.args) for step in steps],
             list(self._outputs(stage)),
             (stage.shape, stage.order or tuple(range(len(stage.shape))), stage.axes or ()),
             sources,
-            [(earlier[writer].stage, mapping) for writer, mapping in feeds],
+            [(earlier[writer].stage, mapping) for writer, mapping in producers],
             SHRUNK,
         )
         return _Compiled(compiled, reads, below)
@@ -110,7 +110,7 @@ class CpuSchedule(Schedule):
     def plan(self, lengths: Sequence[int]) -> CpuPlan:
         """`lengths` are those that other calls may change."""
         results = {place: index for index, place in enumerate(self._results)}
-        run = {index: it for index, it in enumerate(self._all) if index not in self.feeds}
+        run = {index: it for index, it in enumerate(self._all) if index not in self.producers}
         arranged = self._arrange(self._roots.get(index, it).reads for index, it in run.items())
         viewed = {source for turn in arranged for _, source, _ in turn.views}
         calls = (it for it in self._all if isinstance(it, Call))
@@ -154,7 +154,7 @@ def _loop_for(step: Step, steps: Sequence[Step]) -> BorrowedLoop | None:
     """The loop of the op's ufunc, where it has no code of its own."""
     op, inputs = step.op, [steps[arg].dtype for arg in step.args]
     if isinstance(op, Foreign):
-        return _borrow(op.ufunc, inputs, step.dtype, op.which, op.scalars, op.is_stranger)
+        return _borrow(op.ufunc, inputs, step.dtype, op.which, op.scalars, op.is_external)
     if op.ufunc is None or op.kind is Kind.FUNCTION or op.accuracy is Accuracy.FAITHFUL:
         return None
     if (tuple(map(name_of, inputs)), name_of(step.dtype)) in op.signatures:
@@ -168,7 +168,7 @@ def _borrow(
     result: DType,
     which: int,
     scalars: tuple[bool, ...] | None,
-    is_stranger: bool,
+    is_external: bool,
 ) -> BorrowedLoop:
     # Fixing the inputs too would tell `long` from `long long`, which dtypes do not.
     fixed = tuple(result if at == ufunc.nin + which else None for at in range(ufunc.nargs))
@@ -182,4 +182,4 @@ def _borrow(
     ):
         raise TypeError(f"{ufunc.__name__} has no loop for these dtypes that a formula can use")
     private._get_strided_loop(capsule)
-    return BorrowedLoop(capsule, inputs, results, which, scalars, is_stranger)
+    return BorrowedLoop(capsule, inputs, results, which, scalars, is_external)

@@ -57,7 +57,7 @@ def _call(node: Node, args: Sequence[str]) -> str:
 def _stage_lines(rewritten: Rewritten, values: Sequence[Any], on_gpu: bool) -> Iterator[str]:
     graph = rewritten.graph
     stages = cut_into_stages(graph, on_gpu=on_gpu)
-    feeds = set() if on_gpu else CpuSchedule(graph, stages).feeds
+    producers = set() if on_gpu else CpuSchedule(graph, stages).producers
     names = [
         f"%{origin}" if node.args or node.shape or node.op is INPUT else _number(node, values)
         for node, origin in zip(graph.nodes, rewritten.origins, strict=True)
@@ -66,13 +66,13 @@ def _stage_lines(rewritten: Rewritten, values: Sequence[Any], on_gpu: bool) -> I
         if node.op is VIEW:
             names[position] = _call(node, [names[node.args[0]]])
     for index, stage in enumerate(stages):
-        how = ", a block at a time as it is needed" if index in feeds else ""
+        how = ", a block at a time as it is needed" if index in producers else ""
         what = "a call" if isinstance(stage, Call) else f"over {list(stage.shape)}"
         yield f"stage {index + 1}, {what}{how}:"
         for position in _computed_by(stage, graph):
             node = graph.nodes[position]
             yield f"  {names[position]} = {_expression(node, [names[arg] for arg in node.args])}"
-        if index not in feeds:
+        if index not in producers:
             yield f"  store {', '.join(names[node] for node in stage.writes)}"
 
 

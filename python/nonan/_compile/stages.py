@@ -141,7 +141,7 @@ def state_of(node: Node) -> object:
 
 def _cost(op: Op) -> int:
     """A loop of unknown origin may take any time, and counts as many steps."""
-    return _MAX_REPEATS + 1 if isinstance(op, Foreign) and op.is_stranger else 1
+    return _MAX_REPEATS + 1 if isinstance(op, Foreign) and op.is_external else 1
 
 
 def _levels_and_costs(nodes: Sequence[Node]) -> tuple[list[int], list[int]]:

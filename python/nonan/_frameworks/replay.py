@@ -69,7 +69,7 @@ class Replayer(ABC):
             return (self.reduce(op.name, x, axes) if axes else x).reshape(node.shape)
         name = op.name
         if isinstance(op, Foreign):
-            is_numpys = not op.is_stranger and op.ufunc.nout == 1
+            is_numpys = not op.is_external and op.ufunc.nout == 1
             name = op.counterpart.name if op.counterpart else name if is_numpys else ""
         if not (name and (function := self.function(name))):
             raise TypeError(

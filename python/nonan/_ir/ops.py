@@ -126,7 +126,7 @@ class Foreign(Op):
         #: Which operands are 0-d. NumPy's loops take shortcuts for those, with other results.
         self.scalars = scalars
         #: Whether its loop is of unknown origin, and so may not be safe on other threads.
-        self.is_stranger = vars(np).get(self.name) is not ufunc
+        self.is_external = vars(np).get(self.name) is not ufunc
         self.counterpart = _counterpart(ufunc, which)
 
     def __reduce__(self) -> tuple[Any, ...]:

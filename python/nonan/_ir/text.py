@@ -24,7 +24,7 @@ _HOMES = ("numpy", "scipy.special")
 def _described(op: Op) -> Any:
     if not isinstance(op, Foreign):
         return op.name
-    if not op.is_stranger:
+    if not op.is_external:
         return ["numpy", op.name, op.which, op.scalars]
     if op.counterpart:
         return ["scipy.special", op.counterpart.name, op.which, op.scalars]

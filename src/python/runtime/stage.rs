@@ -94,7 +94,7 @@ impl CpuStage {
     }
 
     /// How many times over each producer is computed: each is followed by its own, in the same way.
-    fn feed_repeats(&self) -> Vec<usize> {
+    fn producer_repeats(&self) -> Vec<usize> {
         self.stage.producer_repeats()
     }
 }

@@ -1,4 +1,4 @@
-"""Chooses the CPU stages that are *feeds*: computed a block at a time, as their readers need them.
+"""Chooses the CPU stages that are *fused producers*: computed a block at a time, on demand.
 
 That keeps a large intermediate, such as the sums of many short rows, out of memory. It also lets a
 row be summed and then used while it is still in the cache.
@@ -17,13 +17,14 @@ from nonan._nonan import LARGE
 
 #: What all the intermediates that are stored by choice may take.
 _STORED_BYTES = 4 << 20
-#: Each reader computes a feed anew. Beyond these limits, storing it is the smaller evil.
+#: Each reader computes a producer anew. Beyond these limits, storing it is the smaller evil.
 _MAX_RUNS = 8
 _MAX_DEPTH = 8
-#: So may each row of one reader, where its blocks come back to the same part of the feed.
+#: So may each row of one reader, where its blocks come back to the same part of the producer.
 _MAX_REPEATS = 3
 
-#: For each axis of a feed, the axis of its reader that it is; None if it has one result along it.
+#: For each axis of a producer, the axis of its reader that it is; None if it has one result
+#: along it.
 Follows = tuple[int | None, ...]
 
 
@@ -32,8 +33,8 @@ def written_node(nodes: Sequence[Node], read: int) -> int:
     return nodes[read].args[0] if nodes[read].op is VIEW else read
 
 
-def follows(nodes: Sequence[Node], feed: Stage, read: int, reader: Stage) -> Follows | None:
-    """None if the node that is read is a view that does more than rename the feed's axes."""
+def follows(nodes: Sequence[Node], producer: Stage, read: int, reader: Stage) -> Follows | None:
+    """None if the node that is read is a view that does more than rename the producer's axes."""
     written, shape = nodes[written_node(nodes, read)].shape, nodes[read].shape
     seen_as: Sequence[int | None] = range(len(shape))
     if nodes[read].op is VIEW:
@@ -42,15 +43,19 @@ def follows(nodes: Sequence[Node], feed: Stage, read: int, reader: Stage) -> Fol
             return None
         seen_as = move.axes
     # What is written may lack the reduced axes.
-    axes = range(len(feed.shape))
-    kept = axes if len(written) == len(axes) else [it for it in axes if it not in (feed.axes or ())]
+    axes = range(len(producer.shape))
+    kept = (
+        axes
+        if len(written) == len(axes)
+        else [it for it in axes if it not in (producer.axes or ())]
+    )
     added = len(reader.shape) - len(shape)
     long_axes = [(at, own) for at, own in enumerate(seen_as) if own is not None and shape[at] != 1]
     return tuple(map({kept[own]: added + at for at, own in long_axes}.get, axes))
 
 
-def choose_feeds(graph: Graph, all_stages: Sequence[Stage | Call]) -> set[int]:
-    """The positions of the stages that are feeds, but for those that `too_often` then finds."""
+def choose_producers(graph: Graph, all_stages: Sequence[Stage | Call]) -> set[int]:
+    """The positions of the stages that are producers, but for those that `too_often` then finds."""
     nodes = graph.nodes
     stages = {index: it for index, it in enumerate(all_stages) if isinstance(it, Stage)}
     writers = {node: index for index, stage in stages.items() for node in stage.writes}
@@ -60,7 +65,7 @@ def choose_feeds(graph: Graph, all_stages: Sequence[Stage | Call]) -> set[int]:
     whole = {*graph.results, *(written_node(nodes, it) for it in (*viewed_twice, *called))}
     readers: dict[int, set[tuple[int, Follows]]] = defaultdict(set)
     runs, depths = [1] * len(all_stages), [0] * len(all_stages)
-    feeds, room = set(), _STORED_BYTES
+    producers, room = set(), _STORED_BYTES
     #: The reader of each stage that only finishes the sums of rows for it, as by a root.
     beyond: dict[int, int] = {}
     for index, stage in reversed(stages.items()):
@@ -77,11 +82,11 @@ def choose_feeds(graph: Graph, all_stages: Sequence[Stage | Call]) -> set[int]:
                 if it is not None
             ):
                 beyond[index] = reader
-            walker = stages[beyond.get(reader, reader) if reader in feeds else reader]
+            walker = stages[beyond.get(reader, reader) if reader in producers else reader]
             in_cache = run_count == 1 and (index in beyond or _shares_rows(stage, walker, mapping))
             must = size > room and written[0].size > LARGE
             if (in_cache or must) and run_count <= _MAX_RUNS and depth <= _MAX_DEPTH:
-                feeds.add(index)
+                producers.add(index)
                 runs[index], depths[index] = run_count, depth
             else:
                 room -= size
@@ -91,35 +96,37 @@ def choose_feeds(graph: Graph, all_stages: Sequence[Stage | Call]) -> set[int]:
                     whole.update(stages[writer].writes)
                 else:
                     readers[writer].add((index, found))
-    return feeds
+    return producers
 
 
 def too_often(repeats: Iterable[tuple[int, int]]) -> set[int]:
-    """The feeds to store after all, given how many times over each reader computes each."""
+    """The producers to store after all, given how many times over each reader computes each."""
     totals: dict[int, list[int]] = defaultdict(list)
-    for feed, count in repeats:
-        totals[feed].append(count)
+    for producer, count in repeats:
+        totals[producer].append(count)
     return {
-        feed
-        for feed, counts in totals.items()
+        producer
+        for producer, counts in totals.items()
         if max(counts) > _MAX_REPEATS or sum(counts) > _MAX_RUNS
     }
 
 
-def _finishes_rows(sums: Stage, feed: Stage, reader: Stage, mapping: Follows) -> bool:
-    """Whether the feed has one element for each of the rows that the other two share."""
+def _finishes_rows(sums: Stage, producer: Stage, reader: Stage, mapping: Follows) -> bool:
+    """Whether the producer has one element for each of the rows that the other two share."""
     of_rows = reduced(sums.shape, sums.axes or (), True)
-    return feed.shape == of_rows and _shares_rows(sums, reader, mapping)
+    return producer.shape == of_rows and _shares_rows(sums, reader, mapping)
 
 
-def _shares_rows(feed: Stage, reader: Stage, mapping: Follows) -> bool:
-    """Whether the feed sums short rows, and the reader walks the same rows whole."""
-    if not feed.axes or (feed.shape, feed.order) != (reader.shape, reader.order):
+def _shares_rows(producer: Stage, reader: Stage, mapping: Follows) -> bool:
+    """Whether the producer sums short rows, and the reader walks the same rows whole."""
+    if not producer.axes or (producer.shape, producer.order) != (reader.shape, reader.order):
         return False
-    innermost = (feed.order or range(len(feed.shape)))[-len(feed.axes) :]
+    innermost = (producer.order or range(len(producer.shape)))[-len(producer.axes) :]
     return (
-        sorted(innermost) == list(feed.axes)
-        and reader.axes in (None, feed.axes)
+        sorted(innermost) == list(producer.axes)
+        and reader.axes in (None, producer.axes)
         and all(theirs in (None, axis) for axis, theirs in enumerate(mapping))
-        and math.prod(feed.shape[axis] for axis in feed.axes) <= LARGE < math.prod(feed.shape)
+        and math.prod(producer.shape[axis] for axis in producer.axes)
+        <= LARGE
+        < math.prod(producer.shape)
     )
