@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Error;
-use crate::cpu::cast::{self, Map};
+use crate::cpu::memory::cast::{self, Map};
 use crate::cpu::{Kernel, Operand, Operands};
 use crate::dtype::DType;
 
@@ -24,8 +24,8 @@ pub trait Routine: Send + Sync {
         false
     }
 
-    /// A stranger is code of unknown origin. It may keep state, and take any time.
-    fn is_stranger(&self) -> bool {
+    /// An external loop is code of unknown origin. It may keep state, and take any time.
+    fn is_external(&self) -> bool {
         false
     }
 }

@@ -7,8 +7,9 @@ use super::flat::Flat;
 use super::job::Job;
 use super::worker::Worker;
 use super::{Binding, Error, Host, lock};
+use crate::cpu::CACHE_LINE_BYTES;
 use crate::cpu::float_env::DefaultFloatEnv;
-use crate::cpu::{CACHE_LINE_BYTES, pool};
+use crate::cpu::threads::pool;
 
 /// Enough for a thread that wakes late to leave its share to the others.
 const TASKS_PER_THREAD: usize = 8;
@@ -40,7 +41,7 @@ fn run_tasks(
 
 impl Binding<'_> {
     /// Computes the outputs, on as many threads as pay. Returns the number of elements that its
-    /// steps and reductions went through, feeds included.
+    /// steps and reductions went through, producers included.
     ///
     /// # Safety
     /// The arrays must stay readable. Each output must have aligned room for the stage's results,
