@@ -109,7 +109,7 @@ cross-check:
 OLD_CPU_TESTS := hard_cases layouts promotion properties ufunc
 old-cpu: $(NONAN) $(call groups,test)
 	qemu-x86_64 -cpu Nehalem -U OPENBLAS_CORETYPE $(BIN)/python -m pytest -q --timeout=0 \
-		$(OLD_CPU_TESTS:%=tests/test_%.py) $(ARGS)
+		$(OLD_CPU_TESTS:%=tests/ufunc/test_%.py) $(ARGS)
 
 PYTHONS ?= python3.11 python3.12 python3.13
 versions: $(NONAN)

@@ -1,4 +1,4 @@
-"""A gradient takes time and memory in proportion to its formula, and one plan serves many lengths."""
+"""A gradient's time and memory follow its formula's, and one plan serves many lengths."""
 
 import tracemalloc
 

@@ -28,5 +28,5 @@ _KERNELS: dict[Op, Kernel] = {ADD_AT: _add_at}
 
 
 def kernel_of(node: Node, may_overwrite: bool) -> Kernel:
-    """With `may_overwrite`, nothing else reads its first operand. Its result is new memory, or that."""
+    """Its result is new memory; or with `may_overwrite`, perhaps its first operand."""
     return partial(_KERNELS[node.op], node, may_overwrite)

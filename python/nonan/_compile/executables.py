@@ -8,7 +8,7 @@ from nonan._compile.lower import lower
 from nonan._compile.rewrite import rewrite
 from nonan._compile.stages import cut_into_stages
 from nonan._ir.graph import Graph
-from nonan._ir.ops import Target
+from nonan._ir.ops import SIZE, Target
 from nonan._nonan import Cache, CpuPlan, PlainCalls, keep_call, repeat_call
 from nonan._trace.call import end, filled, run_body
 from nonan._trace.interpreter import record
@@ -42,7 +42,11 @@ def compute(trace: Trace, derive: Callable[[Graph], Graph] = lambda it: it) -> l
         traced, lengths = trace.graph(), trace.free_lengths()
         graph = derive(traced)
         plan = cpu_plan(graph, lengths)
-        Cache.keep(trace, plan, plan.nbytes, any_lengths=graph.pinned.isdisjoint(lengths))
+        # A size that another graph brought along may only happen to equal one of the lengths.
+        is_general = graph.pinned.isdisjoint(lengths) and all(
+            it.op is not SIZE for it in traced.nodes
+        )
+        Cache.keep(trace, plan, plan.nbytes, any_lengths=is_general)
         results = Cache.run(trace, plan)
     assert results is not None
     return results

@@ -1,4 +1,4 @@
-"""Cuts a rewritten graph into stages: sweeps over one index space, between the reductions, and calls.
+"""Cuts a rewritten graph into stages: sweeps over one index space, and calls.
 
 An element-wise value is computed again by each stage that needs it, since that is cheaper than a
 trip through memory, and takes none.

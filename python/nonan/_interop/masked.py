@@ -22,8 +22,8 @@ from nonan._trace.traced import Traced
 
 _WRAPPING = {"add", "subtract", "multiply", "power"}
 
-#: By the name of an op, where `np.ma` masks its value `z` for the operands. Its operators `/`, `//`,
-#: `%` and `**` mask whatever is not finite.
+#: By the name of an op, where `np.ma` masks its value `z` for the operands. Its operators `/`,
+#: `//`, `%` and `**` mask whatever is not finite.
 _OUTSIDE_DOMAIN: dict[str, Callable[..., Traced]] = {
     **dict.fromkeys(
         ("divide", "floor_divide", "remainder", "fmod"), lambda z, x, y: ~xp.isfinite(z) | (y == 0)

@@ -125,7 +125,7 @@ def _of_format_1(described: list[Any], results: list[int], literals: list[str]) 
 
 
 def _move_of_format_1(numbers: list[int], source: Shape, shape: Shape) -> Selection | Reshape:
-    """Each axis of the source has a 0 if it is whole, and else a 1, its first index and its last."""
+    """Each axis of the source has a 0 if it is whole, or a 1 and its first and last index."""
     if not numbers and source:
         return Reshape(source, shape)
     axes = tuple(it - 1 if it else None for it in numbers[: len(shape)])

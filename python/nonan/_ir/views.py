@@ -32,7 +32,7 @@ class Selection(NamedTuple):
         return self.takes_all() and self.shape == self.source and _keeps_order(self)
 
     def pinned_lengths(self) -> list[int]:
-        """None: where it starts and its steps are among its numbers, and its counts are its shape."""
+        """None: its starts and its steps are among its numbers, and its counts are its shape."""
         return []
 
     def numbers(self) -> list[int]:
@@ -122,7 +122,7 @@ def move_of(numbers: Sequence[int], source: Shape, shape: Shape) -> Move:
 
 
 def with_source_axes(taken: Selection) -> tuple[Selection, Selection]:
-    """The same elements with the source's axes, in rising order: from `taken`'s, and from the source."""
+    """Its elements on the source's axes, in rising order: from its result, and from the source."""
     sources = range(len(taken.source))
     axes = tuple(taken.axes.index(it) if it in taken.axes else None for it in sources)
     signs = (1 if it is None or taken.picks[it].step > 0 else -1 for it in taken.axes)

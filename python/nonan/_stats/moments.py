@@ -85,7 +85,7 @@ class Moments(NamedTuple):
         return less_a_part(squares, ldexp(drift.high * quotient(drift, weight), exponent))
 
     def divisor(self, r: Reduction) -> Total:
-        """`Σ w − ddof`; or with `reliability`, `Σ w − ddof·Σ w² / Σ w`, and 0 where that is used up."""
+        """`Σ w − ddof`; or with `reliability`, `Σ w − ddof·Σ w² / Σ w` but at least 0."""
         weight, pairs = self.weight, self.pairs
         if r.reliability:
             is_plain = pairs.exponent is None

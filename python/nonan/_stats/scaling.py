@@ -44,7 +44,7 @@ def ldexp(x: Traced, exponent: Traced) -> Traced:
 
 
 def split(x: Traced, exponent: Traced | None = None) -> tuple[Traced, Traced]:
-    """Something near 1 in norm, unless the exponent is given, and the exponent that makes `x` of it."""
+    """Something near 1 in norm, unless the exponent is given; and that exponent."""
     exponent = exponent_of(x) if exponent is None else exponent
     return ldexp(x, on_parts(xp.negative, exponent)), exponent
 

@@ -24,14 +24,14 @@ from nonan._stats.scaling import (
 from nonan._stats.statistic import Reduction
 from nonan._trace.traced import Traced, step
 
-#: By the size of a part, the exponent of the greatest scaled term: as high as leaves room for the sum.
+#: By the size of a part, the exponent of the greatest scaled term: it leaves room for the sum.
 _CEILINGS = {4: 64, 8: 896}
 #: An infinite total merges as the greatest.
 _BEYOND_ALL = 2.0**20
 
 
 class Summation(enum.Enum):
-    """How steps take a sum: the folds for its high word and its low one, and whether it is scaled."""
+    """How steps take a sum: the folds for its two words, and whether it is scaled."""
 
     #: float64 terms that come of narrower numbers, with range and digits to spare.
     ROUGH = "rough_sum", None, False
@@ -56,7 +56,7 @@ class Terms(NamedTuple):
 
 
 class Total(NamedTuple):
-    """`(high + low) · 2^exponent`. The last two are None where its summation has no use for them."""
+    """`(high + low) · 2^exponent`. The last two are None where its summation needs none."""
 
     high: Traced
     low: Any = None

@@ -20,7 +20,7 @@ def is_mask(w: Traced | None) -> bool:
 
 
 def remaining(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
-    """In the working precision, still real or complex, and with the weight 0 for what is skipped."""
+    """In the working precision, still real or complex, with the weight 0 for what is skipped."""
     may_be_nan = w is not None and w.dtype.kind not in "biu"
     w = one(x) if w is None else w
     x, w = (

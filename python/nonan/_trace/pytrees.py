@@ -43,27 +43,27 @@ def _has_only_numbers(items: Any) -> bool:
     return all(issubclass(kind, _NUMBERS) and not issubclass(kind, str | bytes) for kind in kinds)
 
 
-def map_items(nest: Any, function: Callable[[Any], Any]) -> Any:
-    """A like container with `function` applied to each item; `nest` itself if none changes."""
-    is_mapping = isinstance(nest, Mapping)
-    old = list(nest.values() if is_mapping else nest)
+def map_items(tree: Any, function: Callable[[Any], Any]) -> Any:
+    """A like container with `function` applied to each item; `tree` itself if none changes."""
+    is_mapping = isinstance(tree, Mapping)
+    old = list(tree.values() if is_mapping else tree)
     new = list(map(function, old))
     if all(after is before for after, before in zip(new, old, strict=True)):
-        return nest
-    items = dict(zip(nest, new, strict=True)) if is_mapping else new
-    if type(nest) in (tuple, dict, list, MappingProxyType):
-        return type(nest)(items)
-    if isinstance(nest, tuple):
-        rebuilt: Any = tuple.__new__(type(nest), new)
-        getattr(rebuilt, "__dict__", {}).update(getattr(nest, "__dict__", {}))
+        return tree
+    items = dict(zip(tree, new, strict=True)) if is_mapping else new
+    if type(tree) in (tuple, dict, list, MappingProxyType):
+        return type(tree)(items)
+    if isinstance(tree, tuple):
+        rebuilt: Any = tuple.__new__(type(tree), new)
+        getattr(rebuilt, "__dict__", {}).update(getattr(tree, "__dict__", {}))
         return rebuilt
     try:
-        rebuilt = copy.copy(nest)
-        for key in nest if is_mapping else range(len(new)):
+        rebuilt = copy.copy(tree)
+        for key in tree if is_mapping else range(len(new)):
             rebuilt[key] = items[key]
     except TypeError:  # a frozen subclass
         return items
-    if getattr(nest, "__dict__", None) is nest:
+    if getattr(tree, "__dict__", None) is tree:
         rebuilt.__dict__ = rebuilt
     return rebuilt
 
@@ -124,6 +124,6 @@ def _stand_in_class(kind: type) -> type:
     return type(kind.__name__, (_StandIn,), methods)
 
 
-def stand_in_for(nest: Any, function: Callable[[Any], Any]) -> Any:
+def stand_in_for(tree: Any, function: Callable[[Any], Any]) -> Any:
     """For a container that cannot be rebuilt. It may be lazy, so no item is read ahead."""
-    return _stand_in_class(nest.__class__)(nest, function)
+    return _stand_in_class(tree.__class__)(tree, function)

@@ -97,8 +97,8 @@ def _compute(captured: Capture) -> list[Any]:
             arrays[position] = _broadcast(whole(*node.args), node.shape)
         elif node.op.kind is Kind.CALL:
             raise TypeError(
-                f"a fused formula on dask arrays cannot run {node.op}, which moves elements between "
-                "chunks; do that step with dask, or pass it.compute()"
+                f"a fused formula on dask arrays cannot run {node.op}, which moves elements "
+                "between chunks; do that step with dask, or pass it.compute()"
             )
         elif isinstance(node.op, Statistic):
             arrays[position] = _statistic(node, *_piece(nodes, node.args, arrays))
@@ -119,7 +119,7 @@ def _broadcast(array: Any, shape: Shape) -> Any:
 def _piece(
     nodes: Sequence[Node], last: Sequence[int], arrays: Mapping[int, Any]
 ) -> tuple[blocks.Function, list[Any]]:
-    """The element-wise steps that lead to some nodes, as a function, and the arrays that it takes."""
+    """The element-wise steps that lead to some nodes, as a function, and its arrays."""
     sources = [it for it in needed(nodes, last, arrays) if it in arrays]
     return partial(_on_chunks, cut(nodes, sources, last)), [arrays[it] for it in sources]
 

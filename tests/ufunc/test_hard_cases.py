@@ -9,7 +9,7 @@ from hard_cases import HARD_CASES, case_id
 from nonan.testing import assert_same_bits
 from ops_table import OPS, oracle_result
 
-SMITH_DATA = Path(__file__).parents[2] / "shared" / "data" / "smith-llvm13.npz"
+SMITH_DATA = Path(__file__).parents[3] / "shared" / "data" / "smith-llvm13.npz"
 # Two of the widest groups of lanes, and a tail.
 LONGEST = 67
 

@@ -9,7 +9,7 @@ import nonan.oracle
 import nonan.testing
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 # The GPU's page needs an adapter, so it runs with the GPU tests.
 PAGES = [
     *sorted(ROOT.glob("*.md")),

@@ -20,7 +20,7 @@ from benches import inputs, peers
 from verify import __main__ as long_checks
 from verify.gpu_functions import ufunc_of
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 #: The reductions that only the statistics use, of float64.
 INNER_SUMS = ("residual", "rough_sum", "loose_sum", "loose_residual")
 
