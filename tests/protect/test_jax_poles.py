@@ -24,6 +24,10 @@ def mixture(p):
     return jax.nn.logsumexp(jnp.log(p) + SCORES)
 
 
+straight_sign = jax.custom_jvp(jnp.sign)
+straight_sign.defjvps(lambda tangent, *_: tangent)
+
+
 def kinds_of_sites(function):
     closed = jax.make_jaxpr(function)(SCORES)
     return [it.kind for it in jax.tree.leaves(roots._sites(closed, (True,)))]
@@ -40,6 +44,11 @@ def kinds_of_sites(function):
         lambda x: jnp.exp(jnp.linalg.slogdet(x * np.eye(4))[1] / 4),
         lambda x: (x**3) ** (1 / 3),
         lambda x: jnp.sqrt(1 - jnp.cos(x)),
+        lambda x: jnp.sign(x) * jnp.exp(jnp.log(abs(x))),
+        lambda x: (jnp.sign(x) * abs(x) ** (1 / 3)) ** 3,
+        lambda x: 2 * jnp.sign(x) / (1 / abs(x)),
+        lambda x: jnp.sqrt(jnp.sign(x) * x),
+        lambda x: straight_sign(x) * jnp.sqrt(abs(x)) ** 2,
     ],
 )
 def test_no_slope_is_invented(function):
@@ -72,11 +81,21 @@ def test_a_flat_step_outside_keeps_its_nan_going_forwards():
     assert np.isnan(jax.jit(jax.jacfwd(lambda x: protect(lambda u: u ** (1 / 3))(x**3)))(0.0))
 
 
+def test_a_unit_tangent_may_come_from_a_flat_step():
+    def function(x):
+        return protect(lambda v: v[0] ** (1 / 3) + v[1])(jnp.stack([x**3, x]))
+
+    found = jax.jit(lambda x: [jax.jacfwd(function)(x), jax.jvp(function, [x], [1.0])[1]])(0.0)
+    assert np.isnan(found).all()
+
+
 def test_the_probabilities_beside_a_zero_keep_their_gradients():
     p = np.float32([0, 0.3, 0.7])
-    for found in both_modes(mixture, p):
-        assert np.isnan(found[0])
-        assert_close(found[1:], np.exp(SCORES[1:]) / (p @ np.exp(SCORES)))
+    found, forwards = both_modes(mixture, p)
+    assert np.isnan(found[0])
+    assert_close(found[1:], np.exp(SCORES[1:]) / (p @ np.exp(SCORES)))
+    # Going forwards, nothing tells the zero tangent of `p[0]` from that of a flat step outside.
+    assert np.isnan(forwards).all()
 
 
 @pytest.mark.parametrize(
@@ -103,6 +122,10 @@ def test_a_true_zero_before_a_pole_wins(probabilities):
         (lambda p: MASK @ jnp.exp(jnp.log(p)), [0, 1, 2], [0, 1, 1]),
         (lambda p: jnp.maximum(jnp.log(p), -100).sum(), [0, 1, 2], [0, 1, 0.5]),
         (lambda p: jnp.exp(jnp.log(MASK) + p).sum(), [0, 0, 0], [0, 1, 1]),
+        (lambda p: (MASK * jnp.sign(p) * jnp.sqrt(abs(p))).sum(), [0, -1, 4], [0, 0.5, 0.25]),
+        (lambda p: (jnp.sign(p) * jnp.sqrt(abs(p)) * (p != 0)).sum(), [0, 4], [0, 0.25]),
+        (lambda p: jnp.exp(jnp.log(jnp.clip(p, 0, 1))).sum(), [0, 0.5], [0, 1]),
+        (lambda q: special.xlogy(MASK, jnp.where(MASK, q, 1)).sum(), [0, 1, 2], [0, 1, 0.5]),
         (lambda x: 1 / (1 + jnp.exp(-x)), -200, 0),
         (lambda x: jnp.linalg.norm(x, 3), [0, 0], [0, 0]),
     ],

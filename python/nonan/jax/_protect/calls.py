@@ -1,7 +1,7 @@
 """Calls of a jaxpr that JAX's transformations must take as one op."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,6 @@ from nonan.jax._protect.guards import is_present
 from nonan.jax._protect.walk import anywhere
 
 
-class Tangents(NamedTuple):
-    #: How many of the last operands are tangents, and how many directions `vmap` has put in them.
-    operands: int
-    directions: int = 1
-
-
 def sealed(wins: Any, args: Sequence[Any], program: Any) -> list[Any]:
     """`program(wins, *args)`, whose values do not depend on `wins`.
 
@@ -28,9 +22,9 @@ def sealed(wins: Any, args: Sequence[Any], program: Any) -> list[Any]:
 
 
 def linear(
-    wins: Any, values: Sequence[Any], args: Sequence[Any], program: Any, tangents: Tangents
+    wins: Any, values: Sequence[Any], args: Sequence[Any], program: Any, tangents: int
 ) -> list[Any]:
-    """`program(wins, *args)`, which gives the tangents of `values`.
+    """`program(wins, *args)`, the tangents of `values`. The last `tangents` args are tangents.
 
     It is one op so that its transpose sees the cotangents first. If a value that is not finite has
     one that is not zero, that value matters, and no zero wins.
@@ -38,18 +32,13 @@ def linear(
     return list(LINEAR.bind(wins, *values, *args, program=program, tangents=tangents))
 
 
-def _forwards(wins: Any, operands: Sequence[Any], tangents: Tangents | None) -> Any:
+def _forwards(wins: Any, operands: Sequence[Any], tangents: int | None) -> Any:
     """The tangents were made outside the function, where we cannot see."""
     if not tangents:
         return wins
-    given = operands[-tangents.operands :]
     # One that is not finite may come from a root, so it must get past flat steps.
-    is_singular = anywhere([~jnp.isfinite(it) for it in given])
-    wins = jnp.where(is_singular, wins & ~guards.COEFFICIENT, wins)
-    # And a zero may come from a flat step, unless they are unit vectors.
-    ones = sum(jnp.sum(it == 1) for it in given)
-    is_mixed = anywhere([ones != tangents.directions, *((it != 0) & (it != 1) for it in given)])
-    return jnp.where(is_mixed & (wins & guards.ONLY_COLUMNS != 0), wins & ~guards.BOTH, wins)
+    is_singular = anywhere([~jnp.isfinite(it) for it in operands[-tangents:]])
+    return jnp.where(is_singular, wins & ~guards.COEFFICIENT, wins)
 
 
 def _run(wins: Any, *operands: Any, program: Any, tangents: Any = None) -> Any:
@@ -100,14 +89,12 @@ def _sealed_batch(axis: Any, args: Sequence[Any], axes: Sequence[Any], *, progra
 
 
 def _linear_batch(
-    axis: Any, args: Sequence[Any], axes: Sequence[Any], *, program: Any, tangents: Tangents
+    axis: Any, args: Sequence[Any], axes: Sequence[Any], *, program: Any, tangents: int
 ) -> Any:
     count = len(program.out_avals)
     wins, values, given = args[0], args[1 : 1 + count], args[1 + count :]
     if _is_unmapped(axis, program, axes):
         return linear(wins, values, given, program, tangents), [None] * count
-    if any(it is not None for it in axes[-tangents.operands :]):
-        tangents = tangents._replace(directions=tangents.directions * axis.size)
     values = [guards.leading(x, it, axis.size) for x, it in zip(values, axes[1:], strict=False)]
     program = _mapped(axis, program, [wins, *given], [axes[0], *axes[1 + count :]])
     return linear(wins, values, given, program, tangents), [0] * count

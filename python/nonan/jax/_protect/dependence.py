@@ -147,7 +147,7 @@ def _passes(eqn: Any, operands: Sequence[Operand], at: int, result: Any) -> Any:
         return ~(loses | jnp.equal(this.value, other.value) & other.is_constant & this.yields)
     if name == "custom_jvp_call" and at >= eqn.params["num_consts"]:
         return _passes_custom(eqn, operands, at)
-    return name != "sign" or jnp.iscomplexobj(result)
+    return name != "sign" or jnp.iscomplexobj(result) or result == 0
 
 
 def _passes_custom(eqn: Any, operands: Sequence[Operand], at: int) -> Any:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend import core
 
 from nonan.jax._protect import calls, dependence, facts, internals, walk
 from nonan.jax._protect.dependence import Operand, blank, is_opaque
@@ -339,6 +340,11 @@ def _reached_inside(body: Any, given: list[_Traced], active: Activity) -> list[A
     return [jnp.logical_not(_is_zero(it.shadow)) | jnp.isinf(it.value) for it in results]
 
 
+def _has_sign(eqn: Any) -> bool:
+    inner = (it for body in core.jaxprs_in_params(eqn.params) for it in walk.equations(body))
+    return any(it.primitive.name == "sign" for it in (eqn, *inner))
+
+
 def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, state: Any) -> Any:
     values = [it.value for it in given]
     results = _evaluate(eqn, values)
@@ -366,6 +372,11 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
             moves = [blank(results[0]) + ((given[0].moves != 0) | (given[1].moves != 0))]
         is_flat = spread([it.is_flat for it in given], constant)
         shadows = spread([it.shadow for it in given], plain)
+        for at, result in enumerate(results) if _has_sign(eqn) else ():
+            # The zero of `sign` is no mask, and does not vanish as that of `x` does: it jumps.
+            if moves[at] is not None:
+                jumps = jnp.where(result == 0, moves[at], 0)
+                is_flat[at] = jumps if is_flat[at] is None else is_flat[at] + jumps
     name = eqn.primitive.name
     if state is not None:
         state, masks = list(state), _singular(eqn, values, results, active, is_first)

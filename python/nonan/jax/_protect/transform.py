@@ -168,9 +168,7 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
 
     def of(part: slice, wins: Any) -> list[Any]:
         own = internals.with_results(program, part)
-        return calls.linear(
-            wins | in_higher, values[part], operands, own, calls.Tangents(len(inputs))
-        )
+        return calls.linear(wins | in_higher, values[part], operands, own, len(inputs))
 
     if walk.has_auxiliary(values):
         # Apart, so that what is singular in a metric does no harm to the derivative of the loss.
@@ -225,6 +223,6 @@ def _wins(values: Sequence[Any], marks: roots.Marks, live: int) -> Any:
     is_live = [it >= live for it in marks.highest]
     # Going forwards, a root's infinite slope must get past the flat steps that follow it.
     wins = jnp.where(is_live[roots.NORM] | is_spoiled, guards.TANGENT, guards.BOTH)
-    wins = jnp.where(_is_bad_loss(values), 0, wins) | guards.BACK
-    wins |= jnp.where(is_live[roots.LINEAR], guards.ONLY_COLUMNS, 0)
+    # And a zero tangent may come from a flat step outside the function, which only a norm allows.
+    wins = jnp.where(_is_bad_loss(values) | is_live[roots.LINEAR], 0, wins) | guards.BACK
     return jnp.where(is_live[roots.WILD], 0, wins).astype(jnp.int32)
