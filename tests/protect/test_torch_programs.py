@@ -155,6 +155,19 @@ def test_a_gradient_within_another_backends_region_is_not_left_in_silence(compil
         torch.compile(protect(torch.func.grad(f)), backend="aot_eager")(tensor(x))
 
 
+def test_a_region_past_the_limit_on_recompiling_is_not_left_in_silence(compiled):
+    f, x, _ = CURED["index"]
+
+    def gradient_of(x):
+        return torch.func.grad(f)(x)
+
+    torch.compile(gradient_of, backend="aot_eager")(tensor(x))
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for it in torch.sin, gradient_of:
+            with pytest.warns(RuntimeWarning, match='backend="nonan"'):
+                torch.compile(protect(it), backend="aot_eager")(tensor(x))
+
+
 @pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd])
 def test_a_region_that_was_compiled_earlier_is_not_left_in_silence(transform, compiled):
     f, x, _ = CURED["index"]

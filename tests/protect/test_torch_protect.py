@@ -116,6 +116,8 @@ CURED = {
         [0, 0],
         [0, 1],
     ),
+    "masked sign": (lambda x: (x.sign() * x.abs().sqrt() * (x != 0)).sum(), [0, 4], [0, 0.25]),
+    "tie before a pole": (lambda x: mixture(x.clamp(0, 3)), [0, 2], [0, 0.5]),
     "overflow": (lambda x: (1 / (1 + (-x).exp())).sum(), [-1000, 0], [0, 0.25]),
     "complex": (lambda x: (x * torch.tensor([1j, nan])).exp()[0].imag, [0, 1], [1, 0]),
 }
@@ -187,6 +189,11 @@ NOT_INVENTED = {
         lambda x: (1 / torch.linalg.solve_triangular(x[None], tensor([[1]]), upper=True)).sum(),
         [0],
     ),
+    "sign": (lambda x: (x.sign() * x.abs().log().exp()).sum(), [0]),
+    "sign of a cube root": (lambda x: ((x.sgn() * x.abs() ** (1 / 3)) ** 3).sum(), [0]),
+    "sign in a dot": (lambda x: (-2 * x.sign()) @ x.abs().sqrt().square(), [0, 1]),
+    "sign over a pole": (lambda x: (x.sign() / (1 / x.abs())).sum(), [0]),
+    "sign before": (lambda x: (x.sign() * x).sqrt().sum(), [0]),
     "slope that is infinite": (lambda x: x.sqrt().sum(), [0]),
 }
 
@@ -199,6 +206,23 @@ def test_it_invents_no_derivative(name):
 
 def test_a_step_that_is_flatter_than_the_root_is_steep_wins():
     assert gradient(protect(lambda x: (x**3).sqrt().sum()), [0]) == 0
+
+
+def test_a_mask_on_a_sign_discards():
+    f = protect(lambda x: (tensor([0, 1, 1]) * x.sign() * x.abs().sqrt()).sum())
+    assert_close(gradient(f, [0, 0, 4]), tensor([0, nan, 0.25]), equal_nan=True)
+
+
+@pytest.mark.parametrize("banned", [[0, 0, 1], [[[0, 1, 0]], [[0, 0, 1]], [[1, 0, 0]]]])
+def test_ctc_with_a_banned_class_and_a_masked_sample(banned):
+    def loss(x, fill):
+        logs = x.masked_fill(tensor(banned) == 1, fill).log_softmax(-1)
+        return functional.ctc_loss(logs, torch.tensor([[1], [1]]), [3, 3], [1, 1], 0, "none")[0]
+
+    x = torch.randn(3, 2, 3)
+    expected = gradient(lambda x: loss(x, -1e4), x)
+    x[:, 1] = nan
+    assert_close(gradient(protect(lambda x: loss(x, -inf)), x), expected)
 
 
 def test_a_formula_that_conjugates_within_an_op():

@@ -90,8 +90,9 @@ def test_rule_3_at_poles_cusps_and_ties(case):
 
 
 @pytest.mark.parametrize("transform", FIRST)
-def test_a_pole_spoils_only_its_own_entry(transform):
-    found = FIRST[transform](protect(mixture))(tensor([0, 2]))
+@pytest.mark.parametrize("step", [torch.positive, torch.abs])
+def test_a_pole_spoils_only_its_own_entry(step, transform):
+    found = FIRST[transform](protect(lambda x: mixture(step(x))))(tensor([0, 2]))
     assert_close(found, tensor([nan, 0.5]), equal_nan=True)
 
 
@@ -148,6 +149,34 @@ def test_no_second_derivative_is_invented_for_pytorchs_norms(norm, profile, tran
 
     plain, found = (SECOND[transform](it)(tensor([0, 0])).diagonal() for it in (f, protect(f)))
     assert_close(found.nan_to_num(9, 9, 9), plain.nan_to_num(9, 9, 9))
+
+
+@pytest.mark.parametrize("transform", SECOND)
+def test_a_factor_that_passes_through_zero_discards_no_curvature(transform):
+    f = protect(lambda x: (x * (x * x).sum().sqrt()).sum())
+    assert not SECOND[transform](f)(tensor([0])).isfinite().any()
+
+
+@pytest.mark.parametrize("transform", [func.jacfwd, *SECOND.values()])
+def test_a_hidden_markov_model_with_a_masked_softmax(transform):
+    emissions, w = torch.randn(2, 3, 3, dtype=torch.float64)
+    banned = tensor([[1, 1, 0], [0, 1, 1], [0, 0, 1]]) == 0
+
+    def likelihood(w, never):
+        moves, state = w.masked_fill(banned, never).softmax(-1).log(), tensor([0, never, never])
+        for it in emissions:
+            state = (state[:, None] + moves).logsumexp(0) + it
+        return state.logsumexp(0)
+
+    expected = transform(lambda w: likelihood(w, -100))(w)
+    assert_close(transform(protect(lambda w: likelihood(w, -torch.inf)))(w), expected)
+
+
+@pytest.mark.parametrize("transform", SECOND)
+def test_the_hessian_of_a_power_whose_zero_base_is_masked(transform):
+    t, x = tensor([0, 1, 2]), tensor([1.5, 2])
+    f = protect(lambda x: torch.where(t > 0, (t / x[1]) ** x[0], 0).sum())
+    assert_close(SECOND[transform](f)(x), func.hessian(lambda x: ((t[1:] / x[1]) ** x[0]).sum())(x))
 
 
 def test_a_vectorized_hessian():

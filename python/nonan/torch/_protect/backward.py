@@ -445,6 +445,8 @@ class _Pass:
         if self._has_lower:  # A factor may be a derivative, and `_note_root` sees to rule 3.
             return policy
         steepness = self._steepness(node, cotangents)
+        if self._marks and self._marks.has_sign(node):
+            return flats.limited(policy, steepness, 0)
         return flats.limited(policy, steepness, flats.flatness(node, cotangents, policy))
 
     def _without_ties(self, node: Node, cotangents: Cotangents) -> Cotangents:

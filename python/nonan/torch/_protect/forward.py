@@ -40,6 +40,8 @@ class _Value:
     order: float = 0
     #: If not, each whose tangent is zero is flat to the second order.
     may_have_kink: bool = False
+    #: Whether each that is zero has underflowed, and so makes no pole.
+    is_saturated: bool = False
 
 
 class _Known:
@@ -131,6 +133,10 @@ class _Tangents(ZeroWins):
         self._is_norm = False
         #: The function's formula masks its own zero, which discards nothing.
         self._masks_zero: Tensor | bool = False
+        #: The function is `sign` at zero, which is no mask and no flat step.
+        self._jumps: Tensor | bool = False
+        #: Once it has, a `sign` is part of its slope, as for `abs`.
+        self._has_value = False
 
     def zero_for(self, factor: Any) -> Tensor | float:
         value = None if self.is_derivative(factor) else self._known.of(factor)
@@ -152,7 +158,8 @@ class _Tangents(ZeroWins):
         exponent = args[1] if name == "pow" else 0.5 if name == "sqrt" else None
         order = self._order(name, args, exponent, known)
         at, is_at_zero = roots.operand_of(name, exponent), False
-        if at is not None and self._known.of(x := args[at + (name == "polygamma")]):
+        value = at is not None and self._known.of(x := args[at + (name == "polygamma")])
+        if value and not (value.is_saturated and name in roots.POLES_AT_0):
             is_at_zero = _flag(roots.at_zero(name, x, exponent))
         results = op(*args, **kwargs)
         made = list(filter(_is_tracked, tensors_in([results])))
@@ -164,6 +171,9 @@ class _Tangents(ZeroWins):
             is_at_zero = _flag(made[0].diagonal(0, -2, -1) == 0)
         elif name == "linalgslogdet" or name in roots.SOLVERS:
             is_at_zero = _flag(~made[name == "linalgslogdet"].isfinite())
+        elif name in ("sign", "sgn") and not self._has_value:
+            is_at_zero = self._jumps = _flag(made[0] == 0)
+        self._has_value = True
         self._masks_zero = self._masks_zero | (is_norm or name == "sinc")
         if name in (*_BOUNDS, "relu", "hardtanh", "threshold") and internals.forward_order() > 1:
             for bound in [it for it in args[1:] if it is not None] or [0]:
@@ -177,7 +187,9 @@ class _Tangents(ZeroWins):
             from_root, has_kink = from_root | it.from_root, has_kink or it.may_have_kink
         for it in made:
             is_whole = it.nbytes == it.untyped_storage().nbytes()
-            self._known.values[it.untyped_storage()] = _Value(from_root, order * is_whole, has_kink)
+            self._known.values[it.untyped_storage()] = _Value(
+                from_root, order * is_whole, has_kink, is_whole and name in roots.UNDERFLOWING
+            )
         return results
 
     def _order(self, name: str, args: Sequence[Any], exponent: Any, known: list[_Value]) -> float:
@@ -228,9 +240,11 @@ class _Tangents(ZeroWins):
         made = [it for it in tensors_in([results]) if _is_tracked(it)]
         zeros = [it == 0 for it in made]
         is_blank = internals.name_of(op).lstrip("_").startswith("new_") or "_like" in str(op)
-        if is_blank:
+        if self._jumps is not False:
+            zeros = [it & self._jumps for it in zeros]
+        elif is_blank:
             return results
-        if self._masks_zero is not True and any(map(_may_hold, zeros)):
+        elif self._masks_zero is not True and any(map(_may_hold, zeros)):
             mode = ZeroWins(self._probing)
             for it in probes:
                 mode.follow(it)

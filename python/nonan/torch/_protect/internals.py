@@ -184,7 +184,8 @@ def tangents(tensor: Tensor) -> list[Tensor]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(forward_ad._set_fwd_grad_enabled(True))
         for level in levels(tensor):
-            if _functorch.is_batchedtensor(level):
+            # The wrapper of a transform that has returned, as `vjp` has, is at the level -2.
+            if _functorch.is_batchedtensor(level) or _functorch.maybe_get_level(level) == -2:
                 continue
             # An inner transform would wrap the tensor anew, and find no tangent.
             while (_functorch.maybe_current_level() or -1) > _functorch.maybe_get_level(level):
@@ -293,6 +294,10 @@ GRADIENT_CALLS = torch.autograd.grad, torch._functorch.eager_transforms._autogra
 ENTER_FORWARD_MODE = torch._functorch.predispatch._enter_dual_level
 
 
+#: The backend of the compiled function that was called last.
+_ENTERED: ContextVar[str | None] = ContextVar("entered", default=None)
+
+
 def is_tracing() -> bool:
     return torch._guards.TracingContext.try_get() is not None
 
@@ -311,7 +316,8 @@ def wrap_compiled_calls(notice: Callable[[str | None], None]) -> None:
 
         def wrapped(callback: Any) -> Any:
             if (found := choose(callback)) is not None:  # False runs what was compiled before.
-                notice(_backend_of(found or callback))
+                _ENTERED.set(_backend_of(found or callback))
+                notice(_ENTERED.get())
             return found
 
         vars(wrapped)["nonan"] = True
@@ -320,8 +326,10 @@ def wrap_compiled_calls(notice: Callable[[str | None], None]) -> None:
 
 
 def running_backend() -> str | None:
-    """The name of the backend that would compile a function that was called now, if any would."""
-    return _backend_of(torch._C._dynamo.eval_frame.get_eval_frame_callback())
+    """The name of the backend whose code a function that was called now would run, if any."""
+    callback = torch._C._dynamo.eval_frame.get_eval_frame_callback()
+    # Past the limit on recompiling it is False, and what was compiled before still runs.
+    return _ENTERED.get() if callback is False else _backend_of(callback)
 
 
 def _backend_of(callback: Any) -> str | None:

@@ -44,13 +44,20 @@ class Marks:
         for node in graph:
             for it, _ in node.next_functions:
                 users[it].append(node)
-        found = list(at_zero)
+
+        def after(found: list[Node], among: Collection[Node]) -> set[Node]:
+            seen = set(found)
+            for node in found:
+                new = {it for it in users[node] if it in among} - seen
+                seen |= new
+                found += new
+            return seen
+
         #: The roots that may be at their zeros, and the nodes whose results depend on them.
-        self.from_root = set(found)
-        for node in found:
-            new = {it for it in users[node] if it in guarded} - self.from_root
-            self.from_root |= new
-            found += new
+        self.from_root = after(list(at_zero), guarded)
+        #: The same for `sign`, whose zero is no mask, and does not vanish as that of `x` does.
+        signs = [it for it in graph if nodes.kind_of(it).name in ("Sign", "Sgn")]
+        self._from_sign = after(signs, set(graph))
         self._marks: dict[tuple[Node, int], Tensor | bool] = {}
         # What is done with a result outside the guarded graph is not seen.
         outside = (edge for node in graph if node not in guarded for edge in node.next_functions)
@@ -60,6 +67,22 @@ class Marks:
     def _add(self, edge: tuple[Node, int], marks: Tensor | bool) -> None:
         if edge[0] in self.from_root:
             self._marks[edge] = self._marks.get(edge, False) | marks
+
+    def has_sign(self, node: Node) -> bool:
+        """Whether it is a product of factors that vary, one of which may jump from its zero."""
+        is_product = node in self._from_sign and nodes.kind_of(node).name in nodes.PRODUCTS
+        return is_product and sum(nodes.varying_factors(node)) > 1
+
+    def _may_jump(self, node: Node) -> Tensor | bool:
+        """Where its result may follow that of a `sign`. In `mask * sign(x)` the mask is seen."""
+        if node not in self._from_sign:
+            return False
+        kind = nodes.kind_of(node)
+        if kind.name == "Mul" and node is internals.inner(node) and not self.has_sign(node):
+            # Reading a checkpoint's tensor would use it up.
+            for weight in internals.stored(node, kind.saves)[0]:
+                return weight != 0
+        return True
 
     def take(self, node: Node, cotangents: Cotangents) -> Cotangents:
         """Where nothing is known of a cotangent, all of it may be used."""
@@ -79,7 +102,16 @@ class Marks:
         elif kind.name in _MASKING_POINTWISE:
             found = dict.fromkeys(wanted, marks[0] if node is internals.inner(node) else True)
         else:
-            found = _probed(node, wanted, marks, cotangents, policy)
+            is_seen = kind.name == "Mul" and node is internals.inner(node)
+            has_sign = self.has_sign(node) and not is_seen
+            found = _probed(node, wanted, marks, cotangents, policy, has_sign)
+            for at in found if is_seen and len(edges) == 2 else ():
+                moves: Any = self._may_jump(edges[1 - at][0])
+                # `x * norm(x)` has the slope 0 at zero, but not the curvature 0.
+                other = internals.saved(node, ("other", "self")[at])
+                for it in internals.tangents(other) if internals.is_forward_mode() else ():
+                    moves = moves | (it != 0)
+                found[at] = found[at] | marks[0] & moves
         if kind.name == "Mul" and 1 in found and (match := roots.differentiated_norm(node)):
             norm, quotient = match
             used = _any_to(found[1], internals.input_shape(*edges[1]))
@@ -93,7 +125,7 @@ class Marks:
             found = {at: it | tied if is_plain or not at else True for at, it in found.items()}
         if kind.name == "Div" and wanted == [1] and is_plain:
             x, y = internals.saved(node, "self"), internals.saved(node, "other")
-            found[1] = found[1] & ((x != policy.zero) | (y == 0))
+            found[1] = found[1] & ((x != policy.zero) | (y == 0) | self._may_jump(edges[0][0]))
         if kind.name == "Mul" and len(wanted) == 2:
             # If one factor is not zero, the marks reach the root through the other.
             x, y = (internals.saved(internals.inner(node), it) for it in ("self", "other"))
@@ -107,7 +139,12 @@ class Marks:
 
 
 def _probed(
-    node: Node, wanted: list[int], marks: Cotangents, cotangents: Cotangents, policy: Policy
+    node: Node,
+    wanted: list[int],
+    marks: Cotangents,
+    cotangents: Cotangents,
+    policy: Policy,
+    has_sign: bool,
 ) -> dict[int, Tensor]:
     probes = [
         None if it is None else torch.zeros_like(_dense(like)).masked_fill(it, torch.nan)
@@ -117,6 +154,7 @@ def _probed(
     name = nodes.kind_of(node).name
     has_weights = name == "Mul" or (name in nodes.PRODUCTS and len(wanted) == 1)
     has_weights &= name != "Div" or wanted == [0]  # Nor does a divisor that a pole made infinite.
+    has_weights &= not has_sign
     # With gradients off, some nodes take a kernel that has no forward mode.
     with (
         torch.set_grad_enabled(torch.is_grad_enabled() and internals.is_forward_mode()),

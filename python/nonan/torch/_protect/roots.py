@@ -17,15 +17,17 @@ from nonan.torch._protect.internals import Node, saved
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins
 
-_POLES_AT_0 = {
+POLES_AT_0 = {
     *("log", "log2", "log10", "xlogy", "rsqrt", "reciprocal", "div", "addcdiv"),
     *("bessely0", "bessely1", "modifiedbesselk0", "modifiedbesselk1"),
 }
+#: A zero of these has underflowed, and is flat as it is computed.
+UNDERFLOWING = {"exp", "softmax", "sigmoid"}
 _RESHAPES = "Unsqueeze", "View"
 _MOVES = *_RESHAPES, "Squeeze", "T", "Transpose", "Permute", "Select", "Slice", "Index", "Gather"
 #: For each pointwise op, where it is at such a point, given its operand.
 _POINTS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("sqrt", "pow", "entr", *_POLES_AT_0), lambda x: x == 0),
+    **dict.fromkeys(("sqrt", "pow", "entr", *POLES_AT_0), lambda x: x == 0),
     **dict.fromkeys(("log1p", "xlog1py"), lambda x: x == -1),
     **dict.fromkeys(("acos", "asin", "acosh", "atanh", "erfinv"), lambda x: (x == 1) | (x == -1)),
     **dict.fromkeys(("logit", "ndtri"), lambda x: (x == 0) | (x == 1)),
@@ -90,7 +92,7 @@ def is_root(node: Node) -> bool:
         return False
     operand = _operand(node, _steep_edge(node), _MOVES)
     # So is a value that has underflowed.
-    is_saturated = name in _POLES_AT_0 and kind_of(operand).name in ("Exp", "Softmax", "Sigmoid")
+    is_saturated = name in POLES_AT_0 and plain(kind_of(operand).name) in UNDERFLOWING
     return operand is not None and not is_saturated
 
 

@@ -73,6 +73,17 @@ def _distances(given: Arguments, zero: Zero) -> Arguments:
     }
 
 
+def _ctc(given: Arguments, zero: Zero) -> Arguments:
+    """The kernel divides by each probability, though one of 0 has the gradient 0."""
+    logs, unused = given["log_probs"], given["grad"] == zero
+    logs = logs.masked_fill(logs == zero - torch.inf, torch.finfo(logs.dtype).min)
+    return {
+        "log_probs": cleared(logs, unused[:, None]),
+        "neg_log_likelihood": cleared(given["neg_log_likelihood"], unused),
+        "log_alpha": given["log_alpha"].masked_fill(unused[:, None, None], -torch.inf),
+    }
+
+
 def _attention(given: Arguments, zero: Zero) -> Arguments:
     """The axes are the batch, the head, the position and the feature."""
     queries = all_zero(given.get("grad_out", given.get("grad_out_")), -1, zero)
@@ -147,6 +158,7 @@ RULES: dict[str, Callable[[Arguments, Zero], Arguments]] = {
     "_scaled_dot_product_efficient_attention_backward": _attention,
     "_scaled_dot_product_cudnn_attention_backward": _attention,
     "_cdist_backward": _distances,
+    "_ctc_loss_backward": _ctc,
     "convolution_backward": _convolution,
     "mkldnn_rnn_layer_backward": _lstm,
 }
