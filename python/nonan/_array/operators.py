@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from nonan._array import power
+from nonan._array import indexing, joining, power
 from nonan._array.refusals import refusal
 from nonan._ir import views
 from nonan._ir.dtypes import WEAK, DType
@@ -84,6 +84,7 @@ class ArrayOperators(NDArrayOperatorsMixin):
     #: What error messages call these objects, in the plural, and their advice of last resort.
     _DESCRIPTION: ClassVar[str]
     _OTHERWISE: ClassVar[str]
+    _IS_TRACED: ClassVar[bool] = False
 
     shape: Shape
     dtype: DType
@@ -113,6 +114,25 @@ class ArrayOperators(NDArrayOperatorsMixin):
     @abstractmethod
     def _reduce(self, op: Op, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Self:
         """The values cast to `dtype`, then reduced over `axes`: sorted, and not negative."""
+
+    @abstractmethod
+    def _as_array(self, operand: Any) -> Any:
+        """As `_operand`, but a scalar too becomes an array."""
+
+    @abstractmethod
+    def _gather(self, x: Any, along: tuple[int, ...], indices: Sequence[Any], shape: Shape) -> Self:
+        """New memory in `shape`, which differs from the gather's own only by axes of length 1."""
+
+    @abstractmethod
+    def _concatenate(self, parts: Sequence[Any], axis: int, shape: Shape) -> Self:
+        """Parts of one dtype, in new memory of this shape."""
+
+    @abstractmethod
+    def _broadcast(self, shape: Shape) -> Self:
+        """A read-only view."""
+
+    def _common_dtype(self, arrays: Sequence[Any]) -> DType:
+        return np.result_type(*dict.fromkeys(it.dtype for it in arrays))
 
     __iadd__, __isub__, __imul__ = map(_in_place, ["add", "sub", "mul"])
     __itruediv__, __ifloordiv__, __imod__ = map(_in_place, ["truediv", "floordiv", "mod"])
@@ -225,23 +245,33 @@ class ArrayOperators(NDArrayOperatorsMixin):
         """A scalar, or something with a dtype, for whatever an op is given."""
 
     def _selection(self, key: Any) -> views.Selection:
+        """The part that an assignment writes."""
         items = key if isinstance(key, tuple) else (key,)
         for item in items:
             if not views.is_basic_index(item):
                 is_mask = getattr(item, "dtype", None) == bool  # noqa: E721
                 what = "a mask as an index" if is_mask else f"a {type(item).__name__} as an index"
                 advice = f"use integers, slices, ... and None, or else {self._OTHERWISE}"
-                raise TypeError(refusal(what, what, self._DESCRIPTION, advice))
+                name = "item assignment" if is_mask else what
+                raise TypeError(refusal(f"assigning with {what}", name, self._DESCRIPTION, advice))
         return views.indexing(self.shape, items)
 
     def __getitem__(self, key: Any) -> Self:
-        selected = self._move(self._selection(key))
-        if selected.shape or any(it is ... for it in (key if isinstance(key, tuple) else (key,))):
+        items = key if isinstance(key, tuple) else (key,)
+        if not all(map(views.is_basic_index, items)):
+            return cast(Self, indexing.indexed(self, items))
+        selected = self._move(views.indexing(self.shape, items))
+        if selected.shape or any(it is ... for it in items):
             return selected
         # NumPy gives a scalar, in which later writes to this array do not show.
         element = selected._copy()
         element._is_scalar = True
         return element
+
+    @_as_numpys("out", "mode")
+    def take(self, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Self:
+        """The elements at these indices along `axis`; by default, of the flattened array."""
+        return cast(Self, indexing.take(self, indices, axis, mode))
 
     @_as_numpys(order="C", copy=None)
     def reshape(self, shape: Lengths, /, *more: int) -> Self:
@@ -374,6 +404,8 @@ class ArrayOperators(NDArrayOperatorsMixin):
             return chosen
         if function is np.clip:
             return _clip(self, *args, **kwargs)
+        if function in _OF_ANY_OPERAND:
+            return _OF_ANY_OPERAND[function](self, *args, **kwargs)
         if not args and "a" in kwargs:
             args, kwargs = [kwargs["a"]], {name: kwargs[name] for name in kwargs.keys() - {"a"}}
         if function in _FUNCTIONS and args and args[0] is self:
@@ -433,9 +465,18 @@ def _moveaxis(x: ArrayOperators, /, source: Lengths, destination: Lengths) -> Ar
     return x.transpose(np.moveaxis(numbered, source, destination).strides)
 
 
+#: These get the array that NumPy dispatched on, wherever it is among the arguments, and then those.
+_OF_ANY_OPERAND: dict[object, Callable[..., Any]] = {
+    np.take_along_axis: indexing.take_along_axis,
+    np.concatenate: joining.concatenate,
+    np.stack: joining.stack,
+    np.pad: joining.pad,
+    np.broadcast_to: joining.broadcast_to,
+}
+
 _FUNCTIONS: dict[object, Callable[..., Any]] = {
     **{getattr(np, name): _attribute(name) for name in ("real", "imag", "shape", "ndim")},
-    **{getattr(np, name): _method(name) for name in ("astype", "ravel", "squeeze")},
+    **{getattr(np, name): _method(name) for name in ("astype", "ravel", "squeeze", "take")},
     np.copy: _copy,
     **{getattr(np, name): _method(name) for name in ("sum", "mean", "max", "min", "any", "all")},
     np.amax: _method("max"),

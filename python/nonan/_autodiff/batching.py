@@ -5,7 +5,7 @@ from typing import NamedTuple
 from nonan._autodiff.linear import reshaped, spread
 from nonan._ir.cache import memoized
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import ADD_AT, VIEW, Foreign, foreign
+from nonan._ir.ops import ADD_AT, CONCATENATE, GATHER, SCATTER_ADD, VIEW, Foreign, foreign
 from nonan._ir.shapes import padded
 from nonan._ir.views import Selection
 from nonan._trace.interpreter import interpret, make_graph
@@ -51,6 +51,12 @@ def _over_batch(node: Node, values: list[_Value], size: int) -> Traced:
     if op is ADD_AT:
         operands = [spread(it, (size, *it.shape[it.ndim - rank :])) for it in operands]
         params = params.replace(selection=_with_batch(params["selection"], size))
+    elif op is CONCATENATE:
+        operands = [spread(it, (size, *it.shape[it.ndim - rank :])) for it in operands]
+        params = params.replace(axis=params["axis"] + 1)
+    elif op is GATHER or op is SCATTER_ADD:
+        operands = [reshaped(it, padded(it.shape, rank + 1)) for it in operands]
+        params = params.replace(along=tuple(axis + 1 for axis in params["along"]))
     elif op.has_axes:
         params = params.replace(axes=tuple(axis + 1 for axis in params["axes"]))
     elif isinstance(op, Foreign):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from nonan._autodiff.joint import JOINT_RULES, JOINT_TRANSPOSES
 from nonan._autodiff.linear import (
     TRANSPOSES,
     Part,
@@ -40,8 +41,12 @@ def jvp(graph: Graph, varied: Places, results: Places) -> Graph:
         }
         for position, node in enumerate(graph.nodes):
             if is_inexact(node.dtype) and any(arg in known for arg in node.args):
-                point = Point(node, [values[arg] for arg in node.args], values[position])
-                if (tangent := _tangent(point, [known.get(it) for it in node.args])) is not None:
+                operands, own = [values[it] for it in node.args], list(map(known.get, node.args))
+                if joint := JOINT_RULES.get(node.op):
+                    known[position] = joint(node, operands, own)
+                elif (
+                    tangent := _tangent(Point(node, operands, values[position]), own)
+                ) is not None:
                     known[position] = tangent
         wanted = (graph.results[it] for it in results)
         return [_or_zeros(known.get(it), values[it]) for it in wanted]
@@ -108,6 +113,12 @@ def transposed(graph: Graph, linear: Places, results: Places) -> Graph:
             add(graph.results[result], g)
         for position, node in reversed(list(enumerate(graph.nodes))):
             total = cotangent(position) if node.args else None
+            if total is not None and (joint := JOINT_TRANSPOSES.get(node.op)):
+                terms = joint(node, total, [values[it] for it in node.args])
+                for arg, term in zip(node.args, terms, strict=False):
+                    if arg in is_linear:
+                        add(arg, term)
+                continue
             for place, arg in enumerate(() if total is None else _sources(node)):
                 if arg in is_linear:
                     add(

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nonan._compile import gathers
 from nonan._ir.graph import Node
-from nonan._ir.ops import ADD_AT, Op
+from nonan._ir.ops import ADD_AT, CONCATENATE, GATHER, SCATTER_ADD, Op
 from nonan._ir.shapes import Shape
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -24,7 +25,32 @@ def _add_at(node: Node, may_overwrite: bool, _: Shape, total: Any, part: Any) ->
     return total
 
 
-_KERNELS: dict[Op, Kernel] = {ADD_AT: _add_at}
+def _gather(node: Node, _: bool, shape: Shape, x: Any, *indices: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return gathers.gather(x, node.params["along"], indices)
+    return x._gather(x, node.params["along"], indices, shape)
+
+
+def _scatter_add(node: Node, _: bool, shape: Shape, values: Any, *indices: Any) -> Any:
+    if isinstance(values, np.ndarray):
+        return gathers.scatter_add(shape, values, node.params["along"], indices)
+    from nonan.gpu._gathers import scatter_add
+
+    return scatter_add(shape, values, node.params["along"], indices)
+
+
+def _concatenate(node: Node, _: bool, shape: Shape, *parts: Any) -> Any:
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts, node.params["axis"], out=np.empty(shape, parts[0].dtype))
+    return parts[0]._concatenate(parts, node.params["axis"], shape)
+
+
+_KERNELS: dict[Op, Kernel] = {
+    ADD_AT: _add_at,
+    GATHER: _gather,
+    SCATTER_ADD: _scatter_add,
+    CONCATENATE: _concatenate,
+}
 
 
 def kernel_of(node: Node, may_overwrite: bool) -> Kernel:

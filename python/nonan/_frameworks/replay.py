@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from nonan._frameworks.portable import portable
 from nonan._ir.dtypes import DType
+from nonan._ir.gathers import key_of
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import ADD_AT, BROADCAST, CAST, VIEW, Foreign
+from nonan._ir.ops import ADD_AT, BROADCAST, CAST, CONCATENATE, GATHER, SCATTER_ADD, VIEW, Foreign
 from nonan._ir.shapes import Shape
 from nonan._ir.views import Reshape, Selection
 from nonan._trace.interpreter import interpret
@@ -44,6 +45,24 @@ class Replayer(ABC):
     def add_at(self, total: Any, picks: Sequence[range], part: Any) -> Any:
         """The picks rise."""
 
+    @abstractmethod
+    def arange(self, length: int) -> Any: ...
+
+    @abstractmethod
+    def index(self, x: Any, length: int) -> Any:
+        """Integers of any dtype as indices of an axis. Those out of range must stay so."""
+
+    @abstractmethod
+    def gather(self, x: Any, key: tuple[Any, ...]) -> Any:
+        """`x[key]`, where whole slices come first, and then arrays."""
+
+    @abstractmethod
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
+        """The transpose of `gather`, in as wide a dtype as the device has."""
+
+    @abstractmethod
+    def concatenate(self, parts: Sequence[Any], axis: int) -> Any: ...
+
     def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
         return interpret(portable(graph), inputs, self._evaluate)
 
@@ -58,6 +77,13 @@ class Replayer(ABC):
         op, x = node.op, operands[0]
         if op is ADD_AT:
             return self.add_at(x, node.params["selection"].picks, operands[1])
+        if op is GATHER:
+            return self.gather(x, self._key(tuple(x.shape), node.params["along"], operands[1:]))
+        if op is SCATTER_ADD:
+            key = self._key(node.shape, node.params["along"], operands[1:])
+            return self.scatter_add(node.shape, key, x)
+        if op is CONCATENATE:
+            return self.concatenate(operands, node.params["axis"])
         if op is CAST:
             return x
         if op is BROADCAST:
@@ -77,6 +103,10 @@ class Replayer(ABC):
                 "formula, or write it with other ops"
             )
         return function(*operands)
+
+    def _key(self, shape: Shape, along: Sequence[int], given: Sequence[Any]) -> tuple[Any, ...]:
+        indices = [self.index(it, shape[axis]) for axis, it in zip(along, given, strict=True)]
+        return key_of(shape, along, indices, self.arange)
 
     def _moved(self, x: Any, move: Selection | Reshape) -> Any:
         """But for the axes of length 1."""

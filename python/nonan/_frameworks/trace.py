@@ -214,6 +214,10 @@ class FrameworkTrace(Trace):
         is_sum = op.reduction.terms is Terms.WIDENED
         return self._framework.sum_of(terms) if is_sum else self._framework.floating(terms)
 
+    def common_dtype(self, arrays: Sequence[Traced]) -> DType | None:
+        types = tuple(dict.fromkeys(self._types(arrays)))
+        return _common(self._framework, self._settings, types, False)[0]
+
     def statistic(self, record: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
         operands = list(map(self.operand, operands))
         common, _ = _common(self._framework, self._settings, self._types(operands), True)

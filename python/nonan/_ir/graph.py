@@ -78,6 +78,9 @@ class Node(NamedTuple):
     size                `lengths`, whose product it is; they change with the graph's lengths
     view                `moves`
     add_at              `selection`, the part of its first operand to which the second is added
+    gather              `along`, the axes of its first operand that the others index
+    scatter_add         `along`, the axes of its result that they index
+    concatenate         `axis`
     a reduction         `axes`; for a statistic or a state, its options too
     a guarded function  `zeros`, if its guarded operand is a constant
     ==================  ==========================================================================

@@ -221,3 +221,5 @@ WHERE, REAL, IMAG = TABLE["where"], TABLE["real"], TABLE["imag"]
 CHAIN_PRODUCT, CHAIN_QUOTIENT = TABLE["chain_product"], TABLE["chain_quotient"]
 LITERAL, SIZE = primitive("literal", Kind.LEAF), primitive("size", Kind.LEAF)
 ADD_AT = primitive("add_at", Kind.CALL)
+GATHER, SCATTER_ADD = primitive("gather", Kind.CALL), primitive("scatter_add", Kind.CALL)
+CONCATENATE = primitive("concatenate", Kind.CALL)

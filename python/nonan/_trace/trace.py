@@ -153,6 +153,10 @@ class Trace(TraceBase[Traced, Watch]):
         """None for NumPy's choice."""
         return None
 
+    def common_dtype(self, arrays: Sequence[Traced]) -> DType | None:
+        """Of arrays that are joined. None for NumPy's choice."""
+        return None
+
     def statistic(self, record: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
         """`record` follows NumPy's rules of promotion."""
         return record(operands)

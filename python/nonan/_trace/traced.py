@@ -10,10 +10,14 @@ from nonan._array import power
 from nonan._array.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir import shapes, views
 from nonan._ir.dtypes import DType, native, require_supported
+from nonan._ir.gathers import gathered_shape
+from nonan._ir.graph import Node, Params
 from nonan._ir.ops import (
     BROADCAST,
     BY_UFUNC,
     CAST,
+    CONCATENATE,
+    GATHER,
     IMAG,
     REAL,
     SWAP_BYTES,
@@ -81,6 +85,7 @@ class Traced(ArrayOperators):
 
     _DESCRIPTION = "traced values, inside a fused function"
     _OTHERWISE = "do that outside: on an argument before the call, or on a result after it"
+    _IS_TRACED = True
 
     # Containers then leave their operators to us, and are refused by name.
     __array_priority__ = 1000.0
@@ -180,6 +185,33 @@ class Traced(ArrayOperators):
         self.trace.pin(move.pinned_lengths())
         return self._as_view(view)
 
+    def _as_array(self, operand: Any) -> "Traced":
+        return operand if type(operand) is Traced else self.trace.closed_over(operand)
+
+    def _gather(
+        self, x: Any, along: tuple[int, ...], indices: Sequence[Any], shape: Shape
+    ) -> "Traced":
+        if 0 in shape:
+            return self.trace.zeros(x.dtype, shape)
+        node = Node(
+            GATHER, x.dtype, gathered_shape(x.shape, along, indices), (), Params(along=along)
+        )
+        gathered = self.trace.node_like(node, [x, *map(self._as_array, indices)])
+        return gathered if node.shape == shape else gathered._reshaped(shape)._copy()
+
+    def _concatenate(self, parts: Sequence[Any], axis: int, shape: Shape) -> "Traced":
+        if 0 in shape:
+            return self.trace.zeros(parts[0].dtype, shape)
+        node = Node(CONCATENATE, parts[0].dtype, shape, (), Params(axis=axis))
+        return self.trace.node_like(node, [it for it in parts if it.size])
+
+    def _broadcast(self, shape: Shape) -> "Traced":
+        return self._as_view(self._derive(BROADCAST, self.dtype, shape))
+
+    def _common_dtype(self, arrays: Sequence[Any]) -> DType:
+        own = self.trace.common_dtype(arrays)
+        return super()._common_dtype(arrays) if own is None else own
+
     def _as_view(self, view: "Traced") -> "Traced":
         self.trace.make_view(view, self)
         return view
@@ -273,7 +305,8 @@ class Traced(ArrayOperators):
         raise TypeError(
             "a traced value has no numbers until the fused function returns; use ufuncs, np.where, "
             "astype and the reductions on it, and do the rest outside. Pass a shape or axes as a "
-            "tuple, since a list of numbers is traced"
+            "tuple, since a list of numbers is traced. To index an array with a traced value, pass "
+            "that array as an argument"
         )
 
     __array__ = __float__ = __int__ = __complex__ = __index__ = item = tolist = _has_no_values

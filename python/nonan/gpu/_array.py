@@ -13,6 +13,7 @@ from nonan._ir.dtypes import DType, as_ufuncs_take
 from nonan._ir.ops import INPUT, Op, foreign
 from nonan._ir.program import Output, Program, ProgramBuilder
 from nonan._ir.promotion import Loop, resolve_call, resolves_by_value
+from nonan._ir.shapes import Shape
 from nonan._ir.views import Move
 from nonan.gpu import _device, _printing, _shortcuts, _storage
 from nonan.gpu._adapters import GpuError
@@ -34,12 +35,13 @@ class Array(ArrayOperators):
     """
 
     __module__ = "nonan.gpu"
-    __slots__ = ("__weakref__", "_dtype", "_is_scalar", "_view")
+    __slots__ = ("__weakref__", "_dtype", "_is_read_only", "_is_scalar", "_view")
     _DESCRIPTION = "GPU arrays"
     _OTHERWISE = "do that on the host, after .numpy()"
 
     _dtype: DType
     _view: View
+    _is_read_only: bool
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("make a GPU array with nonan.gpu.asarray")
@@ -48,6 +50,7 @@ class Array(ArrayOperators):
     def _of(cls, view: View, dtype: DType) -> Self:
         array = object.__new__(cls)
         array._view, array._dtype, array._is_scalar = view, dtype, False
+        array._is_read_only = False
         return array
 
     @classmethod
@@ -58,7 +61,9 @@ class Array(ArrayOperators):
         return array
 
     def _viewed(self, layout: Layout, dtype: DType | None = None) -> Self:
-        return self._of(View(self._view.buffer, layout), self._dtype if dtype is None else dtype)
+        array = self._of(View(self._view.buffer, layout), self._dtype if dtype is None else dtype)
+        array._is_read_only = self._is_read_only
+        return array
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -107,7 +112,31 @@ class Array(ArrayOperators):
     def _may_be_dense(self) -> bool:
         return self._view.layout.is_dense()
 
+    def _as_array(self, operand: Any) -> "Array":
+        return asarray(operand)
+
+    def _gather(self, x: Any, along: tuple[int, ...], indices: Sequence[Any], shape: Shape) -> Any:
+        from nonan.gpu._gathers import gather
+
+        return gather(x, along, indices)._reshaped(shape)
+
+    def _concatenate(self, parts: Sequence[Any], axis: int, shape: Shape) -> Any:
+        from nonan.gpu._gathers import concatenate
+
+        return concatenate(parts, axis, shape)
+
+    def _broadcast(self, shape: Shape) -> Self:
+        layout = self._view.layout
+        array = self._viewed(layout._replace(shape=shape, strides=layout.strides_over(shape)))
+        array._is_read_only = True
+        return array
+
+    def _check_writable(self) -> None:
+        if self._is_read_only:
+            raise ValueError("a view from np.broadcast_to is read-only; write to a .copy() of it")
+
     def __setitem__(self, key: Any, value: "Array | ArrayLike") -> None:
+        self._check_writable()
         target = self._viewed(self._view.layout)._move(self._selection(key))
         source = value if isinstance(value, Array) else asarray(value, self._dtype)
         spare_axes = source.shape[: max(source.ndim - target.ndim, 0)]
@@ -209,6 +238,8 @@ class Array(ArrayOperators):
 
     def _apply(self, op: Op, operands: Sequence[Any], keywords: Keywords = NO_KEYWORDS) -> Any:
         out, dtype, casting = keywords
+        if type(out) is Array:
+            out._check_writable()
         signature = _signature(op, operands, keywords)
         if shortcut := _shortcuts.known.get(signature):
             view = shortcut.run(operands, None if out is None else out._view)

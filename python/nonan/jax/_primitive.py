@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.extend.core
+import numpy as np
 from jax.interpreters import ad, batching, mlir
 
 from nonan._autodiff.batching import batched
@@ -13,8 +14,10 @@ from nonan._autodiff.linear import UNKNOWN
 from nonan._autodiff.transforms import jvp, transposed
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
+from nonan._ir.gathers import check_bounds
 from nonan._ir.graph import Graph, Node
 from nonan._trace.interpreter import make_graph, record
+from nonan.jax._bounds import extremes_of_indices, indexed_lengths
 from nonan.jax._replayer import replay
 
 _PRIMITIVE = jax.extend.core.Primitive("nonan_formula")
@@ -48,6 +51,10 @@ def _compiled(formula: Graph) -> Any:
 
 
 def _evaluate(*inputs: Any, formula: Graph) -> Any:
+    if indexed := indexed_lengths(formula):
+        extremes = _compiled(extremes_of_indices(formula))(*inputs)
+        for pair, (_, length) in zip(extremes, indexed, strict=True):
+            check_bounds(np.asarray(pair), length)
     return _compiled(formula)(*inputs)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import jax.scipy.special
+import numpy as np
 from numpy.typing import NDArray
 
 from nonan._frameworks.replay import Replayer
@@ -42,6 +43,24 @@ class _JaxReplayer(Replayer):
 
     def add_at(self, total: Any, picks: Sequence[range], part: Any) -> Any:
         return total.at[tuple(map(slice_of, picks))].add(part)
+
+    def arange(self, length: int) -> Any:
+        return jnp.arange(length)
+
+    def index(self, x: Any, length: int) -> Any:
+        # JAX narrows an index to 32 bits, which could bring it into range.
+        index, least = x.astype(int), 0 if x.dtype.kind == "u" else -length
+        return jnp.where((index < least) | (index >= length), length, index)
+
+    def gather(self, x: Any, key: tuple[Any, ...]) -> Any:
+        return x.at[key].get(mode="fill")
+
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
+        wide = jax.dtypes.canonicalize_dtype(np.promote_types(values.dtype, np.float64))
+        return jnp.zeros(shape, wide).at[key].add(values.astype(wide), mode="drop")
+
+    def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
+        return jnp.concatenate(parts, axis)
 
     def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
         return getattr(jnp, name)(x, axes)

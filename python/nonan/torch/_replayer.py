@@ -76,6 +76,26 @@ class _TorchReplayer(Replayer):
             result = nested.pop().slice_scatter(result, axis, it.start, it.stop, it.step)
         return result
 
+    def arange(self, length: int) -> Any:
+        return torch.arange(length, device=self._device)
+
+    def index(self, x: Any, length: int) -> Any:
+        index = x.to(torch.int64)
+        return torch.where(index < 0, 2**63 - 1, index) if x.dtype == torch.uint64 else index
+
+    def gather(self, x: Any, key: tuple[Any, ...]) -> Any:
+        return x[key]
+
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
+        if self._device.type != "mps":  # which has no float64
+            values = values.to(torch.promote_types(values.dtype, torch.float64))
+        indices = [None if isinstance(it, slice) else it for it in key]
+        totals = torch.zeros(shape, dtype=values.dtype, device=self._device)
+        return torch.ops.aten.index_put(totals, indices, values, True)
+
+    def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
+        return torch.cat(list(parts), axis)
+
     def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
         return getattr(torch, _REDUCTIONS.get(name, name))(x, axes)
 

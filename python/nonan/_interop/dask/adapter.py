@@ -15,7 +15,7 @@ from nonan._array.operands import Opaque, as_array
 from nonan._interop.capture import Capture, capture
 from nonan._interop.dask import blocks
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import BROADCAST, TABLE, VIEW, Kind, Target
+from nonan._ir.ops import BROADCAST, CONCATENATE, TABLE, VIEW, Kind, Target
 from nonan._ir.shapes import Shape, broadcast_all
 from nonan._ir.simplify import cut, needed
 from nonan._stats.request import Request
@@ -95,6 +95,8 @@ def _compute(captured: Capture) -> list[Any]:
             arrays[position] = node.params["moves"][0].apply(whole(*node.args))
         elif node.op is BROADCAST and len(node.args) == 1:
             arrays[position] = _broadcast(whole(*node.args), node.shape)
+        elif node.op is CONCATENATE:
+            arrays[position] = da.concatenate(list(map(whole, node.args)), node.params["axis"])
         elif node.op.kind is Kind.CALL:
             raise TypeError(
                 f"a fused formula on dask arrays cannot run {node.op}, which moves elements between "

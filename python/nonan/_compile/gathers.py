@@ -1,0 +1,54 @@
+"""The CPU's kernels for a gather and its transpose."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nonan._ir.dtypes import is_inexact
+from nonan._ir.gathers import check_bounds, key_of, positions_of, span_of
+from nonan._ir.shapes import Shape, dense_strides
+
+Indices = Sequence[NDArray[Any]]
+
+
+def _check_all(shape: Shape, along: Sequence[int], indices: Indices) -> None:
+    for axis, index in zip(along, indices, strict=True):
+        check_bounds(index, shape[axis])
+
+
+def gather(x: NDArray[Any], along: Sequence[int], indices: Indices) -> NDArray[Any]:
+    if not all(np.can_cast(it.dtype, np.intp) for it in indices):
+        # NumPy would read 2**64 - 1 as -1.
+        _check_all(x.shape, along, indices)
+    with suppress(IndexError):
+        return _gather(x, along, [it.astype(np.intp, copy=False) for it in indices])
+    _check_all(x.shape, along, indices)
+    raise AssertionError("NumPy refused indices that are in range")
+
+
+def _gather(x: NDArray[Any], along: Sequence[int], indices: Indices) -> NDArray[Any]:
+    span, length = span_of(along, indices), x.shape[along[0]]
+    # `take` is the faster, but it would copy all of an array that is not contiguous.
+    if len(along) == 1 and math.prod(x.shape[span]) == length and x.flags.c_contiguous:
+        rows = x.reshape((*x.shape[: span.start], length, *x.shape[span.stop :]))
+        return rows.take(indices[0].reshape(indices[0].shape[span]), span.start)
+    return np.ascontiguousarray(x[key_of(x.shape, along, indices, np.arange)])
+
+
+def scatter_add(
+    shape: Shape, values: NDArray[Any], along: Sequence[int], indices: Indices
+) -> NDArray[Any]:
+    """Adds in double precision and in C order, on one thread, so that the bits never vary."""
+    _check_all(shape, along, indices)
+    wide = np.promote_types(values.dtype, np.float64) if is_inexact(values.dtype) else values.dtype
+    positions = positions_of(shape, dense_strides(shape), along, indices)
+    totals = np.zeros(shape, wide)
+    with np.errstate(all="ignore"):
+        terms = np.broadcast_to(values, positions.shape).astype(wide, order="C", copy=False)
+        # `ufunc.at` has a fast loop only for one axis and one dtype.
+        np.add.at(totals.reshape(-1), positions.reshape(-1), terms.reshape(-1))
+        return totals.astype(values.dtype, copy=False)
