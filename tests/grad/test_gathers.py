@@ -1,0 +1,216 @@
+"""The derivatives of indexing and joining, against PyTorch's and JAX's own."""
+
+import io
+from functools import cache, partial
+
+import nonan
+import numpy as np
+import pytest
+from fuse import indexing
+from fuse.indexing import BODIES, I, X, assert_same, numbered
+from fuse.support import new_plans
+from grad.support import CPU_HOSTS
+from nonan._autodiff.transforms import vjp
+from nonan._ir.graph import Node
+from nonan._ir.ops import INPUT
+from nonan._trace.interpreter import make_graph
+
+jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
+
+
+def loss_of(body):
+    """Whole numbers throughout, so that every order of summation gives the same."""
+
+    def loss(x, *others):
+        y = body(x, *others)
+        return (y * y * y * numbered(y.shape)).sum()
+
+    return loss
+
+
+@cache
+def by_jax(name):
+    with jax.enable_x64(True):
+        return jax.jit(jax.value_and_grad(loss_of(partial(BODIES[name], jax.numpy))))(X, I)
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_functions(host, name):
+    value, (gradient,) = host(loss_of(partial(BODIES[name], np)), [X, I], (0,))
+    for got, expected in zip((value, gradient), by_jax(name), strict=True):
+        assert_same(got, np.asarray(expected))
+
+
+@pytest.mark.parametrize("name", ["numpy", "replay"])
+def test_random_keys(name):
+    for seed in range(60):
+        shape, key = indexing.random_key(np.random.default_rng(seed))
+        body, arrays = indexing.with_arrays_as_arguments(key)
+        x, expected = numbered(shape), np.zeros(shape)
+        np.add.at(expected, key, 3 * x[key] ** 2 * numbered(x[key].shape))
+        assert_same(CPU_HOSTS[name](loss_of(body), [x, *arrays], (0,))[1][0], expected)
+
+
+def mixed(xp, x, i):
+    return xp.concatenate([x[i[0]][:, i[1]], xp.take_along_axis(x, i, 1), xp.ones((1, 3))])
+
+
+def mixed_in_torch(x, i):
+    y = torch.cat([x[i[0]][:, i[1]], x.gather(1, i % 5), torch.ones(1, 3)])
+    return (y**3 * torch.tensor(numbered(y.shape))).sum()
+
+
+MIXED = loss_of(partial(mixed, np))
+TENSORS = torch.tensor(X), torch.tensor(I)
+
+
+def test_second_derivatives(host):
+    def slope(x, i):
+        return (nonan.grad(MIXED)(x, i) * X).sum()
+
+    hessian = torch.func.hessian(mixed_in_torch)(*TENSORS).numpy()
+    assert_same(host(slope, [X, I], (0,))[1][0], np.tensordot(hessian, X))
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
+def test_vmap_of_gradients_and_hessians(path, axes):
+    batches = np.stack([X, X[::-1], 2 * X]), np.stack([I, I[::-1], I // 2])
+    arrays = [it[0] if axis is None else it for it, axis in zip(batches, axes, strict=True)]
+    for name in ("grad", "hessian"):
+        got, expected = (
+            torch.vmap(getattr(torch.func, name)(it), axes)(*map(torch.tensor, arrays)).numpy()
+            for it in (nonan.torch.fuse(MIXED), mixed_in_torch)
+        )
+        assert_same(got, expected)
+        if path == "replay":
+            with jax.enable_x64(True):
+                in_jax = jax.jit(jax.vmap(getattr(jax, name)(nonan.jax.fuse(MIXED)), axes))
+                assert_same(np.asarray(in_jax(*arrays)), expected)
+
+
+def test_batched_cotangents():
+    hessian = partial(torch.autograd.functional.hessian, inputs=TENSORS[0], vectorize=True)
+    got, expected = (
+        hessian(lambda x, it=it: it(x, TENSORS[1]))
+        for it in (nonan.torch.fuse(MIXED), mixed_in_torch)
+    )
+    assert torch.equal(got, expected)
+
+
+def test_compile_and_export():
+    class Model(torch.nn.Module):
+        def forward(self, x, i):
+            return fused(x, i)
+
+    fused, saved = nonan.torch.fuse(MIXED), io.BytesIO()
+    torch.export.save(torch.export.export(Model(), TENSORS), saved)
+    compiled = torch.compile(Model(), fullgraph=True, backend="aot_eager")
+    for model in torch.export.load(saved).module(), compiled:
+        x, i = TENSORS[0].clone().requires_grad_(), TENSORS[1].flip(0)
+        model(x, i).backward()
+        assert torch.equal(x.grad, torch.func.grad(mixed_in_torch)(TENSORS[0], i))
+
+
+def test_an_embedding_and_a_token_loss(host):
+    def loss(table, scale, tokens, targets):
+        scores = nonan.log_softmax(table[tokens] * scale)
+        chosen = np.take_along_axis(scores, targets[..., None], -1)[..., 0]
+        return -nonan.weighted_mean(chosen, targets >= 0)
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=it) for it in ((500, 40), 40)]
+    arrays += [rng.zipf(1.5, (16, 128)) % 500, rng.integers(-1, 40, (16, 128))]
+    table, scale, tokens, targets = (
+        torch.tensor(it, requires_grad=it.dtype == float) for it in arrays
+    )
+    scores = torch.nn.functional.embedding(tokens, table) * scale
+    expected = torch.nn.functional.cross_entropy(scores.mT, targets, ignore_index=-1)
+    expected.backward()
+    value, gradients = host(loss, arrays, (0, 1))
+    for got, wanted in zip((value, *gradients), (expected, table.grad, scale.grad), strict=True):
+        np.testing.assert_allclose(got, wanted.detach().numpy(), rtol=1e-11, atol=1e-15)
+
+
+def picked(x, i, w):
+    return (x[i] * w).sum().real
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_repeated_indices_are_added_wide(host, dtype):
+    w = np.array([2.0**24, *[1] * 1000, -(2.0**24)], dtype)
+    gradient = host(picked, [np.ones(2, dtype), np.ones(len(w), int), w], (0,))[1][0]
+    assert_same(gradient, np.array([0, 1000], dtype))
+
+
+def test_a_million_terms_have_the_same_bits_on_any_threads():
+    rng = np.random.default_rng(0)
+    arrays = np.ones(1000), rng.integers(-1000, 1000, 10**6), rng.normal(size=10**6)
+    for threads in 1, 3:
+        nonan.set_num_threads(threads)
+        assert_same(nonan.grad(picked)(*arrays), np.bincount(arrays[1] % 1000, arrays[2]))
+
+
+def test_what_is_not_taken_gets_zero_whatever_it_is(host):
+    arrays = [np.array([4.0, np.nan, 0, -1]), np.array([0, 0])]
+    gradient = host(lambda x, i: np.sqrt(x)[i].sum(), arrays, (0,))[1][0]
+    assert_same(gradient, np.array([0.5, 0, 0, 0]))
+
+
+def test_a_gradient_alone_checks_its_indices(gpu):
+    for place in np.asarray, nonan.gpu.asarray:
+        with pytest.raises(IndexError, match="index 4 is out of bounds"):
+            nonan.grad(lambda x, i: x[i].sum())(place(X), place(I + 1))
+
+
+def test_pytorch_raises_for_an_index_out_of_range(path):
+    for index in torch.tensor([4]), torch.tensor([-5]), torch.tensor(np.uint64([2**64 - 1])):
+        with pytest.raises(IndexError):
+            nonan.torch.fuse(lambda x, i: x[i])(TENSORS[0], index)
+
+
+@pytest.mark.parametrize(
+    "index", [np.int8([1, 4]), np.int32([1, -5]), np.uint32([1, 2**32 - 1]), np.array([1, 2**32])]
+)
+def test_jax_raises_where_it_can_and_else_gives_nan(index):
+    x, lookup = np.arange(4.0), nonan.jax.fuse(lambda x, i: x[i])
+    with jax.enable_x64(index.itemsize == 8):
+        with pytest.raises(IndexError, match=f"index {index[1]} is out of bounds"):
+            lookup(x, index)
+        np.testing.assert_array_equal(jax.jit(lookup)(x, index), [1, np.nan])
+        gradient = jax.jit(jax.grad(lambda x, i: lookup(x, i).sum()))(x, index)
+        np.testing.assert_array_equal(gradient, [0, 1, 0, 0])
+        with pytest.raises(IndexError):
+            jax.jit(nonan.jax.fuse(lambda x: x[index]))(x)
+
+
+def test_joining_follows_the_promotion_of_the_framework():
+    def body(x, i):
+        return np.concatenate([x, i], 1), np.stack([x.sum(), 1.5]), np.pad(x, 1)
+
+    for it in nonan.torch.fuse(body)(TENSORS[0].float(), TENSORS[1]):
+        assert it.dtype == torch.float32
+    for it in nonan.jax.fuse(body)(X, I):
+        assert it.dtype == np.float32
+
+
+def test_the_gradient_of_a_gather_serves_other_lengths():
+    with new_plans() as made:
+        for n in range(10, 20):
+            i, w = np.random.default_rng(n).integers(0, n, 3 * n), numbered(3 * n)
+            assert_same(nonan.grad(picked)(np.ones(n), i, w), np.bincount(i, w, n))
+        assert len(made) == 1
+
+
+def test_the_parts_of_a_concatenation_move_with_their_lengths():
+    gradient = nonan.grad(lambda x, y, w: (np.concatenate([x, y]) * w).sum(), (0, 1))
+    for m, n in (5, 7), (6, 7), (5, 8), (7, 5), (6, 6), (7, 7):
+        w = numbered(m + n)
+        for got, expected in zip(gradient(np.ones(m), np.ones(n), w), (w[:m], w[m:]), strict=True):
+            assert_same(got, expected)
+
+
+def test_the_gradient_of_many_parts_is_linear_in_their_number():
+    parts = [Node(INPUT, X.dtype, (2,))] * 200
+    graph = make_graph(lambda *them: [np.concatenate(them) ** 2], parts)
+    backward = vjp(graph, tuple(range(200)), (0,))
+    assert sum(len(it.args) for it in backward.nodes) < 3 * 200
