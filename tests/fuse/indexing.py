@@ -99,6 +99,7 @@ CORNERS = [
     lambda x, i: np.pad(x[0, 0], 2),
     lambda x, i: np.pad(x[:0], [[1], [2]], constant_values=[[3], [4]]),
     lambda x, i: np.pad(array=i, pad_width=1, constant_values=2.5),
+    lambda x, i: np.pad(x.astype("uint8"), 1, constant_values=-1),
     lambda x, i: np.broadcast_to(x.sum(), 3),
     lambda x, i: np.broadcast_to(x, (0, 4, 5)),
     lambda x, i: np.broadcast_to(x, (3, 4, 5)).reshape(12, 5).sum(0),

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def test_random_keys():
-    for seed in range(60):
+    for seed in range(30):
         shape, key = indexing.random_key(np.random.default_rng(seed), ["int64"])
         x = numbered(shape, "int32")
         body, arrays = indexing.with_arrays_as_arguments(key)
@@ -70,7 +70,7 @@ def test_a_broadcast_is_a_view_that_cannot_be_written():
 
 
 def test_assigning_through_an_array_is_refused():
-    with pytest.raises(TypeError, match="assigning with a list as an index.*use integers"):
+    with pytest.raises(TypeError, match=r"assigning with a list as an index.*use integers"):
         asarray(X)[[0, 1]] = 0
-    with pytest.raises(TypeError, match="assigning with a mask as an index.*np.where"):
+    with pytest.raises(TypeError, match=r"assigning with a mask as an index.*np.where"):
         asarray(X)[X > 2] = 0

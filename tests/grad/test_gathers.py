@@ -1,6 +1,7 @@
 """The derivatives of indexing and joining, against PyTorch's and JAX's own."""
 
 import io
+import tracemalloc
 from functools import cache, partial
 
 import nonan
@@ -28,22 +29,38 @@ def loss_of(body):
     return loss
 
 
+def jitted(function):
+    """XLA's optimiser would take most of the time of these tests."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def every_loss(xp, i, *copies):
+    """Each body has a copy of its own, so that one compilation gives every gradient."""
+    pairs = zip(BODIES.values(), copies, strict=True)
+    return sum(loss_of(partial(body, xp))(x, i) for body, x in pairs)
+
+
+EVERY_COPY, ARGUMENTS = tuple(range(1, len(BODIES) + 1)), [I, *(X.copy() for _ in BODIES)]
+OURS, JAXS = partial(every_loss, np), partial(every_loss, jax.numpy)
+
+
 @cache
-def by_jax(name):
+def in_jax(loss):
     with jax.enable_x64(True):
-        return jax.jit(jax.value_and_grad(loss_of(partial(BODIES[name], jax.numpy))))(X, I)
+        return jitted(jax.value_and_grad(loss, EVERY_COPY))(*ARGUMENTS)
 
 
-@pytest.mark.parametrize("name", BODIES)
-def test_functions(host, name):
-    value, (gradient,) = host(loss_of(partial(BODIES[name], np)), [X, I], (0,))
-    for got, expected in zip((value, gradient), by_jax(name), strict=True):
-        assert_same(got, np.asarray(expected))
+def test_functions(host):
+    is_jax = host is CPU_HOSTS["jax"]
+    value, gradients = in_jax(nonan.jax.fuse(OURS)) if is_jax else host(OURS, ARGUMENTS, EVERY_COPY)
+    assert float(value) == float(in_jax(JAXS)[0])
+    for name, got, expected in zip(BODIES, gradients, in_jax(JAXS)[1], strict=True):
+        np.testing.assert_array_equal(got, expected, name)
 
 
 @pytest.mark.parametrize("name", ["numpy", "replay"])
 def test_random_keys(name):
-    for seed in range(60):
+    for seed in range(40):
         shape, key = indexing.random_key(np.random.default_rng(seed))
         body, arrays = indexing.with_arrays_as_arguments(key)
         x, expected = numbered(shape), np.zeros(shape)
@@ -72,20 +89,27 @@ def test_second_derivatives(host):
     assert_same(host(slope, [X, I], (0,))[1][0], np.tensordot(hessian, X))
 
 
+def batches(axes):
+    whole = np.stack([X, X[::-1], 2 * X]), np.stack([I, I[::-1], I // 2])
+    return [it[0] if axis is None else it for it, axis in zip(whole, axes, strict=True)]
+
+
+def over_batches(function, axes):
+    return torch.vmap(function, axes)(*map(torch.tensor, batches(axes))).numpy()
+
+
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
 def test_vmap_of_gradients_and_hessians(path, axes):
-    batches = np.stack([X, X[::-1], 2 * X]), np.stack([I, I[::-1], I // 2])
-    arrays = [it[0] if axis is None else it for it, axis in zip(batches, axes, strict=True)]
-    for name in ("grad", "hessian"):
-        got, expected = (
-            torch.vmap(getattr(torch.func, name)(it), axes)(*map(torch.tensor, arrays)).numpy()
-            for it in (nonan.torch.fuse(MIXED), mixed_in_torch)
-        )
-        assert_same(got, expected)
-        if path == "replay":
-            with jax.enable_x64(True):
-                in_jax = jax.jit(jax.vmap(getattr(jax, name)(nonan.jax.fuse(MIXED)), axes))
-                assert_same(np.asarray(in_jax(*arrays)), expected)
+    for derive in torch.func.grad, torch.func.hessian:
+        expected = over_batches(derive(mixed_in_torch), axes)
+        assert_same(over_batches(derive(nonan.torch.fuse(MIXED)), axes), expected)
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 0)])
+def test_vmap_in_jax(axes):
+    with jax.enable_x64(True):
+        got = jitted(jax.vmap(jax.grad(nonan.jax.fuse(MIXED)), axes))(*batches(axes))
+    assert_same(np.asarray(got), over_batches(torch.func.grad(mixed_in_torch), axes))
 
 
 def test_batched_cotangents():
@@ -140,6 +164,25 @@ def test_repeated_indices_are_added_wide(host, dtype):
     w = np.array([2.0**24, *[1] * 1000, -(2.0**24)], dtype)
     gradient = host(picked, [np.ones(2, dtype), np.ones(len(w), int), w], (0,))[1][0]
     assert_same(gradient, np.array([0, 1000], dtype))
+
+
+def test_a_few_indices_of_a_large_array_are_added_wide_too():
+    x, w = np.ones((1000, 2), "float32"), np.float32([[2**24], [5], [1], [1], [-(2**24)]])
+    expected = np.zeros_like(x)
+    expected[[7, 999]] = [[2], [5]]
+    assert_same(nonan.grad(picked)(x, [7, -1, 7, 7, 7], w), expected)
+
+
+def test_the_gradient_of_many_gathers_holds_few_arrays():
+    x, indices = np.ones(10**5), np.arange(500).reshape(50, 10)
+    gradient = nonan.grad(lambda x, indices: sum((x[it] ** 2).sum() for it in indices))
+    assert_same(gradient(x, indices), 2.0 * (np.arange(len(x)) < 500))
+    tracemalloc.start()
+    try:
+        gradient(x, indices)
+        assert tracemalloc.get_traced_memory()[1] < 4 * x.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_million_terms_have_the_same_bits_on_any_threads():

@@ -16,18 +16,16 @@ if TYPE_CHECKING:
 _WHOLE = slice(None)
 
 
-def leader_of(first: "ArrayOperators", others: Iterable[object]) -> "ArrayOperators":
+def leader_of(first: "ArrayOperators", others: Iterable[Any]) -> "ArrayOperators":
     """The operand that runs an op: a traced value takes a GPU array into its formula."""
     return next((it for it in others if getattr(type(it), "_IS_TRACED", False) is True), first)
 
 
 def _as_index(leader: "ArrayOperators", value: Any) -> Any:
     """One on the host stays there, so that its values can be checked at once."""
-    from nonan._array.operands import as_array
-
     if hasattr(value, "shape") and not isinstance(value, np.ndarray | np.generic):
         return leader._as_array(value)
-    index = as_array(value)
+    index = leader._on_host(value)
     # An empty list has no dtype of its own.
     return index if index.size or isinstance(value, np.ndarray) else index.astype(np.intp)
 

@@ -98,8 +98,8 @@ def pad(
     if mode == "constant":
         values = options.pop("constant_values", 0)
     elif mode not in _REPEATING:
-        # NumPy's own error, for a mode that it lacks too.
-        np.pad(np.zeros(1), 0, mode if isinstance(mode, str) else "edge")
+        if not callable(mode):
+            np.pad(np.zeros(1), 0, mode)  # NumPy's own error, for a mode that it lacks too
         raise x._unsupported(f"the mode {mode!r} of pad")
     elif mode in ("reflect", "symmetric") and options.pop("reflect_type", "even") == "odd":
         raise x._unsupported("reflect_type='odd' of pad")
@@ -136,8 +136,10 @@ def _pad_with(x: "ArrayOperators", widths: Sequence[Sequence[int]], values: Any)
     if hasattr(values, "shape") and not isinstance(values, np.ndarray | np.generic):
         values = x._as_array(values).astype(x.dtype, copy=False)
     else:
-        # By way of Python's numbers, so that NumPy refuses one that the dtype cannot hold.
-        values = x._as_array(np.array(np.asarray(values).tolist(), x.dtype))
+        # NumPy's own `pad` converts them, and refuses what the dtype cannot hold.
+        given = np.broadcast_to(x._on_host(values), (x.ndim, 2))
+        held = [np.pad(np.empty(0, x.dtype), 1, constant_values=it) for it in given]
+        values = x._as_array(np.array(held, x.dtype))
     pairs = np.broadcast_to(values, (x.ndim, 2))
     for axis, pair in enumerate(widths):
         before, after = (

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, SupportsIndex
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from nonan._array import indexing, joining, power
 from nonan._array.refusals import refusal
@@ -118,6 +118,10 @@ class ArrayOperators(NDArrayOperatorsMixin):
     @abstractmethod
     def _as_array(self, operand: Any) -> Any:
         """As `_operand`, but a scalar too becomes an array."""
+
+    @abstractmethod
+    def _on_host(self, value: Any) -> NDArray[Any]:
+        """Numbers or a list as a NumPy array. Raises rather than drop a mask or a unit."""
 
     @abstractmethod
     def _gather(self, x: Any, along: tuple[int, ...], indices: Sequence[Any], shape: Shape) -> Self:

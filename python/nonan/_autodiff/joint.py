@@ -5,11 +5,11 @@ These ops only move and add elements, so each is its own derivative.
 
 from collections.abc import Callable, Sequence
 
-from nonan._autodiff.linear import moved, working
+from nonan._autodiff.linear import Part, moved, working
 from nonan._ir.gathers import gathered_shape
 from nonan._ir.graph import Node
 from nonan._ir.ops import CONCATENATE, GATHER, SCATTER_ADD, Op
-from nonan._ir.views import Selection
+from nonan._ir.views import Selection, transposing
 from nonan._trace.traced import Traced
 
 Tangents = Sequence[Traced | None]
@@ -28,9 +28,11 @@ def _joined(node: Node, operands: Sequence[Traced], tangents: Tangents) -> Trace
     return trace.node_like(node._replace(dtype=dtype), parts)
 
 
-def _scattered(node: Node, g: Traced, operands: Sequence[Traced]) -> list[Traced]:
+def _scattered(node: Node, g: Traced, operands: Sequence[Traced]) -> list[Part]:
+    """As a part, which is added in place: many gathers from one array then hold few like it."""
     x, *indices = operands
-    return [g.trace.node_like(Node(SCATTER_ADD, g.dtype, x.shape, (), node.params), [g, *indices])]
+    total = g.trace.node_like(Node(SCATTER_ADD, g.dtype, x.shape, (), node.params), [g, *indices])
+    return [Part(total, transposing(x.shape, range(x.ndim)))]
 
 
 def _gathered(node: Node, g: Traced, operands: Sequence[Traced]) -> list[Traced]:
@@ -58,7 +60,7 @@ JOINT_RULES: dict[Op, Callable[[Node, Sequence[Traced], Tangents], Traced]] = {
 }
 
 #: The cotangents of a node's operands but for the indices, from its own and its operands.
-JOINT_TRANSPOSES: dict[Op, Callable[[Node, Traced, Sequence[Traced]], list[Traced]]] = {
+JOINT_TRANSPOSES: dict[Op, Callable[[Node, Traced, Sequence[Traced]], Sequence[Traced | Part]]] = {
     GATHER: _scattered,
     SCATTER_ADD: _gathered,
     CONCATENATE: _split,

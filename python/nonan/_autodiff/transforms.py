@@ -97,7 +97,9 @@ def transposed(graph: Graph, linear: Places, results: Places) -> Graph:
 
         def add(position: int, g: Traced | Part) -> None:
             dtype, shape = working(graph.nodes[position].dtype), graph.nodes[position].shape
-            if isinstance(g, Part):
+            if isinstance(g, Part) and g.selection.takes_all() and position not in parts:
+                parts[position] = cast(g.values, dtype)
+            elif isinstance(g, Part):
                 parts[position] = add_at(
                     parts[position] if position in parts else trace.zeros(dtype, shape), g
                 )

@@ -14,6 +14,9 @@ from nonan._ir.shapes import Shape, dense_strides
 
 Indices = Sequence[NDArray[Any]]
 
+#: With this many elements for each term, sorting the terms costs less than a wide total for each.
+_SPARSE = 32
+
 
 def _check_all(shape: Shape, along: Sequence[int], indices: Indices) -> None:
     for axis, index in zip(along, indices, strict=True):
@@ -46,9 +49,18 @@ def scatter_add(
     _check_all(shape, along, indices)
     wide = np.promote_types(values.dtype, np.float64) if is_inexact(values.dtype) else values.dtype
     positions = positions_of(shape, dense_strides(shape), along, indices)
-    totals = np.zeros(shape, wide)
+    terms = np.broadcast_to(values, positions.shape).astype(wide, order="C", copy=False)
     with np.errstate(all="ignore"):
-        terms = np.broadcast_to(values, positions.shape).astype(wide, order="C", copy=False)
-        # `ufunc.at` has a fast loop only for one axis and one dtype.
-        np.add.at(totals.reshape(-1), positions.reshape(-1), terms.reshape(-1))
-        return totals.astype(values.dtype, copy=False)
+        if wide == values.dtype or _SPARSE * positions.size > math.prod(shape):
+            return _totals(shape, positions, terms).astype(values.dtype, copy=False)
+        places, ranks = np.unique(positions, return_inverse=True)
+        result = np.zeros(shape, values.dtype)
+        result.reshape(-1)[places] = _totals(places.shape, ranks, terms)
+        return result
+
+
+def _totals(shape: Shape, positions: NDArray[Any], terms: NDArray[Any]) -> NDArray[Any]:
+    totals = np.zeros(shape, terms.dtype)
+    # `ufunc.at` has a fast loop only for one axis and one dtype.
+    np.add.at(totals.reshape(-1), positions.reshape(-1), terms.reshape(-1))
+    return totals

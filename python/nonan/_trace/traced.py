@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import numpy as np
 
 from nonan._array import power
+from nonan._array.operands import as_array
 from nonan._array.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir import shapes, views
 from nonan._ir.dtypes import DType, native, require_supported
@@ -187,6 +188,9 @@ class Traced(ArrayOperators):
 
     def _as_array(self, operand: Any) -> "Traced":
         return operand if type(operand) is Traced else self.trace.closed_over(operand)
+
+    def _on_host(self, value: Any) -> Any:
+        return as_array(value)
 
     def _gather(
         self, x: Any, along: tuple[int, ...], indices: Sequence[Any], shape: Shape

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nonan._array.operands import as_array
 from nonan._array.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir import shapes
 from nonan._ir.dtypes import DType, as_ufuncs_take
@@ -15,7 +16,7 @@ from nonan._ir.program import Output, Program, ProgramBuilder
 from nonan._ir.promotion import Loop, resolve_call, resolves_by_value
 from nonan._ir.shapes import Shape
 from nonan._ir.views import Move
-from nonan.gpu import _device, _printing, _shortcuts, _storage
+from nonan.gpu import _device, _gathers, _printing, _shortcuts, _storage
 from nonan.gpu._adapters import GpuError
 from nonan.gpu._execute import copy, download, execute
 from nonan.gpu._host import to_host
@@ -115,15 +116,14 @@ class Array(ArrayOperators):
     def _as_array(self, operand: Any) -> "Array":
         return asarray(operand)
 
-    def _gather(self, x: Any, along: tuple[int, ...], indices: Sequence[Any], shape: Shape) -> Any:
-        from nonan.gpu._gathers import gather
+    def _on_host(self, value: Any) -> HostArray:
+        return np.asarray(as_array(value))
 
-        return gather(x, along, indices)._reshaped(shape)
+    def _gather(self, x: Any, along: tuple[int, ...], indices: Sequence[Any], shape: Shape) -> Any:
+        return _gathers.gather(x, along, indices)._reshaped(shape)
 
     def _concatenate(self, parts: Sequence[Any], axis: int, shape: Shape) -> Any:
-        from nonan.gpu._gathers import concatenate
-
-        return concatenate(parts, axis, shape)
+        return _gathers.concatenate(parts, axis, shape)
 
     def _broadcast(self, shape: Shape) -> Self:
         layout = self._view.layout

@@ -1,42 +1,48 @@
 """The GPU's gather, its transpose, and concatenation."""
 
 import math
-import operator
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nonan._ir.gathers import check_bounds, gathered_shape, positions_of, span_of
 from nonan._ir.shapes import Shape, dense_strides
-from nonan.gpu._array import Array, asarray
-from nonan.gpu._creation import empty, zeros
+from nonan.gpu import _storage
+from nonan.gpu._layout import Layout
 from nonan.gpu._take import take
 
+if TYPE_CHECKING:
+    from nonan.gpu._array import Array
 
-def gather(x: Array, along: Sequence[int], indices: Sequence[Any]) -> Array:
+
+def _empty(like: "Array", shape: Shape) -> "Array":
+    return like._of(_storage.allocate(Layout.dense(shape, like.dtype.itemsize)), like.dtype)
+
+
+def gather(x: "Array", along: Sequence[int], indices: Sequence[Any]) -> "Array":
     """Indices on the host have been checked. Those on the device are, with one wait."""
     shape = gathered_shape(x.shape, along, indices)
     if 0 in shape:
-        return empty(shape, x.dtype)
+        return _empty(x, shape)
     pairs = zip(indices, (x.shape[axis] for axis in along), strict=True)
-    unchecked = [(index, length) for index, length in pairs if isinstance(index, Array)]
+    unchecked = [(index, length) for index, length in pairs if type(index) is type(x)]
     faults = [((index < -length) | (index >= length)).any() for index, length in unchecked]
-    if faults and reduce(operator.or_, faults):
+    if faults and reduce(lambda first, second: first | second, faults).item():
         for index, length in unchecked:
             check_bounds(index.numpy(), length)
     layout = x._view.layout
     # With every index on the device, no array as large as the result is made on the host.
-    positions = positions_of(x.shape, layout.strides, along, list(map(asarray, indices)))
+    positions = positions_of(x.shape, layout.strides, along, list(map(x._as_array, indices)))
     if layout.offset:
         positions += layout.offset
-    return Array._of(take(x._view, positions._view), x.dtype)
+    return x._of(take(x._view, positions._view), x.dtype)
 
 
 def scatter_add(
-    shape: Shape, values: Array, along: Sequence[int], indices: Sequence[Array]
-) -> Array:
+    shape: Shape, values: "Array", along: Sequence[int], indices: Sequence["Array"]
+) -> "Array":
     """Waits for the indices and sorts them on the host. With no atomics, its bits never vary.
 
     The rows that go to one place are gathered and summed, all the places with as many rows at once.
@@ -54,8 +60,8 @@ def scatter_add(
     places, starts, counts = np.unique(
         targets.ravel()[order], return_index=True, return_counts=True
     )
-    # The first row stays zero, for the places that get nothing.
-    sums = zeros((len(places) + 1, rows.shape[1]), values.dtype)
+    sums = _empty(values, (len(places) + 1, rows.shape[1]))
+    sums[0] = 0  # for the places that get nothing
     row_of_place, done = np.zeros(math.prod(outer), np.int64), 1
     for count in np.unique(counts):
         (chosen,) = np.nonzero(counts == count)
@@ -65,8 +71,8 @@ def scatter_add(
     return sums[row_of_place].reshape(shape)
 
 
-def concatenate(parts: Sequence[Any], axis: int, shape: Shape) -> Array:
-    joined, start = empty(shape, parts[0].dtype), 0
+def concatenate(parts: Sequence["Array"], axis: int, shape: Shape) -> "Array":
+    joined, start = _empty(parts[0], shape), 0
     for part in parts:
         joined[(slice(None),) * axis + (slice(start, start := start + part.shape[axis]),)] = part
     return joined
