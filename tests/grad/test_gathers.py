@@ -226,6 +226,15 @@ def test_jax_raises_where_it_can_and_else_gives_nan(index):
             jax.jit(nonan.jax.fuse(lambda x: x[index]))(x)
 
 
+def test_a_closed_over_table_joins_the_formula_in_pytorch_and_is_refused_in_jax():
+    table = TENSORS[0].clone().requires_grad_()
+    nonan.torch.fuse(lambda i: table[i].sum() + table[1:, i[0, 0]].sum())(TENSORS[1]).backward()
+    expected = torch.func.grad(lambda x: x[TENSORS[1]].sum() + x[1:, 3].sum())(TENSORS[0])
+    assert torch.equal(table.grad, expected)
+    with pytest.raises(TypeError, match="pass that array as an argument"):
+        nonan.jax.fuse(lambda i: jax.numpy.ones(4)[i])(I)
+
+
 def test_joining_follows_the_promotion_of_the_framework():
     def body(x, i):
         return np.concatenate([x, i], 1), np.stack([x.sum(), 1.5]), np.pad(x, 1)

@@ -121,6 +121,7 @@ def refuse_containers(value: object) -> None:
     elif isinstance(value, ArrayOperators):
         raise TypeError(
             f"a list of {value._DESCRIPTION} cannot be made into one array; use np.stack"
+            + (", or stack what their .numpy() gives" if hasattr(type(value), "numpy") else "")
         )
     elif _is_grouped(kind) or (
         is_array_like(value) and kind not in PLAIN_ARRAYS and not _is_bare_tensor(kind)

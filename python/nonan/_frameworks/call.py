@@ -48,7 +48,7 @@ def call(
         try:
             with framework.watching(started[0]) if is_own else nullcontext():
                 return call_with(differentiated_trace, trace, lambda: body(*args, **kwargs))
-        except (TypeError, AttributeError, RuntimeError) as error:
+        except (TypeError, AttributeError, RuntimeError, IndexError) as error:
             if advice := _advice(framework, error):
                 raise TypeError(advice) from error
             raise
@@ -89,6 +89,8 @@ def _advice(framework: Framework, error: Exception) -> str | None:
         if is_ours and error.name == "detach":
             return NO_DETACHING
         name = error.name if is_ours else None
+    elif isinstance(error, IndexError) and "<traced value" in text:
+        return "to index an array with a traced value, pass that array as an argument"
     elif re.match("the keyword '(dim|keepdim)'", text):
         return f"{text.partition(';')[0]}; write axis= and keepdims=, as in NumPy"
     elif re.search(r"\bTraced\b", text) and not text.startswith("a fused function"):

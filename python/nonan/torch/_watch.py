@@ -7,6 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from nonan._frameworks.trace import NO_DETACHING
+from nonan._trace.call import trace_among
 from nonan._trace.pytrees import items_of
 from nonan._trace.trace import Trace
 from nonan.torch._tensors import PLAIN_TENSORS
@@ -37,6 +38,9 @@ class BodyWatch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if torch.compiler.is_compiling():
             for it in items_of((args, kwargs)):
                 refuse_compiled_constant(it)
+        if function is torch.Tensor.__getitem__ and trace_among(items_of([args[1]])):
+            # As in `self.embedding[tokens]`. The tensor joins the formula.
+            return self._trace.closed_over(args[0])[args[1]]
         if function is torch.Tensor.__array__ and forward_ad.unpack_dual(args[0])[1] is not None:
             raise RuntimeError("numpy() would lose the tangent of a dual tensor")
         return function(*args, **kwargs)
