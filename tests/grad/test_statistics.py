@@ -207,7 +207,7 @@ def test_weights_that_only_just_exceed_ddof(w, host):
     assert_allclose(found, expected, 1e-4)
 
 
-@pytest.mark.parametrize("w", [[0.3, 0.3, 0.4, 0], [0.1] * 10, [0.25, 0.25, 0], [0.34, 0.33, 0.34]])
+@pytest.mark.parametrize("w", [[0.3, 0.3, 0.4, 0], [0.1] * 10, [0.25, 0.25, 0], [0.35, 0.33, 0.33]])
 @pytest.mark.parametrize("function", MOMENTS[2:])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_weights_that_are_not_counts_give_no_finite_value_or_slope(function, w, dtype, host):

@@ -120,7 +120,7 @@ def refuse_containers(value: object) -> None:
         raise Refused(type(value.container))
     elif isinstance(value, ArrayOperators):
         raise TypeError(
-            f"a list of {value._DESCRIPTION} cannot be made into one array; work on each by itself"
+            f"a list of {value._DESCRIPTION} cannot be made into one array; use np.stack"
             + (", or stack what their .numpy() gives" if hasattr(type(value), "numpy") else "")
         )
     elif _is_grouped(kind) or (
