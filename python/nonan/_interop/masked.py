@@ -127,7 +127,7 @@ def _sources(captured: Capture) -> list[dict[Opaque, None]]:
         if found and (node.op.has_axes or node.op is VIEW or node.op.kind is Kind.CALL):
             raise TypeError(
                 "a fused formula on a MaskedArray must be element-wise, and this one "
-                f"{'reduces' if node.op.has_axes else 'takes a view, indexes or joins'}; call it with it.filled(0) "
+                f"{'reduces' if node.op.has_axes else 'moves elements'}; call it with it.filled(0) "
                 "and ~np.ma.getmaskarray(it), or use nonan's reductions by themselves"
             )
         may_wrap = node.op.name in _WRAPPING and node.dtype.kind in "iu" and node.dtype.itemsize < 8

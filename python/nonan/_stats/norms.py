@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce as fold
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +15,25 @@ from nonan._ir.graph import Node
 from nonan._ir.ops import Target
 from nonan._ir.shapes import Axis, reduced
 from nonan._stats.request import public, reduce
-from nonan._stats.scaling import exponent_of, ldexp, on_parts, parts_of, root, split, split_parts
+from nonan._stats.scaling import (
+    exponent_like,
+    exponent_of,
+    ldexp,
+    on_parts,
+    parts_of,
+    root,
+    split,
+)
 from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.totals import (
     Summation,
     Terms,
     Total,
+    added,
     greatest_of,
     one,
     sum_by_kernel,
     total_of,
-    with_one_exponent,
 )
 from nonan._stats.weights import over_total
 from nonan._trace.traced import Traced
@@ -87,7 +96,11 @@ class _Normalize(Statistic):
         if r.target is Target.CPU and r.ord == 2:
             return [sum_by_kernel(r, part, part) for part in parts_of(x)]
         if r.target is Target.CPU and x.dtype.kind != "c":
-            return [total_of(r, Terms(Summation.SCALED, abs(x)))]
+            return [sum_by_kernel(r, abs(x), one(x))]
+        if r.target is Target.CPU:
+            # So that no modulus overflows or is subnormal.
+            scale = xp.where(abs(x.real) + abs(x.imag) > 1, x.real.dtype.type(0.5), 2.0**60)
+            return [sum_by_kernel(r, abs(on_parts(xp.multiply, x, scale)), 1 / scale)]
         x, exponent = split(x)
         if r.ord == 1:
             return [total_of(r, Terms(Summation.SCALED, abs(x), exponent))]
@@ -95,21 +108,23 @@ class _Normalize(Statistic):
         return [total_of(r, Terms(Summation.SCALED, sum(others, first), exponent + exponent))]
 
     def finish(self, r: Reduction, states: Sequence[Total | _Greatest], x: Traced) -> Traced:
-        (norm, *_, of_norm), *others = states
-        for other, *_, of_other in others:
-            top = xp.maximum(of_norm, of_other)
-            norm, of_norm = ldexp(norm, of_norm - top) + ldexp(other, of_other - top), top
-        norm, of_norm = root(norm, of_norm) if r.ord == 2 else (norm, of_norm)
-        x, exponent = split_parts(r.worked(x))
-        norm, of_norm = (
-            cast(it, x.dtype if it.dtype.kind == "c" else x.real.dtype) for it in (norm, of_norm)
+        total = fold(
+            added,
+            [it if isinstance(it, Total) else Total(it.size, None, it.exponent) for it in states],
         )
+        norm, exponent = root(total.high, total.exponent) if r.ord == 2 else total[::2]
+        # The norm may be out of range where a quotient by it is not.
+        x, size = r.worked(x), fold(xp.maximum, map(abs, parts_of(ldexp(norm, exponent))))
+        info, zero = np.finfo(x.dtype), exponent_like(x, 0)
+        more = xp.where(
+            size < float(info.tiny), 64, xp.where(size >= float(1 / info.tiny), -64, zero)
+        )
+        norm = ldexp(norm, on_parts(xp.add, exponent, more))
+        x = on_parts(xp.multiply, x, ldexp(zero + 1, more))
         if norm.dtype.kind == "c":
-            dividend, divisor = with_one_exponent(
-                Total(x, None, exponent), Total(norm, None, of_norm)
-            )
-            (x, _, exponent), (norm, _, of_norm) = dividend, divisor
-        value = ldexp(ufuncs.div_no_nan(x, norm), on_parts(xp.subtract, exponent, of_norm))
+            value = ufuncs.div_no_nan(x, norm.astype(x.dtype, copy=False))
+        else:
+            value = on_parts(ufuncs.div_no_nan, x, norm.astype(info.dtype, copy=False))
         has_fill = isinstance(r.fill, Traced) or r.fill
         return r.rounded(r.or_fill(norm == 0, value) if has_fill else value)
 

@@ -112,10 +112,12 @@ _kept_spec = lru_cache(maxsize=256, typed=True)(_checked_spec)
 
 def _split_fill(statistic: Statistic, fill: Any) -> tuple[str, tuple[Any, ...]]:
     """The node's parameter; and unless it is 0 or NaN, its operand."""
-    if type(fill) is not float:
+    if type(fill) is int:
+        fill = float(fill)
+    elif type(fill) is not float:
         if not _is_number(fill):
             raise TypeError(f"the fill of {statistic.name} must be a number, not {fill!r}")
-        fill = float(fill) if type(fill) is int or not np.iscomplexobj(fill) else complex(fill)
+        fill = complex(fill) if np.iscomplexobj(fill) else float(fill)
     if type(fill) is float and (not fill or math.isnan(fill)):
         return "nan" if fill else "0.0", ()
     return FILL_OPERAND, (np.array(fill),)

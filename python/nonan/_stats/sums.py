@@ -51,11 +51,11 @@ from nonan._trace.traced import Traced, step
 
 def _products(r: Reduction, summation: Summation, x: Traced, w: Traced, *, of_mask: bool) -> Total:
     """For what `remaining` gave."""
+    if r.target is Target.CPU:
+        return sum_by_kernel(r._replace(skipna=False), x, w)
     if w.dtype.kind == "c":
         fits = needs_no_scaling(ufuncs.mul_no_nan(x, w), x, w)
         (x, of_x), (w, of_w) = split_unless(fits, x), split_unless(fits, w)
-    elif r.target is Target.CPU:
-        return sum_by_kernel(r._replace(skipna=False), x, w)
     else:
         (x, of_x), (w, of_w) = split_parts(x), split(w)
 

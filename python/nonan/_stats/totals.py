@@ -103,10 +103,25 @@ def one(beside: Traced) -> Traced:
 
 
 def sum_by_kernel(r: Reduction, x: Traced, w: Traced) -> Total:
-    """`Σ w·x` on the CPU, for real weights."""
+    """`Σ w·x` on the CPU, from a state for each pair of real parts."""
     r, names = r._replace(ddof=0.0, reliability=False), TABLE["sum_of_products"].words
-    words = (r.by_kernel("sum_of_products", name, it, w) for it in parts_of(x) for name in names)
-    return Total.of_words(list(words))
+
+    def of_parts(x: Traced, w: Traced) -> Total:
+        return Total(*(r.by_kernel("sum_of_products", name, x, w) for name in names))
+
+    if w.dtype.kind != "c":
+        return Total.of_words([word for part in parts_of(x) for word in of_parts(part, w)])
+    real = added(of_parts(x.real, w.real), of_parts(-x.imag, w.imag))
+    return Total.of_words([*real, *added(of_parts(x.real, w.imag), of_parts(x.imag, w.real))])
+
+
+def added(first: Total, second: Total) -> Total:
+    """Of two real totals that have all three words."""
+    top = xp.maximum(first.exponent, second.exponent)
+    (high, low), (other, its_low) = (
+        [ldexp(word, it.exponent - top) for word in it[:2]] for it in (first, second)
+    )
+    return near_one(plus(Total(high, low + its_low, top), other))
 
 
 def fold(op: Op, values: Traced, axes: tuple[int, ...]) -> Traced:
