@@ -58,12 +58,18 @@ def _variances(dtype: str) -> Iterator[Case]:
 
 
 def _few_rows(dtype: str) -> Iterator[Case]:
-    for name, rows in itertools.product(("mean", "var"), (2, 7)):
-        x, _ = _clean(dtype, (rows, 2**20))
-        calls = (
-            partial(it, x, axis=0) for it in (getattr(nonan, f"weighted_{name}"), getattr(np, name))
-        )
-        yield Case(f"`weighted_{name}` over {rows} long rows", f"`np.{name}`", 1, *calls)
+    def mean(x: Any, w: Any, axis: int) -> Any:
+        return np.average(x, axis, w)
+
+    def var(x: Any, w: Any, axis: int) -> Any:
+        return mean((x - mean(x, w, axis)) ** 2, w, axis)
+
+    for peer, rows in itertools.product((mean, var), (2, 7)):
+        name, (x, w) = peer.__name__, _clean(dtype, (rows, 2**20))
+        ours, label = getattr(nonan, f"weighted_{name}"), f"`weighted_{name}` over {rows} long rows"
+        yield Case(label, "`np.average`", 1, *(partial(it, x, w, axis=0) for it in (ours, peer)))
+        calls = (partial(it, x, axis=0) for it in (ours, getattr(np, name)))
+        yield Case(f"{label}, without weights", f"`np.{name}`", 1, *calls)
 
 
 def _new_each_time(dtype: str) -> Iterator[Case]:

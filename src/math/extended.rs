@@ -43,6 +43,9 @@ pub trait Precision: Send + Sync + 'static {
     /// Whether the terms may overflow or underflow in it.
     const MAY_LEAVE_RANGE: bool = false;
     const IS_SCALED: bool = false;
+    /// The weights are multiplied by two to this power, as they underflow far more often than they
+    /// overflow: any that decay do.
+    const RAISED: i32 = 0;
 
     /// A bound on the error of a sum of `run` terms over their sizes, in quarters of a result's ULP.
     fn error_of_run(run: f64) -> f64;
@@ -67,6 +70,7 @@ impl Precision for InDouble {
     type Exact = Self;
     const WORDS: usize = 2;
     const MAY_LEAVE_RANGE: bool = true;
+    const RAISED: i32 = 256;
 
     fn error_of_run(run: f64) -> f64 {
         run * run * pow2(-106 + 55)
@@ -345,6 +349,13 @@ impl<S: Simd> Scaled<S> {
             digits: digits.times_power(power_of_two(-(half + half))),
             exponent: high.is_zero().select(high.constant(-END), exponent),
         }
+    }
+
+    /// Times two to an even power.
+    #[inline(always)]
+    pub fn times_two_to(self, power: i32) -> Self {
+        let exponent = self.exponent + self.exponent.constant(power.into());
+        Self::new(self.digits, exponent)
     }
 
     /// Its digits for an exponent that is at least its own.

@@ -111,7 +111,7 @@ impl<S: Simd, P: Precision, const PAIRS: bool> Moments<S, P, PAIRS> {
         if PAIRS && options.reliability {
             return self.pairs.over(self.weight());
         }
-        let lost = Extended::of(self.count.constant(-options.ddof));
+        let lost = Extended::of(self.count.constant(-options.ddof * pow2(P::RAISED)));
         Extended::of_exact(self.weight.plus(lost).normalized())
     }
 
@@ -166,7 +166,7 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
 
     #[inline(always)]
     fn add(mut self, x: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
-        let is_removed = w.is_zero();
+        let (is_removed, w) = (w.is_zero(), w * w.constant(pow2(P::RAISED)));
         if P::IS_SCALED {
             // About the heaviest value, the squares are at most `count` times the spread.
             let is_heavier = w.abs().simd_gt(self.rank + self.rank);
@@ -264,7 +264,7 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
             // Any other `ddof` may leave only the last digits of the weights.
             if options.ddof != 0.0 && options.ddof != 1.0 {
                 let are_few = self.count.simd_le(weight.constant(EXACT_COUNT));
-                holds &= are_few | weight.at_least(2.0 * options.ddof);
+                holds &= are_few | weight.at_least(2.0 * options.ddof * pow2(P::RAISED));
             }
         } else {
             let cancelled = if options.ddof > 1.0 {
@@ -290,11 +290,11 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
         Moments {
             centre: self.centre,
             count: self.count,
-            rank: self.weight.leading().abs(),
-            weight: self.weight.widened(),
-            drift: self.drift.widened(),
-            squares: self.squares.widened(),
-            pairs: self.pairs.widened(),
+            rank: self.weight.leading().abs() * self.count.constant(pow2(-P::RAISED)),
+            weight: self.weight.widened().times_two_to(-P::RAISED),
+            drift: self.drift.widened().times_two_to(-P::RAISED),
+            squares: self.squares.widened().times_two_to(-P::RAISED),
+            pairs: self.pairs.widened().times_two_to(-2 * P::RAISED),
         }
     }
 
@@ -312,11 +312,12 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
         let (divisor, count) = (self.divisor(options), self.count);
         let is_used_up = self.is_used_up(divisor, options);
         let variance = self.spread().over(divisor);
+        let divisor = divisor.rounded() * count.constant(pow2(-P::RAISED));
         let value = match result {
             0 => variance.rounded(),
             1 => variance.root().rounded(),
-            _ if options.reliability => return divisor.rounded().zero_where(is_used_up),
-            _ => return divisor.rounded(),
+            _ if options.reliability => return divisor.zero_where(is_used_up),
+            _ => return divisor,
         };
         let value = is_used_up.select(count.constant(options.fill), value);
         if options.ddof == 0.0 || options.reliability {
@@ -333,8 +334,7 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
             1.0 => count.constant(ROUNDING_OF_WEIGHTS),
             ddof => (count.sqrt() + count.constant(1.0)) * count.constant(ddof * epsilon),
         });
-        let are_not_counts =
-            spare.simd_gt(count.constant(0.0)) & divisor.rounded().simd_le(rounding);
+        let are_not_counts = spare.simd_gt(count.constant(0.0)) & divisor.simd_le(rounding);
         are_not_counts.select(count.constant(f64::NAN), value)
     }
 }

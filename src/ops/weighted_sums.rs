@@ -18,6 +18,7 @@ pub const SUM: Statistic = Statistic {
         "scale_of_sum",
         "scaled_root",
         "scale_of_root",
+        "negated_sum",
     ],
     words: &["sum.high", "sum.low", "sum.exponent"],
     kernels: kernels::<false>,
@@ -107,6 +108,7 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
 
     #[inline(always)]
     fn add(self, x: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
+        let w = w * w.constant(pow2(P::RAISED));
         let (sum, weight) = (P::Number::product(x, w), P::Number::of(w));
         let size = sum.leading().abs() + x.constant(f64::MIN_POSITIVE).zero_where(x.is_zero());
         self.merge(Self { sum, weight, size })
@@ -154,8 +156,8 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
     #[inline(always)]
     fn widened(self) -> Self::Scaled {
         Sums {
-            sum: self.sum.widened(),
-            weight: self.weight.widened(),
+            sum: self.sum.widened().times_two_to(-P::RAISED),
+            weight: self.weight.widened().times_two_to(-P::RAISED),
             size: self.size,
         }
     }
@@ -168,12 +170,14 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
             return (self.weight.leading().is_zero()).select(one.constant(options.fill), mean);
         }
         let (is_root, is_scale) = match result {
-            0 => return self.sum.rounded(),
+            0 => return self.sum.rounded() * one.constant(pow2(-P::RAISED)),
+            5 => return self.sum.rounded() * one.constant(-pow2(-P::RAISED)),
             _ => (result > 2, result.is_multiple_of(2)),
         };
         let norm = if is_root { self.sum.root() } else { self.sum };
+        let lowering = one.constant(pow2(-P::RAISED / if is_root { 2 } else { 1 }));
         let (size, end) = (
-            norm.rounded().abs(),
+            norm.rounded().abs() * lowering,
             if options.is_narrow { 126 } else { 1022 },
         );
         let scale = size.below(pow2(-end)).select(one.constant(pow2(64)), one);
@@ -182,7 +186,7 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
             .select(one.constant(pow2(-64)), scale);
         match is_scale {
             true => scale,
-            false => norm.scaled_by(scale).rounded(),
+            false => norm.scaled_by(scale * lowering).rounded(),
         }
     }
 }

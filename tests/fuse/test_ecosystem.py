@@ -158,6 +158,23 @@ def test_what_np_ma_masks_outside_a_domain_is_masked(body, dtype):
     np.testing.assert_allclose(got.compressed(), expected.compressed(), 1e-6)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(lambda a, n=n: a**n for n in (2, 3, 0.5, -1, 2.0)),
+        *(lambda a, n=n: np.power(a, n) for n in (3, -1.0)),
+        lambda a: 10**a,
+        np.reciprocal,
+        np.square,
+    ],
+)
+def test_the_operator_for_powers_masks_what_is_not_finite_and_the_ufuncs_do_not(body):
+    a = np.ma.array([3, np.nan, np.inf, 0, 400])
+    with np.errstate(all="ignore"):
+        got, expected = nonan.fuse(body)(a), body(a)
+    np.testing.assert_array_equal(got.mask, np.ma.getmaskarray(expected))
+
+
 def test_but_not_in_a_branch_that_is_not_taken_or_in_a_plain_array():
     a, plain = np.ma.array([0.0, 2, 0, 5], mask=[0, 0, 0, 1]), np.array([1.0, 0, 1, 1])
     assert nonan.fuse(lambda a: np.where(a == 0, 0, 1 / a))(a).tolist() == [0, 0.5, 0, None]

@@ -119,5 +119,5 @@ def test_dask_joins_but_does_not_gather():
     for name in ("concatenate", "stack", "pad"):
         body = partial(BODIES[name], np)
         assert_same(nonan.fuse(body)(lazy, I).compute(), body(X, I))
-    with pytest.raises(TypeError, match="cannot run gather"):
+    with pytest.raises(TypeError, match="cannot move elements between chunks"):
         nonan.fuse(lambda x, i: x[i])(lazy, I)

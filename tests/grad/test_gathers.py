@@ -266,3 +266,22 @@ def test_the_gradient_of_many_parts_is_linear_in_their_number():
     graph = make_graph(lambda *them: [np.concatenate(them) ** 2], parts)
     backward = vjp(graph, tuple(range(200)), (0,))
     assert sum(len(it.args) for it in backward.nodes) < 3 * 200
+
+
+def test_bytes_as_an_index_have_two_readings_in_pytorch():
+    torch = pytest.importorskip("torch")
+    x, i = torch.tensor([10.0, 20, 30]), torch.tensor([1, 0, 1], dtype=torch.uint8)
+    for body in lambda x, i: x[i], lambda x, i: x[None][:, i]:
+        with pytest.raises(TypeError, match="is a mask in PyTorch"):
+            nonan.torch.fuse(body)(x, i)
+    assert nonan.torch.fuse(lambda x, i: np.take(x, i, 0))(x, i).tolist() == [20, 10, 20]
+    assert nonan.torch.fuse(lambda x, i: np.where(i, x, 0))(x, i).tolist() == [10, 0, 30]
+
+
+def test_an_index_that_jax_would_wrap_around_is_refused():
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(False):
+        x, gather = jax.numpy.array([10.0, 20, 30]), nonan.jax.fuse(lambda x, i: x[i])
+        assert gather(x, np.array([1])).tolist() == [20]
+        with pytest.raises(OverflowError, match="wrap these integers"):
+            gather(x, np.array([2**32 + 1]))

@@ -22,14 +22,14 @@ from nonan._trace.traced import Traced
 
 _WRAPPING = {"add", "subtract", "multiply", "power"}
 
-#: By the name of an op, where `np.ma` masks its value `z` for the operands. Its operators `/`,
-#: `//`, `%` and `**` mask whatever is not finite.
+
+def _has_no_quotient(z: Traced, x: Traced, y: Traced) -> Traced:
+    return (y == 0) | xp.isinf(z)
+
+
+#: By the name of an op, where `np.ma` masks its value `z` for the operands.
 _OUTSIDE_DOMAIN: dict[str, Callable[..., Traced]] = {
-    **dict.fromkeys(
-        ("divide", "floor_divide", "remainder", "fmod"), lambda z, x, y: ~xp.isfinite(z) | (y == 0)
-    ),
-    "power": lambda z, x, y: ~xp.isfinite(z),
-    "reciprocal": lambda z, x: x == 0,
+    **dict.fromkeys(("divide", "floor_divide", "remainder", "fmod"), _has_no_quotient),
     "sqrt": lambda z, x: x < 0,
     **dict.fromkeys(("log", "log2", "log10"), lambda z, x: x <= 0),
     **dict.fromkeys(("arcsin", "arccos"), lambda z, x: (x < -1) | (x > 1)),
@@ -71,16 +71,31 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
 
 
 class _MaskedTrace(Trace):
-    __slots__ = ()
+    __slots__ = ("powers",)
     hides_masks = True
+    #: The nodes that `**` gave. It masks whatever is not finite.
+    powers: set[int]
+
+    def note_power(self, value: Any) -> Any:
+        self.powers.add(self.node_of(value))
+        return value
 
 
 def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     args, kwargs = map_nested((args, kwargs), _opened)
-    captured = capture(body, args, kwargs, _MaskedTrace)
+    powers: set[int] = set()
+
+    def new_trace() -> Trace:
+        trace = _MaskedTrace()
+        trace.powers = powers
+        return trace
+
+    captured = capture(body, args, kwargs, new_trace)
     all_sources = _sources(captured)
     are_masked = list(map(bool, all_sources))
-    computed = run_fused(partial(_with_domains, captured.graph, are_masked), captured.values(), {})
+    computed = run_fused(
+        partial(_with_domains, captured.graph, are_masked, powers), captured.values(), {}
+    )
     pairs = zip(computed, (all_sources[it] for it in captured.graph.results), strict=True)
     return captured.with_results(
         [_like(it, outside, sources) if sources else it for (it, outside), sources in pairs]
@@ -88,7 +103,7 @@ def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
 
 
 def _with_domains(
-    graph: Graph, are_masked: Sequence[bool], *inputs: Traced
+    graph: Graph, are_masked: Sequence[bool], powers: Collection[int], *inputs: Traced
 ) -> list[tuple[Traced, Traced | None]]:
     """Each result, and where it comes of a step on a masked array that was outside its domain."""
     values = record_all(graph, inputs)
@@ -98,6 +113,8 @@ def _with_domains(
         if node.op is WHERE and any(it is not None for it in marks[1:]):
             # The branch that is not taken may be anything.
             marks[1:] = [xp.where(operands[0], *(False if it is None else it for it in marks[1:]))]
+        elif is_masked and len(outside) in powers:
+            marks.append(~xp.isfinite(value))
         elif is_masked and _is_numpys(node) and node.op.name in _OUTSIDE_DOMAIN:
             marks.append(_OUTSIDE_DOMAIN[node.op.name](value, *operands))
         found = [it for it in marks if it is not None]

@@ -182,7 +182,7 @@ class _CrossEntropy(Statistic):
     def on_cpu(self, r: Reduction, node: Node, p: Traced, q: Traced) -> Traced | None:
         if r.dtype.kind == "c":
             return None
-        return r.by_kernel("sum_of_products", "sum", -xp.log(r.worked(q)), p, node)
+        return r.by_kernel("sum_of_products", "negated_sum", xp.log(r.worked(q)), p, node)
 
     def states(self, r: Reduction, p: Traced, q: Traced) -> list[Total]:
         p, q = r.worked(p), r.worked(q)

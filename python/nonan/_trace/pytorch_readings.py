@@ -24,6 +24,15 @@ def check_index(key: object) -> None:
         )
 
 
+def check_bytes(key: object) -> None:
+    for item in key if isinstance(key, tuple) else (key,):
+        if str(getattr(item, "dtype", "")).endswith("uint8") and not isinstance(item, np.generic):
+            raise TypeError(
+                "an index of uint8 gives places in NumPy, and is a mask in PyTorch; write "
+                "np.take(x, i, axis) for places, or np.where(i, x, 0) for a mask"
+            )
+
+
 def check_transpose(ndim: int, axes: Sequence[Any]) -> None:
     if len(axes) != 2 or (ndim == 2 and (axes[0] % 2, axes[1] % 2) == (1, 0)):
         return

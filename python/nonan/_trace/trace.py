@@ -157,6 +157,10 @@ class Trace(TraceBase[Traced, Watch]):
         """Of arrays that are joined. None for NumPy's choice."""
         return None
 
+    def note_power(self, value: Any) -> Any:
+        """Returns what `**` gave, which `np.ma` treats otherwise than the ufuncs."""
+        return value
+
     def statistic(self, record: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
         """`record` follows NumPy's rules of promotion."""
         return record(operands)

@@ -277,6 +277,8 @@ class Traced(ArrayOperators):
     def __getitem__(self, key: Any) -> "Traced":
         if self.constant is WITH_INDICES:
             pytorch_readings.check_index(key)
+        if self.trace.is_pytorchs:
+            pytorch_readings.check_bytes(key)
         return super().__getitem__(key)
 
     def transpose(self, *axes: Any) -> "Traced":
@@ -296,8 +298,14 @@ class Traced(ArrayOperators):
 
     def __pow__(self, exponent: Any, /) -> Any:
         if type(exponent) is int and exponent == 2 and self._shape and self._dtype.kind == "f":
-            return np.square(self)
-        return power.raised_to(self, exponent)
+            return self.trace.note_power(np.square(self))
+        return self.trace.note_power(power.raised_to(self, exponent))
+
+    def __rpow__(self, base: Any, /) -> Any:
+        return self.trace.note_power(super().__rpow__(base))
+
+    def __ipow__(self, exponent: Any, /) -> Any:
+        return self.trace.note_power(super().__ipow__(exponent))
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

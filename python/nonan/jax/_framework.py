@@ -28,7 +28,15 @@ class _Jax(Framework):
         if isinstance(value, jax.Array):
             return value
         is_pythons = isinstance(value, int | float | complex | list | tuple)
-        return jnp.asarray(value if is_pythons else as_array(value))
+        given = value if is_pythons else as_array(value)
+        array = jnp.asarray(given)
+        is_narrowed = not is_pythons and array.dtype.kind in "iu" and array.dtype != given.dtype
+        if is_narrowed and (given.astype(array.dtype) != given).any():
+            raise OverflowError(
+                f"JAX would wrap these integers around to fit {array.dtype}; turn on "
+                "jax_enable_x64, or pass floats"
+            )
+        return array
 
     def as_scalar(self, value: np.generic) -> Any:
         return jnp.asarray(value)

@@ -99,8 +99,9 @@ def _compute(captured: Capture) -> list[Any]:
             arrays[position] = da.concatenate(list(map(whole, node.args)), node.params["axis"])
         elif node.op.kind is Kind.CALL:
             raise TypeError(
-                f"a fused formula on dask arrays cannot run {node.op}, which moves elements "
-                "between chunks; do that step with dask, or pass it.compute()"
+                "a fused formula on dask arrays cannot move elements between chunks, as an array "
+                "of indices, take, a pad that repeats elements, and the gradient of a slice do; "
+                "do that step with dask, or pass it.compute()"
             )
         elif isinstance(node.op, Statistic):
             arrays[position] = _statistic(node, *_piece(nodes, node.args, arrays))

@@ -29,7 +29,10 @@ impl Reducer {
             !wanted.is_empty() && wanted.iter().all(exists),
             "no such result",
         )?;
-        let (wanted, results): (Vec<_>, Vec<_>) = wanted.iter().copied().unzip();
+        let (wanted, results): (Vec<_>, Vec<_>) = wanted
+            .iter()
+            .map(|&(it, dtype)| ((it, half_of_least(dtype)), dtype))
+            .unzip();
         let (quick, scaled) = (statistic.kernels)(&options);
         let task = Arc::new(Task {
             quick,
@@ -63,7 +66,7 @@ struct Task {
     scaled: Kernels,
     /// How many the statistic has, before its words.
     results: usize,
-    wanted: Vec<usize>,
+    wanted: Vec<(usize, f64)>,
     dtypes: Vec<DType>,
 }
 
@@ -75,6 +78,8 @@ struct States<R> {
     keeps_states: bool,
     is_second_sweep: bool,
     seen: usize,
+    /// The addresses of the last tile's values and weights.
+    last_starts: [usize; 2],
     rooms: [Vec<R>; 2],
     states: Vec<Word>,
     /// The states again, with the parts of each vector of results together.
@@ -100,6 +105,7 @@ impl<R: Real + Send> States<R> {
             keeps_states: false,
             is_second_sweep: false,
             seen: 0,
+            last_starts: [0; 2],
             rooms: [Vec::new(), Vec::new()],
             states: Vec::new(),
             by_result: Vec::new(),
@@ -169,7 +175,7 @@ impl<R: Real + Send> States<R> {
 
 impl<R: Real + Send> Accumulate for States<R> {
     fn begin(&mut self, shape: Groups) -> Result<(), Error> {
-        let wants_words = self.task.wanted.iter().any(|&it| it >= self.task.results);
+        let wants_words = self.task.wanted.iter().any(|it| it.0 >= self.task.results);
         (self.layout, self.keeps_states) = (Layout::of(shape), shape.is_partial || wants_words);
         self.begin_sweep(false)
     }
@@ -189,6 +195,14 @@ impl<R: Real + Send> Accumulate for States<R> {
         {
             return Ok(());
         }
+        // The processor does not foresee a jump to another row, so the tile after it is prefetched.
+        let starts = [operands[0].start.addr(), operands[1].start.addr()];
+        let last_starts = std::mem::replace(&mut self.last_starts, starts);
+        let leads = [0, 1].map(|it| match self.layout.has_few_rows(len) {
+            Some(true) => operands[it].stride * len as isize,
+            Some(false) => starts[it].wrapping_sub(last_starts[it]) as isize,
+            None => 0,
+        });
         let (states, options) = (&mut self.states[..], &self.options);
         // SAFETY: the caller's conditions, by which a tile's runs are readable and of type `R`.
         let sweep = &mut |run: &Run| unsafe {
@@ -196,6 +210,7 @@ impl<R: Real + Send> Accumulate for States<R> {
                 states,
                 run,
                 wanted,
+                leads,
                 options,
             });
         };
@@ -239,7 +254,8 @@ impl<R: Real + Send> Accumulate for States<R> {
             results: self.task.results,
             output: &mut self.output,
         });
-        let needs_another = !self.is_second_sweep && self.hard.iter().any(|&it| it != 0);
+        let needs_another =
+            !self.is_second_sweep && self.hard.iter().fold(0, |all, it| all | it) != 0;
         if needs_another {
             self.mark_hard_states()?;
             self.begin_sweep(true)?;
@@ -290,13 +306,9 @@ impl<R: Real + Send> Accumulate for States<R> {
             std::mem::swap(&mut self.states, &mut self.output);
         }
         let run = self.layout.run_of_results();
-        let each = self.output.chunks_exact_mut(vectors).zip(&task.dtypes);
+        let each = self.output.chunks_exact(vectors).zip(&task.dtypes);
         for ((values, &dtype), &output) in each.zip(outputs) {
-            // A result that is zero, or rounds to it, is +0.
-            let (values, negligible) = (values.as_flattened_mut(), half_of_least(dtype));
-            values
-                .iter_mut()
-                .for_each(|it| *it = if it.abs() <= negligible { 0.0 } else { *it });
+            let values = values.as_flattened();
             let narrow = cast::between(DType::Float64, dtype);
             for (index, values) in values.chunks_exact(run.next_multiple_of(LANES)).enumerate() {
                 // SAFETY: the caller's conditions.

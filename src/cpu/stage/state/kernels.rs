@@ -55,6 +55,8 @@ pub(super) struct Sweep<'a> {
     pub run: &'a Run,
     /// Whether each vector of states takes part. All do if it is empty.
     pub wanted: &'a [bool],
+    /// In bytes, how much further than usual each operand is prefetched.
+    pub leads: [isize; 2],
     pub options: &'a Options,
 }
 
@@ -63,7 +65,9 @@ impl<A: Aggregation, R: Real> Multiversioned for Typed<&mut Sweep<'_>, (A, R)> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Sweep { run, wanted, .. } = *self.0;
+        let Sweep {
+            run, wanted, leads, ..
+        } = *self.0;
         let (run, options) = (*run, *self.0.options);
         let states = &mut self.0.states[run.first * A::WORDS..][..run.vectors * A::WORDS];
         for (vector, words) in states.chunks_exact_mut(A::WORDS).enumerate() {
@@ -76,8 +80,8 @@ impl<A: Aggregation, R: Real> Multiversioned for Typed<&mut Sweep<'_>, (A, R)> {
                 // SAFETY: the conditions of `Kernels::sweep`.
                 let (x, mut w) = unsafe {
                     (
-                        next::<S, R>(simd, &mut values),
-                        next::<S, R>(simd, &mut weights),
+                        next::<S, R>(simd, &mut values, leads[0]),
+                        next::<S, R>(simd, &mut weights, leads[1]),
                     )
                 };
                 if options.skips_nan {
@@ -91,8 +95,8 @@ impl<A: Aggregation, R: Real> Multiversioned for Typed<&mut Sweep<'_>, (A, R)> {
 }
 
 #[inline(always)]
-unsafe fn next<S: Simd, R: Real>(simd: S, stream: &mut Stream) -> f64x8<S> {
-    prefetch_ahead(stream.start, 1);
+unsafe fn next<S: Simd, R: Real>(simd: S, stream: &mut Stream, lead: isize) -> f64x8<S> {
+    prefetch_ahead(stream.start.wrapping_offset(lead), 1);
     // SAFETY: the caller's stream.
     let values = unsafe { stream.start.cast::<[R; LANES]>().read() };
     stream.start = stream.start.wrapping_add(stream.along);
@@ -115,7 +119,8 @@ pub(super) struct Conclusion<'a> {
     /// only those lanes, or all if it is empty.
     pub hard: &'a mut [u8],
     /// The results to write, and how many there are before the words. With none, scaled states are.
-    pub wanted: &'a [usize],
+    /// Each has the greatest size that its dtype rounds to zero, and which so becomes `+0`.
+    pub wanted: &'a [(usize, f64)],
     pub results: usize,
     /// Each wanted result for all the vectors in turn; or else each vector's scaled state.
     pub output: &'a mut [Word],
@@ -138,6 +143,15 @@ impl<A: Aggregation, const QUICK: bool> Multiversioned for Concluding<'_, '_, A,
         let (options, run) = (*self.0.options, self.0.run as f64);
         let (hard, output) = (&mut *self.0.hard, &mut *self.0.output);
         let vectors = states.len() / (parts * A::WORDS);
+        // Many short rows spend most of their time here.
+        if let (true, 1, &[(result, negligible)]) = (QUICK, parts, wanted) {
+            for ((words, hard), output) in states.chunks_exact(A::WORDS).zip(hard).zip(output) {
+                let state = A::State::<S>::read(simd, &mut words.iter()).normalized();
+                *hard = state.is_hard(state.size(), run, &options).to_bitmask() as u8;
+                *output = without_minus_zero(state.finish(result, &options), negligible);
+            }
+            return;
+        }
         for (vector, parts) in states.chunks_exact(parts * A::WORDS).enumerate() {
             let lanes = (hard.get(vector).copied().filter(|_| !QUICK)).unwrap_or(u8::MAX);
             if lanes == 0 {
@@ -154,7 +168,7 @@ impl<A: Aggregation, const QUICK: bool> Multiversioned for Concluding<'_, '_, A,
             if QUICK {
                 hard[vector] = state.is_hard(size, run, &options).to_bitmask() as u8;
             }
-            if wanted.is_empty() || (!QUICK && wanted.iter().any(|&it| it >= results)) {
+            if wanted.is_empty() || (!QUICK && wanted.iter().any(|it| it.0 >= results)) {
                 let mut words = [[0.0; LANES]; MAX_WORDS];
                 match QUICK {
                     true => state.widened().write(&mut words.iter_mut()),
@@ -164,19 +178,24 @@ impl<A: Aggregation, const QUICK: bool> Multiversioned for Concluding<'_, '_, A,
                 for (target, word) in output[vector * count..][..count].iter_mut().zip(words) {
                     blend(target, word, lanes);
                 }
-                for (place, &it) in wanted.iter().enumerate().filter(|it| *it.1 >= results) {
+                for (place, &(it, _)) in wanted.iter().enumerate().filter(|it| it.1.0 >= results) {
                     let word = words[it - results];
                     blend(&mut output[place * vectors + vector], word, lanes);
                 }
             }
-            for (place, &result) in wanted.iter().enumerate() {
+            for (place, &(result, negligible)) in wanted.iter().enumerate() {
                 if result < results {
-                    let value = state.finish(result, &options).to_array();
+                    let value = without_minus_zero(state.finish(result, &options), negligible);
                     blend(&mut output[place * vectors + vector], value, lanes);
                 }
             }
         }
     }
+}
+
+#[inline(always)]
+fn without_minus_zero<S: Simd>(value: f64x8<S>, negligible: f64) -> Word {
+    (value.zero_where(value.abs().simd_le(value.constant(negligible)))).to_array()
 }
 
 #[inline(always)]

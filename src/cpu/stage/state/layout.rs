@@ -11,7 +11,7 @@
 
 use std::ops::Range;
 
-use fearless_simd::Simd;
+use fearless_simd::prelude::*;
 
 use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
@@ -19,7 +19,7 @@ use crate::cpu::memory::streaming::prefetch_ahead;
 use crate::cpu::stage::accumulator::Groups;
 use crate::cpu::stage::{Error, resize};
 use crate::math::extended::LANES;
-use crate::simd::Real;
+use crate::simd::{Real, VECTOR_BYTES};
 
 /// Vectors of elements, in bytes: `across` to those for the next state, `along` to the next term.
 #[derive(Clone, Copy)]
@@ -109,6 +109,12 @@ impl Layout {
         let columns = self.columns;
         (0..self.count)
             .flat_map(move |group| (0..columns).map(move |it| group * LANES * columns + it))
+    }
+
+    /// Where each tile is one row of a block: whether the next block comes soon, in a few rows.
+    pub fn has_few_rows(&self, tile_len: usize) -> Option<bool> {
+        (self.parts == 1 && !self.is_abreast && tile_len == self.columns)
+            .then_some(self.rows <= LANES)
     }
 
     pub fn part_step(&self) -> usize {
@@ -344,12 +350,15 @@ impl<R: Real> Tile<'_, R> {
 unsafe fn transpose_rows<R: Real>(source: *const R, len: usize, target: &mut [[R; LANES]]) {
     // SAFETY: the caller's source, which has as many elements as the target.
     let source = unsafe { std::slice::from_raw_parts(source, target.len() * LANES) };
-    level::dispatch_below_avx512(&mut Transposition {
+    level::dispatch(&mut Transposition {
         source,
         len,
         target,
     });
 }
+
+/// Rows are transposed so many elements at a time.
+const PIECE: usize = 4;
 
 struct Transposition<'a, R> {
     source: &'a [R],
@@ -361,44 +370,54 @@ impl<R: Real> Multiversioned for &mut Transposition<'_, R> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        match self.len {
-            1 => self.in_squares::<1>(1),
-            2 => self.in_squares::<2>(2),
-            3 => self.in_squares::<3>(3),
-            len => self.in_squares::<4>(len),
-        }
-    }
-}
-
-impl<R: Real> Transposition<'_, R> {
-    /// Takes `N` elements of each row at a time, which the compiler turns into shuffles.
-    #[inline(always)]
-    fn in_squares<const N: usize>(&mut self, len: usize) {
-        let sources = self.source.chunks_exact(len * LANES);
-        for (rows, target) in sources.zip(self.target.chunks_exact_mut(len)) {
-            for first in (0..len).step_by(N) {
+    fn run<S: Simd>(self, simd: S) {
+        let (source, len) = (self.source, self.len);
+        for (group, target) in self.target.chunks_exact_mut(len).enumerate() {
+            let rows = &source[group * len * LANES..];
+            // A piece of a shorter row reaches into the next, and so the last ones have none.
+            if rows.len() < (LANES - 1) * len + PIECE {
+                for (index, &value) in rows[..len * LANES].iter().enumerate() {
+                    target[index % len][index / len] = value;
+                }
+                continue;
+            }
+            for first in (0..len).step_by(PIECE) {
                 let ahead = rows.as_ptr().wrapping_add((2 * len + first) * LANES);
-                prefetch_ahead(ahead.cast(), size_of::<[[R; LANES]; N]>());
-                let first = first.min(len - N);
-                let mut pieces = [[R::nearest(0.0); N]; LANES];
+                prefetch_ahead(ahead.cast(), size_of::<[[R; LANES]; PIECE]>());
+                let first = first.min(len.saturating_sub(PIECE));
+                let mut pieces = [[R::nearest(0.0); PIECE]; LANES];
                 for (lane, piece) in pieces.iter_mut().enumerate() {
-                    // SAFETY: `first + N` is at most the length of a row.
+                    // SAFETY: the last piece ends within its row, or else as was just seen to fit.
                     *piece = unsafe {
                         rows.as_ptr()
                             .add(lane * len + first)
-                            .cast::<[R; N]>()
+                            .cast::<[R; PIECE]>()
                             .read()
                     };
                 }
-                for (index, vector) in target[first..][..N].iter_mut().enumerate() {
-                    for lane in 0..LANES {
-                        vector[lane] = pieces[lane][index];
+                let columns = unshuffled(simd, unshuffled(simd, pieces));
+                for (index, column) in columns.as_flattened().as_chunks().0.iter().enumerate() {
+                    if let Some(vector) = target.get_mut(first + index) {
+                        *vector = *column;
                     }
                 }
             }
         }
     }
+}
+
+/// The elements in even places, and then those in odd ones.
+#[inline(always)]
+fn unshuffled<S: Simd, R: Real>(simd: S, pieces: [[R; PIECE]; LANES]) -> [[R; PIECE]; LANES] {
+    let (mut result, len) = (pieces, VECTOR_BYTES / size_of::<R>());
+    let (even, odd) = result.as_flattened_mut().split_at_mut(PIECE * LANES / 2);
+    for (index, pair) in pieces.as_flattened().chunks_exact(2 * len).enumerate() {
+        let first = R::Vector::<S>::from_slice(simd, &pair[..len]);
+        let (first, second) = first.deinterleave(R::Vector::<S>::from_slice(simd, &pair[len..]));
+        even[index * len..][..len].copy_from_slice(first.as_slice());
+        odd[index * len..][..len].copy_from_slice(second.as_slice());
+    }
+    result
 }
 
 /// Gives each result from `first` on a lane, with those of its elements that the source has.
