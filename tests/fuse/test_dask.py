@@ -87,3 +87,12 @@ def test_with_query_planning():
             print(np.allclose(function(lazy).compute(), function(x), 1e-14, 0))
     """)
     assert found.split() == ["True"] * 4
+
+
+def test_a_gradient_inside_a_formula():
+    def loss(x):
+        return ((x[1:] - x[:-1]) ** 2).sum() + x[::-2, 1].mean() + nonan.weighted_var(x)
+
+    x = np.arange(21.0).reshape(7, 3) ** 2
+    lazy = nonan.fuse(nonan.grad(loss))(da.from_array(x, 2))
+    np.testing.assert_allclose(lazy.compute(), nonan.grad(loss)(x), 1e-14)

@@ -15,9 +15,10 @@ from nonan._array.operands import Opaque, as_array
 from nonan._interop.capture import Capture, capture
 from nonan._interop.dask import blocks
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import BROADCAST, CONCATENATE, TABLE, VIEW, Kind, Target
+from nonan._ir.ops import ADD_AT, BROADCAST, CONCATENATE, TABLE, VIEW, Kind, Target
 from nonan._ir.shapes import Shape, broadcast_all
 from nonan._ir.simplify import cut, needed
+from nonan._ir.views import slice_of
 from nonan._stats.request import Request
 from nonan._stats.scaling import on_parts
 from nonan._stats.statistic import Reduction, State, Statistic
@@ -97,11 +98,13 @@ def _compute(captured: Capture) -> list[Any]:
             arrays[position] = _broadcast(whole(*node.args), node.shape)
         elif node.op is CONCATENATE:
             arrays[position] = da.concatenate(list(map(whole, node.args)), node.params["axis"])
+        elif node.op is ADD_AT:
+            arrays[position] = _add_at(*map(whole, node.args), node.params["selection"].picks)
         elif node.op.kind is Kind.CALL:
             raise TypeError(
                 "a fused formula on dask arrays cannot move elements between chunks, as an array "
-                "of indices, take, a pad that repeats elements, and the gradient of a slice do; "
-                "do that step with dask, or pass it.compute()"
+                "of indices, take, and a pad that repeats elements do; do that step with dask, or "
+                "pass it.compute()"
             )
         elif isinstance(node.op, Statistic):
             arrays[position] = _statistic(node, *_piece(nodes, node.args, arrays))
@@ -117,6 +120,12 @@ def _broadcast(array: Any, shape: Shape) -> Any:
     chunks = [it if sum(it) == n else (n,) for it, n in zip(chunks, shape, strict=True)]
     like = da.zeros(shape, dtype=bool, chunks=tuple(chunks))
     return blocks.apply(Traced.broadcast_against, array, like)
+
+
+def _add_at(total: Any, part: Any, picks: Sequence[range]) -> Any:
+    key, result = tuple(map(slice_of, picks)), total.copy()
+    result[key] = blocks.apply(np.add, total[key], part)
+    return result
 
 
 def _piece(
