@@ -85,5 +85,8 @@ def _in_plain_ops(node: Node, operands: list[Traced]) -> Traced | None:
 
 
 @memoized
-def portable(graph: Graph) -> Graph:
-    return make_graph(lambda *inputs: record(graph, inputs, _in_plain_ops), graph.inputs)
+def portable(graph: Graph, kept: frozenset[Node]) -> Graph:
+    def lower(node: Node, operands: list[Traced]) -> Traced | None:
+        return None if node in kept else _in_plain_ops(node, operands)
+
+    return make_graph(lambda *inputs: record(graph, inputs, lower), graph.inputs)

@@ -20,6 +20,10 @@ class Replayer(ABC):
     #: What messages call the framework.
     name: str
 
+    def fused_op(self, node: Node) -> Callable[..., Any] | None:
+        """What gives the node's value from the node and its operands, by the framework's own."""
+        return None
+
     @abstractmethod
     def function(self, name: str) -> Callable[..., Any] | None:
         """What does the same as the element-wise op of this name."""
@@ -64,7 +68,8 @@ class Replayer(ABC):
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any: ...
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-        return interpret(portable(graph), inputs, self._evaluate)
+        kept = frozenset(it for it in graph.nodes if self.fused_op(it))
+        return interpret(portable(graph, kept), inputs, self._evaluate)
 
     def _evaluate(self, node: Node, operands: list[Any]) -> Any:
         return (
@@ -75,6 +80,8 @@ class Replayer(ABC):
 
     def _step(self, node: Node, operands: list[Any]) -> Any:
         op, x = node.op, operands[0]
+        if fused := self.fused_op(node):
+            return fused(node, *operands)
         if op is ADD_AT:
             return self.add_at(x, node.params["selection"].picks, operands[1])
         if op is GATHER:
