@@ -9,7 +9,7 @@ import importlib as _importlib
 import typing as _typing
 
 from nonan._fuse import fuse
-from nonan._grad import grad, value_and_grad
+from nonan._grad import grad, stop_gradient, value_and_grad
 from nonan._nonan import __version__ as __version__
 from nonan._nonan import (
     complex_abs,
@@ -33,8 +33,11 @@ from nonan._stats import (
     cross_entropy,
     log_softmax,
     logsumexp,
+    norm,
     normalize,
     softmax,
+    softmax_cross_entropy,
+    softmax_kl_div,
     weighted_mean,
     weighted_std,
     weighted_sum,
@@ -68,12 +71,16 @@ __all__ = [
     "logsumexp",
     "mul_no_nan",
     "multiply_no_nan",
+    "norm",
     "normalize",
     "reciprocal_no_nan",
     "register_threadpoolctl",
     "rel_entr",
     "set_num_threads",
     "softmax",
+    "softmax_cross_entropy",
+    "softmax_kl_div",
+    "stop_gradient",
     "value_and_grad",
     "weighted_mean",
     "weighted_std",

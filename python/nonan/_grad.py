@@ -1,4 +1,4 @@
-"""`grad` and `value_and_grad`."""
+"""`grad`, `value_and_grad` and `stop_gradient`."""
 
 import functools
 import operator
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nonan._array.operands import Refused, is_array_like
+from nonan._autodiff.markers import STOP_GRADIENT, marked
 from nonan._autodiff.transforms import vjp
 from nonan._compile.executables import compute
 from nonan._fuse import pickled_by_name
@@ -266,4 +267,40 @@ def value_and_grad(
     return Gradient(function, argnums, gives_value=True)
 
 
-grad.__module__ = value_and_grad.__module__ = "nonan"
+def stop_gradient(x: Any, /) -> Any:
+    """Return `x` as a constant: inside a formula, no gradient passes through it.
+
+    Parameters
+    ----------
+    x : array_like, or tuples, lists and dicts of them
+
+    Returns
+    -------
+    array_like
+        The same values. Outside a formula that is `x` itself.
+
+    See Also
+    --------
+    grad
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.grad(lambda x: x * nonan.stop_gradient(x))(3.0)
+    np.float64(3.0)
+    """
+
+    def stopped(value: Any) -> Any:
+        packages = {it.__module__.partition(".")[0] for it in type(value).__mro__}
+        if framework := next((it for it in ("torch", "jax", "jaxlib") if it in packages), None):
+            trace = differentiated_trace.get()
+            if trace is None or not trace.has_own_promotion:
+                home = framework.removesuffix("lib")
+                raise TypeError(f"outside nonan.{home}.fuse, write nonan.{home}.stop_gradient")
+            value = trace.closed_over(value)
+        return marked(STOP_GRADIENT, value) if type(value) is Traced else value
+
+    return map_nested(x, stopped)
+
+
+grad.__module__ = value_and_grad.__module__ = stop_gradient.__module__ = "nonan"

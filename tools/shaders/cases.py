@@ -135,7 +135,7 @@ def _inner_steps(dtype: DType) -> Iterator[Case]:
     operands["log_of_ratio"] = [abs(x), abs(y)]
     operands["skip_nan"] = [x, y]
     if dtype == np.float32:
-        operands |= {"wide_product": [x, y], "wide_square": [x, y]}
+        operands["wide_product"] = [x, y]
     else:
         operands |= {"product_error": [x, y], "weighted_square": [x, y, abs(y)]}
     for name, arrays in operands.items():

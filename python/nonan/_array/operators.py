@@ -413,8 +413,8 @@ class ArrayOperators(NDArrayOperatorsMixin):
             return _OF_ANY_OPERAND[function](self, *args, **kwargs)
         if not args and "a" in kwargs:
             args, kwargs = [kwargs["a"]], {name: kwargs[name] for name in kwargs.keys() - {"a"}}
-        if function in _FUNCTIONS and args and args[0] is self:
-            return _FUNCTIONS[function](*args, **kwargs)
+        if function in FUNCTIONS and args and args[0] is self:
+            return FUNCTIONS[function](*args, **kwargs)
         raise self._unsupported(f"{function.__module__}.{function.__name__}", function.__name__)
 
     @classmethod
@@ -479,7 +479,8 @@ _OF_ANY_OPERAND: dict[object, Callable[..., Any]] = {
     np.broadcast_to: joining.broadcast_to,
 }
 
-_FUNCTIONS: dict[object, Callable[..., Any]] = {
+#: Those that dispatch on their first argument. The statistics add theirs.
+FUNCTIONS: dict[object, Callable[..., Any]] = {
     **{getattr(np, name): _attribute(name) for name in ("real", "imag", "shape", "ndim")},
     **{getattr(np, name): _method(name) for name in ("astype", "ravel", "squeeze", "take")},
     np.copy: _copy,

@@ -4,6 +4,7 @@ A complex number counts as two real ones, so a transpose takes conjugates, and a
 direction of steepest ascent.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
@@ -105,6 +106,23 @@ def _refuse_unknown(node: Node, *_: object) -> NoReturn:
     )
 
 
+class _Half(Composite):
+    """The share of one side of a tie. An infinite slope that meets a constant bound gives 0."""
+
+    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
+        return unless(abs(operands[0]) == math.inf, operands[0] / 2)
+
+    def rules(self) -> list[Callable[..., Traced]]:
+        return [lambda t, p: unless(abs(p.x) == math.inf, finite_half(t))]
+
+
+_HALF = _Half("finite_half")
+
+
+def finite_half(t: Traced) -> Traced:
+    return t.trace.node_like(Node(_HALF, t.dtype, t.shape), [t])
+
+
 def _of_view(node: Node, g: Traced, x: Traced) -> Traced | Part:
     (move,) = node.params["moves"]
     if isinstance(move, Reshape):
@@ -152,5 +170,7 @@ TRANSPOSES: dict[str, Sequence[Callable[..., Traced | Part] | None]] = {
     "add_at": (_same, lambda node, g, total, part: moved(g, node.params["selection"])),
     "sum": (_of_sum,),
     "mean": (_of_mean,),
+    "finite_half": (lambda _, g, x: finite_half(g),),
+    "residual_value": (_same,),
     "unknown": (_refuse_unknown,),
 }

@@ -11,6 +11,7 @@ from nonan._autodiff.linear import cast, reshaped, working
 from nonan._ir.graph import Node
 from nonan._ir.ops import Composite
 from nonan._ir.shapes import broadcast, broadcast_all, reduced
+from nonan._ir.views import transposing
 from nonan._trace.traced import Traced
 
 
@@ -21,7 +22,11 @@ class Point:
         self.node, self.dtype = node, working(node.dtype)
         count = node.op.count_variables(node) if isinstance(node.op, Composite) else len(operands)
         self.operands, self._options = list(map(self.worked, operands[:count])), operands[count:]
+        #: The operands in their own dtypes.
+        self.given = operands
         self.x, self.has_y = self.operands[0], count > 1
+        #: Whether the derivative is for only some of the operands.
+        self.has_constant = False
         self._value = value
         self._z: Traced | None = None
 
@@ -61,6 +66,12 @@ class Point:
 
     def with_axes(self, result: Traced) -> Traced:
         return reshaped(result, reduced(self.shape, self.axes, True))
+
+    def without_axes(self, total: Traced) -> Traced:
+        if len(self.node.shape) == total.ndim:
+            return total
+        kept = [axis for axis in range(total.ndim) if axis not in self.axes]
+        return total._move(transposing(total.shape, kept))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,31 +1,38 @@
 """What a forward pass keeps for a backward pass that is run apart from it.
 
-That is each softmax, which would take three more passes. The rest costs less to compute again than
-to store.
+That is each softmax, and for the rest of its family two numbers of each row, which would all take
+more passes. The rest costs less to compute again than to store.
 """
 
-import dataclasses
-
-from nonan._autodiff.linear import working
+from nonan._autodiff.markers import RESIDUAL
+from nonan._autodiff.point import Point
 from nonan._autodiff.transforms import Places, vjp
 from nonan._ir.cache import memoized
 from nonan._ir.graph import Graph, Node
+from nonan._ir.ops import Composite
 from nonan._ir.simplify import cut
-from nonan._trace.interpreter import make_graph, record
+from nonan._trace.interpreter import make_graph, record, record_all
 from nonan._trace.traced import Traced
 
 
 def _is_residual(node: Node) -> bool:
-    """A derivative has no use for a 16-bit value."""
-    return node.op.name == "softmax" and node.dtype == working(node.dtype)
+    return node.op is RESIDUAL
 
 
 @memoized
 def with_residuals(graph: Graph) -> Graph:
     """They follow its own results."""
-    found = (at for at, node in enumerate(graph.nodes) if _is_residual(node))
-    more = [at for at in found if at not in graph.results]
-    return dataclasses.replace(graph, results=(*graph.results, *more)) if more else graph
+
+    def both(*inputs: Traced) -> list[Traced]:
+        values = record_all(graph, inputs)
+        results = [values[it] for it in graph.results]
+        for node, value in zip(graph.nodes, values, strict=True):
+            if isinstance(node.op, Composite):
+                results += node.op.residuals(Point(node, [values[it] for it in node.args], value))
+        return results
+
+    whole = make_graph(both, graph.inputs)
+    return whole if len(whole.results) > len(graph.results) else graph
 
 
 @memoized

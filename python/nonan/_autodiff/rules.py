@@ -11,7 +11,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import Part, add_at, product, quotient, unknown, unless
+from nonan._autodiff.linear import (
+    Part,
+    add_at,
+    finite_half,
+    product,
+    quotient,
+    spread,
+    unknown,
+    unless,
+)
 from nonan._autodiff.point import (
     Point,
     Rule,
@@ -72,7 +81,10 @@ def _of_logit(t: Traced, own: Traced, other: Traced) -> Traced:
 
 
 def _share(t: Traced, loses: Traced, p: Point) -> Traced:
-    return unless(loses, xp.where(p.x == p.y, t / 2, t))
+    is_tie = p.x == p.y
+    if not p.has_constant:
+        return unless(loses, xp.where(is_tie, t / 2, t))
+    return unless(loses, xp.where(is_tie, finite_half(spread(t, p.node.shape)), t))
 
 
 def _of_extreme(t: Traced, p: Point) -> Traced:
@@ -162,6 +174,8 @@ RULES: dict[str, Sequence[Rule | None]] = {
         lambda t, p: quotient(_unless_flat(t, p), p.x),
         lambda t, p: -quotient(_unless_flat(t, p), from_above(p.y)),
     ),
+    # Only for the greatest logit as a constant, and an exponent of 0.
+    "exp_below": (lambda t, p: product(t, p.z), None, None),
     "chain_product": (
         lambda t, p: product(t, finite_where(p.x == 0, p.y)),
         lambda t, p: product(t, finite_where(p.y == 0, p.x)),
@@ -185,7 +199,7 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "square": (lambda t, p: product(t * 2, p.x),),
     "reciprocal": (lambda t, p: _of_divisor(t, p.x, p.z),),
     # The root of -0 is -0, but it rises from there.
-    "sqrt": (lambda t, p: quotient(t, 2 * (p.z if p.z.dtype.kind == "c" else abs(p.z))),),
+    "sqrt": (lambda t, p: quotient(t, 2 * from_above(p.z)),),
     "power": (
         lambda t, p: product(t, product(p.y, xp.power(p.x, p.y - 1))),
         lambda t, p: product(t, product(p.z, xp.log(p.x))),
@@ -239,7 +253,7 @@ WITHOUT_RULES = {
     "its derivative is not an op": ("digamma",),
     "only a rewrite makes it, after the derivative is taken": ("times_log", "times_log1p"),
     "it is a step of a statistic, whose rule is for the whole": (
-        *("exponent", "ldexp", "exp_below", "wide_product", "product_error", "skip_nan"),
+        *("exponent", "ldexp", "wide_product", "product_error", "skip_nan"),
         *("weighted_square", "residual", "rough_sum", "loose_sum", "loose_residual"),
         *("sum_of_products", "mean_of_products", "moments"),
     ),

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from nonan._autodiff.compositions import with_true_slopes
+from nonan._autodiff.dependence import Dependence
 from nonan._autodiff.joint import JOINT_RULES, JOINT_TRANSPOSES
 from nonan._autodiff.linear import (
     TRANSPOSES,
@@ -11,10 +13,12 @@ from nonan._autodiff.linear import (
     spread,
     summed_to,
     unknown,
+    unless,
     working,
 )
 from nonan._autodiff.point import Point
 from nonan._autodiff.rules import name_of, rules_of
+from nonan._autodiff.singularities import held_by_bounds, spoiled
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Graph, Node
@@ -29,6 +33,7 @@ Places = tuple[int, ...]
 @memoized
 def jvp(graph: Graph, varied: Places, results: Places) -> Graph:
     """From the inputs and then the tangents of the `varied` ones, those of these results."""
+    graph = with_true_slopes(graph)
 
     def push(*given: Traced) -> list[Traced]:
         count = len(graph.inputs)
@@ -39,16 +44,21 @@ def jvp(graph: Graph, varied: Places, results: Places) -> Graph:
             for index, at in _positions(graph).items()
             if index in tangents
         }
+        dependence = Dependence(graph.nodes, values, set(known))
+        wanted, held = [graph.results[it] for it in results], held_by_bounds(dependence)
         for position, node in enumerate(graph.nodes):
             if is_inexact(node.dtype) and any(arg in known for arg in node.args):
                 operands, own = [values[it] for it in node.args], list(map(known.get, node.args))
+                if position in held and (t := own[held[position][0]]) is not None:
+                    own[held[position][0]] = unless(held[position][1], t)
                 if joint := JOINT_RULES.get(node.op):
                     known[position] = joint(node, operands, own)
                 elif (
                     tangent := _tangent(Point(node, operands, values[position]), own)
                 ) is not None:
                     known[position] = tangent
-        wanted = (graph.results[it] for it in results)
+        taints = spoiled(dependence, known, wanted)
+        known |= {at: known[at] + it if at in known else it for at, it in taints.items()}
         return [_or_zeros(known.get(it), values[it]) for it in wanted]
 
     return make_graph(push, [*graph.inputs, *(graph.inputs[it] for it in varied)])
@@ -61,6 +71,7 @@ def _positions(graph: Graph) -> dict[int, int]:
 
 def _tangent(point: Point, of_operands: Sequence[Traced | None]) -> Traced | None:
     node, rules, total = point.node, rules_of(point.node.op), None
+    point.has_constant = any(it is None for it in of_operands)
     for place, t in enumerate(of_operands):
         if t is None:
             continue

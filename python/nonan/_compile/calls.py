@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonan._compile import gathers
+from nonan._ir.gathers import check_labels
 from nonan._ir.graph import Node
-from nonan._ir.ops import ADD_AT, CONCATENATE, GATHER, SCATTER_ADD, Op
+from nonan._ir.ops import ADD_AT, ARANGE, CHECK_LABELS, CONCATENATE, GATHER, SCATTER_ADD, Op
 from nonan._ir.shapes import Shape
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -45,7 +46,20 @@ def _concatenate(node: Node, _: bool, shape: Shape, *parts: Any) -> Any:
     return parts[0]._concatenate(parts, node.params["axis"], shape)
 
 
+def _arange(node: Node, _: bool, shape: Shape, count: Any) -> Any:
+    values = np.arange(*shape, dtype=node.dtype)
+    return values if isinstance(count, np.ndarray | np.generic) else count._as_array(values)
+
+
+def _check_labels(node: Node, _: bool, shape: Shape, labels: Any, count: Any) -> Any:
+    on_host = labels if isinstance(labels, np.ndarray | np.generic) else labels.numpy()
+    check_labels(np.asarray(on_host), int(count.item()), node.params["ignore_index"])
+    return labels.copy()
+
+
 _KERNELS: dict[Op, Kernel] = {
+    ARANGE: _arange,
+    CHECK_LABELS: _check_labels,
     ADD_AT: _add_at,
     GATHER: _gather,
     SCATTER_ADD: _scatter_add,

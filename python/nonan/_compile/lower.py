@@ -6,7 +6,7 @@ from nonan._array.functions import xp
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import CHAIN_PRODUCT, CHAIN_QUOTIENT, Composite, Target
 from nonan._nonan import mul_no_nan, xdivy
-from nonan._trace.interpreter import make_graph, record
+from nonan._trace.interpreter import rewritten
 from nonan._trace.traced import Traced
 
 
@@ -27,8 +27,7 @@ def lowered_node(target: Target, node: Node, operands: list[Traced]) -> Traced |
 
 
 def lower(graph: Graph, target: Target) -> Graph:
-    """The same graph, if nothing is lacking."""
-    if not any(map(is_lacking, graph.nodes)):
-        return graph
-    replace = partial(lowered_node, target)
-    return make_graph(lambda *inputs: record(graph, inputs, replace), graph.inputs)
+    """The same graph, if nothing is lacking. A composite may be lowered to others."""
+    while any(map(is_lacking, graph.nodes)):
+        graph = rewritten(graph, partial(lowered_node, target))
+    return graph

@@ -29,7 +29,8 @@ from nonan._trace.traced import Traced
 NAMESAKES = sorted(
     name for name, it in vars(nonan).items() if isinstance(it, np.ufunc) or name in STATISTICS
 )
-_OPERANDS = ("x", "w", "p", "q")
+NAMESAKES += ["stop_gradient"]
+_OPERANDS = tuple(dict.fromkeys(name for it in STATISTICS.values() for name in it.operand_names))
 
 
 def call(

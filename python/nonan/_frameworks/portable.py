@@ -7,13 +7,19 @@ from functools import partial
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import cast, working
-from nonan._compile.lower import lowered_node
+from nonan._autodiff.linear import cast, reshaped, working
+from nonan._compile.lower import is_lacking, lowered_node
 from nonan._ir.cache import memoized
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import Foreign, Target
-from nonan._trace.interpreter import make_graph, record
+from nonan._stats import weighted_mean
+from nonan._stats.exponentials import below
+from nonan._trace.interpreter import rewritten
 from nonan._trace.traced import Traced
+
+#: Where `(x − y) / (x + y)` is less than this, a series takes the place of `log(x / y)`. By the size
+#: of a number, it needs so many terms after the first.
+_NEAR, _TERMS = 0.125, {4: 3, 8: 8}
 
 
 def _product(x: Traced, y: Traced) -> Traced:
@@ -40,7 +46,22 @@ def _log_of_ratio(x: Traced, y: Traced) -> Traced:
         return xp.where(is_large, if_large, inner)
 
     ratio = x * choice(1 / scale, scale, 1) / (y * choice(scale, 1 / scale, 1))
-    return xp.log(ratio) + choice(2 * math.log(scale), -2 * math.log(scale), 0)
+    log = xp.log(ratio) + choice(2 * math.log(scale), -2 * math.log(scale), 0)
+    # The rounding of a ratio near 1 would be most of its logarithm.
+    v, rest = _near(x, y)
+    return xp.where(abs(v) < _NEAR, 2 * (v + rest), log)
+
+
+def _near(x: Traced, y: Traced) -> tuple[Traced, Traced]:
+    """The first term of the series of `log(x / y) / 2`, and the rest."""
+    v = (x - y) / xp.maximum(x, y)
+    v = v / (2 - abs(v))
+    square = v * v
+    first, *others = range(2 * _TERMS[x.dtype.itemsize] + 1, 1, -2)
+    total = square * (1 / first)
+    for n in others:
+        total = (total + 1 / n) * square
+    return v, total * v
 
 
 def _outside(x: Traced, y: Traced) -> Traced:
@@ -53,7 +74,10 @@ def _rel_entr(x: Traced, y: Traced) -> Traced:
 
 def _kl_div(x: Traced, y: Traced) -> Traced:
     is_infinite = _outside(x, y) | (((x == math.inf) | (y == math.inf)) & (abs(x - y) > 0))
-    value = xp.maximum(x * _log_of_ratio(x, y) + (y - x), 0)
+    v, rest = _near(x, abs(y))
+    value = xp.where(
+        abs(v) < _NEAR, (x - y) * v + x * (2 * rest), x * _log_of_ratio(x, y) + (y - x)
+    )
     return xp.where((x == 0) & (y >= 0), y, xp.where(is_infinite, math.inf, value))
 
 
@@ -72,21 +96,43 @@ _FUNCTIONS: dict[str, Callable[..., Traced]] = {
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
     "log_of_ratio": lambda x, y: xp.where((x <= 0) | (y < 0), 0, _log_of_ratio(x, y)),
+    "exp_below": lambda x, top, _: xp.where(x == -math.inf, 0, xp.exp(below(x, top))),
+    "check_labels": lambda labels, _: labels,
     "chain_product": lambda x, y: xp.where((x == 0) | (y == 0), 0, x * y),
     "chain_quotient": lambda x, y: xp.where((x == 0) | xp.isinf(y), 0, x / y),
 }
 
 
+def _mean(node: Node, x: Traced) -> Traced:
+    mean = weighted_mean(x, axis=node.params["axes"], keepdims=True, fill=math.nan)
+    return reshaped(mean, node.shape)
+
+
+def _is_plain(node: Node) -> bool:
+    is_ours = not isinstance(node.op, Foreign) and node.op.name in (*_FUNCTIONS, "mean")
+    return not (is_ours or is_lacking(node))
+
+
 def _in_plain_ops(node: Node, operands: list[Traced]) -> Traced | None:
-    if not isinstance(node.op, Foreign) and node.op.name in _FUNCTIONS:
+    if _is_plain(node):
+        return None
+    if node.op.name == "mean":
+        return _mean(node, *operands)
+    if node.op.name in _FUNCTIONS:
         value = _FUNCTIONS[node.op.name](*(cast(it, working(it.dtype)) for it in operands))
         return cast(value, node.dtype)
     return lowered_node(Target.FRAMEWORK, node, operands)
 
 
 @memoized
-def portable(graph: Graph, kept: frozenset[Node]) -> Graph:
-    def lower(node: Node, operands: list[Traced]) -> Traced | None:
-        return None if node in kept else _in_plain_ops(node, operands)
+def portable(graph: Graph, is_kept: Callable[[Node], object]) -> Graph:
+    """Of plain ops, and the nodes that the framework has fused ops for."""
 
-    return make_graph(lambda *inputs: record(graph, inputs, lower), graph.inputs)
+    def lower(node: Node, operands: list[Traced]) -> Traced | None:
+        return None if is_kept(node) else _in_plain_ops(node, operands)
+
+    # A statistic may be lowered to others, and to nonan's functions.
+    graph = rewritten(graph, lower)
+    while not all(_is_plain(it) or is_kept(it) for it in graph.nodes):
+        graph = rewritten(graph, lower)
+    return graph

@@ -10,7 +10,17 @@ from nonan._frameworks.portable import portable
 from nonan._ir.dtypes import DType
 from nonan._ir.gathers import key_of
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import ADD_AT, BROADCAST, CAST, CONCATENATE, GATHER, SCATTER_ADD, VIEW, Foreign
+from nonan._ir.ops import (
+    ADD_AT,
+    ARANGE,
+    BROADCAST,
+    CAST,
+    CONCATENATE,
+    GATHER,
+    SCATTER_ADD,
+    VIEW,
+    Foreign,
+)
 from nonan._ir.shapes import Shape
 from nonan._ir.views import Reshape, Selection
 from nonan._trace.interpreter import interpret
@@ -20,7 +30,8 @@ class Replayer(ABC):
     #: What messages call the framework.
     name: str
 
-    def fused_op(self, node: Node) -> Callable[..., Any] | None:
+    @staticmethod
+    def fused_op(node: Node) -> Callable[..., Any] | None:
         """What gives the node's value from the node and its operands, by the framework's own."""
         return None
 
@@ -68,8 +79,7 @@ class Replayer(ABC):
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any: ...
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-        kept = frozenset(it for it in graph.nodes if self.fused_op(it))
-        return interpret(portable(graph, kept), inputs, self._evaluate)
+        return interpret(portable(graph, self.fused_op), inputs, self._evaluate)
 
     def _evaluate(self, node: Node, operands: list[Any]) -> Any:
         return (
@@ -91,6 +101,8 @@ class Replayer(ABC):
             return self.scatter_add(node.shape, key, x)
         if op is CONCATENATE:
             return self.concatenate(operands, node.params["axis"])
+        if op is ARANGE:
+            return self.arange(*node.shape)
         if op is CAST:
             return x
         if op is BROADCAST:

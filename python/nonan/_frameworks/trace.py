@@ -231,7 +231,7 @@ class FrameworkTrace(Trace):
                 return x
             return x.astype(np.finfo(dtype).dtype if is_real else dtype)
 
-        result = record(list(map(promoted, operands, (False, True))))
+        result = record([promoted(it, at > 0) for at, it in enumerate(operands)])
         return result if dtype == common else result.astype(common)
 
     def end(self, results: Sequence[Traced], purpose: Purpose = Purpose.VALUE) -> None:

@@ -60,7 +60,9 @@ def check_absent(
     shown = ", ".join(map(repr, absent[:_SHOWN].tolist()))
     shown += f" and {len(absent) - _SHOWN} more" if len(absent) > _SHOWN else ""
     shown += f" of {first.name!r}" if first.name is not None else ""
-    x, w = ("x", "w") if spec.statistic.is_weighted else ("p", "q")
+    x, w = spec.statistic.operand_names[0], spec.statistic.operand_names[-1]
+    if spec.statistic.pairs_classes:
+        raise ValueError(f"an operand of {name} lacks {shown}; give all of them the same labels")
     if _differ_by_rounding(absent, second):
         raise ValueError(
             f"the labels of the operands of {name} differ by rounding ({first.dtype} beside "
@@ -74,6 +76,13 @@ def check_absent(
             f"{name} has labels in {x} that {w} lacks: {shown}; to count {w} as 0 there, pass "
             f"{reindexing(w, x)}{skipping}"
         )
+
+
+def check_same_classes(name: str, own: Any, wanted: Any) -> None:
+    """Dropping a class of one distribution would change the shares of its others."""
+    if len(own) != len(wanted):
+        shown = own.symmetric_difference(wanted, sort=False)[:_SHOWN].tolist()
+        raise ValueError(f"only one operand of {name} has the classes {shown}; give both the same")
 
 
 def _differ_by_rounding(absent: Any, labels: Any) -> bool:

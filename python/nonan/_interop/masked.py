@@ -11,7 +11,7 @@ from nonan._array.functions import xp
 from nonan._array.operands import Opaque, Refused, as_array
 from nonan._compile.executables import run_fused
 from nonan._interop.capture import Capture, capture
-from nonan._interop.missing import Mask, any_of, where_nothing_is_left, without
+from nonan._interop.missing import Mask, any_of, missing_results, without
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import SCALAR, VIEW, WHERE, Kind
 from nonan._stats.request import Request
@@ -29,13 +29,13 @@ def _has_no_quotient(z: Traced, x: Traced, y: Traced) -> Traced:
 
 #: By the name of an op, where `np.ma` masks its value `z` for the operands.
 _OUTSIDE_DOMAIN: dict[str, Callable[..., Traced]] = {
-    **dict.fromkeys(("divide", "floor_divide", "remainder", "fmod"), _has_no_quotient),
     "sqrt": lambda z, x: x < 0,
     **dict.fromkeys(("log", "log2", "log10"), lambda z, x: x <= 0),
     **dict.fromkeys(("arcsin", "arccos"), lambda z, x: (x < -1) | (x > 1)),
     "arccosh": lambda z, x: x < 1,
     "arctanh": lambda z, x: (x <= -1 + 1e-15) | (x >= 1 - 1e-15),
 }
+_OUTSIDE_DOMAIN |= dict.fromkeys(("divide", "floor_divide", "remainder", "fmod"), _has_no_quotient)
 
 
 def _opened(operand: Any) -> Any:
@@ -61,13 +61,11 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
         opened = list(map(_opened, operands))
     except Refused as refusal:
         raise Refused(refusal.kind, request.spec.name) from None
-    masks = [it.missing for it in opened if isinstance(it, Opaque)]
+    masks = [it.missing if isinstance(it, Opaque) else None for it in opened]
     arrays = request.plain([it.values if isinstance(it, Opaque) else it for it in opened])
     values = without(request, arrays, masks)
     result = request.run(values)
-    if request.spec.statistic.keeps_shape:
-        return _masked(result, any_of(masks))
-    return _masked(result, where_nothing_is_left(request, values, result))
+    return _masked(result, missing_results(request, values, masks, result))
 
 
 class _MaskedTrace(Trace):

@@ -30,22 +30,41 @@ def of_ufunc(name: str, arrays: Sequence[Any], masks: Sequence[Mask], dtype: DTy
 def without(request: Request, operands: list[Any], masks: Iterable[Mask]) -> list[Any]:
     """What `request.plain` gave, such that the statistic leaves out what any mask covers."""
     request.check_operands(operands)
+    statistic, masks = request.spec.statistic, list(masks)
+    if statistic.takes_labels and (is_unknown := masks.pop(1)) is not None:
+        # Any label that is in range will do, since the row's result is missing.
+        operands[1] = np.where(is_unknown, np.zeros((), operands[1].dtype), operands[1])
     missing = any_of(masks)
     if missing is None or not missing.any():
         return operands
-    if not request.spec.statistic.is_weighted:
+    if not statistic.is_weighted:
         # A zero adds nothing to a norm, and guards the logarithm of a cross-entropy.
         first, *others = operands
         return [np.where(missing, np.zeros((), first.dtype), first), *others]
-    x, *weights = operands
+    count = len(statistic.operand_names) - 1
+    values, weights = operands[:count], operands[count:]
     if weights:
         w = np.where(missing, np.zeros((), weights[0].dtype), weights[0])
     else:
         w = np.asarray(~missing)
-    return [x, w.reshape((1,) * (x.ndim - w.ndim) + w.shape)]
+    if "target" in statistic.operand_names and not statistic.takes_labels:
+        values[1] = np.where(missing, np.zeros((), values[1].dtype), values[1])
+    return [*values, w.reshape((1,) * (values[0].ndim - w.ndim) + w.shape)]
 
 
-def where_nothing_is_left(request: Request, operands: Sequence[Any], result: Any) -> Mask:
+def missing_results(
+    request: Request, operands: Sequence[Any], masks: Sequence[Mask], result: Any
+) -> Mask:
+    """For what `without` was given, and what it gave."""
+    statistic = request.spec.statistic
+    if statistic.keeps_shape:
+        return any_of(masks)
+    if statistic.takes_labels and masks[1] is not None:
+        return np.broadcast_to(masks[1].squeeze(request.axis), result.shape)
+    return _where_nothing_is_left(request, operands, result)
+
+
+def _where_nothing_is_left(request: Request, operands: Sequence[Any], result: Any) -> Mask:
     """Tells the default `fill` from a NaN that the data gave, which is a value."""
     if not request.spec.has_default_fill or not (is_nan := np.isnan(result)).any():
         return None

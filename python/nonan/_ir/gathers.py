@@ -59,3 +59,12 @@ def check_bounds(index: NDArray[Any], length: int) -> None:
         if not -length <= extreme < length:
             # NumPy also names the axis, but views have renumbered it by now.
             raise IndexError(f"index {extreme} is out of bounds for an axis with size {length}")
+
+
+def check_labels(labels: NDArray[Any], count: int, ignore_index: int | None) -> None:
+    wrong = labels[(labels < 0) | (labels >= count)]
+    if (wrong := wrong[wrong != ignore_index]).size:
+        raise IndexError(
+            f"the class label {wrong[0]} is out of range for {count} classes; if it marks rows "
+            f"to leave out, pass ignore_index={wrong[0]}"
+        )

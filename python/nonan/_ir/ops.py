@@ -5,14 +5,14 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from nonan import _nonan
 
 if TYPE_CHECKING:
-    from nonan._autodiff.point import Rule
+    from nonan._autodiff.point import Point, Rule
     from nonan._ir.graph import Node
     from nonan._trace.traced import Traced
 
@@ -135,6 +135,8 @@ class Foreign(Op):
 
 class Composite(Op, ABC):
     kind = Kind.COMPOSITE
+    #: Whether its result has the shape of its operands, though it has axes.
+    keeps_shape: ClassVar[bool] = False
 
     def __init__(self, name: str) -> None:
         self.name, OPS[name] = name, self
@@ -144,12 +146,20 @@ class Composite(Op, ABC):
         """Records its value in other ops."""
 
     @abstractmethod
-    def rules(self) -> "Sequence[Rule]":
+    def rules(self) -> "Sequence[Rule | None]":
         """Of its derivative, for each operand that can have a tangent."""
 
     def count_variables(self, node: "Node") -> int:
         """How many of the node's operands are no mere options, which follow them."""
         return len(node.args)
+
+    def discards(self, place: int, p: "Point") -> "Traced | None":
+        """Where it keeps this operand from its result, as a zero weight does."""
+        return None
+
+    def residuals(self, p: "Point") -> "list[Traced]":
+        """The values that its rules mark as worth keeping from the forward pass."""
+        return []
 
 
 def _named(name: str) -> Op:
@@ -223,3 +233,5 @@ LITERAL, SIZE = primitive("literal", Kind.LEAF), primitive("size", Kind.LEAF)
 ADD_AT = primitive("add_at", Kind.CALL)
 GATHER, SCATTER_ADD = primitive("gather", Kind.CALL), primitive("scatter_add", Kind.CALL)
 CONCATENATE = primitive("concatenate", Kind.CALL)
+#: The operand of the first is its length, and the second's are labels and the number of classes.
+ARANGE, CHECK_LABELS = primitive("arange", Kind.CALL), primitive("check_labels", Kind.CALL)

@@ -13,32 +13,32 @@ from numpy.typing import ArrayLike, NDArray
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import product, quotient, unless
+from nonan._autodiff.markers import RESIDUAL, STOP_GRADIENT, marked
 from nonan._autodiff.point import Point, Rule, finite_where
-from nonan._compile.executables import run_fused
 from nonan._ir.shapes import Axis
 from nonan._stats.request import public, reduce
 from nonan._stats.scaling import ldexp
-from nonan._stats.statistic import Reduction, Statistic
+from nonan._stats.statistic import Reduction, State, Statistic, merged_by
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask
 from nonan._trace.traced import Traced, step
 
-_LN2 = math.log(2)
+LN2 = math.log(2)
 
 #: Weights as `significand · 2^exponent`; None for a mask.
 Weights = tuple[Traced, Traced] | None
 
 
-class _Exponentials(NamedTuple):
+class Exponentials(NamedTuple):
     top: Traced
     total: Traced
-    level: Traced | None = None
+    level: Any = None
 
     @classmethod
-    def of(cls, logits: Traced, weights: Weights, axes: tuple[int, ...]) -> "_Exponentials":
+    def of(cls, logits: Traced, weights: Weights, axes: tuple[int, ...]) -> "Exponentials":
         top, level = greatest_of(logits, axes), None
         if weights is not None:
-            level = greatest_of(xp.rint(_below(logits, top) / _LN2) + weights[1], axes)
+            level = greatest_of(xp.rint(below(logits, top) / LN2) + weights[1], axes)
         terms = cls(top, top, level).terms(logits, weights)
         return cls(top, terms.sum(axes, keepdims=True), level)
 
@@ -50,11 +50,15 @@ class _Exponentials(NamedTuple):
             significand, step("exp_below", logits, self.top, exponent - self.level)
         )
 
+    def log_total(self) -> Traced:
+        log = xp.log(self.total)
+        return log if self.level is None else xp.where(self.total == 0, log, log + self.level * LN2)
+
     def words(self) -> list[Traced]:
         return [it for it in self if it is not None]
 
     @classmethod
-    def of_words(cls, words: Sequence[Traced]) -> "_Exponentials":
+    def of_words(cls, words: Sequence[Traced]) -> "Exponentials":
         return cls(*words)
 
     @classmethod
@@ -71,25 +75,63 @@ class _Exponentials(NamedTuple):
                 (total * step("exp_below", top, greatest, 0)).sum(axes, keepdims=True),
             ]
 
-        return np.concatenate(run_fused(merged, list(np.moveaxis(parts, -1, 0)), {}), axis=-1)
+        return merged_by(merged, parts)
 
 
-def _logits(r: Reduction, x: Traced, w: Traced | None) -> Traced:
+class WithRest(NamedTuple):
+    """For a mask. Where one term dominates, the total rounds to 1, so the rest is added apart."""
+
+    top: Traced
+    total: Traced
+    rest: Traced
+
+    @classmethod
+    def of(cls, logits: Traced, axes: tuple[int, ...]) -> "WithRest":
+        state = Exponentials.of(logits, None, axes)
+        terms = state.terms(logits, None)
+        return cls(*state[:2], unless(terms == 1, terms).sum(axes, keepdims=True))
+
+    def log_total(self) -> Traced:
+        return xp.where(abs(self.total - 1) < 0.5, xp.log1p(self.rest), xp.log(self.total))
+
+    def log_share(self, logits: Traced) -> Traced:
+        return xp.where(logits == -math.inf, logits, below(logits, self.top) - self.log_total())
+
+    def words(self) -> Sequence[Traced]:
+        return self
+
+    @classmethod
+    def of_words(cls, words: Sequence[Traced]) -> "WithRest":
+        return cls(*words)
+
+    @classmethod
+    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
+        def merged(top: Traced, total: Traced, rest: Traced) -> list[Traced]:
+            greatest = greatest_of(top, (top.ndim - 1,))
+            total = total * step("exp_below", top, greatest, 0)
+            rest = xp.where(top == greatest, rest, total)
+            return [greatest, total.sum(-1, keepdims=True), rest.sum(-1, keepdims=True)]
+
+        return merged_by(merged, parts)
+
+
+def _masked(x: Traced, mask: Traced | None) -> Traced:
+    return x if mask is None else xp.where(mask, x, -math.inf)
+
+
+def logits_of(r: Reduction, x: Traced, w: Traced | None) -> Traced:
     """`-inf` for what is removed, and NaN for what has no valid weight."""
-    x = r.worked(x)
-    if w is None:
-        return x
-    if w.dtype.kind == "b":
-        return xp.where(w, x, -math.inf)
+    if w is None or is_mask(w):
+        return _masked(r.worked(x), w)
     w = r.worked(w)
-    return xp.where(w == 0, -math.inf, xp.where(w > 0, x, math.nan))
+    return xp.where(w == 0, -math.inf, xp.where(w > 0, r.worked(x), math.nan))
 
 
-def _below(x: Traced, top: Traced) -> Traced:
+def below(x: Traced, top: Traced) -> Traced:
     return xp.where(x == top, 0, x - top)
 
 
-def _split_weights(r: Reduction, w: Traced | None) -> Weights:
+def split_weights(r: Reduction, w: Traced | None) -> Weights:
     if w is None or is_mask(w):
         return None
     w = r.worked(w)
@@ -97,11 +139,70 @@ def _split_weights(r: Reduction, w: Traced | None) -> Weights:
     return ldexp(w, -exponent), exponent
 
 
-class _Family(Statistic):
+def state_for_logs(r: Reduction, x: Traced, w: Traced | None) -> Exponentials | WithRest:
+    logits, weights = logits_of(r, x, w), split_weights(r, w)
+    if weights is None:
+        return WithRest.of(logits, r.axes)
+    return Exponentials.of(logits, weights, r.axes)
+
+
+class SoftmaxAt:
+    """A softmax for the rules of a derivative. For a mask, it takes two residuals of each row."""
+
+    def __init__(self, p: Point, x: Traced, w: Traced | None) -> None:
+        self._p, self._x, self._w = p, p.whole(x.astype(p.dtype, copy=False)), w
+        self.residuals: list[Traced] = []
+        if is_mask(w):
+            self._logits = _masked(self._x, w)
+            self._top = marked(RESIDUAL, marked(STOP_GRADIENT, greatest_of(self._logits, p.axes)))
+            self._terms = step("exp_below", self._logits, self._top, 0)
+            self._total = marked(RESIDUAL, p.total(self._terms))
+            self.residuals = [self._top, self._total]
+
+    @property
+    def is_empty(self) -> Traced:
+        return (self._total if self.residuals else self._p.total(self.shares())) == 0
+
+    def shares(self) -> Traced:
+        if self.residuals:
+            return ufuncs.xdivy(self._terms, self._total)
+        is_own = self._p.node.op is _SOFTMAX
+        return self._p.z if is_own else softmax(self._x, self._w, axis=self._p.axes)
+
+    def logs(self) -> Traced:
+        if not self.residuals:
+            logs: Traced = log_softmax(self._x, self._w, axis=self._p.axes)
+            return logs
+        # Unlike `below`, it leaves the greatest logit its slope.
+        lowered = unless(self._logits == math.inf, self._logits - self._top)
+        return xp.where(self._logits == -math.inf, -math.inf, lowered - xp.log(self._total))
+
+    def logs_per_weight(self) -> Traced:
+        logs = self._x
+        for _ in range(2):  # The second takes out the rounding of the first.
+            logs = logs - logsumexp(logs, self._w, axis=self._p.axes, keepdims=True)
+        return logs
+
+    def per_weight(self) -> Traced:
+        """The softmax over the weight, which has a limit where either vanishes."""
+        w, shares = self._w, self.shares()
+        vanishes = (shares < np.finfo(shares.dtype).tiny) | (w == 0)
+        limit = xp.exp(self.logs_per_weight())
+        return finite_where(vanishes, xp.where(vanishes, limit, ufuncs.xdivy(shares, w)))
+
+
+def _at(p: Point) -> SoftmaxAt:
+    return SoftmaxAt(p, p.x, p.y if p.has_y else None)
+
+
+class SoftmaxFamily(Statistic):
     real_operands = slice(None)
 
-    def states(self, r: Reduction, x: Traced, w: Traced | None) -> list[_Exponentials]:
-        return [_Exponentials.of(_logits(r, x, w), _split_weights(r, w), r.axes)]
+    def states(self, r: Reduction, /, *operands: Any) -> Sequence[State]:
+        return [state_for_logs(r, *operands)]
+
+    def residuals(self, p: Point) -> list[Traced]:
+        return _at(p).residuals
 
 
 def _portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
@@ -110,103 +211,101 @@ def _portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, T
     def below_top(logits: Traced) -> tuple[Traced, Traced]:
         """Logits of `inf` are level with the top, and those of `-inf` never are."""
         top = greatest_of(logits, r.axes)
-        return xp.where(logits == -math.inf, logits, _below(logits, top)), top
+        return xp.where(logits == -math.inf, logits, below(logits, top)), top
 
     if w is None or is_mask(w):
-        return below_top(_logits(r, x, w))
+        return below_top(logits_of(r, x, w))
     logs, top = below_top(xp.where(w == 0, -math.inf, x))
     logs, level = below_top(xp.where(w == 0, -math.inf, logs + xp.log(w)))
     return logs, top + level
 
 
-class _Logsumexp(_Family):
-    def finish(self, r: Reduction, states: Sequence[_Exponentials]) -> Traced:
-        top, total, level = states[0]
-        return r.rounded(top + (xp.log(total) if level is None else xp.log(total) + level * _LN2))
+class _Logsumexp(SoftmaxFamily):
+    def finish(self, r: Reduction, states: Sequence[Exponentials | WithRest]) -> Traced:
+        return r.rounded(states[0].top + states[0].log_total())
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
+        if is_mask(w):
+            return self.finish(r, [state_for_logs(r, x, w)])
         logs, top = _portable_logs(r, x, w)
         return top + xp.log(r.sum(xp.exp(logs)))
 
     def rules(self) -> list[Rule]:
         return [
-            lambda t, p: p.reduction(product(t, _shares(p))),
-            lambda t, p: p.reduction(product(t, _per_weight(p))),
+            lambda t, p: p.reduction(product(t, _at(p).shares())),
+            lambda t, p: p.reduction(product(t, _at(p).per_weight())),
         ]
 
 
-def _worked(r: Reduction, state: _Exponentials) -> _Exponentials:
+def _worked(r: Reduction, state: Any) -> Any:
     """One that has been merged is in float64."""
-    return _Exponentials(*map(r.worked, state.words()))
+    return state.of_words(list(map(r.worked, state.words())))
 
 
-class _Softmax(_Family):
+class _Softmax(SoftmaxFamily):
     keeps_shape = True
 
+    def states(self, r: Reduction, x: Traced, w: Traced | None) -> list[Exponentials]:
+        return [Exponentials.of(logits_of(r, x, w), split_weights(r, w), r.axes)]
+
     def finish(
-        self, r: Reduction, states: Sequence[_Exponentials], x: Traced, w: Traced | None
+        self, r: Reduction, states: Sequence[Exponentials], x: Traced, w: Traced | None
     ) -> Traced:
         state = _worked(r, states[0])
-        shares = ufuncs.xdivy(state.terms(_logits(r, x, w), _split_weights(r, w)), state.total)
+        shares = ufuncs.xdivy(state.terms(logits_of(r, x, w), split_weights(r, w)), state.total)
         return shares.astype(r.dtype, copy=False)
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
         terms = xp.exp(_portable_logs(r, x, w)[0])
         return xp.where(terms == 0, 0, 1 / r.sum(terms) * terms)
 
+    def residuals(self, p: Point) -> list[Traced]:
+        """Its own value, unless that has been rounded to 16 bits."""
+        return [marked(RESIDUAL, p.z)] if p.node.dtype == p.dtype else _at(p).residuals
+
     def rules(self) -> list[Rule]:
+        def shares(p: Point) -> Traced:
+            return marked(RESIDUAL, p.z) if p.node.dtype == p.dtype else _at(p).shares()
+
         def tangent(terms: Traced, p: Point) -> Traced:
-            return terms - product(p.total(terms), _shares(p))
+            return terms - product(p.total(terms), shares(p))
 
         return [
-            lambda t, p: tangent(product(t, _shares(p)), p),
-            lambda t, p: tangent(product(t, _per_weight(p)), p),
+            lambda t, p: tangent(product(t, shares(p)), p),
+            lambda t, p: tangent(product(t, _at(p).per_weight()), p),
         ]
 
 
-class _LogSoftmax(_Family):
+class _LogSoftmax(SoftmaxFamily):
     keeps_shape = True
 
-    def finish(
-        self, r: Reduction, states: Sequence[_Exponentials], x: Traced, w: Traced | None
-    ) -> Traced:
-        state, logits, weights = _worked(r, states[0]), _logits(r, x, w), _split_weights(r, w)
-        logs = _below(logits, state.top)
-        if weights is not None:
-            significand, exponent = weights
-            logs = logs + (exponent - state.level) * _LN2 + xp.log(significand)
-            # Those cancel where a weight makes up for a low logit.
-            terms = state.terms(logits, weights)
-            logs = xp.where(terms >= np.finfo(terms.dtype).smallest_normal, xp.log(terms), logs)
+    def finish(self, r: Reduction, states: Sequence[Any], x: Traced, w: Traced | None) -> Traced:
+        state, logits, weights = _worked(r, states[0]), logits_of(r, x, w), split_weights(r, w)
+        if weights is None:
+            return r.rounded(state.log_share(logits))
+        significand, exponent = weights
+        logs = below(logits, state.top) + (exponent - state.level) * LN2 + xp.log(significand)
+        # Those cancel where a weight makes up for a low logit.
+        terms = state.terms(logits, weights)
+        logs = xp.where(terms >= np.finfo(terms.dtype).smallest_normal, xp.log(terms), logs)
         return r.rounded(xp.where(logits == -math.inf, -math.inf, logs - xp.log(state.total)))
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
+        if is_mask(w):
+            return self.finish(r, [state_for_logs(r, x, w)], x, w)
         logs, _ = _portable_logs(r, x, w)
         return xp.where(logs == -math.inf, logs, logs - xp.log(r.sum(xp.exp(logs))))
 
     def rules(self) -> list[Rule]:
         def tangent(own: Traced, terms: Traced, p: Point) -> Traced:
             """What is removed stays at `-inf`, as does all of a row that has nothing else."""
-            is_fixed = p.total(_shares(p)) == 0
+            is_fixed = _at(p).is_empty
             return unless(is_fixed | (p.y == 0) if p.has_y else is_fixed, own - p.total(terms))
 
         return [
-            lambda t, p: tangent(t, product(t, _shares(p)), p),
-            lambda t, p: tangent(quotient(t, p.y), product(t, _per_weight(p)), p),
+            lambda t, p: tangent(t, product(t, _at(p).shares()), p),
+            lambda t, p: tangent(quotient(t, p.y), product(t, _at(p).per_weight()), p),
         ]
-
-
-def _shares(p: Point) -> Traced:
-    return p.z if p.node.op is _SOFTMAX else softmax(*map(p.whole, p.operands), axis=p.axes)
-
-
-def _per_weight(p: Point) -> Traced:
-    """The softmax over the weight, which has a limit where either vanishes."""
-    logs, w = map(p.whole, p.operands)
-    for _ in range(2):  # The second takes out the rounding of the first.
-        logs = logs - logsumexp(logs, w, axis=p.axes, keepdims=True)
-    vanishes = (w == 0) | (_shares(p) < np.finfo(p.dtype).tiny)
-    return finite_where(vanishes, xp.where(vanishes, xp.exp(logs), ufuncs.xdivy(_shares(p), w)))
 
 
 _LOGSUMEXP, _SOFTMAX = _Logsumexp("logsumexp"), _Softmax("softmax")
@@ -312,7 +411,8 @@ def log_softmax(
     -------
     ndarray or scalar
         In the dtype that ``np.divide`` gives, and
-        within ``4 * eps * (1 + abs(max(x)) + abs(result))``.
+        within ``4 * eps * (1 + abs(max(x)) + abs(result))``. With a mask or no weights it is
+        also within ``8 + gap`` ULP, where `gap` is that between the two greatest logits.
 
     See Also
     --------

@@ -1,4 +1,4 @@
-"""An array over its sum, or over a norm."""
+"""The norms of vectors, and an array over its sum or its norm."""
 
 import math
 from collections.abc import Sequence
@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nonan._array.functions import ufuncs, xp
+from nonan._array.operators import FUNCTIONS
 from nonan._autodiff.linear import cast, product, unless
 from nonan._autodiff.point import Point, Rule, direction, shares_of_extreme
 from nonan._ir.graph import Node
 from nonan._ir.ops import Target
-from nonan._ir.shapes import Axis, reduced
+from nonan._ir.shapes import Axis, reduced, sorted_axes
 from nonan._stats.request import public, reduce
 from nonan._stats.scaling import (
     exponent_like,
@@ -22,6 +23,7 @@ from nonan._stats.scaling import (
     on_parts,
     parts_of,
     root,
+    scale_for,
     split,
 )
 from nonan._stats.statistic import Reduction, Statistic
@@ -61,28 +63,40 @@ class _Greatest(NamedTuple):
         return np.concatenate([lowered.max(-1, keepdims=True), top], axis=-1)
 
 
-class _Normalize(Statistic):
-    operand_names = ("x",)
-    keeps_shape = True
+def _scaled_on_cpu(r: Reduction, node: Node, x: Traced) -> tuple[Traced, Traced | None]:
+    """The norm of real numbers times a power of two that keeps it in range, and that power."""
+    if r.ord == math.inf:
+        return greatest_of(abs(x), r.axes), None
+    like = Node(node.op, x.dtype, reduced(x.shape, r.axes, True))
+    terms, what = (abs(x) if r.ord == 1 else x), "root" if r.ord == 2 else "sum"
+    norm, scale = (
+        r._replace(fill=0.0).by_kernel(
+            "sum_of_products", it, terms, x if r.ord == 2 else one(x), like
+        )
+        for it in (f"scaled_{what}", f"scale_of_{what}")
+    )
+    return norm, scale
 
-    def on_cpu(self, r: Reduction, node: Node, x: Traced) -> Traced | None:
-        if r.dtype.kind == "c":
-            return None
-        x = r.worked(x)
-        if r.ord == math.inf:
-            norm = greatest_of(abs(x), r.axes)
-        else:
-            like = Node(node.op, x.dtype, reduced(x.shape, r.axes, True))
-            terms, what = (abs(x) if r.ord == 1 else x), "root" if r.ord == 2 else "sum"
-            norm, scale = (
-                r._replace(fill=0.0).by_kernel(
-                    "sum_of_products", it, terms, x if r.ord == 2 else one(x), like
-                )
-                for it in (f"scaled_{what}", f"scale_of_{what}")
-            )
-            x = x * scale
-        fill = cast(r.fill, x.dtype) if isinstance(r.fill, Traced) else r.fill
-        return r.rounded(ufuncs.div_or(x, norm, fill))
+
+def _with_exponent(r: Reduction, states: Sequence[Total | _Greatest]) -> tuple[Traced, Traced]:
+    totals = [it if isinstance(it, Total) else Total(it.size, None, it.exponent) for it in states]
+    total = fold(added, totals)
+    return root(total.high, total.exponent) if r.ord == 2 else total[::2]
+
+
+def portable_norm(r: Reduction, x: Traced) -> tuple[Traced, Traced]:
+    """Times a scale that keeps it in range, and that scale."""
+    scale = scale_for(greatest_of(fold(xp.maximum, map(abs, parts_of(x))), r.axes))
+    x = on_parts(xp.multiply, x, scale)
+    if r.ord == math.inf:
+        return xp.maximum(greatest_of(abs(x), r.axes), 0), scale
+    if r.ord == 2:
+        return xp.sqrt(r.sum(fold(xp.add, (it * it for it in parts_of(x))))), scale
+    return r.sum(x if r.ord is None else abs(x)), scale
+
+
+class _OfNorm(Statistic):
+    operand_names = ("x",)
 
     def states(self, r: Reduction, x: Traced) -> list[Total | _Greatest]:
         x = r.worked(x)
@@ -107,12 +121,45 @@ class _Normalize(Statistic):
         first, *others = (part * part for part in parts_of(x))
         return [total_of(r, Terms(Summation.SCALED, sum(others, first), exponent + exponent))]
 
+
+class _Norm(_OfNorm):
+    real_operands = slice(1, None)
+
+    def on_cpu(self, r: Reduction, node: Node, x: Traced) -> Traced | None:
+        if r.dtype.kind == "c":
+            return None
+        norm, scale = _scaled_on_cpu(r, node, r.worked(x))
+        return r.rounded(norm if scale is None else norm / scale)
+
+    def finish(self, r: Reduction, states: Sequence[Total | _Greatest]) -> Traced:
+        return r.rounded(xp.maximum(ldexp(*_with_exponent(r, states)), 0))
+
+    def portable(self, r: Reduction, x: Traced) -> Traced:
+        norm, scale = portable_norm(r, x)
+        return norm * (1 / scale)
+
+    def rules(self) -> list[Rule]:
+        def tangent(t: Traced, p: Point) -> Traced:
+            is_euclidean = p.node.params["ord"] == 2
+            slopes = normalize(p.x, axis=p.axes, ord=2).conj() if is_euclidean else _slopes(p)
+            return p.reduction(product(t, slopes).real)
+
+        return [tangent]
+
+
+class _Normalize(_OfNorm):
+    keeps_shape = True
+
+    def on_cpu(self, r: Reduction, node: Node, x: Traced) -> Traced | None:
+        if r.dtype.kind == "c":
+            return None
+        x = r.worked(x)
+        norm, scale = _scaled_on_cpu(r, node, x)
+        fill = cast(r.fill, x.dtype) if isinstance(r.fill, Traced) else r.fill
+        return r.rounded(ufuncs.div_or(x if scale is None else x * scale, norm, fill))
+
     def finish(self, r: Reduction, states: Sequence[Total | _Greatest], x: Traced) -> Traced:
-        total = fold(
-            added,
-            [it if isinstance(it, Total) else Total(it.size, None, it.exponent) for it in states],
-        )
-        norm, exponent = root(total.high, total.exponent) if r.ord == 2 else total[::2]
+        norm, exponent = _with_exponent(r, states)
         # The norm may be out of range where a quotient by it is not.
         x, size = r.worked(x), fold(xp.maximum, map(abs, parts_of(ldexp(norm, exponent))))
         info, zero = np.finfo(x.dtype), exponent_like(x, 0)
@@ -129,24 +176,24 @@ class _Normalize(Statistic):
         return r.rounded(r.or_fill(norm == 0, value) if has_fill else value)
 
     def portable(self, r: Reduction, x: Traced) -> Traced:
-        if r.ord == 2:
-            sizes, scale = portable_sizes(r, x)
-            x, norm = x / scale, xp.sqrt(r.sum(sizes * sizes))
-        elif r.ord == math.inf:
-            norm = greatest_of(abs(x), r.axes)
-        else:
-            norm = r.sum(x if r.ord is None else abs(x))
-        return r.or_fill(norm == 0, x / norm)
+        norm, scale = portable_norm(r, x)
+        # Lowering comes last, so that no small element is lost on the way.
+        value = on_parts(xp.multiply, x, xp.maximum(scale, 1)) / norm
+        return r.or_fill(norm == 0, on_parts(xp.multiply, value, xp.minimum(scale, 1)))
+
+    def discards(self, place: int, p: Point) -> Traced:
+        return p.total(p.x if p.node.params["ord"] is None else p.x != 0) == 0
 
     def rules(self) -> list[Rule]:
         return [_tangent]
 
 
-def portable_sizes(r: Reduction, x: Traced) -> tuple[Traced, Traced]:
-    """Sizes that can be squared, and what they were divided by."""
-    top = greatest_of(abs(x), r.axes)
-    scale = xp.where((top > 0) & (top < math.inf), top, 1)
-    return abs(x) / scale, scale
+def _slopes(p: Point) -> Traced:
+    """Of the norm of order 1 or infinity."""
+    if p.node.params["ord"] == 1:
+        return direction(p.x)
+    sizes = abs(p.x)
+    return product(shares_of_extreme(p, sizes, greatest_of(sizes, p.axes)), direction(p.x))
 
 
 def _tangent(t: Traced, p: Point) -> Traced:
@@ -154,17 +201,72 @@ def _tangent(t: Traced, p: Point) -> Traced:
     if order is None:
         terms, changes = p.x, t
     else:
-        slopes = unit.conj() if order == 2 else direction(p.x)
-        if order == math.inf:
-            sizes = abs(p.x)
-            slopes = product(shares_of_extreme(p, sizes, greatest_of(sizes, p.axes)), slopes)
+        slopes = unit.conj() if order == 2 else _slopes(p)
         # The norm is the sum of these, in which no square leaves the range.
         terms, changes = ufuncs.mul_no_nan(slopes, p.x).real, product(t, slopes).real
     norm = p.total(terms)
     return over_total(unless(norm == 0, t - product(p.total(changes), unit)), norm, terms, p)
 
 
-_NORMALIZE = _Normalize("normalize")
+_NORM, _NORMALIZE = _Norm("norm"), _Normalize("normalize")
+
+
+@public
+def norm(
+    x: ArrayLike, *, axis: Axis = -1, ord: float = 2, keepdims: bool = False, dim: Any = None
+) -> Any:
+    """Return the norm of each vector, with no square that overflows or underflows.
+
+    Its derivative at zero is 0. In a formula, ``np.linalg.norm`` of vectors is this function.
+
+    Parameters
+    ----------
+    x : array_like
+        Real or complex numbers.
+    axis : int, tuple of int or None, optional
+        The axes of one vector; the last by default.
+    ord : 1, 2 or np.inf, optional
+        The sum of the moduli, the root of the sum of their squares, or the greatest.
+    keepdims : bool, optional
+        Keep those axes, at length 1.
+    dim : str or sequence of str, optional
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        Real, in the precision that ``np.divide`` gives, and within 4 ULP.
+
+    See Also
+    --------
+    normalize
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.norm([[3e-200, 4e-200], [3e200, 4e200]])
+    array([5.e-200, 5.e+200])
+    """
+    if ord is None:
+        raise ValueError("the ord of norm must be 1, 2 or np.inf, not None")
+    return reduce(_NORM, (x,), axis, keepdims, dim, None, (False, 0, False, ord))
+
+
+def _numpys_norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
+    count = len(sorted_axes(axis, x.ndim))
+    is_euclidean = ord is None or (count == 2 and ord in ("fro", "f"))
+    if not (is_euclidean or (count == 1 and ord in (1, 2, math.inf))):
+        raise x._unsupported(f"np.linalg.norm with ord={ord!r} over {count} axes", "norm")
+    return norm(x, axis=axis, ord=2 if is_euclidean else ord, keepdims=keepdims)
+
+
+def _numpys_vector_norm(x: Any, /, *, axis: Axis = None, ord: Any = 2, **options: Any) -> Any:
+    if ord not in (1, 2, math.inf):
+        raise x._unsupported(f"np.linalg.vector_norm with ord={ord!r}", "norm")
+    return norm(x, axis=axis, ord=ord, **options)
+
+
+FUNCTIONS.update({np.linalg.norm: _numpys_norm, np.linalg.vector_norm: _numpys_vector_norm})
 
 
 @public

@@ -1,27 +1,29 @@
 """Refuses input that other libraries read otherwise, and shows how to write each reading."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nonan._array.operands import as_array
-from nonan._ir.dtypes import is_inexact
-from nonan._ir.shapes import Axis, Shape, broadcast
+from nonan._ir.dtypes import DType, is_inexact
+from nonan._ir.shapes import Axis, Shape, broadcast, padded, sorted_axes
 
 
-def refuse_an_axis(name: str, x: Any, w: Any) -> None:
-    """In NumPy, SciPy, xarray, PyTorch and JAX the second argument is the axis."""
+def refuse_an_axis(name: str, operands: Sequence[Any]) -> None:
+    """Where we have the weights, NumPy, SciPy, xarray, PyTorch and JAX have the axis."""
+    x, w, place = operands[0], operands[-1], ("second", "third")[len(operands) - 2]
     items = w if isinstance(w, tuple | list) else (w,)
     if items and isinstance(items[0], str):
         keyword = "dim" if hasattr(type(x), "dims") else "axis"
-        raise TypeError(f"the second argument of {name} is the weights; write {keyword}={w!r}")
+        raise TypeError(f"the {place} argument of {name} is the weights; write {keyword}={w!r}")
     if isinstance(w, list) or not items or not all(map(_is_integer, items)):
         return
     ndim = _ndim(x)
     if all(-ndim <= it < ndim for it in items) and len({it % ndim for it in items}) == len(items):
         axis, weights = (tuple(map(int, w)), [*map(int, w)]) if items is w else (int(w), float(w))
         raise TypeError(
-            f"the second argument of {name} is the weights; write axis={axis} for an axis, or "
+            f"the {place} argument of {name} is the weights; write axis={axis} for an axis, or "
             f"{weights} for weights"
         )
 
@@ -41,9 +43,66 @@ def refuse_class_labels(p: Any, q: Any) -> None:
     if is_inexact(p.dtype) and q.dtype.kind in "iu" and p.shape != q.shape:
         raise TypeError(
             "cross_entropy(p, q) takes two sets of probabilities, and this q is integers of "
-            "another shape; for logits p and class labels q, write -weighted_sum(log_softmax(p), "
-            "q[..., None] == np.arange(p.shape[-1]), axis=-1), and for probabilities pass q * 1.0"
+            "another shape; for logits p and class labels q, write softmax_cross_entropy(p, q), "
+            "and for probabilities pass q * 1.0"
         )
+
+
+def as_class_labels(logits: Any, target: Any, axis: Any, dim: Any) -> Any:
+    """The target with an axis for the classes, unless it is labelled. None for probabilities."""
+    names = getattr(logits, "dims", None) if hasattr(type(logits), "dims") else None
+    if names is not None and dim is None and not isinstance(names, tuple):
+        return None  # A Dataset needs `dim`, and says so later.
+    if hasattr(type(target), "dims"):
+        if dim is None and names is not None:
+            dim = [names[it] for it in sorted_axes(axis, len(names))]
+        classes = {dim} if isinstance(dim, str) else set(dim or ())
+        return target if classes and classes.isdisjoint(target.dims) else None
+    if not hasattr(target, "ndim"):
+        target = as_array(target)
+    if isinstance(names, tuple) and isinstance(dim, str) and dim in names:
+        axis = names.index(dim)
+    ndim = _ndim(logits)
+    if target.ndim == ndim - 1 and hasattr(type(target), "to_frame"):
+        return target  # pandas aligns it with the other axis.
+    axes = sorted_axes({"index": 0, "rows": 0, "columns": 1}.get(axis, axis), ndim)
+    if target.ndim == ndim:
+        is_column = len(axes) == 1 and target.shape[axes[0]] == 1 != np.shape(logits)[axes[0]]
+        is_integer = getattr(target, "dtype", np.dtype(float)).kind in "iu"
+        return target if is_column and is_integer else None
+    if target.ndim != ndim - 1 or len(axes) != 1:
+        raise ValueError(
+            f"the target of softmax_cross_entropy has {target.ndim} axes beside logits with "
+            f"{ndim}; pass probabilities in the shape of the logits, or integer class labels "
+            "without their one axis of classes"
+        )
+    return target[(*[slice(None)] * axes[0], None, ...)]
+
+
+def check_label_dtype(dtype: DType) -> None:
+    if dtype.kind not in "iu":
+        raise TypeError(
+            f"the target of softmax_cross_entropy is {dtype} and lacks the axis of the classes; "
+            "for class labels pass target.astype(int), and give probabilities the shape of the "
+            "logits"
+        )
+
+
+def check_classes(name: str, shapes: Sequence[Shape], axis: Axis, has_labels: bool) -> None:
+    """Broadcast, one class would stand for all, and a column of labels would meet a row."""
+    ndim = max(map(len, shapes))
+    first, second = (padded(it, ndim) for it in shapes[:2])
+    axes = sorted_axes(axis, ndim)
+    if has_labels and len(axes) != 1:
+        raise ValueError(f"{name} takes class labels along one axis, not along {len(axes)}")
+    for at, (m, n) in enumerate(zip(first, second, strict=True)):
+        if (m != n and not has_labels) if at in axes else (m != n and 1 not in (m, n)):
+            given = tuple(n for at, n in enumerate(second) if not (has_labels and at in axes))
+            raise ValueError(
+                f"{name} cannot pair logits of shape {shapes[0]} with "
+                f"{'labels' if has_labels else 'an operand'} of shape {given}, with the classes "
+                f"along axis={axis}"
+            )
 
 
 def refuse_row_beside_column(name: str, x: Shape, w: Shape) -> None:

@@ -48,7 +48,7 @@ class Spec:
 
     @property
     def name(self) -> str:
-        return self.statistic.name
+        return self.statistic.shown
 
     def with_default_fill(self, *, is_nan: bool) -> "Spec":
         """With NaN or 0 for `fill`, unless the caller has chosen one."""
@@ -57,6 +57,8 @@ class Spec:
     def dtype(self, operands: Sequence[Any]) -> DType:
         """That of the operands together. Raises TypeError for those that it is not defined for."""
         types, real = list(map(type_of, operands)), self.statistic.real_operands
+        if self.statistic.takes_labels:
+            readings.check_label_dtype(np.dtype(types.pop(1)))
         for given in map(np.dtype, types):
             if not is_supported(given):
                 raise TypeError(
@@ -91,6 +93,7 @@ def _checked_spec(
     ddof: Any = 0,
     reliability: Any = False,
     ord: Any = None,
+    ignore_index: int | None = None,
 ) -> Spec:
     name = statistic.name
     if not (isinstance(ddof, numbers.Real) and 0 <= float(ddof) < math.inf):
@@ -104,6 +107,8 @@ def _checked_spec(
         reliability=bool(reliability),
         ord=None if ord is None else abs(complex(ord)),
     )
+    if statistic.takes_labels:
+        params = params.replace(ignore_index=ignore_index)
     return Spec(statistic, params, fill is None and statistic.is_average)
 
 
@@ -161,8 +166,9 @@ def reduce(
             return result
     elif axis is not None and axis != -1:
         raise TypeError(f"{spec.name} takes axis= or dim=, not both")
-    if statistic.is_weighted and len(operands) == 2 and isinstance(operands[1], _MAY_BE_AXES):
-        readings.refuse_an_axis(spec.name, *operands)
+    has_weights = statistic.is_weighted and len(operands) == len(statistic.operand_names)
+    if has_weights and isinstance(operands[-1], _MAY_BE_AXES):
+        readings.refuse_an_axis(spec.name, operands)
     return Request(spec, axis, keepdims, dim, extra).dispatch(operands)
 
 
@@ -206,14 +212,17 @@ class Request(NamedTuple):
         return Request(self.spec.with_default_fill(is_nan=True), *self[1:])
 
     def _record_in(self, trace: Trace, given: Sequence[Any]) -> Any:
+        promoted = list(given)
+        labels = [promoted.pop(1)] if self.spec.statistic.takes_labels else []
+
         def record(promoted: Sequence[Any]) -> Traced:
-            operands = list(map(trace.operand, self.plain(promoted)))
+            operands = list(map(trace.operand, self.plain([promoted[0], *labels, *promoted[1:]])))
             self.check_operands(operands)
             return self.record(operands)
 
         if not self.spec.statistic.is_weighted and len(given) == 2:  # Before they are promoted.
             self.check_operands(list(map(trace.operand, given)))
-        result = trace.statistic(record, given)
+        result = trace.statistic(record, promoted)
         # A framework's promotion may depend on its settings, but not for these.
         dtypes = [getattr(it, "dtype", np.dtype(object)) for it in given]
         is_settled = is_inexact(dtypes[0]) and all(it in (dtypes[0], bool) for it in dtypes)
@@ -261,7 +270,12 @@ class Request(NamedTuple):
 
     def check_operands(self, operands: Sequence[Any]) -> None:
         """Raises unless they have exactly one reading."""
-        first, last, is_weighted = operands[0], operands[-1], self.spec.statistic.is_weighted
+        statistic = self.spec.statistic
+        if statistic.pairs_classes:
+            shapes = [getattr(it, "shape", ()) for it in operands]
+            readings.check_classes(self.spec.name, shapes, self.axis, statistic.takes_labels)
+            operands = [operands[0], *operands[2:]]
+        first, last, is_weighted = operands[0], operands[-1], statistic.is_weighted
         if len(operands) == 1 or not (hasattr(first, "shape") and hasattr(last, "shape")):
             return
         if not is_weighted:

@@ -66,5 +66,13 @@ def needs_no_scaling(product: Traced, first: Traced, second: Traced) -> Traced:
     return is_in_range | ~(xp.isfinite(first) & xp.isfinite(second))
 
 
+def scale_for(size: Traced) -> Traced:
+    """In plain ops, a power of two that brings a size to where sums of its squares are in range."""
+    ends = np.finfo(size.dtype).maxexp
+    far, back = 2.0 ** (ends // 4), 2.0 ** (ends * 5 // 8)
+    raised = xp.where(size < 1 / far, back * 2.0 ** (ends // 16), size.dtype.type(1))
+    return xp.where(size > far, 1 / back, raised)
+
+
 def root(x: Traced, exponent: Traced) -> tuple[Traced, Traced]:
     return xp.sqrt(x), step("ldexp", exponent, -1)

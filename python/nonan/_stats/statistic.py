@@ -1,7 +1,8 @@
 """What a statistic must define, and how its one node is lowered from that."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from nonan._array.functions import xp
 from nonan._autodiff.linear import cast, reshaped, working
+from nonan._autodiff.point import Point
+from nonan._compile.executables import run_fused
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node, Params
 from nonan._ir.ops import TABLE, Composite, Target
@@ -35,6 +38,13 @@ class State(Protocol):
         """From the words of each part of each row, on the last two axes, those of each row."""
 
 
+def merged_by(
+    formula: Callable[..., Sequence[Traced]], parts: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """As `State.merge`. The formula reduces the last axis of each word to the length 1."""
+    return np.concatenate(run_fused(formula, list(np.moveaxis(parts, -1, 0)), {}), axis=-1)
+
+
 class Reduction(NamedTuple):
     """What a statistic's methods know of its node."""
 
@@ -48,6 +58,7 @@ class Reduction(NamedTuple):
     ddof: float
     reliability: bool
     ord: float | None
+    ignore_index: int | None = None
 
     @property
     def working(self) -> DType:
@@ -93,7 +104,6 @@ class Statistic(Composite):
 
     has_axes = True
     operand_names: ClassVar[tuple[str, ...]] = ("x", "w")
-    keeps_shape: ClassVar[bool] = False
     #: Which operands may not be complex. If only the weights, the result is real.
     real_operands: ClassVar[slice] = slice(0)
     #: Whether it takes `skipna`; and whether it gives `fill` where nothing is left, or by default
@@ -101,9 +111,16 @@ class Statistic(Composite):
     takes_skipna: ClassVar[bool] = False
     is_average: ClassVar[bool] = False
 
-    def __init__(self, name: str, *, is_public: bool = True) -> None:
+    #: Whether its first two operands describe the same classes; and whether the second is integer
+    #: class labels, which have the length 1 along the axis.
+    pairs_classes: ClassVar[bool] = False
+    takes_labels: ClassVar[bool] = False
+
+    def __init__(self, name: str, *, shown: str | None = None) -> None:
+        """`shown` is the public function that a private statistic serves."""
         super().__init__(name)
-        if is_public:
+        self.shown = shown or name
+        if shown is None:
             STATISTICS[name] = self
 
     @property
@@ -126,6 +143,17 @@ class Statistic(Composite):
         """The node's value, where one of the CPU's states finishes it too."""
         return None
 
+    def value(self, r: Reduction, /, *operands: Any) -> Traced | None:
+        """With the axes kept, where one formula serves every back end."""
+        return None
+
+    def discards(self, place: int, p: Point) -> Traced | None:
+        if not (self.is_weighted and place == 0):
+            return None
+        masks = [p.y == 0] if p.has_y else []
+        masks += [it != it for it in p.operands if p.node.params["skipna"]]
+        return reduce(xp.bitwise_or, masks) if masks else None
+
     def count_variables(self, node: Node) -> int:
         return len(node.args) - int(node.params["fill"] == FILL_OPERAND)
 
@@ -142,11 +170,14 @@ class Statistic(Composite):
         has_weights = len(variables) == len(self.operand_names) and variables[-1].dtype.kind != "b"
         reliability = bool(params["reliability"] and params["ddof"] and has_weights)
         options = params["skipna"], fill, params["ddof"], reliability, params["ord"]
+        options += (params.get("ignore_index"),)
         absent = [None] * (len(self.operand_names) - len(variables))
         return Reduction(target, dtype, node.dtype, params["axes"], *options), [*variables, *absent]
 
     def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
         r, given = self.unpacked(node, operands, target)
+        if (value := self.value(r, *given)) is not None:
+            return reshaped(r.rounded(value), node.shape)
         if target is Target.FRAMEWORK:
             return reshaped(cast(self.portable(r, *_in_common(r, *given)), node.dtype), node.shape)
         # A state is given `fill` with its elements.

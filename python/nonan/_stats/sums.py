@@ -41,8 +41,9 @@ from nonan._stats.weights import (
     is_mask,
     of_weight,
     over_total,
+    portable_mean,
     portable_sum,
-    portable_weight,
+    portable_weights,
     remaining,
     weights_at,
 )
@@ -144,8 +145,8 @@ class _WeightedMean(Statistic):
         return r.rounded(r.or_fill(weights.high == 0, ratio(*pair)))
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
-        weight = portable_weight(r, x, w)
-        return r.or_fill(weight == 0, portable_sum(r, x, w) / weight)
+        w, weight = portable_weights(r, x, w)
+        return r.or_fill(weight == 0, portable_mean(r, x, w, weight))
 
     def rules(self) -> list[Rule]:
         def in_weights(t: Traced, p: Point) -> Traced:

@@ -14,18 +14,20 @@ from nonan._ir.graph import Node
 from nonan._ir.shapes import Axis
 from nonan._stats import totals
 from nonan._stats.moments import Moments, are_not_counts, is_used_up
-from nonan._stats.norms import normalize, portable_sizes
+from nonan._stats.norms import normalize
 from nonan._stats.request import public, reduce
-from nonan._stats.scaling import exponent_of, ldexp, parts_of, root
+from nonan._stats.scaling import exponent_of, ldexp, parts_of, root, scale_for
 from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.sums import deviations_at, shares_at
+from nonan._stats.totals import greatest_of
 from nonan._stats.weights import (
     HEADROOM,
     is_mask,
     of_weight,
     over_total,
+    portable_mean,
     portable_sum,
-    portable_weight,
+    portable_weights,
     remaining,
     weights_at,
 )
@@ -74,15 +76,24 @@ class _Variance(Statistic):
         return r.rounded(value)
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
-        weight = portable_weight(r, x, w)
-        for _ in range(2):  # The second takes out the rounding of the mean.
-            x = x - portable_sum(r, x, w) / weight
-        x = x if w is None else xp.where(w == 0, 0, x)
-        sizes, scale = portable_sizes(r, x) if self._is_root else (abs(x), None)
+        scaled = portable_weights(r, x, w)
+        x = x - portable_mean(r, x, *scaled)
+        # That takes out the rounding of the mean.
+        drift = portable_sum(r, x, scaled[0]) / scaled[1]
+        x = x - xp.where(xp.isfinite(drift), drift, 0)
+        sizes = abs(x if w is None else xp.where(w == 0, 0, x))
+        scale = scale_for(greatest_of(sizes, r.axes))
         floats = w if r.ddof and not is_mask(w) else None
-        divisor = _count_less(r.ddof, weight) if floats is None else _DIVISOR.portable(r, floats)
-        value = portable_sum(r, sizes * sizes, w) / divisor
-        value = value if scale is None else xp.sqrt(value) * scale
+        if floats is None:
+            w, divisor = scaled[0], _count_less(r.ddof, scaled[1])
+        else:
+            divisor = _DIVISOR.portable(r, floats)
+        sizes, back = sizes * scale, 1 / scale
+        if w is None or is_mask(w):
+            value = r.sum(sizes * sizes) / divisor
+        else:
+            value = portable_sum(r, sizes * sizes, w / divisor)
+        value = xp.sqrt(value) * back if self._is_root else value * back * back
         value = r.or_fill(is_used_up(divisor, r.ddof, r.reliability), value)
         if floats is None or r.reliability:
             return value
@@ -230,7 +241,7 @@ def _slopes_of_divisor(w: Traced, p: Point) -> Traced:
 
 _VARIANCE = _Variance("weighted_var", is_root=False)
 _DEVIATION = _Variance("weighted_std", is_root=True)
-_DIVISOR = _Divisor("variance_divisor", is_public=False)
+_DIVISOR = _Divisor("variance_divisor", shown="weighted_var")
 
 
 @public

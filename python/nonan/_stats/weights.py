@@ -7,8 +7,9 @@ import numpy as np
 from nonan._array.functions import xp
 from nonan._autodiff.linear import product, quotient, unless
 from nonan._autodiff.point import Point, finite_where
+from nonan._stats.scaling import on_parts
 from nonan._stats.statistic import Reduction
-from nonan._stats.totals import one
+from nonan._stats.totals import greatest_of, one
 from nonan._trace.traced import Traced, step
 
 #: No array has so many terms that their sum overflows once they are divided by this.
@@ -46,6 +47,39 @@ def portable_weight(r: Reduction, x: Traced, w: Traced | None) -> Traced:
     if w is None:
         return x.trace.size_of(x.shape, r.axes, x.real.dtype)
     return r.sum(w).astype(x.real.dtype) if w.dtype.kind == "b" else r.sum(w)
+
+
+def portable_weights(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced | None, Traced]:
+    """In proportion to `w`, such that their sum and its reciprocal are in range; and that sum."""
+    if not is_mask(w):
+        assert w is not None
+        top, ends = greatest_of(abs(w), r.axes), np.finfo(w.dtype).maxexp
+        raised = xp.where(top < 2.0 ** -(ends // 4), 2.0 ** (ends // 2), top.dtype.type(1))
+        w = on_parts(
+            xp.multiply, w, xp.where(top > 2.0 ** (ends // 2), 2.0 ** -(ends // 2), raised)
+        )
+    return w, portable_weight(r, x, w)
+
+
+def portable_mean(r: Reduction, x: Traced, w: Traced | None, weight: Traced) -> Traced:
+    """For what `portable_weights` gave. Equal values have that mean, and no sum overflows.
+
+    A rough mean comes of terms that are divided first. The mean of the deviations corrects it.
+    """
+    share = 1 / weight
+    rough = _kept_sum(r, x * (share if is_mask(w) else w * share), w)
+    # Small deviations would underflow if they were divided first, and large ones overflow if not.
+    is_large = abs(rough) > 1
+    early = xp.where(is_large, share, 1)
+    terms = (x - rough) * (early if is_mask(w) else w * early)
+    mean = rough + _kept_sum(r, terms, w) / xp.where(is_large, 1, weight)
+    return xp.where(xp.isfinite(mean), mean, rough)
+
+
+def _kept_sum(r: Reduction, terms: Traced, w: Traced | None) -> Traced:
+    return r.sum(
+        terms if w is None else xp.where(w, terms, 0) if is_mask(w) else unless(w == 0, terms)
+    )
 
 
 def _is_kept(p: Point) -> Traced:

@@ -67,3 +67,7 @@ def make_graph(function: Callable[..., Iterable[Traced]], inputs: Iterable[Node]
     later = graph.nodes[len(given) :]
     nodes = (literal(leaves[it.params["index"]]) if it.is_input else it for it in later)
     return simplify(Graph(given, (*given, *nodes), tuple(results), graph.pinned))[0]
+
+
+def rewritten(graph: Graph, replace: Replacement) -> Graph:
+    return make_graph(lambda *inputs: record(graph, inputs, replace), graph.inputs)

@@ -15,13 +15,24 @@ from nonan._array.operands import Opaque, as_array
 from nonan._interop.capture import Capture, capture
 from nonan._interop.dask import blocks
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import ADD_AT, BROADCAST, CONCATENATE, TABLE, VIEW, Kind, Target
+from nonan._ir.ops import (
+    ADD_AT,
+    ARANGE,
+    BROADCAST,
+    CHECK_LABELS,
+    CONCATENATE,
+    TABLE,
+    VIEW,
+    Kind,
+    Target,
+)
 from nonan._ir.shapes import Shape, broadcast_all
 from nonan._ir.simplify import cut, needed
 from nonan._ir.views import slice_of
+from nonan._stats.labels import checked
 from nonan._stats.request import Request
 from nonan._stats.scaling import on_parts
-from nonan._stats.statistic import Reduction, State, Statistic
+from nonan._stats.statistic import STATISTICS, Reduction, State, Statistic
 from nonan._stats.totals import Total, fold, near_one, one, ratio, sum_by_kernel
 from nonan._trace.interpreter import interpret
 from nonan._trace.pytrees import map_nested
@@ -100,7 +111,9 @@ def _compute(captured: Capture) -> list[Any]:
             arrays[position] = da.concatenate(list(map(whole, node.args)), node.params["axis"])
         elif node.op is ADD_AT:
             arrays[position] = _add_at(*map(whole, node.args), node.params["selection"].picks)
-        elif node.op.kind is Kind.CALL:
+        elif node.op is ARANGE:
+            arrays[position] = da.arange(*node.shape, dtype=node.dtype)
+        elif node.op.kind is Kind.CALL and node.op is not CHECK_LABELS:
             raise TypeError(
                 "a fused formula on dask arrays cannot move elements between chunks, as an array "
                 "of indices, take, and a pad that repeats elements do; do that step with dask, or "
@@ -158,6 +171,8 @@ def _in_shape(node: Node, kept: Any) -> Any:
 
 def _statistic(node: Node, operands_of: blocks.Function, arrays: Sequence[Any]) -> Any:
     assert isinstance(node.op, Statistic)
+    if node.op.takes_labels:
+        return _of_labels(node, operands_of, arrays)
     states_of = partial(_states, node, operands_of)
     restore, words = blocks.reduce_states(states_of, arrays, node.params["axes"])
     if not node.op.keeps_shape:
@@ -165,6 +180,27 @@ def _statistic(node: Node, operands_of: blocks.Function, arrays: Sequence[Any]) 
         arrays = [da.ones((), dtype=it.dtype) if it.ndim else it for it in arrays]
     finish = partial(_finish, node, operands_of, restore, len(words))
     return _in_shape(node, blocks.apply(finish, *words, *arrays))
+
+
+def _of_labels(node: Node, operands_of: blocks.Function, arrays: Sequence[Any]) -> Any:
+    """A chunk must know which classes it has, so their numbers are one more array."""
+    ndim, (axis,) = max(it.ndim for it in arrays), node.params["axes"]
+    splits = [it.chunks[axis - ndim] for it in arrays if it.ndim >= ndim - axis]
+    if any(math.isnan(sum(it)) for it in splits):
+        raise ValueError("class labels need a known number of classes; call compute_chunk_sizes()")
+    chunks = max(splits, key=sum)
+    key = (slice(None), *[None] * (ndim - axis - 1))
+    classes = da.arange(sum(chunks), chunks=(chunks,))[key]
+    with_masks = partial(_with_masks, operands_of, sum(chunks), node.params["ignore_index"])
+    return _statistic(node._replace(op=STATISTICS[node.op.shown]), with_masks, [*arrays, classes])  # type: ignore[attr-defined]
+
+
+def _with_masks(
+    operands_of: blocks.Function, count: int, ignore_index: int | None, *chunks: Traced
+) -> list[Traced]:
+    x, labels, *weights = operands_of(*chunks[:-1])
+    size = x.trace.number(count, np.dtype(np.int64))
+    return [x, checked(labels, size, ignore_index) == chunks[-1], *weights]
 
 
 def _states(node: Node, operands_of: blocks.Function, *chunks: Traced) -> Sequence[State]:

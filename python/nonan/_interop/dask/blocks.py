@@ -109,7 +109,7 @@ def _run(function: Function, *chunks: Any) -> Any:
 
 def _try(function: Function, arrays: Sequence[Any]) -> Any:
     """What it gives for chunks of one element."""
-    return _run(function, *(np.ones((1,) * it.ndim, it.dtype) for it in arrays))
+    return _run(function, *(np.zeros((1,) * it.ndim, it.dtype) for it in arrays))
 
 
 def _blockwise(function: Function, arrays: Sequence[Any], dtype: DType, **options: Any) -> Any:

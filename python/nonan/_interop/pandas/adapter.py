@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nonan._interop.labels import check_absent, places_in
-from nonan._interop.missing import any_of, where_nothing_is_left, without
+from nonan._interop.labels import check_absent, check_same_classes, places_in
+from nonan._interop.missing import missing_results, without
 from nonan._interop.pandas.deferred import call as call
 from nonan._interop.pandas.storage import Storage, Values, labelled, values_of
 from nonan._interop.pandas.ufuncs import apply_ufunc as apply_ufunc
@@ -25,6 +25,8 @@ def repeat(spec: Spec, axis: Any, operands: Sequence[Any], extra: Sequence[Any])
     """The fast path, for series on one index. None if it does not apply."""
     first, last = operands[0], operands[-1]
     if type(last) not in (pd.Series, np.ndarray) or last.shape != first.shape:
+        return None
+    if spec.statistic.pairs_classes:
         return None
     if first is not last and type(last) is pd.Series and not first.index.equals(last.index):
         return None
@@ -71,21 +73,43 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
         raise TypeError(f"{name} has no label for an axis that keepdims keeps; pass .to_numpy()")
     request = request._replace(axis=axes)
 
-    given = [_aligned(request.spec, it, leader, operands[0], axes) for it in operands]
-    arrays = request.plain([it.array for it in given])
+    statistic = request.spec.statistic
+    along = [axes] * len(operands)
+    if statistic.takes_labels:
+        _refuse_numbered_classes(leader.axes[axes[0]])
+        along[1] = tuple(it for it in range(leader.ndim) if it not in axes)
+    given = [
+        _aligned(request.spec, it, leader, operands[0], at)
+        for it, at in zip(operands, along, strict=True)
+    ]
+    if statistic.pairs_classes and not statistic.takes_labels:
+        _check_classes(name, operands[:2], leader, axes)
+    arrays, masks = request.plain([it.array for it in given]), [it.missing for it in given]
     if any(it.ndim > leader.ndim for it in arrays):
         raise ValueError(f"{name} has no labels for the axes that an array adds; pass .to_numpy()")
-    arrays = without(request, arrays, (it.missing for it in given))
+    arrays = without(request, arrays, masks)
     result, storage = request.run(arrays), max(it.storage for it in given)
-    if request.spec.statistic.keeps_shape:
-        kept, missing = leader.axes, any_of(it.missing for it in given)
-    else:
-        kept = [labels for axis, labels in enumerate(leader.axes) if axis not in axes]
-        is_nullable = storage is not Storage.NUMPY
-        missing = where_nothing_is_left(request, arrays, result) if is_nullable else None
+    kept = [it for axis, it in enumerate(leader.axes) if statistic.keeps_shape or axis not in axes]
+    has_gaps = statistic.keeps_shape or storage is not Storage.NUMPY
+    missing = missing_results(request, arrays, masks, result) if has_gaps else None
     if not kept:
         return pd.NA if missing else result
     return _with_attrs(leader, labelled(Values(result, missing, storage), kept, _name(leader)))
+
+
+def _refuse_numbered_classes(classes: Any) -> None:
+    if classes.dtype.kind in "iu" and not classes.equals(pd.RangeIndex(len(classes))):
+        raise ValueError(
+            "softmax_cross_entropy cannot tell whether a class label is a position or one of the "
+            f"integers {classes[:3].tolist()}...; for positions pass logits.to_numpy(), and for "
+            "those integers pass pd.get_dummies(target).reindex_like(logits).fillna(False)"
+        )
+
+
+def _check_classes(name: str, operands: Sequence[Any], leader: Any, axes: Sequence[int]) -> None:
+    for it in (it for it in operands if isinstance(it, _LABELLED)):
+        for axis in axes:
+            check_same_classes(name, it.axes[axis if it.ndim > 1 else 0], leader.axes[axis])
 
 
 def _name(operand: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray
 
 from nonan._array.operands import as_array, is_array_like
-from nonan._interop.labels import check_absent, places_in
+from nonan._interop.labels import check_absent, check_same_classes, places_in
 from nonan._interop.xarray.deferred import call as call
 from nonan._ir.dtypes import is_supported
 from nonan._ir.shapes import sorted_axes
@@ -64,7 +64,7 @@ def _of_variables(request: Request, operands: Sequence[Any], over: Sequence[Hash
         if not isinstance(operand, xr.Dataset):
             return operand
         if key not in operand.data_vars:
-            raise ValueError(f"the second operand of {name} lacks the variable {key!r}")
+            raise ValueError(f"an operand of {name} lacks the variable {key!r}")
         return operand[key]
 
     results = {}
@@ -88,8 +88,13 @@ def _of_variables(request: Request, operands: Sequence[Any], over: Sequence[Hash
 
 def _of_arrays(request: Request, operands: Sequence[Any], over: Sequence[Hashable]) -> Any:
     spec, first = request.spec, operands[0]
-    if len(operands) == 2 and all(isinstance(it, xr.DataArray) for it in operands):
-        operands = _aligned(spec, *operands)
+    operands = list(operands)
+    places = [at for at, it in enumerate(operands) if isinstance(it, xr.DataArray)]
+    if spec.statistic.pairs_classes and places[:2] == [0, 1]:
+        for dim in (it for it in over if it in first.xindexes and it in operands[1].xindexes):
+            check_same_classes(spec.name, first.get_index(dim), operands[1].get_index(dim))
+    for one, other in itertools.combinations(places, 2):
+        operands[one], operands[other] = _aligned(spec, operands[one], operands[other])
     arrays = [it for it in operands if isinstance(it, xr.DataArray)]
     for array in arrays:
         _refuse_nullable(spec.name, array)

@@ -4,12 +4,6 @@ fn wide_product_float32(x: U32, w: U32) -> U64 {
     return select(pack_float64(exact_product_32(unpack_float32(x), unpack_float32(w))), U64(), is_zero_float32(w));
 }
 
-fn wide_square_float32(x: U32, w: U32) -> U64 {
-    let square = product_64(unpack_float64(wide_product_float32(x, w)), to_number_float32(x));
-    let term = select(pack_float64(square), U64(), is_zero_float32(w));
-    return select(term, INFINITY_float64 | SIGN_float64, less_float32(w, U32()) != 0u);
-}
-
 // What rounding to float64 loses.
 fn residual_128(x: Number128) -> U64 {
     let rounded = widened_64(unpack_float64(pack_float64(narrowed_128(x))));
@@ -18,13 +12,6 @@ fn residual_128(x: Number128) -> U64 {
 
 fn product_error_float64(x: U64, w: U64) -> U64 {
     return select(residual_128(exact_product_64(unpack_float64(x), unpack_float64(w))), U64(), is_zero_float64(w));
-}
-
-fn square_error_float64(x: U64, w: U64) -> U64 {
-    let carried = exact_product_64(unpack_float64(x), unpack_float64(product_error_float64(x, w)));
-    let own = widened_64(unpack_float64(product_error_float64(x, mul_no_nan_float64(x, w))));
-    let error = select(pack_float64(narrowed_128(sum_128(carried, own))), U64(), is_zero_float64(w));
-    return select(error, INFINITY_float64 | SIGN_float64, less_float64(w, U64()) != 0u);
 }
 
 fn weighted_square_float64(x: U64, centre: U64, w: U64) -> U64 {

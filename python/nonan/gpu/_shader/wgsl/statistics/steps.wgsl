@@ -5,8 +5,6 @@ fn exponent_$t(x: U$w) -> U$w {
     return pack_$t(small_integer_$w(select(-8192, n.exponent & -2, n.kind == ORDINARY)));
 }
 
-fn shift_$t(x: U$w) -> U$w { return exponent_$t(x); }
-
 // A whole number, brought within ±4096, where it has long taken every format out of range.
 fn as_exponent_$t(x: U$w) -> i32 {
     let n = unpack_$t(x);

@@ -1,0 +1,171 @@
+"""Which elements depend on which, whatever the slopes between them happen to be.
+
+A taint passes through a step that is merely flat. It stops only where an element is *discarded*: by
+a `where`, an index, a guard, a zero weight, an extreme, or a product with a zero that stays zero.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import reduce
+from typing import TypeAlias
+
+from nonan._array.functions import xp
+from nonan._autodiff.joint import JOINT_RULES
+from nonan._autodiff.linear import spread, unless
+from nonan._autodiff.point import Point
+from nonan._autodiff.rules import name_of, rules_of
+from nonan._autodiff.taints import TAINT
+from nonan._ir.dtypes import is_inexact
+from nonan._ir.graph import Node
+from nonan._ir.ops import Composite
+from nonan._trace.traced import Traced
+
+#: By the position of a node. One that is absent is 0.
+Taints: TypeAlias = Mapping[int, Traced]
+
+PRODUCTS = {"multiply", "mul_no_nan", "chain_product"}
+_QUOTIENTS = {"divide", "chain_quotient", "complex_div", "complex_div_smith"}
+#: By the name of a guarded function, the operand that its guard compares with zero.
+_GUARDS = {
+    **dict.fromkeys(("div_no_nan", "div_or"), 1),
+    **dict.fromkeys(("reciprocal_no_nan", "xdivy", "xlogy", "xlog1py"), 0),
+    **dict.fromkeys(("entr", "rel_entr", "kl_div", "log_of_ratio"), 0),
+}
+#: The rules of these hold for a taint too.
+_REARRANGING = {"view", "add_at", "sum", "mean"}
+
+
+class Dependence:
+    """Within a graph, on some of its inputs. `values` are those of its nodes."""
+
+    def __init__(
+        self, nodes: Sequence[Node], values: Sequence[Traced], inputs: Collection[int]
+    ) -> None:
+        self.nodes, self.values, self.names = nodes, values, [name_of(it.op) for it in nodes]
+        #: In order, each node that varies, with the places of the operands by which it does.
+        self.varied: dict[int, list[int]] = {}
+        for at, node in enumerate(nodes):
+            places = [i for i, it in enumerate(node.args) if it in self.varied and _passes(node, i)]
+            if at in inputs or (places and is_inexact(node.dtype)):
+                self.varied[at] = places
+        self._points: dict[int, Point] = {}
+
+    def point(self, at: int) -> Point:
+        if at not in self._points:
+            operands = [self.values[it] for it in self.nodes[at].args]
+            self._points[at] = Point(self.nodes[at], operands, self.values[at])
+        return self._points[at]
+
+    def sources(self, at: int) -> list[int]:
+        return [self.nodes[at].args[it] for it in self.varied[at]]
+
+    def after(self, test: Callable[[int], bool]) -> set[int]:
+        """The nodes that come of one that passes the test."""
+        found: set[int] = set()
+        for at in self.varied:
+            if any(it in found or test(it) for it in self.sources(at)):
+                found.add(at)
+        return found
+
+    def before(self, test: Callable[[int, int], bool]) -> list[int]:
+        """In order, the nodes that lead to a node and an operand's place that pass the test."""
+        found: set[int] = set()
+        for at, places in reversed(self.varied.items()):
+            found.update(self.nodes[at].args[it] for it in places if at in found or test(at, it))
+        return sorted(found)
+
+    def is_bounded(self, at: int) -> bool:
+        """Whether it is the extreme of something that varies and something that does not."""
+        return self.names[at] in ("maximum", "minimum") and len(self.varied[at]) == 1
+
+    def motion(self, wanted: Sequence[int]) -> Taints:
+        """Of these nodes, if every input moves. A tie with a constant bound holds its element."""
+        taints: dict[int, Traced] = {}
+        for at in wanted:
+            if not self.varied[at]:
+                value = self.values[at]
+                taints[at] = spread(value.trace.number(math.nan, TAINT), value.shape)
+            elif (taint := self.pushed(at, taints, taints, stops_at_bounds=True)) is not None:
+                taints[at] = taint
+        return taints
+
+    def pushed(
+        self, at: int, taints: Taints, doubts: Taints, *, stops_at_bounds: bool = False
+    ) -> Traced | None:
+        """A node's taint. A zero factor that `doubts` taint need not stay zero."""
+        node, places = self.nodes[at], self.varied[at]
+        own = [taints.get(it) if place in places else None for place, it in enumerate(node.args)]
+        if all(it is None for it in own):
+            return None
+        p, plain, terms = self.point(at), node._replace(dtype=TAINT), []
+        if joint := JOINT_RULES.get(node.op):
+            return joint(plain, p.given, own)
+        for place, taint in ((place, it) for place, it in enumerate(own) if it is not None):
+            if self.names[at] in _REARRANGING:
+                terms.append(_rule(node, place)(taint, Point(plain, p.given, taint)))
+                continue
+            if (is_discarded := self._discarded(at, place, doubts)) is not None:
+                taint = unless(is_discarded, taint)
+            if stops_at_bounds and self.is_bounded(at):
+                taint = unless(p.x == p.y, taint)
+            terms.append(_over_axes(taint, p) if node.op.has_axes else taint)
+        return spread(reduce(xp.add, terms), node.shape)
+
+    def _discarded(self, at: int, place: int, doubts: Taints) -> Traced | None:
+        name, p = self.names[at], self.point(at)
+
+        def stays(other: int, test: Callable[[Traced], Traced]) -> Traced:
+            found, doubt = test(p.operands[other]), doubts.get(p.node.args[other])
+            return found if doubt is None else found & (doubt == 0)
+
+        if isinstance(p.node.op, Composite):
+            return p.node.op.discards(place, p)
+        if name == "where":
+            return ~p.x if place == 1 else p.x
+        if name in ("maximum", "minimum"):
+            own, other = p.operands[place], p.operands[1 - place]
+            return own < other if name == "maximum" else own > other
+        if name in ("max", "min"):
+            return (p.x != p.with_axes(p.z)) & (p.x == p.x)
+        if name == "sign":
+            return p.x != 0
+        if name in PRODUCTS:
+            return stays(1 - place, _is_zero)
+        if name in _QUOTIENTS:
+            return stays(0, _is_zero) if place else stays(1, _is_infinite)
+        if name in ("add", "subtract"):
+            return stays(1 - place, _is_infinite)
+        if name == "power":
+            return stays(0, lambda it: (it == 0) | (it == 1)) if place else stays(1, _is_zero)
+        if name not in _GUARDS:
+            return None
+        fires = p.operands[_GUARDS[name]] == 0
+        slope = _rule(p.node, place)(p.x.trace.number(1, p.dtype), p)
+        return ~fires if place == 2 else fires & (slope == 0)
+
+
+def _is_zero(x: Traced) -> Traced:
+    return x == 0
+
+
+def _is_infinite(x: Traced) -> Traced:
+    return abs(x) == math.inf
+
+
+def _rule(node: Node, place: int) -> Callable[[Traced, Point], Traced]:
+    return (rules_of(node.op) or ())[place]  # type: ignore[return-value]
+
+
+def _passes(node: Node, place: int) -> bool:
+    """Whether a derivative can go from this operand to the node."""
+    rules = None if node.op in JOINT_RULES else rules_of(node.op)
+    return rules is None or (place < len(rules) and rules[place] is not None)
+
+
+def _over_axes(taint: Traced, p: Point) -> Traced:
+    op = p.node.op
+    if not (isinstance(op, Composite) and op.keeps_shape):
+        return p.reduction(taint)
+    # What is removed has a fixed result too.
+    is_fixed = op.discards(0, p)
+    return p.total(taint) if is_fixed is None else unless(is_fixed, p.total(taint))

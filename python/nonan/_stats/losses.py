@@ -1,0 +1,404 @@
+"""Losses from logits: `softmax_cross_entropy` and `softmax_kl_div`.
+
+Neither takes the logarithm of a probability, which could have underflowed. Over dask's chunks each
+merges by the chain rule: the loss within each chunk, and the loss between the chunks' shares.
+"""
+
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nonan._array.functions import ufuncs, xp
+from nonan._autodiff.linear import product, unless
+from nonan._autodiff.markers import RESIDUAL, marked
+from nonan._autodiff.point import Point, Rule, finite_where
+from nonan._ir.shapes import Axis, broadcast_all
+from nonan._stats import labels as class_labels
+from nonan._stats import readings
+from nonan._stats.exponentials import (
+    LN2,
+    Exponentials,
+    SoftmaxAt,
+    SoftmaxFamily,
+    WithRest,
+    below,
+    log_softmax,
+    logits_of,
+    logsumexp,
+    softmax,
+    split_weights,
+    state_for_logs,
+)
+from nonan._stats.request import public, reduce
+from nonan._stats.statistic import Reduction, merged_by
+from nonan._stats.sums import weighted_sum
+from nonan._stats.totals import greatest_of
+from nonan._stats.weights import is_mask
+from nonan._trace.traced import Traced
+
+#: By the size of a number, the terms of `_exp_beyond_line` that its digits need.
+_TERMS = {4: 7, 8: 14}
+_NEAR = 0.5
+
+
+def _whole(x: Traced, *others: Traced | None) -> Traced:
+    for other in others:
+        if other is not None and broadcast_all([x.shape, other.shape]) != x.shape:
+            x = x.broadcast_against(other)
+    return x
+
+
+def _size_of(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
+    """`logsumexp` in two terms: the greatest logit, and the rest."""
+    state = state_for_logs(r, x, w)
+    return state.top, state.log_total()
+
+
+def _between(tops: Traced, rests: Traced) -> tuple[Traced, Traced, Traced]:
+    """The size of the parts together, and the logit of each."""
+    top = greatest_of(tops, (tops.ndim - 1,))
+    logits = below(tops, top) + rests
+    return top, logsumexp(logits, axis=-1, keepdims=True), logits
+
+
+class _CrossEntropyState(NamedTuple):
+    top: Traced
+    rest: Traced
+    mass: Traced
+    loss: Traced
+
+    def words(self) -> Sequence[Traced]:
+        return self
+
+    @classmethod
+    def of_words(cls, words: Sequence[Traced]) -> "_CrossEntropyState":
+        return cls(*words)
+
+    @classmethod
+    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
+        def merged(tops: Traced, rests: Traced, masses: Traced, losses: Traced) -> list[Traced]:
+            top, rest, logits = _between(tops, rests)
+            losses = losses - ufuncs.mul_no_nan(log_softmax(logits), masses)
+            return [top, rest, masses.sum(-1, keepdims=True), losses.sum(-1, keepdims=True)]
+
+        return merged_by(merged, parts)
+
+
+class _Loss(SoftmaxFamily):
+    pairs_classes = True
+
+    def finish(self, r: Reduction, states: Sequence[Any]) -> Traced:
+        return r.rounded(states[0].loss)
+
+    def discards(self, place: int, p: Point) -> Traced | None:
+        return p.operands[2] == 0 if place == 0 and len(p.operands) == 3 else None
+
+
+def _weights_at(p: Point) -> Traced | None:
+    return p.operands[2] if len(p.operands) == 3 else None
+
+
+class _CrossEntropy(_Loss):
+    operand_names = ("logits", "target", "w")
+
+    def states(self, r: Reduction, x: Traced, target: Traced, w: Traced | None) -> list[Any]:
+        x, target = _whole(r.worked(x), target), _whole(target, x, w)
+        loss = self.portable(r, x, target, w)
+        return [_CrossEntropyState(*_size_of(r, x, w), r.sum(r.worked(target)), loss)]
+
+    def portable(self, r: Reduction, x: Traced, target: Traced, w: Traced | None) -> Traced:
+        logs = log_softmax(x, w if is_mask(w) else r.worked(w), axis=r.axes)  # type: ignore[arg-type]
+        target = target if is_mask(target) else r.worked(target)
+        loss: Traced = 0 - weighted_sum(logs, target, axis=r.axes, keepdims=True)
+        return loss
+
+    def residuals(self, p: Point) -> list[Traced]:
+        return SoftmaxAt(p, p.x, _weights_at(p)).residuals
+
+    def discards(self, place: int, p: Point) -> Traced | None:
+        if place:
+            return None
+        is_idle, is_removed = p.total(p.y != 0) == 0, super().discards(place, p)
+        return is_idle if is_removed is None else is_idle | is_removed
+
+    def rules(self) -> list[Rule | None]:
+        def in_target(t: Traced, p: Point) -> Traced:
+            logs = SoftmaxAt(p, p.x, _weights_at(p)).logs()
+            return -p.reduction(product(t, finite_where(p.y == 0, logs)))
+
+        return [self._in_logits, in_target, self._in_weights]
+
+    def _target_at(self, p: Point) -> tuple[Traced, Traced]:
+        """Without the classes that are removed, whose logarithms are fixed; and its sum."""
+        w = _weights_at(p)
+        target = p.whole(p.y if w is None else unless(w == 0, p.y)).astype(p.dtype)
+        return target, p.total(target)
+
+    def _in_logits(self, t: Traced, p: Point) -> Traced:
+        at, (target, mass) = SoftmaxAt(p, p.x, _weights_at(p)), self._target_at(p)
+        return _unless_row(at.is_empty, product(t, product(mass, at.shares()) - target), p)
+
+    def _in_weights(self, t: Traced, p: Point) -> Traced:
+        at, (target, mass) = SoftmaxAt(p, p.x, p.operands[2]), self._target_at(p)
+        slopes = product(mass, at.per_weight()) - ufuncs.xdivy(target, p.operands[2])
+        return _unless_row(at.is_empty, product(t, slopes), p)
+
+
+def _unless_row(is_fixed: Traced, terms: Traced, p: Point) -> Traced:
+    return p.without_axes(unless(is_fixed, p.total(terms)))
+
+
+class _CrossEntropyOfLabels(_CrossEntropy):
+    """dask splits the axis of the classes, so it turns the labels into masks, for the base class."""
+
+    takes_labels = True
+
+    def value(self, r: Reduction, x: Traced, labels: Traced, w: Traced | None) -> Traced:
+        x, (axis,) = _whole(r.worked(x), labels, w), r.axes
+        chosen = class_labels.one_hot(labels, x.shape, axis, r.ignore_index)
+        if is_mask(w):
+            # The label's logit is found in the same sweep as the greatest.
+            logits = logits_of(r, x, w)
+            own = greatest_of(xp.where(chosen, logits, -math.inf), r.axes)
+            loss = 0 - WithRest.of(logits, r.axes).log_share(own)
+            loss = unless(class_labels.is_ignored(labels, r.ignore_index), loss)
+        else:
+            loss = self.portable(r, x, chosen, w)
+        count = class_labels.count_of(labels, x.shape, axis)
+        return xp.where(class_labels.is_out_of_range(labels, count, r.ignore_index), math.nan, loss)
+
+    def discards(self, place: int, p: Point) -> Traced | None:
+        is_idle = class_labels.is_ignored(p.given[1], p.node.params["ignore_index"])
+        is_removed = _Loss.discards(self, place, p)
+        return is_idle if is_removed is None else is_idle | is_removed
+
+    def rules(self) -> list[Rule | None]:
+        return [self._in_logits, None, self._in_weights]
+
+    def _target_at(self, p: Point) -> tuple[Traced, Traced]:
+        labels, (axis,), w = p.given[1], p.axes, _weights_at(p)
+        ignore_index = p.node.params["ignore_index"]
+        target = class_labels.one_hot(labels, p.shape, axis, ignore_index)
+        if w is None:
+            mass = (~class_labels.is_ignored(labels, ignore_index)).astype(p.dtype)
+        else:
+            target = target & (w != 0)
+            mass = p.total(target.astype(p.dtype))
+        count = class_labels.count_of(labels, p.shape, axis)
+        is_wrong = class_labels.is_out_of_range(labels, count, ignore_index)
+        return xp.where(target, p.dtype.type(1), 0), xp.where(is_wrong, math.nan, mass)
+
+
+class _DivergenceState(NamedTuple):
+    top: Traced
+    rest: Traced
+    other_top: Traced
+    other_rest: Traced
+    loss: Traced
+
+    def words(self) -> Sequence[Traced]:
+        return self
+
+    @classmethod
+    def of_words(cls, words: Sequence[Traced]) -> "_DivergenceState":
+        return cls(*words)
+
+    @classmethod
+    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
+        def merged(*words: Traced) -> list[Traced]:
+            (*own, x), (*other, y), losses = _between(*words[:2]), _between(*words[2:4]), words[4]
+            is_lost = (losses == math.inf) & (x > -math.inf)
+            within = xp.where(is_lost, losses, ufuncs.mul_no_nan(losses, softmax(x)))
+            return [*own, *other, (within.sum(-1) + softmax_kl_div(x, y))[..., None]]
+
+        return merged_by(merged, parts)
+
+
+def _exp_beyond_line(x: Traced) -> Traced:
+    """`exp(x) − 1 − x`, for `abs(x) < _NEAR`."""
+    first, *others = (1 / math.factorial(n) for n in range(_TERMS[x.dtype.itemsize] + 1, 1, -1))
+    total = x * first
+    for coefficient in others:
+        total = (total + coefficient) * x
+    return total * x
+
+
+class _Divergence(_Loss):
+    operand_names = ("p_logits", "q_logits", "w")
+
+    def states(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> list[Any]:
+        x, y = _whole(r.worked(x), y), _whole(r.worked(y), x)
+        loss = self._in_one_sweep(r, logits_of(r, x, w), logits_of(r, y, w), w)
+        return [_DivergenceState(*_size_of(r, x, w), *_size_of(r, y, w), loss)]
+
+    def _in_one_sweep(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
+        """With `d` for the logarithm of the ratio of two terms, it is `log E[exp(d)] − E[d]`.
+
+        Where the two are near, both of those are mostly `E[d]`, so that is left out of the first.
+        """
+        weights = split_weights(r, w)
+        p, q = (Exponentials.of(it, weights, r.axes) for it in (x, y))
+        own, other, gap = p.terms(x, weights), q.terms(y, weights), q.top - p.top
+        # The difference of two logits is exact where they are near.
+        d = xp.where(abs(gap) <= 1, (y - x) - gap, below(y, q.top) - below(x, p.top))
+        if p.level is not None:
+            d = d - (q.level - p.level) * LN2
+        first = xp.where(d == -math.inf, d, ufuncs.mul_no_nan(d, own))
+        second = xp.where(abs(d) < _NEAR, own * _exp_beyond_line(d), other - own - first)
+        mean, beyond = r.sum(first) / p.total, r.sum(second) / p.total
+        log = xp.log1p(mean + beyond)
+        loss = xp.where(
+            abs(log) < _NEAR, beyond - _exp_beyond_line(log), xp.log(q.total / p.total) - mean
+        )
+        is_lost = (q.total == 0) & (p.total == p.total)
+        return unless(p.total == 0, xp.where(is_lost, math.inf, xp.maximum(loss, 0)))
+
+    def portable(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
+        """Each term is `kl_div`'s, so none is negative."""
+        own, other = (log_softmax(it, w, axis=r.axes) for it in (x, y))
+        d, p = other - own, xp.exp(own)
+        terms = xp.where(d < 1, p * (xp.expm1(d) - d), xp.exp(other) - ufuncs.mul_no_nan(d + 1, p))
+        loss = r.sum(xp.where(d == -math.inf, math.inf, terms))
+        return unless(greatest_of(own, r.axes) == -math.inf, xp.maximum(loss, 0))
+
+    def discards(self, place: int, p: Point) -> Traced | None:
+        return super().discards(0, p) if place < 2 else None
+
+    def _sides(self, p: Point) -> tuple[SoftmaxAt, SoftmaxAt, Traced]:
+        own, other = (SoftmaxAt(p, it, _weights_at(p)) for it in p.operands[:2])
+        return own, other, marked(RESIDUAL, p.with_axes(p.z))
+
+    def residuals(self, p: Point) -> list[Traced]:
+        own, other, loss = self._sides(p)
+        return [*own.residuals, *other.residuals, loss]
+
+    def rules(self) -> list[Rule | None]:
+        def in_p(t: Traced, p: Point) -> Traced:
+            own, other, loss = self._sides(p)
+            return p.reduction(product(t, product(own.shares(), own.logs() - other.logs() - loss)))
+
+        def in_q(t: Traced, p: Point) -> Traced:
+            own, other, _ = self._sides(p)
+            is_fixed = own.is_empty | other.is_empty
+            return _unless_row(is_fixed, product(t, other.shares() - own.shares()), p)
+
+        def in_weights(t: Traced, p: Point) -> Traced:
+            own, other, loss = self._sides(p)
+            excess = own.logs_per_weight() - other.logs_per_weight() - loss - 1
+            slopes = product(own.per_weight(), excess) + other.per_weight()
+            slopes = finite_where(p.operands[2] == 0, slopes)
+            return _unless_row(own.is_empty, product(t, slopes), p)
+
+        return [in_p, in_q, in_weights]
+
+
+_CROSS_ENTROPY = _CrossEntropy("softmax_cross_entropy")
+_OF_LABELS = _CrossEntropyOfLabels("softmax_cross_entropy_of_labels", shown=_CROSS_ENTROPY.name)
+_DIVERGENCE = _Divergence("softmax_kl_div")
+
+
+@public
+def softmax_cross_entropy(
+    logits: ArrayLike,
+    target: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = -1,
+    ignore_index: int | None = None,
+    dim: Any = None,
+) -> Any:
+    """Return ``-sum(target * log_softmax(logits, w))``, one loss for each row.
+
+    Parameters
+    ----------
+    logits : array_like
+        Real logits.
+    target : array_like
+        Probabilities in the shape of the logits, or integer class labels without `axis`. A label
+        out of range raises an `IndexError`, or gives NaN where its value cannot be seen.
+    w : array_like, optional
+        A mask or weights of the classes within the softmax, broadcast against `logits`. To weight
+        the losses, pass them to `weighted_mean`.
+    axis : int, optional
+        The axis of the classes; the last by default.
+    ignore_index : int, optional
+        A row with this label gives 0 and gets no gradient, whatever its logits are.
+    dim : str, optional
+        For a `DataArray` or a `Dataset`, the dimension in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        In nats, and as accurate as `log_softmax`.
+
+    See Also
+    --------
+    softmax_kl_div, log_softmax, cross_entropy
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> logits = [[0, 0], [0, -1000], [np.nan, 1]]
+    >>> nonan.softmax_cross_entropy(logits, [0, 1, -100], ignore_index=-100).round(3)
+    array([6.93e-01, 1.00e+03, 0.00e+00])
+    """
+    if ignore_index is not None:
+        if not isinstance(ignore_index, numbers.Integral) or isinstance(ignore_index, bool):
+            raise TypeError(f"ignore_index must be an integer or None, not {ignore_index!r}")
+        ignore_index = operator.index(ignore_index)
+    labels = readings.as_class_labels(logits, target, axis, dim)
+    if labels is not None:
+        options = (False, 0, False, None, ignore_index)
+        return reduce(_OF_LABELS, (logits, labels, w), axis, False, dim, None, options)
+    if ignore_index is not None:
+        raise TypeError(
+            "ignore_index is for integer class labels, and this target is probabilities; a row "
+            "of zeros in it gives 0"
+        )
+    return reduce(_CROSS_ENTROPY, (logits, target, w), axis, False, dim)
+
+
+@public
+def softmax_kl_div(
+    p_logits: ArrayLike,
+    q_logits: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = -1,
+    dim: Any = None,
+) -> Any:
+    """Return ``sum(p * log(p / q))`` for the softmaxes `p` and `q`, one value for each row.
+
+    Parameters
+    ----------
+    p_logits, q_logits : array_like
+        Real logits, broadcast against each other. In distillation the teacher's come first.
+    w : array_like, optional
+        A mask or weights within both softmaxes. A zero removes its class, whatever its logits.
+    axis : int, tuple of int or None, optional
+        The axes of the classes; the last by default.
+    dim : str or sequence of str, optional
+        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+
+    Returns
+    -------
+    ndarray or scalar
+        In nats. It is never negative, and keeps its digits where the two are near. It is infinite
+        only if a class has the logit ``-inf`` in `q_logits` alone, and 0 if no class is left.
+
+    See Also
+    --------
+    softmax_cross_entropy, kl_div
+
+    Examples
+    --------
+    >>> import numpy as np, nonan
+    >>> nonan.softmax_kl_div(np.float16([0, 1, -np.inf]), np.float16([20, 0, -np.inf]))
+    np.float16(14.04)
+    """
+    return reduce(_DIVERGENCE, (p_logits, q_logits, w), axis, False, dim)

@@ -1,0 +1,211 @@
+"""At the zero of a root, and at a pole, a derivative is the true one or is not finite."""
+
+from types import SimpleNamespace
+
+import nonan
+import numpy as np
+import pytest
+import scipy.special
+from grad.support import gradients_of
+from nonan import softmax
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+from protect import smooth
+
+f4 = np.float32
+XP = SimpleNamespace(**{**vars(np), "ones_like": lambda _: 1.0})
+
+
+def hessian(host, body, x):
+    rows = (lambda x, row=row: (nonan.grad(body)(x) * row).sum() for row in np.eye(len(x)))
+    return np.array([gradients_of(host, row, x)[0] for row in rows])
+
+
+def in_every_mode(body, x):
+    """First derivatives, and second ones, by each way that PyTorch has to take them."""
+    torch = pytest.importorskip("torch")
+    fused, x, func = nonan.torch.fuse(body), torch.tensor(x, dtype=torch.float64), torch.func
+    modes = (func.jacrev, func.jacfwd)
+    firsts = [mode(fused)(x).numpy() for mode in modes]
+    return firsts, [outer(inner(fused))(x).numpy() for outer in modes for inner in modes]
+
+
+def on_numpy(body, x):
+    x, slope = np.array(x, float), nonan.grad(body)
+    return [slope(x)], [[nonan.grad(lambda x, at=at: slope(x)[at])(x) for at in range(len(x))]]
+
+
+def check(case, derivatives):
+    firsts, seconds = derivatives(lambda x: case.f(XP, x), case.point)
+    for found in firsts:
+        smooth.assert_true_or_not_finite(found, case.gradient)
+        assert np.isfinite(found).all() or not case.is_norm
+    for found in seconds:
+        smooth.assert_true_or_not_finite(found, case.hessian)
+
+
+#: Each is the modulus of its argument to the first order, and so has a norm's slope of 0.
+MODULI = ("chord", "cancelling squares", "squared cusp")
+SHARP = [
+    it for it in smooth.sharp_cases(48) if not any(f"of {name} of" in it.name for name in MODULI)
+]
+
+
+@pytest.mark.parametrize("case", smooth.cases(60) + SHARP, ids=lambda it: it.name)
+def test_against_limits(case):
+    check(case, on_numpy)
+
+
+@pytest.mark.parametrize("case", smooth.cases(8) + SHARP[:8], ids=lambda it: it.name)
+def test_against_limits_in_every_mode(case):
+    check(case, in_every_mode)
+
+
+def written_norm(x):
+    return np.sqrt((x * x).sum())
+
+
+def gram_distances(x):
+    squares = (x * x).sum(-1)
+    return np.sqrt(np.maximum(squares[:, None] + squares - 2 * (x[:, None] * x).sum(-1), 0))
+
+
+FIRST = {
+    "the square of a root": (lambda x: np.sqrt(x) ** 2, [0, 4, -1], [1, 1, nan]),
+    "with other factors": (lambda x: -np.sqrt(x) * (3 * np.sqrt(x) / 2), [0], [-1.5]),
+    "as powers": (lambda x: np.power(np.power(x, 0.5), 2), [0], [1]),
+    "a flat step after": (lambda x: np.cos(np.sqrt(x)), [0], [nan]),
+    "at the end of a domain": (lambda c: np.arccos(c) ** 2, [1], [nan]),
+    "a flat step before": (lambda x: (x * x * x) ** (1 / 3), [0], [nan]),
+    "the root of a modulus": (lambda x: np.sqrt(abs(x)), [0, 4], [nan, 0.25]),
+    "a sign": (lambda x: 2 * np.sign(x) * np.sqrt(abs(x)), [0, 4], [nan, 0.5]),
+    "no sum of squares": (lambda x: np.cos(np.sqrt(x * x + -1)), [1], [nan]),
+    "a pole": (lambda x: np.exp(np.log(x)), [0, 1], [nan, 1]),
+    "a mask after": (lambda x: (x > 1) * np.cos(np.sqrt(x)) * np.exp(np.sqrt(x)), [0], [0]),
+    "a mask before": (lambda x: np.cos(np.sqrt(x * (x > 1))), [0, 1], [0, 0]),
+    "a zero weight": (lambda x: nonan.weighted_mean(np.cos(np.sqrt(x)), x > 1), [0], [0]),
+    "an index": (lambda x: (np.sqrt(x) ** 3)[[1]], [0, 4], [0, 3]),
+    "a guard": (lambda x: nonan.div_no_nan(1, np.sqrt(x)), [0, 1], [0, -0.5]),
+    "a maximum": (lambda x: np.cos(np.maximum(np.sqrt(x), 1)), [0], [0]),
+    "an infinite offset": (lambda x: 1 / (np.sqrt(x) + f4([inf, 0])), [0, 1], [0, -0.5]),
+    "a clipped root": (lambda d: np.sqrt(np.clip(d, 0, None)), [-1, 0, 4], [0, 0, 0.25]),
+    "a clipped angle": (lambda c: np.arccos(np.clip(c, -1, 1)) ** 2, [-2, -1, 1], [0, 0, 0]),
+    "a clipped logarithm": (lambda p: np.log(np.clip(p, 0, 2)), [0, 1], [0, 1]),
+    "a Gram matrix": (gram_distances, [[1, 1], [4, 5]], [[-1.2, -1.6], [1.2, 1.6]]),
+    "a function of a norm": (lambda x: np.cos(written_norm(x)), [0, 0], [0, 0]),
+    "a chord": (lambda x: np.sqrt(1 - np.cos(x)), [0], [0]),
+    "a modulus by powers": (lambda x: ((x * x) ** 0.25) ** 2, [0, 4], [0, 1]),
+    "a norm of order 3": (lambda x: (abs(x) ** 3).sum() ** (1 / 3), [0, 0], [0, 0]),
+    "a quadratic form": (
+        lambda x: np.sqrt((x[:, None] * f4([[2, 1], [1, 2]]) * x).sum()),
+        [0, 0],
+        [0, 0],
+    ),
+    "a tiny norm": (np.linalg.norm, [3e-25, 4e-25], [0.6, 0.8]),
+    "a cross-entropy": (lambda x: nonan.cross_entropy(f4([0, 1]), softmax(x)), [0, -105], [1, -1]),
+    "xlogy": (lambda x: -nonan.xlogy(f4([0, 1]), softmax(x)), [0, -1e4], [1, -1]),
+    "a picked logarithm": (lambda x: -np.log2(softmax(x)[[1]]) * np.log(f4(2)), [0, -200], [1, -1]),
+    "an entropy": (lambda x: softmax(x) * np.log(softmax(x)), [0, 0, -200, -inf], [0, 0, 0, 0]),
+    "a divergence": (
+        lambda s: nonan.kl_div(softmax(f4([0, 1, -inf])), softmax(s)),
+        [95, 0, -inf],
+        [0.7310586, -0.7310586, 0],
+    ),
+    "a divergence from a vanishing teacher": (
+        lambda s: nonan.rel_entr(softmax(s), softmax(f4([-200, 0]) + (s != s))) / 50,
+        [0, 0],
+        [1, -1],
+    ),
+    "softplus": (lambda x: np.log(1 + np.exp(x)), [95, inf, 0, -inf], [1, 1, 0.5, 0]),
+    "softplus by log1p": (lambda x: np.log1p(np.exp(x)), [95, 0, -20], [1, 0.5, 2.0611537e-9]),
+    "the log of a sigmoid": (lambda x: np.log(scipy.special.expit(x)), [-200, 0], [1, 0.5]),
+    "stop_gradient": (lambda x: x * nonan.stop_gradient(np.sqrt(x)), [0, 4], [0, 2]),
+}
+
+
+@pytest.mark.parametrize("case", FIRST)
+def test_first_derivatives(case, host):
+    function, x, expected = FIRST[case]
+    assert_allclose(
+        gradients_of(host, lambda x: function(x).sum(), f4(x))[0], expected, 1e-6, 1e-37
+    )
+
+
+@pytest.mark.parametrize("case", FIRST)
+def test_first_derivatives_in_forward_mode(case):
+    torch = pytest.importorskip("torch")
+    function, x, expected = FIRST[case]
+    found = torch.func.jacfwd(nonan.torch.fuse(lambda x: function(x).sum()))(torch.tensor(f4(x)))
+    assert_allclose(found, expected, 1e-6, 1e-37)
+
+
+def inverse_distances(x):
+    points = x.reshape(2, 2)
+    return np.where(np.eye(2) == 0, 1 / nonan.norm(points[:, None] - points), 0).sum()
+
+
+TWICE, NANS = 2 * np.eye(2), np.full((2, 2), nan)
+BLOCK = np.array([[0.00128, 0.02304], [0.02304, 0.01472]])
+SECOND = {
+    "a squared modulus": (lambda x: (abs(x) ** 2).sum(), [0, 0], TWICE),
+    "a squared complex modulus": (lambda x: abs(nonan.complex_from_parts(*x)) ** 2, [0, 0], TWICE),
+    "a squared norm": (lambda x: written_norm(x) ** 2, [0, 0], TWICE),
+    "a Gaussian": (lambda x: -4 * np.exp(-((nonan.norm(x) / 2) ** 2)), [0, 0], TWICE),
+    "a squared deviation": (
+        lambda x: nonan.weighted_std(x) ** 2,
+        [3, 3],
+        [[0.5, -0.5], [-0.5, 0.5]],
+    ),
+    "a function of a norm": (lambda x: np.cos(written_norm(x)), [0, 0], NANS),
+    "a norm itself": (nonan.norm, [0, 0], NANS),
+    "a function of a modulus": (
+        lambda x: np.cos(abs(x)).sum(),
+        [0, 2],
+        [[nan, 0], [0, -np.cos(2)]],
+    ),
+    "a sum of moduli": (lambda x: abs(x).sum(), [0, 2], 0 * TWICE),
+    "masked self-distances": (inverse_distances, [0, 0, 3, 4], np.kron([[1, -1], [-1, 1]], BLOCK)),
+    "softplus": (lambda x: np.log(1 + np.exp(x)).sum(), [0, 800], [[0.25, 0], [0, 0]]),
+    "the logarithm of a softmax": (lambda x: -np.log(softmax(x))[1], [0, -800], 0 * TWICE),
+}
+
+
+@pytest.mark.parametrize("case", SECOND)
+def test_second_derivatives(case, host):
+    body, x, expected = SECOND[case]
+    assert_allclose(hessian(host, body, np.array(x, float)), expected, 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize("case", SECOND)
+def test_second_derivatives_in_every_mode(case):
+    body, x, expected = SECOND[case]
+    for found in in_every_mode(body, x)[1]:
+        assert_allclose(found, expected, 1e-12, 1e-15)
+
+
+def test_the_values_and_the_branches_stay_those_of_the_body():
+    value, slope = nonan.value_and_grad(lambda x: np.log(1 + np.exp(x)))(f4(95))
+    assert (value, slope) == (inf, 1)
+
+    def body(x):
+        square = np.sqrt(x) ** 2
+        return np.where(square > 2, 3 * square, square)
+
+    assert body(2.0) > 6
+    assert nonan.value_and_grad(body)(2.0) == (body(2.0), 3)
+
+
+def test_a_tie_shares_a_finite_slope():
+    slopes = nonan.grad(lambda x: np.sqrt(np.maximum(x, 4)).sum())(np.array([4.0, 3, 16]))
+    assert_array_equal(slopes, [0.125, 0, 0.125])
+
+
+def test_stop_gradient_leaves_arrays_as_they_are_and_names_the_way_for_tensors():
+    torch, x = pytest.importorskip("torch"), np.ones(2)
+    assert nonan.stop_gradient({"x": x})["x"] is x
+    weight = torch.tensor([3.0], requires_grad=True)
+    with pytest.raises(TypeError, match=r"nonan\.torch\.stop_gradient"):
+        nonan.stop_gradient(weight)
+    (nonan.torch.stop_gradient(weight) * weight).backward()
+    nonan.torch.fuse(lambda x: x * nonan.stop_gradient(weight) * weight)(torch.ones(1)).backward()
+    assert weight.grad == 6
