@@ -39,6 +39,9 @@ def host(request):
     """Calls a statistic on NumPy arrays by way of one back end."""
     if request.param == "gpu":
         request.getfixturevalue("gpu")
-    return lambda function, *operands, **options: HOSTS[request.param](
-        function, *map(np.asarray, operands), **options
-    )
+
+    def call(function, *operands, **options):
+        return HOSTS[request.param](function, *map(np.asarray, operands), **options)
+
+    call.splits_rows = "dask" in request.param
+    return call

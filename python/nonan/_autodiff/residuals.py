@@ -6,6 +6,7 @@ more passes. The rest costs less to compute again than to store.
 
 from nonan._autodiff.markers import RESIDUAL
 from nonan._autodiff.point import Point
+from nonan._autodiff.pullbacks import Saves, saved_by
 from nonan._autodiff.transforms import Places, vjp
 from nonan._ir.cache import memoized
 from nonan._ir.graph import Graph, Node
@@ -20,7 +21,7 @@ def _is_residual(node: Node) -> bool:
 
 
 @memoized
-def with_residuals(graph: Graph) -> Graph:
+def with_residuals(graph: Graph, saves: Saves | None = None) -> Graph:
     """They follow its own results."""
 
     def both(*inputs: Traced) -> list[Traced]:
@@ -28,7 +29,9 @@ def with_residuals(graph: Graph) -> Graph:
         results = [values[it] for it in graph.results]
         for node, value in zip(graph.nodes, values, strict=True):
             if isinstance(node.op, Composite):
-                results += node.op.residuals(Point(node, [values[it] for it in node.args], value))
+                p = Point(node, [values[it] for it in node.args], value)
+                count = saves(node, [graph.nodes[it] for it in node.args]) if saves else None
+                results += node.op.residuals(p) if count is None else saved_by(p, count)
         return results
 
     whole = make_graph(both, graph.inputs)
@@ -43,9 +46,11 @@ def residuals_of(graph: Graph) -> Places:
 
 
 @memoized
-def vjp_from_residuals(graph: Graph, varied: Places, results: Places) -> Graph:
+def vjp_from_residuals(
+    graph: Graph, varied: Places, results: Places, saves: Saves | None = None
+) -> Graph:
     """As `vjp`, with the residuals between the inputs and the cotangents."""
-    backward, count = vjp(graph, varied, results), len(graph.inputs)
+    backward, count = vjp(graph, varied, results, saves), len(graph.inputs)
     if not (residuals := residuals_of(graph)):
         return backward
 

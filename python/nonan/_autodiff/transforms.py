@@ -17,13 +17,15 @@ from nonan._autodiff.linear import (
     working,
 )
 from nonan._autodiff.point import Point
+from nonan._autodiff.pullbacks import PULLBACK, Saves, in_own_dtypes, pushforward
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._autodiff.singularities import held_by_bounds, spoiled
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
-from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import BROADCAST
-from nonan._trace.interpreter import make_graph, record_all
+from nonan._ir.graph import Graph, Node, Params
+from nonan._ir.ops import BROADCAST, INPUT, OPS, Composite
+from nonan._ir.shapes import reduced
+from nonan._trace.interpreter import make_graph, record, record_all, rewritten
 from nonan._trace.traced import Traced
 
 #: Places among a graph's inputs, or among its results.
@@ -31,8 +33,10 @@ Places = tuple[int, ...]
 
 
 @memoized
-def jvp(graph: Graph, varied: Places, results: Places) -> Graph:
+def jvp(graph: Graph, varied: Places, results: Places, saves: Saves | None = None) -> Graph:
     """From the inputs and then the tangents of the `varied` ones, those of these results."""
+    if any(it.op is PULLBACK for it in graph.nodes):
+        graph = rewritten(graph, _by_rules)
     graph = with_true_slopes(graph)
 
     def push(*given: Traced) -> list[Traced]:
@@ -51,17 +55,34 @@ def jvp(graph: Graph, varied: Places, results: Places) -> Graph:
                 operands, own = [values[it] for it in node.args], list(map(known.get, node.args))
                 if position in held and (t := own[held[position][0]]) is not None:
                     own[held[position][0]] = unless(held[position][1], t)
+                first, *others = own
+                count = saves(node, [graph.nodes[it] for it in node.args]) if saves else None
                 if joint := JOINT_RULES.get(node.op):
                     known[position] = joint(node, operands, own)
-                elif (
-                    tangent := _tangent(Point(node, operands, values[position]), own)
-                ) is not None:
+                elif count is not None and first is not None and all(it is None for it in others):
+                    known[position] = pushforward(first, dependence.point(position), count)
+                elif (tangent := _tangent(dependence.point(position), own)) is not None:
                     known[position] = tangent
         taints = spoiled(dependence, known, wanted)
         known |= {at: known[at] + it if at in known else it for at, it in taints.items()}
         return [_or_zeros(known.get(it), values[it]) for it in wanted]
 
     return make_graph(push, [*graph.inputs, *(graph.inputs[it] for it in varied)])
+
+
+def _by_rules(node: Node, operands: list[Traced]) -> Traced | None:
+    if node.op is not PULLBACK:
+        return None
+    g, x, *others = operands[: 1 + node.params["count"]]
+    params = Params(**{name: it for name, it in node.params.items() if name not in ("of", "count")})
+    op, given = OPS[node.params["of"]], [spread(cast(x, working(x.dtype)), node.shape), *others]
+    assert isinstance(op, Composite)
+    shape = node.shape if op.keeps_shape else reduced(node.shape, params["axes"], True)
+    whole = Node(op, given[0].dtype, shape, (), params)
+    forms = [Node(INPUT, it.dtype, it.shape) for it in given]
+    forward = make_graph(lambda *it: [it[0].trace.node_like(whole, it)], forms)
+    (slopes,) = record(vjp(forward, (0,), (0,)), [*given, spread(cast(g, whole.dtype), shape)])
+    return cast(slopes, node.dtype)
 
 
 def _positions(graph: Graph) -> dict[int, int]:
@@ -155,7 +176,8 @@ def _transpose(node: Node, place: int) -> Callable[..., Traced | Part]:
 
 
 @memoized
-def vjp(graph: Graph, varied: Places, results: Places) -> Graph:
+def vjp(graph: Graph, varied: Places, results: Places, saves: Saves | None = None) -> Graph:
     """From the inputs and then the cotangents of these results, those of the `varied` inputs."""
     linear = tuple(range(len(graph.inputs), len(graph.inputs) + len(varied)))
-    return transposed(jvp(graph, varied, results), linear, tuple(range(len(results))))
+    backward = transposed(jvp(graph, varied, results, saves), linear, tuple(range(len(results))))
+    return in_own_dtypes(backward) if any(it.op is PULLBACK for it in backward.nodes) else backward

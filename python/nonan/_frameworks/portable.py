@@ -96,7 +96,7 @@ _FUNCTIONS: dict[str, Callable[..., Traced]] = {
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
     "log_of_ratio": lambda x, y: xp.where((x <= 0) | (y < 0), 0, _log_of_ratio(x, y)),
-    "exp_below": lambda x, top, _: xp.where(x == -math.inf, 0, xp.exp(below(x, top))),
+    "exp_below": lambda x, top, _: xp.exp(below(x, xp.where(top == -math.inf, 0, top))),
     "check_labels": lambda labels, _: labels,
     "chain_product": lambda x, y: xp.where((x == 0) | (y == 0), 0, x * y),
     "chain_quotient": lambda x, y: xp.where((x == 0) | xp.isinf(y), 0, x / y),
