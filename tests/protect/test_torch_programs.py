@@ -97,9 +97,7 @@ def test_a_device_with_no_values_is_never_read(name):
 def compiled(monkeypatch):
     """Compiles with the guards traced, but without Inductor's slow C++. `verify` has that."""
     backend = torch._dynamo.lookup_backend("aot_eager")
-    monkeypatch.setattr(
-        "nonan.torch._protect.internals.inductor", lambda *given: backend(*given[:2])
-    )
+    monkeypatch.setattr("nonan.torch._internals.inductor", lambda *given: backend(*given[:2]))
     yield lambda f, **options: protect(torch.compile(f, backend="nonan", **options))
     torch.compiler.reset()
 

@@ -5,5 +5,5 @@ program by one of `guards`, in which a zero wins. That alone would invent deriva
 a root and at a pole. So `roots` finds the elements where a zero must not win, among the ops that
 `facts` cannot clear and by the maps of `dependence`, and `gates` acts on them. For `diagnosis`,
 `places` labels the ops of JAX's own gradient, and `blame` follows NaNs back along the same maps.
-All of them `walk` jaxprs, and only `internals` uses names that are private to JAX.
+All of them `walk` jaxprs, and only `nonan.jax._internals` uses names that are private to JAX.
 """

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from nonan.jax._protect import dependence, internals, walk
+from nonan.jax import _internals as internals
+from nonan.jax._protect import dependence, walk
 from nonan.jax._protect.dependence import Operand, blank
 from nonan.jax._protect.places import PLACE, Place, location_of
 from nonan.jax._protect.walk import Walk

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import ad
 
-from nonan.jax._protect import guards, internals
+from nonan.jax import _internals as internals
+from nonan.jax._protect import guards
 from nonan.jax._protect.guards import is_present
 from nonan.jax._protect.walk import anywhere
 

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from nonan.jax._protect import guards, internals
+from nonan.jax import _internals as internals
+from nonan.jax._protect import guards
 from nonan.jax._protect.walk import CUSTOM, bodies, compiled, equations, is_inexact, replaced
 
 

@@ -17,7 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from nonan.jax._protect import dependence, internals, walk
+from nonan.jax import _internals as internals
+from nonan.jax._protect import dependence, walk
 
 _POSITIVE = 1e-300
 #: Larger constants are not read.

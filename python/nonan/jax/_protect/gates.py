@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nonan.jax._protect import dependence, guards, internals, roots
+from nonan.jax import _internals as internals
+from nonan.jax._protect import dependence, guards, roots
 from nonan.jax._protect.guards import DEAD
 from nonan.jax._protect.rewrite import zero_tangent
 from nonan.jax._protect.walk import Activity, Walk, typed_as

@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from nonan.jax._protect import internals
+from nonan.jax import _internals as internals
 from nonan.jax._protect.walk import branch, promoting
 
 #: A zero tangent wins over its coefficient, and a zero coefficient over its tangent.

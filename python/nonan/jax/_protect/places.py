@@ -13,7 +13,8 @@ from jax.interpreters import ad
 
 import nonan
 from nonan._frameworks.report import Location, OpaqueOp
-from nonan.jax._protect import calls, dependence, guards, internals, walk
+from nonan.jax import _internals as internals
+from nonan.jax._protect import calls, dependence, guards, walk
 from nonan.jax._protect.rewrite import GUARDED
 from nonan.jax._protect.walk import Activity, Walk, replaced
 

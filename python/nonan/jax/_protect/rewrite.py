@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from nonan.jax._protect import calls, dependence, guards, internals
+from nonan.jax import _internals as internals
+from nonan.jax._protect import calls, dependence, guards
 from nonan.jax._protect.walk import Activity, Walk, activity, is_inexact, replaced
 
 #: The name of the function that stands for one op, and guards its derivative.

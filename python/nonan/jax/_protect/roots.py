@@ -17,7 +17,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from nonan.jax._protect import calls, dependence, facts, internals, walk
+from nonan.jax import _internals as internals
+from nonan.jax._protect import calls, dependence, facts, walk
 from nonan.jax._protect.dependence import Operand, blank, is_opaque
 from nonan.jax._protect.facts import Fact
 from nonan.jax._protect.guards import AUXILIARY, DEAD, LIVE

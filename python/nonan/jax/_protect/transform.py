@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from nonan.jax._protect import calls, gates, guards, internals, nnx, roots, walk
+from nonan.jax import _internals as internals
+from nonan.jax._protect import calls, gates, guards, nnx, roots, walk
 from nonan.jax._protect.rewrite import guarded, zero_tangent
 from nonan.jax._protect.walk import Activity, replaced
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from nonan.jax._protect import internals
+from nonan.jax import _internals as internals
 
 #: For each operand, whether it is active: whether a derivative can reach it from a chosen input.
 Activity = tuple[bool, ...]

@@ -7,5 +7,5 @@
   what is discarded, and before one `flats` says which zero slopes may win.
 - `origins` follows each NaN from where it arises, and `diagnosis` makes the report of that.
   `state` undoes what the function that it runs has rebound.
-- `host` has the tests that may wait for a device, and `internals` PyTorch's private names.
+- `host` has the tests that may wait for a device. PyTorch's private names are in `_internals`.
 """

@@ -21,8 +21,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import flats, host, internals, nodes, roots
-from nonan.torch._protect.internals import Node
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node
+from nonan.torch._protect import flats, host, nodes, roots
 from nonan.torch._protect.marks import Marks
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import backward, internals, nodes
+from nonan.torch import _internals as internals
+from nonan.torch._protect import backward, nodes
 from nonan.torch._protect.products import tensors_in
 
 

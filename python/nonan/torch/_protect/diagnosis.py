@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from nonan._frameworks.report import Finding, OpaqueOp, Report
-from nonan.torch._protect import host, internals, nodes
+from nonan.torch import _internals as internals
+from nonan.torch._protect import host, nodes
 from nonan.torch._protect.origins import Origins, Place
 from nonan.torch._protect.products import tensors_in
 from nonan.torch._protect.state import Effects

@@ -14,8 +14,9 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import host, internals, nodes, roots
-from nonan.torch._protect.internals import Node, saved
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node, saved
+from nonan.torch._protect import host, nodes, roots
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 

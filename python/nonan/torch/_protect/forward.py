@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import flats, host, internals, roots
-from nonan.torch._protect.internals import Op
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Op
+from nonan.torch._protect import flats, host, roots
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
 
 # These are plain names of functions, and of ops.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import internals
+from nonan.torch import _internals as internals
 
 #: Tests clear it, to take the path of other devices.
 READS_CPU = True

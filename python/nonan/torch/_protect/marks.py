@@ -13,8 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import internals, nodes, roots
-from nonan.torch._protect.internals import Node
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node
+from nonan.torch._protect import nodes, roots
 from nonan.torch._protect.nodes import Cotangents
 from nonan.torch._protect.products import Policy, ZeroWins
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import internals
-from nonan.torch._protect.internals import Node
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node
 
 Cotangents = Sequence[Tensor | None]
 

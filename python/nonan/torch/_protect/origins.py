@@ -18,8 +18,9 @@ import torch
 from torch import Tensor
 
 from nonan._frameworks.report import Location
-from nonan.torch._protect import host, internals, nodes
-from nonan.torch._protect.internals import Node, Op
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node, Op
+from nonan.torch._protect import host, nodes
 from nonan.torch._protect.products import is_dense, tensors_in
 
 #: It is in the domain of nearly every op.

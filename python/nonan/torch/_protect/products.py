@@ -16,8 +16,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import host, internals, slices
-from nonan.torch._protect.internals import Op
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Op
+from nonan.torch._protect import host, slices
 
 #: The ops that are sums of products, with the positions of the arguments that give each factor.
 _SUMS_OF_PRODUCTS = {

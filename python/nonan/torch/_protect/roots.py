@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import host, internals, nodes
-from nonan.torch._protect.internals import Node, saved
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node, saved
+from nonan.torch._protect import host, nodes
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins
 

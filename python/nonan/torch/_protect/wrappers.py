@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from nonan.torch._protect import backward, forward, host, internals
+from nonan.torch import _internals as internals
+from nonan.torch._protect import backward, forward, host
 
 #: The module that each protected one was made from.
 _ORIGINALS = torch.utils.weak.WeakIdKeyDictionary()
