@@ -13,9 +13,10 @@ import numpy as np
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.experimental.layout import Layout, with_layout_constraint
-from jax.extend import core
 from jax.interpreters import ad
 from jax.lax import linalg
+from nonan.jax._internals import jaxprs_in_params
+from protect.jax_support import enable_x64, new_ref
 
 ROWS = np.array([2, 0])
 
@@ -68,7 +69,7 @@ def _linear_call(a):
 
 
 def _through_a_ref(a):
-    ref = jax.new_ref(a)
+    ref = new_ref(a)
     ref[0] = ref[1] * ref[2]
     jax.ref.addupdate(ref, 1, a[0])
     return jax.freeze(ref)
@@ -258,7 +259,7 @@ PROPERTIES = "finite derivatives are unchanged", "a masked sample is harmless", 
 def _primitives(jaxpr):
     for eqn in jaxpr.eqns:
         yield eqn.primitive.name
-        for inner in core.jaxprs_in_params(eqn.params):
+        for inner in jaxprs_in_params(eqn.params):
             yield from _primitives(inner)
 
 
@@ -284,7 +285,7 @@ def check(name, mode, protect=nonan.jax.protect):
     """The properties that fail, or `None` if JAX itself has no such derivative of the primitive."""
     loss, (weights, samples) = partial(_loss, name), _data()
     masked, every = np.array([True, False, True]), np.ones(3, bool)
-    with jax.enable_x64(True):
+    with enable_x64(True):
         assert name in _primitives(jax.make_jaxpr(loss)(weights, samples, masked).jaxpr)
         plain = partial(jax.jit(partial(MODES[mode], loss)), weights)
         ours = partial(jax.jit(partial(MODES[mode], protect(loss))), weights)

@@ -7,11 +7,12 @@ NaN in the masked row, it must give what it gives without either.
 from functools import partial
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import nonan.jax
 import numpy as np
 from jax import P, grad, hessian, jacfwd, jacrev, jit, lax, vmap
-from protect.jax_support import assert_close, normal, spoiled
+from protect.jax_support import assert_close, normal, set_mesh, spoiled
 
 KEEP = np.array([True, False, True, True])
 WEIGHTS, CLEAN = normal(3, 3), normal(4, 3, seed=1)
@@ -185,7 +186,7 @@ AXIS_TYPES = "Auto", "Explicit"
 
 def check_on_devices(name, axis_type):
     """It needs a process that has two devices."""
-    with jax.set_mesh(jax.make_mesh((2,), ("i",), (jax.sharding.AxisType[axis_type],))):
+    with set_mesh(jax.make_mesh((2,), ("i",), (jax.sharding.AxisType[axis_type],))):
         clean, dirty, keep = jax.device_put([CLEAN, spoiled(CLEAN, KEEP), KEEP], P("i"))
         expected = jit(ON_DEVICES[name](lambda it: it))(WEIGHTS, clean, keep)
         found = jit(ON_DEVICES[name](nonan.jax.protect))(WEIGHTS, dirty, keep)
@@ -197,7 +198,7 @@ def _masked_root(w, x, keep):
 
 
 def check_diagnose_on_devices(axis_type):
-    with jax.set_mesh(jax.make_mesh((2,), ("i",), (jax.sharding.AxisType[axis_type],))):
+    with set_mesh(jax.make_mesh((2,), ("i",), (jax.sharding.AxisType[axis_type],))):
         dirty, keep = jax.device_put([spoiled(CLEAN[:, 0], KEEP), KEEP], P("i"))
         for function in _masked_root, _mapped(_summed(_masked_root)):
             found = nonan.jax.diagnose(function, np.float32([0, 0, 1]), dirty, keep).findings

@@ -159,7 +159,10 @@ def test_a_singular_metric_does_no_harm_to_the_loss():
         jax.nn.softmax,
         jax.nn.log_softmax,
         jax.nn.logsumexp,
-        jax.nn.standardize,
+        # Before 0.9 JAX does not clip the variance, which can then cancel the epsilon.
+        jax.nn.standardize
+        if jax.__version_info__ >= (0, 9)
+        else lambda x: jax.nn.standardize(x, variance=x.var()),
         lambda x: x / jnp.sqrt(x.var() + 1e-5),
         lambda x: x.mean(where=x > 0),
         lambda x: jnp.log(jax.nn.softplus(x)) + jnp.log(jax.nn.sigmoid(x)),

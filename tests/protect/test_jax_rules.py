@@ -8,9 +8,12 @@ import pytest
 
 jax = pytest.importorskip("jax")
 
-from nonan.jax import protect  # noqa: E402
+from nonan.jax import (
+    _internals,  # noqa: E402
+    protect,  # noqa: E402
+)
 from protect import jax_roots, smooth  # noqa: E402
-from protect.jax_support import assert_close, is_finite, normal, spoiled  # noqa: E402
+from protect.jax_support import assert_close, is_finite, new_ref, normal, spoiled  # noqa: E402
 
 jnp, lax, nan, inf = jax.numpy, jax.lax, np.nan, np.inf
 
@@ -126,8 +129,10 @@ def test_an_op_that_is_new_to_us_may_hide_a_root():
 def test_a_change_in_the_private_names_of_jax_breaks_only_protect(monkeypatch):
     for name in [it for it in sys.modules if it.startswith("nonan.jax._protect")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.delattr("jax._src.core.mapped_leading_aval")
+    monkeypatch.delattr("jax._src.core.mapped_aval")
     monkeypatch.delattr("nonan.jax._protect", raising=False)
+    internals = runpy.run_path(_internals.__file__)
+    monkeypatch.setattr(_internals, "_LOST", internals["_LOST"])
     module = runpy.run_path(sys.modules["nonan.jax"].__file__)
     assert module["fuse"](lambda x: x + 1)(jnp.zeros(())) == 1
     for name in "protect", "diagnose":
@@ -271,6 +276,6 @@ def test_errors_name_their_cause():
         protect(jnp.ones(()))
     with pytest.raises(jax.errors.TracerBoolConversionError, match=r"jnp\.where or lax\.cond"):
         jax.grad(protect(lambda x: x if x > 0 else -x))(1.0)
-    ref = jax.new_ref(1.0)
+    ref = new_ref(1.0)
     with pytest.raises(TypeError, match=r"jax\.Ref from outside"):
         protect(lambda x: x * ref[...])(1.0)

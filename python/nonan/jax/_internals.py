@@ -3,37 +3,71 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import partialmethod
+from functools import partial, partialmethod
+from itertools import compress
+from operator import not_
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core, linear_util
+from jax.extend import core
 
-from nonan.jax._primitive import _sharded_as, _varying_as, _varying_axes
+# Devices
 
+
+def varying_axes(array: Any) -> Any:
+    """The axes of a `shard_map` along which it varies."""
+    return _varying(jax.typeof(array))
+
+
+def _varying(aval: Any) -> Any:
+    return aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma
+
+
+def to_varying(array: Any, axes: tuple[Any, ...]) -> Any:
+    cast = partial(jax.lax.pcast, to="varying") if hasattr(jax.lax, "pcast") else jax.lax.pvary
+    return cast(array, axes)
+
+
+def varying_as(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, it is the transpose of this cast that adds up the devices' gradients."""
+    axes = set[Any]().union(*map(varying_axes, others))
+    if not axes:
+        return list(arrays)
+    return [to_varying(it, tuple(axes - varying_axes(it))) for it in arrays]
+
+
+def sharded_as(array: Any, wanted: Any) -> Any:
+    is_alike = jax.typeof(array).sharding.spec == wanted.sharding.spec
+    return array if is_alike else jax.sharding.reshard(array, wanted.sharding)
+
+
+# Only `protect` and `diagnose` need the rest, so the loss of a name must break nothing else.
+
+_LOST: Exception | None = None
 try:
     from jax._src import ad_util, source_info_util
-    from jax._src.core import eval_trace, mapped_leading_aval, set_current_trace, trace_ctx
+    from jax._src.core import eval_trace, mapped_aval, set_current_trace, trace_ctx
+    from jax._src.core import jaxprs_in_params as jaxprs_in_params
     from jax._src.interpreters import ad, batching, partial_eval
     from jax._src.lax.control_flow import conditionals
     from jax._src.sharding_impls import UnspecifiedValue
-    from jax._src.state import discharge
+    from jax._src.state import AbstractRef, discharge
+    from jax.extend import linear_util
 
-    if jax.__version_info__ < (0, 11):
-        from jax._src.tree_util import FlatTree as flattree
-    else:
-        from jax._src import flattree
-except ImportError as error:
-    raise ImportError(
-        f"nonan's protect and diagnose do not work with JAX {jax.__version__}; they were checked "
-        "with 0.10.2 to 0.12.2. The rest of nonan.jax does not need them."
-    ) from error
+    #: Batching rules that are also told the name of the mapped axis.
+    named_batchers = batching.fancy_primitive_batchers
+    _BACKWARD_HAS_LOGS = "return_logs" in inspect.signature(ad.backward_pass).parameters
+except (AttributeError, ImportError) as error:
+    _LOST = error
 
-sharded_as, varying_as, varying_axes = _sharded_as, _varying_as, _varying_axes
-#: Batching rules that are also told the name of the mapped axis.
-named_batchers = batching.fancy_primitive_batchers
-_BACKWARD_HAS_LOGS = "return_logs" in inspect.signature(ad.backward_pass).parameters
+
+def require_names_of_protect() -> None:
+    if _LOST:
+        raise ImportError(
+            f"nonan's protect and diagnose do not work with JAX {jax.__version__}; they were "
+            "checked with 0.7.0 to 0.12.2. The rest of nonan.jax does not need them."
+        ) from _LOST
 
 
 def as_arrays(values: Sequence[Any]) -> list[Any]:
@@ -44,7 +78,9 @@ def as_arrays(values: Sequence[Any]) -> list[Any]:
 def bind(eqn: Any, args: Sequence[Any], **changes: Any) -> list[Any]:
     if eqn.primitive.name in ("custom_vjp_call", "custom_lin"):
         args = as_arrays(args)
-    results = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params | changes))
+    found = eqn.primitive.get_bind_params(eqn.params | changes)
+    functions, params = found if isinstance(found, tuple) else ((), found)
+    results = eqn.primitive.bind(*functions, *args, **params)
     return list(results) if eqn.primitive.multiple_results else [results]
 
 
@@ -67,21 +103,29 @@ def frames(eqn: Any) -> list[tuple[str, int]]:
 
 def transpose(program: Any, args: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
     """The cotangents of those arguments that are `UndefinedPrimal`, and `None` for the others."""
+    linear = list(map(ad.is_undefined_primal, args))
+    if program.effects:  # Then JAX 0.7 would take every equation to be linear.
+        known, program, _, _ = partial_eval.partial_eval_jaxpr_nounits(program, linear, True)
+        residuals = core.jaxpr_as_fun(known)(*compress(args, map(not_, linear)))
+        args = [*residuals, *compress(args, linear)]
     found = ad.backward_pass(program.jaxpr, False, program.consts, args, cotangents)
-    return [it if ad.is_undefined_primal(x) else None for x, it in zip(args, found, strict=True)]
+    wanted = compress(found, map(ad.is_undefined_primal, args))
+    return [next(wanted) if it else None for it in linear]
 
 
 def jvp(program: Any, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """The values and tangents of a jaxpr, with symbolic zeros kept as they are."""
-    flat = flattree.flatten_list
-    values, found = ad.jvp(
-        core.jaxpr_as_fun(program), flat(args), flat(tangents), instantiate=False
-    )
-    return list(values), list(found)
+    moves = [not is_symbolic_zero(it) for it in tangents]
+    derived, moved = ad.jvp_jaxpr(program, moves, False)
+    found = iter(core.jaxpr_as_fun(derived)(*args, *compress(tangents, moves)))
+    values = [next(found) for _ in moved]
+    zeros = (ad.Zero(it.to_tangent_aval()) for it in program.out_avals)
+    return values, [next(found) if it else zero for it, zero in zip(moved, zeros, strict=True)]
 
 
 def cotangent_type(aval: Any) -> Any:
-    return aval.to_ct_aval()
+    names = "to_ct_aval", "to_cotangent_aval", "to_tangent_aval"
+    return next(getattr(aval, it) for it in names if hasattr(aval, it))()
 
 
 def is_symbolic_zero(value: Any) -> bool:
@@ -92,11 +136,15 @@ def varying_axes_in(jaxpr: Any) -> tuple[Any, ...]:
     """The axes of the `shard_map` around a jaxpr, along which any of its values vary."""
     variables = [*jaxpr.invars, *(var for eqn in jaxpr.eqns for var in eqn.outvars)]
     arrays = (it.aval for it in variables if isinstance(it.aval, jax.core.ShapedArray))
-    return tuple({axis for it in arrays for axis in it.manual_axis_type.varying})
+    return tuple({axis for it in arrays for axis in _varying(it)})
 
 
 def is_reference(aval: Any) -> bool:
-    return isinstance(aval, jax.ref.AbstractRef)
+    return isinstance(aval, AbstractRef)
+
+
+def makes_reference(eqn: Any) -> bool:
+    return any(is_reference(it.aval) for it in eqn.outvars)
 
 
 def op_name(eqn: Any) -> str:
@@ -150,9 +198,8 @@ class _Folding:
     def process_primitive(self, primitive: Any, args: Any, params: Any) -> Any:
         types = tuple(map(jax.typeof, args))
         folds = _are_concrete(args) and not primitive.abstract_eval(*types, **params)[1]
-        return primitive.bind_with_trace(
-            eval_trace if folds else self._staging, args, types, params
-        )
+        with set_current_trace(eval_trace if folds else self._staging):
+            return primitive.bind(*args, **params)
 
     def _custom(self, name: str, primitive: Any, function: Any, *rest: Any, **params: Any) -> Any:
         if not _are_concrete(rest[-1]):
@@ -193,18 +240,25 @@ def with_backward(eqn: Any, first: Any, args: Sequence[Any], wrap: Callable[...,
     return bind(eqn, [first, *args], bwd=wrapped, num_res=eqn.params["num_res"] + 1)
 
 
-def switch(eqn: Any, index: Any, branches: Sequence[Callable[[], Any]]) -> Any:
-    """A `cond` like the equation's, which may choose by platform."""
+def switch(eqn: Any, index: Any, branches: Sequence[Callable[[Any], Any]], args: Any) -> Any:
+    """A `cond` like the equation's, which may choose by platform.
+
+    Its transpose may need the residuals before the tangents, so the branches are given `args`.
+    """
     platforms = eqn.params.get("branches_platforms")
-    return conditionals._switch_internal(index, branches, (), branches_platforms=platforms)
+    return conditionals._switch_internal(index, branches, [args], branches_platforms=platforms)
+
+
+def with_inputs(jaxpr: Any, constvars: list[Any], invars: list[Any]) -> Any:
+    names = jaxpr.debug_info._replace(arg_names=("",) * len(invars))
+    return jaxpr.replace(constvars=constvars, invars=invars, debug_info=names)
 
 
 def _flattened(function: Callable[..., Any], args: Any) -> tuple[Any, list[Any], Any]:
     """A jaxpr that first takes what the function closes over, those values, and a tree."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     inner = closed.jaxpr
-    names = inner.debug_info.with_unknown_names()
-    jaxpr = inner.replace(constvars=[], invars=[*inner.constvars, *inner.invars], debug_info=names)
+    jaxpr = with_inputs(inner, [], [*inner.constvars, *inner.invars])
     return jaxpr, list(closed.consts), jax.tree.structure(shapes)
 
 
@@ -228,16 +282,24 @@ def scan_counts(eqn: Any) -> tuple[int, int]:
 def scan(eqn: Any, turn: Callable[..., Any], fixed: Any, carry: Any, stacked: Any) -> Any:
     """A `scan` like the equation's, of `turn(fixed, carry, one of stacked)`.
 
+    `stacked` is a pair, of what stands for the equation's own operands and of anything else.
     Its transpose needs the residuals before the tangents, an order that `lax.scan` does not keep.
     """
     length = eqn.params["length"]
-    each = jax.tree.map(lambda it: mapped_leading_aval(length, jax.typeof(it)), stacked)
+    each = jax.tree.map(lambda it: mapped_aval(length, 0, jax.typeof(it)), stacked)
     jaxpr, consts, tree = _flattened(turn, [fixed, carry, each])
     consts += jax.tree.leaves(fixed)
     operands = [*consts, *jax.tree.leaves([carry, stacked])]
     carried = len(jax.tree.leaves(carry))
-    counts = {"num_consts": len(consts), "num_carry": carried}
+    counts: dict[str, Any] = {"num_consts": len(consts), "num_carry": carried}
+    if "linear" in eqn.params:
+        pairs = zip(eqn.params["linear"], [*fixed, *carry, *stacked[0]], strict=True)
+        linear = [False] * (len(consts) - len(jax.tree.leaves(fixed)))
+        linear += [it for it, value in pairs for _ in jax.tree.leaves(value)]
+        counts["linear"] = (*linear, *[False] * (len(operands) - len(linear)))
     if "ft_in" in eqn.params:
+        from jax._src import flattree
+
         inputs = len(consts), carried, len(jax.tree.leaves(stacked))
         groups = {"ft_in": inputs, "ft_out": (carried, len(jaxpr.outvars) - carried)}
         counts = {key: flattree.pack(tuple(map(flattree.nones, it))) for key, it in groups.items()}
@@ -248,13 +310,16 @@ def lowers_its_program(primitive: Any) -> None:
     """Ops of `jax.experimental.hijax` are expanded before compiling, inside our calls too."""
 
     def expanded(*args: Any, program: Any, **params: Any) -> Any:
-        return primitive.bind(*args, program=partial_eval.lower_jaxpr2(program), **params)
+        lower = getattr(partial_eval, "lower_jaxpr2", None) or partial_eval.lower_jaxpr
+        return primitive.bind(*args, program=lower(program), **params)
 
     primitive.to_lojax = expanded
 
 
 def without_references(program: Any) -> Any:
     """The same program, with values in place of the `jax.Ref`s that it makes for itself."""
+    if "consts" in inspect.signature(discharge.discharge_state).parameters:
+        return core.ClosedJaxpr(*discharge.discharge_state(program.jaxpr, program.consts))
     return discharge.discharge_state(program)
 
 
@@ -269,9 +334,8 @@ def constrained(value: Any, sharding: Any) -> Any:
 
 def manual_axes(eqn: Any) -> tuple[Any, ...]:
     """The axes of the mesh that a `shard_map` maps over."""
-    return tuple(
-        it for it in eqn.params["mesh"].axis_names if it in eqn.params["newly_manual_axes"]
-    )
+    axes = eqn.params["newly_manual_axes" if "newly_manual_axes" in eqn.params else "manual_axes"]
+    return tuple(it for it in eqn.params["mesh"].axis_names if it in axes)
 
 
 def linear_solve_parts(eqn: Any, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:

@@ -18,6 +18,8 @@ from nonan._ir.gathers import check_bounds
 from nonan._ir.graph import Graph, Node
 from nonan._trace.interpreter import make_graph, record
 from nonan.jax._bounds import extremes_of_indices, indexed_lengths
+from nonan.jax._internals import sharded_as as _sharded_as
+from nonan.jax._internals import varying_as as _varying_as
 from nonan.jax._replayer import replay
 
 _PRIMITIVE = jax.extend.core.Primitive("nonan_formula")
@@ -26,23 +28,6 @@ _PRIMITIVE.multiple_results = True
 
 def bind(formula: Graph, inputs: Sequence[Any]) -> list[Any]:
     return list(_PRIMITIVE.bind(*_varying_as(inputs, inputs), formula=formula))
-
-
-def _varying_as(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    """Under `shard_map`, it is the transpose of this cast that adds up the devices' gradients."""
-    axes = set[Any]().union(*map(_varying_axes, others))
-    if not axes:
-        return list(arrays)
-    return [jax.lax.pcast(it, tuple(axes - _varying_axes(it)), to="varying") for it in arrays]
-
-
-def _varying_axes(array: Any) -> Any:
-    return jax.typeof(array).manual_axis_type.varying
-
-
-def _sharded_as(array: Any, wanted: Any) -> Any:
-    is_alike = jax.typeof(array).sharding.spec == wanted.sharding.spec
-    return array if is_alike else jax.sharding.reshard(array, wanted.sharding)
 
 
 @memoized

@@ -14,6 +14,7 @@ import torch as _torch
 
 from nonan._frameworks import call as _call
 from nonan._frameworks.report import Report as _Report
+from nonan.torch import _internals as _internals
 from nonan.torch._framework import TORCH as _TORCH
 
 _Target = _typing.TypeVar("_Target")

@@ -25,7 +25,7 @@ def _as_number(value: Any) -> Any:
     return _NUMBERS[type(value)](value) if type(value) in _NUMBERS else value
 
 
-@torch.compiler.nonstrict_trace  # type: ignore[untyped-decorator]
+@torch._dynamo.nonstrict_trace  # type: ignore[untyped-decorator]
 def _call_by_name(name: str, *given: Any) -> Any:
     args, kwargs, _ = map_nested(given, _as_number)
     try:

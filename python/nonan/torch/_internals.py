@@ -1,34 +1,69 @@
-"""Every private name of PyTorch's that `protect` and `diagnose` use."""
+"""The names that are private to PyTorch, or that change between its versions."""
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
-from torch._decomp import decomposition_table
-from torch._functorch import pyfunctorch
-from torch.autograd import forward_ad
-from torch.utils import _python_dispatch, _pytree
 
 Node: TypeAlias = Any
 Op: TypeAlias = Any
 T = TypeVar("T")
 
-DispatchMode = _python_dispatch.TorchDispatchMode
-push_mode = torch._C._push_on_torch_dispatch_stack
-pop_mode = functools.partial(torch._C._pop_torch_dispatch_stack, None)
-without_modes = torch._C._DisableTorchDispatch
-function_modes = torch.overrides._get_current_function_mode_stack
-leaves = _pytree.tree_leaves
-map_tensors = functools.partial(_pytree.tree_map_only, Tensor)
 
-current_node = torch._C._current_autograd_node
-will_run = torch._C._will_engine_execute_node
-next_sequence_number = torch.autograd._get_sequence_nr
+# Only `protect` and `diagnose` need the rest, so the loss of a name must break nothing else.
+
+_LOST: Exception | None = None
+try:
+    from torch._C import _functorch
+    from torch._decomp import decomposition_table
+    from torch._functorch import eager_transforms, pyfunctorch
+    from torch.autograd import forward_ad
+    from torch.utils import _python_dispatch, _pytree
+
+    DispatchMode = _python_dispatch.TorchDispatchMode
+    push_mode = torch._C._push_on_torch_dispatch_stack
+    without_modes = torch._C._DisableTorchDispatch
+    without_transforms = torch._C._DisableFuncTorch
+    function_modes = torch.overrides._get_current_function_mode_stack
+    #: The mode in which `make_fx` records a graph, or None.
+    proxy_mode = functools.partial(
+        torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.PROXY
+    )
+    leaves = _pytree.tree_leaves
+    map_tensors = functools.partial(_pytree.tree_map_only, Tensor)
+
+    current_node = torch._C._current_autograd_node
+    will_run = torch._C._will_engine_execute_node
+    next_sequence_number = torch.autograd._get_sequence_nr
+    #: What a compiled graph calls to take a gradient within itself.
+    GRADIENT_CALLS = torch.autograd.grad, eager_transforms._autograd_grad
+
+    _IN_VIEW = torch._C._functions.CopySlices
+    _SHOWS_OP_IN_VIEW = hasattr(_IN_VIEW, "_wrapped_node")
+    _SHOWS_HOOKS = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
+    _push_hooks = torch._C._autograd._push_saved_tensors_default_hooks
+except (AttributeError, ImportError) as error:
+    _LOST = error
+
+
+def require_names_of_protect() -> None:
+    if _LOST:
+        raise ImportError(
+            f"nonan's protect and diagnose do not work with PyTorch {torch.__version__}; they were "
+            "checked with 2.8 to 2.16. The rest of nonan.torch does not need them."
+        ) from _LOST
+
+
+def pop_mode() -> Any:
+    # PyTorch 2.8 frees the mode before it returns it, unless it is held.
+    held = _python_dispatch._get_current_dispatch_mode()
+    torch._C._pop_torch_dispatch_stack(None)
+    return held
 
 
 def sequence_number(node: Node) -> int:
@@ -42,6 +77,12 @@ def is_operator(op: Op) -> bool:
 
 def is_view(op: Op) -> bool:
     return bool(op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) == "_unsafe_view")
+
+
+def keeps_places(op: Op) -> bool:
+    """Whether it is pointwise, or one of those by which the node of a view gets at its part."""
+    copies = "ones", "new_empty_strided", "copy_", "clone", "as_strided", "detach", "scalar_tensor"
+    return torch.Tag.pointwise in op.tags or name_of(op) in copies
 
 
 def is_aten(op: Op) -> bool:
@@ -109,6 +150,10 @@ def tables_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
 # The engine
 
 
+#: Whether the engine hands its caller's context to the threads of devices, and then drops it.
+_SHARES_CONTEXT = hasattr(torch._C, "_remove_obj_from_tls")
+
+
 def wrap_engine(wrapper: Callable[..., Any]) -> None:
     """Has each `backward` and `grad` call `wrapper(run, results, cotangents, ...)`.
 
@@ -118,7 +163,10 @@ def wrap_engine(wrapper: Callable[..., Any]) -> None:
 
         @functools.wraps(run)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(run, *args, **kwargs)
+            if _SHARES_CONTEXT:
+                return wrapper(run, *args, **kwargs)
+            with torch.autograd.set_multithreading_enabled(False):
+                return wrapper(run, *args, **kwargs)
 
         vars(wrapped)["nonan"] = True
         for it in wrapped, wrapper:
@@ -127,7 +175,9 @@ def wrap_engine(wrapper: Callable[..., Any]) -> None:
 
 
 def in_caller_of_engine(variable: ContextVar[T]) -> T | None:
-    """Its value in the thread that began this pass. A device's nodes run in another."""
+    """Its value in the thread that began this pass. A device's nodes may run in another."""
+    if not _SHARES_CONTEXT:
+        return variable.get(None)
     if not torch._C._is_key_in_tls("context"):
         return None
     found: T | None = torch._C._get_obj_in_tls("context").get(variable)
@@ -143,7 +193,7 @@ def is_forward_mode() -> bool:
 
 def forward_order() -> int:
     """How many calls of `torch.func.jvp` are open."""
-    return int(torch._functorch.eager_transforms.JVP_NESTING)
+    return int(eager_transforms.JVP_NESTING)
 
 
 def is_transformed(tensor: Tensor) -> bool:
@@ -171,9 +221,6 @@ def levels(tensor: Tensor) -> list[Tensor]:
     while _functorch.is_functorch_wrapped_tensor(found[-1]):
         found.append(_functorch.get_unwrapped(found[-1]))
     return found
-
-
-without_transforms = torch._C._DisableFuncTorch
 
 
 def tangents(tensor: Tensor) -> list[Tensor]:
@@ -207,12 +254,13 @@ def is_seed(tensor: Tensor) -> bool:
 # Nodes
 
 
-_IN_VIEW = torch._C._functions.CopySlices
-
-
 def inner(node: Node) -> Node:
-    """The node of an op that was applied in place to a view."""
-    return (node._wrapped_node or node) if type(node) is _IN_VIEW else node
+    """The node of an op that was applied in place to a view, if PyTorch shows it."""
+    return (node._wrapped_node or node) if _SHOWS_OP_IN_VIEW and type(node) is _IN_VIEW else node
+
+
+def hides_its_op(node: Node) -> bool:
+    return not _SHOWS_OP_IN_VIEW and type(node) is _IN_VIEW
 
 
 def is_built_in(node_type: type) -> bool:
@@ -252,6 +300,8 @@ def stored(node: Node, names: Sequence[str]) -> tuple[list[Tensor], list[Any]]:
     """The saved tensors, and what holds those that a hook has put away, as a checkpoint does."""
     tensors: list[Tensor] = []
     holders: list[Any] = []
+    if not _SHOWS_HOOKS:
+        return _stored_by_reading(node, names)
     for name in names:
         try:
             raw = getattr(node, "_raw_saved_" + name)
@@ -261,6 +311,67 @@ def stored(node: Node, names: Sequence[str]) -> tuple[list[Tensor], list[Any]]:
             if it is not None and (data := it.data) is not None:
                 (tensors if it.unpack_hook is None else holders).append(data)
     return tensors, holders
+
+
+def _stored_by_reading(node: Node, names: Sequence[str]) -> tuple[list[Tensor], list[Any]]:
+    tensors: list[Tensor] = []
+    with peeking() as holders:
+        for name in names:
+            with contextlib.suppress(RuntimeError):  # The engine will meet the same error.
+                found = saved(node, name)
+                each = found if type(found) is tuple else (found,)
+                tensors += (it for it in each if it is not None and it.numel())
+    return tensors, holders
+
+
+class _Peek(threading.local):
+    holders: list[Any] | None = None
+
+
+_PEEK = _Peek()
+
+
+class CustomBackwardError(Exception):
+    """While `peeking`, it is raised in place of running a custom function's `backward`."""
+
+
+@contextlib.contextmanager
+def peeking() -> Iterator[list[Any]]:
+    """What a hook has put away is listed in place of being unpacked, and reads as empty."""
+    _PEEK.holders = holders = list[Any]()
+    try:
+        yield holders
+    finally:
+        _PEEK.holders = None
+
+
+def _allow_peeking() -> None:
+    """For a PyTorch that does not show what a node holds. It must precede the forward pass."""
+
+    def watched(unpack: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def unpack_or_list(holder: Any) -> Any:
+            if _PEEK.holders is None:
+                return unpack(holder)
+            _PEEK.holders.append(holder)
+            return torch.empty(0)
+
+        # The compiler looks for hooks that are graphs, and those have no side effects.
+        return unpack if isinstance(unpack, torch.fx.GraphModule) else unpack_or_list
+
+    def apply(*args: Any) -> Any:
+        if _PEEK.holders is not None:
+            raise CustomBackwardError
+        return run_backward(*args)
+
+    module, custom = torch._C._autograd, torch.autograd.function.BackwardCFunction
+    run_backward, register = custom.apply, module.SavedTensor.register_hooks
+    custom.apply = apply
+    module._push_saved_tensors_default_hooks = lambda f, g: _push_hooks(f, watched(g))
+    module.SavedTensor.register_hooks = lambda it, f, g: register(it, f, watched(g))
+
+
+if not (_LOST or _SHOWS_OP_IN_VIEW):
+    _allow_peeking()
 
 
 class _Handles(dict[object, object]):
@@ -286,16 +397,13 @@ def keep_unpacked(holders: list[Any]) -> contextlib.ExitStack:
 # The compiler
 
 
-#: The mode in which `make_fx` records a graph, or None.
-proxy_mode = functools.partial(torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.PROXY)
-#: What a graph calls to take a gradient within itself.
-GRADIENT_CALLS = torch.autograd.grad, torch._functorch.eager_transforms._autograd_grad
-#: And what it calls to begin forward mode.
-ENTER_FORWARD_MODE = torch._functorch.predispatch._enter_dual_level
-
-
 #: The backend of the compiled function that was called last.
 _ENTERED: ContextVar[str | None] = ContextVar("entered", default=None)
+
+
+def begins_forward_mode(target: Any) -> bool:
+    """Whether a compiled graph calls it for that."""
+    return getattr(target, "__name__", None) == "_enter_dual_level"
 
 
 def is_tracing() -> bool:
@@ -333,15 +441,21 @@ def running_backend() -> str | None:
 
 
 def _backend_of(callback: Any) -> str | None:
-    if not callback or torch._higher_order_ops.utils._in_hop_compile():  # As for `torch.cond`.
+    # `torch.cond` compiles its branches. Where this name is missing, that is with "eager".
+    is_for_op = getattr(torch._higher_order_ops.utils, "_in_hop_compile", bool)
+    if not callback or is_for_op():
         return None
-    backend = torch._dynamo.eval_frame.innermost_backend(callback)
-    return str(getattr(backend, "compiler_name", getattr(backend, "__name__", "")))
+    for link in "_torchdynamo_orig_backend", "_torchdynamo_orig_callable":
+        while hasattr(callback, link):
+            callback = getattr(callback, link)
+    return str(getattr(callback, "compiler_name", getattr(callback, "__name__", "")))
 
 
 def is_recording() -> bool:
     """Whether the ops are being recorded as a program, which will be run without us."""
-    is_traced = torch.fx._symbolic_trace.is_fx_symbolic_tracing() and not proxy_mode()
+    fx = torch.fx._symbolic_trace
+    is_fx = (getattr(fx, "is_fx_symbolic_tracing", None) or fx.is_fx_tracing)()
+    is_traced = is_fx and not torch.compiler.is_compiling() and not proxy_mode()
     return bool(is_traced or torch.compiler.is_exporting() or torch._C._is_tracing())
 
 

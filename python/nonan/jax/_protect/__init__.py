@@ -7,3 +7,7 @@ a root and at a pole. So `roots` finds the elements where a zero must not win, a
 `places` labels the ops of JAX's own gradient, and `blame` follows NaNs back along the same maps.
 All of them `walk` jaxprs, and only `nonan.jax._internals` uses names that are private to JAX.
 """
+
+from nonan.jax._internals import require_names_of_protect
+
+require_names_of_protect()

@@ -227,7 +227,7 @@ def _survey(closed: Any, given: Sequence[Fact], seen: dict[Any, Fact]) -> tuple[
             results = [Fact(_POSITIVE, order=inf)]
         elif inside := walk.inside(eqn):
             results = _survey(inside, operands, seen)[0]
-        elif len(eqn.outvars) == 1 and not any(core.jaxprs_in_params(eqn.params)):
+        elif len(eqn.outvars) == 1 and not any(internals.jaxprs_in_params(eqn.params)):
             key = eqn.primitive, str(eqn.params), *operands
             if key not in seen:
                 seen[key] = _settled(_derived(eqn, operands), eqn.outvars[0].aval, active[0])

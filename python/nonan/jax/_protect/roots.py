@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend import core
 
 from nonan.jax import _internals as internals
 from nonan.jax._protect import calls, dependence, facts, walk
@@ -113,7 +112,7 @@ def _filled(closed: Any, sites: Any, value: Any) -> Any:
     """A state for some sites. Under `shard_map` each device has its own."""
     state = jax.tree.map(lambda it: jnp.full(it.shape, value), sites)
     axes = internals.varying_axes_in(closed.jaxpr) if sites else ()
-    return jax.tree.map(lambda it: lax.pcast(it, axes, to="varying"), state) if axes else state
+    return jax.tree.map(lambda it: internals.to_varying(it, axes), state) if axes else state
 
 
 def unmarked(closed: Any) -> Marks:
@@ -342,7 +341,7 @@ def _reached_inside(body: Any, given: list[_Traced], active: Activity) -> list[A
 
 
 def _has_sign(eqn: Any) -> bool:
-    inner = (it for body in core.jaxprs_in_params(eqn.params) for it in walk.equations(body))
+    inner = (it for body in internals.jaxprs_in_params(eqn.params) for it in walk.equations(body))
     return any(it.primitive.name == "sign" for it in (eqn, *inner))
 
 

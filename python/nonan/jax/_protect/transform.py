@@ -83,7 +83,7 @@ def traced(function: Callable[..., Any], *args: Any, folds: bool) -> Any:
             "protect and diagnose cannot follow a value through a jax.Ref from outside the "
             "function; pass its value in as an array, and return the new one"
         )
-    if any(it.primitive.name in ("new_ref", "empty_ref") for it in walk.equations(closed.jaxpr)):
+    if any(map(internals.makes_reference, walk.equations(closed.jaxpr))):
         return internals.without_references(closed)
     return closed
 
@@ -92,8 +92,7 @@ def _with_tracers_as_inputs(closed: Any) -> tuple[Any, list[Any]]:
     pairs = list(zip(closed.jaxpr.constvars, closed.consts, strict=True))
     tracers = {var: it for var, it in pairs if isinstance(it, jax.core.Tracer)}
     consts = {var: it for var, it in pairs if var not in tracers}
-    names = closed.jaxpr.debug_info.with_unknown_names()
-    jaxpr = closed.jaxpr.replace(constvars=list(consts), invars=list(tracers), debug_info=names)
+    jaxpr = internals.with_inputs(closed.jaxpr, list(consts), list(tracers))
     return core.ClosedJaxpr(jaxpr, list(consts.values())), list(tracers.values())
 
 

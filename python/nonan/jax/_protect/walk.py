@@ -86,7 +86,7 @@ def equations(jaxpr: Any) -> Iterator[Any]:
     while pending:
         for eqn in pending.pop().eqns:
             yield eqn
-            fresh = [it for it in core.jaxprs_in_params(eqn.params) if it not in seen]
+            fresh = [it for it in internals.jaxprs_in_params(eqn.params) if it not in seen]
             seen.update(fresh)
             pending += fresh
 
@@ -236,8 +236,8 @@ class Walk:
 
         match name:
             case "cond":
-                branches = [partial(body, at, args[1:]) for at in range(len(inner))]
-                results, states = internals.switch(eqn, self.lower(args[0]), branches)
+                branches = [partial(body, at) for at in range(len(inner))]
+                results, states = internals.switch(eqn, self.lower(args[0]), branches, args[1:])
                 return results, states
             case "scan":
                 return _scan(eqn, partial(body, 0), args, states)

@@ -5,7 +5,12 @@
   `compiler` the graphs that `torch.compile` traces. `wrappers` is `protect` itself.
 - `nodes` sorts the nodes, and `roots` knows the roots, poles and ties. After a root `marks` finds
   what is discarded, and before one `flats` says which zero slopes may win.
+- `views` sorts the ops in place on views, where PyTorch does not show their nodes.
 - `origins` follows each NaN from where it arises, and `diagnosis` makes the report of that.
   `state` undoes what the function that it runs has rebound.
 - `host` has the tests that may wait for a device. PyTorch's private names are in `_internals`.
 """
+
+from nonan.torch._internals import require_names_of_protect
+
+require_names_of_protect()

@@ -23,7 +23,7 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
-from nonan.torch._protect import flats, host, nodes, roots
+from nonan.torch._protect import flats, host, nodes, roots, views
 from nonan.torch._protect.marks import Marks
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
@@ -260,6 +260,8 @@ class _Pass:
         others: list[Node] = []
         candidates, norms, saved = [], [], {}
         for node in protected:
+            if internals.hides_its_op(node) and self._sort(node, questions):
+                candidates.append(node)
             kind = kind_of(node)
             if kind.is_opaque:
                 _warn_if_unguarded(node)
@@ -291,6 +293,19 @@ class _Pass:
         if self._holders and not self._is_on_cpu:
             questions.unknown.add("saved")
         return layers, others, candidates, norms
+
+    def _sort(self, node: Node, questions: host.Questions) -> bool:
+        """For a node that hides its op. Returns whether that may be a root."""
+        device = next((it.device for it in tensors_in(self._cotangents)), None)
+        tensors, holders, is_steep = views.sort(node, device)
+        if holders:
+            self._holders[node] = holders
+            _hook(node, _BEFORE)
+        if not self._is_on_cpu:
+            questions.is_not_finite("saved", tensors)
+        if is_steep is not None:
+            questions.is_any(node, is_steep)
+        return is_steep is not None
 
     def _note_holders(self, node: Node) -> list[Tensor]:
         """Returns the saved tensors that can be read without unpacking them."""

@@ -44,7 +44,7 @@ def guard(module: torch.fx.GraphModule) -> None:
 def backend(
     module: torch.fx.GraphModule, inputs: list[Any], mode: str | None = None, options: Any = None
 ) -> Callable[..., Any]:
-    if any(it.target is internals.ENTER_FORWARD_MODE for it in module.graph.nodes):
+    if any(internals.begins_forward_mode(it.target) for it in module.graph.nodes):
         backward.warn("protect cannot guard forward mode within a compiled region")
     guard(module)
     compiled = internals.inductor(module, inputs, mode, options)

@@ -22,6 +22,7 @@ from nonan.torch._protect.products import Policy, ZeroWins
 #: At their own zeros these mask their cotangent, which discards nothing.
 _MASKING_REDUCTIONS = {
     *nodes.NORMS,
+    nodes.UNKNOWN,
     *("Std", "StdMean", "Cdist", "Pdist", "EuclideanDist", "Renorm", "Cumprod", "Logcumsumexp"),
 }
 #: The same, element by element.
@@ -100,6 +101,8 @@ class Marks:
         found: dict[int, Any]
         if kind.is_opaque or kind.name in _MASKING_REDUCTIONS:
             found = dict.fromkeys(wanted, True)
+        elif kind.name == nodes.UNKNOWN_POINTWISE:
+            found = {at: marks[0] if at == 0 else True for at in wanted}
         elif kind.name in _MASKING_POINTWISE:
             found = dict.fromkeys(wanted, marks[0] if node is internals.inner(node) else True)
         else:

@@ -27,6 +27,9 @@ DECOMPOSITIONS = {
     *(f"Linalg{it}" for it in ("Eig", "Eigh", "Svd", "Det", "Slogdet", "Qr", "Lu", "LuFactorEx")),
     *("LinalgCholeskyEx", "LinalgInvEx", "LinalgPinv", "LinalgMatrixExp", "CholeskyInverse"),
 }
+#: The names that `views` gives to ops that it cannot tell, and the key under which it keeps a kind.
+UNKNOWN, UNKNOWN_POINTWISE, KIND = "Unknown", "UnknownPointwise", "nonan.kind"
+UNKNOWNS = {UNKNOWN, UNKNOWN_POINTWISE}
 #: These save tensors, but only to choose where their cotangent goes.
 _SELECTIONS = re.compile("Relu|Threshold|Where|MaskedFill|Embedding|Index|Gather|MaxPool.*Indices")
 #: These make a NaN only from an operand that is not finite. They are where the time goes.
@@ -67,7 +70,10 @@ def _kind(node_type: type) -> Kind:
 
 def kind_of(node: Node) -> Kind:
     kind = _kind(node.__class__)
-    return _kind(internals.inner(node).__class__) if kind.name == "CopySlices" else kind
+    if kind.name != "CopySlices":
+        return kind
+    found: Kind = node.metadata.get(KIND) or _kind(internals.inner(node).__class__)
+    return found
 
 
 def varying_factors(node: Node) -> list[bool]:

@@ -195,6 +195,8 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
     It also returns where the root is at its zero and is not discarded.
     """
     name = kind_of(node).name
+    if name in nodes.UNKNOWNS:
+        return _run_unknown(node, cotangent, marks, policy)
     is_in_view = node is not internals.inner(node)
     # An op that was applied in place to a view gets the cotangent of the whole base.
     zeros = _has_no_slope(node, cotangent) if is_in_view else singular(node)
@@ -227,6 +229,24 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
             # This `where` also keeps a discarded element out of every higher derivative.
             it = torch.where(zeros if is_steep else zeros & ~used, 0, it)
             found[at] = torch.where(used, other, it) if is_steep else it
+    return found, used
+
+
+def _run_unknown(
+    node: Node, cotangent: Tensor, marks: Tensor, policy: Policy
+) -> tuple[Cotangents, Tensor]:
+    """No zero wins in a gradient that a marked element reaches by a slope that is not finite."""
+
+    def guarded(given: Tensor) -> Cotangents:
+        with ZeroWins(policy.without_factors(), [given]):
+            return nodes.run(node, [given])
+
+    found, used = list(guarded(cotangent)), torch.tensor(False)
+    slopes = guarded(marks.to(cotangent.dtype))
+    for at, own in enumerate(nodes.run(node, [cotangent])):
+        if own is not None and (slope := slopes[at]) is not None:
+            is_steep = ~slope.isfinite()
+            found[at], used = torch.where(is_steep, own, found[at]), used | is_steep.any()
     return found, used
 
 
