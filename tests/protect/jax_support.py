@@ -5,7 +5,7 @@ import jax.experimental
 import numpy as np
 
 # Older versions of JAX have these under other names.
-enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 set_mesh = getattr(jax, "set_mesh", None) or jax.sharding.use_mesh
 new_ref = getattr(jax, "new_ref", None) or jax._src.core.mutable_array
 

@@ -14,10 +14,13 @@ def test_a_sample_of_pytorchs_ops_and_modules():
     run_python(
         f"""
         import sys
+        from zlib import crc32
         sys.path.append({str(Path(__file__).parents[1])!r})
         from protect.torch_sweep import MASKED, MATTERS, UNCHANGED, entries, sweep
 
-        outcomes = {{name: sweep(it, 1) for name, it in list(entries().items())[::6]}}
+        # By name, so that each version of PyTorch gives the same ones.
+        chosen = {{name: it for name, it in entries().items() if crc32(name.encode()) % 6 == 0}}
+        outcomes = {{name: sweep(it, 1) for name, it in chosen.items()}}
         for name, it in outcomes.items():
             assert not (it.failed[UNCHANGED] or it.failed[MATTERS] or it.wrong), name
         masked = [it for it in outcomes.values() if it.checked[MASKED]]
@@ -25,6 +28,23 @@ def test_a_sample_of_pytorchs_ops_and_modules():
         assert len(failed) <= 0.05 * len(masked), failed
         assert sum(bool(it.needed) for it in masked) > 40
         assert sum(bool(it.checked[MATTERS]) for it in masked) > 40
+        """
+    )
+
+
+def test_a_change_in_the_private_names_of_pytorch_breaks_only_protect():
+    run_python(
+        """
+        import pytest, torch, torch._dynamo
+
+        del torch._C._will_engine_execute_node
+        import nonan.torch
+
+        x = torch.zeros((), requires_grad=True)
+        assert torch.autograd.grad(nonan.torch.fuse(lambda x: 2 * x)(x), x)[0] == 2
+        for it in nonan.torch.protect, nonan.torch.diagnose:
+            with pytest.raises(ImportError, match="do not work with PyTorch"):
+                it(x.sum)
         """
     )
 

@@ -53,6 +53,12 @@ def in_place(x):
     return y[3:].sum()
 
 
+def in_view(x, op):
+    y = x.clone()
+    op(y[:2])
+    return y
+
+
 def mixture(p):
     return (p.log() + tensor([-1, -2])).logsumexp(0)
 
@@ -89,6 +95,16 @@ CURED = {
     "arccos": (lambda x: x.clamp(-1, 1).acos().sum(), [-1, 0, 1, 2], [0, -1, 0, 0]),
     "clamp after": (lambda x: x.sqrt().clamp(min=1).sum(), [0, 4], [0, 0.25]),
     "in place": (in_place, [1, -1, 0, 4], [0, 0, 0, 0.25]),
+    "fill of a view": (
+        lambda x: in_view(x.log(), lambda it: it.masked_fill_(x == 0, 0)).sum(),
+        [0, 1],
+        [0, 1],
+    ),
+    "products in a view": (
+        lambda x: in_view(x, lambda it: it.mul_(tensor([nan, 2])).mul_(x * tensor([nan, 1])))[1],
+        [1, 1],
+        [0, 4],
+    ),
     "conjugate": (
         lambda w: (
             (torch.tensor([[1 + 2j, 3j], [nan, nan]]).cdouble() @ (w[:, None] * 1j))[0, 0].real
@@ -137,12 +153,6 @@ def through_eigenvectors(x):
     return (vectors * values.exp() @ vectors.T).sum()
 
 
-def in_place_on_a_view(x):
-    y = x.clone()
-    y[:1].sqrt_()
-    return y.cos().sum()
-
-
 NOT_INVENTED = {
     "flat": (lambda x: x.sqrt().cos().sum(), [0]),
     "two roots": (lambda x: (x.sqrt() * x.sqrt()).sum(), [0]),
@@ -157,7 +167,10 @@ NOT_INVENTED = {
     "cumprod": (lambda x: x.sqrt().expand(2).cumprod(0)[1], [0]),
     "logcumsumexp": (lambda x: (((y := x.sqrt().logcumsumexp(0)) - y.detach()) ** 2).sum(), [0, 0]),
     "zero pivot": (lambda x: torch.linalg.cholesky_ex(x[None]).L.square().sum(), [0]),
-    "view": (in_place_on_a_view, [0, 1]),
+    "view": (lambda x: in_view(x, torch.sqrt_).cos().sum(), [0, 1]),
+    "tie in a view": (lambda x: in_view(x.sqrt(), torch.relu_).cos().sum(), [0, 1]),
+    "root in a view": (lambda x: in_view(x**3, lambda it: it.pow_(1 / 3)).sum(), [0, 1]),
+    "cube in a view": (lambda x: (in_view(x, lambda it: it.pow_(3)) ** (1 / 3)).sum(), [0, 1]),
     "equal eigenvalues": (through_eigenvectors, [[1, 0], [0, 1]]),
     "product before": (lambda x: ((x * x * x) ** (1 / 3)).sum(), [0]),
     "matrix product before": (lambda x: ((x * x) @ x) ** (1 / 3), [0]),
@@ -202,6 +215,51 @@ NOT_INVENTED = {
 def test_it_invents_no_derivative(name):
     f, x = NOT_INVENTED[name]
     assert not gradient(protect(f), x).flatten()[0].isfinite()
+
+
+@pytest.mark.parametrize(
+    "divide", [lambda it, x: it.div_(x), lambda it, x: it.addcdiv_(tensor([2, 2]), x)]
+)
+def test_a_divisor_of_a_constant_view_is_a_pole(divide):
+    def f(x):
+        return 1 / (1 + in_view(tensor([2, 2]), lambda it: divide(it, x)))
+
+    assert gradient(protect(lambda x: f(x).sum()), [0, 1]).isnan().tolist() == [True, False]
+    assert gradient(protect(lambda x: f(x)[1]), [0, 1])[0] == 0
+
+
+@pytest.mark.parametrize("name", ["in place", "fill of a view", "products in a view"])
+def test_views_in_a_checkpoint(name):
+    f, x, expected = CURED[name]
+    found = gradient(protect(lambda x: checkpoint(f, x, use_reentrant=False)), x)
+    assert_close(found, tensor(expected))
+
+
+def test_a_custom_function_in_a_view_runs_once():
+    class Doubled(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.mark_dirty(x)
+            return x.mul_(2)
+
+        @staticmethod
+        def backward(_, cotangent):
+            calls.append(cotangent)
+            return 2 * cotangent
+
+    calls = []
+    assert gradient(protect(lambda x: in_view(x, Doubled.apply).sum()), [1, 1]).tolist() == [2, 2]
+    assert len(calls) == 1
+
+
+def test_what_a_hook_has_put_away_is_not_unpacked_for_the_plan():
+    def f(x):
+        with torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: kept.pop()):
+            return x.sin().exp().sum()
+
+    kept, x = [], tensor([1, 2])
+    assert_close(gradient(protect(f), x), x.sin().exp() * x.cos())
+    assert not kept
 
 
 def test_a_step_that_is_flatter_than_the_root_is_steep_wins():
@@ -296,6 +354,10 @@ def test_a_second_derivative_through_a_norm_at_zero_is_not_finite(f):
     ],
 )
 def test_hvp_invents_no_second_derivative(f):
+    try:
+        torch.autograd.functional.hvp(f, tensor([0]), tensor([1]))
+    except NotImplementedError:
+        pytest.skip("this PyTorch has no second derivative of cdist")
     assert torch.autograd.functional.hvp(protect(f), tensor([0]), tensor([1]))[1].isnan().all()
 
 

@@ -323,6 +323,13 @@ def without_references(program: Any) -> Any:
     return discharge.discharge_state(program)
 
 
+def resharded(array: Any, sharding: Any) -> Any:
+    if jax.typeof(array).sharding.mesh.empty:  # JAX 0.7 cannot transpose a move from no mesh.
+        shape, shared = np.shape(array), jax.NamedSharding(sharding.mesh, jax.P())
+        array = jax.lax.broadcast_in_dim(array, shape, range(len(shape)), out_sharding=shared)
+    return jax.sharding.reshard(array, sharding)
+
+
 def constrained(value: Any, sharding: Any) -> Any:
     """A value that crosses the edge of a `jit`, with the sharding that was asked for there."""
     if isinstance(sharding, UnspecifiedValue) or sharding is None:

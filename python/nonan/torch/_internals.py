@@ -81,7 +81,7 @@ def is_view(op: Op) -> bool:
 
 def keeps_places(op: Op) -> bool:
     """Whether it is pointwise, or one of those by which the node of a view gets at its part."""
-    copies = "ones", "new_empty_strided", "copy_", "clone", "as_strided", "detach", "scalar_tensor"
+    copies = "new_empty_strided", "copy_", "clone", "as_strided", "detach", "scalar_tensor"
     return torch.Tag.pointwise in op.tags or name_of(op) in copies
 
 
@@ -353,7 +353,8 @@ def _allow_peeking() -> None:
             if _PEEK.holders is None:
                 return unpack(holder)
             _PEEK.holders.append(holder)
-            return torch.empty(0)
+            with without_modes():
+                return torch.empty(0)
 
         # The compiler looks for hooks that are graphs, and those have no side effects.
         return unpack if isinstance(unpack, torch.fx.GraphModule) else unpack_or_list

@@ -320,7 +320,7 @@ def _shard_map(
     def placed(array: Any) -> Any:
         explicit = tuple(it for it in axes if it in mesh.explicit_axes)
         sharding = jax.NamedSharding(mesh, jax.P(explicit))
-        return jax.sharding.reshard(array, sharding) if explicit else array
+        return internals.resharded(array, sharding) if explicit else array
 
     results, after = jax.shard_map(
         on_device,

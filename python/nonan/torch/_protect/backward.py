@@ -296,8 +296,7 @@ class _Pass:
 
     def _sort(self, node: Node, questions: host.Questions) -> bool:
         """For a node that hides its op. Returns whether that may be a root."""
-        device = next((it.device for it in tensors_in(self._cotangents)), None)
-        tensors, holders, is_steep = views.sort(node, device)
+        tensors, holders, is_steep = views.sort(node, tensors_in(self._cotangents)[0])
         if holders:
             self._holders[node] = holders
             _hook(node, _BEFORE)
@@ -374,6 +373,10 @@ class _Pass:
         if node in self._holders:
             self._running[node] = internals.keep_unpacked(self._holders.pop(node))
             _hook(node, _AFTER)
+            if internals.hides_its_op(node) and cotangents[0] is not None:
+                with torch.no_grad():
+                    nodes.run(node, cotangents)  # A checkpoint is recomputed, and can be read.
+                    views.sort(node, cotangents[0], may_unpack=True)
             if node in self._guarded:  # A checkpoint is recomputed now, outside the mode.
                 for it in kind_of(node).saves:
                     internals.saved(internals.inner(node), it)

@@ -186,9 +186,12 @@ class _Tangents(ZeroWins):
         from_root, has_kink = is_at_zero, has_kink or is_at_zero is not False
         for it in known:
             from_root, has_kink = from_root | it.from_root, has_kink or it.may_have_kink
+        older = [it.untyped_storage() for it in operands if is_dense(it)]
         for it in made:
-            is_whole = it.nbytes == it.untyped_storage().nbytes()
-            self._known.values[it.untyped_storage()] = _Value(
+            # A new storage may have room to spare, as that of `mse_loss` has in PyTorch 2.8.
+            storage = it.untyped_storage()
+            is_whole = it.nbytes == storage.nbytes() or storage not in older
+            self._known.values[storage] = _Value(
                 from_root, order * is_whole, has_kink, is_whole and name in roots.UNDERFLOWING
             )
         return results

@@ -195,9 +195,9 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
     It also returns where the root is at its zero and is not discarded.
     """
     name = kind_of(node).name
-    if name in nodes.UNKNOWNS:
-        return _run_unknown(node, cotangent, marks, policy)
     is_in_view = node is not internals.inner(node)
+    if internals.hides_its_op(node) or (is_in_view and (_steep_edge(node) or name == "Hypot")):
+        return _run_by_slopes(node, cotangent, marks, policy)
     # An op that was applied in place to a view gets the cotangent of the whole base.
     zeros = _has_no_slope(node, cotangent) if is_in_view else singular(node)
     zeros = zeros & (policy.zero == 0)
@@ -232,7 +232,7 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
     return found, used
 
 
-def _run_unknown(
+def _run_by_slopes(
     node: Node, cotangent: Tensor, marks: Tensor, policy: Policy
 ) -> tuple[Cotangents, Tensor]:
     """No zero wins in a gradient that a marked element reaches by a slope that is not finite."""

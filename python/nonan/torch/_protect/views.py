@@ -4,6 +4,7 @@ So we run such a node once, and sort it by what it does. One that reads floating
 op: a root wherever its slope is not finite, and a flat step wherever that is zero.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,10 +18,10 @@ from nonan.torch._protect.products import has_rule, tensors_in
 
 
 class _Spy(internals.DispatchMode):  # type: ignore[misc]
-    def __init__(self, holders: list[Any]) -> None:
+    def __init__(self, ones: Tensor, holders: list[Any]) -> None:
         super().__init__()
         self._holders = holders
-        self._made: dict[int, Tensor] = {}
+        self._made = {id(it): it for it in internals.levels(ones)}
         #: The floating tensors that the node has saved.
         self.read: list[Tensor] = []
         self.multiplies = False
@@ -41,24 +42,31 @@ class _Spy(internals.DispatchMode):  # type: ignore[misc]
         return results
 
 
-def sort(node: Node, device: Any) -> tuple[list[Tensor], list[Any], Tensor | None]:
-    """Gives it a kind. Returns what it has `stored`, and whether a slope may not be finite."""
+def sort(
+    node: Node, like: Tensor, *, may_unpack: bool = False
+) -> tuple[list[Tensor], list[Any], Tensor | None]:
+    """Gives it a kind. Returns what it has `stored`, and whether a slope may not be finite.
+
+    It runs on ones with the device of `like`, and its batches under `vmap`.
+    """
+
+    def note(name: str, *, multiplies: bool = True, is_opaque: bool = False) -> None:
+        node.metadata[nodes.KIND] = nodes.Kind(name, is_opaque, multiplies, False, ())
+
     shape, dtype = internals.input_shape(node, 0), internals.input_dtype(node, 0)
-    with internals.peeking() as holders:
+    with contextlib.nullcontext(list[Any]()) if may_unpack else internals.peeking() as holders:
         try:
-            with _Spy(holders) as spy:
-                slopes = tensors_in(
-                    nodes.run(node, [torch.ones(shape, dtype=dtype, device=device)])
-                )
+            ones = like.new_ones(shape, dtype=dtype)
+            with _Spy(ones, holders) as spy:
+                slopes = tensors_in(nodes.run(node, [ones]))
         except internals.CustomBackwardError:
-            node.metadata[nodes.KIND] = nodes.Kind("CopySlices", True, False, False, ())
+            note("CopySlices", multiplies=False, is_opaque=True)
             return [], [], None
-        except RuntimeError:  # As under `vmap`, which cannot write a batch into our ones.
-            node.metadata[nodes.KIND] = nodes.Kind(nodes.UNKNOWN, False, True, False, ())
+        except RuntimeError:
+            note(nodes.UNKNOWN)
             return [], holders, torch.tensor(True)
     if not spy.read:
-        node.metadata[nodes.KIND] = nodes.Kind("CopySlices", False, spy.multiplies, False, ())
+        note("CopySlices", multiplies=spy.multiplies)
         return [], [], None
-    name = nodes.UNKNOWN_POINTWISE if spy.is_pointwise else nodes.UNKNOWN
-    node.metadata[nodes.KIND] = nodes.Kind(name, False, True, False, ())
+    note(nodes.UNKNOWN_POINTWISE if spy.is_pointwise else nodes.UNKNOWN)
     return spy.read, [], ~torch.as_tensor(sum(map(host.total, slopes))).isfinite()
