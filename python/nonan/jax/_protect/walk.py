@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from nonan.jax._protect import internals
+from nonan.jax import _internals as internals
 
 #: For each operand, whether it is active: whether a derivative can reach it from a chosen input.
 Activity = tuple[bool, ...]
@@ -86,7 +86,7 @@ def equations(jaxpr: Any) -> Iterator[Any]:
     while pending:
         for eqn in pending.pop().eqns:
             yield eqn
-            fresh = [it for it in core.jaxprs_in_params(eqn.params) if it not in seen]
+            fresh = [it for it in internals.jaxprs_in_params(eqn.params) if it not in seen]
             seen.update(fresh)
             pending += fresh
 
@@ -236,8 +236,8 @@ class Walk:
 
         match name:
             case "cond":
-                branches = [partial(body, at, args[1:]) for at in range(len(inner))]
-                results, states = internals.switch(eqn, self.lower(args[0]), branches)
+                branches = [partial(body, at) for at in range(len(inner))]
+                results, states = internals.switch(eqn, self.lower(args[0]), branches, args[1:])
                 return results, states
             case "scan":
                 return _scan(eqn, partial(body, 0), args, states)
@@ -320,7 +320,7 @@ def _shard_map(
     def placed(array: Any) -> Any:
         explicit = tuple(it for it in axes if it in mesh.explicit_axes)
         sharding = jax.NamedSharding(mesh, jax.P(explicit))
-        return jax.sharding.reshard(array, sharding) if explicit else array
+        return internals.resharded(array, sharding) if explicit else array
 
     results, after = jax.shard_map(
         on_device,

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import backward, internals, nodes
+from nonan.torch import _internals as internals
+from nonan.torch._protect import backward, nodes
 from nonan.torch._protect.products import tensors_in
 
 
@@ -43,7 +44,7 @@ def guard(module: torch.fx.GraphModule) -> None:
 def backend(
     module: torch.fx.GraphModule, inputs: list[Any], mode: str | None = None, options: Any = None
 ) -> Callable[..., Any]:
-    if any(it.target is internals.ENTER_FORWARD_MODE for it in module.graph.nodes):
+    if any(internals.begins_forward_mode(it.target) for it in module.graph.nodes):
         backward.warn("protect cannot guard forward mode within a compiled region")
     guard(module)
     compiled = internals.inductor(module, inputs, mode, options)

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan.torch._protect import host, internals, nodes
-from nonan.torch._protect.internals import Node, saved
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node, saved
+from nonan.torch._protect import host, nodes
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins
 
@@ -195,6 +196,8 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
     """
     name = kind_of(node).name
     is_in_view = node is not internals.inner(node)
+    if internals.hides_its_op(node) or (is_in_view and (_steep_edge(node) or name == "Hypot")):
+        return _run_by_slopes(node, cotangent, marks, policy)
     # An op that was applied in place to a view gets the cotangent of the whole base.
     zeros = _has_no_slope(node, cotangent) if is_in_view else singular(node)
     zeros = zeros & (policy.zero == 0)
@@ -226,6 +229,24 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
             # This `where` also keeps a discarded element out of every higher derivative.
             it = torch.where(zeros if is_steep else zeros & ~used, 0, it)
             found[at] = torch.where(used, other, it) if is_steep else it
+    return found, used
+
+
+def _run_by_slopes(
+    node: Node, cotangent: Tensor, marks: Tensor, policy: Policy
+) -> tuple[Cotangents, Tensor]:
+    """No zero wins in a gradient that a marked element reaches by a slope that is not finite."""
+
+    def guarded(given: Tensor) -> Cotangents:
+        with ZeroWins(policy.without_factors(), [given]):
+            return nodes.run(node, [given])
+
+    found, used = list(guarded(cotangent)), torch.tensor(False)
+    slopes = guarded(marks.to(cotangent.dtype))
+    for at, own in enumerate(nodes.run(node, [cotangent])):
+        if own is not None and (slope := slopes[at]) is not None:
+            is_steep = ~slope.isfinite()
+            found[at], used = torch.where(is_steep, own, found[at]), used | is_steep.any()
     return found, used
 
 
