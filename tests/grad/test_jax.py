@@ -56,6 +56,23 @@ def test_float64_is_float32_unless_it_is_enabled():
     assert [(it.item(), it.dtype) for it in found] == [(3, jnp.float32)] * 2
 
 
+def test_a_weakly_typed_scalar_stays_weak():
+    scalar, x = jnp.asarray(2.0), jnp.ones(2, "bfloat16")
+    functions = [
+        lambda it: nonan.jax.xlogy(it, 3),
+        nonan.jax.weighted_mean,
+        nonan.jax.fuse(lambda it: it),
+        nonan.jax.fuse(lambda it: (np.exp(it) * 2)[None].copy()),
+    ]
+    for function in functions:
+        for run in function, jax.jit(function):
+            assert (run(scalar) * x).dtype == x.dtype
+            assert not run(scalar.astype("float32")).weak_type
+    assert nonan.jax.fuse(lambda it, x: it[None] * x)(scalar, x).dtype == x.dtype
+    assert not nonan.jax.fuse(lambda it: it.astype("float32"))(scalar).weak_type
+    assert jax.grad(functions[0])(scalar) == pytest.approx(np.log(3))
+
+
 def test_xla_gets_the_whole_formula():
     compiled = jax.jit(jax.grad(lambda x: nonan.jax.weighted_mean(x, x > 0))).lower(jnp.ones(3))
     assert "custom_call" not in compiled.as_text()

@@ -1,5 +1,6 @@
 """`nonan.torch`."""
 
+import contextlib
 import pickle
 import tracemalloc
 from functools import partial
@@ -143,6 +144,157 @@ def test_autocast(path):
     assert net.bias.grad.item() == pytest.approx(2 * pred[0].item() + 3, 0.02)
 
 
+@contextlib.contextmanager
+def fake_cuda(autocast=False):
+    """Its tensors have no memory, so it needs no GPU."""
+    torch.set_autocast_enabled("cuda", autocast)
+    try:
+        with torch._subclasses.FakeTensorMode():
+            yield partial(torch.ones, device="cuda")
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("is_on", [False, True])
+def test_autocast_gives_the_precision_of_pytorchs_own(device, is_on):
+    functional, nt = torch.nn.functional, nonan.torch
+    pairs = [
+        (nt.log_softmax, lambda x: x.log_softmax(-1)),
+        (nt.softmax, lambda x: x.softmax(-1)),
+        (nt.logsumexp, lambda x: x.logsumexp(-1)),
+        (nt.weighted_sum, torch.sum),
+        (lambda x: nt.xlogy(x, x), torch.log),
+        (lambda x: nt.kl_div(x, x), lambda x: functional.kl_div(x, x, reduction="none")),
+        (lambda x: nt.cross_entropy(x, x), lambda x: functional.kl_div(x, x, reduction="sum")),
+        (fuse(lambda x: nonan.weighted_sum(x, (x > 0).astype("int32"))), torch.sum),
+        (fuse(lambda x: x.sum(0) * x[0]), lambda x: x.sum(0) * x[0]),
+        (fuse(lambda x: np.exp(x) + x), lambda x: x.exp() + x),
+        (fuse(lambda x: x**2), lambda x: x**2),
+        (fuse(lambda x: np.tanh(x * 2).mean()), lambda x: (x * 2).tanh().mean()),
+    ]
+    with fake_cuda(is_on) if device == "cuda" else torch.autocast("cpu", enabled=is_on):
+        x = torch.ones(4, 5, dtype=torch.bfloat16, device=device)
+        assert [ours(x).dtype for ours, _ in pairs] == [theirs(x).dtype for _, theirs in pairs]
+
+
+def test_and_its_cast_is_part_of_the_formula():
+    p, q = (torch.rand(5).bfloat16().requires_grad_() for _ in range(2))
+    with torch.autocast("cpu"):
+        value = nonan.torch.kl_div(p, q)
+    assert torch.equal(value, nonan.torch.kl_div(p.float(), q.float()))
+    assert [it.dtype for it in value.grad_fn.saved_tensors] == [torch.bfloat16] * 2
+
+
+def ops_of(function):
+    names = []
+
+    class Spy(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **kwargs or {})
+            if not op.is_view:
+                names.append((op.overloadpacket.__name__, result.numel()))
+            return result
+
+    with Spy():
+        function()
+    return names
+
+
+def test_the_replay_copies_and_repeats_nothing_needlessly():
+    x, w = torch.ones(4, 5, device="meta", requires_grad=True), torch.ones(5, device="meta")
+    loss = fuse(lambda x, w: nonan.weighted_sum(x.reshape(5, 4).T * 3, w) + (x / 2).mean())
+    names = {name for name, _ in ops_of(lambda: torch.autograd.grad(loss(x, w), x))}
+    assert names.isdisjoint({"_to_copy", "lift_fresh", "copy_"})
+    assert ops_of(lambda: fuse(lambda x: np.exp(x).reshape(-1))(x)) == [("exp", 20)]
+    spread = fuse(lambda x, w: np.exp(np.broadcast_to(w, x.shape)) * x)
+    assert ops_of(lambda: spread(x, w)) == [("exp", 5), ("mul", 20)]
+
+
+def test_a_constant_is_sent_to_the_device_once(monkeypatch):
+    x, weights = torch.ones(2, device="meta", requires_grad=True), np.float32([3, 7.25])
+    loss, sent, send = fuse(lambda x, s: (x * weights * s + [1.5, 2]).sum()), [], torch.tensor
+    scale = torch.tensor(2.0)
+    with torch.inference_mode():
+        loss(x, scale)
+    monkeypatch.setattr(torch, "tensor", lambda *it, **kw: sent.append(it) or send(*it, **kw))
+    monkeypatch.setattr(torch.Tensor, "to", None)
+    loss(x, scale).backward()
+    assert not sent
+    weights[0] = 4
+    loss(x, scale)
+    assert len(sent) == 1
+
+
+def test_a_list_beside_a_float64_tensor_is_float64(path):
+    x = torch.ones(2, dtype=torch.float64)
+    results = [
+        nonan.torch.mul_no_nan([0.1, 0.7], x),
+        fuse(lambda x: x * [0.1, 0.7])(x),
+        fuse(lambda w, x: (w[None] * 2 * x)[0] / 2)([0.1, 0.7], x),
+        nonan.torch.mul_no_nan(x + 0j, [0.1 + 0j, 0.7]).real,
+    ]
+    assert [it.tolist() for it in results] == [[0.1, 0.7]] * 4
+    assert nonan.torch.mul_no_nan([0.1, 0.7], x.float()).dtype == torch.float32
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool])
+def test_an_operand_can_still_be_resized(dtype):
+    x = torch.ones(4, dtype=dtype)
+    nonan.torch.xlogy(x, x)
+    assert x.resize_(8).shape == (8,)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="storage has been freed"):
+        nonan.torch.xlogy(x, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_gradients_with_no_memory_of_the_usual_kind(dtype, path):
+    x = torch.full((3, 2), 2, dtype=dtype, requires_grad=True)
+    torch.sgn(nonan.torch.xlogy(x, x)).sum().backward()
+    assert x.grad.tolist() == [[0, 0]] * 3
+    table = nonan.torch.mul_no_nan(x, x)
+    torch.nn.functional.embedding(torch.tensor([0, 0, 2]), table, sparse=True).sum().backward()
+    assert x.grad.tolist() == [[8, 8], [0, 0], [4, 4]]
+
+
+def test_distributed_tensors(tmp_path):
+    from torch.distributed import fsdp, tensor
+
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (1,))
+        pred, *others = (
+            tensor.distribute_tensor(it.detach(), mesh, [tensor.Shard(0)]) for it in operands()
+        )
+        unused = torch.zeros_like(pred, requires_grad=True)
+        loss = fuse(lambda x, _, *it: masked_error(x * np.float32([1, 1, 1]), *it))
+        value = loss(pred.requires_grad_(), unused, *others)
+        value.backward()
+        found = [it.full_tensor().tolist() for it in (value, pred.grad, unused.grad)]
+        assert found == [2.5, [1, 0, 2], [0, 0, 0]]
+        module = Scaled()
+        module.shift = torch.nn.Parameter(torch.zeros(3))
+        fsdp.fully_shard(module, mesh=mesh)
+        for _ in range(2):
+            module(*operands()).backward()
+        assert module.shift.grad.full_tensor().tolist() == [2, 0, 4]
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_inference_mode_inside_is_refused_where_it_would_be_ignored():
+    x, top = torch.tensor([1.0, 2], requires_grad=True), torch.inference_mode()(np.max)
+    scaled = fuse(lambda x: (x / top(x)).sum())
+    with pytest.raises(TypeError, match="gradient"):
+        scaled(x)
+    assert torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+    assert fuse(lambda x: x.sum() * top([1, 2]))(x) == 6
+    with torch.inference_mode():
+        assert scaled(x) == 1.5
+
+
 class Scaled(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -248,11 +400,7 @@ def test_compiled_with_parameters(compile, path):
 def test_the_compiler_loses_no_gradient_of_what_is_closed_over(use, compile):
     module = Scaled()
     closing_over = fuse(lambda x: use(x, module.shift))
-    with pytest.warns(UserWarning, match="pass the tensor, or its module, as an argument"):
-        with pytest.raises(torch._dynamo.exc.Unsupported):
-            compile(closing_over)(torch.ones(3))
-        torch.compiler.reset()
-        value = compile(closing_over, fullgraph=False)(torch.ones(3))
+    value = compile(closing_over)(torch.ones(3))
     assert torch.autograd.grad(sum(value), module.shift) == (3,)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from nonan._array.indexing import leader_of
 from nonan._ir.dtypes import WEAK
-from nonan._ir.shapes import Shape, stand_in
+from nonan._ir.shapes import Mismatch, Shape, stand_in
 
 if TYPE_CHECKING:
     from nonan._array.operators import ArrayOperators
@@ -53,9 +53,10 @@ def concatenate(
     shape, axis = parts[0].shape, normalize_axis_index(axis, parts[0].ndim)
     for place, part in enumerate(parts):
         if part.ndim != len(shape) or _with_length(part.shape, axis, shape[axis]) != shape:
-            raise ValueError(
+            raise Mismatch(
                 f"the arrays to concatenate must have one shape but for axis {axis}, and the "
-                f"array at index 0 has {shape} where that at index {place} has {part.shape}"
+                f"array at index 0 has {shape} where that at index {place} has {part.shape}",
+                zip(_with_length(part.shape, axis, shape[axis]), shape, strict=False),
             )
     common = leader._common_dtype(parts) if dtype is None else np.dtype(dtype)
     if dtype is not None or casting != "same_kind":
@@ -80,8 +81,10 @@ def stack(
     leader = leader_of(first, given)
     parts = list(map(leader._as_array, given))
     shape = parts[0].shape
-    if any(it.shape != shape for it in parts):
-        raise ValueError("all input arrays must have the same shape")
+    for part in parts:
+        if part.shape != shape:
+            pairs = zip(part.shape, shape, strict=False)
+            raise Mismatch("all input arrays must have the same shape", pairs)
     axis = normalize_axis_index(axis, len(shape) + 1)
     shape = (*shape[:axis], 1, *shape[axis:])
     return concatenate(leader, [it.reshape(shape) for it in parts], axis, **keywords)

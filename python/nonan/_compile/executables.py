@@ -3,19 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from nonan._compile.cpu import CpuSchedule
 from nonan._compile.lower import lower
 from nonan._compile.rewrite import rewrite
 from nonan._compile.stages import cut_into_stages
 from nonan._ir.graph import Graph
 from nonan._ir.ops import SIZE, Target
+from nonan._ir.resize import outline_of, resized
 from nonan._nonan import Cache, CpuPlan, PlainCalls, keep_call, repeat_call
 from nonan._trace.call import end, filled, run_body
-from nonan._trace.interpreter import record
-from nonan._trace.trace import Trace
+from nonan._trace.interpreter import make_graph, record
+from nonan._trace.trace import Trace, nodes_of
 
 if TYPE_CHECKING:
     from nonan._compile.gpu import GpuPlan
+
+_BOOL = np.dtype(bool)
 
 
 def cpu_plan(graph: Graph, lengths: Sequence[int], *, use_rules: bool = True) -> CpuPlan:
@@ -67,17 +72,37 @@ def run_fused(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     return run_body(body, args, kwargs, finish)
 
 
-def run_graph(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
-    """On NumPy arrays of the shapes and dtypes of its inputs."""
+def run_graph(graph: Graph, arrays: Sequence[Any], new: Mapping[int, int]) -> list[Any]:
+    """`resized(graph, new)`, on NumPy arrays of the shapes and dtypes of its inputs."""
     call = (graph, None, None, *arrays)
-    results: list[Any] | None = repeat_call(call)
-    if results is None:
-        trace = Trace()
-        try:
-            # As bare inputs: what is true of a constant need not be of the next run's array.
-            trace.end(record(graph, list(map(trace.host_input, arrays))))
-            results = compute(trace)
+    if not new and (results := repeat_call(call)) is not None:
+        return results  # type: ignore[no-any-return]
+    shapes, starts, _, dtypes = outline_of(graph)
+    trace, get = Trace(), new.get
+    try:
+        # The graph's identity and its numbers make a key, without recording its nodes.
+        for array in arrays:
+            trace.host_input(array)
+        for shape in shapes:
+            trace.record(graph, _BOOL, tuple(map(get, shape, shape)), (), (), 0)
+        starts = tuple(map(get, starts, starts))
+        trace.end([trace.record(graph, it, (), (), starts, 0) for it in dtypes])
+        if (results := Cache.run(trace)) is None:
+            results = Cache.run(trace, _plan_for(resized(graph, new), trace, len(arrays)))
+        if not new:
             keep_call(call, trace)
-        finally:
-            trace.close()
-    return results
+    finally:
+        trace.close()
+    return results  # type: ignore[return-value]
+
+
+def _plan_for(graph: Graph, trace: Trace, count: int) -> CpuPlan:
+    """Keeps it for the trace, which starts with the graph's inputs."""
+    inputs, lengths = list(nodes_of(trace.contents()[0][:count])), trace.free_lengths()
+    given, wanted = ([(it.dtype, it.shape) for it in part] for part in (inputs, graph.inputs))
+    if given != wanted:
+        raise ValueError(f"this formula was traced for arrays like {wanted}, not {given}")
+    remade = make_graph(lambda *values: record(graph, values), inputs)
+    plan = cpu_plan(remade, lengths)
+    Cache.keep(trace, plan, plan.nbytes, any_lengths=remade.pinned.isdisjoint(lengths))
+    return plan

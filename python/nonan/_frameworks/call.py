@@ -13,9 +13,19 @@ import numpy as np
 
 import nonan
 from nonan._array.operands import is_array_like
-from nonan._frameworks.trace import NO_DETACHING, Framework, FrameworkTrace
+from nonan._frameworks.formula import Formula
+from nonan._frameworks.symbolic import Probe, Recording, for_any_lengths
+from nonan._frameworks.trace import (
+    NO_DETACHING,
+    Framework,
+    FrameworkTrace,
+    MetSymbol,
+    ThoroughTrace,
+)
 from nonan._fuse import pickled_by_name
 from nonan._ir.graph import Graph
+from nonan._ir.ops import SIZE
+from nonan._ir.resize import outline_of
 from nonan._ir.simplify import cut
 from nonan._nonan import Cache
 from nonan._stats import STATISTICS
@@ -30,16 +40,42 @@ NAMESAKES = sorted(
     name for name, it in vars(nonan).items() if isinstance(it, np.ufunc) or name in STATISTICS
 )
 _OPERANDS = ("x", "w", "p", "q")
+_NOTHING = Formula(Graph((), (), ()))
 
 
 def call(
     framework: Framework, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    try:
+        if framework.is_compiling():
+            raise MetSymbol
+        recording = _record(framework, body, args, kwargs, None)
+    except MetSymbol:
+        recording = None
+    if recording is None:
+        record = functools.partial(_record, framework, body, args, kwargs)
+        is_inner = differentiated_trace.get() and trace_among(items_of((args, kwargs)))
+        recording = record(None) if is_inner else for_any_lengths(framework, record)
+    formula, leaves, returned, weak = recording
+    if not formula.graph.results:
+        return returned
+    # Only now, as the trace has put the thread in the default floating-point mode.
+    results = framework.run(formula, leaves, weak)
+    return results[0] if type(returned) is Traced else filled(returned, results)
+
+
+def _record(
+    framework: Framework,
+    body: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    probe: Probe | None,
+) -> Recording:
     started: list[FrameworkTrace] = []
-    recorded: list[Any] = []
 
     def new_trace() -> Trace:
-        started.append(FrameworkTrace().start(framework))
+        kind = ThoroughTrace if probe or framework.may_widen() else FrameworkTrace
+        started.append(kind().start(framework, (args, kwargs), probe))
         return started[0]
 
     def watched_body(*args: Any, **kwargs: Any) -> Any:
@@ -53,30 +89,43 @@ def call(
                 raise TypeError(advice) from error
             raise
 
-    def conclude(trace: Trace, returned: Any) -> Any:
+    def conclude(trace: Any, returned: Any) -> Recording:
         if type(returned) is Traced:
             trace.end([returned], Purpose.GRAPH)
         else:
             for it in items_of(returned):
                 framework.check_closed_over(it)
             end(trace, returned, Purpose.GRAPH)
-        recorded.extend((Cache.get(trace) or _graph_of(trace), trace.values()))
-        return returned
+        formula = Formula(_graph_of(trace)) if probe else _formula_of(trace)
+        return Recording(formula, trace.values(), returned, trace.weak_results())
 
-    returned = run_body(watched_body, args, kwargs, conclude, new_trace)
-    if not recorded or not recorded[0].results:
-        return returned
-    # Only now, as the trace has put the thread in the default floating-point mode.
-    results = framework.run(*recorded)
-    return results[0] if type(returned) is Traced else filled(returned, results)
+    found = run_body(watched_body, args, kwargs, conclude, new_trace)
+    # Otherwise the body has become a part of another.
+    return found if type(found) is Recording else Recording(_NOTHING, (), found, ())
 
 
 def _graph_of(trace: Trace) -> Graph:
     traced = trace.graph()
     inputs = [at for at, node in enumerate(traced.nodes) if node.is_input]
-    graph = cut(traced.nodes, inputs, traced.results)
-    Cache.keep(trace, graph, graph.nbytes, any_lengths=False)
-    return graph
+    return cut(traced.nodes, inputs, traced.results)
+
+
+def _formula_of(trace: Trace) -> Formula:
+    """With the graph of an earlier trace that had other lengths, if that serves."""
+    lengths = tuple(trace.free_lengths())
+    if (kept := Cache.get(trace)) is None:
+        graph = _graph_of(trace)
+        # The key has the starts and the sizes as they are, and they must stay so.
+        _, starts, later_starts, _ = outline_of(graph)
+        is_general = (
+            {*starts}.isdisjoint(lengths)
+            and not later_starts
+            and all(it.op is not SIZE for it in graph.nodes)
+        )
+        kept = Formula(graph), lengths
+        Cache.keep(trace, kept, graph.nbytes, any_lengths=is_general)
+    formula: Formula = kept[0]
+    return formula if kept[1] == lengths else Formula(formula.graph, kept[1], lengths)
 
 
 def _advice(framework: Framework, error: Exception) -> str | None:
@@ -117,6 +166,11 @@ def _advice(framework: Framework, error: Exception) -> str | None:
     )
 
 
+@functools.cache
+def _caller(framework: Framework) -> Callable[..., Any]:
+    return lambda body, args, kwargs: call(framework, body, args, kwargs)
+
+
 class Fused:
     """What a framework's `fuse` returns."""
 
@@ -124,12 +178,10 @@ class Fused:
         if not callable(function):
             raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-
-        @functools.wraps(function, updated=())
-        def run(*args: Any, **kwargs: Any) -> Any:
-            return call(framework, function, args, kwargs)
-
-        self._function, self._run, self._fuse = function, framework.entry_point(run, function), fuse
+        run = functools.wraps(function, updated=())(
+            framework.entry_point(_caller(framework), function)
+        )
+        self._function, self._run, self._fuse = function, run, fuse
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(*args, **kwargs)
@@ -152,7 +204,7 @@ def namesake(framework: Framework, name: str, module: str) -> Callable[..., Any]
     """One of nonan's functions as a fused function."""
     plain = getattr(nonan, name)
 
-    def function(*args: Any, **kwargs: Any) -> Any:
+    def run(plain: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # Only the operands are arrays: a list of axes is not one.
         operands = {it: kwargs.pop(it) for it in _OPERANDS if it in kwargs}
         given = [*args, *operands.values()]
@@ -162,11 +214,12 @@ def namesake(framework: Framework, name: str, module: str) -> Callable[..., Any]
             args, operands = _with_an_array(framework, args, operands)
         return call(framework, functools.partial(plain, **kwargs), args, operands)
 
+    function = framework.entry_point(run, plain)
     function.__name__ = function.__qualname__ = name
     function.__module__ = module
     function.__doc__ = f"`nonan.{name}` on {framework.name}'s arrays, with gradients."
     function.__signature__ = _signature(plain)  # type: ignore[attr-defined]
-    return framework.entry_point(function, None)
+    return function
 
 
 def _with_an_array(

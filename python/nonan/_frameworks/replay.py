@@ -1,24 +1,52 @@
 """Runs a formula with a framework's own ops."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from nonan._frameworks.broadcasts import with_late_broadcasts
+from nonan._frameworks.formula import Formula
 from nonan._frameworks.portable import portable
 from nonan._ir.dtypes import DType
 from nonan._ir.gathers import key_of
-from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import ADD_AT, BROADCAST, CAST, CONCATENATE, GATHER, SCATTER_ADD, VIEW, Foreign
+from nonan._ir.graph import Node
+from nonan._ir.ops import (
+    ADD_AT,
+    BROADCAST,
+    CAST,
+    CONCATENATE,
+    GATHER,
+    SCATTER_ADD,
+    SIZE,
+    VIEW,
+    Foreign,
+)
+from nonan._ir.resize import renumbering
 from nonan._ir.shapes import Shape
 from nonan._ir.views import Reshape, Selection
 from nonan._trace.interpreter import interpret
 
 
+class Pick(NamedTuple):
+    """A slice, whose bounds may be symbols. The step is positive."""
+
+    start: Any
+    stop: Any
+    step: int
+    is_reversed: bool
+
+
 class Replayer(ABC):
+    """The shapes that its methods are given may have symbols in them."""
+
     #: What messages call the framework.
     name: str
+
+    def __init__(self, formula: Formula) -> None:
+        self._graph, self._lengths = formula.graph, renumbering(formula.by_stand_in())
 
     def fused_op(self, node: Node) -> Callable[..., Any] | None:
         """What gives the node's value from the node and its operands, by the framework's own."""
@@ -32,21 +60,24 @@ class Replayer(ABC):
     def literal(self, value: NDArray[Any]) -> Any: ...
 
     @abstractmethod
+    def size(self, count: Any, dtype: DType) -> Any: ...
+
+    @abstractmethod
     def cast(self, x: Any, dtype: DType) -> Any: ...
 
     @abstractmethod
     def broadcast(self, x: Any, shape: Shape) -> Any: ...
 
     @abstractmethod
-    def select(self, x: Any, picks: Sequence[range], order: Sequence[int]) -> Any:
-        """These indices along each axis, and then the axes in this order."""
+    def select(self, x: Any, picks: Sequence[Pick | None], order: Sequence[int]) -> Any:
+        """These indices along each axis, or all, and then the axes in this order."""
 
     @abstractmethod
-    def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(self, name: str, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
         """Over at least one axis."""
 
     @abstractmethod
-    def add_at(self, total: Any, picks: Sequence[range], part: Any) -> Any:
+    def add_at(self, total: Any, picks: Sequence[Pick | None], part: Any) -> Any:
         """The picks rise."""
 
     @abstractmethod
@@ -61,45 +92,50 @@ class Replayer(ABC):
         """`x[key]`, where whole slices come first, and then arrays."""
 
     @abstractmethod
-    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
-        """The transpose of `gather`, in as wide a dtype as the device has."""
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any, is_wide: bool) -> Any:
+        """The transpose of `gather`; if wide, in as wide a dtype as the device has."""
 
     @abstractmethod
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any: ...
 
-    def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        graph = self._graph
         kept = frozenset(it for it in graph.nodes if self.fused_op(it))
-        return interpret(portable(graph, kept), inputs, self._evaluate)
+        return interpret(with_late_broadcasts(portable(graph, kept)), inputs, self._evaluate)
 
     def _evaluate(self, node: Node, operands: list[Any]) -> Any:
-        return (
-            self.cast(self._step(node, operands), node.dtype)
-            if operands
-            else self.literal(node.value())
-        )
+        if node.op is SIZE:
+            return self.size(math.prod(self._lengths(node.params["lengths"])), node.dtype)
+        if not operands:
+            return self.literal(node.value())
+        return self.cast(self._step(node, operands), node.dtype)
 
     def _step(self, node: Node, operands: list[Any]) -> Any:
-        op, x = node.op, operands[0]
+        op, x, shape = node.op, operands[0], self._lengths(node.shape)
         if fused := self.fused_op(node):
             return fused(node, *operands)
         if op is ADD_AT:
-            return self.add_at(x, node.params["selection"].picks, operands[1])
+            return self.add_at(x, self._picks(node.params["selection"]), operands[1])
         if op is GATHER:
             return self.gather(x, self._key(tuple(x.shape), node.params["along"], operands[1:]))
         if op is SCATTER_ADD:
-            key = self._key(node.shape, node.params["along"], operands[1:])
-            return self.scatter_add(node.shape, key, x)
+            along = node.params["along"]
+            # Along the other axes each place is met once.
+            shared = (n for at, n in enumerate(x.shape) if at in along or node.shape[at] == 1)
+            has_repeats = any(type(n) is not int or n > 1 for n in shared)
+            return self.scatter_add(shape, self._key(shape, along, operands[1:]), x, has_repeats)
         if op is CONCATENATE:
             return self.concatenate(operands, node.params["axis"])
         if op is CAST:
             return x
         if op is BROADCAST:
-            return self.broadcast(x, node.shape)
+            return self.broadcast(x, shape)
         if op is VIEW:
-            return self._moved(x, *node.params["moves"]).reshape(node.shape)
+            (move,) = node.params["moves"]
+            return x.reshape(shape) if isinstance(move, Reshape) else self._selected(x, move)
         if op.reduction:
             axes = node.params["axes"]
-            return (self.reduce(op.name, x, axes) if axes else x).reshape(node.shape)
+            return self.reduce(op.name, x, axes, len(shape) == x.ndim) if axes else x
         name = op.name
         if isinstance(op, Foreign):
             is_numpys = not op.is_external and op.ufunc.nout == 1
@@ -115,10 +151,22 @@ class Replayer(ABC):
         indices = [self.index(it, shape[axis]) for axis, it in zip(along, given, strict=True)]
         return key_of(shape, along, indices, self.arange)
 
-    def _moved(self, x: Any, move: Selection | Reshape) -> Any:
-        """But for the axes of length 1."""
-        if isinstance(move, Reshape):
-            return x
+    def _selected(self, x: Any, move: Selection) -> Any:
         kept = [axis for axis in move.axes if axis is not None]
         dropped = [axis for axis in range(len(move.source)) if axis not in kept]
-        return self.select(x, move.picks, kept + dropped)
+        x = self.select(x, self._picks(move), kept + dropped)
+        if not dropped and len(kept) == len(move.axes):
+            return x
+        # In the framework's own terms, as it cannot always tell that ours are the same.
+        lengths = iter(x.shape)
+        return x.reshape([1 if axis is None else next(lengths) for axis in move.axes])
+
+    def _picks(self, selection: Selection) -> list[Pick | None]:
+        def picked(pick: range) -> Pick:
+            start, count = self._lengths((pick.start, len(pick)))
+            last = start + (count - 1) * pick.step
+            low, high = (start, last) if pick.step > 0 else (last, start)
+            return Pick(low, high + 1, abs(pick.step), pick.step < 0)
+
+        pairs = zip(selection.picks, selection.source, strict=True)
+        return [None if it == range(length) else picked(it) for it, length in pairs]

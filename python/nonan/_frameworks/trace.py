@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nonan._array.operators import ArrayOperators
+from nonan._frameworks.formula import Formula
 from nonan._ir.dtypes import WEAK, DType, is_inexact
-from nonan._ir.graph import Graph
-from nonan._ir.ops import WHERE, Foreign, Op, Terms
+from nonan._ir.graph import Node
+from nonan._ir.ops import WHERE, Composite, Foreign, Op, Terms
 from nonan._ir.promotion import Loop, resolve
 from nonan._ir.shapes import Shape
+from nonan._trace.pytrees import items_of
 from nonan._trace.trace import Purpose, Trace
 from nonan._trace.traced import Traced
 from nonan._trace.watch import overwritten_error
@@ -38,15 +40,32 @@ class ArrayType(NamedTuple):
 OperandType: TypeAlias = ArrayType | type
 
 
+class MetSymbol(BaseException):
+    """The body must be traced again, with a probe. No `except` of its own should catch this."""
+
+
 class Framework(ABC):
     #: What messages call it, and the packages in which its own errors arise.
     name: str
     packages: tuple[str, ...]
     array_class: type
+    #: Of the lengths that its compiler knows only as symbols.
+    length_class: type
 
     @abstractmethod
-    def as_array(self, value: Any) -> Any:
-        """One of its own arrays, from anything that it takes as one."""
+    def as_array(self, value: Any, others: Callable[[], Sequence[Any]] = tuple) -> Any:
+        """One of its own arrays, from anything that it takes as one beside these other values."""
+
+    @abstractmethod
+    def symbols_of(self, length: Any) -> dict[str, int | None]:
+        """By the name of each, its value in the example that is being compiled, if there is one."""
+
+    @abstractmethod
+    def evaluate(self, length: Any, values: Mapping[str, int]) -> int: ...
+
+    @abstractmethod
+    def has_symbols(self, array: Any) -> bool:
+        """In its shape."""
 
     @abstractmethod
     def as_scalar(self, value: np.generic) -> Any:
@@ -70,12 +89,28 @@ class Framework(ABC):
         """Whatever may change its rules of promotion."""
 
     @abstractmethod
-    def run(self, formula: Graph, leaves: Sequence[Any]) -> Sequence[Any]:
-        """On its own arrays, and 0-d NumPy arrays for the scalars."""
+    def run(self, formula: Formula, leaves: Sequence[Any], weak: Sequence[int]) -> Sequence[Any]:
+        """On its own arrays, and 0-d NumPy arrays for the scalars. `weak` are among the results."""
 
-    def entry_point(self, run: Callable[..., Any], body: object) -> Callable[..., Any]:
-        """What users call in place of `run`, which traces this body of theirs, if any."""
-        return run
+    def greater(self, first: Any, second: Any) -> Any:
+        """Of two lengths, which may be symbols."""
+        return first if first >= second else second
+
+    def is_compiling(self) -> bool:
+        """Whether what a body records now will stand for all its later runs."""
+        return False
+
+    def may_widen(self) -> bool:
+        """Whether it has a mode on in which `widens` may be true."""
+        return False
+
+    def widens(self, name: str, arrays: Sequence[Any]) -> bool:
+        """Whether the op is now to take 16-bit floats in float32, in a formula of these arrays."""
+        return False
+
+    def entry_point(self, run: Callable[..., Any], body: Any) -> Callable[..., Any]:
+        """What users call. `run` takes the body, the arguments and the keywords."""
+        return lambda *args, **kwargs: run(body, args, kwargs)
 
     def watching(self, trace: Trace) -> AbstractContextManager[Any]:
         """Around a body, to refuse what would lose a gradient silently."""
@@ -131,15 +166,19 @@ def _is_too_narrow(dtype: DType, operands: Sequence[Any]) -> bool:
 class FrameworkTrace(Trace):
     __slots__ = (
         "_framework",
+        "_given",
         "_known",
         "_settings",
         "_weak",
         "is_open",
         "is_pytorchs",
         "plain_array",
+        "probe",
     )
 
-    def start(self, framework: Framework) -> "FrameworkTrace":
+    def start(self, framework: Framework, given: object, probe: Any) -> "FrameworkTrace":
+        """`given` are the arguments of the call."""
+        self._given, self.probe = given, probe
         self.has_own_promotion = self.is_open = True
         self.plain_array, self.is_pytorchs = framework.array_class, "torch" in framework.packages
         self._framework, self._settings = framework, framework.settings()
@@ -151,13 +190,21 @@ class FrameworkTrace(Trace):
     def as_array(self, value: Any) -> Any:
         if isinstance(value, ArrayOperators):
             raise TypeError(f"{self._framework.name} cannot take {value._DESCRIPTION}")
-        return self._framework.as_array(value)
+        return self._framework.as_array(value, self._arrays)
+
+    def _arrays(self) -> list[Any]:
+        return [*items_of(self._given), *(it[0] for it in self._known.values())]
 
     def argument(self, value: Any) -> Traced:
         framework = self._framework
         array = value if type(value) is self.plain_array else self.as_array(value)
         if (known := self._known.get(id(array))) is None:
-            leaf = self.opaque_input(array, *framework.form_of(array))
+            dtype, shape = framework.form_of(array)
+            if self.probe:
+                shape = self.probe.stand_ins(shape)
+            elif framework.has_symbols(array):
+                raise MetSymbol
+            leaf = self.opaque_input(array, dtype, shape)
             known = self._known[id(array)] = array, framework.version_of(array), leaf
             if framework.is_weak(array):
                 self._weaken(leaf)
@@ -171,6 +218,14 @@ class FrameworkTrace(Trace):
         # The recorder's shortcuts, which know nothing of weak values, take only those with None.
         value.constant = ()  # type: ignore[assignment]
 
+    def weak_results(self) -> tuple[int, ...]:
+        results = self.contents()[1] if self._weak else ()
+        return tuple([at for at, it in enumerate(results) if it in self._weak])
+
+    def note_view(self, view: Traced, source: Traced) -> None:
+        if source.node in self._weak:
+            self._weaken(view)
+
     def closed_over(self, value: Any) -> Traced:
         self._framework.check_closed_over(value)
         # The body may write to an array of NumPy's once it has used it.
@@ -182,14 +237,18 @@ class FrameworkTrace(Trace):
         return super().operand(operand)
 
     def _types(self, operands: Sequence[Any]) -> tuple[OperandType, ...]:
-        return tuple(
-            [
-                ArrayType(it.dtype, bool(it.shape), it.node in self._weak)
-                if type(it) is Traced
-                else type(it)
-                for it in operands
-            ]
-        )
+        """Beside another array, a weak one is as a Python number."""
+        weak = self._weak
+        are_weak = bool(weak) and all(it.node in weak for it in operands if type(it) is Traced)
+
+        def type_of(it: Any) -> OperandType:
+            if type(it) is not Traced:
+                return type(it)
+            if it.node in weak and not are_weak:
+                return type(it.dtype.type().item())
+            return ArrayType(it.dtype, bool(it.shape), are_weak)
+
+        return tuple(map(type_of, operands))
 
     def apply(
         self, op: Op, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind"
@@ -220,7 +279,7 @@ class FrameworkTrace(Trace):
 
     def statistic(self, record: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
         operands = list(map(self.operand, operands))
-        common, _ = _common(self._framework, self._settings, self._types(operands), True)
+        common, is_weak = _common(self._framework, self._settings, self._types(operands), True)
         dtype = _FLOAT32 if _is_too_narrow(common, operands) else common
 
         def promoted(x: Any, is_weight: bool) -> Any:
@@ -232,7 +291,13 @@ class FrameworkTrace(Trace):
             return x.astype(np.finfo(dtype).dtype if is_real else dtype)
 
         result = record(list(map(promoted, operands, (False, True))))
-        return result if dtype == common else result.astype(common)
+        result = result if dtype == common else self._narrowed(result, common)
+        if is_weak:
+            self._weaken(result)
+        return result
+
+    def _narrowed(self, statistic: Traced, dtype: DType) -> Traced:
+        return statistic.astype(dtype)
 
     def end(self, results: Sequence[Traced], purpose: Purpose = Purpose.VALUE) -> None:
         for array, version, _ in self._known.values():
@@ -242,5 +307,64 @@ class FrameworkTrace(Trace):
 
     def close(self) -> None:
         self.is_open = False
+        self._given = None
         self._known.clear()
         super().close()
+
+
+def _is_narrow(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and is_inexact(dtype)
+
+
+class ThoroughTrace(FrameworkTrace):
+    """Keeps the recorder's shortcuts away, which know nothing of symbols or of autocast."""
+
+    __slots__ = ("_is_widened",)
+    no_constant = ()
+
+    def _marked(self, value: Traced) -> Traced:
+        value.constant = self.no_constant
+        return value
+
+    def record(self, *args: Any) -> Traced:
+        return self._marked(super().record(*args))
+
+    def opaque_input(self, *args: Any) -> Traced:
+        return self._marked(super().opaque_input(*args))
+
+    def twin(self, *args: Any) -> Traced:
+        return self._marked(super().twin(*args))
+
+    def value_at(self, *args: Any) -> Traced:
+        return self._marked(super().value_at(*args))
+
+    def _widens(self, op: Op) -> bool:
+        name = op.counterpart.name if isinstance(op, Foreign) and op.counterpart else op.name
+        return self._framework.widens(name, self._arrays())
+
+    def _widened(self, operands: Sequence[Any]) -> list[Any]:
+        return [
+            it.astype(_FLOAT32) if type(it) is Traced and _is_narrow(it.dtype) else it
+            for it in operands
+        ]
+
+    def apply(
+        self, op: Op, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind"
+    ) -> Traced:
+        operands = list(map(self.operand, operands))
+        if dtype is None and self._widens(op):
+            operands = self._widened(operands)
+        return super().apply(op, operands, dtype, casting)
+
+    def reduction_dtype(self, op: Op, terms: DType) -> DType | None:
+        is_widened = _is_narrow(terms) and self._widens(op)
+        return _FLOAT32 if is_widened else super().reduction_dtype(op, terms)
+
+    def node_like(self, node: Node, operands: Sequence[Traced]) -> Traced:
+        self._is_widened = is_widened = isinstance(node.op, Composite) and self._widens(node.op)
+        if is_widened and _is_narrow(node.dtype):
+            node, operands = node._replace(dtype=_FLOAT32), self._widened(operands)
+        return super().node_like(node, operands)
+
+    def _narrowed(self, statistic: Traced, dtype: DType) -> Traced:
+        return statistic if self._is_widened else statistic.astype(dtype)

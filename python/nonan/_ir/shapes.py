@@ -15,13 +15,23 @@ Axis: TypeAlias = int | tuple[int, ...] | None
 Order: TypeAlias = tuple[int, ...] | None
 
 
+class Mismatch(ValueError):
+    """Of lengths that should be equal, which a compiler's symbols may yet turn out to be."""
+
+    def __init__(self, message: str, pairs: Iterable[tuple[int, int]] = ()) -> None:
+        super().__init__(message)
+        self.pairs = [(m, n) for m, n in pairs if m != n and 1 not in (m, n)]
+
+
 @lru_cache(maxsize=256)
 def broadcast(first: Shape, second: Shape) -> Shape:
     """`np.broadcast_shapes` stops at 32 dimensions, where arrays have up to 64."""
     ndim = max(len(first), len(second))
     pairs = list(zip(padded(first, ndim), padded(second, ndim), strict=True))
     if any(m != n and 1 not in (m, n) for m, n in pairs):
-        raise ValueError(f"operands could not be broadcast together with shapes {first} {second}")
+        raise Mismatch(
+            f"operands could not be broadcast together with shapes {first} {second}", pairs
+        )
     return tuple(n if m == 1 else m for m, n in pairs)
 
 

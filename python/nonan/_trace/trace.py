@@ -62,6 +62,10 @@ class Trace(TraceBase[Traced, Watch]):
     is_pytorchs = False
     #: Whether some of its values stand for masked arrays.
     hides_masks = False
+    #: If its lengths stand in for a compiler's symbols, what translates between the two.
+    probe: Any = None
+    #: `Traced.constant` of a value that is none. The recorder's shortcuts take only None.
+    no_constant: Any = None
 
     def input(self, array: Any) -> Traced:
         """A leaf for what `as_array` returned."""
@@ -156,6 +160,9 @@ class Trace(TraceBase[Traced, Watch]):
     def common_dtype(self, arrays: Sequence[Traced]) -> DType | None:
         """Of arrays that are joined. None for NumPy's choice."""
         return None
+
+    def note_view(self, view: Traced, source: Traced) -> None:
+        """For a framework in which a view inherits more than the dtype."""
 
     def note_power(self, value: Any) -> Any:
         """Returns what `**` gave, which `np.ma` treats otherwise than the ufuncs."""

@@ -1,5 +1,8 @@
 """The values that a formula's body sees."""
 
+import itertools
+import math
+import sys
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -38,6 +41,8 @@ if TYPE_CHECKING:
     from nonan._trace.trace import Trace
 
 Class = TypeVar("Class", bound=type)
+#: Of NumPy's functions that take or give lengths, in their order.
+_PARAMETERS = ("a", "array", "axis", "shape")
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Any, Any]:
@@ -71,6 +76,11 @@ def _loop_for(function: Any, operands: Sequence[Any]) -> tuple[Op, list[DType], 
     except (TypeError, ValueError):
         return None
     return op, [*loop.operands, loop.result], op.guard.operand if op.guard else None
+
+
+def _is_called_by_nonan() -> bool:
+    """Of the function that asks."""
+    return bool(sys._getframe(2).f_globals.get("__name__", "").startswith("nonan."))
 
 
 def _with_recorder(methods: Class) -> Class:
@@ -107,9 +117,31 @@ class Traced(ArrayOperators):
     def _refuse_to_set(self, value: object) -> NoReturn:
         raise TypeError("a fused function cannot set a shape or a dtype; use reshape or astype")
 
+    def _shape_for_caller(self) -> Shape:
+        """nonan computes with stand-ins for symbolic lengths, which the body must not see."""
+        if (probe := self.trace.probe) is None or _is_called_by_nonan():
+            return self._shape
+        return probe.symbolic(self._shape)  # type: ignore[no-any-return]
+
+    @property
+    def size(self) -> int:
+        if (probe := self.trace.probe) is None:
+            return math.prod(self._shape)
+        size = math.prod(probe.symbolic(self._shape))
+        return probe.stand_in(size) if _is_called_by_nonan() else size  # type: ignore[no-any-return]
+
+    def __len__(self) -> int:
+        length, probe = super().__len__(), self.trace.probe
+        return length if probe is None else int(probe.symbolic((length,))[0])
+
+    def reshape(self, shape: Any, /, *more: Any, **keywords: Any) -> "Traced":
+        if probe := self.trace.probe:
+            shape, more = probe.reshaped(self._shape, (shape, *more) if more else shape), ()
+        return super().reshape(shape, *more, **keywords)
+
     if not TYPE_CHECKING:
         __slots__ = ()
-        shape = property(attrgetter("_shape"), _refuse_to_set)
+        shape = property(_shape_for_caller, _refuse_to_set)
         dtype = property(attrgetter("_dtype"), _refuse_to_set)
 
     # These go past NumPy's dispatch, in which a container on the left would answer first.
@@ -153,7 +185,7 @@ class Traced(ArrayOperators):
         if not np.can_cast(value.dtype, self.dtype, casting):
             raise TypeError(f"cannot cast {value.dtype} to {self.dtype} by the rule {casting!r}")
         value = value.astype(self.dtype, copy=False).broadcast_against(self)
-        self.node, self.lineage, self.constant = value.node, value.lineage, None
+        self.node, self.lineage, self.constant = value.node, value.lineage, self.trace.no_constant
         return self
 
     def _derive(self, op: Op, dtype: DType, shape: Shape, detail: Sequence[int] = ()) -> "Traced":
@@ -206,6 +238,8 @@ class Traced(ArrayOperators):
     def _concatenate(self, parts: Sequence[Any], axis: int, shape: Shape) -> "Traced":
         if 0 in shape:
             return self.trace.zeros(parts[0].dtype, shape)
+        if probe := self.trace.probe:
+            probe.stand_ins(itertools.accumulate(probe.symbolic([it.shape[axis] for it in parts])))
         node = Node(CONCATENATE, parts[0].dtype, shape, (), Params(axis=axis))
         return self.trace.node_like(node, [it for it in parts if it.size])
 
@@ -218,6 +252,7 @@ class Traced(ArrayOperators):
 
     def _as_view(self, view: "Traced") -> "Traced":
         self.trace.make_view(view, self)
+        self.trace.note_view(view, self)
         return view
 
     @property
@@ -252,8 +287,9 @@ class Traced(ArrayOperators):
     def _reduce_over(self, op: Op, axis: shapes.Axis, keepdims: bool, dtype: Any = None) -> Any:
         dtype = self.trace.reduction_dtype(op, self.dtype) if dtype is None else dtype
         reduced = super()._reduce_over(op, axis, keepdims, dtype)
-        if self.trace.is_pytorchs and op.name in ("max", "min"):
-            reduced.constant = WITH_INDICES if isinstance(axis, int) and not keepdims else None
+        is_extreme = op.name in ("max", "min")
+        if self.trace.is_pytorchs and is_extreme and isinstance(axis, int) and not keepdims:
+            reduced.constant = WITH_INDICES
         return reduced
 
     @property
@@ -268,10 +304,21 @@ class Traced(ArrayOperators):
 
     mask = filled = _mask
 
-    def __array_function__(self, *args: Any) -> Any:
-        result = super().__array_function__(*args)
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if (probe := self.trace.probe) and function in (np.shape, np.size, np.broadcast_to):
+            _, *rest = (*args, *(kwargs[it] for it in _PARAMETERS if it in kwargs))
+            lengths = probe.symbolic(self._shape)
+            if function is np.shape:
+                return lengths
+            if function is np.size:
+                return math.prod(
+                    lengths[it] for it in shapes.sorted_axes([*rest, None][0], self.ndim)
+                )
+            args, kwargs = (self, probe.stand_ins(rest[0])), {}
+            shapes.broadcast(self._shape, args[1])
+        result = super().__array_function__(function, types, args, kwargs)
         if type(result) is Traced and result.constant is WITH_INDICES:
-            result.constant = None
+            result.constant = self.trace.no_constant
         return result
 
     def __getitem__(self, key: Any) -> "Traced":
@@ -279,6 +326,10 @@ class Traced(ArrayOperators):
             pytorch_readings.check_index(key)
         if self.trace.is_pytorchs:
             pytorch_readings.check_bytes(key)
+        if probe := self.trace.probe:
+            items = key if isinstance(key, tuple) else (key,)
+            if all(views.is_basic_index(it) or probe.is_symbolic(it) for it in items):
+                key = probe.key(self._shape, items)
         return super().__getitem__(key)
 
     def transpose(self, *axes: Any) -> "Traced":

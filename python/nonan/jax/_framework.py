@@ -1,6 +1,6 @@
 """JAX's arrays and its rules of promotion."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from nonan._array.operands import as_array
+from nonan._frameworks.formula import Formula
 from nonan._frameworks.trace import Framework, OperandType
 from nonan._ir.dtypes import DType, require_supported
-from nonan._ir.graph import Graph
 from nonan._ir.shapes import Shape
+from nonan.jax import _mine as internals
 from nonan.jax._primitive import bind
 
 
@@ -22,11 +23,13 @@ def _result_of(function: Any, operand: DType) -> DType:
 
 class _Jax(Framework):
     name, packages = "JAX", ("jax", "jaxlib")
-    array_class = jax.Array
+    array_class, length_class = jax.Array, internals.SymbolicLength
 
-    def as_array(self, value: Any) -> Any:
+    def as_array(self, value: Any, others: Callable[[], Sequence[Any]] = tuple) -> Any:
         if isinstance(value, jax.Array):
             return value
+        if isinstance(value, self.length_class):
+            return internals.weakened(jnp.asarray(value))
         is_pythons = isinstance(value, int | float | complex | list | tuple)
         given = value if is_pythons else as_array(value)
         array = jnp.asarray(given)
@@ -37,6 +40,18 @@ class _Jax(Framework):
                 "jax_enable_x64, or pass floats"
             )
         return array
+
+    def symbols_of(self, length: Any) -> dict[str, int | None]:
+        return dict.fromkeys(internals.symbols_of(length))
+
+    def evaluate(self, length: Any, values: Mapping[str, int]) -> int:
+        return internals.evaluate(length, values)
+
+    def greater(self, first: Any, second: Any) -> Any:
+        return jax.core.max_dim(first, second)
+
+    def has_symbols(self, array: Any) -> bool:
+        return self.length_class in map(type, array.shape)
 
     def as_scalar(self, value: np.generic) -> Any:
         return jnp.asarray(value)
@@ -74,8 +89,9 @@ class _Jax(Framework):
     def settings(self) -> object:
         return jax.dtypes.canonicalize_dtype(float)
 
-    def run(self, formula: Graph, leaves: Sequence[Any]) -> Sequence[Any]:
-        return bind(formula, leaves)
+    def run(self, formula: Formula, leaves: Sequence[Any], weak: Sequence[int]) -> Sequence[Any]:
+        results = enumerate(bind(formula, leaves))
+        return [internals.weakened(it) if at in weak else it for at, it in results]
 
 
 JAX = _Jax()

@@ -9,9 +9,9 @@ import jax.extend.core
 import numpy as np
 from jax.interpreters import ad, batching, mlir
 
-from nonan._autodiff.batching import batched
 from nonan._autodiff.linear import UNKNOWN
 from nonan._autodiff.transforms import jvp, transposed
+from nonan._frameworks.formula import Formula
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.gathers import check_bounds
@@ -24,7 +24,7 @@ _PRIMITIVE = jax.extend.core.Primitive("nonan_formula")
 _PRIMITIVE.multiple_results = True
 
 
-def bind(formula: Graph, inputs: Sequence[Any]) -> list[Any]:
+def bind(formula: Formula, inputs: Sequence[Any]) -> list[Any]:
     return list(_PRIMITIVE.bind(*_varying_as(inputs, inputs), formula=formula))
 
 
@@ -46,71 +46,75 @@ def _sharded_as(array: Any, wanted: Any) -> Any:
 
 
 @memoized
-def _compiled(formula: Graph) -> Any:
+def _compiled(formula: Formula) -> Any:
     return jax.jit(partial(_lower, formula=formula))
 
 
-def _evaluate(*inputs: Any, formula: Graph) -> Any:
-    if indexed := indexed_lengths(formula):
-        extremes = _compiled(extremes_of_indices(formula))(*inputs)
+def _evaluate(*inputs: Any, formula: Formula) -> Any:
+    if indexed := indexed_lengths(formula.graph):
+        extremes = _compiled(formula.with_graph(extremes_of_indices(formula.graph)))(*inputs)
         for pair, (_, length) in zip(extremes, indexed, strict=True):
-            check_bounds(np.asarray(pair), length)
+            check_bounds(np.asarray(pair), formula.by_stand_in().get(length, length))
     return _compiled(formula)(*inputs)
 
 
-def _lower(*inputs: Any, formula: Graph) -> list[Any]:
+def _lower(*inputs: Any, formula: Formula) -> list[Any]:
     return _varying_as(replay(formula, *inputs), inputs)
 
 
-def _outputs(*inputs: Any, formula: Graph) -> list[Any]:
+def _outputs(*inputs: Any, formula: Formula) -> list[Any]:
     """JAX's own ops tell how each is sharded."""
-    return list(_compiled(_outline(formula)).trace(*inputs).jaxpr.out_avals)
+    return list(
+        _compiled(formula.with_graph(_outline(formula.graph))).trace(*inputs).jaxpr.out_avals
+    )
 
 
 @memoized
-def _outline(formula: Graph) -> Graph:
+def _outline(graph: Graph) -> Graph:
     """With zeros for the derivatives that are unknown, which may yet turn out not to be needed."""
 
     def lower(node: Node, operands: list[Any]) -> Any:
         return operands[0].trace.zeros(node.dtype, node.shape) if node.op is UNKNOWN else None
 
-    if all(it.op is not UNKNOWN for it in formula.nodes):
-        return formula
-    return make_graph(lambda *inputs: record(formula, inputs, lower), formula.inputs)
+    if all(it.op is not UNKNOWN for it in graph.nodes):
+        return graph
+    return make_graph(lambda *inputs: record(graph, inputs, lower), graph.inputs)
 
 
 def _present(values: Sequence[Any]) -> tuple[int, ...]:
     return tuple(at for at, it in enumerate(values) if type(it) is not ad.Zero)
 
 
-def _jvp(primals: Sequence[Any], given: Sequence[Any], *, formula: Graph) -> Any:
+def _jvp(primals: Sequence[Any], given: Sequence[Any], *, formula: Formula) -> Any:
     values, varied = bind(formula, primals), _present(given)
-    results = tuple(at for at, it in enumerate(formula.outputs) if is_inexact(it.dtype))
+    results = tuple(at for at, it in enumerate(formula.graph.outputs) if is_inexact(it.dtype))
     inputs = [*primals, *(given[it] for it in varied)]
-    found = dict(zip(results, bind(jvp(formula, varied, results), inputs), strict=True))
+    tangents = bind(formula.with_graph(jvp(formula.graph, varied, results)), inputs)
+    found = dict(zip(results, tangents, strict=True))
     types = enumerate(jax.typeof(it).to_tangent_aval() for it in values)
     return values, [_sharded_as(found[at], it) if at in found else ad.Zero(it) for at, it in types]
 
 
-def _transpose(cotangents: Sequence[Any], *inputs: Any, formula: Graph) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *inputs: Any, formula: Formula) -> list[Any]:
     """JAX's transposes take no conjugates, and ours do."""
     linear = tuple(at for at, it in enumerate(inputs) if ad.is_undefined_primal(it))
     if not (results := _present(cotangents)):
         return [None] * len(inputs)
     given = [it for it in inputs if not ad.is_undefined_primal(it)]
     given += [jax.numpy.conj(cotangents[it]) for it in results]
-    found = dict(zip(linear, bind(transposed(formula, linear, results), given), strict=True))
+    transpose = formula.with_graph(transposed(formula.graph, linear, results))
+    found = dict(zip(linear, bind(transpose, given), strict=True))
     return [
         _sharded_as(found[at].conj(), it.aval) if at in found else None
         for at, it in enumerate(inputs)
     ]
 
 
-def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, formula: Graph) -> Any:
+def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, formula: Formula) -> Any:
     pairs = list(zip(inputs, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     moved = [x if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]
-    results = bind(batched(formula, tuple(it is not None for it in axes), size), moved)
+    results = bind(formula.batched([it is not None for it in axes], size), moved)
     return results, [0] * len(results)
 
 

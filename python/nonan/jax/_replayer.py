@@ -9,10 +9,10 @@ import jax.scipy.special
 import numpy as np
 from numpy.typing import NDArray
 
-from nonan._frameworks.replay import Replayer
+from nonan._frameworks.formula import Formula
+from nonan._frameworks.replay import Pick, Replayer
 from nonan._ir.dtypes import DType
 from nonan._ir.shapes import Shape
-from nonan._ir.views import slice_of
 
 _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "complex_from_parts": lambda *parts: jax.lax.complex(
@@ -20,6 +20,10 @@ _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     ),
     **{it: getattr(jax.scipy.special, it) for it in ("expit", "gammaln", "digamma")},
 }
+
+
+def _slices(picks: Sequence[Pick | None]) -> tuple[slice, ...]:
+    return tuple(slice(*it[:3]) if it else slice(None) for it in picks)
 
 
 class _JaxReplayer(Replayer):
@@ -31,6 +35,9 @@ class _JaxReplayer(Replayer):
     def literal(self, value: NDArray[Any]) -> Any:
         return jnp.asarray(value)
 
+    def size(self, count: Any, dtype: DType) -> Any:
+        return self.cast(jnp.asarray(float(count) if type(count) is int else count), dtype)
+
     def cast(self, x: Any, dtype: DType) -> Any:
         x = x if dtype.kind in "bc" or x.dtype.kind != "c" else x.real
         return jax.lax.convert_element_type(x, jax.dtypes.canonicalize_dtype(dtype))
@@ -38,11 +45,12 @@ class _JaxReplayer(Replayer):
     def broadcast(self, x: Any, shape: Shape) -> Any:
         return jnp.broadcast_to(x, shape)
 
-    def select(self, x: Any, picks: Sequence[range], order: Sequence[int]) -> Any:
-        return x[tuple(map(slice_of, picks))].transpose(order)
+    def select(self, x: Any, picks: Sequence[Pick | None], order: Sequence[int]) -> Any:
+        backwards = [axis for axis, it in enumerate(picks) if it and it.is_reversed]
+        return jnp.flip(x[_slices(picks)], backwards).transpose(order)
 
-    def add_at(self, total: Any, picks: Sequence[range], part: Any) -> Any:
-        return total.at[tuple(map(slice_of, picks))].add(part)
+    def add_at(self, total: Any, picks: Sequence[Pick | None], part: Any) -> Any:
+        return total.at[_slices(picks)].add(part)
 
     def arange(self, length: int) -> Any:
         return jnp.arange(length)
@@ -55,18 +63,19 @@ class _JaxReplayer(Replayer):
     def gather(self, x: Any, key: tuple[Any, ...]) -> Any:
         return x.at[key].get(mode="fill")
 
-    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
-        wide = jax.dtypes.canonicalize_dtype(np.promote_types(values.dtype, np.float64))
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any, is_wide: bool) -> Any:
+        wide = np.promote_types(values.dtype, np.float64) if is_wide else values.dtype
+        wide = jax.dtypes.canonicalize_dtype(wide)
         return jnp.zeros(shape, wide).at[key].add(values.astype(wide), mode="drop")
 
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
         return jnp.concatenate(parts, axis)
 
-    def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
-        return getattr(jnp, name)(x, axes)
+    def reduce(self, name: str, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+        return getattr(jnp, name)(x, axes, keepdims=keepdims)
 
 
-def replay(formula: Any, *inputs: Any) -> list[Any]:
+def replay(formula: Formula, *inputs: Any) -> list[Any]:
     # The formula has cast its operands, and broadcasts as NumPy does.
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        return _JaxReplayer().run(formula, inputs)
+        return _JaxReplayer(formula).run(inputs)

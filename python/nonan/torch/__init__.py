@@ -10,10 +10,9 @@ tensor([0., 1.])
 import typing as _typing
 from collections import abc as _abc
 
-import torch as _torch
-
 from nonan._frameworks import call as _call
 from nonan._frameworks.report import Report as _Report
+from nonan.torch import _mine
 from nonan.torch._framework import TORCH as _TORCH
 
 _Target = _typing.TypeVar("_Target")
@@ -118,7 +117,7 @@ def _backend(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
     return compiler.backend(*args, **kwargs)
 
 
-_torch._dynamo.register_backend(_backend, name="nonan")
+_mine.register_backend(_backend, name="nonan")
 
 
 __all__ = ["diagnose", "fuse", "protect"]

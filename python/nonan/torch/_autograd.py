@@ -1,7 +1,7 @@
 """A formula as one op, whose gradient, tangent and batch are the same op.
 
-`nonan::formula` runs it on nonan's kernels, and is what the compiler sees. The autograd function
-around it adds forward mode, `torch.func`, and the replay on other devices.
+`nonan::formula` is what an exported program has, and on the CPU what the compiler sees. The autograd
+function around it adds forward mode and `torch.func`, and elsewhere shows the compiler the replay.
 """
 
 from collections.abc import Sequence
@@ -9,16 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
-from torch.autograd import forward_ad
 
-from nonan._autodiff.batching import batched
 from nonan._autodiff.residuals import residuals_of, vjp_from_residuals, with_residuals
 from nonan._autodiff.transforms import jvp
 from nonan._compile.executables import run_graph
+from nonan._frameworks.formula import Formula
 from nonan._ir.dtypes import is_inexact
-from nonan._ir.graph import Graph
+from nonan._ir.resize import renumbering
 from nonan._ir.text import graph_of, text_of
+from nonan.torch import _mine as internals
 from nonan.torch._replayer import replay
 from nonan.torch._tensors import PLAIN_TENSORS, TORCH_DTYPES, as_numpy, as_tensor
 
@@ -27,73 +26,104 @@ USES_KERNELS = True
 
 
 def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
-    """Those that `is_grads_batched` makes show no memory, and ask no op for a batching rule."""
-    return USES_KERNELS and tensors[0].is_cpu and not any(map(is_legacy_batchedtensor, tensors))
+    """A wrapper of other tensors, such as a `DTensor`, shows no memory and knows only PyTorch's ops."""
+    if not (USES_KERNELS and tensors[0].is_cpu) or any(map(internals.is_legacy_batched, tensors)):
+        return False
+    return _are_plain(tensors) or not any(hasattr(it, "__tensor_flatten__") for it in tensors)
 
 
-def _run_directly(formula: Graph, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(map(as_tensor, run_graph(formula, list(map(as_numpy, tensors)))))
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    return PLAIN_TENSORS.issuperset(map(type, tensors))
 
 
-def _on_kernels(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
-    return [it.contiguous() for it in _run_directly(graph_of(text), tensors)]
+def _run_directly(formula: Formula, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    results = run_graph(formula.graph, list(map(as_numpy, tensors)), formula.by_stand_in())
+    return tuple(map(as_tensor, results))
 
 
-def _stand_ins(tensors: Sequence[Tensor], text: str) -> list[Tensor]:
-    forms = graph_of(text).outputs
-    return [tensors[0].new_empty(it.shape, dtype=TORCH_DTYPES[it.dtype]) for it in forms]
+def _formula_of(text: str, stand_ins: Any = None, lengths: Any = None) -> Formula:
+    return Formula(graph_of(text), tuple(stand_ins or ()), tuple(lengths or ()))
+
+
+def _run_op(tensors: Sequence[Tensor], *described: Any) -> list[Tensor]:
+    run = _run_directly if _suit_kernels(tensors) else replay
+    return [it.contiguous() for it in run(_formula_of(*described), tensors)]
+
+
+def _stand_ins(tensors: Sequence[Tensor], *described: Any) -> list[Tensor]:
+    formula = _formula_of(*described)
+    lengths, forms = renumbering(formula.by_stand_in()), formula.graph.outputs
+    return [tensors[0].new_empty(lengths(it.shape), dtype=TORCH_DTYPES[it.dtype]) for it in forms]
 
 
 def _present(values: Sequence[Any]) -> tuple[int, ...]:
     return tuple([at for at, it in enumerate(values) if it is not None and it is not False])
 
 
+def _dense(cotangent: Any) -> Tensor:
+    """An embedding may give a sparse one."""
+    return cotangent if cotangent.layout is torch.strided else cotangent.to_dense()
+
+
 def _backward(ctx: Any, needs: Sequence[bool], cotangents: Sequence[Tensor | None]) -> list[Any]:
     varied, results = _present(needs), _present(cotangents)
     gradients: list[Tensor | None] = [None] * len(needs)
     if results:
-        given = [*ctx.saved_tensors, *(cotangents[it] for it in results)]
-        backward = vjp_from_residuals(ctx.formula, varied, results)
-        for at, it in zip(varied, apply(backward, given), strict=True):
+        given = [*ctx.saved_tensors, *[_dense(cotangents[it]) for it in results]]
+        backward = vjp_from_residuals(ctx.formula.graph, varied, results)
+        for at, it in zip(varied, apply(ctx.formula.with_graph(backward), given), strict=True):
             gradients[at] = it
     return gradients
 
 
 def _remember(
-    ctx: Any, formula: Graph, tensors: Sequence[Tensor], results: Sequence[Tensor]
+    ctx: Any, formula: Formula, tensors: Sequence[Tensor], results: Sequence[Tensor]
 ) -> None:
     ctx.formula = formula
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*tensors, *[results[it] for it in residuals_of(formula)])
+    ctx.save_for_backward(*tensors, *[results[it] for it in residuals_of(formula.graph)])
 
 
 _LIBRARY = torch.library.Library("nonan", "DEF")
 _LIBRARY.define(
-    "formula(Tensor[] tensors, str text) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,)
+    "formula(Tensor[] tensors, str text, int[]? stand_ins=None, SymInt[]? lengths=None) -> Tensor[]",
+    tags=(torch.Tag.pt2_compliant_tag,),
 )
-_LIBRARY.impl("formula", _on_kernels, "CPU")
+_LIBRARY.impl("formula", _run_op, "CompositeExplicitAutograd")
 torch.library.register_fake("nonan::formula", _stand_ins, lib=_LIBRARY)
 torch.library.register_autograd(
     "nonan::formula",
-    lambda ctx, cotangents: (_backward(ctx, ctx.needs_input_grad[0], cotangents), None),
+    lambda ctx, cotangents: (
+        _backward(ctx, ctx.needs_input_grad[0], cotangents),
+        *[None] * (len(ctx.needs_input_grad) - 1),
+    ),
     setup_context=lambda ctx, inputs, output: _remember(
-        ctx, graph_of(inputs[1]), inputs[0], output
+        ctx, _formula_of(*inputs[1:]), inputs[0], output
     ),
     lib=_LIBRARY,
 )
 _OP = torch.ops.nonan.formula.default
 
 
+class _Held:
+    """`torch.func` would take a tuple apart."""
+
+    def __init__(self, formula: Formula) -> None:
+        self.formula = formula
+
+
 class _Formula(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(formula: Graph, *tensors: Tensor) -> tuple[Tensor, ...]:
-        if _suit_kernels(tensors):
-            return tuple(_OP(tensors, text_of(formula)))
+    def forward(held: "_Held", *tensors: Tensor) -> tuple[Tensor, ...]:
+        graph, stand_ins, lengths = formula = held.formula
+        # An exported program has only ops, and would take the gradients of plain ones.
+        if _suit_kernels(tensors) or torch.compiler.is_exporting():
+            return tuple(_OP(tensors, text_of(graph), stand_ins or None, lengths or None))
         return tuple(replay(formula, tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _remember(ctx, inputs[0], inputs[1:], output)
+        _remember(ctx, inputs[0].formula, inputs[1:], output)
         ctx.save_for_forward(*inputs[1:])
 
     @staticmethod
@@ -102,18 +132,19 @@ class _Formula(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def jvp(ctx: Any, _: None, *given: Tensor | None) -> tuple[Any, ...]:
-        formula, varied = ctx.formula, _present(given)
-        results = _present([is_inexact(it.dtype) for it in formula.outputs])
+        graph, varied = ctx.formula.graph, _present(given)
+        results = _present([is_inexact(it.dtype) for it in graph.outputs])
         inputs = [*ctx.saved_tensors, *(given[it] for it in varied)]
-        found = dict(zip(results, apply(jvp(formula, varied, results), inputs), strict=True))
-        return tuple(map(found.get, range(len(formula.results))))
+        tangents = apply(ctx.formula.with_graph(jvp(graph, varied, results)), inputs)
+        found = dict(zip(results, tangents, strict=True))
+        return tuple(map(found.get, range(len(graph.results))))
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[int | None], formula: Graph, *tensors: Tensor) -> Any:
+    def vmap(info: Any, axes: Sequence[int | None], held: _Held, *tensors: Tensor) -> Any:
         pairs = zip(tensors, axes[1:], strict=True)
         moved = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
         are_batched = tuple(it is not None for it in axes[1:])
-        results = apply(batched(formula, are_batched, int(info.batch_size)), moved)
+        results = apply(held.formula.batched(are_batched, info.batch_size), moved)
         return results, (0,) * len(results)
 
 
@@ -122,33 +153,23 @@ class _Direct(torch.autograd.Function):  # type: ignore[misc]
     take longer than a small batch does."""
 
     @staticmethod
-    def forward(ctx: Any, formula: Graph, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
         results = _run_directly(formula, tensors)
         _remember(ctx, formula, tensors, results)
-        if forward_ad._current_level >= 0:
+        if internals.is_in_forward_mode():
             ctx.save_for_forward(*tensors)
         return results
 
     backward, jvp = staticmethod(_Formula.backward), staticmethod(_Formula.jvp)
 
 
-def _is_watched(tensors: Sequence[Tensor]) -> bool:
-    """By a transform, a mode, a tracer or a subclass."""
-    return bool(
-        not PLAIN_TENSORS.issuperset(map(type, tensors))
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._len_torch_function_stack()
-        or torch._C._is_tracing()
-    )
-
-
-def apply(formula: Graph, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
-    is_direct = _suit_kernels(tensors) and not _is_watched(tensors)
-    has_backward = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
-    if is_direct and not has_backward and forward_ad._current_level < 0:
+def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
+    is_direct = _are_plain(tensors) and _suit_kernels(tensors) and not internals.is_watched()
+    has_backward = torch.is_grad_enabled() and internals.any_requires_grad(*tensors)
+    if is_direct and not has_backward and not internals.is_in_forward_mode():
         return _run_directly(formula, tensors)
-    function: Any = _Direct if is_direct else _Formula
-    whole = with_residuals(formula) if has_backward else formula
-    results: tuple[Tensor, ...] = function.apply(whole, *tensors)
-    return results[: len(formula.results)]
+    whole = formula.with_graph(with_residuals(formula.graph)) if has_backward else formula
+    results = (
+        _Direct.apply(whole, *tensors) if is_direct else _Formula.apply(_Held(whole), *tensors)
+    )
+    return results[: len(formula.graph.results)]  # type: ignore[no-any-return]

@@ -1,70 +1,97 @@
-"""What `torch.compile` sees of a fused function: one call, which it runs on stand-ins for tensors.
+"""What `torch.compile` sees of a fused function: one call, which it runs on stand-ins.
 
-It compiles again only when something that it has read changes. So the call has the function's
-name, and the numbers within the body's reach, among its arguments.
+Its operands are the tensors and the numbers within the body's reach.
 """
 
-import functools
-import inspect
-import uuid
 import warnings
-from collections.abc import Callable
-from types import CodeType
+from collections.abc import Callable, Sequence
 from typing import Any
-from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 
-from nonan._trace.pytrees import map_nested
+import nonan
+from nonan._array.operands import Opaque
+from nonan._frameworks.call import NAMESAKES
+from nonan._trace.call import run_inside
+from nonan._trace.trace import differentiated_trace
+from nonan.torch import _mine as internals
+from nonan.torch._reach import Reach, installed, key_of, known, rebuilt
+from nonan.torch._tensors import NUMPY_DTYPES
 
-_BY_NAME: WeakValueDictionary[str, Callable[..., Any]] = WeakValueDictionary()
 _NUMBERS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
 
 
-def _as_number(value: Any) -> Any:
-    return _NUMBERS[type(value)](value) if type(value) in _NUMBERS else value
+def _specialised(leaves: Sequence[Any], kinds: Sequence[type]) -> list[Any]:
+    return [_NUMBERS[type(it)](it) if type(it) in kinds else it for it in leaves]
 
 
-@torch.compiler.nonstrict_trace  # type: ignore[untyped-decorator]
-def _call_by_name(name: str, *given: Any) -> Any:
-    args, kwargs, _ = map_nested(given, _as_number)
+def _as_opaque(tensor: torch.Tensor) -> Opaque:
+    return Opaque(tensor, np.empty(0, NUMPY_DTYPES[tensor.dtype]))
+
+
+def _is_nonans(body: Any) -> bool:
+    return body[0] == "known" and any(known(body[1]) is getattr(nonan, it) for it in NAMESAKES)
+
+
+def _run_rebuilt(key: str, leaves: Sequence[Any]) -> Any:
+    run, body, operands, places, _ = known(key)
+    if _is_nonans(body):  # Its options are no arrays, although they may be lists.
+        return known(run)(known(body[1]), *rebuilt(operands, leaves, _as_opaque))
+
+    def whole() -> Any:
+        trace = differentiated_trace.get()
+        assert trace
+
+        def rebuild(description: Any) -> Any:
+            return rebuilt(description, leaves, lambda it: trace.closed_over(_as_opaque(it)))
+
+        with installed(places, rebuild):
+            return run_inside(trace, rebuild(body), *rebuild(operands))
+
+    return known(run)(whole, (), {})
+
+
+@internals.nonstrict_trace  # type: ignore[untyped-decorator]
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _call(key: str, *given: Any) -> Any:
+    _, body, _, _, names = known(key)
+    # A symbol is no instance of `int` or `float`, and nonan's functions tell an axis by its type.
+    asks_types = not {"isinstance", "isscalar", "type"}.isdisjoint(names.split())
+    kinds = list(_NUMBERS) if asks_types else [torch.SymInt] * _is_nonans(body)
+    leaves = _specialised(given, kinds)
     try:
-        return _BY_NAME[name](*args, **kwargs)
+        if not _NUMBERS.keys().isdisjoint(map(type, leaves)):
+            try:
+                return _run_rebuilt(key, leaves)
+            except Exception:  # The body needs their values, and is compiled for each.
+                leaves = _specialised(leaves, list(_NUMBERS))
+        return _run_rebuilt(key, leaves)
     except Exception as error:
         # The compiler reports any error here as an unsupported output.
-        if torch.compiler.is_compiling():
+        if internals.is_compiling():
             warnings.warn(f"a fused function cannot be compiled: {error}", stacklevel=1)
         raise
 
 
-def _names_in(code: CodeType) -> list[str]:
-    inner = (it for it in code.co_consts if isinstance(it, CodeType))
-    return [*code.co_names, *(name for it in inner for name in _names_in(it))]
-
-
-def _numbers_in_reach(body: Any, names: list[str], args: list[Any]) -> list[Any]:
-    """Those that it closes over or names, and the attributes of the modules that it is given."""
-    values = [it for arg in args if isinstance(arg, torch.nn.Module) for it in vars(arg).values()]
-    if inspect.isfunction(body):
-        values += [cell.cell_contents for cell in body.__closure__ or ()]
-        values += [body.__globals__.get(name) for name in names]
-    return [it for it in values if isinstance(it, (bool, int, float, str))]
-
-
-def compilable(run: Callable[..., Any], body: object) -> Callable[..., Any]:
-    while isinstance(body, functools.partial):
-        body = body.func
-    owner, body = getattr(body, "__self__", None), getattr(body, "__func__", body)
-    names = _names_in(body.__code__) if inspect.isfunction(body) else []
-    name = uuid.uuid4().hex
+def compilable(run: Callable[..., Any], body: Any) -> Callable[..., Any]:
     # Where the compiler has given up on a caller, it would try the functions beneath.
-    _BY_NAME[name] = run = torch.compiler.disable(run)
+    uncompiled = torch.compiler.disable(run)
 
-    @functools.wraps(run, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_compiling():
-            return run(*args, **kwargs)
-        numbers = _numbers_in_reach(body, names, [owner, *args, *kwargs.values()])
-        return _call_by_name(name, args, kwargs, numbers)
+        if not torch.compiler.is_dynamo_compiling():
+            return uncompiled(body, args, kwargs)
+        names = ""
+        while True:
+            reach = Reach(names)
+            described = reach.describe(body), reach.describe((args, kwargs))
+            if reach.names == names:
+                break
+            names = reach.names
+        if not reach.is_whole:
+            return uncompiled(body, args, kwargs)
+        key = key_of((key_of(run), *described, tuple(reach.places), names))
+        # Dynamo would fail to guard the key itself, and needs no guard for a new string.
+        return _call("".join([key, ""]), *reach.leaves)
 
     return function

@@ -1,17 +1,20 @@
 """The plain ops, in PyTorch."""
 
+import operator
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nonan._frameworks.replay import Replayer
+from nonan._frameworks.formula import Formula
+from nonan._frameworks.replay import Pick, Replayer
 from nonan._ir.dtypes import DType
-from nonan._ir.graph import Graph
+from nonan._ir.graph import Node
 from nonan._ir.shapes import Shape
-from nonan._ir.views import slice_of
+from nonan.torch import _mine as internals
 from nonan.torch._tensors import TORCH_DTYPES, on_device
 
 
@@ -41,39 +44,79 @@ _OTHERWISE: dict[str, Callable[..., Any]] = {
 _REDUCTIONS = {"max": "amax", "min": "amin"}
 
 
+#: These take a Python number, which saves filling a tensor. CUDA would divide by its reciprocal.
+_WITH_A_NUMBER: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "where": torch.where,
+}
+
+
+def _slice(x: torch.Tensor, axis: int, pick: Pick | None) -> Any:
+    """Unlike indexing, it has a rule under every transform."""
+    return torch.ops.aten.slice(x, axis, *pick[:3]) if pick else x
+
+
 class _TorchReplayer(Replayer):
+    """A literal stays in NumPy until an op needs it as a tensor."""
+
     name = "PyTorch"
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, formula: Formula, device: torch.device) -> None:
+        super().__init__(formula)
         self._device = device
 
     def function(self, name: str) -> Callable[..., Any] | None:
         return _OTHERWISE.get(name) or getattr(torch, name, None)
 
     def literal(self, value: NDArray[Any]) -> Any:
-        return on_device(value, self._device)
+        return value
+
+    def size(self, count: Any, dtype: DType) -> Any:
+        return torch.full((), count, dtype=TORCH_DTYPES[dtype], device=self._device)
+
+    def as_tensor(self, value: Any) -> torch.Tensor:
+        return on_device(value, self._device) if type(value) is np.ndarray else value
+
+    def _step(self, node: Node, operands: list[Any]) -> Any:
+        literals = [it for it in operands if type(it) is np.ndarray]
+        if len(literals) == 1 and node.op.name in _WITH_A_NUMBER:
+            (number,) = literals
+            if not number.shape and number.dtype.kind in "fiV":
+                given = (number.item() if it is number else it for it in operands)
+                return _WITH_A_NUMBER[node.op.name](*given)
+        return super()._step(node, list(map(self.as_tensor, operands)) if literals else operands)
 
     def cast(self, x: Any, dtype: DType) -> Any:
-        return (x.real if x.is_complex() and dtype.kind not in "bc" else x).to(TORCH_DTYPES[dtype])
+        if x.dtype is (wanted := TORCH_DTYPES[dtype]):
+            return x
+        return (x.real if x.is_complex() and dtype.kind not in "bc" else x).to(wanted)
 
     def broadcast(self, x: Any, shape: Shape) -> Any:
         return x.expand(shape)
 
-    def select(self, x: Any, picks: Sequence[range], order: Sequence[int]) -> Any:
-        # Indexing that takes everything has no rule under `is_grads_batched`.
-        if tuple(map(len, picks)) != x.shape:
-            x = x[tuple(slice_of(it if it.step > 0 else it[::-1]) for it in picks)]
-        backwards = [axis for axis, it in enumerate(picks) if it.step < 0]
-        return (x.flip(backwards) if backwards else x).permute(order)
+    def select(self, x: Any, picks: Sequence[Pick | None], order: Sequence[int]) -> Any:
+        for axis, pick in enumerate(picks):
+            x = _slice(x, axis, pick)
+        backwards = [axis for axis, it in enumerate(picks) if it and it.is_reversed]
+        x = x.flip(backwards) if backwards else x
+        return x if list(order) == sorted(order) else x.permute(order)
 
-    def add_at(self, total: Any, picks: Sequence[range], part: Any) -> Any:
+    def add_at(self, total: Any, picks: Sequence[Pick | None], part: Any) -> Any:
         # One slice at a time, each in the last one's result, has a rule under every transform.
-        nested = [total]
-        for axis, it in enumerate(picks):
-            nested.append(torch.ops.aten.slice(nested[-1], axis, it.start, it.stop, it.step))
+        sliced, nested = [(axis, it) for axis, it in enumerate(picks) if it], [total]
+        for axis, pick in sliced:
+            nested.append(_slice(nested[-1], axis, pick))
         result = nested.pop() + part
-        for axis, it in reversed(list(enumerate(picks))):
-            result = nested.pop().slice_scatter(result, axis, it.start, it.stop, it.step)
+        for axis, pick in reversed(sliced):
+            result = nested.pop().slice_scatter(result, axis, *pick[:3])
         return result
 
     def arange(self, length: int) -> Any:
@@ -86,29 +129,47 @@ class _TorchReplayer(Replayer):
     def gather(self, x: Any, key: tuple[Any, ...]) -> Any:
         return x[key]
 
-    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
-        if self._device.type != "mps":  # which has no float64
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any, is_wide: bool) -> Any:
+        if is_wide and self._device.type != "mps":  # which has no float64
             values = values.to(torch.promote_types(values.dtype, torch.float64))
         indices = [None if isinstance(it, slice) else it for it in key]
-        totals = torch.zeros(shape, dtype=values.dtype, device=self._device)
+        # The op copies it, so it needs no memory of its own.
+        totals = torch.zeros((), dtype=values.dtype, device=self._device).expand(shape)
         return torch.ops.aten.index_put(totals, indices, values, True)
 
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
         return torch.cat(list(parts), axis)
 
-    def reduce(self, name: str, x: Any, axes: tuple[int, ...]) -> Any:
-        return getattr(torch, _REDUCTIONS.get(name, name))(x, axes)
+    def reduce(self, name: str, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+        return getattr(torch, _REDUCTIONS.get(name, name))(x, axes, keepdims)
 
 
-def replay(formula: Graph, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+def _own(result: torch.Tensor, taken: Sequence[torch.Tensor]) -> torch.Tensor:
+    """In memory of its own, and no view as far as autograd knows."""
+    repeats = any(type(it) is int and not it for it in result.stride())
+    if repeats or internals.may_share_memory(result, taken):
+        return result.clone()
+    return result if internals.is_legacy_batched(result) else result.detach()
+
+
+def replay(formula: Formula, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     device = tensors[0].device
-    # The formula has settled its dtypes.
-    can_cast = torch.amp.is_autocast_available(device.type)
-    with torch.autocast(device.type, enabled=False) if can_cast else nullcontext():
-        results = _TorchReplayer(device).run(formula, tensors)
-    # Each result must have memory of its own.
-    taken = [*tensors]
-    for result in results:
-        is_shared = result._is_view() or any(result is it for it in taken)
-        taken.append(result.clone() if is_shared else result)
+    replayer, taken = _TorchReplayer(formula, device), [*tensors]
+    with ExitStack() as modes:
+        # The formula has settled its dtypes.
+        if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+            modes.enter_context(torch.autocast(device.type, enabled=False))
+        distributed = [it for it in tensors if hasattr(it, "device_mesh")]
+        if distributed:
+            modes.enter_context(_with_replicated_constants())
+        for result in map(replayer.as_tensor, replayer.run(tensors)):
+            if distributed and not hasattr(result, "device_mesh"):
+                result = distributed[0].new_zeros((), dtype=result.dtype) + result
+            taken.append(_own(result, taken))
     return taken[len(tensors) :]
+
+
+def _with_replicated_constants() -> AbstractContextManager[Any]:
+    from torch.distributed.tensor.experimental import implicit_replication
+
+    return implicit_replication()  # type: ignore[no-any-return]
