@@ -1,13 +1,15 @@
 """nonan's functions in the plain ops that every framework has."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nonan._array.functions import xp
 from nonan._autodiff.linear import cast, reshaped, working
+from nonan._autodiff.pullbacks import PULLBACK, SAVED, Saves
 from nonan._compile.lower import is_lacking, lowered_node
 from nonan._ir.cache import memoized
 from nonan._ir.graph import Graph, Node
@@ -125,14 +127,17 @@ def _in_plain_ops(node: Node, operands: list[Traced]) -> Traced | None:
 
 
 @memoized
-def portable(graph: Graph, is_kept: Callable[[Node], object]) -> Graph:
+def portable(graph: Graph, saves: Saves | None) -> Graph:
     """Of plain ops, and the nodes that the framework has fused ops for."""
 
+    def is_kept(node: Node, operands: Sequence[Any]) -> bool:
+        return node.op in (SAVED, PULLBACK) or bool(saves and saves(node, operands) is not None)
+
     def lower(node: Node, operands: list[Traced]) -> Traced | None:
-        return None if is_kept(node) else _in_plain_ops(node, operands)
+        return None if is_kept(node, operands) else _in_plain_ops(node, operands)
 
     # A statistic may be lowered to others, and to nonan's functions.
-    graph = rewritten(graph, lower)
-    while not all(_is_plain(it) or is_kept(it) for it in graph.nodes):
-        graph = rewritten(graph, lower)
-    return graph
+    while True:
+        nodes = (graph := rewritten(graph, lower)).nodes
+        if all(_is_plain(it) or is_kept(it, [nodes[at] for at in it.args]) for it in nodes):
+            return graph

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from nonan._autodiff.pullbacks import PULLBACK, SAVED
+from nonan._autodiff.pullbacks import PULLBACK, SAVED, Saves
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Node
+from nonan.torch import _internals as internals
+from nonan.torch._tensors import PLAIN_TENSORS
 
 
 def _masked(x: Tensor, mask: Tensor | None, fill: float) -> Tensor:
@@ -56,7 +58,7 @@ def _of_softmax(dim: int, g: Tensor, saved: Sequence[Tensor], *_: Tensor) -> Ten
     shares = saved[0].to(g.dtype)
     is_kept = shares != 0
     g = _masked(g, is_kept, 0)
-    slopes = torch.ops.aten._softmax_backward_data(g, shares, dim, g.dtype)
+    slopes = internals.softmax_backward(g, shares.expand_as(g), dim, g.dtype)
     return _masked(slopes, is_kept & g.any(dim, keepdim=True), 0)
 
 
@@ -168,7 +170,7 @@ _PASSES = {
 }
 
 
-def saves(node: Node, operands: Sequence[Node]) -> int | None:
+def _saves(node: Node, operands: Sequence[Node]) -> int | None:
     """The fused ops take floating logits along one axis, with a mask or no weights."""
     if (passes := _PASSES.get(node.op.name)) is None or len(node.params["axes"]) != 1:
         return None
@@ -177,8 +179,10 @@ def saves(node: Node, operands: Sequence[Node]) -> int | None:
     return passes.rows if is_plain and has_mask and all(it.size for it in operands) else None
 
 
-def has_fused_ops(node: Node, operands: Sequence[Node]) -> bool:
-    return node.op is SAVED or node.op is PULLBACK or saves(node, operands) is not None
+def saves_for(tensors: Sequence[Tensor]) -> Saves | None:
+    """The compiler fuses plain ops by itself, and a wrapper of tensors may know only those."""
+    is_eager = PLAIN_TENSORS.issuperset(map(type, tensors)) and not internals.is_compiling()
+    return _saves if is_eager and not any(map(internals.is_legacy_batched, tensors)) else None
 
 
 class FusedOps:

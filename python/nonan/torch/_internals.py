@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,6 +13,65 @@ from torch import Tensor
 Node: TypeAlias = Any
 Op: TypeAlias = Any
 T = TypeVar("T")
+
+
+# Formulas
+
+nonstrict_trace = torch._dynamo.nonstrict_trace
+register_backend = torch._dynamo.register_backend
+set_grad_enabled = torch._C._set_grad_enabled
+any_requires_grad = torch._C._any_requires_grad
+#: One that `is_grads_batched` makes, which shows no memory, and asks no op for a batching rule.
+is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+#: One of zeros that has no memory, as some of PyTorch's gradients are.
+is_zero_tensor = Tensor._is_zerotensor
+softmax_backward = torch._softmax_backward_data
+
+
+def is_compiling() -> bool:
+    """Older versions say so only in code that Dynamo traces, not in that which it calls."""
+    return torch.compiler.is_compiling() or torch._guards.TracingContext.try_get() is not None
+
+
+def is_watched() -> bool:
+    """By a transform, a mode or a tracer."""
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or torch._C._is_tracing()
+    )
+
+
+def is_in_forward_mode() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def is_any_autocast_enabled() -> bool:
+    return bool(torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps"))
+
+
+def version(tensor: Tensor) -> int:
+    """How often it has been written to."""
+    return int(tensor._version)
+
+
+def may_share_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:
+    if type(tensor) is not Tensor or is_legacy_batched(tensor):
+        return tensor._is_view() or any(tensor is it for it in others)
+    return any(torch._C._is_alias_of(tensor, it) for it in others)
+
+
+def symbols_of(length: Any) -> dict[str, int | None]:
+    shapes = length.node.shape_env
+    known = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
+    symbols = sorted(length.node.expr.free_symbols, key=str)
+    return {str(it): int(known[it]) if it in known else None for it in symbols}
+
+
+def evaluate(length: Any, values: Mapping[str, int]) -> int:
+    expression = length.node.expr
+    return int(expression.xreplace({it: values[str(it)] for it in expression.free_symbols}))
 
 
 # Only `protect` and `diagnose` need the rest, so the loss of a name must break nothing else.
@@ -129,11 +188,6 @@ def base_of(tensor: Tensor) -> Tensor | None:
     return tensor._base
 
 
-def version(tensor: Tensor) -> int:
-    """How often it has been written to."""
-    return int(tensor._version)
-
-
 def stored_values(tensor: Tensor) -> Tensor:
     """Those of a sparse or nested tensor, which most ops refuse."""
     if tensor.layout is torch.strided and not tensor.is_nested:
@@ -187,10 +241,6 @@ def in_caller_of_engine(variable: ContextVar[T]) -> T | None:
 # Transforms
 
 
-def is_forward_mode() -> bool:
-    return bool(forward_ad._current_level >= 0)
-
-
 def forward_order() -> int:
     """How many calls of `torch.func.jvp` are open."""
     return int(eager_transforms.JVP_NESTING)
@@ -200,10 +250,6 @@ def is_transformed(tensor: Tensor) -> bool:
     return bool(
         _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
     )
-
-
-def is_legacy_batched(tensor: Tensor) -> bool:
-    return bool(_functorch.is_legacy_batchedtensor(tensor))
 
 
 def unbatched(tensor: Tensor) -> Tensor:

@@ -152,7 +152,7 @@ class _Pass:
         given = tensors_in(self._cotangents)
         self._is_on_cpu = all(host.is_free_to_read(internals.levels(it)[-1]) for it in given)
         questions = host.Questions(may_wait=self._outer is None)
-        is_differentiated, is_dual = torch.is_grad_enabled(), internals.is_forward_mode()
+        is_differentiated, is_dual = torch.is_grad_enabled(), internals.is_in_forward_mode()
         with torch.no_grad() if is_differentiated else contextlib.nullcontext():
             layers, others, candidates, norms = self._survey(
                 protected, questions, is_differentiated
@@ -459,7 +459,7 @@ class _Pass:
         if flats.has_weight(node):
             return replace(policy, zero_of_factors=0)
         # Forward mode brings a root's infinite slope to the steps after it, before it is met.
-        if self._marks and node in self._marks.from_root and internals.is_forward_mode():
+        if self._marks and node in self._marks.from_root and internals.is_in_forward_mode():
             return policy.without_factors()
         if self._has_lower:  # A factor may be a derivative, and `_note_root` sees to rule 3.
             return policy

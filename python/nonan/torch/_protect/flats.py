@@ -48,7 +48,7 @@ def has_weight(node: Node) -> bool:
         return False
     if kind.name == "Div" and not varies[0]:
         return False
-    if not internals.is_forward_mode():
+    if not internals.is_in_forward_mode():
         return True
     factors = tensors_in(saved(internals.inner(node), it) for it in kind.saves)
     return not any(internals.tangents(it) for it in factors if not it.requires_grad)

@@ -113,7 +113,7 @@ class Marks:
                 moves: Any = self._may_jump(edges[1 - at][0])
                 # `x * norm(x)` has the slope 0 at zero, but not the curvature 0.
                 other = internals.saved(node, ("other", "self")[at])
-                for it in internals.tangents(other) if internals.is_forward_mode() else ():
+                for it in internals.tangents(other) if internals.is_in_forward_mode() else ():
                     moves = moves | (it != 0)
                 found[at] = found[at] | marks[0] & moves
         if kind.name == "Mul" and 1 in found and (match := roots.differentiated_norm(node)):
@@ -161,7 +161,7 @@ def _probed(
     has_weights &= not has_sign
     # With gradients off, some nodes take a kernel that has no forward mode.
     with (
-        torch.set_grad_enabled(torch.is_grad_enabled() and internals.is_forward_mode()),
+        torch.set_grad_enabled(torch.is_grad_enabled() and internals.is_in_forward_mode()),
         ZeroWins(Policy(policy.zero).without_factors(not has_weights), probes),
     ):
         moved = nodes.run(node, probes)

@@ -117,7 +117,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         for it in derivatives:
             if it is not None:
                 self.follow(it)
-                for tangent in internals.tangents(it) if internals.is_forward_mode() else ():
+                for tangent in internals.tangents(it) if internals.is_in_forward_mode() else ():
                     self.follow(tangent)
 
     def follow(self, derivative: Tensor) -> None:

@@ -64,7 +64,7 @@ def tensors_within(value: object) -> list[Tensor]:
 def _protect_results(results: object) -> None:
     tensors = tensors_within(results)
     backward.protect_results(tensors)
-    if internals.is_forward_mode():
+    if internals.is_in_forward_mode():
         for it in forward.tangents_of(tensors):
             has_used_root = host.any_of(~it.isfinite())
             backward.protect_results([it], backward.Derivative(has_used_root, is_tangent=True))
@@ -105,7 +105,7 @@ def _call_guarded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     _warn_if_unguarded()
     token = backward.IS_INSIDE.set(True)
     try:
-        if not internals.is_forward_mode() or forward.is_guarded():
+        if not internals.is_in_forward_mode() or forward.is_guarded():
             return function(*args, **kwargs)
         with forward.GuardTangents() as guard:
             results = function(*args, **kwargs)
