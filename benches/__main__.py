@@ -19,6 +19,7 @@ from benches import (
     statistics,
     targets,
     timing,
+    training,
     ufuncs,
 )
 from benches.inputs import COMPLEX, DTYPES, REAL
@@ -29,9 +30,11 @@ PAGES = {
     "statistics": ("statistics.md", statistics.table),
     "hard-inputs": ("performance.md", hard_inputs.table),
     "gradients": ("gradients.md", gradients.table),
+    "training": ("training.md", training.table),
     "protect-torch": ("protect.md", protect_torch.table),
     "protect-jax": ("protect-jax.md", protect_jax.table),
 }
+NEEDS = {"training": "torch", "protect-torch": "torch", "protect-jax": "jax"}
 PARTS = ("ufuncs", "stream", "calls", "data", "formulas", *PAGES)
 
 
@@ -71,7 +74,7 @@ def main() -> None:
         print(targets.table(aims), end="\n\n")
     for part in (it for it in PAGES if it in arguments.parts):
         page, measure = PAGES[part]
-        if part.startswith("protect-") and not peers.is_installed(part.removeprefix("protect-")):
+        if part in NEEDS and not peers.is_installed(NEEDS[part]):
             continue
         print(table := measure(), end="\n\n")
         if arguments.write:

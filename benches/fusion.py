@@ -12,7 +12,7 @@ import scipy.special
 
 from benches.inputs import Array
 from benches.peers import is_installed
-from benches.timing import Call, markdown_table, progress, race
+from benches.timing import Call, duration, markdown_table, progress, race
 
 SIZE = 2**24
 SQUARE = (4096, 4096)
@@ -175,9 +175,7 @@ def _row(case: Case) -> list[str]:
 
 
 def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return f"{seconds * 1e3:.1f} ms" if seconds > 1e-3 else f"{seconds * 1e6:.1f} µs"
+    return "" if seconds is None else duration(seconds)
 
 
 def run(cases: Sequence[Case] = CASES) -> str:

@@ -8,7 +8,7 @@ import nonan
 import numpy as np
 
 from benches.peers import is_installed
-from benches.timing import Call, markdown_table, progress, race
+from benches.timing import Call, duration, markdown_table, progress, race, ratio
 
 LARGE, SMALL = (2**12, 2**10), (2**5, 2**5)
 
@@ -22,7 +22,7 @@ class Loss(NamedTuple):
     by_hand: Callable[..., Any]
 
 
-def _regression(rng: np.random.Generator, shape: tuple[int, int]) -> Loss:
+def regression(rng: np.random.Generator, shape: tuple[int, ...]) -> Loss:
     def by_hand(xp: Any, pred: Any, target: Any, mask: Any) -> Any:
         error = pred - xp.where(mask, target, 0)
         return xp.where(mask, error**2, 0).sum() / mask.sum().clip(1)
@@ -108,14 +108,13 @@ def _cells(calls: dict[str, Call], **aims: float) -> Iterator[str]:
     # Eager PyTorch is far behind the rest, and one slow turn must not stand for it.
     seconds = race(calls, patience=np.inf)
     ours = seconds["nonan"]
-    time = f"{ours * 1e3:.1f} ms" if ours > 1e-3 else f"{ours * 1e6:.0f} µs"
     for name, aim in aims.items():
         speed = seconds[name] / ours
-        yield f"{time}, " + (f"{speed:.2f}×" if speed >= aim else f"**{speed:.2f}×**")
+        yield f"{duration(ours)}, {ratio(speed, speed >= aim)}"
 
 
 def table() -> str:
-    rows, losses = [], (_regression, _attention, _divergence)
+    rows, losses = [], (regression, _attention, _divergence)
     header = ["loss"]
     if is_installed("torch"):
         header += [

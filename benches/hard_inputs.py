@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import nonan
 import numpy as np
 
-from benches.timing import Call, markdown_table, progress, race
+from benches.timing import Call, markdown_table, progress, race, ratio
 
 DTYPES = ("float32", "float64")
 SIDE = 2000
@@ -120,7 +120,7 @@ _GROUPS: list[Callable[[str], Iterator[Case]]] = [
 def _cell(case: Case) -> str:
     seconds = race({"hard": case.hard, "easy": case.easy}, 15)
     speed = seconds["easy"] / seconds["hard"]
-    return f"{speed:.2f}×" if speed >= case.aim else f"**{speed:.2f}×**"
+    return ratio(speed, speed >= case.aim)
 
 
 def table() -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benches.inputs import Array
-from benches.timing import Call, markdown_table, race
+from benches.timing import Call, duration, markdown_table, race, ratio
 
 #: The MLP's rows and the widths of its layers, from input to output.
 ROWS, WIDTHS = 2048, (512, 1024, 1024, 512)
@@ -43,8 +43,7 @@ def timed(model: str, case: str, aim: float, plain: Call, protected: Call, round
     """Each call is a forward and a backward pass."""
     seconds = race({"plain": plain, "protected": protected}, rounds, patience=np.inf)
     base = seconds["plain"]
-    time = f"{base * 1e3:.1f} ms" if base > 1e-3 else f"{base * 1e6:.0f} µs"
-    return Row(model, case, time, seconds["protected"] / base, aim)
+    return Row(model, case, duration(base), seconds["protected"] / base, aim)
 
 
 def peak(model: str, case: str, plain_bytes: int, protected_bytes: int) -> Row:
@@ -55,8 +54,13 @@ def table(rows: Iterable[Row]) -> str:
     """A ratio that misses its aim is bold."""
 
     def cells(row: Row) -> list[str]:
-        ratio = f"{row.ratio:.2f}×" if row.ratio <= row.aim else f"**{row.ratio:.2f}×**"
-        return [row.model, row.case, row.plain, ratio, f"{row.aim:g}×"]
+        return [
+            row.model,
+            row.case,
+            row.plain,
+            ratio(row.ratio, row.ratio <= row.aim),
+            f"{row.aim:g}×",
+        ]
 
     header = ["model", "case", "unprotected", "protected, over that", "aim"]
     return markdown_table(header, list(map(cells, rows)))

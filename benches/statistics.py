@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from benches.peers import is_installed
-from benches.timing import Call, markdown_table, progress, race
+from benches.timing import Call, duration, markdown_table, progress, race, ratio
 
 DTYPES = ("float32", "float64")
 SIZE = 2**24
@@ -135,11 +135,8 @@ def _cell(case: Case) -> str:
     seconds = race({"nonan": case.ours, **case.peers}, 15)
     ours = seconds.pop("nonan")
     fastest = min(seconds, key=seconds.__getitem__)
-    speedup = f"{seconds[fastest] / ours:.2f}×"
-    time = f"{ours * 1e3:.1f} ms" if ours > 1e-3 else f"{ours * 1e6:.1f} µs"
-    return (
-        f"{time}, {speedup if seconds[fastest] >= case.aim * ours else f'**{speedup}**'} {fastest}"
-    )
+    speed = seconds[fastest] / ours
+    return f"{duration(ours)}, {ratio(speed, speed >= case.aim)} {fastest}"
 
 
 def table() -> str:

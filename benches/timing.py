@@ -79,5 +79,13 @@ def progress(done: int, total: int, what: str) -> None:
     print(f"[{done}/{total}] {what}", file=sys.stderr, flush=True)
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.1f} ms" if seconds > 1e-3 else f"{seconds * 1e6:.1f} µs"
+
+
+def ratio(value: float, meets_its_aim: bool) -> str:
+    return f"{value:.2f}×" if meets_its_aim else f"**{value:.2f}×**"
+
+
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

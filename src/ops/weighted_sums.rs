@@ -110,7 +110,8 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
     fn add(self, x: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
         let w = w * w.constant(pow2(P::RAISED));
         let (sum, weight) = (P::Number::product(x, w), P::Number::of(w));
-        let size = sum.leading().abs() + x.constant(f64::MIN_POSITIVE).zero_where(x.is_zero());
+        // A weight that has overflowed in being raised makes NaN of a zero, which settles nothing.
+        let size = (sum.leading().abs() + x.constant(f64::MIN_POSITIVE)).zero_where(x.is_zero());
         self.merge(Self { sum, weight, size })
     }
 

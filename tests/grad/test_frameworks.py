@@ -50,7 +50,8 @@ def fused_by_name(x):
 
 
 def test_each_function_is_there_under_its_name(framework):
-    names = {*OPS, *STATISTICS, "divide_no_nan", "multiply_no_nan", "fuse", "protect", "diagnose"}
+    names = {*OPS, *STATISTICS, "divide_no_nan", "multiply_no_nan", "stop_gradient"}
+    names |= {"fuse", "protect", "diagnose"}
     assert set(framework.nonan.__all__) == names
     for name in names:
         function = getattr(framework.nonan, name)
@@ -77,7 +78,12 @@ def test_so_does_a_statistic(name, framework):
     for key, value in ("skipna", True), ("fill", nan), ("ddof", 1), ("keepdims", True):
         options += [{key: value}] * (key in parameters)
     options += [{"ord": it, "fill": 2} for it in (1, 2, inf) if name == "normalize"]
-    operands = {"normalize": [(x,), (x[:, :0],)], "cross_entropy": [(w, x)]}.get(name)
+    operands = {
+        **dict.fromkeys(("norm", "normalize"), ((x,), (x[:, :0],))),
+        "cross_entropy": [(w, x)],
+        "softmax_cross_entropy": [(x, abs(w)), (x, abs(w), w), (x, np.arange(6) % 3, w > 0)],
+        "softmax_kl_div": [(x, w), (w, x, w), (x, w, w > 0)],
+    }.get(name)
     operands = operands or [(x,), (x, w), (x, w > 0), (x[:, :0],)]
     for arrays, option in itertools.product(operands, options):
         found = run(framework, getattr(framework.nonan, name), *arrays, axis=[1], **option)
@@ -235,7 +241,7 @@ def test_the_frameworks_own_functions_get_advice(framework):
         (lambda x: x.softmax(-1), "nonan.softmax,"),
         (lambda x: x.relu(), "np.exp, np.where"),
         (lambda x: x.sum(dim=0), "write axis="),
-        (lambda x: x.detach(), "argument of its own"),
+        (lambda x: x.detach(), "nonan.stop_gradient"),
     ]:
         with pytest.raises(TypeError, match=advice):
             framework.nonan.fuse(body)(x)

@@ -23,10 +23,10 @@ COMPLEX = ("mul_no_nan", "xlogy", "complex_div", "complex_abs", "weighted_mean",
 def test_check_grads(name, dtype):
     from jax.test_util import check_grads
 
-    count = OPS[name].arity if name in OPS else 1 if name == "normalize" else 2
+    count = OPS[name].arity if name in OPS else 1 if name in ("norm", "normalize") else 2
     rng = np.random.default_rng(0)
     with jax.enable_x64(True):
-        arrays = [jnp.asarray(uniform(rng, it, dtype)) for it in [(2, 3), 3, ()][:count]]
+        arrays = [jnp.asarray(uniform(rng, it, dtype)) for it in [(2, 3), (1, 3), ()][:count]]
         check_grads(getattr(nonan.jax, name), arrays, order=2)
 
 

@@ -132,7 +132,7 @@ CASES = {
     ),
     "the norm of zeros": (lambda x: np.sqrt((x**2).sum()), [0, 0], [0, 0]),
     "a root": (np.sqrt, [0, -0.0, -1], [inf, inf, nan]),
-    "the square of a root": (lambda x: np.sqrt(x) ** 2, [0, 4], [0, 1]),
+    "the square of a root": (lambda x: np.sqrt(x) ** 2, [0, 4], [1, 1]),
     "a reciprocal": (nonan.reciprocal_no_nan, [0, 2, inf], [0, -0.25, 0]),
     "a fill": (lambda x: nonan.div_or(1, np.floor(x), 3 * x), [0.5, 2], [3, 0]),
     "a size": (abs, [0, -2, nan], [0, -1, nan]),

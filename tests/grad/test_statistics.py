@@ -363,3 +363,86 @@ def test_over_tiles_and_threads(function, shape):
     assert_matches_differences(body, arrays, (0, 1), gradients, 1e-4)
     nonan.set_num_threads(1)
     assert_array_equal(gradients_of(on_numpy, body, *arrays), gradients)
+
+
+LOSSES = [nonan.softmax_cross_entropy, nonan.softmax_kl_div]
+
+
+@pytest.mark.parametrize("function", LOSSES)
+@pytest.mark.parametrize("axis", [0, -1])
+def test_losses_at_ordinary_points(function, axis):
+    x, y, w = uniform(np.random.default_rng(0), (3, 2, 3))
+    for weights in [], [w], [w > -1]:
+        check_two_orders(partial(function, axis=axis), x, y, *weights)
+
+
+@pytest.mark.parametrize(("axis", "labels"), [(0, [1, -100, 0]), (-1, [2, 0])])
+def test_labels_at_ordinary_points(axis, labels):
+    x, w = uniform(np.random.default_rng(0), (2, 2, 3))
+    function = partial(nonan.softmax_cross_entropy, axis=axis, ignore_index=-100)
+    for weights in [], [w], [np.array([[True, False, True], [True, True, True]])]:
+        check_two_orders(function, x, np.array(labels), *weights)
+
+
+@pytest.mark.parametrize("order", [1, 2, inf])
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_norm(order, dtype):
+    x = uniform(np.random.default_rng(0), (2, 3), dtype) * [1, -1, 2]
+    check_two_orders(partial(nonan.norm, ord=order), x)
+
+
+def test_the_slope_of_a_norm_at_the_ends_of_the_range(host):
+    x = np.float32([[3e-25, 4e-25], [3e37, -4e37], [0, 0]])
+    (found,) = gradients_of(host, lambda x: np.linalg.norm(x, axis=1).sum(), x)
+    assert_allclose(found, [[0.6, 0.8], [0.6, -0.8], [0, 0]], 1e-6)
+
+
+#: Each row is a case: ordinary, far apart, with `-inf`, with `inf`, empty, with a masked NaN, idle.
+SPECIAL_LOGITS = np.float32(
+    [[0, 1, 2], [0, -105, 3], [0, -inf, 1], [inf, 0, inf], [-inf] * 3, [1, 0, nan], [nan, inf, 0]]
+)
+SPECIAL_MASK = np.ones((7, 3), bool)
+SPECIAL_MASK[5, 2] = False
+SPECIAL_LABELS = np.array([0, 1, 2, 0, 1, 1, -100])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *EXPONENTIALS,
+        lambda x, w, axis: nonan.softmax_cross_entropy(x, SPECIAL_LABELS, w, ignore_index=-100),
+        lambda x, w, axis: nonan.softmax_cross_entropy(x, np.eye(3, dtype="f4")[[0] * 7], w),
+        lambda x, w, axis: nonan.softmax_kl_div(np.float32([1, 0, 2]), x, w),
+        lambda x, w, axis: nonan.softmax_kl_div(x, np.float32([1, 0, 2]), w),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_every_host_has_the_same_slopes_in_special_rows(function, dtype, host):
+    def body(x, mask):
+        value = function(x, mask, axis=-1)[:-1]
+        return to_scalar(lambda it: np.where(np.isinf(it), 0, it))(value)
+
+    x = SPECIAL_LOGITS.astype(dtype)
+    (expected,) = gradients_of(on_numpy, body, x, SPECIAL_MASK)
+    assert np.isfinite(expected).all() and not expected[[4, 6]].any()
+    (found,) = gradients_of(host, body, x, SPECIAL_MASK)
+    assert_allclose(found, expected, 0, 4 * np.finfo(dtype).eps)
+
+
+def test_a_loss_has_its_slope_however_far_apart_the_logits_are(host):
+    def body(x, labels):
+        return nonan.softmax_cross_entropy(x, labels, ignore_index=-100).sum()
+
+    x = np.float32([[0, -105], [0, -1e30], [nan, inf], [20, 0]])
+    (found,) = gradients_of(host, body, x, [1, 1, -100, 0])
+    assert_allclose(found, [[1, -1], [1, -1], [0, 0], [0, 0]], 1e-5, 1e-8)
+    (found,) = gradients_of(
+        host, nonan.softmax_kl_div, *np.float32([[0, 1, -inf], [110, 0, -inf]]), argnums=(1,)
+    )
+    assert_allclose(found, [0.7310586, -0.7310586, 0], 1e-6)
+
+
+def test_a_nan_that_matters_stays_in_a_loss(host):
+    x = np.float32([[0, nan, 1], [0, 1, 2]])
+    (found,) = gradients_of(host, lambda *it: nonan.softmax_cross_entropy(*it).sum(), x, [0, 1])
+    assert_array_equal(np.isnan(found), [[True] * 3, [False] * 3])

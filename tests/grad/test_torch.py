@@ -54,21 +54,13 @@ def test_and_are_not_copied():
 @pytest.mark.parametrize("name", [*OPS, *STATISTICS])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_gradcheck(name, dtype, path):
-    count = OPS[name].arity if name in OPS else 1 if name == "normalize" else 2
-    real = (
-        "entr",
-        "rel_entr",
-        "kl_div",
-        "complex_from_parts",
-        "logsumexp",
-        "softmax",
-        "log_softmax",
-    )
+    count = OPS[name].arity if name in OPS else 1 if name in ("norm", "normalize") else 2
+    real = "entr", "rel_entr", "kl_div", "complex_from_parts", "logsumexp", "log_softmax"
     dtypes = [dtype, "float64" if name in ("weighted_var", "weighted_std") else dtype, dtype]
     rng, function = np.random.default_rng(0), getattr(nonan.torch, name)
-    arrays = [uniform(rng, it, kind) for it, kind in zip([(2, 2), 2, ()], dtypes, strict=True)]
+    arrays = [uniform(rng, it, kind) for it, kind in zip([(2, 2), (1, 2), ()], dtypes, strict=True)]
     tensors = [to_tensor(it).requires_grad_() for it in arrays[:count]]
-    if name in real and dtype != "float64":
+    if (name in real or name.startswith("softmax")) and dtype != "float64":
         with pytest.raises(TypeError, match=r"[cC]omplex"):
             function(*tensors)
         return
@@ -425,10 +417,10 @@ def test_no_grad_inside_is_refused_where_it_would_be_ignored():
             top = x.max() if stops else 2
         return (x / top).sum()
 
-    with pytest.raises(TypeError, match=r"x\.detach\(\)"):
+    with pytest.raises(TypeError, match=r"nonan\.stop_gradient\(x\)"):
         scaled(x, True)
     assert torch.is_grad_enabled()
-    advised = fuse(lambda x, fixed: (x / fixed.max()).sum())(x, x.detach())
+    advised = fuse(lambda x: (x / nonan.stop_gradient(x.max())).sum())(x)
     for value in advised, scaled(x, False):
         assert torch.autograd.grad(value, x)[0].tolist() == [0.5, 0.5]
     with torch.no_grad():

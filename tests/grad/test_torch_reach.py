@@ -71,7 +71,7 @@ def test_whatever_a_method_reaches(compile, monkeypatch):  # noqa: F811
         torch.testing.assert_close(value := compiled(x), module(x))
         values.add(value.item())
     assert len(values) == len(changes) + 1
-    assert torch.autograd.grad(value, module.heads[0].bias)[0].tolist() == [1, 1]
+    assert torch.autograd.grad(value, module.heads[0].bias)[0].tolist() == [0.5, 0.5]
     assert type(SETTINGS.factor) is float and OFFSETS == {"loss": [7.0]}
 
 

@@ -8,9 +8,9 @@ import pytest
 
 jax = pytest.importorskip("jax")
 
-from nonan.jax import (
-    _internals,  # noqa: E402
-    protect,  # noqa: E402
+from nonan.jax import (  # noqa: E402
+    _internals,
+    protect,
 )
 from protect import jax_roots, smooth  # noqa: E402
 from protect.jax_support import assert_close, is_finite, new_ref, normal, spoiled  # noqa: E402

@@ -45,6 +45,8 @@ EXACT = [
     (weighted_sum, ([nan, inf, 2], [1, 0, 3]), {"skipna": True}, 6.0),
     (weighted_sum, ([1e308, 1e308], [8, -7]), {}, 1e308),
     (weighted_sum, (np.full(64, 2.0**-540), np.full(64, 2.0**-540)), {}, 2.0**-1074),
+    (weighted_sum, ([0, 1], [1e300, 2]), {}, 2.0),
+    (weighted_var, ([1, 1, 1], [1e300, 1e300, 2]), {}, 0.0),
     (weighted_sum, (3.0,), {"axis": -1}, 3.0),
     (weighted_var, ([0.1] * 3, [0.3, 1e-9, 7]), {}, 0.0),
     (weighted_var, ([1, 3, nan],), {"skipna": True, "ddof": 1}, 2.0),

@@ -14,7 +14,9 @@ SHAPES = [(5, 6), (7, 9), (6, 5), (6, 6), (3, 6), (1, 8), (0, 4), (9, 4000), (9,
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_it_has_the_bits_of_the_eager_call_in_any_shape(name, dtype):
     def body(x, w):
-        function, weights = getattr(nonan, name), [w] * (name != "normalize")
+        function, weights = getattr(nonan, name), [w] * (name not in ("norm", "normalize"))
+        if STATISTICS[name].pairs_classes:
+            weights = [np.cos(x) + 1, w]
         return function(abs(x), *weights, axis=1), function(x * x, *weights, axis=0)
 
     rng, fused = np.random.default_rng(0), nonan.fuse(body)

@@ -80,8 +80,10 @@ def test_a_divergence_keeps_its_digits(host, dtype, distance):
         reach = max(np.ptp(it[kept]) for it in rows)
         assert value >= 0
         # Between dask's chunks it is an error in the distance itself.
-        between = (4 + reach) / distance * host.splits_rows
-        assert ulps(value, expected) < 64 + 2 * reach + between, rows
+        shift = sum(gmpy2.exp(own[it]) * abs(own[it] - other[it]) for it in np.flatnonzero(kept))
+        between = (4 + reach) * float(np.finfo(dtype).eps) * shift * host.splits_rows
+        bound = (64 + 2 * reach) * exact.ulp(expected, dtype) + between
+        assert exact.error(value, expected) < bound, rows
 
 
 def test_a_divergence_with_weights(host):

@@ -1,9 +1,9 @@
 """Keeps a zero from winning where that would invent a derivative.
 
-At the zero of a root, and at a pole, a slope is infinite, and its product with a step that is merely
-flat may have any limit. So beside the tangents go taints: from the inputs to each such *singular*
-element, and from there to the results, where they turn the derivative into NaN. A taint is linear in
-its tangent, so it serves both modes. An element that is discarded passes none.
+At the zero of a root, and at a pole, a slope is infinite, and its product with a step that is
+merely flat may have any limit. So beside the tangents go taints: from the inputs to each such
+*singular* element, and from there to the results, where they turn the derivative into NaN. A taint
+is linear in its tangent, so it serves both modes. An element that is discarded passes none.
 
 A norm is singular only from the second derivative on, so its taint passes through a `cusp`.
 """
@@ -25,6 +25,7 @@ from nonan._autodiff.taints import (
     taint_where,
     tainted,
 )
+from nonan._ir.ops import Composite
 from nonan._trace.traced import Traced
 
 
@@ -145,7 +146,8 @@ def _sites(d: Dependence) -> dict[int, _Site]:
     if {*_ROOTS, *_POLES, *_NORMS}.isdisjoint(d.names):
         return {}
     is_curved, sites = partial(_is_curved, d), {}
-    after_curve, before_curve = d.after(is_curved), set(d.before(is_curved))
+    before_curve = set(d.before(is_curved))
+    near_curve = before_curve | d.after(is_curved)
     saturated = set(
         d.before(
             lambda at, place: d.names[at] in (_DIVIDING | _SATURATING if place else _SATURATING)
@@ -162,13 +164,17 @@ def _sites(d: Dependence) -> dict[int, _Site]:
         name, p = d.names[at], d.point(at)
         if p.node.op is CUSP and 1 in d.varied[at]:
             sites[at] = _Site((p.x != 0) & (p.y == 0))
+        elif name == "weighted_std":
+            # That of one element stays zero.
+            is_removed = p.node.op.discards(0, p) if isinstance(p.node.op, Composite) else None
+            is_kept = p.whole(p.x == p.x if is_removed is None else ~is_removed)
+            sites[at] = _Site(None, (p.z == 0) & (p.without_axes(p.total(is_kept)) > 1))
         elif name in _NORMS:
             # The modulus of a real number has no curvature of its own.
             if name not in _MODULI or p.x.dtype.kind == "c" or at in before_curve:
                 sites[at] = _Site(None, p.z == 0)
-        elif (at in after_curve or at in before_curve) if name in _ROOTS else at in saturated:
-            if singular := _singular(d, at):
-                sites[at] = orders.site_of(at, singular[1])
+        elif at in (near_curve if name in _ROOTS else saturated) and (found := _singular(d, at)):
+            sites[at] = orders.site_of(at, found[1])
     return sites
 
 

@@ -19,8 +19,8 @@ from nonan._stats.exponentials import below
 from nonan._trace.interpreter import rewritten
 from nonan._trace.traced import Traced
 
-#: Where `(x − y) / (x + y)` is less than this, a series takes the place of `log(x / y)`. By the size
-#: of a number, it needs so many terms after the first.
+#: Where `(x − y) / (x + y)` is less than this, a series takes the place of `log(x / y)`. By the
+#: size of a number, it needs so many terms after the first.
 _NEAR, _TERMS = 0.125, {4: 3, 8: 8}
 
 

@@ -30,7 +30,8 @@ _MULTIPLES = (13, 17, 29, 37, 41, 53, 61, 73, 89, 97, 101, 109, 113, 137, 149, 1
 #: For a symbol that has no example.
 _EXAMPLE = 24
 #: What each probe adds to the multiples. Lengths such as `n // 2` and `n - n // 2` may be equal in
-#: the first and apart in the next. Only the last probes have the framework guard that they are equal.
+#: the first and apart in the next. Only the last probes have the framework guard that they are
+#: equal.
 _OFFSETS = (0, 0, 1, 1, 0, 0)
 _FIRST_TO_GUARD = 4
 #: Two expressions that are equal at all of these are one length.

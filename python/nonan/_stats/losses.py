@@ -154,7 +154,7 @@ def _unless_row(is_fixed: Traced, terms: Traced, p: Point) -> Traced:
 
 
 class _CrossEntropyOfLabels(_CrossEntropy):
-    """dask splits the axis of the classes, so it turns the labels into masks, for the base class."""
+    """dask splits the axis of the classes, so it gives the base class masks for the labels."""
 
     takes_labels = True
 

@@ -224,7 +224,7 @@ class Request(NamedTuple):
             self.check_operands(list(map(trace.operand, given)))
         result = trace.statistic(record, promoted)
         # A framework's promotion may depend on its settings, but not for these.
-        dtypes = [getattr(it, "dtype", np.dtype(object)) for it in given]
+        dtypes = [it.dtype if type(it) is Traced else np.dtype(object) for it in given]
         is_settled = is_inexact(dtypes[0]) and all(it in (dtypes[0], bool) for it in dtypes)
         if is_settled or not trace.has_own_promotion:
             call = (self.spec, self.axis, self.keepdims, *given, *self.extra)

@@ -77,7 +77,10 @@ class _Variance(Statistic):
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
         scaled = portable_weights(r, x, w)
-        x = x - portable_mean(r, x, *scaled)
+        mean = portable_mean(r, x, *scaled)
+        # A deviation from a large mean could overflow.
+        half = xp.where(abs(mean) > 1, 0.5, scaled[1].dtype.type(1))
+        x = x * half - mean * half
         # That takes out the rounding of the mean.
         drift = portable_sum(r, x, scaled[0]) / scaled[1]
         x = x - xp.where(xp.isfinite(drift), drift, 0)
@@ -88,7 +91,7 @@ class _Variance(Statistic):
             w, divisor = scaled[0], _count_less(r.ddof, scaled[1])
         else:
             divisor = _DIVISOR.portable(r, floats)
-        sizes, back = sizes * scale, 1 / scale
+        sizes, back = sizes * scale, 1 / (scale * half)
         if w is None or is_mask(w):
             value = r.sum(sizes * sizes) / divisor
         else:

@@ -66,8 +66,10 @@ def portable_mean(r: Reduction, x: Traced, w: Traced | None, weight: Traced) -> 
 
     A rough mean comes of terms that are divided first. The mean of the deviations corrects it.
     """
-    share = 1 / weight
-    rough = _kept_sum(r, x * (share if is_mask(w) else w * share), w)
+    share, most = 1 / weight, float(np.finfo(weight.dtype).max)
+    # In halves, or roundings could carry the greatest numbers out of range.
+    half = _kept_sum(r, x * (share / 2 if is_mask(w) else w * (share / 2)), w)
+    rough = on_parts(lambda it: xp.where(xp.isinf(it), it, xp.clip(it * 2, -most, most)), half)
     # Small deviations would underflow if they were divided first, and large ones overflow if not.
     is_large = abs(rough) > 1
     early = xp.where(is_large, share, 1)

@@ -14,10 +14,9 @@ from nonan._autodiff.transforms import jvp, transposed
 from nonan._frameworks.formula import Formula
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
-from nonan._ir.gathers import check_bounds
 from nonan._ir.graph import Graph, Node
 from nonan._trace.interpreter import make_graph, record
-from nonan.jax._bounds import extremes_of_indices, indexed_lengths
+from nonan.jax._bounds import checked_values, checks_of
 from nonan.jax._internals import sharded_as, varying_as
 from nonan.jax._replayer import replay
 
@@ -35,10 +34,10 @@ def _compiled(formula: Formula) -> Any:
 
 
 def _evaluate(*inputs: Any, formula: Formula) -> Any:
-    if indexed := indexed_lengths(formula.graph):
-        extremes = _compiled(formula.with_graph(extremes_of_indices(formula.graph)))(*inputs)
-        for pair, (_, length) in zip(extremes, indexed, strict=True):
-            check_bounds(np.asarray(pair), formula.by_stand_in().get(length, length))
+    if checks := checks_of(formula.graph):
+        values = _compiled(formula.with_graph(checked_values(formula.graph)))(*inputs)
+        for it, (_, length, check) in zip(values, checks, strict=True):
+            check(np.asarray(it), formula.by_stand_in().get(length, length))
     return _compiled(formula)(*inputs)
 
 

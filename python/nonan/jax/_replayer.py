@@ -14,7 +14,18 @@ from nonan._frameworks.replay import Pick, Replayer
 from nonan._ir.dtypes import DType
 from nonan._ir.shapes import Shape
 
-_NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
+
+def _divide(x: Any, y: Any) -> Any:
+    """XLA takes the reciprocal of a divisor that is broadcast, and flushes a subnormal one to 0."""
+    if y.shape == jnp.broadcast_shapes(x.shape, y.shape) or y.dtype.kind == "c":
+        return x / y
+    scale = jnp.where(abs(y) > jnp.finfo(y.dtype).max / 8, 1 / 8, jnp.ones_like(y))
+    return (x * scale) / (y * scale)
+
+
+#: Where `jax.numpy` has no op of NumPy's name, or one that will not do.
+_OTHERWISE: dict[str, Callable[..., Any]] = {
+    "divide": _divide,
     "complex_from_parts": lambda *parts: jax.lax.complex(
         *jnp.broadcast_arrays(*(it.astype(jnp.promote_types(it.dtype, "float32")) for it in parts))
     ),
@@ -30,7 +41,7 @@ class _JaxReplayer(Replayer):
     name = "JAX"
 
     def function(self, name: str) -> Callable[..., Any] | None:
-        return _NOT_IN_NUMPY.get(name) or getattr(jnp, name, None)
+        return _OTHERWISE.get(name) or getattr(jnp, name, None)
 
     def literal(self, value: NDArray[Any]) -> Any:
         return jnp.asarray(value)

@@ -1,7 +1,8 @@
 """A formula as one op, whose gradient, tangent and batch are the same op.
 
-`nonan::formula` is what an exported program has, and on the CPU what the compiler sees. The autograd
-function around it adds forward mode and `torch.func`, and elsewhere shows the compiler the replay.
+`nonan::formula` is what an exported program has, and on the CPU what the compiler sees. The
+autograd function around it adds forward mode and `torch.func`, and elsewhere shows the compiler the
+replay.
 """
 
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ USES_KERNELS = True
 
 
 def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
-    """A wrapper of other tensors, such as a `DTensor`, shows no memory and knows only PyTorch's ops."""
+    """A wrapper of other tensors, such as a `DTensor`, shows no memory."""
     if not (USES_KERNELS and tensors[0].is_cpu) or any(map(internals.is_legacy_batched, tensors)):
         return False
     return _are_plain(tensors) or not any(hasattr(it, "__tensor_flatten__") for it in tensors)
@@ -92,7 +93,8 @@ def _remember(
 
 _LIBRARY = torch.library.Library("nonan", "DEF")
 _LIBRARY.define(
-    "formula(Tensor[] tensors, str text, int[]? stand_ins=None, SymInt[]? lengths=None) -> Tensor[]",
+    "formula(Tensor[] tensors, str text, int[]? stand_ins=None, SymInt[]? lengths=None)"
+    " -> Tensor[]",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 _LIBRARY.impl("formula", _run_op, "CompositeExplicitAutograd")

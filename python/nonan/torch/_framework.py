@@ -148,7 +148,7 @@ class _Torch(Framework):
 
     def run(self, formula: Formula, leaves: Sequence[Any], weak: Sequence[int]) -> Sequence[Any]:
         tensors = [it for it in leaves if isinstance(it, torch.Tensor)]
-        if len(tensors) == len(leaves) and all([it.is_cpu for it in tensors]):
+        if len(tensors) == len(leaves) and all(it.is_cpu for it in tensors):
             return apply(formula, tensors)
         devices = {it.device for it in tensors if it.shape or not it.is_cpu}
         if len(devices) > 1:

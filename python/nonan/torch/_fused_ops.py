@@ -1,7 +1,7 @@
 """The softmax family in few of PyTorch's eager ops, each of which is a pass through memory.
 
-A forward pass gives its value and what it saves, and a backward pass takes those. Both keep our rules
-for rows that are empty or have infinities, and a zero wins over a NaN that is masked out.
+A forward pass gives its value and what it saves, and a backward pass takes those. Both keep our
+rules for rows that are empty or have infinities, and a zero wins over a NaN that is masked out.
 """
 
 import math

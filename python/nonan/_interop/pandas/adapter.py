@@ -102,7 +102,8 @@ def _refuse_numbered_classes(classes: Any) -> None:
         raise ValueError(
             "softmax_cross_entropy cannot tell whether a class label is a position or one of the "
             f"integers {classes[:3].tolist()}...; for positions pass logits.to_numpy(), and for "
-            "those integers pass pd.get_dummies(target).reindex_like(logits).fillna(False)"
+            "those integers pass "
+            "pd.get_dummies(target).reindex(columns=logits.columns, fill_value=False)"
         )
 
 
