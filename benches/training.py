@@ -32,7 +32,7 @@ def _both_passes(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     return value.detach(), torch.autograd.grad(value, first, cotangent)[0]
 
 
-def _token_loss(logits: Any) -> Case:
+def token_loss(logits: Any) -> Case:
     import torch
 
     def ours(logits: Any, labels: Any) -> Any:
@@ -44,7 +44,7 @@ def _token_loss(logits: Any) -> Case:
     return Case("token loss", ours, torch.nn.functional.cross_entropy, (logits, labels))
 
 
-def _distillation(logits: Any) -> Case:
+def distillation(logits: Any) -> Case:
     import torch
 
     def by_hand(student: Any, teacher: Any) -> Any:
@@ -60,7 +60,7 @@ def _distillation(logits: Any) -> Case:
     )
 
 
-def _masked_softmax(logits: Any) -> Case:
+def masked_softmax(logits: Any) -> Case:
     import torch
 
     def by_hand(scores: Any, mask: Any) -> Any:
@@ -71,7 +71,7 @@ def _masked_softmax(logits: Any) -> Case:
     return Case("masked softmax", nonan.softmax, by_hand, (logits, mask))
 
 
-def _log_softmax(logits: Any) -> Case:
+def log_softmax(logits: Any) -> Case:
     return Case("`log_softmax`", nonan.log_softmax, lambda x: x.log_softmax(-1), (logits,))
 
 
@@ -178,13 +178,13 @@ def table() -> str:
     torch.manual_seed(0)
     logits = (3 * torch.randn(TOKENS, CLASSES)).requires_grad_()
     jobs = [
-        lambda: _large(_token_loss(logits), 2),
-        lambda: _large(_distillation(logits), 3),
+        lambda: _large(token_loss(logits), 2),
+        lambda: _large(distillation(logits), 3),
         lambda: _small("masked squared error, 1,024", [1024]),
         lambda: _small("the same, a new length each call", range(524, 1524)),
-        lambda: _traffic(_masked_softmax, 1.5),
-        lambda: _traffic(_token_loss, 2),
-        lambda: _traffic(_log_softmax, 2.5),
+        lambda: _traffic(masked_softmax, 1.5),
+        lambda: _traffic(token_loss, 2),
+        lambda: _traffic(log_softmax, 2.5),
     ]
     rows = []
     for job in jobs:

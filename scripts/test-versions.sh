@@ -9,17 +9,24 @@ shift 3
 oldest=(numpy==2.2.0 ml_dtypes==0.7.0 threadpoolctl==3.2.0)
 # Without constraints.txt, so that a release which breaks us shows here first.
 newest=(--upgrade --group ecosystem)
+# These take gigabytes, so only the first Python gets them.
+oldest_tensors=(--group tensors torch==2.8.0 jax==0.7.0)
+newest_tensors=(--upgrade --group tensors)
 
 environments=$(mktemp -d)
 trap 'rm -rf "$environments"' EXIT
 status=0
 for python in $pythons; do
-    for choice in 'oldest[@]' 'newest[@]'; do
+    choices=('oldest[@]' 'newest[@]')
+    if [ "$python" = "${pythons%% *}" ]; then
+        choices+=('oldest_tensors[@]' 'newest_tensors[@]')
+    fi
+    for choice in "${choices[@]}"; do
         "$uv" venv -q --clear --no-python-downloads --python "$python" "$environments/venv"
         interpreter=$environments/venv/bin/python
         "$uv" pip install -q --python "$interpreter" --group test "$wheel" "${!choice}"
-        "$interpreter" -c 'import ml_dtypes, numpy, platform
-print(f"Python {platform.python_version()}, NumPy {numpy.__version__}, ml_dtypes {ml_dtypes.__version__}")'
+        "$interpreter" --version
+        "$uv" pip freeze --python "$interpreter" | grep -E '^(numpy|ml.dtypes|torch|jax)=='
         "$interpreter" -m pytest -q "$@" || status=1
     done
 done

@@ -159,6 +159,12 @@ def test_autocast_gives_the_precision_of_pytorchs_own(device, is_on):
         (lambda x: nt.xlogy(x, x), torch.log),
         (lambda x: nt.kl_div(x, x), lambda x: functional.kl_div(x, x, reduction="none")),
         (lambda x: nt.cross_entropy(x, x), lambda x: functional.kl_div(x, x, reduction="sum")),
+        (lambda x: nt.softmax_kl_div(x, x), lambda x: functional.kl_div(x, x, reduction="sum")),
+        (lambda x: nt.softmax_cross_entropy(x, x), lambda x: functional.cross_entropy(x, x)),
+        (
+            lambda x: nt.softmax_cross_entropy(x, x.argmax(1)),
+            lambda x: functional.cross_entropy(x, x.argmax(1)),
+        ),
         (fuse(lambda x: nonan.weighted_sum(x, (x > 0).astype("int32"))), torch.sum),
         (fuse(lambda x: x.sum(0) * x[0]), lambda x: x.sum(0) * x[0]),
         (fuse(lambda x: np.exp(x) + x), lambda x: x.exp() + x),

@@ -65,7 +65,9 @@ def as_class_labels(logits: Any, target: Any, axis: Any, dim: Any) -> Any:
     ndim = _ndim(logits)
     if target.ndim == ndim - 1 and hasattr(type(target), "to_frame"):
         return target  # pandas aligns it with the other axis.
-    axes = sorted_axes({"index": 0, "rows": 0, "columns": 1}.get(axis, axis), ndim)
+    if isinstance(axis, str):
+        axis = {"index": 0, "rows": 0, "columns": 1}.get(axis, axis)
+    axes = sorted_axes(axis, ndim)
     if target.ndim == ndim:
         is_column = len(axes) == 1 and target.shape[axes[0]] == 1 != np.shape(logits)[axes[0]]
         is_integer = getattr(target, "dtype", np.dtype(float)).kind in "iu"

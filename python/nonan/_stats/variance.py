@@ -87,10 +87,13 @@ class _Variance(Statistic):
         sizes = abs(x if w is None else xp.where(w == 0, 0, x))
         scale = scale_for(greatest_of(sizes, r.axes))
         floats = w if r.ddof and not is_mask(w) else None
+        if floats is None or r.reliability:
+            w = scaled[0]
         if floats is None:
-            w, divisor = scaled[0], _count_less(r.ddof, scaled[1])
+            divisor = _count_less(r.ddof, scaled[1])
         else:
-            divisor = _DIVISOR.portable(r, floats)
+            assert w is not None
+            divisor = _DIVISOR.portable(r, w)
         sizes, back = sizes * scale, 1 / (scale * half)
         if w is None or is_mask(w):
             value = r.sum(sizes * sizes) / divisor

@@ -5,7 +5,10 @@ from typing import Any
 
 import torch
 
-_LOSSES = {"cross_entropy", "kl_div", "rel_entr", "softmax_cross_entropy", "softmax_kl_div"}
+_LOSSES = {
+    *("cross_entropy", "kl_div", "rel_entr"),
+    *("softmax_cross_entropy", "softmax_cross_entropy_of_labels", "softmax_kl_div"),
+}
 #: On the CPU PyTorch leaves these in 16 bits.
 _ELSEWHERE = {
     *("arccos", "arcsin", "cosh", "sinh", "tan", "exp", "expm1"),
