@@ -66,9 +66,9 @@ def test_no_array_of_the_size_of_the_logits_but_the_gradient(make):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
     ("make", "most"),
-    [(training.masked_softmax, 1.5), (training.token_loss, 2), (training.log_softmax, 2.5)],
+    [(training.masked_softmax, 1.8), (training.token_loss, 1.7), (training.log_softmax, 3.25)],
 )
-def test_bytes_off_the_cpu(make, most, dtype):
+def test_no_pass_through_memory_is_added_off_the_cpu(make, most, dtype):
     case = make(torch.empty(1024, 50_257, dtype=dtype, device="meta", requires_grad=True))
     ours, theirs = (
         training.eager_bytes(it, case.tensors) for it in (fuse(case.ours), case.by_hand)

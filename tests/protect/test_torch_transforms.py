@@ -256,3 +256,10 @@ def test_functional_call():
         return func.grad(lambda it: func.functional_call(model, it, x)[1:].sin().sum())(given)
 
     assert_close(gradients(protect(model), spoiled(x)), gradients(model, x))
+
+
+@pytest.mark.parametrize("exponent", [0.5, torch.tensor(0.5)])
+def test_a_flat_step_before_a_root_does_not_hide_its_infinite_curvature(exponent):
+    curvature = torch.func.grad(torch.func.grad(protect(lambda x: (abs(x) ** 3) ** exponent)))
+    assert not curvature(torch.tensor(0.0)).isfinite()
+    assert curvature(torch.tensor(4.0)).item() == pytest.approx(0.375)

@@ -213,7 +213,7 @@ class Request(NamedTuple):
 
     def _record_in(self, trace: Trace, given: Sequence[Any]) -> Any:
         promoted = list(given)
-        labels = [promoted.pop(1)] if self.spec.statistic.takes_labels else []
+        labels = [trace.operand(promoted.pop(1))] if self.spec.statistic.takes_labels else []
 
         def record(promoted: Sequence[Any]) -> Traced:
             operands = list(map(trace.operand, self.plain([promoted[0], *labels, *promoted[1:]])))

@@ -81,11 +81,12 @@ class _Variance(Statistic):
         # A deviation from a large mean could overflow.
         half = xp.where(abs(mean) > 1, 0.5, scaled[1].dtype.type(1))
         x = x * half - mean * half
+        x = x if w is None else xp.where(w == 0, 0, x)
+        scale = scale_for(greatest_of(abs(x), r.axes))
+        x, back = x * scale, 1 / (scale * half)
         # That takes out the rounding of the mean.
-        drift = portable_sum(r, x, scaled[0]) / scaled[1]
-        x = x - xp.where(xp.isfinite(drift), drift, 0)
-        sizes = abs(x if w is None else xp.where(w == 0, 0, x))
-        scale = scale_for(greatest_of(sizes, r.axes))
+        drift = _over(r, x, *scaled)
+        sizes = abs(x - xp.where(xp.isfinite(drift), drift, 0))
         floats = w if r.ddof and not is_mask(w) else None
         if floats is None or r.reliability:
             w = scaled[0]
@@ -94,11 +95,7 @@ class _Variance(Statistic):
         else:
             assert w is not None
             divisor = _DIVISOR.portable(r, w)
-        sizes, back = sizes * scale, 1 / (scale * half)
-        if w is None or is_mask(w):
-            value = r.sum(sizes * sizes) / divisor
-        else:
-            value = portable_sum(r, sizes * sizes, w / divisor)
+        value = _over(r, sizes * sizes, w, divisor)
         value = xp.sqrt(value) * back if self._is_root else value * back * back
         value = r.or_fill(is_used_up(divisor, r.ddof, r.reliability), value)
         if floats is None or r.reliability:
@@ -181,6 +178,13 @@ class _Divisor(Statistic):
             )
 
         return [tangent]
+
+
+def _over(r: Reduction, x: Traced, w: Traced | None, divisor: Traced) -> Traced:
+    """`Σ w·x / divisor`. Weights are divided first, which keeps their products in range."""
+    if w is None or is_mask(w):
+        return portable_sum(r, x, w) / divisor
+    return portable_sum(r, x, w / divisor)
 
 
 def _count_less(ddof: float, count: Traced) -> Traced:

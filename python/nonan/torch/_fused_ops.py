@@ -67,8 +67,9 @@ def _state(dim: int, x: Tensor, mask: Tensor | None) -> Sequence[Tensor]:
     logits = _masked(x, mask, -math.inf)
     top, place = logits.max(dim, keepdim=True)
     lowered = _lowered(logits, top)
-    terms = lowered.exp()
-    rest = _sum(terms.scatter(dim, place, 0), dim)
+    terms = lowered.exp().scatter_(dim, place, 0)
+    rest = _sum(terms, dim)
+    terms.scatter_(dim, place, 1)
     log = _by_kind_of_row(top, rest.log1p(), math.inf)
     return top, lowered, log, terms, _by_kind_of_row(top, 1 / (1 + rest), 0)
 

@@ -115,6 +115,9 @@ class Marks:
                 other = internals.saved(node, ("other", "self")[at])
                 for it in internals.tangents(other) if internals.is_in_forward_mode() else ():
                     moves = moves | (it != 0)
+                # In the graph of a derivative, a zero beside an infinite slope is a flat step.
+                own = internals.saved(node, ("self", "other")[at]) if edges[1 - at][0] else None
+                moves = moves if own is None else moves | own.isinf()
                 found[at] = found[at] | marks[0] & moves
         if kind.name == "Mul" and 1 in found and (match := roots.differentiated_norm(node)):
             norm, quotient = match
