@@ -27,6 +27,11 @@ def next_token(x, labels, mask):
     return -nonan.weighted_mean(picked[:, 0], mask[:, 1:].ravel())
 
 
+def losses(x, labels, mask):
+    tokens = nonan.softmax_cross_entropy(x[:, :-1], labels[:, 1:], ignore_index=0)
+    return tokens.mean() + nonan.softmax_kl_div(x, x * labels[..., None]).mean()
+
+
 def counts(x, labels, mask):
     by_length = x.sum() / x.shape[0] + (x * x).sum() / x.size + x.max() * np.shape(x)[1]
     masked = np.where(mask[..., None], x, np.nan) ** 2
@@ -46,7 +51,7 @@ def vocabulary_as_a_number(x, labels, mask):
     return (x.reshape(-1, 6) * labels.reshape(-1, 1)).mean()
 
 
-BODIES = next_token, counts, views, vocabulary_as_a_number
+BODIES = next_token, losses, counts, views, vocabulary_as_a_number
 
 
 def check(function, body, batch, length):
@@ -83,10 +88,11 @@ def test_one_graph_serves_twenty_lengths(body, compile, path):
     assert len(compile.graphs) == 1
 
 
-def test_automatic_and_marked_dynamic_lengths(compile):
-    automatic = compile(nonan.torch.fuse(next_token))
+@pytest.mark.parametrize("body", [next_token, losses])
+def test_automatic_and_marked_dynamic_lengths(body, compile):
+    automatic = compile(nonan.torch.fuse(body))
     for length in range(5, 17):
-        check(automatic, next_token, 6, length)
+        check(automatic, body, 6, length)
     assert len(compile.graphs) == 2
 
     def marked(*tensors):
@@ -139,7 +145,7 @@ class Module(torch.nn.Module):
         return self.loss(x, labels, mask)
 
 
-@pytest.mark.parametrize("body", [next_token, counts])
+@pytest.mark.parametrize("body", [next_token, losses, counts])
 def test_an_exported_program_serves_every_length_and_keeps_the_rules(body, path, tmp_path):
     dims = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", min=3)}
     example = tuple(map(torch.from_numpy, operands(6, 6)))

@@ -86,3 +86,15 @@ def test_a_label_out_of_range_raises_in_jax_or_gives_nan_under_jit():
     with pytest.raises(IndexError, match="4"):
         losses(logits)
     np.testing.assert_allclose(jax.jit(losses)(logits), [np.log(4), np.nan, 0], 1e-6)
+
+
+def test_pytorchs_class_weights_are_refused_with_advice_that_works():
+    logits, labels = torch.tensor([[1.0, 2, 3]] * 2), torch.tensor([0, 2])
+    weight, loss = torch.tensor([1.0, 2, 5]), nonan.torch.softmax_cross_entropy
+    with pytest.raises(ValueError, match=r"weight\[labels\] to weighted_mean.*w\[None\]"):
+        loss(logits, labels, weight)
+    mean = nonan.torch.weighted_mean(loss(logits, labels), weight[labels])
+    torch.testing.assert_close(mean, torch.nn.functional.cross_entropy(logits, labels, weight))
+    torch.testing.assert_close(
+        loss(logits, labels, weight[None]), loss(logits + weight.log(), labels)
+    )

@@ -119,6 +119,11 @@ FIRST = {
     "softplus": (lambda x: np.log(1 + np.exp(x)), [95, inf, 0, -inf], [1, 1, 0.5, 0]),
     "softplus by log1p": (lambda x: np.log1p(np.exp(x)), [95, 0, -20], [1, 0.5, 2.0611537e-9]),
     "the log of a sigmoid": (lambda x: np.log(scipy.special.expit(x)), [-200, 0], [1, 0.5]),
+    "an overflow": (lambda x: np.log(np.cosh(x)), [90, 0], [nan, 0]),
+    "a discarded one": (lambda x: np.where(x < 9, np.log(np.cosh(x)), x), [90, 0], [1, 0]),
+    "one before a root": (lambda x: np.sqrt(np.exp(x) + 3), [100, 0], [nan, 0.25]),
+    "one in a divisor": (lambda x: np.log(1 / (1 + np.exp(-x))), [-90, 0], [nan, 0.5]),
+    "an underflow": (lambda x: np.log((softmax(x) * f4([1, 0])).sum()), [-110, 0], [nan, nan]),
     "stop_gradient": (lambda x: x * nonan.stop_gradient(np.sqrt(x)), [0, 4], [0, 2]),
 }
 
@@ -162,6 +167,12 @@ SECOND = {
         lambda x: np.cos(abs(x)).sum(),
         [0, 2],
         [[nan, 0], [0, -np.cos(2)]],
+    ),
+    "the modulus of a square": (lambda x: abs(x * x).sum(), [0, 2], [[nan, 0], [0, 2]]),
+    "a pole before logaddexp": (
+        lambda x: np.logaddexp(np.log(x), 0).sum(),
+        [0, 1],
+        [[nan, 0], [0, -0.25]],
     ),
     "a sum of moduli": (lambda x: abs(x).sum(), [0, 2], 0 * TWICE),
     "masked self-distances": (inverse_distances, [0, 0, 3, 4], np.kron([[1, -1], [-1, 1]], BLOCK)),

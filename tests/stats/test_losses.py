@@ -158,8 +158,8 @@ def test_one_row_one_class_and_no_rows():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: loss(x, np.ones(3)), r"target.astype\(int\)"),
-        (lambda x: loss(x, np.ones(3, bool)), r"target.astype\(int\)"),
+        (lambda x: loss(x, np.ones(3)), "convert class labels to integers"),
+        (lambda x: loss(x, np.ones(3, bool)), "convert class labels to integers"),
         (lambda x: loss(x, np.ones((3, 1))), "cannot pair"),
         (lambda x: loss(x, np.ones(4, int)), r"labels of shape \(4,\)"),
         (lambda x: loss(x, 1), "has 0 axes"),
@@ -265,3 +265,13 @@ def test_xarray():
     assert nonan.norm(x, dim="kind").sel(row="b") == 5**0.5
     with pytest.raises(ValueError, match="'w'"):
         divergence(x[:, :2], x)
+
+
+def test_labels_are_not_taken_for_probabilities_along_the_wrong_dimension():
+    xr = pytest.importorskip("xarray")
+    logits = xr.DataArray([[1.0, 2], [0, 5], [3, 1]], dims=["class", "sample"])
+    labels = xr.DataArray([2, 1], dims="sample")
+    with pytest.raises(ValueError, match="for class labels pass dim='class'"):
+        nonan.softmax_cross_entropy(logits, labels)
+    found = nonan.softmax_cross_entropy(logits, labels, dim="class")
+    np.testing.assert_allclose(found, [0.169846, 0.065884], 1e-5)

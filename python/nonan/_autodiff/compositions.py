@@ -156,7 +156,7 @@ class _Rewriter:
             log = self._log(node.args[0])
             return log if log is None or name == "log" else log / _LOGARITHMS[name]
         if name == "log1p" and self._names[node.args[0]] == "exp":
-            return _log_of_sum(*self._operands(node.args[0]), 0)
+            return _log_of_sum(self._operands(node.args[0])[0], 0)
         if name not in ("xlogy", "cross_entropy", "entr", "rel_entr", "kl_div"):
             return None
         (p, *rest), logs = (

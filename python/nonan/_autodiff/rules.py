@@ -77,7 +77,9 @@ def _of_logit(t: Traced, own: Traced, other: Traced) -> Traced:
     """As for `logsumexp`: infinities tie, and `-inf` is removed."""
     lead = unless((own == other) & (own == math.inf), own - other)
     odds = xp.exp(xp.where(lead > 0, -lead, lead))
-    return product(t, unless(own == -math.inf, xp.where(lead > 0, 1, odds) / (1 + odds)))
+    # Beside a number its share is 0 anyway, and a `where` would seem to discard a pole before it.
+    is_removed = (own == -math.inf) & (lead != lead)
+    return product(t, unless(is_removed, xp.where(lead > 0, 1, odds) / (1 + odds)))
 
 
 def _share(t: Traced, loses: Traced, p: Point) -> Traced:

@@ -8,6 +8,7 @@ is linear in its tangent, so it serves both modes. An element that is discarded 
 A norm is singular only from the second derivative on, so its taint passes through a `cusp`.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from nonan._autodiff.taints import (
     taint_where,
     tainted,
 )
-from nonan._ir.ops import Composite
+from nonan._ir.ops import LITERAL, SCALAR, Composite
 from nonan._trace.traced import Traced
 
 
@@ -55,6 +56,11 @@ _NORMS = {"hypot", "norm", "weighted_std", *_MODULI}
 _SATURATING = {"exp", "exp2", "expm1", "expit", "tanh", "arctan", "arctan2", "logaddexp", "power"}
 _SATURATING |= {"reciprocal", "reciprocal_no_nan", "logsumexp", "softmax", "log_softmax"}
 _SATURATING |= {"softmax_cross_entropy", "softmax_cross_entropy_of_labels", "softmax_kl_div"}
+#: These leave the range at ordinary operands, and a logarithm or a root would have come back.
+_OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
+_UNDERFLOWING = {"softmax", "expit"}
+_LOGARITHMS = {"log", "log2", "log10", "log1p", "xlogy", "xlog1py"}
+_LOGARITHMS |= {"cross_entropy", "rel_entr", "kl_div"}
 _DIVIDING = {"divide", "div_no_nan", "div_or", "xdivy"}
 _ADDING = {"add", "sum", "mean", "view", "broadcast", "cast", "concatenate"}
 #: These are flat only where they discard: always, or if just one operand varies, or just the first.
@@ -69,7 +75,7 @@ class _Site(NamedTuple):
     is_sharp: Traced | None
     is_norm: Traced | None = None
     #: The operand whose slope must be zero too for it to be a norm, unless that is certain.
-    radicand: int | None = None
+    radicand: int = -1
 
 
 def held_by_bounds(d: Dependence) -> dict[int, tuple[int, Traced]]:
@@ -143,11 +149,11 @@ def _is_curved(d: Dependence, at: int, _: int = 0) -> bool:
 
 
 def _sites(d: Dependence) -> dict[int, _Site]:
-    if {*_ROOTS, *_POLES, *_NORMS}.isdisjoint(d.names):
+    if {*_ROOTS, *_POLES, *_NORMS, *_LOGARITHMS}.isdisjoint(d.names):
         return {}
-    is_curved, sites = partial(_is_curved, d), {}
-    before_curve = set(d.before(is_curved))
-    near_curve = before_curve | d.after(is_curved)
+    sites: dict[int, _Site] = {}
+    is_curved = partial(_is_curved, d)
+    near_curve = {*d.before(is_curved), *d.after(is_curved)}
     saturated = set(
         d.before(
             lambda at, place: d.names[at] in (_DIVIDING | _SATURATING if place else _SATURATING)
@@ -171,11 +177,31 @@ def _sites(d: Dependence) -> dict[int, _Site]:
             sites[at] = _Site(None, (p.z == 0) & (p.without_axes(p.total(is_kept)) > 1))
         elif name in _NORMS:
             # The modulus of a real number has no curvature of its own.
-            if name not in _MODULI or p.x.dtype.kind == "c" or at in before_curve:
+            if name not in _MODULI or p.x.dtype.kind == "c" or at in near_curve:
                 sites[at] = _Site(None, p.z == 0)
-        elif at in (near_curve if name in _ROOTS else saturated) and (found := _singular(d, at)):
-            sites[at] = orders.site_of(at, found[1])
+        elif at in (near_curve if name in _ROOTS else saturated) and (own := _singular(d, at)):
+            sites[at] = orders.site_of(at, own[1])
+    for at in _after_lost_range(d):
+        site, is_lost = sites.get(at, _Site(None)), abs(d.values[at]) == math.inf
+        is_sharp = is_lost if site.is_sharp is None else site.is_sharp | is_lost
+        sites[at] = site._replace(is_sharp=is_sharp)
     return sites
+
+
+def _after_lost_range(d: Dependence) -> list[int]:
+    """Where these are infinite, the chain rule has `0 · inf` for a slope that may be ordinary."""
+    overflowed = d.after(lambda at: d.names[at] in _OVERFLOWING)
+    lost = overflowed | d.after(lambda at: d.names[at] in _UNDERFLOWING)
+
+    def is_softplus(at: int) -> bool:
+        """`compositions` has seen to it."""
+        inner = d.nodes[at].args[0]
+        terms = d.nodes[inner].args if d.names[inner] == "add" else [inner]
+        names = [d.names[it] for it in terms if d.nodes[it].op not in (SCALAR, LITERAL)]
+        return names == ["exp"] and d.names[at] == ("log" if len(terms) == 2 else "log1p")
+
+    logs = [at for at in lost if d.names[at] in _LOGARITHMS and not is_softplus(at)]
+    return sorted([*logs, *(at for at in overflowed if d.names[at] in ("sqrt", "power"))])
 
 
 class _Orders:
@@ -227,7 +253,7 @@ class _Orders:
         if name not in ("sqrt", "power") or p.dtype.kind == "c":
             return _Site(is_singular)
         inner = p.node.args[0]
-        radicand = None if inner in self._sums_of_squares else inner
+        radicand = -1 if inner in self._sums_of_squares else inner
         # The margin is for the rounding of an exponent such as 1 / 3.
         margin = 1e-2 if p.node.dtype.itemsize < 4 else 1e-6
         is_norm = self._orders[inner] * (0.5 if name == "sqrt" else p.y) > 1 - margin

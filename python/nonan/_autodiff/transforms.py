@@ -56,11 +56,11 @@ def jvp(graph: Graph, varied: Places, results: Places, saves: Saves | None = Non
                 if position in held and (t := own[held[position][0]]) is not None:
                     own[held[position][0]] = unless(held[position][1], t)
                 first, *others = own
-                count = saves(node, [graph.nodes[it] for it in node.args]) if saves else None
+                rows = saves(node, [graph.nodes[it] for it in node.args]) if saves else None
                 if joint := JOINT_RULES.get(node.op):
                     known[position] = joint(node, operands, own)
-                elif count is not None and first is not None and all(it is None for it in others):
-                    known[position] = pushforward(first, dependence.point(position), count)
+                elif rows is not None and first is not None and all(it is None for it in others):
+                    known[position] = pushforward(first, dependence.point(position), rows)
                 elif (tangent := _tangent(dependence.point(position), own)) is not None:
                     known[position] = tangent
         taints = spoiled(dependence, known, wanted)

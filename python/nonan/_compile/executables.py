@@ -93,7 +93,7 @@ def run_graph(graph: Graph, arrays: Sequence[Any], new: Mapping[int, int]) -> li
             keep_call(call, trace)
     finally:
         trace.close()
-    return results  # type: ignore[return-value]
+    return results  # type: ignore[no-any-return]
 
 
 def _plan_for(graph: Graph, trace: Trace, count: int) -> CpuPlan:

@@ -165,7 +165,7 @@ class Probe:
         while error and not isinstance(error, Mismatch):
             error = error.__context__
         known = {self._evaluate(it): it for it in self._fixed_lengths} | self.lengths
-        for pair in error.pairs if error else ():
+        for pair in error.pairs if isinstance(error, Mismatch) else ():
             first, second = renumbering(known)(pair)
             for ours, theirs in self._counterparts(first, second) or [(first, second)]:
                 bool(ours == theirs)

@@ -319,7 +319,7 @@ class ThoroughTrace(FrameworkTrace):
     """Keeps the recorder's shortcuts away, which know nothing of symbols or of autocast."""
 
     __slots__ = ("_is_widened",)
-    no_constant = ()
+    no_constant: Any = ()
 
     def _marked(self, value: Traced) -> Traced:
         value.constant = self.no_constant

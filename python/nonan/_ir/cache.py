@@ -3,13 +3,12 @@
 import sys
 from collections.abc import Callable, Hashable
 from functools import wraps
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, cast
 
 from nonan._ir.graph import Graph
 from nonan._nonan import Cache
 
-Args = TypeVarTuple("Args")
-R = TypeVar("R")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _nbytes(value: object) -> int:
@@ -19,16 +18,16 @@ def _nbytes(value: object) -> int:
     return sys.getsizeof(value) + sum(map(_nbytes, parts))
 
 
-def memoized(derive: Callable[[*Args], R]) -> Callable[[*Args], R]:
-    """For a function whose arguments can be hashed."""
+def memoized(derive: Function) -> Function:
+    """For a function whose arguments can be hashed, and are given by position."""
 
     @wraps(derive)
-    def known(*args: *Args) -> R:
+    def known(*args: Hashable) -> Any:
         key = [hash(args) & sys.maxsize]
-        found: tuple[Hashable, R] | None = Cache.get_derived(derive, key)
+        found: tuple[Hashable, Any] | None = Cache.get_derived(derive, key)
         if found is None or found[0] != args:
             found = args, derive(*args)
             Cache.keep_derived(derive, key, found, _nbytes(found))
         return found[1]
 
-    return known
+    return cast(Function, known)

@@ -39,6 +39,7 @@ from nonan._stats.statistic import Reduction, merged_by
 from nonan._stats.sums import weighted_sum
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask
+from nonan._trace.call import trace_among
 from nonan._trace.traced import Traced
 
 #: By the size of a number, the terms of `_exp_beyond_line` that its digits need.
@@ -351,6 +352,8 @@ def softmax_cross_entropy(
         if not isinstance(ignore_index, numbers.Integral) or isinstance(ignore_index, bool):
             raise TypeError(f"ignore_index must be an integer or None, not {ignore_index!r}")
         ignore_index = operator.index(ignore_index)
+    if w is not None and (trace := trace_among([logits, target, w])) and trace.is_pytorchs:
+        readings.refuse_class_weights(logits, trace.operand(w))
     labels = readings.as_class_labels(logits, target, axis, dim)
     if labels is not None:
         options = (False, 0, False, None, ignore_index)

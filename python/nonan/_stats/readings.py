@@ -7,7 +7,7 @@ import numpy as np
 
 from nonan._array.operands import as_array
 from nonan._ir.dtypes import DType, is_inexact
-from nonan._ir.shapes import Axis, Shape, broadcast, padded, sorted_axes
+from nonan._ir.shapes import Axis, Mismatch, Shape, broadcast, padded, sorted_axes
 
 
 def refuse_an_axis(name: str, operands: Sequence[Any]) -> None:
@@ -57,7 +57,16 @@ def as_class_labels(logits: Any, target: Any, axis: Any, dim: Any) -> Any:
         if dim is None and names is not None:
             dim = [names[it] for it in sorted_axes(axis, len(names))]
         classes = {dim} if isinstance(dim, str) else set(dim or ())
-        return target if classes and classes.isdisjoint(target.dims) else None
+        if classes and classes.isdisjoint(target.dims):
+            return target
+        lacking = [it for it in names or () if it not in target.dims]
+        if lacking and getattr(target, "dtype", np.dtype(float)).kind in "iu":
+            raise ValueError(
+                f"the target of softmax_cross_entropy is integers that lack {lacking[0]!r}, but "
+                f"the classes lie along {dim!r}; for class labels pass dim={lacking[0]!r}, and for "
+                "probabilities pass target * 1.0"
+            )
+        return None
     if not hasattr(target, "ndim"):
         target = as_array(target)
     if isinstance(names, tuple) and isinstance(dim, str) and dim in names:
@@ -81,12 +90,21 @@ def as_class_labels(logits: Any, target: Any, axis: Any, dim: Any) -> Any:
     return target[(*[slice(None)] * axes[0], None, ...)]
 
 
+def refuse_class_weights(logits: Any, w: Any) -> None:
+    """In that place PyTorch takes a weight for the loss of each class."""
+    if getattr(w, "ndim", 0) == 1 < _ndim(logits) and is_inexact(w.dtype):
+        raise ValueError(
+            "the w of softmax_cross_entropy weights the classes within the softmax, unlike the "
+            "weight of F.cross_entropy; for that, pass weight[labels] to weighted_mean with the "
+            "losses, and for this give w as many axes as the logits, as in w[None]"
+        )
+
+
 def check_label_dtype(dtype: DType) -> None:
     if dtype.kind not in "iu":
         raise TypeError(
             f"the target of softmax_cross_entropy is {dtype} and lacks the axis of the classes; "
-            "for class labels pass target.astype(int), and give probabilities the shape of the "
-            "logits"
+            "convert class labels to integers, and give probabilities the shape of the logits"
         )
 
 
@@ -100,10 +118,11 @@ def check_classes(name: str, shapes: Sequence[Shape], axis: Axis, has_labels: bo
     for at, (m, n) in enumerate(zip(first, second, strict=True)):
         if (m != n and not has_labels) if at in axes else (m != n and 1 not in (m, n)):
             given = tuple(n for at, n in enumerate(second) if not (has_labels and at in axes))
-            raise ValueError(
+            raise Mismatch(
                 f"{name} cannot pair logits of shape {shapes[0]} with "
                 f"{'labels' if has_labels else 'an operand'} of shape {given}, with the classes "
-                f"along axis={axis}"
+                f"along axis={axis}",
+                zip(first, second, strict=True),
             )
 
 

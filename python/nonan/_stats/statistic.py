@@ -170,9 +170,10 @@ class Statistic(Composite):
         has_weights = len(variables) == len(self.operand_names) and variables[-1].dtype.kind != "b"
         reliability = bool(params["reliability"] and params["ddof"] and has_weights)
         options = params["skipna"], fill, params["ddof"], reliability, params["ord"]
-        options += (params.get("ignore_index"),)
         absent = [None] * (len(self.operand_names) - len(variables))
-        return Reduction(target, dtype, node.dtype, params["axes"], *options), [*variables, *absent]
+        ignored = params.get("ignore_index")
+        reduction = Reduction(target, dtype, node.dtype, params["axes"], *options, ignored)
+        return reduction, [*variables, *absent]
 
     def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
         r, given = self.unpacked(node, operands, target)

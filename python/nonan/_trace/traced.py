@@ -128,7 +128,7 @@ class Traced(ArrayOperators):
         if (probe := self.trace.probe) is None:
             return math.prod(self._shape)
         size = math.prod(probe.symbolic(self._shape))
-        return probe.stand_in(size) if _is_called_by_nonan() else size  # type: ignore[no-any-return]
+        return probe.stand_in(size) if _is_called_by_nonan() else size
 
     def __len__(self) -> int:
         length, probe = super().__len__(), self.trace.probe
@@ -306,7 +306,7 @@ class Traced(ArrayOperators):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if (probe := self.trace.probe) and function in (np.shape, np.size, np.broadcast_to):
-            _, *rest = (*args, *(kwargs[it] for it in _PARAMETERS if it in kwargs))
+            rest = [*args, *(kwargs[it] for it in _PARAMETERS if it in kwargs)][1:]
             lengths = probe.symbolic(self._shape)
             if function is np.shape:
                 return lengths

@@ -226,7 +226,7 @@ class Reach:
 
     def _visit(self, value: Any, depth: int) -> str:
         """Reads the variables of a function, a class or a module."""
-        key = key_of(value)
+        key: str = key_of(value)
         if key in self._seen:
             return key
         self._seen.append(key)

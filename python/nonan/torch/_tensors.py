@@ -33,7 +33,7 @@ class _Exported:
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor = tensor
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, **_: object) -> Any:
         return to_dlpack(self._tensor)
 
 

@@ -110,7 +110,8 @@ def _compute(captured: Capture) -> list[Any]:
         elif node.op is CONCATENATE:
             arrays[position] = da.concatenate(list(map(whole, node.args)), node.params["axis"])
         elif node.op is ADD_AT:
-            arrays[position] = _add_at(*map(whole, node.args), node.params["selection"].picks)
+            total, part = map(whole, node.args)
+            arrays[position] = _add_at(total, part, node.params["selection"].picks)
         elif node.op is ARANGE:
             arrays[position] = da.arange(*node.shape, dtype=node.dtype)
         elif node.op.kind is Kind.CALL and node.op is not CHECK_LABELS:
