@@ -38,7 +38,7 @@ REFUSED = {
         for name in ("add", "maximum", "minimum", "logical_or", "logical_and")
     },
     "average": lambda x, y, mask: np.average(x, 0, y),
-    "norm": lambda x, y, mask: np.linalg.norm(x, axis=0),
+    "norm": lambda x, y, mask: np.linalg.norm(x, 3, axis=0),
     "dot": lambda x, y, mask: x.dot(y),
     "matmul": lambda x, y, mask: x @ y,
     "outer": lambda x, y, mask: np.outer(x, y),

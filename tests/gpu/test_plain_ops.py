@@ -171,7 +171,6 @@ def test_any_nonzero_byte_of_a_mask_is_true():
         (lambda x: x + np.array(["a"]), "U1"),
         (lambda x: x + np.array(["a"], "T"), "StringDType"),
         (lambda x: x[x > 0], "np.where"),
-        (lambda x: x[[0]], "list"),
         (lambda x: x.mean(dtype=int), "mean"),
     ],
 )

@@ -16,7 +16,7 @@ ALTERNATIVES = {
     "nanstd": "nonan.weighted_std(x, axis=axis, ddof=ddof, skipna=True)",
     "average": "nonan.weighted_mean(x, y, axis=axis)",
     "ptp": "x.max(axis) - x.min(axis)",
-    "norm": "the norm out, such as (abs(x) ** 3).sum(axis) ** (1 / 3) or abs(x).sum(0).max()",
+    "norm": "(abs(x) ** 3).sum(axis) ** (1 / 3) for the norm of vectors of order 3, for instance",
     "count_nonzero": "(x != 0).sum(axis)",
     "nansum": f"{_NO_NAN.format(0)}.sum(axis)",
     "nanmean": "nonan.weighted_mean(x, axis=axis, skipna=True)",
