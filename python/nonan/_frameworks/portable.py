@@ -37,21 +37,19 @@ def _times_log(x: Traced, y: Traced) -> Traced:
 
 
 def _log_of_ratio(x: Traced, y: Traced) -> Traced:
-    """A ratio near the end of the range is scaled first, which is quicker than two logarithms."""
-    range_, most = np.finfo(x.dtype).maxexp, float(np.finfo(x.dtype).max)
-    least, scale = 2.0 ** (-range_ * 25 // 32), 2.0 ** (range_ * 19 // 32)
+    """By `log1p` of the greater over the less, as the rounding of a ratio near 1 would be most of
+    its logarithm. A ratio near the end of the range is scaled first, by one of two steps."""
+    step, number = 2.0 ** (np.finfo(x.dtype).maxexp * 25 // 32), x.dtype.type
     y = abs(y)  # For -0; here, so that XLA shares the work of a value and its slope.
-    is_large, is_small = xp.minimum(x, most) * least > y, xp.minimum(y, most) * least > x
+    high, low = xp.maximum(x, y), xp.minimum(x, y)
+    is_far, is_farther = high * (1 / step) > low, high * (1 / step) > low * step
 
-    def choice(if_large: float, if_small: float, otherwise: float) -> Traced:
-        inner = xp.where(is_small, if_small, x.dtype.type(otherwise))
-        return xp.where(is_large, if_large, inner)
+    def choice(if_farther: float, if_far: float, otherwise: float) -> Traced:
+        return xp.where(is_farther, if_farther, xp.where(is_far, if_far, number(otherwise)))
 
-    ratio = x * choice(1 / scale, scale, 1) / (y * choice(scale, 1 / scale, 1))
-    log = xp.log(ratio) + choice(2 * math.log(scale), -2 * math.log(scale), 0)
-    # The rounding of a ratio near 1 would be most of its logarithm.
-    v, rest = _near(x, y)
-    return xp.where(abs(v) < _NEAR, 2 * (v + rest), log)
+    high, low = high * choice(1 / step, step**-0.5, 1), low * choice(step, step**0.5, 1)
+    log = xp.log1p((high - low) / low) + choice(2 * math.log(step), math.log(step), 0)
+    return xp.where(x < y, -log, log)
 
 
 def _near(x: Traced, y: Traced) -> tuple[Traced, Traced]:

@@ -71,7 +71,7 @@ def _scaled_on_cpu(r: Reduction, node: Node, x: Traced) -> tuple[Traced, Traced 
     terms, what = (abs(x) if r.ord == 1 else x), "root" if r.ord == 2 else "sum"
     norm, scale = (
         r._replace(fill=0.0).by_kernel(
-            "sum_of_products", it, terms, x if r.ord == 2 else one(x), like
+            "sum_of_products", it, terms, x if r.ord == 2 else None, like
         )
         for it in (f"scaled_{what}", f"scale_of_{what}")
     )

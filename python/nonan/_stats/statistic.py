@@ -83,7 +83,7 @@ class Reduction(NamedTuple):
         return value.astype(self.result, copy=False) + False
 
     def by_kernel(
-        self, state: str, result: str, x: Traced, w: Traced, like: Node | None = None
+        self, state: str, result: str, x: Traced, w: Traced | None, like: Node | None = None
     ) -> Traced:
         """A result or a word of one of the CPU's states, for real values and weights.
 
@@ -91,6 +91,7 @@ class Reduction(NamedTuple):
         """
         part, wide = np.finfo(self.working).dtype, np.dtype(float)
         fill = self.fill if isinstance(self.fill, Traced) else x.trace.number(self.fill.real, wide)
+        w = x.trace.number(1, part) if w is None else w
         operands = [x.astype(part, copy=False), w.astype(part, copy=False), cast(fill, wide)]
         shape = reduced(broadcast_all([x.shape, w.shape]), self.axes, True)
         options = {"skipna": self.skipna, "ddof": self.ddof, "reliability": self.reliability}

@@ -31,7 +31,6 @@ from nonan._stats.totals import (
     Summation,
     Terms,
     Total,
-    one,
     ratio,
     sum_by_kernel,
     total_of,
@@ -92,7 +91,7 @@ def _by_parts(
 ) -> Traced | None:
     """The real and the imaginary parts have states of their own, if the weights are real."""
     if r.dtype.kind != "c":
-        return r.by_kernel(state, result, x, one(x) if w is None else w, node)
+        return r.by_kernel(state, result, x, w, node)
     x, w = remaining(r, x, w)
     if w.dtype.kind == "c":
         return None

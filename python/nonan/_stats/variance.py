@@ -46,7 +46,7 @@ class _Variance(Statistic):
         if r.dtype.kind == "c":
             return None
         result = "deviation" if self._is_root else "variance"
-        return r.by_kernel("moments", result, x, totals.one(x) if w is None else w, node)
+        return r.by_kernel("moments", result, x, w, node)
 
     def states(self, r: Reduction, x: Traced, w: Traced | None) -> list[Moments]:
         x, weights = remaining(r, x, w)
