@@ -9,6 +9,13 @@ import numpy as np
 import pytest
 
 
+def enable_x64(is_on):
+    pytest.importorskip("jax")
+    from protect import jax_support
+
+    return jax_support.enable_x64(is_on)
+
+
 def on_numpy(body, arrays, argnums):
     return nonan.value_and_grad(body, argnums)(*arrays)
 
@@ -47,7 +54,7 @@ def _compiled(jax, body, argnums):
 
 def on_jax(body, arrays, argnums):
     jax = pytest.importorskip("jax")
-    with jax.enable_x64(True):
+    with enable_x64(True):
         value, gradients = _compiled(jax, body, argnums)(*arrays)
     return np.asarray(value), [np.conj(np.asarray(it)) for it in gradients]
 

@@ -10,7 +10,7 @@ import pytest
 from fuse import indexing
 from fuse.indexing import BODIES, I, X, assert_same, numbered
 from fuse.support import new_plans
-from grad.support import CPU_HOSTS
+from grad.support import CPU_HOSTS, enable_x64
 from nonan._autodiff.transforms import vjp
 from nonan._ir.graph import Node
 from nonan._ir.ops import INPUT
@@ -46,7 +46,7 @@ OURS, JAXS = partial(every_loss, np), partial(every_loss, jax.numpy)
 
 @cache
 def in_jax(loss):
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return jitted(jax.value_and_grad(loss, EVERY_COPY))(*ARGUMENTS)
 
 
@@ -109,7 +109,7 @@ def test_vmap_of_gradients_and_hessians(path, axes):
 
 @pytest.mark.parametrize("axes", [(0, None), (None, 0)])
 def test_vmap_in_jax(axes):
-    with jax.enable_x64(True):
+    with enable_x64(True):
         got = jitted(jax.vmap(jax.grad(nonan.jax.fuse(MIXED)), axes))(*batches(axes))
     assert_same(np.asarray(got), over_batches(torch.func.grad(mixed_in_torch), axes))
 
@@ -218,7 +218,7 @@ def test_pytorch_raises_for_an_index_out_of_range(path):
 )
 def test_jax_raises_where_it_can_and_else_gives_nan(index):
     x, lookup = np.arange(4.0), nonan.jax.fuse(lambda x, i: x[i])
-    with jax.enable_x64(index.itemsize == 8):
+    with enable_x64(index.itemsize == 8):
         with pytest.raises(IndexError, match=f"index {index[1]} is out of bounds"):
             lookup(x, index)
         np.testing.assert_array_equal(jax.jit(lookup)(x, index), [1, np.nan])
@@ -233,7 +233,9 @@ def test_a_closed_over_table_joins_the_formula_in_pytorch_and_is_refused_in_jax(
     nonan.torch.fuse(lambda i: table[i].sum() + table[1:, i[0, 0]].sum())(TENSORS[1]).backward()
     expected = torch.func.grad(lambda x: x[TENSORS[1]].sum() + x[1:, 3].sum())(TENSORS[0])
     assert torch.equal(table.grad, expected)
-    with pytest.raises(TypeError, match="pass that array as an argument"):
+    # JAX 0.7 fails in its own parsing of the index.
+    is_old = jax.__version_info__ < (0, 8)
+    with pytest.raises(ValueError) if is_old else pytest.raises(TypeError, match="as an argument"):
         nonan.jax.fuse(lambda i: jax.numpy.ones(4)[i])(I)
 
 
@@ -282,7 +284,7 @@ def test_bytes_as_an_index_have_two_readings_in_pytorch():
 
 def test_an_index_that_jax_would_wrap_around_is_refused():
     jax = pytest.importorskip("jax")
-    with jax.enable_x64(False):
+    with enable_x64(False):
         x, gather = jax.numpy.array([10.0, 20, 30]), nonan.jax.fuse(lambda x, i: x[i])
         assert gather(x, np.array([1])).tolist() == [20]
         with pytest.raises(OverflowError, match="wrap these integers"):

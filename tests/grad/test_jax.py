@@ -5,7 +5,7 @@ import dataclasses
 import nonan
 import numpy as np
 import pytest
-from grad.support import uniform
+from grad.support import enable_x64, uniform
 from nonan._stats import STATISTICS
 from ops_table import OPS
 from processes import run_python
@@ -25,7 +25,7 @@ def test_check_grads(name, dtype):
 
     count = OPS[name].arity if name in OPS else 1 if name in ("norm", "normalize") else 2
     rng = np.random.default_rng(0)
-    with jax.enable_x64(True):
+    with enable_x64(True):
         arrays = [jnp.asarray(uniform(rng, it, dtype)) for it in [(2, 3), (1, 3), ()][:count]]
         check_grads(getattr(nonan.jax, name), arrays, order=2)
 
@@ -95,10 +95,11 @@ def test_on_several_devices():
         import jax, nonan.jax
         from jax.sharding import PartitionSpec as P
         jax.config.update("jax_num_cpu_devices", 2)
+        set_mesh = getattr(jax, "set_mesh", None) or jax.sharding.use_mesh
         loss = nonan.jax.fuse(lambda w, x: nonan.weighted_sum(w * x, x == x))
         x = jax.numpy.array([1, float("nan"), 2, 4])
         for kind in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
-            with jax.set_mesh(jax.make_mesh((2,), ("i",), (kind,))):
+            with set_mesh(jax.make_mesh((2,), ("i",), (kind,))):
                 spread = jax.device_put(x, P("i"))
                 each = lambda w, x: jax.lax.psum(loss(w, x), "i")
                 mapped = jax.shard_map(each, in_specs=(P(), P("i")), out_specs=P())

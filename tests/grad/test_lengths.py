@@ -1,6 +1,7 @@
 """One graph serves every length, in PyTorch's compiler and exporter and in JAX's."""
 
 import math
+from contextlib import nullcontext
 
 import nonan
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 
 torch = pytest.importorskip("torch")
 jax = pytest.importorskip("jax")
+pytest.importorskip("jax.export")
 
 VOCABULARY = 6
 
@@ -132,7 +134,11 @@ def test_a_length_that_is_used_as_a_number_is_never_stale(body, graphs, compile)
 def test_lengths_that_do_not_match_are_named_as_they_are(compile):
     compiled = compile(nonan.torch.fuse(np.add), dynamic=True, fullgraph=False)
     message = r"shapes \(5,\) \(7,\)"
-    with pytest.warns(UserWarning, match=message), pytest.raises(ValueError, match=message):
+    warns = pytest.warns(UserWarning, match=message)
+    with (
+        nullcontext() if torch.__version__ < "2.9" else warns,
+        pytest.raises(ValueError, match=message),
+    ):
         compiled(torch.ones(5), torch.ones(7))
 
 
@@ -198,7 +204,7 @@ def test_jax_maps_over_a_symbolic_batch_and_refuses_a_branch():
         jax.export.export(rows)(form).call(np.ones((3, 4), "float32")).tolist() == [[0.5] * 4] * 3
     )
     for body in lambda x: x if x.shape[0] > 5 else -x, lambda x: x / len(x):
-        with pytest.raises(jax.errors.InconclusiveDimensionOperation):
+        with pytest.raises(jax._src.core.InconclusiveDimensionOperation):
             jax.export.export(jax.jit(nonan.jax.fuse(body)))(form)
 
 

@@ -119,7 +119,8 @@ def test_a_softmax_is_kept_for_the_backward_pass(path):
         return nonan.softmax(nonan.softmax(x, mask) * 3, axis=0)[1] * x[0]
 
     x, mask = torch.rand(2, 3, dtype=torch.float64, requires_grad=True), torch.arange(3) > 0
-    saved = fuse(body)(x, mask).grad_fn.saved_tensors
+    result = fuse(body)(x, mask)
+    saved = result.grad_fn.saved_tensors
     assert_same_bits(from_tensor(saved[-2]), from_tensor(nonan.torch.softmax(x, mask)))
     assert torch.autograd.gradcheck(fuse(body), (x, mask), check_forward_ad=True)
     assert torch.autograd.gradgradcheck(fuse(body), (x, mask), check_fwd_over_rev=True)
@@ -166,7 +167,7 @@ def test_autocast_gives_the_precision_of_pytorchs_own(device, is_on):
             lambda x: functional.cross_entropy(x, x.argmax(1)),
         ),
         (fuse(lambda x: nonan.weighted_sum(x, (x > 0).astype("int32"))), torch.sum),
-        (fuse(lambda x: x.sum(0) * x[0]), lambda x: x.sum(0) * x[0]),
+        (fuse(lambda x: x.sum(0) * x[0]), lambda x: x.sum(0) * x.select(0, 0)),
         (fuse(lambda x: np.exp(x) + x), lambda x: x.exp() + x),
         (fuse(lambda x: x**2), lambda x: x**2),
         (fuse(lambda x: np.tanh(x * 2).mean()), lambda x: (x * 2).tanh().mean()),

@@ -158,5 +158,9 @@ def test_what_cannot_be_followed_runs_uncompiled(compile):  # noqa: F811
     for data[0] in 1, 2:
         assert compiled(x) == data[0]
     noisy = compile(fuse(lambda x: x * random.random()), fullgraph=False)
-    with pytest.warns(UserWarning, match="records other numbers each time"):
+    # An older compiler passes the error on.
+    expected = pytest.raises if torch.__version__ < "2.9" else pytest.warns
+    with expected(
+        (RuntimeError, UserWarning)[expected is pytest.warns], match="other numbers each"
+    ):
         assert noisy(x) != noisy(x)

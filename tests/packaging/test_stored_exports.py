@@ -64,6 +64,7 @@ def with_gradient(program):
     return *results, *torch.autograd.grad(sum(it.sum() for it in results), given[0])
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="a later PyTorch wrote the archive")
 def test_values_and_gradients():
     expected = with_gradient(Program())
     stored = torch.export.load(Path(__file__).with_name("stored") / "format-1.pt2")

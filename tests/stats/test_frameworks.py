@@ -6,7 +6,7 @@ import gmpy2
 import nonan
 import numpy as np
 import pytest
-from grad.support import from_tensor, to_tensor
+from grad.support import enable_x64, from_tensor, to_tensor
 from numpy.testing import assert_allclose, assert_array_equal
 from stats import exact
 from stats.exact import clustered, spread, ulps, with_zeros
@@ -32,7 +32,7 @@ def as_compiled(function, *arrays, **options):
 
 def in_jax(function, *arrays, **options):
     jax = pytest.importorskip("jax")
-    with jax.enable_x64(True):
+    with enable_x64(True):
         fused = nonan.jax.fuse(lambda *it: function(*it, **options))
         return np.asarray(jax.jit(fused)(*map(np.asarray, arrays)))
 

@@ -42,7 +42,8 @@ def _log_of_ratio(x: Traced, y: Traced) -> Traced:
     step, number = 2.0 ** (np.finfo(x.dtype).maxexp * 25 // 32), x.dtype.type
     y = abs(y)  # For -0; here, so that XLA shares the work of a value and its slope.
     high, low = xp.maximum(x, y), xp.minimum(x, y)
-    is_far, is_farther = high * (1 / step) > low, high * (1 / step) > low * step
+    lowered = xp.minimum(high, float(np.finfo(x.dtype).max)) * (1 / step)
+    is_far, is_farther = lowered > low, lowered > low * step
 
     def choice(if_farther: float, if_far: float, otherwise: float) -> Traced:
         return xp.where(is_farther, if_farther, xp.where(is_far, if_far, number(otherwise)))

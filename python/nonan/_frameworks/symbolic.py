@@ -49,8 +49,8 @@ class Recording(NamedTuple):
 
 
 class _Unsuitable(ValueError):
-    def __str__(self) -> str:
-        return (
+    def __init__(self) -> None:
+        super().__init__(
             "the body of this fused function records other numbers each time that it runs, so it "
             "cannot be compiled; pass what is random or keeps changing as an argument. With "
             "symbolic lengths, so too what is built from a length, such as the padding of np.pad"

@@ -11,6 +11,7 @@ from operator import not_
 from typing import Any
 
 import jax
+import jax.export
 import numpy as np
 from jax.extend import core
 

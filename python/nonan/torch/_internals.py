@@ -9,6 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
+from torch._dynamo import guards
+from torch._dynamo.comptime import comptime
 
 Node: TypeAlias = Any
 Op: TypeAlias = Any
@@ -23,6 +25,8 @@ set_grad_enabled = torch._C._set_grad_enabled
 any_requires_grad = torch._C._any_requires_grad
 #: One that `is_grads_batched` makes, which shows no memory, and asks no op for a batching rule.
 is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+#: Older versions show function modes the plain tensor inside a stand-in of the compiler's.
+is_functional = torch._is_functional_tensor
 #: One of zeros that has no memory, as some of PyTorch's gradients are.
 is_zero_tensor = Tensor._is_zerotensor
 softmax_backward = torch._softmax_backward_data
@@ -31,6 +35,17 @@ softmax_backward = torch._softmax_backward_data
 def is_compiling() -> bool:
     """Older versions say so only in code that Dynamo traces, not in that which it calls."""
     return torch.compiler.is_compiling() or torch._guards.TracingContext.try_get() is not None
+
+
+def guard_identity(value: object) -> None:
+    """In code that Dynamo traces. In older versions `id` does not do that for a function."""
+    comptime(_guard_identity)
+
+
+def _guard_identity(context: Any) -> None:
+    variable = context.get_local("value")._i_will_not_complain_if_bc_breaks_VariableTracker()
+    if variable.source:
+        guards.install_guard(variable.source.make_guard(guards.GuardBuilder.ID_MATCH))
 
 
 def is_watched() -> bool:
@@ -398,7 +413,7 @@ def _allow_peeking() -> None:
         def unpack_or_list(holder: Any) -> Any:
             if _PEEK.holders is None:
                 return unpack(holder)
-            _PEEK.holders.append(holder)
+            _PEEK.holders += [] if holder is None else [holder]
             with without_modes():
                 return torch.empty(0)
 

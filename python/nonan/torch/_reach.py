@@ -6,6 +6,7 @@ call, `rebuilt` makes a copy of the objects around the compiler's stand-ins. An 
 not read is absent from the copy, so it cannot be stale.
 """
 
+import ctypes
 import enum
 import functools
 import inspect
@@ -21,12 +22,13 @@ import numpy as np
 import torch
 
 from nonan._trace.constant import Constant
+from nonan.torch import _internals as internals
 
 #: Their variables are taken to be constant.
 _LIBRARIES = {*sys.stdlib_module_names, "ml_dtypes", "nonan", "numba", "numpy", "scipy", "torch"}
 _SEQUENCES = (list, tuple, deque, set, frozenset, torch.Size)
 _MAPPINGS = (dict, OrderedDict, defaultdict)
-_IMMUTABLE = (enum.Enum, np.dtype, np.ufunc, Constant, torch.dtype, torch.device, range, slice)
+_IMMUTABLE = (enum.Enum, np.dtype, torch.dtype, torch.device, range, slice)
 _DEEPEST = 24
 #: The special methods that make or change an object, or that run without its help.
 _UNCALLED = {"__init__", "__new__", "__post_init__", "__setattr__", "__delattr__", "__setstate__"}
@@ -52,6 +54,12 @@ def key_of(value: Any) -> str:
         _KEYS[id(value)] = key = f"k{uuid.uuid4().hex}"
         setattr(_KNOWN, key, value)
     return _KEYS[id(value)]
+
+
+@_constant
+def _key_at(address: int) -> Any:
+    """Older versions of Dynamo take an instance for a constant only by way of its `id`."""
+    return key_of(ctypes.cast(address, ctypes.py_object).value)
 
 
 def known(key: str) -> Any:
@@ -125,7 +133,7 @@ def _places_in(value: Any, names: str) -> str:
             if inspect.isfunction(member):
                 places.append(("function", member, ""))
             elif not hasattr(member, "__get__"):
-                places.append(("attribute", owner, name))
+                places.append(("member", owner, name))
     elif not _is_library(value):
         places += [("attribute", value, it) for it in names.split() if it in vars(value)]
     return " ".join(f"{how}:{key_of(owner)}:{name}" for how, owner, name in places)
@@ -135,6 +143,9 @@ def _places_in(value: Any, names: str) -> str:
 def _reader(place: str) -> Any:
     how, key, name = place.split(":")
     function = known(key)
+    if how == "member":  # Older versions of Dynamo do not guard a number that a class has.
+        members = vars(function)
+        return lambda: members[name]
     if how == "global":
         return eval(f"lambda: {name}", function.__globals__)
     code = eval("lambda value: lambda: value", {})(None).__code__
@@ -146,6 +157,11 @@ def _reader(place: str) -> Any:
 def _reader_of(place: str) -> Any:
     """A function that returns the variable. Only so does Dynamo see writes that it has deferred."""
     return key_of(_reader(place))
+
+
+@_constant
+def _has_dict(kind: type) -> bool:
+    return bool(kind.__dictoffset__)
 
 
 @_constant
@@ -189,6 +205,8 @@ class Reach:
             return "constant", value
         if isinstance(value, torch.Tensor) or type(value) in (int, float):
             return self._leaf("leaf", value)
+        if isinstance(value, (np.ufunc, Constant)):
+            return "known", _key_at(id(value))
         if isinstance(value, _IMMUTABLE):
             return "known", key_of(value)
         if isinstance(value, (np.ndarray, np.generic)):
@@ -216,7 +234,9 @@ class Reach:
             )
             return ("known", key_of(value)) if is_builtin else None
         key, names = self._visit(kind, depth), self.names.split()
-        held = [*getattr(value, "__dict__", {}).keys(), *_slots_of(kind).split()]
+        # Older versions of Dynamo can search a `__dict__`, but not list it.
+        held = [it for it in names if it in value.__dict__] if _has_dict(kind) else []
+        held += _slots_of(kind).split()
         if isinstance(value, torch.nn.Module):
             held += [*value._parameters.keys(), *value._buffers.keys(), *value._modules.keys()]
             if value._modules and not set(value._modules.keys()).isdisjoint(names):
@@ -230,6 +250,8 @@ class Reach:
         if key in self._seen:
             return key
         self._seen.append(key)
+        if isinstance(value, type):
+            internals.guard_identity(value)
         if isinstance(value, type) or not _is_library(value):
             self.names = _with_names_of(value, self.names)
         for place in _places_in(value, self.names).split():
@@ -239,8 +261,8 @@ class Reach:
             if how == "function":
                 self._visit(owner, depth)
                 continue
-            if how == "cell":
-                id(owner)  # Dynamo would otherwise take any closure of the same code for it.
+            if how == "cell":  # Dynamo would otherwise take any closure of the same code for it.
+                internals.guard_identity(owner)
             held = getattr(owner, name) if how == "attribute" else known(_reader_of(place))()
             self.places.append((place, self.describe(held, depth + 1)))
         return key

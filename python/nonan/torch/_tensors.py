@@ -58,6 +58,9 @@ def as_tensor(values: Any) -> torch.Tensor:
 
 def on_device(values: NDArray[Any], device: torch.device) -> torch.Tensor:
     """Not to be written to. A scalar is filled in there, and an array is sent there only once."""
+    if not values.shape and values != values and torch.compiler.is_exporting():
+        # PyTorch 2.8 cannot save a NaN among the arguments of an op.
+        return on_device(np.array(np.inf, values.dtype), device) * 0
     if not values.shape:
         return torch.full((), values.item(), dtype=TORCH_DTYPES[values.dtype], device=device)
     key = values.tobytes(), values.dtype, values.shape, device

@@ -17,7 +17,11 @@ from nonan.torch._tensors import PLAIN_TENSORS
 
 def refuse_compiled_constant(value: object) -> None:
     """The compiler has put stand-ins in place of the tensors that it knows of."""
-    if type(value) in PLAIN_TENSORS and internals.is_compiling():
+    if (
+        type(value) in PLAIN_TENSORS
+        and internals.is_compiling()
+        and not internals.is_functional(value)
+    ):
         # A tensor's operator would swallow a TypeError.
         raise RuntimeError(
             "torch.compile would take a tensor that a fused function closes over for a "

@@ -6,6 +6,7 @@ op: a root wherever its slope is not finite, and a flat step wherever that is ze
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,7 +31,7 @@ class _Spy(internals.DispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, op: Op, _: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if self._holders:
+        if self._holders and internals.name_of(op) != "detach":  # Which is a part of unpacking.
             raise RuntimeError("a saved tensor has been put away")
         operands = filter(host.is_inexact, tensors_in([*args, *(kwargs or {}).values()]))
         self.read += (it for it in operands if id(it) not in self._made)
@@ -56,7 +57,9 @@ def sort(
     shape, dtype = internals.input_shape(node, 0), internals.input_dtype(node, 0)
     with contextlib.nullcontext(list[Any]()) if may_unpack else internals.peeking() as holders:
         try:
-            ones = like.new_ones(shape, dtype=dtype)
+            is_hidden = internals.is_legacy_batched(like)  # A mode cannot follow its batch.
+            make = partial(torch.ones, device=like.device) if is_hidden else like.new_ones
+            ones = make(shape, dtype=dtype)
             with _Spy(ones, holders) as spy:
                 slopes = tensors_in(nodes.run(node, [ones]))
         except internals.CustomBackwardError:
