@@ -220,3 +220,9 @@ def test_stop_gradient_leaves_arrays_as_they_are_and_names_the_way_for_tensors()
     (nonan.torch.stop_gradient(weight) * weight).backward()
     nonan.torch.fuse(lambda x: x * nonan.stop_gradient(weight) * weight)(torch.ones(1)).backward()
     assert weight.grad == 6
+
+
+@pytest.mark.parametrize("norm", [nonan.norm, written_norm])
+def test_the_first_derivative_of_a_norm_computes_no_taint(norm):
+    stages = nonan.fuse(nonan.grad(norm)).explain(np.ones(5)).partition("stages on")[2]
+    assert "store" in stages and "nan" not in stages

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
+from nonan._autodiff.dependence import MODULI
 from nonan._autodiff.linear import cast, reshaped, unless, working
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._ir.cache import memoized
@@ -21,8 +22,7 @@ from nonan._trace.traced import Traced
 
 #: These only move or convert their first operand, so a function of it can go before them.
 _MOVES = {"view", "gather", "broadcast", "cast"}
-_MODULI = {"absolute", "fabs", "complex_abs"}
-_ROOTS = {"sqrt", "power", "hypot", "norm", "weighted_std", *_MODULI}
+_ROOTS = {"sqrt", "power", "hypot", "norm", "weighted_std", *MODULI}
 _LOGARITHMS = {"log": 1, "log2": math.log(2), "log10": math.log(10)}
 #: The most products that are searched for a root, which keeps the time linear.
 _DEPTH = 4
@@ -137,7 +137,7 @@ class _Rewriter:
         if name not in _ROOTS or (name == "norm" and node.params["ord"] != 2):
             return None
         x, *others = self._operands(at)
-        if name in _MODULI or name == "hypot":
+        if name in MODULI or name == "hypot":
             return sum(map(_squared_size, others), _squared_size(x))
         if name == "norm":
             return reshaped(_squared_size(x).sum(node.params["axes"], keepdims=True), node.shape)

@@ -23,6 +23,7 @@ from nonan._trace.traced import Traced
 #: By the position of a node. One that is absent is 0.
 Taints: TypeAlias = Mapping[int, Traced]
 
+MODULI = {"absolute", "fabs", "complex_abs"}
 PRODUCTS = {"multiply", "mul_no_nan", "chain_product"}
 _QUOTIENTS = {"divide", "chain_quotient", "complex_div", "complex_div_smith"}
 #: By the name of a guarded function, the operand that its guard compares with zero.

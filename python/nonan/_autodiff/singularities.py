@@ -14,7 +14,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from nonan._array.functions import xp
-from nonan._autodiff.dependence import PRODUCTS, Dependence
+from nonan._autodiff.dependence import MODULI, PRODUCTS, Dependence
 from nonan._autodiff.linear import spread, working
 from nonan._autodiff.taints import (
     CUSP,
@@ -50,8 +50,7 @@ _POLES: _Tests = {
     "log1p": (0, lambda x: x == -1),
     "arctanh": (0, _is_unit),
 }
-_MODULI = {"absolute", "fabs", "complex_abs"}
-_NORMS = {"hypot", "norm", "weighted_std", *_MODULI}
+_NORMS = {"hypot", "norm", "weighted_std", *MODULI}
 #: A pole matters only before a divisor or one of these, which can make its infinity finite.
 _SATURATING = {"exp", "exp2", "expm1", "expit", "tanh", "arctan", "arctan2", "logaddexp", "power"}
 _SATURATING |= {"reciprocal", "reciprocal_no_nan", "logsumexp", "softmax", "log_softmax"}
@@ -75,7 +74,7 @@ class _Site(NamedTuple):
     is_sharp: Traced | None
     is_norm: Traced | None = None
     #: The operand whose slope must be zero too for it to be a norm, unless that is certain.
-    radicand: int = -1
+    radicand: int | None = None
 
 
 def held_by_bounds(d: Dependence) -> dict[int, tuple[int, Traced]]:
@@ -118,11 +117,12 @@ def spoiled(d: Dependence, tangents: Mapping[int, Traced], wanted: list[int]) ->
                 terms.append(xp.where(is_sharp, own, 0))
             if is_norm is not None:
                 terms.append(cusp(xp.where(is_norm, own, 0), d.values[at]))
-            if radicand in tangents and at in bounded:
-                is_free = is_norm & (motion[radicand] != 0)
-                terms.append(xp.where(is_free, tainted(STEEPEN, tangents[radicand]), 0))
-            elif radicand in tangents:
-                terms.append(xp.where(is_norm, tainted(SPOIL, tangents[radicand]), 0))
+            if radicand is not None and (slope := tangents.get(radicand)) is not None:
+                if at in bounded:
+                    is_free = is_norm & (motion[radicand] != 0)
+                    terms.append(xp.where(is_free, tainted(STEEPEN, slope), 0))
+                else:
+                    terms.append(xp.where(is_norm, tainted(SPOIL, slope), 0))
         for taints, given in ((descent, sources), (leaving, terms)):
             if found := [it for it in given if it is not None]:
                 taints[at] = spread(reduce(xp.add, found), d.nodes[at].shape)
@@ -177,7 +177,7 @@ def _sites(d: Dependence) -> dict[int, _Site]:
             sites[at] = _Site(None, (p.z == 0) & (p.without_axes(p.total(is_kept)) > 1))
         elif name in _NORMS:
             # The modulus of a real number has no curvature of its own.
-            if name not in _MODULI or p.x.dtype.kind == "c" or at in near_curve:
+            if name not in MODULI or p.x.dtype.kind == "c" or at in near_curve:
                 sites[at] = _Site(None, p.z == 0)
         elif at in (near_curve if name in _ROOTS else saturated) and (own := _singular(d, at)):
             sites[at] = orders.site_of(at, own[1])
@@ -253,7 +253,7 @@ class _Orders:
         if name not in ("sqrt", "power") or p.dtype.kind == "c":
             return _Site(is_singular)
         inner = p.node.args[0]
-        radicand = -1 if inner in self._sums_of_squares else inner
+        radicand = None if inner in self._sums_of_squares else inner
         # The margin is for the rounding of an exponent such as 1 / 3.
         margin = 1e-2 if p.node.dtype.itemsize < 4 else 1e-6
         is_norm = self._orders[inner] * (0.5 if name == "sqrt" else p.y) > 1 - margin
