@@ -164,3 +164,15 @@ def test_special_values(host, function, operands, options, expected):
     operands = [np.asarray(it) for it in operands]
     operands = [it if it.dtype.kind in "bfc" else it.astype(float) for it in operands]
     assert_allclose(host(function, *operands, **options), expected, 1e-6)
+
+
+@pytest.mark.parametrize("apart", [1e-6, 1e-4, 1e-2, 3])
+def test_so_does_the_divergence_of_two_softmaxes(host, rng, apart):
+    x = 4 * rng.standard_normal((8, 1000), "f4")
+    y, w = (
+        x + apart * rng.standard_normal(x.shape, "f4"),
+        with_zeros(rng, rng.random(x.shape, "f4")),
+    )
+    for given in (x, y), (x, y, w != 0), (x, y, w):
+        expected = nonan.softmax_kl_div(*(it.astype(float) for it in given))
+        assert_allclose(host(nonan.softmax_kl_div, *given), expected, 1e-5)

@@ -205,7 +205,7 @@ class SoftmaxFamily(Statistic):
         return _at(p).residuals
 
 
-def _portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
+def portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
     """The logarithms of the terms less the greatest, and that."""
 
     def below_top(logits: Traced) -> tuple[Traced, Traced]:
@@ -227,7 +227,7 @@ class _Logsumexp(SoftmaxFamily):
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
         if is_mask(w):
             return self.finish(r, [state_for_logs(r, x, w)])
-        logs, top = _portable_logs(r, x, w)
+        logs, top = portable_logs(r, x, w)
         return top + xp.log(r.sum(xp.exp(logs)))
 
     def rules(self) -> list[Rule]:
@@ -256,7 +256,7 @@ class _Softmax(SoftmaxFamily):
         return shares.astype(r.dtype, copy=False)
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
-        terms = xp.exp(_portable_logs(r, x, w)[0])
+        terms = xp.exp(portable_logs(r, x, w)[0])
         return xp.where(terms == 0, 0, 1 / r.sum(terms) * terms)
 
     def residuals(self, p: Point) -> list[Traced]:
@@ -293,7 +293,7 @@ class _LogSoftmax(SoftmaxFamily):
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
         if is_mask(w):
             return self.finish(r, [state_for_logs(r, x, w)], x, w)
-        logs, _ = _portable_logs(r, x, w)
+        logs, _ = portable_logs(r, x, w)
         return xp.where(logs == -math.inf, logs, logs - xp.log(r.sum(xp.exp(logs))))
 
     def rules(self) -> list[Rule]:

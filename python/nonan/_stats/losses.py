@@ -30,6 +30,7 @@ from nonan._stats.exponentials import (
     log_softmax,
     logits_of,
     logsumexp,
+    portable_logs,
     softmax,
     split_weights,
     state_for_logs,
@@ -229,6 +230,28 @@ def _exp_beyond_line(x: Traced) -> Traced:
     return total * x
 
 
+def _log_ratios(x: Traced, y: Traced, gap: Traced, otherwise: Traced) -> Traced:
+    """The difference of two logits is exact where they are near. `gap` is that of their tops."""
+    return xp.where(abs(gap) <= 1, (y - x) - gap, otherwise)
+
+
+def _divergence(r: Reduction, own: Traced, other: Traced, d: Traced) -> Traced:
+    """With `d` for the logarithm of the ratio of two terms, it is `log E[exp(d)] − E[d]`.
+
+    Where the two are near, both of those are mostly `E[d]`, so that is left out of the first.
+    """
+    total, other_total = r.sum(own), r.sum(other)
+    first = xp.where(d == -math.inf, d, ufuncs.mul_no_nan(d, own))
+    second = xp.where(abs(d) < _NEAR, own * _exp_beyond_line(d), other - own - first)
+    mean, beyond = r.sum(first) / total, r.sum(second) / total
+    log = xp.log1p(mean + beyond)
+    loss = xp.where(
+        abs(log) < _NEAR, beyond - _exp_beyond_line(log), xp.log(other_total / total) - mean
+    )
+    is_lost = (other_total == 0) & (total == total)
+    return unless(total == 0, xp.where(is_lost, math.inf, xp.maximum(loss, 0)))
+
+
 class _Divergence(_Loss):
     operand_names = ("p_logits", "q_logits", "w")
 
@@ -238,34 +261,18 @@ class _Divergence(_Loss):
         return [_DivergenceState(*_size_of(r, x, w), *_size_of(r, y, w), loss)]
 
     def _in_one_sweep(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
-        """With `d` for the logarithm of the ratio of two terms, it is `log E[exp(d)] − E[d]`.
-
-        Where the two are near, both of those are mostly `E[d]`, so that is left out of the first.
-        """
         weights = split_weights(r, w)
         p, q = (Exponentials.of(it, weights, r.axes) for it in (x, y))
-        own, other, gap = p.terms(x, weights), q.terms(y, weights), q.top - p.top
-        # The difference of two logits is exact where they are near.
-        d = xp.where(abs(gap) <= 1, (y - x) - gap, below(y, q.top) - below(x, p.top))
+        d = _log_ratios(x, y, q.top - p.top, below(y, q.top) - below(x, p.top))
         if p.level is not None:
             d = d - (q.level - p.level) * LN2
-        first = xp.where(d == -math.inf, d, ufuncs.mul_no_nan(d, own))
-        second = xp.where(abs(d) < _NEAR, own * _exp_beyond_line(d), other - own - first)
-        mean, beyond = r.sum(first) / p.total, r.sum(second) / p.total
-        log = xp.log1p(mean + beyond)
-        loss = xp.where(
-            abs(log) < _NEAR, beyond - _exp_beyond_line(log), xp.log(q.total / p.total) - mean
-        )
-        is_lost = (q.total == 0) & (p.total == p.total)
-        return unless(p.total == 0, xp.where(is_lost, math.inf, xp.maximum(loss, 0)))
+        return _divergence(r, p.terms(x, weights), q.terms(y, weights), d)
 
     def portable(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
-        """Each term is `kl_div`'s, so none is negative."""
-        own, other = (log_softmax(it, w, axis=r.axes) for it in (x, y))
-        d, p = other - own, xp.exp(own)
-        terms = xp.where(d < 1, p * (xp.expm1(d) - d), xp.exp(other) - ufuncs.mul_no_nan(d + 1, p))
-        loss = r.sum(xp.where(d == -math.inf, math.inf, terms))
-        return unless(greatest_of(own, r.axes) == -math.inf, xp.maximum(loss, 0))
+        (own, top), (other, other_top) = (portable_logs(r, it, w) for it in (x, y))
+        # The logits of a class that is removed may be anything.
+        d = xp.where(own == -math.inf, math.inf, _log_ratios(x, y, other_top - top, other - own))
+        return _divergence(r, xp.exp(own), xp.exp(other), d)
 
     def discards(self, place: int, p: Point) -> Traced | None:
         return super().discards(0, p) if place < 2 else None
