@@ -21,9 +21,9 @@ CARGO_TEST := cargo test $(CARGO_KERNELS) --profile checked
 BUILD_TOOL := cargo build --locked --profile tools --package shader-compiler
 TOOLS := $(or $(CARGO_TARGET_DIR),target)/tools
 
-.PHONY: demo wheel rust-tests test tensors fuzz gpu verify bench peers bench-kernels pins lint
+.PHONY: demo wheel rust-tests test tensors fuzz gpu cuda verify bench peers bench-kernels pins lint
 .PHONY: translator translate gpu-cost valgrind aarch64 cross-check old-cpu versions installs
-.PHONY: constraints
+.PHONY: constraints docs
 .SECONDARY:
 
 demo: $(NONAN)
@@ -36,18 +36,32 @@ rust-tests:
 	$(CARGO_TEST) --test '*'
 
 test: rust-tests $(NONAN) $(call groups,test ecosystem)
-	$(PYTEST) $(IN_PARALLEL) $(ARGS)
+	$(PYTEST) $(IN_PARALLEL) --sample $(ARGS)
 
 # PyTorch and JAX, without which their tests skip: several gigabytes.
 tensors: $(call groups,tensors)
 
-fuzz: $(NONAN) $(call groups,test)
-	$(PYTEST) --hypothesis-profile=fuzz --timeout=0 -m hypothesis $(ARGS)
+# Every case of the sweeps that `make test` samples, and the property tests for far longer.
+fuzz: $(NONAN) $(call groups,test ecosystem)
+	$(PYTEST) $(IN_PARALLEL) --hypothesis-profile=fuzz --timeout=0 -m 'hypothesis or sweep' $(ARGS)
 
 # Tests and times this machine's GPU.
 gpu: $(NONAN) $(call groups,test)
 	NONAN_REQUIRE_GPU=1 $(PYTEST) tests/gpu
 	$(BIN)/python -m benches.gpu $(ARGS)
+	@if nvidia-smi -L 2>/dev/null | grep -q '^GPU'; then $(MAKE) cuda; \
+		else echo 'There is no CUDA device, so nonan.torch and nonan.jax were left out.'; fi
+
+# Tests and times nonan.torch and nonan.jax on CUDA. The tests' bounds leave no room for TF32.
+cuda: $(NONAN) $(call groups,test tensors)
+	$(INSTALL) 'jax[cuda13]'
+	NONAN_TEST_DEVICE=cuda NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest \
+		XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTEST) -k 'not gpu' tests/grad \
+		tests/stats/test_frameworks.py tests/protect/test_torch_device.py tests/protect/test_jax_*.py
+	$(BIN)/python -m benches.cuda
+
+# These measure the CPU, also once JAX has CUDA.
+bench verify: export JAX_PLATFORMS = cpu
 
 translator:
 	$(BUILD_TOOL) --bin translate
@@ -72,11 +86,12 @@ bench-kernels:
 pins: $(NONAN) $(call groups,test tensors)
 	$(BIN)/python scripts/sync_with_table.py
 	$(MAKE) wheel
+	$(BIN)/python scripts/write_stubs.py
 	$(BIN)/python tests/packaging/test_public_api.py
 	NONAN_ADD_PINS=1 $(CARGO_TEST) --test kernels
 
 # Pins what is new in pyproject.toml's groups. ARGS=--upgrade moves every pin to the newest.
-GROUPS := build test ecosystem tensors models lint bench peers
+GROUPS := build test ecosystem tensors models lint docs bench peers
 constraints: $(VENV)/tools.stamp
 	$(BIN)/uv pip compile -q pyproject.toml $(GROUPS:%=--group %) --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt $(ARGS)
@@ -88,6 +103,10 @@ lint: $(call groups,lint test ecosystem)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual as a site, in site/. A warning fails it.
+docs: $(NONAN) $(call groups,docs)
+	$(BIN)/mkdocs build
 
 gpu-cost: $(NONAN) $(call groups,test)
 	$(BUILD_TOOL) --bin radeon --features radeon
@@ -111,12 +130,12 @@ old-cpu: $(NONAN) $(call groups,test)
 	qemu-x86_64 -cpu Nehalem -U OPENBLAS_CORETYPE $(BIN)/python -m pytest -q --timeout=0 \
 		$(OLD_CPU_TESTS:%=tests/ufunc/test_%.py) $(ARGS)
 
-PYTHONS ?= python3.11 python3.12 python3.13
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14 python3.15
 versions: $(NONAN)
 	scripts/test-versions.sh $(BIN)/uv dist/*.whl '$(PYTHONS)' $(ARGS)
 
 installs: $(NONAN)
-	$(BIN)/python scripts/check_installs.py dist/*.whl
+	$(BIN)/python scripts/check_installs.py dist/*.whl $(ARGS)
 
 $(VENV)/tools.stamp: constraints.txt
 	$(PYTHON) -m venv $(VENV)

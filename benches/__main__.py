@@ -1,6 +1,7 @@
 """Times nonan beside its peers. Run nothing else on the machine meanwhile."""
 
 import argparse
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from benches import (
     protect_jax,
     protect_torch,
     report,
+    rows,
     statistics,
     targets,
     timing,
@@ -24,18 +26,30 @@ from benches import (
 )
 from benches.inputs import COMPLEX, DTYPES, REAL
 
-#: The parts that have a page of their own in the manual, and the table for each.
-PAGES = {
-    "fusion": ("fusion.md", fusion.run),
-    "statistics": ("statistics.md", statistics.table),
-    "hard-inputs": ("performance.md", hard_inputs.table),
-    "gradients": ("gradients.md", gradients.table),
-    "training": ("training.md", training.table),
-    "protect-torch": ("protect.md", protect_torch.table),
-    "protect-jax": ("protect-jax.md", protect_jax.table),
+PAGE = "performance.md"
+#: Each part measures the section of the page that has its name, and so does "ufuncs".
+TABLES: dict[str, Callable[[], str]] = {
+    "stream": lambda: targets.table([conditions.stream()]),
+    "calls": lambda: targets.table(calls.all_targets()),
+    "data": lambda: targets.with_slowest_cases(conditions.hard_data()),
+    "formulas": lambda: targets.table(formulas.all_targets()),
+    "fusion": fusion.run,
+    "statistics": statistics.table,
+    "rows": rows.table,
+    "hard-inputs": hard_inputs.table,
+    "gradients": gradients.table,
+    "training": training.table,
+    "protect-torch": protect_torch.table,
+    "protect-jax": protect_jax.table,
 }
-NEEDS = {"training": "torch", "protect-torch": "torch", "protect-jax": "jax"}
-PARTS = ("ufuncs", "stream", "calls", "data", "formulas", *PAGES)
+NEEDS = {
+    "stream": "numba",
+    "rows": "numbagg",
+    "training": "torch",
+    "protect-torch": "torch",
+    "protect-jax": "jax",
+}
+PARTS = ("ufuncs", *TABLES)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,8 +58,19 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--functions", nargs="+", choices=DTYPES, default=list(DTYPES))
     parser.add_argument("--dtypes", nargs="+", choices=REAL + COMPLEX, default=REAL + COMPLEX)
     parser.add_argument("--log2-sizes", nargs="+", type=int, metavar="N")
-    parser.add_argument("--write", action="store_true", help="put the results in docs/")
+    parser.add_argument("--write", action="store_true", help=f"put the results in docs/{PAGE}")
     return parser.parse_args()
+
+
+def time_ufuncs(arguments: argparse.Namespace) -> None:
+    sizes = [2**n for n in arguments.log2_sizes] if arguments.log2_sizes else ufuncs.SIZES
+    cells = ufuncs.measure(arguments.functions, arguments.dtypes, sizes)
+    each, summary = ufuncs.table(cells), targets.table(targets.of_cells(cells))
+    print(each, summary, sep="\n\n", end="\n\n")
+    if arguments.write and cells:
+        report.replace_section(PAGE, "ufuncs", f"{summary}\n\n*{report.setup()} {timing.spread()}*")
+        report.replace_section(PAGE, "cells", each)
+        chart.draw(cells, report.DOCS / "performance.png")
 
 
 def main() -> None:
@@ -54,37 +79,18 @@ def main() -> None:
     if peers.missing():
         print(f"Not installed, so not compared (`make peers`): {', '.join(peers.missing())}")
 
-    cells, aims = [], []
     if "ufuncs" in arguments.parts:
-        sizes = [2**n for n in arguments.log2_sizes] if arguments.log2_sizes else ufuncs.SIZES
-        cells = ufuncs.measure(arguments.functions, arguments.dtypes, sizes)
-        aims += targets.of_cells(cells)
-    if "stream" in arguments.parts:
-        aims.append(conditions.stream())
-    if "calls" in arguments.parts:
-        aims += calls.all_targets()
-    if "data" in arguments.parts:
-        aims += conditions.hard_data()
-    if "formulas" in arguments.parts:
-        aims += formulas.all_targets()
-
-    if cells:
-        print(ufuncs.table(cells), end="\n\n")
-    if aims:
-        print(targets.table(aims), end="\n\n")
-    for part in (it for it in PAGES if it in arguments.parts):
-        page, measure = PAGES[part]
+        time_ufuncs(arguments)
+    for part in (it for it in TABLES if it in arguments.parts):
         if part in NEEDS and not peers.is_installed(NEEDS[part]):
             continue
-        print(table := measure(), end="\n\n")
+        print(table := TABLES[part](), end="\n\n")
         if arguments.write:
-            report.replace_section(page, "figures", f"{report.setup()}\n\n{table}")
-    print(timing.spread())
-    if arguments.write and cells:
-        report.replace_section("performance.md", "setup", f"{report.setup()} {timing.spread()}")
-        report.replace_section("performance.md", "targets", targets.table(aims))
-        report.replace_section("performance.md", "cells", ufuncs.table(cells))
-        chart.draw(cells, report.DOCS / "performance.png")
+            report.replace_section(PAGE, part, f"{table}\n\n*{report.setup()}*")
+    if timing.misses:
+        print(timing.markdown_table(["short of its aim", "aim", "measured"], timing.misses))
+    if len(timing.spreads) > 1:
+        print(f"\n{timing.spread()}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import scipy.special
 
 from benches.inputs import Array
 from benches.peers import is_installed
-from benches.timing import Call, duration, markdown_table, progress, race
+from benches.timing import Call, cost, duration, markdown_table, progress, race, speedup
 
 SIZE = 2**24
 SQUARE = (4096, 4096)
@@ -163,14 +163,16 @@ def _row(case: Case) -> list[str]:
             raise AssertionError(f"{name} disagrees with nonan on {case.name}")
     seconds = race(calls)
     seconds["NumPy"] = min(seconds["NumPy"], seconds.pop("SciPy", math.inf))
-    speedup = min(seconds["NumPy"], seconds.get("JAX", math.inf)) / seconds["nonan"]
+    speed = min(seconds["NumPy"], seconds.get("JAX", math.inf)) / seconds["nonan"]
+    label, over_loop = f"fused {case.name}, {case.shape}", ""
+    if "loop" in seconds:
+        over_loop = cost(f"{label}, over the loop", seconds["nonan"] / seconds["loop"], aim=1.25)
     return [
         case.name,
         " × ".join(f"{n:,}" for n in case.shape),
         *(_duration(seconds.get(name)) for name in ("nonan", "NumPy", "JAX", "loop")),
-        f"{speedup:.2f}×",
-        f"{case.aim}×" if case.aim else "",
-        f"{seconds['nonan'] / seconds['loop']:.2f}×" if "loop" in seconds else "",
+        speedup(label, speed, aim=case.aim or 0),
+        over_loop,
     ]
 
 
@@ -186,6 +188,6 @@ def run(cases: Sequence[Case] = CASES) -> str:
             progress(done + 1, len(cases), f"fused {case.name}")
             rows.append(_row(case))
     timings = ["nonan", "NumPy or SciPy", "`jax.jit`", "numba loop"]
-    ratios = ["speed-up over the faster peer", "aim", "time over the loop's"]
+    ratios = ["speed-up over the faster peer", "time over the loop's"]
     table = markdown_table(["formula", "shape", *timings, *ratios], rows)
     return table

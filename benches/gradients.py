@@ -8,7 +8,7 @@ import nonan
 import numpy as np
 
 from benches.peers import is_installed
-from benches.timing import Call, duration, markdown_table, progress, race, ratio
+from benches.timing import Call, duration, markdown_table, progress, race, speedup
 
 LARGE, SMALL = (2**12, 2**10), (2**5, 2**5)
 
@@ -71,6 +71,9 @@ def _divergence(rng: np.random.Generator, shape: tuple[int, int]) -> Loss:
     return Loss("KL, exact zeros", arrays, lambda p, q: nonan.rel_entr(p, q).sum(), by_hand)
 
 
+LOSSES = regression, _attention, _divergence
+
+
 def _in_torch(loss: Loss, *, with_compiled: bool) -> dict[str, Call]:
     import torch
 
@@ -100,7 +103,7 @@ def _in_jax(loss: Loss) -> dict[str, Call]:
     return {name: lambda it=it: jax.block_until_ready(it(*arrays)) for name, it in compiled.items()}
 
 
-def _cells(calls: dict[str, Call], **aims: float) -> Iterator[str]:
+def _cells(label: str, calls: dict[str, Call], **aims: float) -> Iterator[str]:
     for name, call in calls.items():
         for theirs, ours in zip(call(), calls["nonan"](), strict=True):
             scale = 1e-4 * abs(np.asarray(ours)).max()
@@ -110,28 +113,30 @@ def _cells(calls: dict[str, Call], **aims: float) -> Iterator[str]:
     ours = seconds["nonan"]
     for name, aim in aims.items():
         speed = seconds[name] / ours
-        yield f"{duration(ours)}, {ratio(speed, speed >= aim)}"
+        yield f"{duration(ours)}, {speedup(f'{label}, {name}', speed, aim=aim)}"
 
 
 def table() -> str:
-    rows, losses = [], (regression, _attention, _divergence)
+    rows, losses = [], LOSSES
     header = ["loss"]
     if is_installed("torch"):
         header += [
-            "PyTorch, 2^22 (aim 2×)",
-            "`torch.compile`, 2^22 (0.9×)",
-            "PyTorch, 1,024 (0.67×)",
+            "PyTorch, 2^22",
+            "`torch.compile`, 2^22",
+            "PyTorch, 1,024",
         ]
     if is_installed("jax"):
-        header += ["`jax.jit`, 2^22 (0.91×)", "`jax.jit`, 1,024 (0.91×)"]
+        header += ["`jax.jit`, 2^22", "`jax.jit`, 1,024"]
     for make in losses:
         large, small = (make(np.random.default_rng(0), it) for it in (LARGE, SMALL))
         row = [large.label]
         if is_installed("torch"):
-            row += _cells(_in_torch(large, with_compiled=True), eager=2, compiled=0.9)
-            row += _cells(_in_torch(small, with_compiled=False), eager=1 / 1.5)
+            row += _cells(large.label, _in_torch(large, with_compiled=True), eager=2, compiled=0.9)
+            row += _cells(
+                f"{small.label}, small", _in_torch(small, with_compiled=False), eager=1 / 1.5
+            )
         for loss in (large, small) if is_installed("jax") else ():
-            row += _cells(_in_jax(loss), jit=1 / 1.1)
+            row += _cells(loss.label + ", small" * (loss is small), _in_jax(loss), jit=1 / 1.1)
         rows.append(row)
         progress(len(rows), len(losses), "; ".join(row))
     return markdown_table(header, rows)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import nonan
 import numpy as np
 
-from benches.timing import Call, markdown_table, progress, race, ratio
+from benches.timing import Call, markdown_table, progress, race, speedup
 
 DTYPES = ("float32", "float64")
 SIDE = 2000
@@ -120,15 +120,13 @@ _GROUPS: list[Callable[[str], Iterator[Case]]] = [
 def _cell(case: Case) -> str:
     seconds = race({"hard": case.hard, "easy": case.easy}, 15)
     speed = seconds["easy"] / seconds["hard"]
-    return ratio(speed, speed >= case.aim)
+    return speedup(case.label, speed, aim=case.aim)
 
 
 def table() -> str:
     rows = []
     for done, group in enumerate(_GROUPS, 1):
         for cases in zip(*map(group, DTYPES), strict=True):
-            rows.append(
-                [cases[0].label, cases[0].beside, f"{cases[0].aim:.2g}×", *map(_cell, cases)]
-            )
+            rows.append([cases[0].label, cases[0].beside, *map(_cell, cases)])
             progress(done, len(_GROUPS), "; ".join(rows[-1]))
-    return markdown_table(["call", "its speed over that of", "aim", *DTYPES], rows)
+    return markdown_table(["call", "its speed over that of", *DTYPES], rows)

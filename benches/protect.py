@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benches.inputs import Array
-from benches.timing import Call, duration, markdown_table, race, ratio
+from benches.timing import Call, cost, duration, markdown_table, race
 
 #: The MLP's rows and the widths of its layers, from input to output.
 ROWS, WIDTHS = 2048, (512, 1024, 1024, 512)
@@ -51,16 +51,8 @@ def peak(model: str, case: str, plain_bytes: int, protected_bytes: int) -> Row:
 
 
 def table(rows: Iterable[Row]) -> str:
-    """A ratio that misses its aim is bold."""
-
-    def cells(row: Row) -> list[str]:
-        return [
-            row.model,
-            row.case,
-            row.plain,
-            ratio(row.ratio, row.ratio <= row.aim),
-            f"{row.aim:g}×",
-        ]
-
-    header = ["model", "case", "unprotected", "protected, over that", "aim"]
-    return markdown_table(header, list(map(cells, rows)))
+    cells = [
+        [it.model, it.case, it.plain, cost(f"protect, {it.model}, {it.case}", it.ratio, aim=it.aim)]
+        for it in rows
+    ]
+    return markdown_table(["model", "case", "unprotected", "protected, over that"], cells)

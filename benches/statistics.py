@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from benches.peers import is_installed
-from benches.timing import Call, duration, markdown_table, progress, race, ratio
+from benches.timing import Call, duration, markdown_table, progress, race, speedup
 
 DTYPES = ("float32", "float64")
 SIZE = 2**24
@@ -136,13 +136,13 @@ def _cell(case: Case) -> str:
     ours = seconds.pop("nonan")
     fastest = min(seconds, key=seconds.__getitem__)
     speed = seconds[fastest] / ours
-    return f"{duration(ours)}, {ratio(speed, speed >= case.aim)} {fastest}"
+    return f"{duration(ours)}, {speedup(case.label, speed, aim=case.aim)} {fastest}"
 
 
 def table() -> str:
     rows, makers = [], list(_cases())
     for make in makers:
         cells = [_cell(case := make(dtype)) for dtype in DTYPES]
-        rows.append([case.label, f"{case.aim:g}×", *cells])
+        rows.append([case.label, *cells])
         progress(len(rows), len(makers), "; ".join(rows[-1]))
-    return markdown_table(["call", "aim", *DTYPES], rows)
+    return markdown_table(["call", *DTYPES], rows)

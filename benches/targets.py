@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from benches.inputs import COMPLEX, ENTROPIES, LOGS, REAL
-from benches.timing import markdown_table
+from benches.timing import markdown_table, speedup
 from benches.ufuncs import Cell
 
 
@@ -92,16 +92,25 @@ def of_cells(cells: list[Cell]) -> list[Target]:
 
 
 def table(targets: list[Target]) -> str:
-    rows, misses = [], []
+    rows = []
     for target in filter(lambda target: target.measured, targets):
-        speedups = target.measured.values()
-        missed = {case: ratio for case, ratio in target.measured.items() if ratio < target.at_least}
-        figures = target.at_least, min(speedups), geometric_mean(speedups), max(speedups)
-        met = f"{len(speedups) - len(missed)} of {len(speedups)}"
-        rows.append([target.description, met, *(f"{figure:.2f}×" for figure in figures)])
-        for place, (case, ratio) in enumerate(sorted(missed.items(), key=lambda it: it[1])):
-            aim = ["", ""] if place else [target.description, f"{target.at_least:.2f}×"]
-            misses.append([*aim, case, f"{ratio:.2f}×"])
-    header = ["speed", "cases met", "aim", "least", "geometric mean", "most"]
-    losses = [markdown_table(["short of", "aim", "case", "speed"], misses)] if misses else []
-    return "\n\n".join([markdown_table(header, rows), *losses])
+        cells = {
+            value: speedup(f"{target.description}: {case}", value, aim=target.at_least)
+            for case, value in target.measured.items()
+        }
+        values = target.measured.values()
+        mean = speedup(target.description, geometric_mean(values), aim=0)
+        figures = cells[min(values)], mean, cells[max(values)]
+        rows.append([target.description, str(len(values)), *figures])
+    return markdown_table(["nonan's speed", "cases", "least", "geometric mean", "most"], rows)
+
+
+def with_slowest_cases(targets: list[Target]) -> str:
+    rows = [
+        [case, f"{value:.2f}×"]
+        for target in targets
+        for case, value in sorted(target.measured.items(), key=lambda it: it[1])
+        if value < target.at_least
+    ]
+    slowest = [markdown_table(["among the slowest cases", "over clean"], rows)] if rows else []
+    return "\n\n".join([table(targets), *slowest])

@@ -14,6 +14,8 @@ BATCH_SECONDS = 0.002
 
 #: For each call of each race, the range of the middle half of its turns over their median.
 spreads: list[float] = []
+#: Each case that fell short of its aim, that aim, and its figure. They stay out of the manual.
+misses: list[list[str]] = []
 
 
 def race(calls: Mapping[str, Call], rounds: int = 25, patience: float = 3.0) -> dict[str, float]:
@@ -83,8 +85,18 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.1f} ms" if seconds > 1e-3 else f"{seconds * 1e6:.1f} µs"
 
 
-def ratio(value: float, meets_its_aim: bool) -> str:
-    return f"{value:.2f}×" if meets_its_aim else f"**{value:.2f}×**"
+def speedup(case: str, value: float, *, aim: float) -> str:
+    """A cell for nonan's speed over another's, which is bold for a loss."""
+    if value < aim:
+        misses.append([case, f"{aim:.2f}× or more", f"{value:.2f}×"])
+    return f"**{value:.2f}×**" if round(value, 2) < 1 else f"{value:.2f}×"
+
+
+def cost(case: str, value: float, *, aim: float) -> str:
+    """A cell for a ratio of which less is better."""
+    if round(value, 2) > aim:
+        misses.append([case, f"{aim:.2f}× or less", f"{value:.2f}×"])
+    return f"{value:.2f}×"
 
 
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:

@@ -10,7 +10,7 @@ import nonan
 import numpy as np
 
 from benches.gradients import regression
-from benches.timing import Call, duration, markdown_table, progress, race, ratio
+from benches.timing import Call, cost, duration, markdown_table, progress, race, speedup
 
 TOKENS, CLASSES = 1024, 50_257
 
@@ -24,7 +24,7 @@ class Case(NamedTuple):
     tensors: Sequence[Any]
 
 
-def _both_passes(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+def both_passes(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     import torch
 
     value = function(first, *others)
@@ -75,12 +75,12 @@ def log_softmax(logits: Any) -> Case:
     return Case("`log_softmax`", nonan.log_softmax, lambda x: x.log_softmax(-1), (logits,))
 
 
-def _speeds(calls: dict[str, Call], **aims: float) -> Iterator[str]:
+def _speeds(label: str, calls: dict[str, Call], **aims: float) -> Iterator[str]:
     seconds = race(calls, rounds=25 if len(calls) == 2 else 7, patience=np.inf)
     yield duration(seconds["nonan"])
     for name, aim in aims.items():
         speed = seconds[name] / seconds["nonan"]
-        yield f"{ratio(speed, speed >= aim)} (aim {aim}×)"
+        yield speedup(f"{label}, {name}", speed, aim=aim)
 
 
 def _large(case: Case, aim: float) -> list[str]:
@@ -88,10 +88,13 @@ def _large(case: Case, aim: float) -> list[str]:
 
     functions = {"nonan": nonan.torch.fuse(case.ours), "eager": case.by_hand}
     functions["compiled"] = torch.compile(case.by_hand, fullgraph=True)
-    calls = {name: partial(_both_passes, it, *case.tensors) for name, it in functions.items()}
+    calls = {name: partial(both_passes, it, *case.tensors) for name, it in functions.items()}
     for call in calls.values():
         torch.testing.assert_close(call(), calls["nonan"](), rtol=1e-3, atol=1e-8)
-    return [f"{case.label}, {TOKENS:,} × {CLASSES:,}", *_speeds(calls, eager=aim, compiled=1)]
+    return [
+        f"{case.label}, {TOKENS:,} × {CLASSES:,}",
+        *_speeds(case.label, calls, eager=aim, compiled=1),
+    ]
 
 
 def _small(label: str, lengths: Sequence[int]) -> list[str]:
@@ -104,10 +107,11 @@ def _small(label: str, lengths: Sequence[int]) -> list[str]:
 
     def in_turn(function: Callable[..., Any]) -> Call:
         turns = itertools.cycle(batches)
-        return lambda: _both_passes(function, *next(turns))
+        return lambda: both_passes(function, *next(turns))
 
     ours, by_hand = nonan.torch.fuse(losses[0].ours), partial(losses[0].by_hand, torch)
-    return [label, *_speeds({"nonan": in_turn(ours), "eager": in_turn(by_hand)}, eager=0.8), ""]
+    calls = {"nonan": in_turn(ours), "eager": in_turn(by_hand)}
+    return [label, *_speeds(label, calls, eager=0.8), ""]
 
 
 def eager_bytes(function: Callable[..., Any], tensors: Sequence[Any]) -> int:
@@ -134,11 +138,11 @@ def eager_bytes(function: Callable[..., Any], tensors: Sequence[Any]) -> int:
             return results
 
     with Counter() as counter:
-        _both_passes(function, *tensors)
+        both_passes(function, *tensors)
     return counter.total
 
 
-def _compiled_bytes(function: Callable[..., Any], tensors: Sequence[Any]) -> int:
+def compiled_bytes(function: Callable[..., Any], tensors: Sequence[Any]) -> int:
     """By Inductor's own count, on the path that any other device takes."""
     import torch
     from torch._inductor import metrics
@@ -151,7 +155,7 @@ def _compiled_bytes(function: Callable[..., Any], tensors: Sequence[Any]) -> int
         mock.patch("torch._inductor.compile_fx.inductor_metrics_log.info"),
         torch._inductor.config.patch(force_disable_caches=True),
     ):
-        _both_passes(torch.compile(function, fullgraph=True, dynamic=True), *tensors)
+        both_passes(torch.compile(function, fullgraph=True, dynamic=True), *tensors)
     torch._logging.set_logs()
     return metrics.num_bytes_accessed
 
@@ -164,12 +168,12 @@ def _traffic(make: Callable[[Any], Case], aim: float) -> list[str]:
         ours, theirs = (
             count(it, case.tensors) for it in (nonan.torch.fuse(case.ours), case.by_hand)
         )
-        return f"{ratio(ours / theirs, round(ours / theirs, 2) <= aim)} (aim {aim}×)"
+        return cost(f"{case.label}, {count.__name__}", ours / theirs, aim=aim)
 
     dtypes = torch.float32, torch.bfloat16
     shapes = [torch.empty(TOKENS, CLASSES, dtype=it, device="meta") for it in dtypes]
     cells = [cell(eager_bytes, it, aim) for it in shapes]
-    return [make(shapes[0]).label, *cells, cell(_compiled_bytes, torch.randn(64, CLASSES), 1)]
+    return [make(shapes[0]).label, *cells, cell(compiled_bytes, torch.randn(64, CLASSES), 1)]
 
 
 def table() -> str:

@@ -9,6 +9,8 @@ shift 3
 oldest=(numpy==2.2.0 ml_dtypes==0.7.0 threadpoolctl==3.2.0)
 # Without constraints.txt, so that a release which breaks us shows here first.
 newest=(--upgrade --group ecosystem)
+# Numba holds NumPy back for a while after each release.
+newest_numpy=(--upgrade numpy)
 # These take gigabytes, so only the first Python gets them.
 oldest_tensors=(--group tensors torch==2.8.0 jax==0.7.0)
 newest_tensors=(--upgrade --group tensors)
@@ -17,7 +19,11 @@ environments=$(mktemp -d)
 trap 'rm -rf "$environments"' EXIT
 status=0
 for python in $pythons; do
-    choices=('oldest[@]' 'newest[@]')
+    choices=('newest[@]' 'newest_numpy[@]')
+    # The oldest NumPy has no wheel for a later Python.
+    if "$python" -c 'import sys; sys.exit(sys.version_info >= (3, 14))'; then
+        choices+=('oldest[@]')
+    fi
     if [ "$python" = "${pythons%% *}" ]; then
         choices+=('oldest_tensors[@]' 'newest_tensors[@]')
     fi

@@ -181,6 +181,23 @@ pub fn align_stack() {
     std::hint::black_box(&Line(std::hint::black_box(0)));
 }
 
+/// Runs `work`, which must be `#[inline(always)]`, as a function of its own. Large code that is
+/// seldom hot is then compiled once, and not at each of its uses.
+#[inline(never)]
+pub fn apart<S: Simd, R>(simd: S, work: impl FnOnce() -> R) -> R {
+    simd.vectorize(work)
+}
+
+/// As [`apart`] at the one level that has no fused multiply-add, where code is far longer.
+#[inline(always)]
+pub fn inline_if_fast<S: Simd, R>(simd: S, work: impl FnOnce() -> R) -> R {
+    // A constant spares the compiler the other branch.
+    match const { cfg!(target_arch = "aarch64") || size_of::<S::f32s>() > 16 } {
+        true => work(),
+        false => apart(simd, work),
+    }
+}
+
 #[inline(always)]
 pub fn has_avx2(_level: Level) -> bool {
     #[cfg(target_arch = "x86_64")]

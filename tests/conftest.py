@@ -1,18 +1,44 @@
+import gc
 import os
 
 import hypothesis
 import nonan
 import pytest
+import sweeps
+from device import DEVICE
 from nonan import _nonan
+
+# JAX would take any GPU that it finds. It raises an error if it lacks a platform that is named.
+os.environ["JAX_PLATFORMS"] = "cuda,cpu" if DEVICE == "cuda" else "cpu"
+
+# With the frameworks loaded, each full collection takes most of a second.
+gc.set_threshold(20_000)
 
 pytest.register_assert_rewrite("ops_table", "fuse.support", "fuse.reference")
 
 _COMMON = {"deadline": None, "suppress_health_check": list(hypothesis.HealthCheck)}
+hypothesis.settings.register_profile("sample", max_examples=8, derandomize=True, **_COMMON)
 hypothesis.settings.register_profile("quick", max_examples=30, derandomize=True, **_COMMON)
 hypothesis.settings.register_profile(
     "fuzz", max_examples=2000, derandomize=False, print_blob=True, **_COMMON
 )
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="run only a sample of each long sweep")
+
+
+def pytest_configure(config):
+    if config.getoption("--sample") and not config.getoption("--hypothesis-profile"):
+        hypothesis.settings.load_profile("sample")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--sample"):
+        dropped = sweeps.left_out(items)
+        config.hook.pytest_deselected(items=[it for it in items if it in dropped])
+        items[:] = [it for it in items if it not in dropped]
 
 
 def pytest_sessionfinish(session):

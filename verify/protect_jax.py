@@ -16,7 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 #: The share of the primitives for which all the properties must hold, in each mode.
 AT_LEAST = 0.95
-SMOOTH_FUNCTIONS, SHARP_FUNCTIONS = 120, 64
+SMOOTH_FUNCTIONS, SHARP_FUNCTIONS, PRODUCTS = 120, 64, 56
 
 
 def sweep() -> tuple[str, bool]:
@@ -55,6 +55,12 @@ def _checks() -> Iterator[tuple[str, Mapping[str, Callable[[], None]]]]:
     each = zip(smooth.sharp_cases(SHARP_FUNCTIONS), itertools.cycle(in_turn))
     yield (
         "the same at a pole, and at a root that is no norm",
+        {it.name: partial(jax_roots.check, it, *modes, lambda it: it) for it, modes in each},
+    )
+    in_turn = (it for it in jax_roots.MODES for _ in (*smooth.JUMPS, *smooth.PASSING))
+    each = zip(smooth.factor_cases(PRODUCTS), itertools.cycle(in_turn))
+    yield (
+        "the same beside a factor that jumps or passes through 0",
         {it.name: partial(jax_roots.check, it, *modes, lambda it: it) for it, modes in each},
     )
     yield (

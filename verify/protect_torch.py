@@ -16,7 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 #: The share of the ops and modules for which each property must hold.
 AT_LEAST = 0.95
-SMOOTH_FUNCTIONS = 500
+SMOOTH_FUNCTIONS, PRODUCTS = 500, 280
 #: The path of other devices is tried on this many samples of each op.
 SAMPLES_OFF_CPU = 6
 
@@ -61,13 +61,21 @@ def _listed(names: list[str]) -> str:
 
 
 def rule_3() -> Iterator[Row]:
+    from protect import smooth
+
+    what = f"first and second derivatives of {SMOOTH_FUNCTIONS} smooth functions of roots"
+    yield _against_limits(what, smooth.cases(SMOOTH_FUNCTIONS))
+    what = f"the same of {PRODUCTS} products of a root and a factor that jumps or passes through 0"
+    yield _against_limits(what, smooth.factor_cases(PRODUCTS))
+
+
+def _against_limits(what: str, cases: list[Any]) -> Row:
     import numpy as np
     import torch
-    from protect import smooth
     from protect.test_torch_transforms import FIRST, SECOND
 
     finite = wrong = total = 0
-    for case in smooth.cases(SMOOTH_FUNCTIONS):
+    for case in cases:
         f = nonan.torch.protect(lambda x, case=case: case.f(torch, x))
         x = torch.tensor(case.point, dtype=torch.float64)
         for transforms, limit in (FIRST, case.gradient), (SECOND, case.hessian):
@@ -77,8 +85,7 @@ def rule_3() -> Iterator[Row]:
                 wrong += np.sum(is_finite & ~np.isclose(found, limit, 1e-9, 1e-9))
                 wrong += np.sum(~is_finite) * (case.is_norm and transforms is FIRST)
                 finite, total = finite + is_finite.sum(), total + found.size
-    what = f"first and second derivatives of {SMOOTH_FUNCTIONS} smooth functions of roots"
-    yield what, f"{finite:,} of {total:,} are finite, and {wrong} are wrong", not wrong
+    return what, f"{finite:,} of {total:,} are finite, and {wrong} are wrong", not wrong
 
 
 def poles() -> Iterator[Row]:

@@ -19,13 +19,13 @@ defaults:
     shell: bash
 
 jobs:
-  # Every test, on a software GPU and with every library, and the linters.
+  # `make test`, on a software GPU and with every library, and the linters.
   check:
     runs-on: ubuntu-24.04
     timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: .ci/run
@@ -38,8 +38,8 @@ jobs:
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.13"
       - name: Test the kernels
@@ -53,8 +53,11 @@ jobs:
           python -m pip install --upgrade pip
           python -m pip install -c constraints.txt --group test --group ecosystem dist/*.whl
           python -m nonan
-          python -m pytest -q -n auto --dist loadfile
-      - uses: actions/upload-artifact@v4
+          python -m pytest -q -n auto --dist loadfile --sample -k 'not gpu'
+      # A runner's adapter, if it has one, is software or virtual, and slow to compile each shader.
+      - name: Test that GPU arrays work
+        run: python -m pytest -q tests/gpu/test_array.py
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.os }}
           path: dist/*.whl
@@ -63,12 +66,12 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: PyO3/maturin-action@v1
         with:
           command: sdist
           args: --out dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: sdist
           path: dist/*.tar.gz

@@ -1,8 +1,28 @@
-"""Arithmetic that survives zeros, infinities and NaN, as NumPy ufuncs.
+"""Arithmetic, statistics and gradients that survive zeros, infinities and NaN.
 
->>> import nonan
+Guarded arithmetic gives 0 where a divisor or a weight is zero, whatever the other operand is.
+`div_no_nan`, `div_or`, `mul_no_nan`, `xlogy` and their kin are NumPy ufuncs.
+
+>>> import numpy as np, nonan
 >>> nonan.div_no_nan([1, 2, 3], [2, 0, 4])
 array([0.5 , 0.  , 0.75])
+
+Statistics with gaps leave out what has no weight, and with ``skipna=True`` what is NaN.
+`weighted_mean`, `weighted_var`, `softmax` and the others take NumPy, pandas, xarray and dask data.
+Most also work on groups, with ``by=``, and on moving windows, with ``window=``.
+
+>>> nonan.weighted_mean([2, np.nan, 5], [2, 1, 1], skipna=True)
+np.float64(3.0)
+
+`nonan.torch.protect` and `nonan.jax.protect` keep a NaN that the loss has masked out of a model's
+gradients. On NumPy arrays `grad` does that for a formula, and `fuse` runs one with no temporaries.
+
+>>> nonan.grad(lambda x: np.where(x > 0, np.sqrt(x), 0).sum())(np.array([-1.0, 0, 4]))
+array([0.  , 0.  , 0.25])
+
+The submodules load on first use. `nonan.torch` and `nonan.jax` have these functions for the two
+frameworks, `nonan.gpu` has arrays that stay on a GPU, and `nonan.oracle` and `nonan.testing` are
+for testing kernels. ``python -m nonan`` shows a demonstration.
 """
 
 import importlib as _importlib
@@ -30,14 +50,20 @@ from nonan._nonan import (
     xlogy,
 )
 from nonan._stats import (
+    Window,
+    correlation_matrix,
+    covariance_matrix,
     cross_entropy,
     log_softmax,
     logsumexp,
+    matmul,
     norm,
     normalize,
     softmax,
     softmax_cross_entropy,
     softmax_kl_div,
+    weighted_corr,
+    weighted_cov,
     weighted_mean,
     weighted_std,
     weighted_sum,
@@ -53,11 +79,14 @@ divide_no_nan = div_no_nan
 multiply_no_nan = mul_no_nan
 
 __all__ = [
+    "Window",
     "complex_abs",
     "complex_div",
     "complex_div_smith",
     "complex_from_parts",
     "constant",
+    "correlation_matrix",
+    "covariance_matrix",
     "cross_entropy",
     "div_no_nan",
     "div_or",
@@ -69,6 +98,7 @@ __all__ = [
     "kl_div",
     "log_softmax",
     "logsumexp",
+    "matmul",
     "mul_no_nan",
     "multiply_no_nan",
     "norm",
@@ -82,6 +112,8 @@ __all__ = [
     "softmax_kl_div",
     "stop_gradient",
     "value_and_grad",
+    "weighted_corr",
+    "weighted_cov",
     "weighted_mean",
     "weighted_std",
     "weighted_sum",
@@ -106,3 +138,7 @@ else:
         if name in _SUBMODULES:
             return _importlib.import_module(f"nonan.{name}")
         raise AttributeError(f"module 'nonan' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        # `help` reads every name, so a framework, which may be absent, is listed only once loaded.
+        return sorted({*globals(), "gpu", "oracle", "testing"})

@@ -116,9 +116,9 @@ def fuse(function: Callable[P, R], /) -> Fused[P, R]:
     """Make a formula run in one pass over its arrays, with no temporaries.
 
     The body runs on every call, on stand-ins for its array arguments that record what is done with
-    them. They support nonan's functions, arithmetic, comparisons, ``np.where``, ``astype``, basic
-    indexing, ``reshape``, ``transpose``, the reductions ``sum``, ``mean``, ``max``, ``min``,
-    ``any`` and ``all``, and NumPy's element-wise ufuncs; on the CPU, any other too. Each
+    them. They support nonan's functions, arithmetic, comparisons, ``np.where``, ``astype``,
+    indexing, joining, ``@``, ``reshape``, ``transpose``, the reductions ``sum``, ``mean``, ``max``,
+    ``min``, ``any`` and ``all``, and NumPy's element-wise ufuncs; on the CPU, any other too. Each
     element-wise step gives the bits of that op run alone; sums accumulate wide, and do not depend
     on the thread count.
 

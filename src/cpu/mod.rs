@@ -1,12 +1,13 @@
 //! Runs ops over memory: instruction sets, strides, casts, overlap and threads.
 //!
-//! Its rooms build on each other: `stage → kernel → threads → memory`.
+//! Its rooms build on each other: `series → stage → kernel → threads → memory`.
 
 pub mod fingerprint;
 pub mod float_env;
 pub mod kernel;
 pub mod level;
 pub mod memory;
+pub mod series;
 pub mod stage;
 pub mod threads;
 

@@ -2,21 +2,35 @@
 
 use std::sync::OnceLock;
 
-use wgpu::{Adapter, Backends, DeviceType, DownlevelFlags};
+use wgpu::{AdapterInfo, Backend, Backends, DeviceType, DownlevelFlags};
 
-use super::{Result, process};
+use super::{Handle, Result, process};
+
+#[derive(Clone)]
+pub struct Adapter {
+    pub(super) raw: Handle<wgpu::Adapter>,
+    pub info: AdapterInfo,
+}
+
+impl Adapter {
+    /// Empty unless Vulkan reports it: for Direct3D 12, wgpu gives equal cards the same one.
+    pub fn pci_address(&self) -> &str {
+        match self.info.backend {
+            Backend::Vulkan => &self.info.device_pci_bus_id,
+            _ => "",
+        }
+    }
+}
 
 /// The usable adapters, best first. The first call loads the drivers.
 pub fn adapters() -> Result<&'static [Adapter]> {
     static ADAPTERS: OnceLock<Vec<Adapter>> = OnceLock::new();
-    process::claim()?;
-    process::catch_panic(|| Ok(ADAPTERS.get_or_init(discover).as_slice()))
+    process::enter(false, || Ok(ADAPTERS.get_or_init(discover).as_slice()))
 }
 
 /// Whether [`adapters`] turns to OpenGL. This loads the other drivers alone.
 pub fn needs_opengl() -> Result<bool> {
-    process::claim()?;
-    process::catch_panic(|| Ok(lacks_hardware(primary())))
+    process::enter(false, || Ok(lacks_hardware(primary())))
 }
 
 fn primary() -> &'static [Adapter] {
@@ -25,7 +39,9 @@ fn primary() -> &'static [Adapter] {
 }
 
 fn lacks_hardware(found: &[Adapter]) -> bool {
-    found.iter().all(|it| kind(it) == DeviceType::Cpu)
+    found
+        .iter()
+        .all(|it| it.info.device_type == DeviceType::Cpu)
 }
 
 fn discover() -> Vec<Adapter> {
@@ -34,11 +50,16 @@ fn discover() -> Vec<Adapter> {
     if lacks_hardware(&found) {
         found.extend(enumerate(Backends::GL));
     }
-    found.sort_by_key(|adapter| match kind(adapter) {
-        DeviceType::DiscreteGpu => 0,
-        DeviceType::IntegratedGpu => 1,
-        DeviceType::VirtualGpu | DeviceType::Other => 2,
-        DeviceType::Cpu => 3,
+    found.sort_by_cached_key(|adapter| {
+        let kind = match adapter.info.device_type {
+            DeviceType::DiscreteGpu => 0,
+            DeviceType::IntegratedGpu => 1,
+            DeviceType::VirtualGpu | DeviceType::Other => 2,
+            DeviceType::Cpu => 3,
+        };
+        // As `nvidia-smi` numbers cards, and alike in every process.
+        let address = adapter.pci_address().to_owned();
+        (kind, adapter.info.backend as u8, address)
     });
     found
 }
@@ -54,9 +75,9 @@ fn enumerate(backends: Backends) -> Vec<Adapter> {
         let abilities = adapter.get_downlevel_capabilities().flags;
         abilities.contains(DownlevelFlags::COMPUTE_SHADERS)
     });
-    found
-}
-
-fn kind(adapter: &Adapter) -> DeviceType {
-    adapter.get_info().device_type
+    let held = found.into_iter().map(|raw| Adapter {
+        info: raw.get_info(),
+        raw: Handle::new(raw),
+    });
+    held.collect()
 }

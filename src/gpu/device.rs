@@ -1,14 +1,15 @@
 //! The process's one device: opening it, calling it safely and waiting for it.
 
-use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use wgpu::{ErrorFilter, Features, PollError, PollType, SubmissionIndex};
 
-use super::memory::Pool;
+use super::ledger::Ledger;
+use super::memory::{Memory, Pool};
 use super::submitter::Backlog;
 use super::transfer::StagingRings;
-use super::{Error, Result, adapters, batch, process};
+use super::{Error, Handle, Result, adapters, batch, process};
 
 /// Asked, with no lock held, between the slices of a wait. `true` abandons the wait.
 pub type Interrupted<'a> = &'a dyn Fn() -> bool;
@@ -32,22 +33,22 @@ const DISCRETE_MAX_COST: u64 = 8 * MAX_COST;
 /// Shaders are quicker with these, and give the same exact results without.
 const OPTIONAL_FEATURES: Features = Features::SHADER_INT64.union(Features::SHADER_F64);
 
-/// Never dropped: a forked child must not, and at exit there is no need.
+/// Never dropped: a forked child must not, and `shut_down` destroys what its handles hold.
 static DEVICE: OnceLock<Device> = OnceLock::new();
 
 pub struct Device {
-    pub(super) raw: wgpu::Device,
-    pub(super) queue: wgpu::Queue,
+    pub(super) raw: Handle<wgpu::Device>,
+    pub(super) queue: Handle<wgpu::Queue>,
     pub(super) pool: Mutex<Pool>,
     pub(super) staging: StagingRings,
     pub(super) backlog: Backlog,
-    pub(super) payloads: wgpu::Buffer,
+    pub(super) payloads: Memory,
+    pub(super) ledger: Ledger,
     pub(super) queue_depth: usize,
     pub limits: wgpu::Limits,
+    pub features: Features,
     pub max_cost: u64,
     loss: Arc<OnceLock<String>>,
-    /// Held, shared, by each call into the driver; taken whole to keep other threads out.
-    gate: RwLock<()>,
     /// OpenGL has one context, and wgpu panics in a thread that waits long for it.
     one_thread_at_a_time: bool,
 }
@@ -60,7 +61,7 @@ impl Device {
         let device = match DEVICE.get() {
             Some(device) => device,
             None => {
-                let device = process::catch_panic(|| Self::request(adapter))?;
+                let device = process::enter(false, || Self::request(&adapter.raw.get()))?;
                 DEVICE.get_or_init(|| device)
             }
         };
@@ -83,17 +84,22 @@ impl Device {
         raw.set_device_lost_callback(move |reason, message| {
             report.get_or_init(|| format!("{reason:?} {message}").trim_end().to_owned());
         });
-        let (staging, payloads) = capture_errors(&raw, || {
-            Ok((StagingRings::new(&raw), batch::payload_buffer(&raw)))
+        // In this order, since they are destroyed in the opposite one.
+        let (device, queue) = (Handle::new(raw.clone()), Handle::new(queue));
+        let (staging, payloads, ledger) = capture_errors(&raw, || {
+            let payloads = batch::payload_buffer(&raw);
+            Ok((StagingRings::new(&raw), payloads, Ledger::new(&raw)))
         })?;
         Ok(Self {
-            raw,
+            raw: device,
             queue,
             pool: Mutex::default(),
             staging,
             backlog: Backlog::default(),
             payloads,
+            ledger,
             limits,
+            features: raw.features() & OPTIONAL_FEATURES,
             queue_depth: match info.device_type {
                 wgpu::DeviceType::Cpu => SOFTWARE_QUEUE_DEPTH,
                 _ => QUEUE_DEPTH,
@@ -103,13 +109,8 @@ impl Device {
                 _ => MAX_COST,
             },
             loss,
-            gate: RwLock::default(),
             one_thread_at_a_time: info.backend == wgpu::Backend::Gl,
         })
-    }
-
-    pub fn features(&self) -> Features {
-        self.raw.features() & OPTIONAL_FEATURES
     }
 
     /// Runs `call`, which may use wgpu, and turns every way that can fail into an `Error`.
@@ -120,9 +121,7 @@ impl Device {
 
     fn through_gate<T>(&self, alone: bool, call: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check_usable()?;
-        let _whole = alone.then(|| self.gate.write());
-        let _shared = (!alone).then(|| self.gate.read());
-        let result = process::catch_panic(|| capture_errors(&self.raw, call));
+        let result = process::enter(alone, || capture_errors(&self.raw.get(), call));
         // A loss explains any other error, and voids a result.
         self.check_alive().and(result)
     }
@@ -139,8 +138,8 @@ impl Device {
     }
 
     /// Makes every later call fail. The first cause is the one reported.
-    pub(super) fn lose(&self, cause: String) {
-        self.loss.get_or_init(|| cause);
+    pub(super) fn lose(&self, cause: String) -> Error {
+        Error::Lost(self.loss.get_or_init(|| cause).clone())
     }
 
     /// Drops driver objects. A failure is left for the next call on the device to report.
@@ -162,7 +161,7 @@ impl Device {
             timeout: Some(WAIT_SLICE),
         });
         loop {
-            match self.guarded(|| Ok(self.raw.poll(poll.clone())))? {
+            match self.guarded(|| Ok(self.raw.get().poll(poll.clone())))? {
                 Ok(_) => return Ok(()),
                 Err(PollError::Timeout) if interrupted() => return Err(Error::Interrupted),
                 Err(PollError::Timeout) => {}
@@ -175,26 +174,11 @@ impl Device {
     pub fn destroy(&self) -> Result<()> {
         // wgpu reports the loss only to a poll that finds the queue empty, so nobody may add to it.
         self.through_gate(true, || {
-            self.raw.destroy();
-            let finished = self.raw.poll(PollType::wait_indefinitely());
+            let raw = self.raw.get();
+            raw.destroy();
+            let finished = raw.poll(PollType::wait_indefinitely());
             finished.map(drop).map_err(Error::driver)
         })
-    }
-
-    /// For the end of the process: shuts every thread out for good and lets submitted work
-    /// finish. A software driver crashes if its libraries are torn down while it runs.
-    pub fn shut_down() {
-        if process::claim().is_err() {
-            #[cfg(all(target_os = "linux", target_env = "gnu"))]
-            process::skip_exit_handlers();
-            return;
-        }
-        let Some(device) = DEVICE.get() else { return };
-        std::mem::forget(device.gate.write().unwrap_or_else(PoisonError::into_inner));
-        if device.check_alive().is_ok() {
-            // Nobody is left to hear of a failure.
-            let _ = process::catch_panic(|| Ok(device.raw.poll(PollType::wait_indefinitely())));
-        }
     }
 }
 

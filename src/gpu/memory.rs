@@ -5,9 +5,10 @@
 
 use std::collections::VecDeque;
 
-use wgpu::BufferUsages;
+use wgpu::{BufferSize, BufferUsages};
 
-use super::{Device, Error, Interrupted, Result, lock, process};
+use super::batch::Region;
+use super::{Device, Error, Handle, Interrupted, Result, lock, process};
 
 /// Every buffer is a multiple of this, so a shader may read or write whole vectors at its end.
 const PADDING: u64 = 256;
@@ -16,23 +17,49 @@ const PADDING: u64 = 256;
 const RESERVE_BYTES: u64 = 1 << 30;
 const MAX_POOLED_BUFFERS: usize = 256;
 
+/// A buffer of any usage.
+pub(super) struct Memory {
+    pub raw: Handle<wgpu::Buffer>,
+    size: u64,
+}
+
+impl Memory {
+    pub fn new(device: &wgpu::Device, size: u64, usage: BufferUsages) -> Self {
+        let raw = Handle::new(device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size,
+            usage,
+            mapped_at_creation: false,
+        }));
+        Self { raw, size }
+    }
+
+    pub fn region(&self, offset: u64, size: BufferSize) -> Region {
+        Region {
+            buffer: self.raw.clone(),
+            offset,
+            size,
+        }
+    }
+}
+
 /// Device memory, with unspecified contents at first.
 pub struct Buffer {
     device: &'static Device,
     /// `None` only while being dropped.
-    raw: Option<wgpu::Buffer>,
+    memory: Option<Memory>,
 }
 
 impl Buffer {
-    pub(super) fn raw(&self) -> &wgpu::Buffer {
-        self.raw.as_ref().expect("present until the drop")
+    pub(super) fn memory(&self) -> &Memory {
+        self.memory.as_ref().expect("present until the drop")
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        process::release(self.raw.take(), |raw| {
-            let evicted = lock(&self.device.pool).put(raw);
+        process::release(self.memory.take(), |memory| {
+            let evicted = lock(&self.device.pool).put(memory);
             if !evicted.is_empty() {
                 self.device.dispose(evicted);
             }
@@ -46,7 +73,7 @@ impl Drop for Buffer {
 /// than the live ones did at their peak, plus the reserve.
 #[derive(Default)]
 pub(super) struct Pool {
-    free: VecDeque<wgpu::Buffer>,
+    free: VecDeque<Memory>,
     bytes: u64,
     /// How far the bytes of the live buffers are below their peak.
     below_peak: u64,
@@ -55,9 +82,9 @@ pub(super) struct Pool {
 
 impl Pool {
     /// A buffer of `size`, or else the old ones that must go to make room for a new one.
-    fn take(&mut self, size: u64) -> std::result::Result<wgpu::Buffer, Vec<wgpu::Buffer>> {
+    fn take(&mut self, size: u64) -> std::result::Result<Memory, Vec<Memory>> {
         self.below_peak = self.below_peak.saturating_sub(size);
-        let position = self.free.iter().rposition(|it| it.size() == size);
+        let position = self.free.iter().rposition(|it| it.size == size);
         let found = position.and_then(|it| self.free.remove(it));
         found
             .inspect(|_| self.bytes -= size)
@@ -65,17 +92,17 @@ impl Pool {
     }
 
     /// Keeps `buffer`, and returns the old ones that no longer fit.
-    fn put(&mut self, buffer: wgpu::Buffer) -> Vec<wgpu::Buffer> {
+    fn put(&mut self, buffer: Memory) -> Vec<Memory> {
         if !self.is_resting {
-            self.below_peak += buffer.size();
+            self.below_peak += buffer.size;
         }
-        self.bytes += buffer.size();
+        self.bytes += buffer.size;
         self.free.push_back(buffer);
         self.evict()
     }
 
     /// Keeps only the reserve until `resume`, and returns the rest.
-    pub(super) fn rest(&mut self) -> Vec<wgpu::Buffer> {
+    pub(super) fn rest(&mut self) -> Vec<Memory> {
         (self.is_resting, self.below_peak) = (true, 0);
         self.evict()
     }
@@ -84,13 +111,13 @@ impl Pool {
         self.is_resting = false;
     }
 
-    fn evict(&mut self) -> Vec<wgpu::Buffer> {
+    fn evict(&mut self) -> Vec<Memory> {
         let mut evicted = Vec::new();
         while self.bytes > RESERVE_BYTES + self.below_peak || self.free.len() > MAX_POOLED_BUFFERS {
             let Some(oldest) = self.free.pop_front() else {
                 break;
             };
-            self.bytes -= oldest.size();
+            self.bytes -= oldest.size;
             evicted.push(oldest);
         }
         evicted
@@ -112,19 +139,19 @@ impl Device {
         let size = size_class(bytes, self.limits.max_buffer_size)?;
         self.check_usable()?;
         let pooled = lock(&self.pool).take(size);
-        let raw = pooled.or_else(|evicted| {
+        let memory = pooled.or_else(|evicted| {
             self.dispose(evicted);
             self.create_storage(size, interrupted)
         })?;
         Ok(Buffer {
             device: self,
-            raw: Some(raw),
+            memory: Some(memory),
         })
     }
 
-    fn create_storage(&self, size: u64, interrupted: Interrupted) -> Result<wgpu::Buffer> {
+    fn create_storage(&self, size: u64, interrupted: Interrupted) -> Result<Memory> {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let create = || Ok(create_buffer(&self.raw, size, usage));
+        let create = || Ok(Memory::new(&self.raw.get(), size, usage));
         match self.guarded(create) {
             Err(Error::OutOfMemory) => {
                 // Dropped buffers go back to the driver once the work on them is done.
@@ -141,13 +168,4 @@ impl Device {
         self.check_usable()?;
         Ok(lock(&self.pool).bytes)
     }
-}
-
-pub(super) fn create_buffer(device: &wgpu::Device, size: u64, usage: BufferUsages) -> wgpu::Buffer {
-    device.create_buffer(&wgpu::BufferDescriptor {
-        label: None,
-        size,
-        usage,
-        mapped_at_creation: false,
-    })
 }

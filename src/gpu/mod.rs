@@ -5,6 +5,8 @@
 mod adapters;
 mod batch;
 mod device;
+mod handle;
+mod ledger;
 mod memory;
 mod pipeline;
 mod process;
@@ -13,10 +15,13 @@ mod transfer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use adapters::{adapters, needs_opengl};
+pub use adapters::{Adapter, adapters, needs_opengl};
+pub use batch::Fault;
 pub use device::{Device, Interrupted};
+use handle::Handle;
 pub use memory::Buffer;
 pub use pipeline::{Pipeline, Window};
+pub use process::shut_down;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

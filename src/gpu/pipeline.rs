@@ -5,13 +5,13 @@
 
 use wgpu::{BufferBinding, BufferBindingType};
 
-use super::batch::{Command, Region};
-use super::{Buffer, Device, Interrupted, Result};
+use super::batch::{Command, Dispatch, Region};
+use super::{Buffer, Device, Handle, Interrupted, Result};
 
 pub struct Pipeline {
     device: &'static Device,
     /// `None` only while being dropped.
-    compiled: Option<Compiled>,
+    compiled: Option<Handle<Compiled>>,
 }
 
 impl Drop for Pipeline {
@@ -30,20 +30,21 @@ impl Compiled {
     pub fn bind(
         &self,
         device: &wgpu::Device,
-        uniform: BufferBinding,
+        uniform: &Region,
         storage: &[Region],
     ) -> wgpu::BindGroup {
-        let storage = storage.iter().map(|region| BufferBinding {
-            buffer: &region.buffer,
-            offset: region.offset,
-            size: Some(region.size),
-        });
-        let entries: Vec<_> = std::iter::once(uniform)
-            .chain(storage)
+        let regions = || std::iter::once(uniform).chain(storage);
+        let buffers: Vec<_> = regions().map(|region| region.buffer.get()).collect();
+        let entries: Vec<_> = regions()
+            .zip(&buffers)
             .zip(0..)
-            .map(|(buffer, binding)| wgpu::BindGroupEntry {
+            .map(|((region, buffer), binding)| wgpu::BindGroupEntry {
                 binding,
-                resource: wgpu::BindingResource::Buffer(buffer),
+                resource: wgpu::BindingResource::Buffer(BufferBinding {
+                    buffer,
+                    offset: region.offset,
+                    size: Some(region.size),
+                }),
             })
             .collect();
         device.create_bind_group(&wgpu::BindGroupDescriptor {
@@ -52,6 +53,70 @@ impl Compiled {
             entries: &entries,
         })
     }
+}
+
+pub(super) fn compile(device: &wgpu::Device, source: &str, writable: &[bool]) -> Handle<Compiled> {
+    let bindings = binding_layout(device, writable);
+    let layout = wgpu::PipelineLayoutDescriptor {
+        bind_group_layouts: &[Some(&bindings)],
+        ..Default::default()
+    };
+    let pipeline = wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: Some(&device.create_pipeline_layout(&layout)),
+        module: &shader_module(device, source),
+        entry_point: Some("main"),
+        compilation_options: wgpu::PipelineCompilationOptions {
+            // The shaders write it before they read it.
+            zero_initialize_workgroup_memory: false,
+            ..Default::default()
+        },
+        cache: None,
+    };
+    Handle::new(Compiled {
+        pipeline: device.create_compute_pipeline(&pipeline),
+        layout: bindings,
+    })
+}
+
+/// Compiles without wgpu's counter in every loop, which keeps drivers from unrolling them.
+#[allow(unsafe_code)]
+fn shader_module(device: &wgpu::Device, source: &str) -> wgpu::ShaderModule {
+    let descriptor = wgpu::ShaderModuleDescriptor {
+        label: None,
+        source: wgpu::ShaderSource::Wgsl(source.into()),
+    };
+    let checks = wgpu::ShaderRuntimeChecks {
+        force_loop_bounding: false,
+        ..wgpu::ShaderRuntimeChecks::checked()
+    };
+    // SAFETY: the one check dropped guards against endless loops. The only shaders are this
+    // package's own, where every loop counts to a fixed bound. Bounds checks stay on.
+    unsafe { device.create_shader_module_trusted(descriptor, checks) }
+}
+
+fn binding_layout(device: &wgpu::Device, writable: &[bool]) -> wgpu::BindGroupLayout {
+    let storage = writable
+        .iter()
+        .map(|&it| BufferBindingType::Storage { read_only: !it });
+    let entries: Vec<_> = std::iter::once(BufferBindingType::Uniform)
+        .chain(storage)
+        .zip(0..)
+        .map(|(ty, binding)| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer {
+                ty,
+                has_dynamic_offset: false,
+                min_binding_size: None,
+            },
+            count: None,
+        })
+        .collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries,
+    })
 }
 
 /// The bytes of a buffer that one binding shows.
@@ -64,70 +129,11 @@ pub struct Window<'a> {
 impl Device {
     /// Compiles WGSL whose loops all end. `writable` has an entry for each storage binding.
     pub fn compile(&'static self, source: &str, writable: &[bool]) -> Result<Pipeline> {
-        let compiled = self.guarded(|| {
-            let bindings = self.binding_layout(writable);
-            let layout = wgpu::PipelineLayoutDescriptor {
-                bind_group_layouts: &[Some(&bindings)],
-                ..Default::default()
-            };
-            let pipeline = wgpu::ComputePipelineDescriptor {
-                label: None,
-                layout: Some(&self.raw.create_pipeline_layout(&layout)),
-                module: &self.shader_module(source),
-                entry_point: Some("main"),
-                compilation_options: Default::default(),
-                cache: None,
-            };
-            Ok(Compiled {
-                pipeline: self.raw.create_compute_pipeline(&pipeline),
-                layout: bindings,
-            })
-        })?;
+        let compiled = self.guarded(|| Ok(compile(&self.raw.get(), source, writable)))?;
         Ok(Pipeline {
             device: self,
             compiled: Some(compiled),
         })
-    }
-
-    /// Compiles without wgpu's counter in every loop, which keeps drivers from unrolling them.
-    #[allow(unsafe_code)]
-    fn shader_module(&self, source: &str) -> wgpu::ShaderModule {
-        let descriptor = wgpu::ShaderModuleDescriptor {
-            label: None,
-            source: wgpu::ShaderSource::Wgsl(source.into()),
-        };
-        let checks = wgpu::ShaderRuntimeChecks {
-            force_loop_bounding: false,
-            ..wgpu::ShaderRuntimeChecks::checked()
-        };
-        // SAFETY: the one check dropped guards against endless loops. The only shaders are this
-        // package's own, where every loop counts to a fixed bound. Bounds checks stay on.
-        unsafe { self.raw.create_shader_module_trusted(descriptor, checks) }
-    }
-
-    fn binding_layout(&self, writable: &[bool]) -> wgpu::BindGroupLayout {
-        let storage = writable
-            .iter()
-            .map(|&it| BufferBindingType::Storage { read_only: !it });
-        let entries: Vec<_> = std::iter::once(BufferBindingType::Uniform)
-            .chain(storage)
-            .zip(0..)
-            .map(|(ty, binding)| wgpu::BindGroupLayoutEntry {
-                binding,
-                visibility: wgpu::ShaderStages::COMPUTE,
-                ty: wgpu::BindingType::Buffer {
-                    ty,
-                    has_dynamic_offset: false,
-                    min_binding_size: None,
-                },
-                count: None,
-            })
-            .collect();
-        self.raw
-            .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-                label: None,
-                entries: &entries,
-            })
     }
 
     /// Queues at least `workgroups` workgroups, in rows if one dimension cannot hold them.
@@ -143,17 +149,13 @@ impl Device {
     ) -> Result<()> {
         let rows = workgroups.div_ceil(self.limits.max_compute_workgroups_per_dimension);
         let columns = workgroups.div_ceil(rows.max(1));
-        let storage = windows.iter().map(|window| Region {
-            buffer: window.buffer.raw().clone(),
-            offset: window.offset,
-            size: window.size,
-        });
-        let command = Command::Dispatch {
+        let storage = (windows.iter()).map(|it| it.buffer.memory().region(it.offset, it.size));
+        let command = Command::Dispatch(Dispatch {
             compiled: pipeline.compiled.clone().expect("present until the drop"),
             storage: storage.collect(),
             grid: [columns, rows],
             cost,
-        };
+        });
         self.enqueue(command, parameters, interrupted).map(drop)
     }
 }

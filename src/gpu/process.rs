@@ -1,12 +1,16 @@
-//! Keeps the driver to the process that loaded it, and its panics away from callers.
+//! Keeps the driver to the process that loaded it and its panics away from callers, and shuts it down.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{Error, Result};
+use super::{Error, Result, handle};
 
 /// The process that first touched a driver, or 0.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Held, shared, by each call into the driver; taken whole to keep other threads out.
+static GATE: RwLock<()> = RwLock::new(());
 
 /// Fails in a forked child, which has the driver's locks but not its threads, and would hang.
 /// Call it before taking any lock.
@@ -18,8 +22,30 @@ pub fn claim() -> Result<()> {
     }
 }
 
+/// Runs `call`, which may use wgpu, beside other threads' calls unless `alone`. Calls must not nest.
+pub fn enter<T>(alone: bool, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    claim()?;
+    let _whole = alone.then(|| GATE.write());
+    let _shared = (!alone).then(|| GATE.read());
+    catch_panic(call)
+}
+
+/// For the end of the process, before the drivers' own exit handlers and static destructors: shuts
+/// every thread out for good, lets submitted work finish, and destroys the device and the instances.
+/// NVIDIA's driver may crash at exit if they are left, and a software driver if it is still running.
+pub fn shut_down() {
+    if claim().is_err() {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        skip_exit_handlers();
+        return;
+    }
+    std::mem::forget(GATE.write());
+    // A queue waits for its work when it is dropped. Nobody is left to hear of a failure.
+    let _ = catch_unwind(handle::destroy_all);
+}
+
 /// wgpu reports some driver faults only by panicking.
-pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
         let formatted = panic.downcast_ref::<String>().map(String::as_str);
         let message = formatted.or_else(|| panic.downcast_ref::<&str>().copied());
@@ -40,7 +66,7 @@ pub fn release<T>(object: Option<T>, dispose: impl FnOnce(T)) {
 /// threads that the child does not have, which crashes it.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code)]
-pub fn skip_exit_handlers() {
+fn skip_exit_handlers() {
     use std::ffi::{c_int, c_void};
     use std::ptr::null_mut;
 

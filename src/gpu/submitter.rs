@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use wgpu::SubmissionIndex;
 
-use super::batch::{Batch, Command, Receipt};
+use super::batch::{Batch, Command, Fault, Receipt, Submission};
 use super::device::WAIT_SLICE;
 use super::{Device, Error, Interrupted, Result, lock};
 
@@ -37,6 +37,8 @@ struct State {
     /// That of the newest batch, submitted or not.
     latest: Option<Receipt>,
     submissions: u64,
+    /// What befalls the next batch.
+    fault: Option<Fault>,
 }
 
 impl Device {
@@ -67,23 +69,32 @@ impl Device {
     pub fn synchronize(&self, interrupted: Interrupted) -> Result<()> {
         self.check_usable()?;
         let latest = lock(&self.backlog.state).latest.clone();
-        let submission = latest.map(|it| self.submission_of(&it, interrupted));
-        self.wait(submission.transpose()?.as_ref(), interrupted)
+        let submission = latest
+            .as_ref()
+            .map(|it| self.submission_of(it, interrupted));
+        self.wait(submission.transpose()?.map(|it| &it.index), interrupted)
     }
 
     /// Waits until the batch has been submitted, not until it has run.
-    pub(super) fn submission_of(
+    pub(super) fn submission_of<'a>(
         &self,
-        receipt: &Receipt,
+        receipt: &'a Receipt,
         interrupted: Interrupted,
-    ) -> Result<SubmissionIndex> {
+    ) -> Result<&'a Submission> {
         drop(self.backlog_when(|_| receipt.get().is_some(), interrupted)?);
-        Ok(receipt.wait().clone())
+        Ok(receipt.wait())
     }
 
     pub fn submissions(&self) -> Result<u64> {
         self.check_usable()?;
         Ok(lock(&self.backlog.state).submissions)
+    }
+
+    /// For tests: spoils the first batch of the work that is queued after this.
+    pub fn inject(&self, fault: Fault, interrupted: Interrupted) -> Result<()> {
+        self.synchronize(interrupted)?;
+        lock(&self.backlog.state).fault = Some(fault);
+        Ok(())
     }
 
     /// Locks the backlog once `ready` holds, which only a submission can bring about.
@@ -123,19 +134,22 @@ impl Device {
 
     fn keep_submitting(&self) -> Result<Infallible> {
         let mut unfinished = VecDeque::new();
+        let mut checkpoint = 0;
         loop {
             self.wait_for_work(unfinished.back())?;
             if unfinished.len() == self.queue_depth {
                 self.wait(unfinished.pop_front().as_ref(), &|| false)?;
             }
-            let Some(batch) = lock(&self.backlog.state).batches.pop_front() else {
+            let mut state = lock(&self.backlog.state);
+            let Some(batch) = state.batches.pop_front() else {
                 continue;
             };
-            let receipt = batch.receipt.clone();
-            let submission =
-                self.guarded(|| Ok(batch.submit(&self.raw, &self.queue, &self.payloads)))?;
+            let (receipt, fault) = (batch.receipt.clone(), state.fault.take());
+            drop(state);
+            let submission = self.guarded(|| Ok(batch.submit(self, checkpoint, fault)))?;
             let submission = submission.ok_or_else(|| Error::driver("it refused a submission"))?;
-            unfinished.push_back(submission.clone());
+            checkpoint = submission.checkpoint;
+            unfinished.push_back(submission.index.clone());
             let mut state = lock(&self.backlog.state);
             state.submissions += 1;
             receipt.get_or_init(|| submission);

@@ -8,11 +8,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use wgpu::{BufferSize, BufferUsages, COPY_BUFFER_ALIGNMENT, MapMode};
 
-use super::batch::{Command, Receipt, Region};
-use super::memory::create_buffer;
+use super::batch::{Command, Receipt, Region, Submission};
+use super::ledger::NUMBER_BYTES;
+use super::memory::Memory;
 use super::{Buffer, Device, Error, Interrupted, Result, lock};
 
 const CHUNK: usize = 4 << 20;
+
+/// A download's proof, the number of a checkpoint, lies this far before its data.
+const HEADER: usize = 256;
 
 /// Enough for the host to fill or empty one buffer while the device copies another.
 const RING_LENGTH: usize = 3;
@@ -21,7 +25,7 @@ const RING_LENGTH: usize = 3;
 const SMALL_UPLOAD: usize = 64 << 10;
 
 struct Staging {
-    buffer: wgpu::Buffer,
+    memory: Memory,
     last_use: Option<Receipt>,
 }
 
@@ -42,7 +46,7 @@ impl Ring {
 
     fn create(&self, device: &wgpu::Device) -> Staging {
         Staging {
-            buffer: create_buffer(device, CHUNK as u64, self.usage),
+            memory: Memory::new(device, (HEADER + CHUNK) as u64, self.usage),
             last_use: None,
         }
     }
@@ -51,7 +55,7 @@ impl Ring {
     fn take(&self, device: &Device) -> Result<Staging> {
         device.guarded(|| {
             let idle = lock(&self.idle).pop_front();
-            Ok(idle.unwrap_or_else(|| self.create(&device.raw)))
+            Ok(idle.unwrap_or_else(|| self.create(&device.raw.get())))
         })
     }
 
@@ -83,19 +87,15 @@ fn padded(bytes: usize) -> u64 {
 }
 
 /// `None` if it would be empty.
-fn region(buffer: &wgpu::Buffer, offset: u64, bytes: usize) -> Option<Region> {
-    Some(Region {
-        size: BufferSize::new(padded(bytes))?,
-        buffer: buffer.clone(),
-        offset,
-    })
+fn region(memory: &Memory, offset: u64, bytes: usize) -> Option<Region> {
+    Some(memory.region(offset, BufferSize::new(padded(bytes))?))
 }
 
 impl Device {
     /// Writes `data` at the start of `target`, and may overwrite the rest of its last word.
     pub fn upload(&self, target: &Buffer, data: &[u8], interrupted: Interrupted) -> Result<()> {
         if data.len() <= SMALL_UPLOAD {
-            return match region(target.raw(), 0, data.len()) {
+            return match region(target.memory(), 0, data.len()) {
                 Some(target) => self
                     .enqueue(Command::Write { target }, data, interrupted)
                     .map(drop),
@@ -107,21 +107,24 @@ impl Device {
             let size = padded(chunk.len());
             self.map(&staging, MapMode::Write, size, interrupted)?;
             self.guarded(|| {
-                let view = staging.buffer.get_mapped_range_mut(..size);
+                let buffer = staging.memory.raw.get();
+                let view = buffer.get_mapped_range_mut(..size);
                 let mut view = view.map_err(Error::driver)?;
                 view.slice(..chunk.len()).copy_from_slice(chunk);
                 drop(view);
-                staging.buffer.unmap();
+                buffer.unmap();
                 Ok(())
             })?;
-            let target = region(target.raw(), offset, chunk.len());
-            staging.last_use = self.enqueue_copy(&staging.buffer, 0, target, interrupted)?;
+            let source = region(&staging.memory, 0, chunk.len());
+            let target = region(target.memory(), offset, chunk.len());
+            staging.last_use = self.enqueue_copy(source, target, None, interrupted)?;
             self.staging.up.put(staging);
         }
         Ok(())
     }
 
-    /// Fills `data` from `source`, starting at `offset`, a multiple of 4.
+    /// Fills `data` from `source`, starting at `offset`, a multiple of 4. If any earlier work did not
+    /// run, it loses the device instead.
     pub fn download(
         &self,
         source: &Buffer,
@@ -132,8 +135,10 @@ impl Device {
         let mut previous = None;
         for (chunk, offset) in data.chunks_mut(CHUNK).zip((offset..).step_by(CHUNK)) {
             let mut staging = self.staging.down.take(self)?;
-            let target = region(&staging.buffer, 0, chunk.len());
-            staging.last_use = self.enqueue_copy(source.raw(), offset, target, interrupted)?;
+            let source = region(source.memory(), offset, chunk.len());
+            let target = region(&staging.memory, HEADER as u64, chunk.len());
+            let proof = Some(staging.memory.region(0, NUMBER_BYTES));
+            staging.last_use = self.enqueue_copy(source, target, proof, interrupted)?;
             if let Some((staging, chunk)) = previous.replace((staging, chunk)) {
                 self.read_out(staging, chunk, interrupted)?;
             }
@@ -152,22 +157,22 @@ impl Device {
         bytes: usize,
         interrupted: Interrupted,
     ) -> Result<()> {
-        let target = region(target.raw(), 0, bytes);
-        self.enqueue_copy(source.raw(), 0, target, interrupted)
+        let [source, target] = [source, target].map(|it| region(it.memory(), 0, bytes));
+        self.enqueue_copy(source, target, None, interrupted)
             .map(drop)
     }
 
     fn enqueue_copy(
         &self,
-        source: &wgpu::Buffer,
-        offset: u64,
+        source: Option<Region>,
         target: Option<Region>,
+        proof: Option<Region>,
         interrupted: Interrupted,
     ) -> Result<Option<Receipt>> {
-        let command = target.map(|target| Command::Copy {
-            source: source.clone(),
-            offset,
+        let command = source.zip(target).map(|(source, target)| Command::Copy {
+            source,
             target,
+            proof,
         });
         command
             .map(|it| self.enqueue(it, &[], interrupted))
@@ -175,24 +180,32 @@ impl Device {
     }
 
     fn read_out(&self, staging: Staging, chunk: &mut [u8], interrupted: Interrupted) -> Result<()> {
-        let size = padded(chunk.len());
-        self.map(&staging, MapMode::Read, size, interrupted)?;
+        let size = padded(HEADER + chunk.len());
+        let submission = self.map(&staging, MapMode::Read, size, interrupted)?;
+        let expected = submission.map(|it| it.checkpoint);
         self.guarded(|| {
-            let view = staging.buffer.get_mapped_range(..size);
-            chunk.copy_from_slice(&view.map_err(Error::driver)?[..chunk.len()]);
-            staging.buffer.unmap();
+            let buffer = staging.memory.raw.get();
+            let view = buffer.get_mapped_range(..size).map_err(Error::driver)?;
+            // What an earlier download left here is the number of an earlier checkpoint.
+            if view.first_chunk().copied().map(u32::from_le_bytes) != expected {
+                return Err(self.lose("some queued work did not run".into()));
+            }
+            chunk.copy_from_slice(&view[HEADER..][..chunk.len()]);
+            drop(view);
+            buffer.unmap();
             self.staging.down.put(staging);
             Ok(())
         })
     }
 
-    fn map(
+    /// Returns the last submission that used it.
+    fn map<'a>(
         &self,
-        staging: &Staging,
+        staging: &'a Staging,
         mode: MapMode,
         size: u64,
         interrupted: Interrupted,
-    ) -> Result<()> {
+    ) -> Result<Option<&'a Submission>> {
         // A buffer that is being mapped cannot be submitted.
         let last_use = staging.last_use.as_ref();
         let last_use = last_use
@@ -201,15 +214,19 @@ impl Device {
         let outcome = Arc::new(OnceLock::new());
         let report = Arc::clone(&outcome);
         self.guarded(|| {
-            staging.buffer.map_async(mode, ..size, move |result| {
-                report.get_or_init(|| result);
-            });
+            staging
+                .memory
+                .raw
+                .get()
+                .map_async(mode, ..size, move |result| {
+                    report.get_or_init(|| result);
+                });
             Ok(())
         })?;
         loop {
-            self.wait(last_use.as_ref(), interrupted)?;
+            self.wait(last_use.map(|it| &it.index), interrupted)?;
             if let Some(result) = outcome.get() {
-                return result.clone().map_err(Error::driver);
+                return result.clone().map(|()| last_use).map_err(Error::driver);
             }
             // Another thread's poll has taken the callback, and is about to run it.
             if interrupted() {

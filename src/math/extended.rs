@@ -3,13 +3,16 @@
 //! A state is written once, for any [`Extended`] number. It runs in [`Single`] on 32-bit data and in
 //! [`Double`] on 64-bit data, and in [`Scaled`] for the rows that those two cannot hold.
 
+use std::marker::PhantomData;
 use std::ops::{Add, Sub};
 use std::slice::{Iter, IterMut};
 
 use fearless_simd::{f64x8, prelude::*};
 
+use super::Unpipelined;
+use super::log::{self, Reduced};
 use super::scaling::{ldexp, power_of_two};
-use crate::simd::{Floats, pow2};
+use crate::simd::{Floats, inline_if_fast, pow2};
 
 pub const LANES: usize = 8;
 
@@ -43,6 +46,8 @@ pub trait Precision: Send + Sync + 'static {
     /// Whether the terms may overflow or underflow in it.
     const MAY_LEAVE_RANGE: bool = false;
     const IS_SCALED: bool = false;
+    /// Whether each weight is 0 or 1, so that their sums and their products with anything are exact.
+    const HAS_MASK: bool = false;
     /// The weights are multiplied by two to this power, as they underflow far more often than they
     /// overflow: any that decay do.
     const RAISED: i32 = 0;
@@ -54,6 +59,20 @@ pub trait Precision: Send + Sync + 'static {
 pub struct InSingle;
 pub struct InDouble;
 pub struct InScaled;
+pub struct Masked<P>(PhantomData<P>);
+
+impl<P: Precision> Precision for Masked<P> {
+    type Number<S: Simd> = P::Number<S>;
+    type Exact = P::Exact;
+    const WORDS: usize = P::WORDS;
+    const MAY_LEAVE_RANGE: bool = P::MAY_LEAVE_RANGE;
+    const HAS_MASK: bool = true;
+    const RAISED: i32 = P::RAISED;
+
+    fn error_of_run(run: f64) -> f64 {
+        P::error_of_run(run)
+    }
+}
 
 impl Precision for InSingle {
     type Number<S: Simd> = Single<S>;
@@ -99,6 +118,14 @@ pub trait Extended<S: Simd>: Copy {
     fn difference(a: f64x8<S>, b: f64x8<S>) -> Self;
     fn product(a: f64x8<S>, b: f64x8<S>) -> Self;
     fn plus(self, other: Self) -> Self;
+    /// The sum; in fewer steps if both are counts, and so one word each.
+    #[inline(always)]
+    fn plus_weight(self, other: Self, are_counts: bool) -> Self {
+        match are_counts {
+            true => Self::of(self.leading() + other.leading()),
+            false => self.plus(other),
+        }
+    }
     fn negated(self) -> Self;
     /// As the next four need it after a `plus`: with the leading word the rounded value.
     fn normalized(self) -> Self;
@@ -110,7 +137,19 @@ pub trait Extended<S: Simd>: Copy {
     /// It has the number's sign, and is zero or not finite where that is.
     fn leading(self) -> f64x8<S>;
     fn rounded(self) -> f64x8<S>;
+    /// As `rounded`, of a finite number that need not be normalized.
+    #[inline(always)]
+    fn estimate(self) -> f64x8<S> {
+        self.rounded()
+    }
+    /// Rounded, of two such numbers. It is faithful if the divisor's reciprocal is a normal number.
+    #[inline(always)]
+    fn estimate_over(self, divisor: Self) -> f64x8<S> {
+        self.over(divisor).rounded()
+    }
     fn widened(self) -> Scaled<S>;
+    /// Times a positive factor. It need not be normalized.
+    fn decayed(self, factor: Scaled<S>) -> Self;
 }
 
 /// Products of three 32-bit numbers are far within its range.
@@ -137,7 +176,7 @@ impl<S: Simd> Extended<S> for Single<S> {
 
     #[inline(always)]
     fn of_exact(value: Double<S>) -> Self {
-        Self(value.high)
+        Self(value.estimate())
     }
 
     #[inline(always)]
@@ -198,6 +237,11 @@ impl<S: Simd> Extended<S> for Single<S> {
     #[inline(always)]
     fn widened(self) -> Scaled<S> {
         Scaled::of(self.0)
+    }
+
+    #[inline(always)]
+    fn decayed(self, factor: Scaled<S>) -> Self {
+        Self(self.0 * factor.narrowed().high)
     }
 }
 
@@ -320,13 +364,35 @@ impl<S: Simd> Extended<S> for Double<S> {
     }
 
     #[inline(always)]
+    fn estimate(self) -> f64x8<S> {
+        self.high + self.low
+    }
+
+    #[inline(always)]
+    fn estimate_over(self, divisor: Self) -> f64x8<S> {
+        let reciprocal = self.high.constant(1.0) / divisor.estimate();
+        let first = self.estimate() * reciprocal;
+        let remainder = (-first).fma(divisor.high, self.high) + (-first).fma(divisor.low, self.low);
+        remainder.fma(reciprocal, first)
+    }
+
+    #[inline(always)]
     fn widened(self) -> Scaled<S> {
         Scaled::new(self, self.high.constant(0.0))
     }
+
+    #[inline(always)]
+    fn decayed(self, factor: Scaled<S>) -> Self {
+        self.times(factor.narrowed())
+    }
 }
 
-/// Beyond the exponent of any product of a few numbers: that of infinity and NaN, and negated, of 0.
-const END: f64 = 16384.0;
+/// Beyond the exponent of any exponential or decayed weight: that of infinity and NaN, and negated,
+/// of 0.
+const END: f64 = pow2(48);
+
+/// A state in two words whose weights have decayed is within bounds while its sums are above this.
+pub const FADED: f64 = pow2(-250);
 
 /// `digits · 2^exponent`, always normalized. The digits are near 1, and the exponent is even, so
 /// that a root can halve it.
@@ -339,6 +405,16 @@ pub struct Scaled<S: Simd> {
 impl<S: Simd> Scaled<S> {
     #[inline(always)]
     fn new(digits: Double<S>, exponent: f64x8<S>) -> Self {
+        let simd = exponent.token();
+        inline_if_fast(
+            simd,
+            #[inline(always)]
+            || Self::near_one(digits, exponent),
+        )
+    }
+
+    #[inline(always)]
+    fn near_one(digits: Double<S>, exponent: f64x8<S>) -> Self {
         let digits = digits.normalized();
         let Double { high, .. } = digits;
         let own = high.abs().exponent_field_less(high.constant(1023.0));
@@ -354,8 +430,28 @@ impl<S: Simd> Scaled<S> {
     /// Times two to an even power.
     #[inline(always)]
     pub fn times_two_to(self, power: i32) -> Self {
-        let exponent = self.exponent + self.exponent.constant(power.into());
-        Self::new(self.digits, exponent)
+        self.times_four_to(self.exponent.constant((power / 2).into()))
+    }
+
+    #[inline(always)]
+    pub fn times_four_to(self, power: f64x8<S>) -> Self {
+        Self::new(self.digits, self.exponent + power + power)
+    }
+
+    /// Of a positive number: it is 0 below the range, and finite above it.
+    #[inline(always)]
+    pub fn narrowed(self) -> Double<S> {
+        let (is_lost, most) = (self.exponent.below(-1000.0), self.exponent.constant(1000.0));
+        let power = power_of_two(self.exponent.min(most)).zero_where(is_lost);
+        self.digits.times_power(power)
+    }
+
+    /// Of a positive, finite number.
+    #[inline(always)]
+    pub fn log(self) -> f64x8<S> {
+        let Reduced { k, f, .. } = log::reduce(self.digits.high);
+        let (high, low) = log::evaluate(k + self.exponent, f, Unpipelined);
+        high + (low + self.digits.low / self.digits.high)
     }
 
     /// Its digits for an exponent that is at least its own.
@@ -409,9 +505,16 @@ impl<S: Simd> Extended<S> for Scaled<S> {
 
     #[inline(always)]
     fn plus(self, other: Self) -> Self {
-        let exponent = self.exponent.max(other.exponent);
-        let sum = self.aligned(exponent).plus(other.aligned(exponent));
-        Self::new(sum, exponent)
+        let simd = self.exponent.token();
+        inline_if_fast(
+            simd,
+            #[inline(always)]
+            || {
+                let exponent = self.exponent.max(other.exponent);
+                let sum = self.aligned(exponent).plus(other.aligned(exponent));
+                Self::new(sum, exponent)
+            },
+        )
     }
 
     #[inline(always)]
@@ -462,5 +565,11 @@ impl<S: Simd> Extended<S> for Scaled<S> {
     #[inline(always)]
     fn widened(self) -> Self {
         self
+    }
+
+    #[inline(always)]
+    fn decayed(self, factor: Self) -> Self {
+        let exponent = (self.exponent + factor.exponent).max(self.exponent.constant(-END / 2.0));
+        Self::new(self.digits.times(factor.digits), exponent)
     }
 }

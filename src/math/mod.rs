@@ -5,6 +5,7 @@
 pub mod chain_rule;
 mod coefficients;
 pub mod complex;
+pub mod decay;
 pub mod entropy;
 mod exact;
 pub mod exp;

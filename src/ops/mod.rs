@@ -30,7 +30,11 @@ macro_rules! lane_function {
 
 mod arithmetic;
 mod chain_rule;
+#[cfg(feature = "python")]
+mod comoments;
 mod complex;
+#[cfg(feature = "python")]
+mod exponentials;
 mod extremes;
 mod guarded;
 mod kernels;
@@ -38,6 +42,9 @@ mod logs;
 mod moments;
 mod row;
 mod select;
+// Only Python calls these, and they take a minute to compile.
+#[cfg(feature = "python")]
+mod series;
 mod statistics;
 mod sums;
 mod table;
@@ -45,4 +52,6 @@ mod weighted_sums;
 
 pub use moments::ROUNDING_OF_WEIGHTS;
 pub use row::{Accuracy, Code, ComplexOperands, Guard, Kind, Op, Promotion, Reduction, Terms};
+#[cfg(feature = "python")]
+pub use series::method as series_method;
 pub use table::TABLE;

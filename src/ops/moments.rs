@@ -10,7 +10,9 @@ use std::slice::{Iter, IterMut};
 use fearless_simd::{f64x8, mask64x8, prelude::*};
 
 use crate::cpu::stage::{Aggregation, Kernels, Options, State, Statistic};
-use crate::math::extended::{Extended, InDouble, InScaled, InSingle, Precision, Word, read, write};
+use crate::math::extended::{
+    Extended, FADED, InDouble, InScaled, InSingle, Precision, Scaled, Word, read, write,
+};
 use crate::simd::{Floats, pow2};
 
 /// Weights whose sum is this near 1 were normalised, and then perhaps rounded to two decimals.
@@ -44,12 +46,12 @@ fn kernels(options: &Options) -> (Kernels, Kernels) {
 }
 
 /// Between this and its reciprocal, a sum has lost nothing to the range that a result would show.
-const LEAST: f64 = pow2(-900);
+pub const LEAST: f64 = pow2(-900);
 
 /// Two words add up so many weights as well as scaled arithmetic does.
 const EXACT_COUNT: f64 = 4.0;
 
-struct MomentsIn<P, const PAIRS: bool>(PhantomData<P>);
+pub struct MomentsIn<P, const PAIRS: bool>(PhantomData<P>);
 
 impl<P: Precision, const PAIRS: bool> Aggregation for MomentsIn<P, PAIRS> {
     type State<S: Simd> = Moments<S, P, PAIRS>;
@@ -57,15 +59,15 @@ impl<P: Precision, const PAIRS: bool> Aggregation for MomentsIn<P, PAIRS> {
     const WORDS: usize = 3 + P::Exact::WORDS + P::WORDS * (2 + PAIRS as usize);
 }
 
-struct Moments<S: Simd, P: Precision, const PAIRS: bool> {
-    centre: f64x8<S>,
+pub struct Moments<S: Simd, P: Precision, const PAIRS: bool> {
+    pub centre: f64x8<S>,
     /// Of the elements that have a weight.
     count: f64x8<S>,
     /// In scaled arithmetic, about the weight that the centre has. In plain arithmetic it is
     /// `Σ |d|`, and infinite after a negative weight, with which the sums hide their own errors.
-    rank: f64x8<S>,
+    pub rank: f64x8<S>,
     weight: <P::Exact as Precision>::Number<S>,
-    drift: P::Number<S>,
+    pub drift: P::Number<S>,
     squares: P::Number<S>,
     /// `(Σ w)² − ddof·Σ w²`, from the products of pairs, so that a dominant weight cancels nothing.
     pairs: P::Number<S>,
@@ -82,15 +84,16 @@ impl<S: Simd, P: Precision, const PAIRS: bool> Copy for Moments<S, P, PAIRS> {}
 
 impl<S: Simd, P: Precision, const PAIRS: bool> Moments<S, P, PAIRS> {
     #[inline(always)]
-    fn weight(self) -> P::Number<S> {
+    pub fn weight(self) -> P::Number<S> {
         Extended::of_exact(self.weight.normalized())
     }
 
     #[inline(always)]
     fn about(self, centre: f64x8<S>) -> Self {
         let gap = P::Number::difference(self.centre, centre);
-        let drift = self.drift.plus(self.weight().times(gap));
-        let squares = (self.squares).plus(self.drift.plus(drift).normalized().times(gap));
+        // The gap is normalized, so that a product with it loses nothing that its terms have not.
+        let drift = self.drift.plus(P::Number::of_exact(self.weight).times(gap));
+        let squares = (self.squares).plus(self.drift.plus(drift).times(gap));
         Self {
             centre,
             drift,
@@ -101,13 +104,13 @@ impl<S: Simd, P: Precision, const PAIRS: bool> Moments<S, P, PAIRS> {
 
     /// `Σ w·(x − mean)²`.
     #[inline(always)]
-    fn spread(self) -> P::Number<S> {
+    pub fn spread(self) -> P::Number<S> {
         let part = self.drift.over(self.weight()).times(self.drift);
         self.squares.plus(part.negated()).normalized()
     }
 
     #[inline(always)]
-    fn divisor(self, options: &Options) -> P::Number<S> {
+    pub fn divisor(self, options: &Options) -> P::Number<S> {
         if PAIRS && options.reliability {
             return self.pairs.over(self.weight());
         }
@@ -121,14 +124,41 @@ impl<S: Simd, P: Precision, const PAIRS: bool> Moments<S, P, PAIRS> {
         let (zero, ddof) = (self.count.constant(0.0), self.count.constant(options.ddof));
         if PAIRS && options.reliability {
             let is_too_few = self.count.simd_le(ddof) & self.weight.leading().is_finite();
-            return is_too_few
-                | self.weight.leading().is_zero()
-                | self.pairs.leading().simd_le(zero);
+            // Up to a `ddof` of 1 only weights of both signs leave less than zero.
+            let is_spent = match options.ddof > 1.0 {
+                true => self.pairs.leading().simd_le(zero),
+                false => self.pairs.leading().is_zero(),
+            };
+            return is_too_few | self.weight.leading().is_zero() | is_spent;
         }
         match options.ddof > 0.0 {
             true => divisor.leading().simd_le(zero),
             false => divisor.leading().is_zero(),
         }
+    }
+
+    /// A value that has been divided by this divisor, unless nothing is left.
+    #[inline(always)]
+    pub fn or_fill(self, value: f64x8<S>, divisor: P::Number<S>, options: &Options) -> f64x8<S> {
+        let (count, is_used_up) = (self.count, self.is_used_up(divisor, options));
+        let divisor = divisor.rounded() * count.constant(pow2(-P::RAISED));
+        let value = is_used_up.select(count.constant(options.fill), value);
+        if options.ddof == 0.0 || options.reliability {
+            return value;
+        }
+        // True counts leave a divisor of at least `count − ddof`.
+        let spare = (count - count.constant(options.ddof)) * count.constant(0.5);
+        let epsilon = if options.is_narrow {
+            f32::EPSILON.into()
+        } else {
+            f64::EPSILON
+        };
+        let rounding = spare.min(match options.ddof {
+            1.0 => count.constant(ROUNDING_OF_WEIGHTS),
+            ddof => (count.sqrt() + count.constant(1.0)) * count.constant(ddof * epsilon),
+        });
+        let are_not_counts = spare.simd_gt(count.constant(0.0)) & divisor.simd_le(rounding);
+        are_not_counts.select(count.constant(f64::NAN), value)
     }
 }
 
@@ -180,7 +210,10 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
         let deviation = P::Number::difference(is_removed.select(self.centre, x), self.centre);
         if !P::IS_SCALED {
             let size = deviation.leading().abs();
-            self.rank += w.below(0.0).select(w.constant(f64::INFINITY), size);
+            self.rank += match P::HAS_MASK {
+                true => size,
+                false => w.below(0.0).select(w.constant(f64::INFINITY), size),
+            };
         }
         if PAIRS && options.reliability {
             let (before, own) = (
@@ -193,7 +226,7 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
         let weighted = deviation.scaled_by(w);
         Self {
             count: self.count + w.constant(1.0).zero_where(is_removed),
-            weight: self.weight.plus(Extended::of(w)),
+            weight: self.weight.plus_weight(Extended::of(w), P::HAS_MASK),
             drift: self.drift.plus(weighted),
             squares: self.squares.plus(weighted.times(deviation)),
             ..self
@@ -222,11 +255,37 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
             centre,
             rank,
             count: self.count + other.count,
-            weight: self.weight.plus(other.weight),
+            weight: self.weight.plus_weight(other.weight, P::HAS_MASK),
             drift: first.drift.plus(second.drift),
             squares: first.squares.plus(second.squares),
             pairs: self.pairs.plus(other.pairs).plus(across.plus(across)),
         }
+    }
+
+    #[inline(always)]
+    fn decayed(self, factor: Scaled<S>) -> Self {
+        let (weight, mut rank) = (self.weight.decayed(factor), self.rank);
+        if P::IS_SCALED {
+            // A rank that has left the range comes back as about the whole weight.
+            let (least, whole) = (rank.constant(f64::from_bits(1)), weight.rounded().abs());
+            let own = Scaled::of(rank).times(factor).rounded();
+            let has_left = !rank.is_finite() | rank.below(f64::MIN_POSITIVE);
+            rank = (has_left.select(whole, own).max(least)).zero_where(self.count.is_zero());
+        }
+        Self {
+            rank,
+            weight,
+            drift: self.drift.decayed(factor),
+            squares: self.squares.decayed(factor),
+            pairs: self.pairs.decayed(factor).decayed(factor),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    fn has_faded(self) -> mask64x8<S> {
+        let has_no_spread = self.spread().leading().below(FADED) & !self.rank.is_zero();
+        has_no_spread | self.weight.leading().abs().below(FADED)
     }
 
     #[inline(always)]
@@ -285,6 +344,50 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
         !holds
     }
 
+    /// With one division, of `Σ w·Σ w·d² − (Σ w·d)²`.
+    #[inline(always)]
+    fn estimate(
+        self,
+        result: usize,
+        size: f64x8<S>,
+        run: f64,
+        options: &Options,
+    ) -> Option<(f64x8<S>, mask64x8<S>)> {
+        if PAIRS || result > 1 || (options.ddof != 0.0 && options.ddof != 1.0) {
+            return None;
+        }
+        let lost = Extended::of(size.constant(-options.ddof * pow2(P::RAISED)));
+        let (total, divisor) = (
+            P::Number::of_exact(self.weight),
+            P::Number::of_exact(self.weight.plus_weight(lost, P::HAS_MASK)),
+        );
+        let square = self.drift.times(self.drift);
+        let spread = self.squares.times(total).plus(square.negated()).estimate();
+        let variance = spread / total.times(divisor).estimate();
+        let (weight, divisor) = (total.estimate(), P::Number::of(divisor.estimate()));
+
+        let error = (size + self.size()) * size.constant(P::error_of_run(run + 16.0));
+        let mut holds = spread.simd_ge(error * weight) & self.rank.is_finite();
+        let mut is_in_range = weight.is_finite();
+        if P::MAY_LEAVE_RANGE {
+            holds &= spread.simd_ge(weight.max(size.constant(1.0)) * size.constant(LEAST));
+            holds &= self.is_used_up(divisor, options)
+                | (variance.at_least(LEAST) & variance.below(1.0 / LEAST));
+        }
+        if P::MAY_LEAVE_RANGE && !P::HAS_MASK {
+            is_in_range = (weight.at_least(LEAST.sqrt()) & weight.below(1.0 / LEAST.sqrt()))
+                | self.count.is_zero();
+        }
+        // Equal values, or a NaN, settle the spread.
+        holds = (holds | self.rank.is_zero() | self.rank.is_nan()) & is_in_range;
+        let value = if result == 1 {
+            variance.sqrt()
+        } else {
+            variance
+        };
+        Some((self.or_fill(value, divisor, options), !holds))
+    }
+
     #[inline(always)]
     fn widened(self) -> Self::Scaled {
         Moments {
@@ -309,32 +412,14 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
 
     #[inline(always)]
     fn finish(self, result: usize, options: &Options) -> f64x8<S> {
-        let (divisor, count) = (self.divisor(options), self.count);
-        let is_used_up = self.is_used_up(divisor, options);
+        let divisor = self.divisor(options);
         let variance = self.spread().over(divisor);
-        let divisor = divisor.rounded() * count.constant(pow2(-P::RAISED));
-        let value = match result {
-            0 => variance.rounded(),
-            1 => variance.root().rounded(),
-            _ if options.reliability => return divisor.zero_where(is_used_up),
-            _ => return divisor,
-        };
-        let value = is_used_up.select(count.constant(options.fill), value);
-        if options.ddof == 0.0 || options.reliability {
-            return value;
+        let plain = divisor.rounded() * self.count.constant(pow2(-P::RAISED));
+        match result {
+            0 => self.or_fill(variance.rounded(), divisor, options),
+            1 => self.or_fill(variance.root().rounded(), divisor, options),
+            _ if options.reliability => plain.zero_where(self.is_used_up(divisor, options)),
+            _ => plain,
         }
-        // True counts leave a divisor of at least `count − ddof`.
-        let spare = (count - count.constant(options.ddof)) * count.constant(0.5);
-        let epsilon = if options.is_narrow {
-            f32::EPSILON.into()
-        } else {
-            f64::EPSILON
-        };
-        let rounding = spare.min(match options.ddof {
-            1.0 => count.constant(ROUNDING_OF_WEIGHTS),
-            ddof => (count.sqrt() + count.constant(1.0)) * count.constant(ddof * epsilon),
-        });
-        let are_not_counts = spare.simd_gt(count.constant(0.0)) & divisor.simd_le(rounding);
-        are_not_counts.select(count.constant(f64::NAN), value)
     }
 }

@@ -6,7 +6,9 @@ use std::slice::{Iter, IterMut};
 use fearless_simd::{f64x8, mask64x8, prelude::*};
 
 use crate::cpu::stage::{Aggregation, Kernels, Options, State, Statistic};
-use crate::math::extended::{Extended, InDouble, InScaled, InSingle, Precision, Word, read, write};
+use crate::math::extended::{
+    Extended, FADED, InDouble, InScaled, InSingle, Precision, Scaled, Word, read, write,
+};
 use crate::simd::{Floats, pow2};
 
 /// A norm may be out of range where a quotient by it is not. So it is given times a `scale`, a power
@@ -53,7 +55,7 @@ fn kernels<const IS_MEAN: bool>(options: &Options) -> (Kernels, Kernels) {
 /// Where the terms' sizes add up to this, what they lost to underflow is far below the last digit.
 const LEAST_SIZE: f64 = pow2(-960);
 
-struct SumsIn<P, const IS_MEAN: bool>(PhantomData<P>);
+pub struct SumsIn<P, const IS_MEAN: bool>(PhantomData<P>);
 
 impl<P: Precision, const IS_MEAN: bool> Aggregation for SumsIn<P, IS_MEAN> {
     type State<S: Simd> = Sums<S, P, IS_MEAN>;
@@ -61,7 +63,7 @@ impl<P: Precision, const IS_MEAN: bool> Aggregation for SumsIn<P, IS_MEAN> {
     const WORDS: usize = P::WORDS * (1 + IS_MEAN as usize) + P::MAY_LEAVE_RANGE as usize;
 }
 
-struct Sums<S: Simd, P: Precision, const IS_MEAN: bool> {
+pub struct Sums<S: Simd, P: Precision, const IS_MEAN: bool> {
     sum: P::Number<S>,
     weight: P::Number<S>,
     /// About `Σ |w·x|`, but zero only if every `x` is.
@@ -110,6 +112,12 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
     fn add(self, x: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
         let w = w * w.constant(pow2(P::RAISED));
         let (sum, weight) = (P::Number::product(x, w), P::Number::of(w));
+        if P::HAS_MASK {
+            // Raised, no term is near underflow.
+            let sum = P::Number::of(sum.leading());
+            let size = sum.leading().abs();
+            return self.merge(Self { sum, weight, size });
+        }
         // A weight that has overflowed in being raised makes NaN of a zero, which settles nothing.
         let size = (sum.leading().abs() + x.constant(f64::MIN_POSITIVE)).zero_where(x.is_zero());
         self.merge(Self { sum, weight, size })
@@ -119,8 +127,30 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
     fn merge(self, other: Self) -> Self {
         Self {
             sum: self.sum.plus(other.sum),
-            weight: self.weight.plus(other.weight),
+            weight: self.weight.plus_weight(other.weight, P::HAS_MASK),
             size: self.size + other.size,
+        }
+    }
+
+    #[inline(always)]
+    fn decayed(self, factor: Scaled<S>) -> Self {
+        let size = self.size.fma(
+            factor.narrowed().rounded(),
+            self.size.constant(f64::MIN_POSITIVE),
+        );
+        Self {
+            sum: self.sum.decayed(factor),
+            weight: self.weight.decayed(factor),
+            size: size.zero_where(self.size.is_zero()),
+        }
+    }
+
+    #[inline(always)]
+    fn has_faded(self) -> mask64x8<S> {
+        let has_faded = self.size.below(FADED) & !self.size.is_zero();
+        match IS_MEAN {
+            true => has_faded | self.weight.leading().abs().below(FADED),
+            false => has_faded,
         }
     }
 
@@ -152,6 +182,40 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
             true => is_hard | !self.weight.leading().is_finite(),
             false => is_hard,
         }
+    }
+
+    #[inline(always)]
+    fn estimate(
+        self,
+        result: usize,
+        size: f64x8<S>,
+        _: f64,
+        options: &Options,
+    ) -> Option<(f64x8<S>, mask64x8<S>)> {
+        if !P::MAY_LEAVE_RANGE || result != 0 {
+            return None;
+        }
+        let (sum, weight) = (self.sum.estimate(), self.weight.estimate());
+        let value = match IS_MEAN {
+            true => (weight.is_zero()).select(
+                sum.constant(options.fill),
+                self.sum.estimate_over(self.weight),
+            ),
+            false => sum * sum.constant(pow2(-P::RAISED)),
+        };
+        let is_finite = if IS_MEAN {
+            value.is_finite() | weight.is_zero()
+        } else {
+            sum.is_finite()
+        };
+        if P::HAS_MASK {
+            return Some((value, !(sum.is_finite() | size.is_nan())));
+        }
+        let holds = (is_finite & (size.at_least(LEAST_SIZE) | size.is_zero())) | size.is_nan();
+        Some(match IS_MEAN {
+            true => (value, !(holds & weight.abs().below(1.0 / LEAST_SIZE))),
+            false => (value, !holds),
+        })
     }
 
     #[inline(always)]

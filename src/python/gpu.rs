@@ -5,10 +5,10 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
-use pyo3::exceptions::PyMemoryError;
+use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::gpu::{self, Error, Interrupted};
+use crate::gpu::{self, Error, Fault, Interrupted};
 
 pyo3::import_exception!(nonan.gpu, GpuError);
 
@@ -49,7 +49,7 @@ fn detached<T: Send>(
 #[allow(unsafe_code)]
 fn shut_down_at_exit(_attached: Python<'_>) {
     extern "C" fn shut_down() {
-        gpu::Device::shut_down();
+        gpu::shut_down();
     }
     static REGISTERED: Once = Once::new();
     REGISTERED.call_once(|| {
@@ -66,13 +66,21 @@ fn gpu_needs_opengl(py: Python<'_>) -> PyResult<bool> {
     detached(py, |_| gpu::needs_opengl())
 }
 
-/// The name, back end and whether it is software, of each adapter, best first.
+/// The fields of `nonan.gpu.Adapter`.
+type AdapterFields = (&'static str, &'static str, bool, bool, &'static str);
+
+/// Best first.
 #[pyfunction]
-fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<(String, &'static str, bool)>> {
-    let describe = |adapter: &wgpu::Adapter| {
-        let info = adapter.get_info();
-        let is_software = info.device_type == wgpu::DeviceType::Cpu;
-        (info.name, info.backend.to_str(), is_software)
+fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<AdapterFields>> {
+    let describe = |adapter: &'static gpu::Adapter| {
+        let info = &adapter.info;
+        (
+            info.name.as_str(),
+            info.backend.to_str(),
+            info.device_type == wgpu::DeviceType::Cpu,
+            info.device_type == wgpu::DeviceType::DiscreteGpu,
+            adapter.pci_address(),
+        )
     };
     detached(py, |_| Ok(gpu::adapters()?.iter().map(describe).collect()))
 }
@@ -134,7 +142,7 @@ impl GpuDevice {
 
     /// The optional features that shaders may use, by wgpu's names.
     fn features(&self) -> Vec<&'static str> {
-        self.0.features().iter_names().map(|it| it.0).collect()
+        self.0.features.iter_names().map(|it| it.0).collect()
     }
 
     fn allocate(&self, py: Python<'_>, bytes: u64) -> PyResult<GpuBuffer> {
@@ -216,6 +224,17 @@ impl GpuDevice {
 
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
         detached(py, |interrupted| self.0.synchronize(interrupted))
+    }
+
+    /// For tests: silently leaves `part` out of the next batch.
+    fn drop_next(&self, py: Python<'_>, part: &str) -> PyResult<()> {
+        let fault = match part {
+            "batch" => Fault::Batch,
+            "copies" => Fault::Copies,
+            "payloads" => Fault::Payloads,
+            _ => return Err(PyValueError::new_err(format!("a batch has no {part:?}"))),
+        };
+        detached(py, |interrupted| self.0.inject(fault, interrupted))
     }
 
     fn destroy(&self, py: Python<'_>) -> PyResult<()> {

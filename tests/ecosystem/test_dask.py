@@ -25,6 +25,7 @@ def test_nothing_is_computed_until_asked(op):
         result.compute(scheduler="threads")
 
 
+@pytest.mark.sweep(4)
 @every_op
 def test_a_cluster_gives_numpys_bits(op, cluster):
     for dtype in op.dtypes[:6]:

@@ -34,6 +34,7 @@ def assert_same(got, expected):
         assert_close(got[name].data, expected[name].data)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.hypothesis
 @pytest.mark.parametrize("seed", range(10 * settings().max_examples))
 def test_random_bodies(seed):

@@ -85,6 +85,7 @@ def test_each_column_keeps_its_own_dtype():
         nonan.div_no_nan(frame.assign(name="a"), 1)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("seed", range(150))
 def test_random_operands_are_aligned_as_by_an_operator(seed):
     """With no zeros, the guarded quotient is pandas' own."""

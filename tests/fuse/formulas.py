@@ -163,7 +163,7 @@ class _Writer:
             return False
         refused = [np.minimum, np.maximum, np.max, np.min, np.clip]
         if self.on_gpu:
-            refused += [np.sqrt, np.less, np.less_equal, np.greater, np.greater_equal]
+            refused += [np.less, np.less_equal, np.greater, np.greater_equal]
             refused += [it for it, op in COUNTERPART_OF.items() if op.complex is not DEFINED]
         if step.function in refused and any(it.kind == "c" for it in dtypes):
             return False

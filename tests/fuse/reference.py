@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from fuse.formulas import COUNTERPART_OF, FOREIGN
 from fuse.support import assert_sum_within_bound, unfused
+from gpu.complex_reference import COMPLEX_FUNCTIONS, assert_within_bound
 from nonan.testing import assert_same_bits
 from ops_table import OPS, assert_meets_contract
 
@@ -46,6 +47,10 @@ def _check(step, operands, got, on_gpu):
         if plain.dtype.kind not in "biu":
             x, low, high = (it.astype(plain.dtype) for it in (x, low, high))
             plain = unfused(np.minimum, unfused(np.maximum, x, low), high)
+    elif on_gpu and got.dtype.kind == "c" and function in COMPLEX_FUNCTIONS:
+        arrays = [np.broadcast_to(np.asarray(it, got.dtype), got.shape) for it in operands]
+        assert_within_bound(function, [it.ravel()[:100] for it in arrays], np.ravel(got)[:100])
+        return
     elif on_gpu and COUNTERPART_OF.get(function) in INEXACT:
         arrays = [np.broadcast_to(np.asarray(it, got.dtype), got.shape).ravel() for it in operands]
         assert not judge(COUNTERPART_OF[function], arrays, np.ravel(got)).wrong

@@ -33,6 +33,7 @@ def random_chain(seed, apply, *arrays):
     return values[-1], values[rng.integers(len(values))] if seed % 3 == 0 else values[0]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_random_chains(dtype, simd_level):
     x, y = hard_values(dtype, 1201)

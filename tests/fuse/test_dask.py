@@ -85,8 +85,14 @@ def test_with_query_planning():
         print(hasattr(lazy, "expr"))
         for function in centred, nonan.softmax, lambda it: nonan.weighted_std(it, it, axis=0):
             print(np.allclose(function(lazy).compute(), function(x), 1e-14, 0))
+        print(np.array_equal(nonan.matmul(lazy, lazy.T).compute(), x @ x.T))
+        for options in {"by": [0, 1, 0]}, {"window": 2}:
+            try:
+                nonan.weighted_mean(lazy, axis=0, **options)
+            except NotImplementedError as error:
+                print("array.query-planning" in str(error))
     """)
-    assert found.split() == ["True"] * 4
+    assert found.split() == ["True"] * 7
 
 
 def test_a_gradient_inside_a_formula():

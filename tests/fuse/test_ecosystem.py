@@ -52,6 +52,8 @@ def test_containers_are_refused_by_name(container):
     ]
     labelled = pd.Series | pd.DataFrame | xr.DataArray | xr.Dataset
     has_adapter = isinstance(container, np.ma.MaskedArray | labelled)
+    if isinstance(container, pl.Series):  # Some of the statistics take it.
+        del as_arguments[3:5]
     for call in [
         *(() if has_adapter else as_arguments),
         lambda: nonan.fuse(lambda x: masked_mean(container, x))(X),

@@ -399,7 +399,7 @@ def test_results_never_share_memory():
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
 
 
-@pytest.mark.parametrize("size", [1000, 1_000_000])
+@pytest.mark.parametrize("size", [16, 1000, 1_000_000])
 def test_a_part_of_an_argument_is_not_read_from_memory_that_resize_has_freed(size):
     argument, others = np.zeros(size), []
 
@@ -414,7 +414,9 @@ def test_a_part_of_an_argument_is_not_read_from_memory_that_resize_has_freed(siz
     try:
         assert_same_bits(nonan.fuse(formula)(argument), np.ones(size - 1))
     except ValueError as error:
-        assert "changed its place in memory" in str(error) and argument.ctypes.data != start
+        # A large argument is read-only during the call, and NumPy 2.6 will not resize it then.
+        has_moved = argument.ctypes.data != start
+        assert ("changed its place in memory" if has_moved else "read-only") in str(error)
 
 
 @pytest.mark.parametrize("formula", [lambda x: x[1, 1:], lambda x: x.T, lambda x: x + 1])

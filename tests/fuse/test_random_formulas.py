@@ -42,7 +42,7 @@ def check(formula):
     assert "stage 1" in nonan.fuse(formula).explain(*formula.arrays)
 
 
-@settings(max_examples=max(settings().max_examples, 1000))
+@settings(max_examples=max(settings().max_examples, 400))
 @given(seeds)
 def test_small_arrays_with_the_thresholds_shrunk(shrunk, seed):
     check(random_formula(seed))

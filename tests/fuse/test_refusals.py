@@ -40,7 +40,8 @@ REFUSED = {
     "average": lambda x, y, mask: np.average(x, 0, y),
     "norm": lambda x, y, mask: np.linalg.norm(x, 3, axis=0),
     "dot": lambda x, y, mask: x.dot(y),
-    "matmul": lambda x, y, mask: x @ y,
+    "cov": lambda x, y, mask: np.cov(x),
+    "corrcoef": lambda x, y, mask: np.corrcoef(x),
     "outer": lambda x, y, mask: np.outer(x, y),
     "full_like": lambda x, y, mask: np.full_like(x, 3),
     **{

@@ -96,7 +96,7 @@ class Box:
         (lambda x: setattr(y := x * 1, "dtype", np.dtype(int)) or y + 1, TypeError, "or astype"),
         (lambda x: np.cumsum(x), TypeError, "numpy.cumsum"),
         (lambda x: np.where(x > 0), TypeError, "numpy.where"),
-        (lambda x: x @ x, TypeError, "matmul"),
+        (lambda x: np.vecdot(x, x), TypeError, "vecdot"),
         (lambda x: np.add.reduce(x), TypeError, "add.reduce"),
         (lambda x: np.add(x, 1, where=x > 1), TypeError, "'where'"),
         (lambda x: np.add(x, 1, out=x), TypeError, "cannot write to an argument"),

@@ -3,7 +3,7 @@ import os
 import nonan.gpu
 import numpy as np
 import pytest
-from nonan.gpu import _device, _storage
+from nonan.gpu import _device, _execute, _storage
 from nonan.gpu._shader import library
 from nonan.gpu._shader.features import NONE
 
@@ -69,6 +69,14 @@ def replace_definitions(monkeypatch):
 
     yield replace
     _device.pipeline.cache_clear()
+
+
+@pytest.fixture
+def dispatches(adapter, monkeypatch):
+    """Collects dispatches, rather than run them."""
+    collected = []
+    monkeypatch.setattr(_execute, "queue", lambda _, some, *rest: collected.extend(some))
+    return collected
 
 
 @pytest.fixture

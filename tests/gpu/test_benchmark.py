@@ -1,4 +1,4 @@
-"""The parts of benches/gpu.py that otherwise run only beside a hardware GPU."""
+"""The parts of benches/gpu.py and cuda.py that otherwise run only beside a hardware GPU."""
 
 import runpy
 from pathlib import Path
@@ -33,5 +33,15 @@ def test_targets_are_judged_though_a_peer_fails(benchmark_script, adapter, capsy
     benchmark_script.bench(np.dtype("float32"), 16, peers, judge=True)
     lines = capsys.readouterr().out.splitlines()
     judged = [line.split()[0] for line in lines if "(target " in line]
-    assert judged == ["mul_no_nan", "div_no_nan", "xlogy", "log(x)", "x.sum()", "PyTorch"]
+    assert judged == ["mul_no_nan", "div_no_nan", "x.sum()", "PyTorch"]
     assert "  CuPy could not run it: OSError:" in lines
+
+
+@pytest.mark.parametrize(("library", "rows"), [("torch", 5), ("jax", 3)])
+def test_the_benchmark_for_cuda_runs_on_the_cpu(library, rows, monkeypatch):
+    pytest.importorskip(library)
+    from benches import cuda
+
+    monkeypatch.setattr(cuda, "seconds", lambda call, wait: [wait(call()), 0.002][1])
+    table = cuda.in_torch("cpu", 4, "eager") if library == "torch" else cuda.in_jax("cpu", 4)
+    assert [line.endswith("| 2.0 ms |") for line in table.splitlines()[2:]] == [True] * rows

@@ -6,6 +6,7 @@ import nonan
 import numpy as np
 import pytest
 import scipy.special
+from gpu.complex_reference import COMPLEX_FUNCTIONS
 from gpu.support import ALL_DTYPES, THOROUGH, hard_values, on_gpu
 from nonan._ir.ops import TABLE, Accuracy, ComplexOperands
 from nonan.gpu import asarray
@@ -32,6 +33,7 @@ def assert_within_bound(op, arrays, got):
     assert not found.wrong, (op, found)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("dtype", REAL, ids=str)
 @pytest.mark.parametrize("op", INEXACT, ids=str)
 def test_a_function_is_within_its_bound(op, dtype):
@@ -50,7 +52,9 @@ def exact_ufuncs(dtype):
     """Those whose loop for `dtype` is exact."""
     for op in COUNTERPARTS:
         ufunc = ufunc_of(op)
-        if dtype.kind == "c" and op.complex is not ComplexOperands.DEFINED:
+        # `test_complex.py` has the complex arithmetic, which is more exact than NumPy's.
+        is_refused = op.complex is not ComplexOperands.DEFINED or ufunc in COMPLEX_FUNCTIONS
+        if dtype.kind == "c" and is_refused:
             continue
         try:
             result = ufunc(*[np.ones(1, dtype)] * op.arity)

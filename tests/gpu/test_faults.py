@@ -6,6 +6,7 @@ import sys
 import textwrap
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import nonan
 import numpy as np
@@ -101,6 +102,56 @@ def test_an_adapter_is_chosen_by_index_or_name(wanted, index, monkeypatch):
         assert _adapters.choose(found) == index
 
 
+CARDS = [
+    Adapter("H100", "vulkan", False, True, "0000:1b:00.0"),
+    Adapter("A100", "vulkan", False, True, "0000:43:00.0"),
+    Adapter("H100", "vulkan", False, True, "0000:c3:00.0"),
+    Adapter("H100", "dx12", False, True),
+    Adapter("Intel UHD", "vulkan", False, False, "0000:00:02.0"),
+    Adapter("llvmpipe (LLVM 15, 256 bits)", "vulkan", True),
+]
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    """`launch(**environment)` gives the index of the card that such a process takes."""
+    for name in "NONAN_GPU_ADAPTER", *_adapters.RANK_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+
+    def choose(**environment):
+        with mock.patch.dict(os.environ, environment):
+            return _adapters.choose(CARDS)
+
+    return choose
+
+
+@pytest.mark.parametrize(
+    ("wanted", "indices"),
+    [
+        ("", [0, 1, 2, 0]),
+        ("h100", [0, 2, 0, 2]),
+        ("2, 1", [2, 1, 2, 1]),
+        ("1", [1] * 4),
+        ("0000:c3:00.0", [2] * 4),
+        ("00000000:C3:00.0", [2] * 4),
+        (CARDS[5].name, [5] * 4),
+    ],
+)
+def test_ranks_take_the_chosen_cards_in_turn(wanted, indices, launch):
+    for name in _adapters.RANK_VARIABLES:
+        found = [launch(NONAN_GPU_ADAPTER=wanted, **{name: str(rank)}) for rank in range(4)]
+        assert found == indices
+
+
+def test_the_innermost_launcher_gives_the_rank_and_a_bad_one_is_named(launch):
+    assert launch(SLURM_LOCALID="0", LOCAL_RANK="2") == 2
+    assert launch(LOCAL_RANK="-1") == 0
+    with pytest.raises(GpuError, match="LOCAL_RANK='first'"):
+        launch(LOCAL_RANK="first")
+    with pytest.raises(GpuError, match="matches no adapter"):
+        launch(NONAN_GPU_ADAPTER="1,6")
+
+
 @pytest.mark.parametrize(
     ("wanted", "is_software", "count"), [("", True, 1), ("0", True, 0), ("", False, 0)]
 )
@@ -143,12 +194,15 @@ def test_the_rounding_mode_at_first_use_changes_no_sum(mode, adapter):
 
 
 def test_every_adapter_can_be_chosen_and_works(adapter):
-    for index, chosen in enumerate(nonan.gpu.adapters()):
+    found = nonan.gpu.adapters()
+    every_index = ",".join(map(str, range(len(found))))
+    for rank, chosen in enumerate(found):
         script = """
             x = gpu.asarray(np.float16([1, 0, 2]))
             print(gpu._device.current().adapter, nonan.div_no_nan(x, x).sum().item())
         """
-        assert run_script(script, NONAN_GPU_ADAPTER=str(index)).strip() == f"{chosen} 2.0"
+        printed = run_script(script, NONAN_GPU_ADAPTER=every_index, LOCAL_RANK=str(rank))
+        assert printed == f"{chosen} 2.0"
 
 
 def test_an_array_too_large_for_the_adapter(adapter):
@@ -197,6 +251,30 @@ def test_work_that_the_driver_refuses_loses_the_device(adapter):
         buffers = x._view.buffer, small._view.buffer
         gpu._device.current().driver.copy(*buffers, x.nbytes)
         for call in (small.numpy, gpu.synchronize, lambda: x + 1):
+            assert "lost" in error_of(call)
+    """)
+
+
+@pytest.mark.parametrize(
+    ("part", "work"),
+    [
+        ("batch", "y = x + 2; gpu.synchronize(); y += 1"),
+        ("batch", "y = x"),
+        ("copies", "y = gpu.asarray(np.zeros(100)); gpu.synchronize()"),
+        ("payloads", "y = x + 2; gpu.synchronize()"),
+    ],
+    ids=["an earlier op", "the download itself", "an upload", "an op's parameters"],
+)
+def test_work_that_is_silently_dropped_fails_the_next_download(part, work, adapter):
+    """Each would otherwise return what an earlier array left in a pooled or a staging buffer."""
+    run_script(f"""
+        x = gpu.asarray(np.ones(100))
+        for _ in range(4):
+            assert (x + 1).numpy().tolist() == [2] * 100
+        gpu._device.current().driver.drop_next({part!r})
+        {work}
+        assert "did not run" in error_of(y.numpy)
+        for call in (x.numpy, lambda: x + 1, gpu.synchronize):
             assert "lost" in error_of(call)
     """)
 
@@ -257,6 +335,32 @@ def test_ctrl_c_ends_the_wait_for_a_full_backlog(lavapipe):
         except KeyboardInterrupt:
             assert count.item() in (returned, returned + 1)
     """)
+
+
+@linux_only
+def test_exit_destroys_the_device_before_the_drivers_exit_handlers_run(adapter):
+    """wgpu unloads Vulkan's loader last, after it has destroyed every device and the instance."""
+    if adapter.backend != "vulkan":
+        pytest.skip("needs Vulkan")
+    printed = run_script("""
+        import ctypes
+        x = gpu.asarray(np.ones(100_000, "float32")) + 1
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))
+        x.sum().item()
+        command = b"grep -c /libvulkan.so /proc/%d/maps" % os.getpid()
+        os.system(command)
+        # The latest exit handler, and so the first to run.
+        libc = ctypes.CDLL(None)
+        libc.strdup.restype = ctypes.c_void_p
+        libc.__cxa_atexit(libc.system, ctypes.c_void_p(libc.strdup(command)), None)
+        def keep_going():
+            while True:
+                (x + 1).numpy()
+        threading.Thread(target=keep_going, daemon=True).start()
+        time.sleep(0.05)
+    """)
+    in_use, at_exit = map(int, printed.split())
+    assert in_use > at_exit == 0
 
 
 def test_exit_with_work_in_flight(adapter):

@@ -50,6 +50,7 @@ def test_hard_values_meet_the_contract(op, dtype):
     assert_meets_contract(op, arrays, on_gpu(op.ufunc, *arrays))
 
 
+@pytest.mark.sweep(4)
 @every_kernel
 @both_ways
 def test_many_hard_values_agree_with_the_cpu(op, dtype):

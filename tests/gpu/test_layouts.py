@@ -106,4 +106,4 @@ def test_300_mib(gpu):
 def test_more_workgroups_than_one_dimension_holds(gpu):
     # One thread an element, and 128 threads a workgroup.
     column, row = counting((2**16 + 1, 1), "complex128"), counting(128, "complex128")
-    assert np.array_equal(on_gpu(np.equal, column, row), column == row)
+    assert np.array_equal(on_gpu(np.add, column, row), column + row)

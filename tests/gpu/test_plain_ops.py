@@ -32,7 +32,7 @@ def _quiet_numpy():
 def has_numpys_bits(name, dtype):
     if name in ("log", "log1p"):
         return False
-    if dtype.kind == "c" and name in REAL_ONLY | {"multiply", "divide", "absolute"}:
+    if dtype.kind == "c" and name in REAL_ONLY | {"multiply", "divide", "absolute", "sqrt"}:
         return False
     try:
         resolve(TABLE[name], (dtype,) * getattr(np, name).nin)
@@ -50,6 +50,7 @@ def numpy_result(name, x, y):
     return result
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 def test_ops_have_numpys_bits(dtype, both_ways):
     x, y = hard_values(dtype, 3000)
@@ -155,14 +156,14 @@ def test_any_nonzero_byte_of_a_mask_is_true():
     ("call", "named"),
     [
         (np.cbrt, "cbrt"),
-        (lambda x: np.exp(x + 1j), "exp of complex"),
-        (lambda x: x @ x, "matmul"),
+        (lambda x: np.expm1(x + 1j), "expm1 of complex"),
+        (lambda x: np.matmul(x, x, out=x), "'out' of matmul"),
         (np.modf, "modf"),
         (np.cumsum, "numpy.cumsum"),
         (np.where, "numpy.where"),
         (np.add.reduce, "add.reduce"),
         (lambda x: np.add(x, x, where=True), "'where'"),
-        (lambda x: np.sqrt(x + 1j), "sqrt of complex"),
+        (lambda x: np.sin(x + 1j), "sin of complex"),
         (lambda x: x < 1j, "less of complex"),
         (lambda x: np.minimum(x, 1j), "minimum is not defined for complex"),
         (lambda x: x & x, "bitwise_and"),

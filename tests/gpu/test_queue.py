@@ -17,14 +17,6 @@ def driver(adapter):
     return _device.current().driver
 
 
-@pytest.fixture
-def dispatches(adapter, monkeypatch):
-    """Collects dispatches, rather than run them."""
-    collected = []
-    monkeypatch.setattr(_execute, "queue", lambda _, some, *rest: collected.extend(some))
-    return collected
-
-
 def eventually(condition):
     """pytest's timeout ends it otherwise."""
     while not condition():

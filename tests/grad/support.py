@@ -7,6 +7,7 @@ import ml_dtypes
 import nonan
 import numpy as np
 import pytest
+from device import DEVICE
 
 
 def enable_x64(is_on):
@@ -26,22 +27,24 @@ def on_gpu(body, arrays, argnums):
 
 
 def to_tensor(array):
+    """On the device under test, unless nonan's kernels are in use."""
     torch, array = pytest.importorskip("torch"), np.array(array)
+    device = "cpu" if nonan.torch._autograd.USES_KERNELS else DEVICE
     if array.dtype == ml_dtypes.bfloat16:
-        return torch.tensor(array.astype("float32")).bfloat16()
-    return torch.from_numpy(array)
+        return torch.tensor(array.astype("float32")).bfloat16().to(device)
+    return torch.from_numpy(array).to(device)
 
 
 def from_tensor(tensor):
     if str(tensor.dtype) == "torch.bfloat16":
-        return tensor.detach().float().numpy().astype(ml_dtypes.bfloat16)
+        return tensor.detach().float().numpy(force=True).astype(ml_dtypes.bfloat16)
     return tensor.numpy(force=True)
 
 
 def on_torch(body, arrays, argnums, uses_kernels=True):
     torch = pytest.importorskip("torch")
-    tensors = [to_tensor(it).requires_grad_(at in argnums) for at, it in enumerate(arrays)]
     with mock.patch.object(nonan.torch._autograd, "USES_KERNELS", uses_kernels):
+        tensors = [to_tensor(it).requires_grad_(at in argnums) for at, it in enumerate(arrays)]
         value = nonan.torch.fuse(body)(*tensors)
         gradients = torch.autograd.grad(value, [tensors[it] for it in argnums])
     return from_tensor(value), list(map(from_tensor, gradients))

@@ -51,7 +51,7 @@ def fused_by_name(x):
 
 def test_each_function_is_there_under_its_name(framework):
     names = {*OPS, *STATISTICS, "divide_no_nan", "multiply_no_nan", "stop_gradient"}
-    names |= {"fuse", "protect", "diagnose"}
+    names |= {"fuse", "protect", "diagnose", "matmul", "covariance_matrix", "correlation_matrix"}
     assert set(framework.nonan.__all__) == names
     for name in names:
         function = getattr(framework.nonan, name)
@@ -70,6 +70,7 @@ def test_a_function_keeps_its_special_values(op, framework):
     assert_allclose(found, op.ufunc(*arrays), 1e-6, strict=True)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("name", STATISTICS)
 def test_so_does_a_statistic(name, framework):
     x = np.float32([[1, 2, nan], [inf, 3, inf], [-inf, -inf, 1], [1, 2, 3], [0, 0, 0], [1, nan, 2]])
@@ -80,6 +81,9 @@ def test_so_does_a_statistic(name, framework):
     options += [{"ord": it, "fill": 2} for it in (1, 2, inf) if name == "normalize"]
     operands = {
         **dict.fromkeys(("norm", "normalize"), ((x,), (x[:, :0],))),
+        **dict.fromkeys(
+            ("weighted_cov", "weighted_corr"), ((x, w), (x, x * x, w > 0), (w, x, abs(w)))
+        ),
         "cross_entropy": [(w, x)],
         "softmax_cross_entropy": [(x, abs(w)), (x, abs(w), w), (x, np.arange(6) % 3, w > 0)],
         "softmax_kl_div": [(x, w), (w, x, w), (x, w, w > 0)],
@@ -107,8 +111,10 @@ def test_each_plain_op_runs(framework):
 DTYPES = [bool, "uint8", "int32", "float16", ml_dtypes.bfloat16, "float32", "complex64"]
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("framework", ["torch", "jax"], indirect=True)
-def test_dtypes_are_the_frameworks(framework):
+@pytest.mark.parametrize("pair", range(4))
+def test_dtypes_are_the_frameworks(framework, pair):
     xp, fuse = framework.xp, framework.nonan.fuse
     arrays = [framework.array(np.ones(shape, it)) for it in DTYPES for shape in ((2,), ())]
     numbers = [True, 2, 2.5, np.float64(2)]
@@ -126,7 +132,7 @@ def test_dtypes_are_the_frameworks(framework):
             *operands
         ).dtype
 
-    for (ours, theirs), x, y in itertools.product(pairs, arrays, arrays + numbers):
+    for (ours, theirs), x, y in itertools.product([pairs[pair]], arrays, arrays + numbers):
         is_complex32 = xp is torch and "complex32" in str(torch.result_type(x, y))
         expected = torch.complex64 if is_complex32 else dtype_of(theirs, x, y)
         assert dtype_of(fuse(ours), x, y) == expected, (theirs, x, y)
@@ -204,6 +210,7 @@ def mixed(x, w):
     return nonan.weighted_var(scaled[1:], w[2], axis=0).sum() + (x * w).mean()
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("axes", [(0, 0), (2, None), (None, 1)])
 def test_vmap(axes, framework):
     rng = np.random.default_rng(0)

@@ -207,6 +207,28 @@ def test_a_gradient_alone_checks_its_indices(gpu):
             nonan.grad(lambda x, i: x[i].sum())(place(X), place(I + 1))
 
 
+@pytest.mark.parametrize(
+    ("shape", "take"),
+    [
+        ((3, 0), lambda x, i: x[i]),
+        ((0, 3, 2), lambda x, i: x[:, i]),
+        ((3, 0, 3), lambda x, i: x[i, :, i]),
+    ],
+)
+def test_an_index_into_an_empty_array_is_checked(shape, take, host):
+    x, inside, outside = np.ones(shape), np.array([2, -3]), np.array([0, 5])
+    assert_same(nonan.fuse(take)(x, inside), take(x, inside))
+    assert_same(host(lambda *it: take(*it).sum(), [x, inside], (0,))[1][0], x)
+    calls = [nonan.fuse(take), nonan.grad(lambda *it: take(*it).sum())]
+    if host is CPU_HOSTS["jax"]:
+        calls = [nonan.jax.fuse(take)]
+    elif host is not CPU_HOSTS["numpy"]:
+        calls = [lambda *given: host(lambda *it: take(*it).sum(), given, (0,))]
+    for call in calls:
+        with pytest.raises(IndexError, match="index 5 is out of bounds"):
+            call(x, outside)
+
+
 def test_pytorch_raises_for_an_index_out_of_range(path):
     for index in torch.tensor([4]), torch.tensor([-5]), torch.tensor(np.uint64([2**64 - 1])):
         with pytest.raises(IndexError):

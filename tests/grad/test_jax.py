@@ -16,6 +16,7 @@ jnp = jax.numpy
 COMPLEX = ("mul_no_nan", "xlogy", "complex_div", "complex_abs", "weighted_mean", "normalize")
 
 
+@pytest.mark.sweep(8)
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [*((it, "float64") for it in (*OPS, *STATISTICS)), *((it, "complex128") for it in COMPLEX)],

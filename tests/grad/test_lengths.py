@@ -81,6 +81,7 @@ def compile():
     return compiled
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("body", BODIES)
 def test_one_graph_serves_twenty_lengths(body, compile, path):
     compiled = compile(nonan.torch.fuse(body), dynamic=True)
@@ -182,6 +183,7 @@ def test_an_exported_program_takes_no_elements(path):
     )
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("body", BODIES)
 def test_jax_exports_symbolic_shapes(body):
     batch, length = jax.export.symbolic_shape("b, t + 2")

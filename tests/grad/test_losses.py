@@ -66,7 +66,7 @@ def test_no_array_of_the_size_of_the_logits_but_the_gradient(make):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
     ("make", "most"),
-    [(training.masked_softmax, 1.8), (training.token_loss, 1.7), (training.log_softmax, 3.25)],
+    [(training.masked_softmax, 1.67), (training.token_loss, 1.67), (training.log_softmax, 3.21)],
 )
 def test_no_pass_through_memory_is_added_off_the_cpu(make, most, dtype):
     case = make(torch.empty(1024, 50_257, dtype=dtype, device="meta", requires_grad=True))
@@ -74,6 +74,13 @@ def test_no_pass_through_memory_is_added_off_the_cpu(make, most, dtype):
         training.eager_bytes(it, case.tensors) for it in (fuse(case.ours), case.by_hand)
     )
     assert ours <= most * theirs
+
+
+@pytest.mark.filterwarnings("ignore:dynamo_pgo force disabled")
+def test_a_compiled_log_softmax_keeps_no_mask_for_its_backward_pass():
+    logits = torch.randn(8, 5000, requires_grad=True)
+    # PyTorch's own reads and writes five such arrays.
+    assert training.compiled_bytes(fuse(nonan.log_softmax), [logits]) < 5.01 * logits.nbytes
 
 
 def test_a_label_out_of_range_raises_in_jax_or_gives_nan_under_jit():

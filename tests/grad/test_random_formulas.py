@@ -95,6 +95,7 @@ def test_the_hosts_agree_with_finite_differences(seed):
     check_everywhere(slope_along(body, (0, 1, 2)), arrays, {})
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("seed", range(3))
 def test_so_does_the_gpu(seed, gpu):
     rng = np.random.default_rng(seed)

@@ -55,6 +55,7 @@ REAL_ONLY = ("floor_divide", "remainder", "fmod", "floor", "ceil", "trunc", "arc
 REAL_ONLY += ("gammaln", "expit", "rint")
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("op", ELEMENT_WISE, ids=str)
 def test_an_op_at_ordinary_points(op, dtype):
@@ -77,6 +78,7 @@ def test_numpys_other_ufuncs(name):
     check_two_orders(ufunc, *[x, x[::-1, None]][: ufunc.nin])
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     "function",
     [
@@ -150,6 +152,7 @@ CASES = {
 }
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("case", CASES)
 def test_special_points(case, host):
     function, x, expected = CASES[case]

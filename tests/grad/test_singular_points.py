@@ -1,5 +1,6 @@
 """At the zero of a root, and at a pole, a derivative is the true one or is not finite."""
 
+from functools import reduce
 from types import SimpleNamespace
 
 import nonan
@@ -51,11 +52,13 @@ SHARP = [
 ]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("case", smooth.cases(60) + SHARP, ids=lambda it: it.name)
 def test_against_limits(case):
     check(case, on_numpy)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("case", smooth.cases(8) + SHARP[:8], ids=lambda it: it.name)
 def test_against_limits_in_every_mode(case):
     check(case, in_every_mode)
@@ -70,7 +73,80 @@ def gram_distances(x):
     return np.sqrt(np.maximum(squares[:, None] + squares - 2 * (x[:, None] * x).sum(-1), 0))
 
 
+def symlog(x):
+    return np.sign(x) * np.log1p(abs(x))
+
+
+def sigmoid(x):
+    odds = np.exp(-abs(x))
+    return np.where(x >= 0, 1 / (1 + odds), odds / (1 + odds))
+
+
+def shrunk(x, threshold):
+    return np.sign(x) * np.maximum(abs(x) - threshold, 0)
+
+
+SEAMS = {
+    "symlog": (symlog, [0, -0.0, 1, -3], [1, 1, 0.5, 0.25]),
+    "its inverse after it": (lambda x: np.sign(y := symlog(x)) * np.expm1(abs(y)), [0, 1], [1, 1]),
+    "two at one point": (lambda x: np.where(x >= 0, abs(x), symlog(x)) + symlog(2 * x), [0], [3]),
+    "a seam after a shift": (lambda x: symlog(x) + symlog(x - f4([0, 1])), [0, 1], [2, 1.5]),
+    "a signed modulus": (lambda x: np.sign(x) * abs(x), [0, -2], [1, 1]),
+    "a signed root of a square": (lambda x: np.sign(x) * np.sqrt(x * x), [0, -2], [1, 1]),
+    "a modulus by a sign": (lambda x: np.sign(x) * np.log1p(np.sign(x) * x), [0, -1], [1, 0.5]),
+    "a modulus by where": (lambda x: np.sign(x) * np.where(x < 0, -x, x), [0, -1], [1, 1]),
+    "one within a where": (lambda x: np.where(x >= 0, np.sign(x) * x, x), [0, -1], [1, 1]),
+    "a signed square": (lambda x: np.sign(x) * abs(x) ** 2, [0, -2], [0, 4]),
+    "with scales": (
+        lambda x: f4([2, 3]) * np.sign(-x) * np.log1p(abs(x / 4)),
+        [0, 0],
+        [-0.5, -0.75],
+    ),
+    "a signed root": (lambda x: np.sign(x) * (np.sqrt(abs(x) + 1) - 1) + x, [0, 3], [1.5, 1.25]),
+    "a sign by where": (lambda x: np.where(x > 0, f4(1), -1) * np.log1p(abs(x)), [0], [1]),
+    "a sign by masks": (lambda x: (x > 0) * abs(x) - (x < 0) * abs(x), [0], [1]),
+    "a sigmoid": (sigmoid, [0, 200], [0.25, 0]),
+    "an ELU": (lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))), [0, 1], [1, 1]),
+    "a seam away from zero": (
+        lambda x: np.where(x < 2, np.minimum(x, 2) ** 2, 4 * np.maximum(x, 2) - 4),
+        [1, 2, 3],
+        [2, 4, 4],
+    ),
+    "a soft threshold": (lambda x: shrunk(x, f4([0, 1, 1])), [0, 0, 1], [1, 0, 0.5]),
+    "a discarded seam": (lambda x: symlog(x) * f4([0, 1]), [0, 0], [0, 1]),
+    "a real kink": (lambda x: np.where(x > 0, f4(3), 1) * abs(x), [0], [0]),
+    "a jump": (lambda x: np.sign(x) * (1 + abs(x)), [0], [0]),
+    "a sign times its number": (lambda x: np.sign(x) * x, [0], [0]),
+    "a signed norm": (lambda x: np.sign(x) * np.sqrt(1 - np.cos(x)), [0], [nan]),
+    "the sign of another node": (lambda x: np.sign(x - 1) * abs(1 - x), [1, 2], [nan, 1]),
+}
+RANGES = {
+    "a huge norm": (written_norm, [3e30, -4e30], [0.6, -0.8]),
+    "one whose squares vanish": (written_norm, [3e-30, -4e-30], [0.6, -0.8]),
+    "one whose squares are subnormal": (written_norm, [3e-23, 4e-23], [0.6, 0.8]),
+    "a root mean square": (lambda x: (x**2).mean() ** 0.5, [3e30, 4e30, 0, 0], [0.3, 0.4, 0, 0]),
+    "squares one by one": (
+        lambda x: np.sqrt(x[0] ** 2 + x[1] * x[1] + abs(x[2]) ** 2),
+        [[2e30, 2e-30, 0], [-3e30, 3e-30, 0], [6e30, 6e-30, 0]],
+        np.array([[2, 2, 0], [-3, 3, 0], [6, 6, 0]]) / 7,
+    ),
+    "a step after a huge norm": (
+        lambda x: 1e30 * np.log(written_norm(x)),
+        [3e30, 4e30],
+        [0.12, 0.16],
+    ),
+    "a norm of roots": (lambda x: written_norm(np.sqrt(x)), [0, 4], [0.25, 0.25]),
+    "a norm with an offset": (lambda x: x / np.sqrt(x * x + 1), [1e30, 0], [nan, 1]),
+    "a norm by a power": (lambda x: np.power(x * x + 1, -0.5), [1e30, 0], [nan, 0]),
+    "the logarithm of a square": (lambda x: np.log(x * x), [1e30, 4], [nan, 0.5]),
+    "log1p of a square": (lambda x: np.log1p(x * x), [1e30, 1], [nan, 1]),
+    "the root of a sum": (lambda x: np.sqrt(x.sum()), [3e38, 3e38], [nan, nan]),
+    "a discarded overflow": (lambda x: np.where(x < 9, np.log(x * x), x), [1e30, 4], [1, 0.5]),
+    "a mask of infinities": (lambda x: 1 / np.sqrt(x * x + f4([inf, 0])), [1, 1], [0, -1]),
+}
 FIRST = {
+    **SEAMS,
+    **RANGES,
     "the square of a root": (lambda x: np.sqrt(x) ** 2, [0, 4, -1], [1, 1, nan]),
     "with other factors": (lambda x: -np.sqrt(x) * (3 * np.sqrt(x) / 2), [0], [-1.5]),
     "as powers": (lambda x: np.power(np.power(x, 0.5), 2), [0], [1]),
@@ -119,6 +195,8 @@ FIRST = {
     "softplus": (lambda x: np.log(1 + np.exp(x)), [95, inf, 0, -inf], [1, 1, 0.5, 0]),
     "softplus by log1p": (lambda x: np.log1p(np.exp(x)), [95, 0, -20], [1, 0.5, 2.0611537e-9]),
     "the log of a sigmoid": (lambda x: np.log(scipy.special.expit(x)), [-200, 0], [1, 0.5]),
+    "an overflow in a matrix product": (lambda x: np.sqrt(x @ x), [3e19, 4e19], [nan, nan]),
+    "one before a logarithm": (lambda x: np.log(x @ x), [3e19, 4e19], [nan, nan]),
     "an overflow": (lambda x: np.log(np.cosh(x)), [90, 0], [nan, 0]),
     "a discarded one": (lambda x: np.where(x < 9, np.log(np.cosh(x)), x), [90, 0], [1, 0]),
     "one before a root": (lambda x: np.sqrt(np.exp(x) + 3), [100, 0], [nan, 0.25]),
@@ -128,6 +206,7 @@ FIRST = {
 }
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("case", FIRST)
 def test_first_derivatives(case, host):
     function, x, expected = FIRST[case]
@@ -152,6 +231,62 @@ def inverse_distances(x):
 TWICE, NANS = 2 * np.eye(2), np.full((2, 2), nan)
 BLOCK = np.array([[0.00128, 0.02304], [0.02304, 0.01472]])
 SECOND = {
+    "a bound under a square": (lambda x: np.maximum(x * x, 0).sum(), [0, 2], TWICE),
+    "one under a sum of squares": (lambda x: np.clip((x**2).sum(), 0, 9), [0, 0], TWICE),
+    "a curve that ties with its bound": (
+        lambda x: np.minimum(np.exp(x), 1).sum(),
+        [0, -2],
+        [[0.5, 0], [0, np.exp(-2)]],
+    ),
+    "a clipped probability that is saturated": (
+        lambda x: -np.log(np.clip(1 / (1 + np.exp(-x)), 1e-7, 1)).sum(),
+        [0, 50],
+        [[0.25, 0], [0, 0]],
+    ),
+    "a rectified product of zeros": (
+        lambda x: np.tanh(np.maximum(x[:1] @ x[1:], 0)),
+        [0, 0],
+        [[0, 0.5], [0.5, 0]],
+    ),
+    "a kernel of clipped distances": (
+        lambda x: -np.maximum(x[:, None] ** 2 + x**2 - 2 * x[:, None] * x, 0).sum(),
+        [1, 3],
+        [[-4, 4], [4, -4]],
+    ),
+    "a logistic loss": (lambda x: (np.logaddexp(0, x) - x).sum(), [0, 0], TWICE / 8),
+    "Huber's loss": (
+        lambda x: np.where(abs(x) <= 1, x * x / 2, abs(x) - 0.5).sum(),
+        [0, 2],
+        [[1, 0], [0, 0]],
+    ),
+    "an even power": (lambda x: (x**4).sum(), [0, 1], [[0, 0], [0, 12]]),
+    "a line that crosses its bound": (
+        lambda x: (np.maximum(x, 0) ** 2).sum(),
+        [0, 2],
+        [[0.5, 0], [0, 2]],
+    ),
+    "a tie with itself": (
+        lambda x: np.minimum(np.exp(x), np.clip(np.exp(x), 0.8, 1.2)).sum(),
+        [0, 0],
+        np.eye(2),
+    ),
+    "a clipped root of a curve": (
+        lambda x: np.sqrt(np.maximum(x * x - 1, 0)).sum(),
+        [1, 0],
+        0 * TWICE,
+    ),
+    "a seam": (
+        lambda x: np.where(x > 0, np.maximum(x, 0) ** 2, np.minimum(x, 0) ** 2).sum(),
+        [0, 2],
+        [[nan, 0], [0, 2]],
+    ),
+    "symlog": (lambda x: symlog(x).sum(), [0, 1], [[nan, 0], [0, -0.25]]),
+    "a written-out norm": (written_norm, [3, 4], np.array([[16, -12], [-12, 9]]) / 125),
+    "one of two squares": (
+        lambda x: np.sqrt(x[0] ** 2 + x[1] ** 2),
+        [3, 4],
+        np.array([[16, -12], [-12, 9]]) / 125,
+    ),
     "a squared modulus": (lambda x: (abs(x) ** 2).sum(), [0, 0], TWICE),
     "a squared complex modulus": (lambda x: abs(nonan.complex_from_parts(*x)) ** 2, [0, 0], TWICE),
     "a squared norm": (lambda x: written_norm(x) ** 2, [0, 0], TWICE),
@@ -181,12 +316,14 @@ SECOND = {
 }
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("case", SECOND)
 def test_second_derivatives(case, host):
     body, x, expected = SECOND[case]
     assert_allclose(hessian(host, body, np.array(x, float)), expected, 1e-12, 1e-15)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("case", SECOND)
 def test_second_derivatives_in_every_mode(case):
     body, x, expected = SECOND[case]
@@ -204,6 +341,56 @@ def test_the_values_and_the_branches_stay_those_of_the_body():
 
     assert body(2.0) > 6
     assert nonan.value_and_grad(body)(2.0) == (body(2.0), 3)
+
+
+def test_a_seam_has_its_mixed_derivative_in_either_order():
+    def body(x, a):
+        return np.sign(x) * np.log1p(a * abs(x))
+
+    assert nonan.grad(body, (0, 1))(0.0, 3.0) == (3, 0)
+    assert nonan.grad(nonan.grad(body, 0), 1)(0.0, 3.0) == 1
+    assert nonan.grad(nonan.grad(body, 1), 0)(0.0, 3.0) == 1
+
+
+def test_seams_and_norms_in_float16(host):
+    x = np.float16([0, 300, 400])
+    (found,) = gradients_of(host, lambda x: symlog(x)[0] + written_norm(x), x)
+    assert_array_equal(found, np.float16([1, 0.6, 0.8]))
+
+
+def test_seams_and_norms_under_vmap_and_for_many_lengths():
+    torch = pytest.importorskip("torch")
+
+    def body(x):
+        return symlog(x).sum() + np.sqrt((x * x).mean())
+
+    for length in 25, 36, 49:
+        x = np.eye(2, length, dtype="f4") * f4(1e30)
+        expected = np.where(x == 0, 1, length**-0.5)
+        assert_allclose(nonan.grad(body)(x[0]), expected[0], 1e-6)
+        found = torch.vmap(torch.func.grad(nonan.torch.fuse(body)))(torch.tensor(x))
+        assert_allclose(found, expected, 1e-6)
+
+
+def steps_of(function):
+    plan = nonan.fuse(nonan.grad(lambda x: function(x).sum())).explain(np.ones(5))
+    return plan.partition("stages on")[2].count(" = ")
+
+
+def test_the_first_derivative_at_a_tie_computes_no_taint():
+    def tied(x):
+        return np.maximum(np.sin(x), 0)
+
+    # These are the steps of the sine and its slope.
+    assert steps_of(tied) <= steps_of(lambda x: np.maximum(x, 0)) + 3
+
+
+def test_a_chain_of_seams_has_a_gradient_of_linear_size():
+    def chain(count):
+        return lambda x: reduce(lambda x, _: symlog(x), range(count), x)
+
+    assert steps_of(chain(8)) <= 2.2 * steps_of(chain(4))
+    assert nonan.grad(chain(8))(0.0) == 1
 
 
 def test_a_tie_shares_a_finite_slope():

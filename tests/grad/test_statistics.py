@@ -38,6 +38,7 @@ def finite_part(function, **options):
     return to_scalar(values)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("function", [*MOMENTS, *EXPONENTIALS, nonan.cross_entropy])
 @pytest.mark.parametrize(
     ("axis", "shapes"),
@@ -53,6 +54,7 @@ def test_at_ordinary_points(function, axis, shapes):
     check_two_orders(partial(function, axis=axis), *(uniform(rng, it) for it in shapes))
 
 
+@pytest.mark.sweep(4)
 @WEIGHTED
 def test_without_weights_and_with_integers(function):
     x = uniform(np.random.default_rng(0), (2, 3))
@@ -61,6 +63,7 @@ def test_without_weights_and_with_integers(function):
     check_two_orders(partial(function, axis=1), np.array([1, 2, 4]), x)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("function", [*MOMENTS, nonan.cross_entropy])
 def test_complex_values(function):
     rng = np.random.default_rng(0)
@@ -69,6 +72,7 @@ def test_complex_values(function):
     check_two_orders(partial(function, keepdims=True, **options), uniform(rng, 3, complex), weights)
 
 
+@pytest.mark.sweep(4)
 @ORDERS
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_normalize(order, dtype):
@@ -76,6 +80,7 @@ def test_normalize(order, dtype):
     check_two_orders(partial(nonan.normalize, ord=order), x)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @ORDERS
 def test_a_zero_vector_gets_nothing_and_a_huge_one_its_share(order, host):
     x = np.array([[0, 0], [3, 4], [3e30, 4e30], [3e-30, 4e-30]], "float32")
@@ -88,6 +93,7 @@ def test_a_zero_vector_gets_nothing_and_a_huge_one_its_share(order, host):
     assert gradient[1].all()
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @WEIGHTED
 @pytest.mark.parametrize("kind", [bool, "float32"])
 def test_what_is_removed_changes_no_gradient(function, kind, host):
@@ -114,6 +120,7 @@ def test_nor_any_second_derivative(function):
     assert np.isfinite(found).all()
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("function", MOMENTS + EXPONENTIALS[:2])
 def test_a_zero_weight_can_still_learn(function, host):
     body, x, w = to_scalar(function), np.array([0.5, 2, 1]), np.array([1.0, 0, 2])
@@ -121,6 +128,7 @@ def test_a_zero_weight_can_still_learn(function, host):
     assert gradients_of(host, body, x, w)[1][1] == pytest.approx(slope, 1e-5)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("function", MOMENTS)
 @pytest.mark.parametrize("host", CPU_HOSTS.values(), ids=CPU_HOSTS)
 def test_skipna_is_as_if_the_elements_were_not_there(function, host):
@@ -132,6 +140,7 @@ def test_skipna_is_as_if_the_elements_were_not_there(function, host):
         assert_allclose(found, expected, 1e-12)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(
     ("function", "w"),
     [
@@ -147,6 +156,7 @@ def test_equal_values_have_a_deviation_with_gradient_zero(host):
     assert_array_equal(gradients_of(host, nonan.weighted_std, [2.0, 2, 5], [1.0, 3, 0]), 0)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("function", EXPONENTIALS)
 def test_logits_of_minus_infinity_are_as_a_mask(function, host):
     x = np.array([[1, -inf, 2], [-inf, -inf, -inf]], "float32")
@@ -207,6 +217,7 @@ def test_weights_that_only_just_exceed_ddof(w, host):
     assert_allclose(found, expected, 1e-4)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("w", [[0.3, 0.3, 0.4, 0], [0.1] * 10, [0.25, 0.25, 0], [0.35, 0.33, 0.33]])
 @pytest.mark.parametrize("function", MOMENTS[2:])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -217,6 +228,7 @@ def test_weights_that_are_not_counts_give_no_finite_value_or_slope(function, w, 
     assert_array_equal(of_x, np.where(w, nan, 0))
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("function", MOMENTS[2:])
 @pytest.mark.parametrize("ddof", [0.5, 1])
 def test_reliability(function, ddof):
@@ -306,6 +318,7 @@ def test_tiny_weights_and_a_tiny_ddof(w, ddof, host):
     assert found[0] == pytest.approx(exact_slopes_of_variance(x, w, ddof)[0], 1e-5)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("ddof", [2e38, 1e39, 1e308])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_huge_ddof_leaves_the_fill(ddof, dtype, host):
@@ -339,6 +352,7 @@ def test_the_advice_for_logits_far_apart(host):
     assert_allclose(found[0], [0.5, -0.5, 0])
 
 
+@pytest.mark.sweep(7)
 @WEIGHTED
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_16_bits_are_worked_in_32(function, dtype):
@@ -368,6 +382,7 @@ def test_over_tiles_and_threads(function, shape):
 LOSSES = [nonan.softmax_cross_entropy, nonan.softmax_kl_div]
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("function", LOSSES)
 @pytest.mark.parametrize("axis", [0, -1])
 def test_losses_at_ordinary_points(function, axis):
@@ -376,6 +391,7 @@ def test_losses_at_ordinary_points(function, axis):
         check_two_orders(partial(function, axis=axis), x, y, *weights)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("axis", "labels"), [(0, [1, -100, 0]), (-1, [2, 0])])
 def test_labels_at_ordinary_points(axis, labels):
     x, w = uniform(np.random.default_rng(0), (2, 2, 3))
@@ -384,6 +400,7 @@ def test_labels_at_ordinary_points(axis, labels):
         check_two_orders(function, x, np.array(labels), *weights)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("order", [1, 2, inf])
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_norm(order, dtype):
@@ -406,6 +423,7 @@ SPECIAL_MASK[5, 2] = False
 SPECIAL_LABELS = np.array([0, 1, 2, 0, 1, 1, -100])
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(
     "function",
     [
@@ -423,6 +441,8 @@ def test_every_host_has_the_same_slopes_in_special_rows(function, dtype, host):
         return to_scalar(lambda it: np.where(np.isinf(it), 0, it))(value)
 
     x = SPECIAL_LOGITS.astype(dtype)
+    if "softmax_cross_entropy" in function.__code__.co_names:
+        x[3, 0] = 0  # A tie of infinities has no slope there.
     (expected,) = gradients_of(on_numpy, body, x, SPECIAL_MASK)
     assert np.isfinite(expected).all() and not expected[[4, 6]].any()
     (found,) = gradients_of(host, body, x, SPECIAL_MASK)
@@ -440,6 +460,29 @@ def test_a_loss_has_its_slope_however_far_apart_the_logits_are(host):
         host, nonan.softmax_kl_div, *np.float32([[0, 1, -inf], [110, 0, -inf]]), argnums=(1,)
     )
     assert_allclose(found, [0.7310586, -0.7310586, 0], 1e-6)
+
+
+@pytest.mark.sweep(6, only_slow_hosts=True)
+@pytest.mark.parametrize("kind", ["labels", "probabilities", "integers"])
+@pytest.mark.parametrize("weights", [bool, np.float32])
+def test_a_removed_target_and_tied_infinities_have_no_slope(kind, weights, host):
+    x = np.float32([[0, 1, 2], [inf, inf, 0], [0, 1, 2], [inf, 0, inf], [0, 0, 2], [0, 1, 2]])
+    w = np.array([[1, 1, 0]] * 5 + [[0, 0, 0]], weights)
+    labels, counts = np.array([2, 0, 2, 1, 0, 1]), np.float32([1, 1, 0, 1, 1, 1])
+    target = np.eye(3, dtype="f4" if kind == "probabilities" else "i4")[labels]
+
+    def body(x, target, w):
+        return nonan.weighted_sum(nonan.softmax_cross_entropy(x, target, w), counts)
+
+    (found,) = gradients_of(host, body, x, labels if kind == "labels" else target, w, argnums=(0,))
+    expected = [[nan, nan, 0], [nan, nan, 0], [0, 0, 0], [1, -1, 0], [-0.5, 0.5, 0], [0, 0, 0]]
+    assert_array_equal(found, expected)
+
+
+def test_integers_that_are_not_one_hot_have_no_slope(host):
+    x, target = np.zeros((2, 2), "f4"), np.array([[0, 1], [1, 1]])
+    (found,) = gradients_of(host, lambda *it: nonan.softmax_cross_entropy(*it).sum(), x, target)
+    assert_array_equal(found, [[0.5, -0.5], [nan, nan]])
 
 
 def test_a_nan_that_matters_stays_in_a_loss(host):

@@ -51,6 +51,7 @@ def test_and_are_not_copied():
     assert max(it.cpu_memory_usage for it in profile.events()) < pred.nbytes
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", [*OPS, *STATISTICS])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_gradcheck(name, dtype, path):
@@ -121,7 +122,7 @@ def test_a_softmax_is_kept_for_the_backward_pass(path):
     x, mask = torch.rand(2, 3, dtype=torch.float64, requires_grad=True), torch.arange(3) > 0
     result = fuse(body)(x, mask)
     saved = result.grad_fn.saved_tensors
-    assert_same_bits(from_tensor(saved[-2]), from_tensor(nonan.torch.softmax(x, mask)))
+    assert_same_bits(from_tensor(saved[3]), from_tensor(nonan.torch.softmax(x, mask)))
     assert torch.autograd.gradcheck(fuse(body), (x, mask), check_forward_ad=True)
     assert torch.autograd.gradgradcheck(fuse(body), (x, mask), check_fwd_over_rev=True)
 

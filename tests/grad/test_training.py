@@ -99,6 +99,7 @@ def train_in_jax(model):
         yield np.asarray(weights), float(losses[-1] / losses[0])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("model", [regression, attention, divergence])
 @pytest.mark.parametrize("train", [train_in_torch, train_in_jax])
 def test_ours_converge_where_the_plain_weights_go_nan(train, model):

@@ -145,7 +145,7 @@ def test_a_reduction_has_wgsl_for_each_dtype(op):
         for totals, available in itertools.product((False, True), (features.NONE, features.ALL)):
             sizes, packed = (dtype.itemsize,) * 2, (False, False)
             shader = writer.Shader(
-                program, sizes, (0, 1), packed, 1, 1, 1, totals, totals, available
+                program, sizes, (0, 1), packed, 1, 1, 1, totals, totals, totals, available
             )
             assert_is_whole(writer.source(shader), available, op)
 

@@ -8,12 +8,13 @@ import nonan
 import nonan.oracle
 import nonan.testing
 import pytest
+from processes import run_python
 
 ROOT = Path(__file__).parents[2]
 # The GPU's page needs an adapter, so it runs with the GPU tests.
 PAGES = [
     *sorted(ROOT.glob("*.md")),
-    *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs" / "gpu.md"}),
+    *sorted(set(ROOT.glob("docs/**/*.md")) - {ROOT / "docs" / "gpu.md"}),
 ]
 OPTIONAL_LIBRARIES = "dask", "jax", "pandas", "polars", "torch", "xarray"
 DOCUMENTED = {
@@ -64,3 +65,25 @@ def test_links_lead_somewhere_and_no_example_escapes_the_tests(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_help_opens_with_an_overview_and_needs_no_framework():
+    code = """
+import pydoc, sys
+sys.modules["torch"] = sys.modules["jax"] = None
+import nonan
+assert "gpu" in dir(nonan) and "nonan.gpu" not in sys.modules
+print(pydoc.plain(pydoc.render_doc(nonan)))
+"""
+    overview = run_python(code).partition("PACKAGE CONTENTS")[0]
+    assert all(it in overview for it in ("div_no_nan", "weighted_mean", "protect"))
+
+
+def test_the_speed_page_has_a_section_for_each_benchmark():
+    from benches.__main__ import PAGE, PARTS
+
+    text = (ROOT / "docs" / PAGE).read_text(encoding="utf-8")
+    sections = dict(re.findall(r"<!-- ([\w-]+) -->(.*?)<!-- /\1 -->", text, re.S))
+    assert sections.keys() == {*PARTS, "cells"}
+    assert all("×" in it for it in sections.values())
+    assert not re.search(r"\baims?\b", text)

@@ -29,6 +29,7 @@ def round_with_mpfr(value, part_dtype):
         return float(gmpy2.mpfr(gmpy2.mpq(value)))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [(name, dtype) for name in REFERENCES for dtype in FLOATING if dtype in OPS[name].dtypes],

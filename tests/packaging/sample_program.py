@@ -45,6 +45,18 @@ def with_fusion(x: NDArray[np.float32]) -> None:
     assert nonan.weighted_mean(x, nonan.constant([1, 0]), axis=0) == 1
 
 
+def with_statistics(x: NDArray[np.float32], mask: NDArray[np.bool]) -> None:
+    assert isinstance(assert_type(nonan.weighted_mean(x, mask), np.float32), np.float32)
+    assert isinstance(assert_type(nonan.weighted_var([1, 2], ddof=1), np.inexact[Any]), np.inexact)
+    singles = [
+        assert_type(nonan.weighted_mean(x, mask, axis=0, keepdims=True), NDArray[np.float32]),
+        assert_type(nonan.weighted_sum(x, window=nonan.Window(2)), NDArray[np.float32]),
+        assert_type(nonan.softmax(x, mask), NDArray[np.float32]),
+    ]
+    assert all(result.dtype == np.float32 for result in singles)
+    assert assert_type(nonan.weighted_sum([1, 2], by=[0, 1]), NDArray[Any]).shape == (2,)
+
+
 def with_settings() -> None:
     nonan.set_num_threads(assert_type(nonan.get_num_threads(), int))
 
@@ -52,6 +64,7 @@ def with_settings() -> None:
 def on_the_gpu(x: nonan.gpu.Array) -> None:
     assert_type(nonan.div_no_nan(x, 2.0), nonan.gpu.Array)
     assert_type(nonan.complex_abs(x), nonan.gpu.Array)
+    assert_type(nonan.weighted_mean(x, [1, 0]), nonan.gpu.Array)
 
 
 def with_mistakes(x: NDArray[np.float32]) -> None:
@@ -60,6 +73,11 @@ def with_mistakes(x: NDArray[np.float32]) -> None:
     nonan.div_or(x, x, fill=0)  # type: ignore[call-overload]
     nonan.xlogy(x, None)  # type: ignore[call-overload]
     nonan.xlogy(x, x, casting="lossy")  # type: ignore[call-overload]
+    nonan.weighted_mean(x, skip_na=True)  # type: ignore[call-overload]
+    nonan.torch.softmax(x, dim=0)  # type: ignore[call-arg]
+    nonan.jax.xlogy(x)  # type: ignore[call-arg]
+    nonan.jax.protect(share)(x)  # type: ignore[call-arg]
+    nonan.torch.sofmax(x)  # type: ignore[attr-defined]
     share(x)  # type: ignore[call-arg]
     nonan.set_num_threads("2")  # type: ignore[arg-type]
     nonan.div_no_nann(x, x)  # type: ignore[attr-defined]
@@ -70,4 +88,5 @@ if __name__ == "__main__":
     on_scalars()
     as_ufuncs()
     with_fusion(np.ones(2, np.float32))
+    with_statistics(np.ones(2, np.float32), np.ones(2, bool))
     with_settings()

@@ -33,3 +33,9 @@ def test_the_stubs_match_the_extension(tmp_path):
     (tmp_path / "allowed").write_text("nonan._nonan.__all__")
     options = "--allowlist", "allowed", "--mypy-config-file", "mypy.ini"
     assert_succeeds(tmp_path, "mypy.stubtest", "nonan._nonan", *options)
+
+
+def test_the_written_stubs_are_up_to_date():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "write_stubs.py"))
+    for path, text in script["stubs"]().items():
+        assert path.read_text("utf-8") == text, "run `make pins`"

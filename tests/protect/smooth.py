@@ -2,7 +2,8 @@
 
 A function is `f(xp, x)`, where `xp` is `torch`, `jax.numpy` or our stand-in for mpmath, and `x` is
 a float64 vector. Each has two continuous derivatives, though the root inside it has none. Those of
-`sharp_cases` have a pole inside, or a root that is no norm, and are judged from one side.
+`sharp_cases` have a pole inside, or a root that is no norm, and are judged from one side. Those
+of `factor_cases` multiply a root by a factor that jumps at that point, or passes through zero.
 """
 
 import random
@@ -76,6 +77,41 @@ ARGUMENTS = {
     "a sine": (lambda xp, x: xp.sin(x[0]), [0.0, 0.5]),
 }
 
+#: Each is a multiple of the sign of `u` near 0, or tends to one.
+JUMPS = {
+    "sign": lambda xp, u: xp.sign(u),
+    "function of a sign": lambda xp, u: xp.tanh(2 * xp.sign(u)),
+    "shifted sign": lambda xp, u: u + xp.sign(u),
+    "floor": lambda xp, u: 2 * xp.floor(u) + 1,
+    "ceil": lambda xp, u: 2 * xp.ceil(u) - 1,
+    "floor and ceil": lambda xp, u: xp.floor(u) + xp.ceil(u),
+    "round": lambda xp, u: 2 * xp.round(u + 0.5) - 1,
+    "copysign": lambda xp, u: xp.copysign(xp.ones_like(u), u),
+    "angle": lambda xp, u: xp.cos(xp.arctan2(xp.ones_like(u) * 0, u)),
+}
+#: Each is odd in the modulus of `u`, so that its product with a jump has a slope.
+MODULI = {
+    "written norm": lambda xp, u: xp.sqrt(u * u),
+    "sine of a norm": lambda xp, u: xp.sin((u**2) ** 0.5),
+    "4-norm": lambda xp, u: (u**4) ** 0.25,
+    "squared root": lambda xp, u: xp.sqrt(abs(u)) ** 2,
+    "exp of log": lambda xp, u: xp.exp(xp.log(abs(u))),
+}
+#: Products with a factor that is zero at just this point.
+PASSING = {
+    "product": lambda xp, v, g: v * g,
+    "sine": lambda xp, v, g: g * xp.sin(v),
+    "square": lambda xp, v, g: v * v * g,
+    "quotient": lambda xp, v, g: v / (2 + g),
+    "difference": lambda xp, v, g: (xp.exp(v) - 1) * g,
+}
+#: Each has a slope at 0 that a root or a pole hides.
+HIDDEN = {
+    **{it: SHARP[it] for it in ("exp of log", "saturation", "root of a cube")},
+    "cos of a root": lambda xp, u: xp.cos(xp.sqrt(u)),
+    "signed norm": lambda xp, u: xp.sign(u) * xp.sqrt(u * u),
+}
+
 #: What is then done with the smooth function `g`.
 OUTER = {
     "itself": lambda xp, g, x: g,
@@ -91,7 +127,11 @@ _MPMATH = SimpleNamespace(
     arccosh=mpmath.acosh,
     arctan=mpmath.atan,
     arctanh=mpmath.atanh,
+    arctan2=mpmath.atan2,
     log1p=mpmath.log1p,
+    **{it: getattr(mpmath, it) for it in ("sign", "floor", "ceil")},
+    round=mpmath.nint,
+    copysign=lambda x, y: abs(x) * mpmath.sign(y),
     ones_like=lambda _: mpmath.mpf(1),
 )
 
@@ -158,6 +198,26 @@ def sharp_case(seed):
 
 def sharp_cases(count):
     return [sharp_case(seed) for seed in range(count)]
+
+
+def factor_case(seed):
+    rng = random.Random(seed)
+    kind = [*JUMPS, *PASSING][seed % (len(JUMPS) + len(PASSING))]
+    root = rng.choice(list(MODULI if kind in JUMPS else HIDDEN))
+    inner, outer, a = rng.choice(list(ARGUMENTS)), rng.choice(list(OUTER)), rng.randint(2, 12) / 4
+    argument, point = ARGUMENTS[inner]
+
+    def f(xp, x):
+        u = a * argument(xp, x)
+        if kind in JUMPS:
+            return OUTER[outer](xp, JUMPS[kind](xp, u) * MODULI[root](xp, u), x)
+        return OUTER[outer](xp, PASSING[kind](xp, x[1] - point[1], HIDDEN[root](xp, u)), x)
+
+    return Case(f"{seed}: {outer} of {kind} with {root} of {inner}", f, tuple(point), 1, False)
+
+
+def factor_cases(count):
+    return [factor_case(seed) for seed in range(count)]
 
 
 def assert_true_or_not_finite(found, limit):

@@ -49,6 +49,13 @@ def kinds_of_sites(function):
         lambda x: 2 * jnp.sign(x) / (1 / abs(x)),
         lambda x: jnp.sqrt(jnp.sign(x) * x),
         lambda x: straight_sign(x) * jnp.sqrt(abs(x)) ** 2,
+        lambda x: jnp.sign(x) * jnp.sqrt(x * x),
+        lambda x: (1 + jnp.sign(x)) * (r := jnp.sqrt(x * x)) - r,
+        lambda x: (jnp.sqrt(x * x) + jnp.sign(x)) ** 2 - jnp.sign(x) ** 2,
+        lambda x: jnp.copysign(jnp.sqrt(x * x), x),
+        lambda x: jnp.copysign(1.0, x) * jnp.sqrt(x * x),
+        lambda x: jnp.ceil(x) * jnp.exp(jnp.log(x)),
+        lambda x: lax.map(lambda it: (2 * jnp.floor(it) + 1) * jnp.sqrt(it * it), x[None])[0],
     ],
 )
 def test_no_slope_is_invented(function):
@@ -58,6 +65,30 @@ def test_no_slope_is_invented(function):
 @pytest.mark.parametrize("seed", [1, 12])
 def test_rule_3_on_sharp_functions(seed):
     jax_roots.check(smooth.sharp_case(seed), *jax_roots.MODES[seed % 2], jax.jit)
+
+
+@pytest.mark.parametrize(("seed", "modes"), [(6, 0), (9, 1)])
+def test_rule_3_beside_a_factor_that_jumps_or_passes_through_zero(seed, modes):
+    jax_roots.check(smooth.factor_case(seed), *jax_roots.MODES[modes], jax.jit)
+
+
+@pytest.mark.parametrize(("inner", "outer"), jax_roots.MODES)
+def test_a_mixed_partial_in_two_arguments(inner, outer):
+    slope = inner(protect(lambda x, w: w * jnp.cos(jnp.sqrt(x))))
+    assert jax.jit(slope)(0.0, 0.0) == 0
+    smooth.assert_true_or_not_finite([jax.jit(outer(slope, 1))(0.0, 0.0)], np.array([-0.5]))
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_norm_meets_a_jump_in_a_while_loop(is_inside):
+    def function(x):
+        def turn(it):
+            return 1 + (jnp.sign(it) if is_inside else sign) * jnp.sqrt(it * it)
+
+        sign = jnp.sign(x)
+        return lax.while_loop(lambda it: it < 0.5, turn, x)
+
+    assert np.isnan(jax.jit(jax.jacfwd(protect(function)))(0.0))
 
 
 def test_each_turn_of_a_scan_is_judged_alone_and_its_forward_pass_runs_once():
@@ -127,6 +158,11 @@ def test_a_true_zero_before_a_pole_wins(probabilities):
         (lambda p: jnp.exp(jnp.log(jnp.clip(p, 0, 1))).sum(), [0, 0.5], [0, 1]),
         (lambda q: special.xlogy(MASK, jnp.where(MASK, q, 1)).sum(), [0, 1, 2], [0, 1, 0.5]),
         (lambda x: 1 / (1 + jnp.exp(-x)), -200, 0),
+        (lambda x: (x > 0) * jnp.exp(jnp.log(x)), 0, 0),
+        (lambda x: jnp.round(x) * jnp.sqrt(x), 0, 0),
+        (lambda x: jnp.sign(x[0]) * jnp.sqrt(x[1] * x[1]) + x[0], [-2, 0], [1, 0]),
+        (lambda x: (jnp.sign(x) * x + jnp.sqrt(x * x)).sum(), [0, 2], [0, 2]),
+        (lambda x: jnp.cos(jnp.linalg.norm(jnp.sign(x) * x)), [0, 0], [0, 0]),
         (lambda x: jnp.linalg.norm(x, 3), [0, 0], [0, 0]),
     ],
 )

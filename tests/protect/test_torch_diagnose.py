@@ -137,6 +137,17 @@ def test_a_function_that_differentiates():
     assert (first.op, first.phase, first.reaches_result, first.cured) == ("sqrt", "backward", 1, 1)
 
 
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_loss_on_forces_is_cured_only_if_no_nan_is_left(is_used):
+    def loss(x):
+        r = (x * x).sum(-1, keepdim=True).sqrt()
+        energy = torch.where(r > 0, x / r, 0).sum(0).square().sum() + (r * is_used).cos().sum()
+        return (torch.autograd.grad(energy, x, create_graph=True)[0] - 1).square().sum()
+
+    findings = diagnose(loss, leaf([0, 0], [3, 4], [1, 0])).findings
+    assert {it.cured for it in findings} == {not is_used}
+
+
 def test_the_model_and_the_random_state_are_left_as_they_were():
     model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.Dropout())
     model[0].bias.grad = torch.ones(2)

@@ -110,6 +110,12 @@ def test_a_compiled_region_is_cured(name, compiled):
     assert_close(gradient(compiled(f, fullgraph=True), x), tensor(expected))
 
 
+@pytest.mark.parametrize("name", ["signed norm", "sign in a dot", "ceil"])
+def test_a_compiled_region_sees_a_jump(name, compiled):
+    f, x = NOT_INVENTED[name]
+    assert gradient(compiled(f, fullgraph=True), x)[0].isnan()
+
+
 def test_a_gradient_that_is_taken_within_a_compiled_region(compiled):
     f, x, expected = CURED["where"]
     assert_close(compiled(torch.func.grad(f), fullgraph=True)(tensor(x)), tensor(expected))

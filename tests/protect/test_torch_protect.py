@@ -133,6 +133,33 @@ CURED = {
         [0, 1],
     ),
     "masked sign": (lambda x: (x.sign() * x.abs().sqrt() * (x != 0)).sum(), [0, 4], [0, 0.25]),
+    "comparison": (lambda x: ((x > 0) * x.log().exp()).sum(), [0, 4], [0, 1]),
+    "guarded quotient": (
+        lambda x: (torch.where(x != 0, x / x.abs(), 0) * (x * x).sqrt()).sum(),
+        [0, 4],
+        [0, 1],
+    ),
+    "norm and a sign that is not zero": (
+        lambda x: x[0].sign() * (x[1] * x[1]).sqrt() + x[0],
+        [-2, 0],
+        [1, 0],
+    ),
+    "norm plus a jump": (lambda x: (x.sign() * x + (x * x).sqrt()).sum(), [0, 2], [0, 2]),
+    "norm and an angle": (
+        lambda x: x[0].atan2(x[1]).cos() * (x[0] * x[0]).sqrt().cos() + x[1],
+        [0, 2],
+        [0, 1],
+    ),
+    "periodic norm": (
+        lambda x: ((d := x - 2 * (x / 2).round()) * (d * d).sum().sqrt().cos()).sum(),
+        [0, 2],
+        [1, 1],
+    ),
+    "remainder that is written twice": (
+        lambda x: ((d := (x / 2 - (x / 2).round()) * 2) * (d * d).sum().sqrt().cos()).sum(),
+        [0, 2],
+        [1, 1],
+    ),
     "tie before a pole": (lambda x: mixture(x.clamp(0, 3)), [0, 2], [0, 0.5]),
     "overflow": (lambda x: (1 / (1 + (-x).exp())).sum(), [-1000, 0], [0, 0.25]),
     "complex": (lambda x: (x * torch.tensor([1j, nan])).exp()[0].imag, [0, 1], [1, 0]),
@@ -158,6 +185,7 @@ NOT_INVENTED = {
     "two roots": (lambda x: (x.sqrt() * x.sqrt()).sum(), [0]),
     "dot": (lambda x: x.sqrt() @ x.sqrt(), [0, 1]),
     "cancelling": (lambda x: ((r := x.sqrt()).exp() - r).sum(), [0]),
+    "cross product": (lambda x: torch.linalg.cross(r := x.sqrt(), r.roll(1)).sum(), [0, 0, 0]),
     "sinc": (lambda x: x.sqrt().sinc().sum(), [0]),
     "norm of roots": (lambda x: x.sqrt().norm() ** 2, [0, 0]),
     "abs": (lambda x: (x.sqrt().abs() ** 2).sum(), [0]),
@@ -207,6 +235,28 @@ NOT_INVENTED = {
     "sign in a dot": (lambda x: (-2 * x.sign()) @ x.abs().sqrt().square(), [0, 1]),
     "sign over a pole": (lambda x: (x.sign() / (1 / x.abs())).sum(), [0]),
     "sign before": (lambda x: (x.sign() * x).sqrt().sum(), [0]),
+    "signed norm": (lambda x: (x.sign() * (x * x).sqrt()).sum(), [0]),
+    "signed norm in a dot": (lambda x: x.sign() @ (x**2) ** 0.5, [0, 1]),
+    "signed hypot": (lambda x: (x.sign() * x.hypot(x)).sum(), [0]),
+    "jump that is not zero": (lambda x: ((1 + x.sign()) * (r := (x * x).sqrt()) - r).sum(), [0]),
+    "jump in a sum": (lambda x: (((x * x).sqrt() + x.sign()) ** 2 - x.sign() ** 2).sum(), [0]),
+    "copysign": (lambda x: (x * x).sqrt().copysign(x).sum(), [0]),
+    "polar": (lambda x: (x * x).sum().sqrt() * x[1].atan2(x[0]).cos(), [0, 0]),
+    "ceil": (lambda x: (x.ceil() * x.log().exp()).sum(), [0]),
+    "floor": (lambda x: ((2 * x.floor() + 1) * (x * x).sqrt()).sum(), [0]),
+    "floor in a sum": (lambda x: ((x + 2 * x.floor() + 1) * (x * x).sqrt()).sum(), [0]),
+    "floor taken from another value": (
+        lambda x: ((x.exp() - 2 * x.floor() - 2) * (x * x).sqrt()).sum(),
+        [0],
+    ),
+    "roundings that are zero": (
+        lambda x: (((x + 0.5).round() - (0.5 - x).round()) * (x * x).sqrt()).sum(),
+        [0],
+    ),
+    "floor of a quotient": (
+        lambda x: ((2 * x.div(2, rounding_mode="floor") + 1) * (x * x).sqrt()).sum(),
+        [0],
+    ),
     "slope that is infinite": (lambda x: x.sqrt().sum(), [0]),
 }
 
@@ -266,9 +316,60 @@ def test_a_step_that_is_flatter_than_the_root_is_steep_wins():
     assert gradient(protect(lambda x: (x**3).sqrt().sum()), [0]) == 0
 
 
+@pytest.mark.parametrize(
+    "nearest",
+    [
+        lambda d: (d / 2 - (d / 2).round()) * 2,
+        lambda d: (d / 2 - (d / 2).round()) @ tensor([[2, 0], [0, 2]]),
+        lambda d: (d + 1) - 2 * ((d + 1) / 2).floor() - 1,
+        lambda d: d + 2 * (-d / 2).round(),
+        lambda d: 2 * (d / 2).round() - d,
+        lambda d: torch.where(d.abs() > 1, d - 2 * d.sign(), d),
+    ],
+)
+def test_periodic_distances(nearest):
+    def f(x):
+        d = nearest(x[:, None] - x)
+        return (d * d).sum(-1).sqrt().sum()
+
+    assert_close(gradient(protect(f), [[0, 0], [1.7, 0.4]]), tensor([[1.2, -1.6], [-1.2, 1.6]]))
+
+
+@pytest.mark.parametrize("mask", [lambda r: r > 0, lambda _: tensor([[0], [1], [1]]) == 1])
+def test_a_loss_on_forces_with_masked_unit_vectors(mask):
+    def loss(x):
+        r = (x * x).sum(-1, keepdim=True).sqrt()
+        energy = torch.where(mask(r), x / r, 0).sum(0).square().sum()
+        return torch.autograd.grad(energy, x, create_graph=True)[0].square().sum()
+
+    expected = tensor([[0, 0], [-0.663552, 0.446464], [-5.12, -3.9936]])
+    assert_close(gradient(protect(loss), [[0, 0], [3, 4], [1, 0]]), expected)
+
+
 def test_a_mask_on_a_sign_discards():
     f = protect(lambda x: (tensor([0, 1, 1]) * x.sign() * x.abs().sqrt()).sum())
     assert_close(gradient(f, [0, 0, 4]), tensor([0, nan, 0.25]), equal_nan=True)
+
+
+def test_a_sign_with_a_slope_of_its_own_is_no_mask():
+    class Straight(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.sign())
+        backward = staticmethod(lambda _, cotangent: cotangent)
+
+    for modulus in lambda x: (x * x).sqrt(), lambda x: x.abs().sqrt() ** 2:
+        f = protect(lambda x, modulus=modulus: (Straight.apply(x) * modulus(x)).sum())
+        assert_close(gradient(f, [0, 2]), tensor([nan, 3]), equal_nan=True)
+
+
+def test_a_norm_meets_a_jump_outside_the_protected_graph():
+    found = gradient(lambda x: (x.sign() * protect((x * x).sqrt())).sum(), [0, 2])
+    assert_close(found, tensor([nan, 1]), equal_nan=True)
+
+
+@pytest.mark.parametrize("name", ["signed norm", "polar", "ceil"])
+def test_a_jump_in_a_checkpoint(name):
+    f, x = NOT_INVENTED[name]
+    assert gradient(protect(lambda x: checkpoint(f, x, use_reentrant=False)), x)[0].isnan()
 
 
 @pytest.mark.parametrize("banned", [[0, 0, 1], [[[0, 1, 0]], [[0, 0, 1]], [[1, 0, 0]]]])
@@ -329,6 +430,7 @@ def hessian(f, x):
     return torch.autograd.functional.hessian(f, torch.as_tensor(x, dtype=torch.float64))
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("case", smooth.cases(40), ids=lambda it: it.name)
 def test_rule_3(case):
     f = protect(lambda x: case.f(torch, x))
@@ -451,6 +553,7 @@ def spoiled(x, value=nan):
     return torch.cat([torch.full_like(x[:1], value), x[1:]])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("value", [nan, inf])
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_masked_sample_changes_no_gradient(name, value):

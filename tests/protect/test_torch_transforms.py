@@ -70,6 +70,7 @@ def test_it_invents_no_derivative(transform, name):
     assert found.isfinite().all() == plain.isfinite().all()
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "case", list(map(smooth.case, [*range(10), 42, 46])), ids=lambda it: it.name
 )
@@ -82,6 +83,7 @@ def test_rule_3(case):
         smooth.assert_true_or_not_finite(transform(f)(x), case.hessian)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("case", list(map(torch_roots.case, range(12))), ids=str)
 def test_rule_3_at_poles_cusps_and_ties(case):
     x = tensor(case.point)
@@ -155,6 +157,150 @@ def test_no_second_derivative_is_invented_for_pytorchs_norms(norm, profile, tran
 def test_a_factor_that_passes_through_zero_discards_no_curvature(transform):
     f = protect(lambda x: (x * (x * x).sum().sqrt()).sum())
     assert not SECOND[transform](f)(tensor([0])).isfinite().any()
+
+
+@pytest.mark.parametrize("case", smooth.factor_cases(14), ids=lambda it: it.name)
+def test_rule_3_beside_a_factor_that_jumps_or_passes_through_zero(case):
+    f, x = protect(lambda x: case.f(torch, x)), tensor(case.point)
+    for transform in func.grad, func.jacfwd:
+        smooth.assert_true_or_not_finite(transform(f)(x), case.gradient)
+    for transform in SECOND.values():
+        smooth.assert_true_or_not_finite(transform(f)(x), case.hessian)
+
+
+@pytest.mark.parametrize("transform", SECOND)
+def test_a_varying_zero_times_a_norm(transform):
+    f, x = protect(lambda x: x[0] * (x[1] * x[1]).sqrt()), tensor([0, 0])
+    assert func.grad(f)(x).tolist() == [0, 0]
+    # It has no mixed partial. The only number that it may get is that of the rule for norms.
+    smooth.assert_true_or_not_finite(SECOND[transform](f)(x), torch.zeros(2, 2).numpy())
+    square = SECOND[transform](protect(lambda x: (x.abs() * (x * x).sqrt()).sum()))(tensor([0]))
+    smooth.assert_true_or_not_finite(square, tensor([[2]]).numpy())
+
+
+@pytest.mark.parametrize("inner", [func.jacrev, func.jacfwd])
+@pytest.mark.parametrize("outer", [func.jacrev, func.jacfwd])
+@pytest.mark.parametrize("product", [torch.mul, torch.dot])
+def test_a_mixed_partial_in_two_arguments(product, outer, inner):
+    f, zero = protect(lambda x, w: product(w, x.sqrt().cos()).sum()), tensor([0])
+    assert inner(f)(zero, zero) == 0
+    smooth.assert_true_or_not_finite(outer(inner(f), 1)(zero, zero), tensor([[-0.5]]).numpy())
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        lambda x: others(x) * x[:, 0] * x[:, 1],
+        lambda x: torch.where(others(x), x @ x.T, 0)[None],
+        lambda x: (x @ x.T).masked_fill(~others(x), 0).transpose(-1, -2),
+        lambda x: (others(x)[..., None] * x).tanh()[..., :1].sum(-1),
+        lambda x: (others(x) * x[:, 0]).flatten()[torch.arange(9)].view(3, 3),
+        lambda x: (x @ x.T).triu(1),
+        lambda x: (x @ x.T - 100 * ~others(x)).clamp(min=0),
+    ],
+)
+@pytest.mark.parametrize(
+    ("transform", "product"),
+    [
+        *((it, torch.mul) for it in SECOND),
+        *((it, lambda a, b: a.flatten() @ b.flatten()) for it in SECOND if it.endswith("reverse")),
+    ],
+)
+def test_a_mask_within_a_factor_that_varies_still_discards(product, weights, transform):
+    def energy(x, offset=0):
+        r = ((x[:, None] - x).square().sum(-1) + offset).sqrt()
+        return product(weights(x), (-r).exp()).sum()
+
+    x = torch.randn(3, 2, dtype=torch.float64)
+    assert_close(SECOND[transform](protect(energy))(x), func.hessian(energy)(x, ~others(x)))
+
+
+#: Each takes the vectors between atoms, their lengths, and features of the atoms.
+MESSAGES = {
+    "unit vector": lambda d, r, h: d / r,
+    "reciprocal": lambda d, r, h: d * (1 / r),
+    "logarithm": lambda d, r, h: h * r.log(),
+    "product": lambda d, r, h: h * r,
+    "sinc": lambda d, r, h: h * r.sin() / r,
+    "activation": lambda d, r, h: (r + h).tanh(),
+    "softmax": lambda d, r, h: (d / r + h).softmax(-1),
+    "einsum": lambda d, r, h: torch.einsum("ijd,jd->ij", d / r, h)[..., None],
+    "linear": lambda d, r, h: torch.nn.functional.linear(d / r, h.T @ h, h[0]),
+    "addmm": lambda d, r, h: h[0].addmm((d / r).view(9, 2), h[1:], alpha=2).view(3, 3, 2),
+    "projection": lambda d, r, h: ((d / r) @ h[0])[..., None],
+}
+
+
+@pytest.mark.parametrize("name", MESSAGES)
+@pytest.mark.parametrize("transform", ["forward over reverse", "reverse over reverse"])
+@pytest.mark.parametrize("norm", [lambda d: (d * d).sum(-1).sqrt(), lambda d: d.norm(dim=-1)])
+def test_a_masked_message_discards_its_root_from_a_hessian(norm, transform, name):
+    def energy(x, offset=0):
+        d = x[:, None] - x + offset
+        messages = MESSAGES[name](d, norm(d)[..., None], x)
+        return torch.where(others(x)[..., None], messages, 0).sum(1).square().sum()
+
+    x = torch.randn(3, 2, dtype=torch.float64)
+    expected = func.hessian(energy)(x, ~others(x)[..., None])
+    assert_close(SECOND[transform](protect(energy))(x), expected)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        torch.mul,
+        torch.matmul,
+        torch.linalg.cross,
+        lambda h, w: w[0] / (1 + h),
+        lambda h, w: torch.ormqr(w + 1, w[0], h)[1],
+    ],
+)
+def test_a_weight_that_is_zero_learns_from_forces_beside_a_masked_root(product):
+    def loss(w, offset):
+        def energy(x):
+            h = (((x[:, None] - x).square().sum(-1) + offset).sqrt() * x[:, 0]).exp()
+            return product(torch.where(others(x), h, 0).tanh(), w).sum()
+
+        return (func.grad(protect(energy))(x) - 1).square().sum()
+
+    x, w = torch.randn(3, 2, dtype=torch.float64), torch.zeros(3, 3, dtype=torch.float64)
+    assert_close(func.grad(loss)(w, 0), func.grad(loss)(w, ~others(x)))
+
+
+def test_attention_that_is_masked_discards_a_root_from_a_hessian():
+    def energy(x, offset=0):
+        r = ((x[:, None] - x).square().sum(-1) + offset).sqrt()
+        return ((x @ x.T + others(x).log()).softmax(-1) * (-r).exp()).sum()
+
+    x = torch.randn(3, 2, dtype=torch.float64)
+    assert_close(func.hessian(protect(energy))(x), func.hessian(energy)(x, ~others(x)))
+
+
+def test_forward_mode_reads_no_tangent_that_has_no_memory():
+    def f(x):
+        return (others(x) * x).T.flatten() @ (x[:, None] * x).flatten()
+
+    x = tensor([1, 2, 3])
+    assert_close(func.jacfwd(func.jacfwd(protect(f)))(x), func.hessian(f)(x))
+
+
+def test_a_loss_on_forces_with_masked_weights():
+    def loss(w, offset):
+        def energy(x):
+            return (others(x) * w * ((x[:, None] - x).square().sum(-1) + offset).sqrt()).sum()
+
+        return func.grad(protect(energy))(x).square().sum()
+
+    x, w = torch.randn(3, 2, dtype=torch.float64), torch.randn(3, dtype=torch.float64)
+    assert_close(func.grad(loss)(w, 0), func.grad(loss)(w, ~others(x)))
+
+
+@pytest.mark.parametrize("transform", FIRST)
+def test_a_jump_changes_no_gradient_that_was_finite(transform):
+    def f(x):
+        return (x.sign() * (x.abs() + x.norm() + (1 + x * x).sqrt())).sum()
+
+    assert_close(FIRST[transform](protect(f))(tensor([0, 0])), FIRST[transform](f)(tensor([0, 0])))
 
 
 @pytest.mark.parametrize("transform", [func.jacfwd, *SECOND.values()])

@@ -89,7 +89,7 @@ def test_a_bare_array_beside_a_dataarray_must_fit_one_way():
             nonan.weighted_mean(square, [3.0, 1], dim=dim)
     assert nonan.weighted_mean(square[:1], [3.0, 1], dim="j") == 1.25
     assert nonan.weighted_mean(square, np.eye(2)) == 2.5
-    with pytest.raises(TypeError, match="is the weights; write dim='i'"):
+    with pytest.raises(TypeError, match=r"is the weights, .*; to name an axis, write dim='i'"):
         nonan.weighted_mean(square, "i")
 
 

@@ -93,11 +93,13 @@ EXACT = [
 ]
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(("function", "operands", "options", "expected"), EXACT)
 def test_exact_results(host, function, operands, options, expected):
     assert_same_bits(host(function, *operands, **options), expected)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(
     ("function", "operands", "options", "expected"),
     [
@@ -157,6 +159,7 @@ def test_the_dtype_is_that_of_divide(function, dtype):
         assert function(x, w).dtype == np.divide(x, w).dtype
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("function", [*WEIGHTED, *EXPONENTIALS])
 def test_weights_that_np_average_reads_otherwise_are_refused_on_every_call(host, function):
     x, w = np.array([[1.0, 2], [3, 4]]), np.array([3.0, 1])
@@ -202,11 +205,19 @@ def test_the_advice_for_weights_that_only_np_average_takes_gives_its_result(axis
         (lambda: weighted_var([1], ddof=nan), ValueError, "ddof of weighted_var"),
         (lambda: weighted_mean([1], fill=[0]), TypeError, "fill of weighted_mean"),
         (lambda: normalize([1], fill=None), TypeError, "fill of normalize"),
-        (lambda: weighted_mean([1], "time"), TypeError, "is the weights; write axis='time'"),
+        (
+            lambda: weighted_mean([1], "time"),
+            TypeError,
+            "is the weights, .*; to name an axis, write axis='time'",
+        ),
         (lambda: weighted_mean([1], fill=1j), TypeError, "fill of weighted_mean must be real"),
         (lambda: weighted_std([1j], fill=1j), TypeError, "fill of weighted_std must be real"),
         (lambda: softmax([1j]), TypeError, "softmax is not defined for complex"),
-        (lambda: logsumexp([1], 0), TypeError, "of logsumexp is the weights; write axis=0"),
+        (
+            lambda: logsumexp([1], 0),
+            TypeError,
+            "of logsumexp is the weights; write axis=0",
+        ),
         (lambda: logsumexp([1], 1j), TypeError, "logsumexp is not defined for complex"),
         (lambda: weighted_std([1], [1j]), TypeError, "weighted_std .* complex weights"),
         (lambda: softmax([1], dim="t"), TypeError, "dim= of softmax needs an xarray"),

@@ -171,6 +171,7 @@ def test_an_empty_chunk_changes_no_extreme(dtype):
         assert_same_bits(*pair)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("seed", range(80))
 def test_random_formulas_on_dask(seed):
     formula = random_formula(seed, [(), (7,), (0, 3), (3, 5), (9, 8, 4)], most_steps=9)

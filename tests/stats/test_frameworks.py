@@ -12,6 +12,7 @@ from stats import exact
 from stats.exact import clustered, spread, ulps, with_zeros
 from stats.test_cases import EXACT
 from stats.test_losses import check_special_rows, exact_logs, gap_of, logits_and_mask
+from stats.test_variances import check_signed_weights
 
 SHAPE = (150, 5)
 each_dtype = pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -69,6 +70,7 @@ def weights(rng, dtype, shape):
     return with_zeros(rng, (sizes * rng.uniform(0.01, 2, shape)).astype(dtype))
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 def test_means(host, rng, dtype):
     x = normal(np.concatenate([spread(rng, dtype, SHAPE), -clustered(rng, dtype, SHAPE)]))
@@ -78,6 +80,7 @@ def test_means(host, rng, dtype):
     assert_within(4, host, "weighted_mean", x, w != 0)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 def test_variances(host, rng, dtype):
     x = normal(np.concatenate([spread(rng, dtype, SHAPE), clustered(rng, dtype, SHAPE)]))
@@ -88,6 +91,7 @@ def test_variances(host, rng, dtype):
     assert_within(16, host, "weighted_std", x, w, ddof=1, reliability=True)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("ord", [None, 1, 2, np.inf])
 def test_normalize(host, rng, dtype, ord):
@@ -102,6 +106,7 @@ def test_norm(host, rng, dtype):
         assert ulps(found, gmpy2.sqrt(sum(it * it for it in exact.rationals(row)))) < 4
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("length", [7, 41, 3001])
 def test_equal_values_have_that_mean_and_whiten_to_zero(host, rng, dtype, length):
@@ -150,6 +155,10 @@ def test_special_rows_of_the_losses(host):
     check_special_rows(host)
 
 
+def test_weights_of_both_signs(host):
+    check_signed_weights(host)
+
+
 def is_portable(function, operands, _, expected):
     """Here a plain sum has the framework's range, and XLA takes a subnormal weight for 0."""
     is_extreme_sum = function is nonan.weighted_sum and expected in (1e308, 2.0**-1074)
@@ -159,6 +168,7 @@ def is_portable(function, operands, _, expected):
 PORTABLE = [it for it in EXACT if is_portable(*it)]
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(("function", "operands", "options", "expected"), PORTABLE)
 def test_special_values(host, function, operands, options, expected):
     operands = [np.asarray(it) for it in operands]
@@ -166,6 +176,7 @@ def test_special_values(host, function, operands, options, expected):
     assert_allclose(host(function, *operands, **options), expected, 1e-6)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("apart", [1e-6, 1e-4, 1e-2, 3])
 def test_so_does_the_divergence_of_two_softmaxes(host, rng, apart):
     x = 4 * rng.standard_normal((8, 1000), "f4")

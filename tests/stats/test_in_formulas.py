@@ -10,6 +10,7 @@ from nonan.testing import assert_same_bits
 SHAPES = [(5, 6), (7, 9), (6, 5), (6, 6), (3, 6), (1, 8), (0, 4), (9, 4000), (9, 4001), (20_000, 4)]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", STATISTICS)
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_it_has_the_bits_of_the_eager_call_in_any_shape(name, dtype):

@@ -49,6 +49,7 @@ def test_log_softmax_and_labels_keep_the_small_rest(host, dtype):
     )
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("is_mask", [False, True])
 def test_soft_targets(host, dtype, is_mask):
@@ -63,6 +64,7 @@ def test_soft_targets(host, dtype, is_mask):
         assert exact.error(value, expected) <= 8 * (exact.ulp(expected, dtype) + floor)
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("distance", [1e-4, 0.1, 1, 100])
 def test_a_divergence_keeps_its_digits(host, dtype, distance):
@@ -98,6 +100,7 @@ SPECIAL_LABELS = [
     ([0, 0, -inf], 2, inf),
     ([inf, inf, 1e38], 1, LN2),
     ([inf, 0, 0], 1, inf),
+    ([inf, np.finfo("f4").max, 0], 0, 0),
     ([-inf, -inf, -inf], 1, inf),
     ([0, nan, 0], 0, nan),
     ([0, nan, inf], -100, 0),
@@ -121,6 +124,9 @@ def check_special_rows(host):
     x, labels, expected = map(np.array, zip(*SPECIAL_LABELS, strict=True))
     assert_allclose(host(loss, x.astype("f4"), labels, ignore_index=-100), expected, 1e-6)
     assert_allclose(host(loss, x, labels[:, None] == np.arange(3)), expected, 1e-12)
+    integers = np.array([[0, 1, 0], [0, 0, 0], [1, 0, 1], [0, 2, 0], [1, -1, 1]])
+    assert_allclose(host(loss, np.zeros((5, 3)), integers), [np.log(3), 0, nan, nan, nan], 1e-12)
+    assert host(loss, np.zeros(3), np.array(1), np.array([True, False, True])) == inf
     x, y, expected = map(np.float32, zip(*SPECIAL_PAIRS, strict=True))
     assert_allclose(host(divergence, x, y), expected, 1e-6, 1e-12)
     assert_allclose(host(divergence, *np.float16([[0, 1, -inf], [20, 0, -inf]])), 14.04, 1e-3)
@@ -178,6 +184,7 @@ def test_bad_input(call, message):
         call(np.ones((3, 3)))
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
 @pytest.mark.parametrize("ord", [1, 2, inf])
 def test_norm(host, dtype, ord):
@@ -245,6 +252,17 @@ def test_pandas():
         loss(logits, target)
     advised = eval(str(refusal.value).rpartition(" pass ")[2])
     pd.testing.assert_series_equal(loss(logits, advised), expected)
+
+
+def test_integers_that_are_not_one_hot_give_nan_in_any_container():
+    pd, xr = pytest.importorskip("pandas"), pytest.importorskip("xarray")
+    target, expected = [[0, 0, 1], [2, 0, 1]], [loss(X[0], 2), nan]
+    assert_allclose(loss(X, target), expected)
+    for container in np.ma.array, pd.DataFrame, xr.DataArray:
+        assert_allclose(loss(container(X), container(target)), expected)
+    x, y = (xr.Dataset({"it": (("row", "kind"), it)}) for it in (X, target))
+    assert_allclose(loss(x, y, dim="kind")["it"], expected)
+    assert np.isfinite(loss(X, np.multiply(target, 1.0))).all()
 
 
 def test_xarray():

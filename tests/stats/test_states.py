@@ -53,6 +53,7 @@ def operands(rng, x_shape, w_shape, dtype):
     return x.astype(dtype), w.astype(dtype)
 
 
+@pytest.mark.sweep(4)
 @each_dtype
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("shrunk", [False, True])

@@ -35,6 +35,7 @@ def test_a_row_of_one_gives_the_fill(dtype, kind):
     assert Run(std, x, w.astype(kind)).results[3] == -1
 
 
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("w", [[1, -1, 0], [2, -1, 0], [-1, -1, -1]])
 @pytest.mark.parametrize("kind", ["int8", "float32"])
@@ -99,6 +100,21 @@ def test_nor_are_weights_counts_that_were_normalised_and_then_rounded(host, w):
     assert exact.ulps(got[()], exact.weighted_var(x, np.multiply(w, 1.07), 1)) < 4
 
 
+def check_signed_weights(host):
+    x = np.array([1.0, 2, 4])
+    w = np.array([[3, -1, 0.5], [1, 1, -1.5], [5, 5, -1], [-1, -2, -3], [1, -1, 0], [0, -2, 0]])
+    got = host(nonan.weighted_var, x + 0 * w, w, axis=-1, ddof=1, reliability=True, fill=7)
+    np.testing.assert_allclose(got, [-2.125, 4.625, -4 / 3, 53 / 22, 7, 7], 1e-14)
+    assert (
+        host(nonan.weighted_var, x, np.array([10.0, 1, 1]), ddof=2, reliability=True, fill=7) == 7
+    )
+
+
+def test_weights_of_both_signs_are_not_taken_for_used_up(host):
+    check_signed_weights(host)
+
+
+@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("length", [2, 10, 1001])
 def test_weights_that_add_up_to_one_are_not_counts(host, dtype, length):

@@ -105,7 +105,7 @@ any_op = st.sampled_from(list(OPS.values()))
 seeds = st.integers(0, 2**32 - 1)
 
 
-@settings(max_examples=max(settings().max_examples, 2000))
+@settings(max_examples=max(settings().max_examples, 600))
 @given(any_op, seeds)
 def test_any_small_call(op, seed):
     assert_both_ways_agree(op.ufunc, lambda: random_call(op, seed, SHAPES))

@@ -28,6 +28,7 @@ def test_any_operands_meet_the_contract(op, dtype, data):
     assert_meets_contract(op, arrays, same_at_every_level(op, arrays))
 
 
+@pytest.mark.sweep(3)
 @every_kernel
 def test_each_family_of_hard_values_meets_the_contract(op, dtype):
     rng = np.random.default_rng(1)

@@ -65,6 +65,7 @@ def among_ties(rng, dtype, x, y):
         ]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("divisor", DIVISORS, ids=str)
 def test_against_the_oracle(dtype, divisor):

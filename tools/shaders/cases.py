@@ -47,6 +47,8 @@ class Case(NamedTuple):
     expected: Array
     #: Whether the result overwrites the first operand.
     in_place: bool = False
+    #: Whether a reduction is scheduled as one of many millions of elements is.
+    as_if_large: bool = True
 
 
 def every_case() -> Iterator[Case]:
@@ -173,7 +175,7 @@ def _reductions(op: Op, dtype: DType) -> Iterator[Case]:
     if dtype.kind == "c":  # the GPU reduces the parts
         return
     (terms,) = _ordinary([dtype], _REDUCED_SHAPE, signed=dtype.kind == "b")
-    layouts: dict[str, tuple[Array, tuple[int, ...]]] = {"": (terms, (1,))}
+    layouts: dict[str, tuple[Array, tuple[int, ...]]] = dict.fromkeys(("", ".small"), (terms, (1,)))
     if op.name == "sum" and dtype.name in ("float32", "float64"):
         layouts[".columns"] = terms.reshape(-1, 64), (0,)
         layouts[".short_rows"] = terms[:8].reshape(-1, 8), (1,)
@@ -183,4 +185,5 @@ def _reductions(op: Op, dtype: DType) -> Iterator[Case]:
         builder = ProgramBuilder()
         program = builder.finish([Output(builder.cast(builder.input(dtype), result), op, axes)])
         expected = getattr(np, op.name)(operand.astype(np.longdouble), axes, keepdims=True)
-        yield Case(f"{op}.{dtype}{layout}", program, [operand], expected.astype(result))
+        case = Case(f"{op}.{dtype}{layout}", program, [operand], expected.astype(result))
+        yield case._replace(as_if_large=layout != ".small")

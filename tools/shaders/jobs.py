@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from nonan._ir.ops import INPUT
-from nonan._ir.program import Output, Program, Step
 from nonan.gpu._device import Limits
+from nonan.gpu._execute import merging_program
 from nonan.gpu._layout import Layout
 from nonan.gpu._shader.features import Features
 from nonan.gpu._shader.writer import VECTOR_BYTES, source
@@ -51,6 +50,8 @@ def load(folder: Path) -> Job:
 
 def job_of(case: Case, features: Features) -> Job:
     limits = Limits(binding_bytes=1 << 31, alignment=16, bindings=30, features=features)
+    if case.as_if_large:
+        limits = limits._replace(elements_in_teams=0)
     shape = np.broadcast_shapes(*(operand.shape for operand in case.operands))
     job = Job([], [], math.prod(shape), case.expected)
     output = Layout.dense(case.expected.shape, case.expected.itemsize)
@@ -88,9 +89,8 @@ def _add_dispatches(
         placed = [(buffer, *window) for buffer, window in zip(bound, windows, strict=True)]
         job.dispatches.append(Dispatch(source(shader), scalars + geometry, placed, workgroups))
     if totals:
-        step, reduction, _ = launch.program.outputs[0]
-        dtype = launch.program.steps[step].dtype
-        merging = Program((Step(INPUT, dtype),), (Output(0, reduction, (1,)),))
-        layouts = Layout.dense((totals[0].shape[0], 1), dtype.itemsize), totals[0]
-        merge = Launch(merging, totals[0].shape, layouts, (0, 1), terms)
+        layouts = Layout.dense((totals[0].shape[0], 1), job.expected.itemsize), totals[0]
+        merge = Launch(
+            merging_program(launch.program, [0]), totals[0].shape, layouts, (0, 1), terms
+        )
         _add_dispatches(job, merge, limits, [buffers[0], bound[0]])

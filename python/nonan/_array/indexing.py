@@ -60,6 +60,8 @@ def _index_axes(x: Any, axes: Sequence[int], indices: Sequence[Any], place: int)
     if 0 not in common:
         _check(indices, lengths)
     others = [axis for axis in range(x.ndim) if axis not in axes]
+    if 0 not in common + lengths and not x.size:
+        return _of_nothing(x, others, indices, place)
     if (order := [*others[:place], *axes, *others[place:]]) != sorted(order):
         x = x.transpose(order)
     before, after = x.shape[:place], x.shape[place + len(axes) :]
@@ -68,6 +70,18 @@ def _index_axes(x: Any, axes: Sequence[int], indices: Sequence[Any], place: int)
     aligned = [_in_shape(it, padded(it.shape, place + rank) + (1,) * len(after)) for it in indices]
     along = tuple(range(place, place + len(axes)))
     return x._gather(source, along, aligned, before + common + after)
+
+
+def _of_nothing(x: Any, others: Sequence[int], indices: Sequence[Any], place: int) -> Any:
+    """An empty gather is never run, so one from the sums over the other axes checks the indices."""
+    taken = _index_axes(x.sum(tuple(others)).astype(x.dtype), range(len(indices)), indices, 0)
+    lengths = tuple(x.shape[axis] for axis in others)
+    shape = lengths[:place] + taken.shape + lengths[place:]
+    return _in_shape(taken, taken.shape + (1,) * len(lengths[place:]))._broadcast(shape).copy()
+
+
+def _is_whole(item: Any) -> bool:
+    return type(item) is slice and item.start is item.stop is item.step is None
 
 
 def _as_item(leader: "ArrayOperators", item: Any) -> Any:
@@ -92,7 +106,7 @@ def indexed(x: "ArrayOperators", key: Sequence[Any]) -> Any:
     integers = [at for at, it in enumerate(items) if isinstance(it, int | np.integer)]
     basic = tuple(_WHOLE if at in arrays else it for at, it in enumerate(items))
     view = leader._as_array(x)
-    if len(basic) > x.ndim or any(it is not _WHOLE for it in basic):
+    if len(basic) > x.ndim or not all(map(_is_whole, basic)):
         view = view[basic]
     skipped = x.ndim - sum(it is not None and it is not ... for it in items)
     # How many axes of the view each item gives.

@@ -379,6 +379,10 @@ class ArrayOperators(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
             raise self._unsupported(f"{ufunc.__name__}.{method}")
+        if ufunc is np.matmul:
+            for name in options:
+                raise self._unsupported(f"the keyword {name!r} of matmul")
+            return FUNCTIONS[ufunc](self, *inputs)
         if getattr(ufunc, "signature", None) is not None:
             raise self._unsupported(ufunc.__name__)
         keywords = self._keywords(ufunc, options) if options else NO_KEYWORDS

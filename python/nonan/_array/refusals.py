@@ -4,7 +4,6 @@
 """
 
 _NO_NAN = "np.where(np.isnan(x), {}, x)"
-_PRODUCT = "(x[..., None] * y).sum(-2) for a matrix y, or (x * y).sum(-1) for a vector"
 _CHOICE = "x = np.where(mask, y, x)"
 _MASKED = "np.where(mask, x, 0).sum(axis)"
 
@@ -23,8 +22,9 @@ ALTERNATIVES = {
     "nanmax": f"{_NO_NAN.format('-np.inf')}.max(axis), which is -inf where all are NaN",
     "nanmin": f"{_NO_NAN.format('np.inf')}.min(axis), which is inf where all are NaN",
     "nan_to_num": f"{_NO_NAN.format(0)}, and np.clip for the infinities",
-    "dot": _PRODUCT,
-    "matmul": _PRODUCT,
+    "dot": "x @ y",
+    "cov": "nonan.covariance_matrix(x.T, ddof=1)",
+    "corrcoef": "nonan.correlation_matrix(x.T, fill=np.nan)",
     "outer": "x.ravel()[:, None] * y.ravel()",
     "diff": "x[..., 1:] - x[..., :-1]",
     "round": "np.rint(x), which rounds to whole numbers",

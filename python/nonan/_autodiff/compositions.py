@@ -1,31 +1,38 @@
 """Rewrites the compositions whose derivatives are finite, though those of their steps are not.
 
-They are the square of a root or a norm, the logarithm of a softmax, and `log(1 + exp(x))`. Only
-derivatives are taken of the new graph. The values, and each choice of a branch, stay the body's.
+They are the square of a root or a norm, the root of a sum of squares, the logarithm of a softmax,
+and `log(1 + exp(x))`. Only derivatives are taken of the new graph. The values, and each choice of a
+branch, stay the body's.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.dependence import MODULI
-from nonan._autodiff.linear import cast, reshaped, unless, working
+from nonan._autodiff.linear import cast, product, reshaped, spread, unless, working
+from nonan._autodiff.markers import STOP_GRADIENT, marked
+from nonan._autodiff.point import Point, Rule
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import LITERAL, OPS, SCALAR, Composite
+from nonan._ir.ops import LITERAL, OPS, SCALAR, Composite, Target
 from nonan._trace.interpreter import make_graph, record_all
 from nonan._trace.traced import Traced
 
 #: These only move or convert their first operand, so a function of it can go before them.
 _MOVES = {"view", "gather", "broadcast", "cast"}
-_ROOTS = {"sqrt", "power", "hypot", "norm", "weighted_std", *MODULI}
+_ROOTS = {"sqrt", "power", "hypot", "euclidean", "norm", "weighted_std", *MODULI}
+_SUMS = {"add", "sum", "mean"}
 _LOGARITHMS = {"log": 1, "log2": math.log(2), "log10": math.log(10)}
 #: The most products that are searched for a root, which keeps the time linear.
 _DEPTH = 4
+#: The most squares that are added one by one in a norm.
+_TERMS = 8
 
 
 @memoized
@@ -56,6 +63,32 @@ def _log_of_sum(x: Traced, y: Traced | float) -> Traced:
     return xp.where(leads, x, y) + xp.log1p(xp.exp(xp.where(leads, -gap, gap)))
 
 
+def _over_greatest(terms: Sequence[Traced]) -> tuple[list[Traced], Traced, Traced]:
+    """The terms over the greatest, so that their squares are in range; their norm; and that."""
+    greatest = reduce(xp.maximum, map(abs, terms))
+    greatest = marked(STOP_GRADIENT, xp.minimum(greatest, float(np.finfo(greatest.dtype).max)))
+    shares = [ufuncs.xdivy(it, greatest) for it in terms]
+    return shares, xp.sqrt(reduce(xp.add, (it * it for it in shares))), greatest
+
+
+class _Euclidean(Composite):
+    """`hypot` of several real numbers, in ops that every back end has."""
+
+    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
+        _, norm, greatest = _over_greatest(operands)
+        return norm * greatest
+
+    def rules(self) -> list[Rule]:
+        def tangent(place: int, t: Traced, p: Point) -> Traced:
+            shares, norm, _ = _over_greatest(p.operands)
+            return product(t, ufuncs.xdivy(shares[place], norm))
+
+        return [partial(tangent, place) for place in range(_TERMS)]
+
+
+_EUCLIDEAN = _Euclidean("euclidean")
+
+
 class _Rewriter:
     def __init__(self, nodes: Sequence[Node], body: list[Traced]) -> None:
         self._nodes, self._names, self._body = nodes, [name_of(it.op) for it in nodes], body
@@ -65,12 +98,46 @@ class _Rewriter:
             is_constant = not (node.args and is_inexact(node.dtype)) or (rules and not any(rules))
             if is_constant:
                 self.values.append(own)
-            elif (value := self._of_square(node, name, own)) is not None or (
-                node.dtype.kind != "c" and (value := self._of_logarithm(node, name)) is not None
-            ):
-                self.values.append(cast(value, node.dtype).broadcast_against(own))
+            elif (value := self._rewritten(node, name, own)) is not None:
+                self.values.append(spread(cast(value, node.dtype), node.shape))
             else:
                 self.values.append(self._again(node))
+
+    def _rewritten(self, node: Node, name: str, own: Traced) -> Traced | None:
+        if (value := self._of_square(node, name, own)) is not None or node.dtype.kind == "c":
+            return value
+        if name != "sqrt":
+            return self._of_logarithm(node, name)
+        root = self._root(node.args[0], _TERMS)
+        return root if root is None or self._names[node.args[0]] in _SUMS else abs(root)
+
+    def _root(self, at: int, depth: int) -> Traced | None:
+        """Of a sum of squares, with no square that leaves the range. It may be negative."""
+        return self._through_moves(at, partial(self._root_of_node, depth=depth)) if depth else None
+
+    def _root_of_node(self, at: int, depth: int) -> Traced | None:
+        node, name = self._nodes[at], self._names[at]
+        if node.dtype.kind == "c":
+            return None
+        if name == "square" or (name == "multiply" and node.args[0] == node.args[1]):
+            # The square of a root has a slope where the root has none.
+            is_of_root = self._names[node.args[0]] not in MODULI and (
+                self._product(node.args[0], node.args[0]) is not None
+            )
+            return None if is_of_root else self._operands(at)[0]
+        if name == "add":
+            terms = list(node.args)
+            while len(terms) < _TERMS and (sums := [i for i in terms if self._names[i] == "add"]):
+                terms.remove(sums[0])
+                terms += self._nodes[sums[0]].args
+            roots = [root for it in terms if (root := self._root(it, depth // 2)) is not None]
+            whole = Node(_EUCLIDEAN, working(node.dtype), node.shape)
+            return roots[0].trace.node_like(whole, roots) if len(roots) == len(terms) else None
+        axes = node.params["axes"] if name in _SUMS else ()
+        if not axes or (x := self._root(node.args[0], depth - 1)) is None:
+            return None
+        norm: Traced = np.linalg.vector_norm(x, axis=axes, keepdims=len(node.shape) == x.ndim)
+        return norm / xp.sqrt(x.trace.size_of(x.shape, axes, x.dtype)) if name == "mean" else norm
 
     def _again(self, node: Node, first: Traced | None = None) -> Traced:
         operands = [self.values[it] for it in node.args]
@@ -137,14 +204,14 @@ class _Rewriter:
         if name not in _ROOTS or (name == "norm" and node.params["ord"] != 2):
             return None
         x, *others = self._operands(at)
-        if name in MODULI or name == "hypot":
+        if name in MODULI or name in ("hypot", "euclidean"):
             return sum(map(_squared_size, others), _squared_size(x))
         if name == "norm":
             return reshaped(_squared_size(x).sum(node.params["axes"], keepdims=True), node.shape)
         if name == "weighted_std":
-            assert isinstance(node.op, Composite)
-            fills = others[node.op.count_variables(node) - 1 :]
-            operands = [x, *others[: len(others) - len(fills)], *(it * it for it in fills)]
+            operands = [x, *others]
+            if node.params["fill"] == "operand":
+                operands[-1] = operands[-1] * operands[-1]
             variance = node._replace(op=OPS["weighted_var"], dtype=working(node.dtype))
             return x.trace.node_like(variance, operands)
         # Outside its domain a root is NaN, and so are its derivatives.

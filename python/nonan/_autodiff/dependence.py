@@ -7,17 +7,18 @@ a `where`, an index, a guard, a zero weight, an extreme, or a product with a zer
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from nonan._array.functions import xp
 from nonan._autodiff.joint import JOINT_RULES
 from nonan._autodiff.linear import spread, unless
 from nonan._autodiff.point import Point
+from nonan._autodiff.products import chain_product
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._autodiff.taints import TAINT
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Node
-from nonan._ir.ops import Composite
+from nonan._ir.ops import MATMUL, Composite
 from nonan._trace.traced import Traced
 
 #: By the position of a node. One that is absent is 0.
@@ -34,6 +35,22 @@ _GUARDS = {
 }
 #: The rules of these hold for a taint too.
 _REARRANGING = {"view", "add_at", "sum", "mean"}
+ADDING = {"add", "sum", "mean", "view", "broadcast", "cast", "concatenate"}
+#: These can overflow, without being exponentials; and the others hand such an infinity on.
+_GROWING = {"multiply", "mul_no_nan", "square", "power", "sum", "weighted_sum", "weighted_var"}
+_GROWING |= {"divide", "div_no_nan", "div_or", "xdivy", "reciprocal", "reciprocal_no_nan"}
+_GROWING |= {"matmul", "weighted_cov", "by_groups", "in_windows", "scatter_add"}
+_UNBOUNDED = {"subtract", "negative", "where", "gather", "real", "maximum", "minimum", "max"}
+_UNBOUNDED |= {"sqrt", "weighted_mean", *ADDING, *MODULI}
+
+
+class Kink(NamedTuple):
+    """Where a node has a slope in an earlier one, but no curvature that the rules could give."""
+
+    source: int
+    is_at: Traced
+    #: It is zero there, and varies with the source.
+    gap: Traced
 
 
 class Dependence:
@@ -50,11 +67,40 @@ class Dependence:
             if at in inputs or (places and is_inexact(node.dtype)):
                 self.varied[at] = places
         self._points: dict[int, Point] = {}
+        #: The slope of these is zero wherever they are.
+        self.sums_of_squares: set[int] = set()
+        self._overflowing: set[int] = set()
+        for at in (at for at, places in self.varied.items() if places):
+            name, args = self.names[at], nodes[at].args
+            if self.is_square(at) or (name in ADDING and self.sums_of_squares.issuperset(args)):
+                self.sums_of_squares.add(at)
+            if name in _GROWING or (name in _UNBOUNDED and self.follows_overflow(at)):
+                self._overflowing.add(at)
+
+    def is_square(self, at: int) -> bool:
+        name, args = self.names[at], self.nodes[at].args
+        return name == "square" or (name in PRODUCTS and args[0] == args[1])
+
+    def follows_overflow(self, at: int) -> bool:
+        """Whether an operand may have overflowed in a product or a sum."""
+        return at in self.varied and not self._overflowing.isdisjoint(self.sources(at))
+
+    def for_rules(self, at: int) -> Point:
+        """Its point. But a sum of squares never crosses a bound of 0, so that is no tie."""
+        p = self.point(at)
+        p.may_have_overflowed = self.follows_overflow(at)
+        if not (self.names[at] == "maximum" and at in self.varied and self.is_bounded(at)):
+            return p
+        (place,), operands = self.varied[at], list(p.given)
+        if p.node.args[place] not in self.sums_of_squares or p.dtype.kind == "c":
+            return p
+        operands[1 - place] = xp.where(operands[1 - place] == 0, -1, operands[1 - place])
+        return Point(p.node, operands, self.values[at])
 
     def point(self, at: int) -> Point:
         if at not in self._points:
             operands = [self.values[it] for it in self.nodes[at].args]
-            self._points[at] = Point(self.nodes[at], operands, self.values[at])
+            self._points[at] = Point.at(self.nodes[at], operands, self.values[at])
         return self._points[at]
 
     def sources(self, at: int) -> list[int]:
@@ -99,6 +145,8 @@ class Dependence:
         if all(it is None for it in own):
             return None
         p, plain, terms = self.point(at), node._replace(dtype=TAINT), []
+        if node.op is MATMUL:
+            return self._through_matrix_product(at, own, doubts)
         if joint := JOINT_RULES.get(node.op):
             return joint(plain, p.given, own)
         for place, taint in ((place, it) for place, it in enumerate(own) if it is not None):
@@ -111,6 +159,18 @@ class Dependence:
                 taint = unless(p.x == p.y, taint)
             terms.append(_over_axes(taint, p) if node.op.has_axes else taint)
         return spread(reduce(xp.add, terms), node.shape)
+
+    def _through_matrix_product(
+        self, at: int, own: Sequence[Traced | None], doubts: Taints
+    ) -> Traced:
+        def is_live(factor: int) -> Traced:
+            found, doubt = self.values[factor] != 0, doubts.get(factor)
+            return (found if doubt is None else found | (doubt != 0)).astype(TAINT)
+
+        (first, second), args = own, self.nodes[at].args
+        terms = [] if first is None else [chain_product(first, is_live(args[1]))]
+        terms += [] if second is None else [chain_product(is_live(args[0]), second)]
+        return reduce(xp.add, terms)
 
     def _discarded(self, at: int, place: int, doubts: Taints) -> Traced | None:
         name, p = self.names[at], self.point(at)

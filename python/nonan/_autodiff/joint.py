@@ -1,14 +1,15 @@
 """The rules of the ops that take any number of operands, each for all of its operands at once.
 
-These ops only move and add elements, so each is its own derivative.
+But for a matrix product, these ops only move and add elements, so each is its own derivative.
 """
 
 from collections.abc import Callable, Sequence
 
+from nonan._autodiff import products
 from nonan._autodiff.linear import Part, moved, working
 from nonan._ir.gathers import gathered_shape
 from nonan._ir.graph import Node
-from nonan._ir.ops import CONCATENATE, GATHER, SCATTER_ADD, Op
+from nonan._ir.ops import CONCATENATE, GATHER, MATMUL, SCATTER_ADD, Op
 from nonan._ir.views import Selection, transposing
 from nonan._trace.traced import Traced
 
@@ -57,6 +58,7 @@ JOINT_RULES: dict[Op, Callable[[Node, Sequence[Traced], Tangents], Traced]] = {
     GATHER: _with_same_indices,
     SCATTER_ADD: _with_same_indices,
     CONCATENATE: _joined,
+    MATMUL: products.tangent,
 }
 
 #: The cotangents of a node's operands but for the indices, from its own and its operands.

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import cast, reshaped, working
 from nonan._ir.graph import Node
-from nonan._ir.ops import Composite
+from nonan._ir.ops import TABLE, Composite
 from nonan._ir.shapes import broadcast, broadcast_all, reduced
 from nonan._ir.views import transposing
 from nonan._trace.traced import Traced
@@ -27,8 +27,15 @@ class Point:
         self.x, self.has_y = self.operands[0], count > 1
         #: Whether the derivative is for only some of the operands.
         self.has_constant = False
+        #: Whether an infinite operand may stand for a number beyond the range.
+        self.may_have_overflowed = False
         self._value = value
         self._z: Traced | None = None
+
+    @staticmethod
+    def at(node: Node, operands: list[Traced], value: Traced) -> "Point":
+        own = node.op.point(node, operands, value) if isinstance(node.op, Composite) else None
+        return own or Point(node, operands, value)
 
     @property
     def y(self) -> Traced:
@@ -60,6 +67,19 @@ class Point:
         """Over the axes, which it keeps."""
         return self.whole(terms).sum(self.axes, keepdims=True)
 
+    def greatest(self, values: Traced) -> Traced:
+        """Over the axes, which it keeps."""
+        return greatest_along(values, self.axes)
+
+    def within(self, statistic: Callable[..., Any], *operands: Any, **options: Any) -> Traced:
+        """Another statistic of the same rows."""
+        value: Traced = statistic(*operands, axis=self.axes, **options)
+        return value
+
+    def summary(self, statistic: Callable[..., Any], *operands: Any, **options: Any) -> Traced:
+        """The same of one that reduces, in a shape that broadcasts against the terms."""
+        return self.with_axes(self.within(statistic, *operands, keepdims=True, **options))
+
     def reduction(self, terms: Traced) -> Traced:
         """The total in the shape of the node."""
         return self.whole(terms).sum(self.axes, keepdims=len(self.node.shape) == len(self.shape))
@@ -83,6 +103,12 @@ class Point:
             if broadcast(terms.shape, operand.shape) != terms.shape:
                 terms = terms.broadcast_against(operand)
         return terms
+
+
+def greatest_along(values: Traced, axes: tuple[int, ...]) -> Traced:
+    """Of nothing, it is `-inf`."""
+    greatest = values._reduce(TABLE["max" if values.size else "sum"], axes, values.dtype, True)
+    return greatest if values.size else greatest - math.inf
 
 
 #: An op's tangent from the tangent of one operand; None where it does not depend on that.

@@ -17,7 +17,7 @@ from nonan._trace.interpreter import interpret, make_graph
 from nonan._trace.traced import Traced
 
 #: For a node that the framework has fused ops for, how many numbers of each row it saves beside
-#: one array of terms; or 0 if it saves its value instead. None for another node.
+#: one array of terms. None for another node.
 Saves: TypeAlias = Callable[[Node, Sequence[Node]], int | None]
 
 
@@ -36,8 +36,6 @@ SAVED, PULLBACK, _PUSHFORWARD = _Fused("saved"), _Fused("pullback"), _Fused("pus
 
 def saved_by(p: Point, count: int) -> list[Traced]:
     node, trace = p.node, p.x.trace
-    if not count:
-        return [marked(RESIDUAL, trace.node_like(node, p.given))]
     forms = [(node.dtype, p.shape), *[(p.dtype, reduced(p.shape, p.axes, True))] * count]
     params = (node.params.replace(of=node.op.name, which=it) for it in range(count + 1))
     nodes = (Node(SAVED, *form, (), it) for form, it in zip(forms, params, strict=True))

@@ -29,7 +29,7 @@ def with_residuals(graph: Graph, saves: Saves | None = None) -> Graph:
         results = [values[it] for it in graph.results]
         for node, value in zip(graph.nodes, values, strict=True):
             if isinstance(node.op, Composite):
-                p = Point(node, [values[it] for it in node.args], value)
+                p = Point.at(node, [values[it] for it in node.args], value)
                 count = saves(node, [graph.nodes[it] for it in node.args]) if saves else None
                 results += node.op.residuals(p) if count is None else saved_by(p, count)
         return results

@@ -14,6 +14,7 @@ from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import (
     Part,
     add_at,
+    cast,
     finite_half,
     product,
     quotient,
@@ -21,6 +22,7 @@ from nonan._autodiff.linear import (
     unknown,
     unless,
 )
+from nonan._autodiff.markers import STOP_GRADIENT, marked
 from nonan._autodiff.point import (
     Point,
     Rule,
@@ -44,6 +46,17 @@ def _negated(t: Traced, p: Point) -> Traced:
 def _of_divisor(t: Traced, divisor: Traced, ratio: Traced) -> Traced:
     """The gradient is `(g · ratio) / divisor`, so no square of the divisor leaves the range."""
     return -product(quotient(t, divisor), ratio)
+
+
+def _rising(x: Traced, p: Point) -> Traced:
+    """`from_above`, in as many steps; but NaN for an overflow, whose slope of 0 would be wrong."""
+    if p.may_have_overflowed and x.dtype.kind == "f":
+        return x + marked(STOP_GRADIENT, x - x)
+    return from_above(x)
+
+
+def _one_plus(x: Traced, p: Point) -> Traced:
+    return _rising(1 + x, p) if p.may_have_overflowed else 1 + x
 
 
 def _hypot(x: Traced | float, y: Traced) -> Traced:
@@ -153,11 +166,11 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "xdivy": _GUARDED_BY_DIVIDEND,
     "xlogy": (
         lambda t, p: product(t, finite_where(p.x == 0, xp.log(p.y))),
-        lambda t, p: product(t, ufuncs.xdivy(p.x, from_above(p.y))),
+        lambda t, p: product(t, ufuncs.xdivy(p.x, _rising(p.y, p))),
     ),
     "xlog1py": (
         lambda t, p: product(t, finite_where(p.x == 0, xp.log1p(p.y))),
-        lambda t, p: product(t, ufuncs.xdivy(p.x, 1 + p.y)),
+        lambda t, p: product(t, ufuncs.xdivy(p.x, _one_plus(p.y, p))),
     ),
     "complex_div": _QUOTIENT,
     "complex_div_smith": _QUOTIENT,
@@ -201,7 +214,7 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "square": (lambda t, p: product(t * 2, p.x),),
     "reciprocal": (lambda t, p: _of_divisor(t, p.x, p.z),),
     # The root of -0 is -0, but it rises from there.
-    "sqrt": (lambda t, p: quotient(t, 2 * from_above(p.z)),),
+    "sqrt": (lambda t, p: quotient(t, 2 * _rising(p.z, p)),),
     "power": (
         lambda t, p: product(t, product(p.y, xp.power(p.x, p.y - 1))),
         lambda t, p: product(t, product(p.z, xp.log(p.x))),
@@ -209,10 +222,10 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "exp": (lambda t, p: product(t, p.z),),
     "exp2": (lambda t, p: product(t, p.z * math.log(2)),),
     "expm1": (lambda t, p: product(t, xp.exp(p.x)),),
-    "log": (lambda t, p: quotient(t, from_above(p.x)),),
-    "log2": (lambda t, p: quotient(t, from_above(p.x)) / math.log(2),),
-    "log10": (lambda t, p: quotient(t, from_above(p.x)) / math.log(10),),
-    "log1p": (lambda t, p: quotient(t, 1 + p.x),),
+    "log": (lambda t, p: quotient(t, _rising(p.x, p)),),
+    "log2": (lambda t, p: quotient(t, _rising(p.x, p)) / math.log(2),),
+    "log10": (lambda t, p: quotient(t, _rising(p.x, p)) / math.log(10),),
+    "log1p": (lambda t, p: quotient(t, _one_plus(p.x, p)),),
     "sin": (lambda t, p: product(t, xp.cos(p.x)),),
     "cos": (lambda t, p: product(t, -xp.sin(p.x)),),
     "tan": (lambda t, p: quotient(quotient(t, xp.cos(p.x)), xp.cos(p.x)),),
@@ -270,6 +283,19 @@ def rules_of(op: Op) -> Sequence[Rule | None] | None:
     if isinstance(op, Foreign) and not op.counterpart:
         return None if op.is_external else NUMPYS_RULES.get(op.name)
     return RULES.get(name_of(op))
+
+
+def tangent_of(point: Point, of_operands: Sequence[Traced | None]) -> Traced | None:
+    node, rules, total = point.node, rules_of(point.node.op), None
+    point.has_constant = any(it is None for it in of_operands)
+    for place, t in enumerate(of_operands):
+        if t is None:
+            continue
+        if rules is None:
+            return unknown(t, name_of(node.op), point.dtype, node.shape)
+        if (rule := rules[place]) and (term := rule(point.worked(t), point)) is not None:
+            total = term if total is None else total + term
+    return total if total is None else spread(cast(total, point.dtype), node.shape)
 
 
 def name_of(op: Op) -> str:

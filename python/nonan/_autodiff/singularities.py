@@ -5,28 +5,31 @@ merely flat may have any limit. So beside the tangents go taints: from the input
 *singular* element, and from there to the results, where they turn the derivative into NaN. A taint
 is linear in its tangent, so it serves both modes. An element that is discarded passes none.
 
-A norm is singular only from the second derivative on, so its taint passes through a `cusp`.
+A norm is singular only from the second derivative on, so its taint passes through a `cusp`. So does
+that of a *kink* at which the formula may yet be smooth.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial, reduce
 from typing import NamedTuple
 
 from nonan._array.functions import xp
-from nonan._autodiff.dependence import MODULI, PRODUCTS, Dependence
-from nonan._autodiff.linear import spread, working
+from nonan._autodiff.dependence import ADDING, MODULI, PRODUCTS, Dependence, Kink, Taints
+from nonan._autodiff.linear import spread, unless, working
+from nonan._autodiff.seams import Seam
 from nonan._autodiff.taints import (
     CUSP,
     LATENT_IN,
     LATENT_OUT,
+    PLUS_LATENT,
     SPOIL,
     STEEPEN,
     cusp,
     taint_where,
     tainted,
 )
-from nonan._ir.ops import LITERAL, SCALAR, Composite
+from nonan._ir.ops import LITERAL, SCALAR, Composite, Op
 from nonan._trace.traced import Traced
 
 
@@ -50,20 +53,21 @@ _POLES: _Tests = {
     "log1p": (0, lambda x: x == -1),
     "arctanh": (0, _is_unit),
 }
-_NORMS = {"hypot", "norm", "weighted_std", *MODULI}
+_NORMS = {"hypot", "euclidean", "norm", "weighted_std", *MODULI}
 #: A pole matters only before a divisor or one of these, which can make its infinity finite.
 _SATURATING = {"exp", "exp2", "expm1", "expit", "tanh", "arctan", "arctan2", "logaddexp", "power"}
 _SATURATING |= {"reciprocal", "reciprocal_no_nan", "logsumexp", "softmax", "log_softmax"}
 _SATURATING |= {"softmax_cross_entropy", "softmax_cross_entropy_of_labels", "softmax_kl_div"}
+_SATURATING |= {"softmax_cross_entropy_of_one_hot"}
 #: These leave the range at ordinary operands, and a logarithm or a root would have come back.
 _OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
 _UNDERFLOWING = {"softmax", "expit"}
 _LOGARITHMS = {"log", "log2", "log10", "log1p", "xlogy", "xlog1py"}
 _LOGARITHMS |= {"cross_entropy", "rel_entr", "kl_div"}
 _DIVIDING = {"divide", "div_no_nan", "div_or", "xdivy"}
-_ADDING = {"add", "sum", "mean", "view", "broadcast", "cast", "concatenate"}
 #: These are flat only where they discard: always, or if just one operand varies, or just the first.
-_LINEAR = {"subtract", "negative", "where", "gather", "add_at", "scatter_add", *_ADDING}
+_LINEAR = {"subtract", "negative", "where", "gather", "add_at", "scatter_add", *ADDING}
+_LINEAR |= {PLUS_LATENT.name}
 _LINEAR_IN_FIRST = {"chain_quotient", "weighted_sum", "weighted_mean", *_DIVIDING}
 
 
@@ -75,6 +79,12 @@ class _Site(NamedTuple):
     is_norm: Traced | None = None
     #: The operand whose slope must be zero too for it to be a norm, unless that is certain.
     radicand: int | None = None
+    #: The operand that must come of a singular element for it to be sharp.
+    factor: int | None = None
+
+
+_Held = Mapping[int, tuple[int, Traced]]
+_Seams = Mapping[int, list[Seam]]
 
 
 def held_by_bounds(d: Dependence) -> dict[int, tuple[int, Traced]]:
@@ -87,21 +97,79 @@ def held_by_bounds(d: Dependence) -> dict[int, tuple[int, Traced]]:
     }
 
 
-def spoiled(d: Dependence, tangents: Mapping[int, Traced], wanted: list[int]) -> dict[int, Traced]:
-    """What to add to the tangents of some nodes."""
-    if not (sites := _sites(d)):
-        return {}
-    is_latent = all(it.is_sharp is None and it.radicand is None for it in sites.values())
-    first, last = (LATENT_IN, LATENT_OUT) if is_latent else (SPOIL, SPOIL)
-    early = d.before(lambda at, _: at in sites)
-    motion, bounded = d.motion(early), d.after(d.is_bounded)
-    inward = partial(d.pushed, doubts=motion, stops_at_bounds=True)
+class Taint(NamedTuple):
+    """What to add to the tangent of a node."""
+
+    at: int
+    term: Traced
+    #: Whether it is 0, and matters only once it is differentiated.
+    is_latent: bool
+
+
+def spoiled(
+    d: Dependence, tangents: Mapping[int, Traced], wanted: list[int], held: _Held, seams: _Seams
+) -> list[Taint]:
+    wanted = list(dict.fromkeys(wanted))
+    taints = _of_sites(d, tangents, wanted, _sites(d, seams))
+    kinks = {at: [it.kink for it in own] for at, own in seams.items()}
+    return taints + _of_kinks(d, tangents, wanted, kinks, held)
+
+
+def _reaching(
+    d: Dependence, tangents: Mapping[int, Traced], ends: Container[int], first: Op
+) -> tuple[Taints, Taints]:
+    """Of the nodes before these: their taints from the inputs, and their motion."""
+    early = d.before(lambda at, _: at in ends)
+    motion = d.motion(early)
     reaching: dict[int, Traced] = {}
     for at in early:
         if not d.varied[at]:
             reaching[at] = tainted(first, tangents[at])
-        elif (taint := inward(at, reaching)) is not None:
+        elif (taint := d.pushed(at, reaching, motion, stops_at_bounds=True)) is not None:
             reaching[at] = taint
+    return reaching, motion
+
+
+def _of_kinks(
+    d: Dependence,
+    tangents: Mapping[int, Traced],
+    wanted: list[int],
+    kinks: Mapping[int, list[Kink]],
+    held: _Held,
+) -> list[Taint]:
+    """Apart from the others, so that no first derivative computes any of them."""
+    if not kinks:
+        return []
+    reaching, _ = _reaching(d, tangents, kinks, LATENT_IN)
+    leaving: dict[int, Traced] = {}
+    for at in d.varied:
+        shape, taint = d.nodes[at].shape, d.pushed(at, leaving, {})
+        terms = [] if taint is None else [unless(held[at][1], taint) if at in held else taint]
+        for source, is_at, gap in (it for it in kinks.get(at, ()) if it.source in reaching):
+            own = xp.where(is_at, reaching[source], 0)
+            terms.append(cusp(spread(own, shape), spread(gap, shape)))
+        if terms:
+            leaving[at] = reduce(xp.add, terms)
+    return _ends(d, leaving, wanted, LATENT_OUT)
+
+
+def _ends(d: Dependence, leaving: Taints, wanted: list[int], last: Op) -> list[Taint]:
+    return [
+        Taint(at, tainted(last, leaving[at], working(d.nodes[at].dtype)), last is LATENT_OUT)
+        for at in wanted
+        if at in leaving
+    ]
+
+
+def _of_sites(
+    d: Dependence, tangents: Mapping[int, Traced], wanted: list[int], sites: Mapping[int, _Site]
+) -> list[Taint]:
+    if not sites:
+        return []
+    is_latent = all(it.is_sharp is None and it.radicand is None for it in sites.values())
+    first, last = (LATENT_IN, LATENT_OUT) if is_latent else (SPOIL, SPOIL)
+    (reaching, motion), bounded = _reaching(d, tangents, sites, first), d.after(d.is_bounded)
+    inward = partial(d.pushed, doubts=motion, stops_at_bounds=True)
     # What comes of a singular element at all, and what the taints reach by way of one.
     descent: dict[int, Traced] = {}
     leaving: dict[int, Traced] = {}
@@ -111,7 +179,9 @@ def spoiled(d: Dependence, tangents: Mapping[int, Traced], wanted: list[int]) ->
             # Its zero is no mask: `sign(x) * sqrt(abs(x))` is not flat there.
             sources.append(taint_where(d.values[at] == 0))
         if at in sites and (own := inward(at, reaching)) is not None:
-            is_sharp, is_norm, radicand = sites[at]
+            is_sharp, is_norm, radicand, factor = sites[at]
+            if factor is not None and is_sharp is not None:
+                is_sharp = is_sharp & (descent[factor] != 0) if factor in descent else None
             sources += [taint_where(it) for it in (is_sharp, is_norm) if it is not None]
             if is_sharp is not None:
                 terms.append(xp.where(is_sharp, own, 0))
@@ -126,8 +196,7 @@ def spoiled(d: Dependence, tangents: Mapping[int, Traced], wanted: list[int]) ->
         for taints, given in ((descent, sources), (leaving, terms)):
             if found := [it for it in given if it is not None]:
                 taints[at] = spread(reduce(xp.add, found), d.nodes[at].shape)
-    ends = (at for at in wanted if at in leaving)
-    return {at: tainted(last, leaving[at], working(d.nodes[at].dtype)) for at in ends}
+    return _ends(d, leaving, wanted, last)
 
 
 def _singular(d: Dependence, at: int) -> tuple[int, Traced] | None:
@@ -143,13 +212,13 @@ def _singular(d: Dependence, at: int) -> tuple[int, Traced] | None:
 
 def _is_curved(d: Dependence, at: int, _: int = 0) -> bool:
     name, places = d.names[at], d.varied[at]
-    if name in PRODUCTS:
+    if name in PRODUCTS or name == "matmul":
         return len(places) > 1
     return bool(places) and name not in _LINEAR and not (name in _LINEAR_IN_FIRST and places == [0])
 
 
-def _sites(d: Dependence) -> dict[int, _Site]:
-    if {*_ROOTS, *_POLES, *_NORMS, *_LOGARITHMS}.isdisjoint(d.names):
+def _sites(d: Dependence, seams: _Seams) -> dict[int, _Site]:
+    if {*_ROOTS, *_POLES, *_NORMS, *_LOGARITHMS, CUSP.name}.isdisjoint(d.names):
         return {}
     sites: dict[int, _Site] = {}
     is_curved = partial(_is_curved, d)
@@ -185,7 +254,45 @@ def _sites(d: Dependence) -> dict[int, _Site]:
         site, is_lost = sites.get(at, _Site(None)), abs(d.values[at]) == math.inf
         is_sharp = is_lost if site.is_sharp is None else site.is_sharp | is_lost
         sites[at] = site._replace(is_sharp=is_sharp)
-    return sites
+    for at, site in sites.items():
+        # The rule of a root says so too, but a flat step after it would win over that.
+        if d.names[at] in ("sqrt", "power") and d.follows_overflow(at):
+            p = d.point(at)
+            is_lost = p.x == (math.inf if d.names[at] == "sqrt" else _inf_for_roots(p.y))
+            is_sharp = is_lost if site.is_sharp is None else site.is_sharp | is_lost
+            sites[at] = site._replace(is_sharp=is_sharp)
+    return sites | _signed_norms(d, sites, seams)
+
+
+def _inf_for_roots(exponent: Traced) -> Traced:
+    """And NaN, which nothing equals, for the other exponents."""
+    is_root = (exponent.real < 1) & (exponent != 0)
+    return xp.where(is_root, math.inf, exponent.dtype.type(math.nan))
+
+
+def _signed_norms(d: Dependence, sites: Mapping[int, _Site], seams: _Seams) -> dict[int, _Site]:
+    """A sign times a function of a norm, where both are zero, may have any slope.
+
+    A seam finds that of a modulus, but not of another norm, nor if the sign is of another node.
+    """
+    signs: set[int] = set()
+    found: dict[int, _Site] = {}
+    norms = {at for at, it in sites.items() if it.is_norm is not None}
+    for at in d.varied if "sign" in d.names and norms else ():
+        name, args = d.names[at], d.nodes[at].args
+        if name == "sign" or not (_is_curved(d, at) or signs.isdisjoint(d.sources(at))):
+            signs.add(at)
+        elif name in ("multiply", "mul_no_nan") and len(signs.intersection(args)) == 1:
+            (other,), own = (it for it in args if it not in signs), seams.get(at)
+            missed = {
+                it
+                for it in norms
+                if not own or (d.names[it] not in MODULI and any(it in of.region for of in own))
+            }
+            if other in missed or other in d.after(missed.__contains__):
+                p = d.point(at)
+                found[at] = _Site((p.x == 0) & (p.y == 0), factor=other)
+    return found
 
 
 def _after_lost_range(d: Dependence) -> list[int]:
@@ -214,18 +321,13 @@ class _Orders:
     def __init__(self, d: Dependence) -> None:
         self._d = d
         self._orders: dict[int, Traced | float] = {}
-        #: Those whose slope is certain to be zero where they are.
-        self._sums_of_squares: set[int] = set()
         for at in d.before(lambda at, _: d.names[at] in ("sqrt", "power")):
             self._orders[at] = self._order(at)
 
     def _order(self, at: int) -> Traced | float:
         d = self._d
         name, args, sources = d.names[at], d.nodes[at].args, d.sources(at)
-        is_square = name == "square" or (name in PRODUCTS and args[0] == args[1])
-        if is_square or (name in _ADDING and self._sums_of_squares.issuperset(args or [-1])):
-            self._sums_of_squares.add(at)
-        if is_square or not sources or (name in PRODUCTS and self._share_a_factor(*args)):
+        if d.is_square(at) or not sources or (name in PRODUCTS and self._share_a_factor(*args)):
             return 2
         if name in _NORMS or name in _ROOTS.keys() - {"power"}:
             return 1
@@ -253,7 +355,7 @@ class _Orders:
         if name not in ("sqrt", "power") or p.dtype.kind == "c":
             return _Site(is_singular)
         inner = p.node.args[0]
-        radicand = None if inner in self._sums_of_squares else inner
+        radicand = None if inner in self._d.sums_of_squares else inner
         # The margin is for the rounding of an exponent such as 1 / 3.
         margin = 1e-2 if p.node.dtype.itemsize < 4 else 1e-6
         is_norm = self._orders[inner] * (0.5 if name == "sqrt" else p.y) > 1 - margin

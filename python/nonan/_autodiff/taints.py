@@ -49,6 +49,24 @@ STEEPEN = _Taint("infinite_taint", "infinite_taint", math.inf)
 LATENT_IN, LATENT_OUT = _Taint("taint_in", "taint_out"), _Taint("taint_out", "taint_in", 0)
 
 
+class _PlusLatent(Composite):
+    """A sum whose second term is 0, and so takes no step."""
+
+    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
+        return operands[0]
+
+    def rules(self) -> list[Rule]:
+        return [lambda t, p: t] * 2
+
+
+PLUS_LATENT = _PlusLatent("plus_latent")
+TRANSPOSES[PLUS_LATENT.name] = TRANSPOSES["add"]
+
+
+def plus_latent(t: Traced, taint: Traced) -> Traced:
+    return t.trace.node_like(Node(PLUS_LATENT, t.dtype, t.shape), [t, taint])
+
+
 class _Cusp(Composite):
     """Of a taint, and a norm that it passes. It is 0, but singular where the norm is zero."""
 

@@ -1,7 +1,9 @@
 """Graphs made from graphs: JVPs, transposes and VJPs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import reduce
 
+from nonan._array.functions import xp
 from nonan._autodiff.compositions import with_true_slopes
 from nonan._autodiff.dependence import Dependence
 from nonan._autodiff.joint import JOINT_RULES, JOINT_TRANSPOSES
@@ -10,16 +12,17 @@ from nonan._autodiff.linear import (
     Part,
     add_at,
     cast,
+    product,
     spread,
     summed_to,
-    unknown,
     unless,
     working,
 )
-from nonan._autodiff.point import Point
 from nonan._autodiff.pullbacks import PULLBACK, Saves, in_own_dtypes, pushforward
-from nonan._autodiff.rules import name_of, rules_of
+from nonan._autodiff.rules import tangent_of
+from nonan._autodiff.seams import seams_of
 from nonan._autodiff.singularities import held_by_bounds, spoiled
+from nonan._autodiff.taints import LATENT_IN, plus_latent
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Graph, Node, Params
@@ -50,6 +53,7 @@ def jvp(graph: Graph, varied: Places, results: Places, saves: Saves | None = Non
         }
         dependence = Dependence(graph.nodes, values, set(known))
         wanted, held = [graph.results[it] for it in results], held_by_bounds(dependence)
+        seams = seams_of(dependence)
         for position, node in enumerate(graph.nodes):
             if is_inexact(node.dtype) and any(arg in known for arg in node.args):
                 operands, own = [values[it] for it in node.args], list(map(known.get, node.args))
@@ -61,10 +65,15 @@ def jvp(graph: Graph, varied: Places, results: Places, saves: Saves | None = Non
                     known[position] = joint(node, operands, own)
                 elif rows is not None and first is not None and all(it is None for it in others):
                     known[position] = pushforward(first, dependence.point(position), rows)
-                elif (tangent := _tangent(dependence.point(position), own)) is not None:
+                elif (tangent := tangent_of(dependence.for_rules(position), own)) is not None:
+                    for seam in seams.get(position, ()):
+                        t = cast(known[seam.kink.source], tangent.dtype)
+                        tangent = tangent + product(t, cast(seam.lack, t.dtype))
                     known[position] = tangent
-        taints = spoiled(dependence, known, wanted)
-        known |= {at: known[at] + it if at in known else it for at, it in taints.items()}
+        taints = spoiled(dependence, known, wanted, held, seams)
+        for at, taint, is_latent in taints:
+            plus = plus_latent if is_latent else xp.add
+            known[at] = plus(known[at], taint) if at in known else taint
         return [_or_zeros(known.get(it), values[it]) for it in wanted]
 
     return make_graph(push, [*graph.inputs, *(graph.inputs[it] for it in varied)])
@@ -90,19 +99,6 @@ def _positions(graph: Graph) -> dict[int, int]:
     return {it.params["index"]: at for at, it in enumerate(graph.nodes) if it.is_input}
 
 
-def _tangent(point: Point, of_operands: Sequence[Traced | None]) -> Traced | None:
-    node, rules, total = point.node, rules_of(point.node.op), None
-    point.has_constant = any(it is None for it in of_operands)
-    for place, t in enumerate(of_operands):
-        if t is None:
-            continue
-        if rules is None:
-            return unknown(t, name_of(node.op), point.dtype, node.shape)
-        if (rule := rules[place]) and (term := rule(point.worked(t), point)) is not None:
-            total = term if total is None else total + term
-    return total if total is None else spread(cast(total, point.dtype), node.shape)
-
-
 def _or_zeros(value: Traced | None, like: Traced) -> Traced:
     return like.trace.zeros(like.dtype, like.shape) if value is None else cast(value, like.dtype)
 
@@ -126,6 +122,7 @@ def transposed(graph: Graph, linear: Places, results: Places) -> Graph:
         # The parts of a cotangent are added up in place, apart from the terms that are whole.
         wholes: dict[int, Traced] = {}
         parts: dict[int, Traced] = {}
+        latents: dict[int, list[Traced]] = {}
 
         def add(position: int, g: Traced | Part) -> None:
             dtype, shape = working(graph.nodes[position].dtype), graph.nodes[position].shape
@@ -141,10 +138,11 @@ def transposed(graph: Graph, linear: Places, results: Places) -> Graph:
 
         def cotangent(position: int) -> Traced | None:
             terms = [it[position] for it in (wholes, parts) if position in it]
-            return sum(terms[1:], terms[0]) if terms else None
+            terms = [*([sum(terms[1:], terms[0])] if terms else []), *latents.get(position, ())]
+            return reduce(plus_latent, terms) if terms else None
 
-        for result, g in zip(results, given[len(others) :], strict=True):
-            add(graph.results[result], g)
+        for result, seed in zip(results, given[len(others) :], strict=True):
+            add(graph.results[result], seed)
         for position, node in reversed(list(enumerate(graph.nodes))):
             total = cotangent(position) if node.args else None
             if total is not None and (joint := JOINT_TRANSPOSES.get(node.op)):
@@ -155,9 +153,11 @@ def transposed(graph: Graph, linear: Places, results: Places) -> Graph:
                 continue
             for place, arg in enumerate(() if total is None else _sources(node)):
                 if arg in is_linear:
-                    add(
-                        arg, _transpose(node, place)(node, total, *(values[it] for it in node.args))
-                    )
+                    g = _transpose(node, place)(node, total, *(values[it] for it in node.args))
+                    if node.op is LATENT_IN and isinstance(g, Traced):
+                        latents.setdefault(arg, []).append(g)
+                    else:
+                        add(arg, g)
         return [_or_zeros(cotangent(positions.get(it, -1)), inputs[it]) for it in linear]
 
     forms = [*(graph.inputs[it] for it in others), *(graph.outputs[it] for it in results)]

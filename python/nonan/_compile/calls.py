@@ -6,10 +6,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nonan._compile import gathers
+from nonan._compile import gathers, products, series
 from nonan._ir.gathers import check_labels
 from nonan._ir.graph import Node
-from nonan._ir.ops import ADD_AT, ARANGE, CHECK_LABELS, CONCATENATE, GATHER, SCATTER_ADD, Op
+from nonan._ir.ops import (
+    ADD_AT,
+    ARANGE,
+    BY_GROUPS,
+    CHECK_LABELS,
+    CONCATENATE,
+    GATHER,
+    IN_WINDOWS,
+    MATMUL,
+    SCATTER_ADD,
+    Op,
+)
 from nonan._ir.shapes import Shape
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -57,16 +68,33 @@ def _check_labels(node: Node, _: bool, shape: Shape, labels: Any, count: Any) ->
     return labels.copy()
 
 
-_KERNELS: dict[Op, Kernel] = {
+def _matmul(node: Node, _: bool, shape: Shape, a: Any, b: Any) -> Any:
+    if not isinstance(a, np.ndarray):
+        from nonan.gpu._products import matmul
+
+        return matmul(a, b, node.params["zero_wins"])
+    with np.errstate(all="ignore"):
+        product = products.matmul(a, b) if node.params["zero_wins"] else np.matmul(a, b)
+    return product.astype(node.dtype, copy=False)
+
+
+def _by_groups(node: Node, _: bool, shape: Shape, *operands: Any) -> Any:
+    return series.by_groups(node, shape[node.params["axes"][0]], *operands)
+
+
+KERNELS: dict[Op, Kernel] = {
     ARANGE: _arange,
     CHECK_LABELS: _check_labels,
     ADD_AT: _add_at,
     GATHER: _gather,
     SCATTER_ADD: _scatter_add,
     CONCATENATE: _concatenate,
+    MATMUL: _matmul,
+    BY_GROUPS: _by_groups,
+    IN_WINDOWS: lambda node, _, shape, *operands: series.in_windows(node, *operands),
 }
 
 
 def kernel_of(node: Node, may_overwrite: bool) -> Kernel:
     """Its result is new memory; or with `may_overwrite`, perhaps its first operand."""
-    return partial(_KERNELS[node.op], node, may_overwrite)
+    return partial(KERNELS[node.op], node, may_overwrite)

@@ -32,8 +32,8 @@ def cpu_plan(graph: Graph, lengths: Sequence[int], *, use_rules: bool = True) ->
 def gpu_plan(graph: Graph, *, use_rules: bool = True) -> "GpuPlan":
     from nonan._compile.gpu import GpuPlan
 
-    graph = rewrite(lower(graph, Target.GPU), use_rules=use_rules).graph
-    return GpuPlan(graph, cut_into_stages(graph, on_gpu=True))
+    lowered = rewrite(lower(graph, Target.GPU), use_rules=use_rules).graph
+    return GpuPlan(lowered, cut_into_stages(lowered, on_gpu=True), graph)
 
 
 def compute(trace: Trace, derive: Callable[[Graph], Graph] = lambda it: it) -> list[Any]:

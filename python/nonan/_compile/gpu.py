@@ -19,7 +19,8 @@ from nonan.gpu._warmup import warmup_of
 
 
 class GpuPlan(Schedule):
-    def __init__(self, graph: Graph, stages: Sequence[Stage | Call]) -> None:
+    def __init__(self, graph: Graph, stages: Sequence[Stage | Call], traced: Graph) -> None:
+        """`traced` is the graph before it was lowered."""
         super().__init__(graph, stages)
         self._literals += [self._nodes[it].value() for it in self._sizes]
         self._made -= len(self._sizes)
@@ -30,7 +31,10 @@ class GpuPlan(Schedule):
             self._call(it) if isinstance(it, Call) else self._sweep(it) for it in stages
         ]
         swept = [it for it in stages if isinstance(it, Stage)]
-        self._warmup = warmup_of(frozenset(_in_native_order(it.program) for it in swept))
+        has_mean = any(
+            it.op.name == "weighted_mean" and it.dtype.kind != "c" for it in traced.nodes
+        )
+        self._warmup = warmup_of(frozenset(_in_native_order(it.program) for it in swept), has_mean)
         self._elements = max((math.prod(stage.shape) for stage in swept), default=0)
 
     def _call(self, call: Call) -> Callable[[list[Any], Grain], None]:

@@ -25,11 +25,14 @@ def push_views(graph: Graph) -> tuple[Graph, list[int]]:
     nodes = graph.nodes
     wanted: list[dict[View, None]] = [{} for _ in nodes]
     needs: list[_Needs] = [{} for _ in nodes]
+    # What a call reads is in memory anyway.
+    stored = {arg for node in nodes if node.op.kind is Kind.CALL for arg in node.args}
     for result in graph.results:
         wanted[result][()] = None
     for position in reversed(range(len(nodes))):
         node = nodes[position]
-        needs[position] = _passed_on(node, list(wanted[position]), nodes) or {
+        stops = position in stored and node.op is not VIEW
+        needs[position] = (not stops and _passed_on(node, list(wanted[position]), nodes)) or {
             (): [node.params["moves"]] if node.op is VIEW else [()] * len(node.args)
         }
         for of_operands in needs[position].values():

@@ -39,8 +39,9 @@ from nonan._trace.traced import Traced
 NAMESAKES = sorted(
     name for name, it in vars(nonan).items() if isinstance(it, np.ufunc) or name in STATISTICS
 )
-NAMESAKES += ["stop_gradient"]
+NAMESAKES += ["correlation_matrix", "covariance_matrix", "matmul", "stop_gradient"]
 _OPERANDS = tuple(dict.fromkeys(name for it in STATISTICS.values() for name in it.operand_names))
+_OPERANDS += ("a", "b")
 _NOTHING = Formula(Graph((), (), ()))
 
 
@@ -219,7 +220,7 @@ def namesake(framework: Framework, name: str, module: str) -> Callable[..., Any]
     function.__name__ = function.__qualname__ = name
     function.__module__ = module
     function.__doc__ = f"`nonan.{name}` on {framework.name}'s arrays, with gradients."
-    function.__signature__ = _signature(plain)  # type: ignore[attr-defined]
+    function.__signature__ = namesake_signature(plain)  # type: ignore[attr-defined]
     return function
 
 
@@ -234,7 +235,7 @@ def _with_an_array(
     }
 
 
-def _signature(plain: Any) -> inspect.Signature:
+def namesake_signature(plain: Any) -> inspect.Signature:
     if not isinstance(plain, np.ufunc):
         parameters = inspect.signature(plain).parameters.values()
         return inspect.Signature([it for it in parameters if it.name != "dim"])

@@ -15,7 +15,6 @@ from nonan._ir.cache import memoized
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import Foreign, Target
 from nonan._stats import weighted_mean
-from nonan._stats.exponentials import below
 from nonan._trace.interpreter import rewritten
 from nonan._trace.traced import Traced
 
@@ -82,6 +81,19 @@ def _kl_div(x: Traced, y: Traced) -> Traced:
     return xp.where((x == 0) & (y >= 0), y, xp.where(is_infinite, math.inf, value))
 
 
+def _exp_below(x: Traced, top: Traced, _: Traced) -> Traced:
+    """It compares no element, as Inductor would store that mask for the backward pass.
+
+    Below a top of `inf`, two steps take even the greatest number far down, and leave `inf`.
+    """
+    greatest = top.dtype.type(np.finfo(top.dtype).max)
+    first = xp.where(top == -math.inf, 0, xp.minimum(top, greatest))
+    second = xp.where(top == math.inf, greatest, 0)
+    # The inner minimum keeps a product before it from being fused with the difference, which
+    # would leave the greatest term short of 1.
+    return xp.exp(xp.minimum((xp.minimum(x, top) - first) - second, 0))
+
+
 _FUNCTIONS: dict[str, Callable[..., Traced]] = {
     "mul_no_nan": _product,
     "div_no_nan": _quotient,
@@ -97,7 +109,7 @@ _FUNCTIONS: dict[str, Callable[..., Traced]] = {
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
     "log_of_ratio": lambda x, y: xp.where((x <= 0) | (y < 0), 0, _log_of_ratio(x, y)),
-    "exp_below": lambda x, top, _: xp.exp(below(x, xp.where(top == -math.inf, 0, top))),
+    "exp_below": _exp_below,
     "check_labels": lambda labels, _: labels,
     "chain_product": lambda x, y: xp.where((x == 0) | (y == 0), 0, x * y),
     "chain_quotient": lambda x, y: xp.where((x == 0) | xp.isinf(y), 0, x / y),

@@ -11,6 +11,8 @@ from nonan._autodiff.pullbacks import Saves
 from nonan._frameworks.broadcasts import with_late_broadcasts
 from nonan._frameworks.formula import Formula
 from nonan._frameworks.portable import portable
+from nonan._frameworks.products import matmul
+from nonan._frameworks.windows import in_windows
 from nonan._ir.dtypes import DType
 from nonan._ir.gathers import key_of
 from nonan._ir.graph import Node
@@ -18,9 +20,12 @@ from nonan._ir.ops import (
     ADD_AT,
     ARANGE,
     BROADCAST,
+    BY_GROUPS,
     CAST,
     CONCATENATE,
     GATHER,
+    IN_WINDOWS,
+    MATMUL,
     SCATTER_ADD,
     SIZE,
     VIEW,
@@ -103,6 +108,22 @@ class Replayer(ABC):
     @abstractmethod
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any: ...
 
+    def sum_by_groups(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
+        """As `scatter_add`, where a place may get most of the values."""
+        return self.scatter_add(shape, key, values, True)
+
+    @abstractmethod
+    def scatter_max(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
+        """As `scatter_add`, but the greatest value in each place, or `-inf`."""
+
+    @abstractmethod
+    def unless_nan(self, a: Any, b: Any, otherwise: Callable[[], Any]) -> Any:
+        """`a @ b` if it is seen to have no NaN, or else the other."""
+
+    @abstractmethod
+    def fixed(self, length: Any) -> int:
+        """A length as a number, though it may be a symbol."""
+
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         return interpret(self._graph, inputs, self._evaluate)
 
@@ -123,10 +144,18 @@ class Replayer(ABC):
             return self.gather(x, self._key(tuple(x.shape), node.params["along"], operands[1:]))
         if op is SCATTER_ADD:
             along = node.params["along"]
+            if "of_groups" in node.params:
+                return self.sum_by_groups(shape, self._key(shape, along, operands[1:]), x)
             # Along the other axes each place is met once.
             shared = (n for at, n in enumerate(x.shape) if at in along or node.shape[at] == 1)
             has_repeats = any(type(n) is not int or n > 1 for n in shared)
             return self.scatter_add(shape, self._key(shape, along, operands[1:]), x, has_repeats)
+        if op is BY_GROUPS:
+            return self._greatest(shape, node.params["axes"][:1], x, operands[1])
+        if op is IN_WINDOWS:
+            return in_windows(self, node, operands)
+        if op is MATMUL:
+            return matmul(self, node, *operands)
         if op is CONCATENATE:
             return self.concatenate(operands, node.params["axis"])
         if op is ARANGE:
@@ -151,6 +180,13 @@ class Replayer(ABC):
                 "formula, or write it with other ops"
             )
         return function(*operands)
+
+    def _greatest(self, shape: Shape, along: Sequence[int], values: Any, codes: Any) -> Any:
+        where = self.function("where")
+        assert where
+        codes = codes[(None,) * (values.ndim - codes.ndim)]
+        key = self._key(shape, along, [where(codes < 0, 0, codes)])
+        return self.scatter_max(shape, key, where(codes < 0, -math.inf, values))
 
     def _key(self, shape: Shape, along: Sequence[int], given: Sequence[Any]) -> tuple[Any, ...]:
         indices = [self.index(it, shape[axis]) for axis, it in zip(along, given, strict=True)]

@@ -74,6 +74,10 @@ class Framework(ABC):
     def form_of(self, array: Any) -> tuple[DType, Shape]: ...
 
     @abstractmethod
+    def greatest(self, integers: Any) -> int | None:
+        """None unless their values can be seen."""
+
+    @abstractmethod
     def promote(self, types: Sequence[OperandType]) -> tuple[DType, bool]:
         """The common dtype, and whether it is weak."""
 
@@ -208,6 +212,9 @@ class FrameworkTrace(Trace):
             if framework.is_weak(array):
                 self._weaken(leaf)
         return known[2]
+
+    def _greatest(self, leaf: Any) -> int | None:
+        return self._framework.greatest(leaf)
 
     def other_argument(self, value: Any, convert: Callable[[Any], Any]) -> Any:
         return self._framework.map_leaves(value, convert)

@@ -24,6 +24,8 @@ from nonan._interop.numpy_functions import FUNCTIONS, VIEWS
 from nonan._ir.dtypes import DType, is_supported
 from nonan._ir.shapes import Shape
 from nonan._ir.views import is_basic_index
+from nonan._stats import products
+from nonan._stats.matrices import Matrix
 from nonan._stats.request import Request
 from nonan._trace.call import trace_among
 from nonan._trace.context import call_with
@@ -349,8 +351,18 @@ def _with_others(
 
 
 def reduce(request: Request, operands: Sequence[Any]) -> Any:
+    if request.split:  # Its codes or its times are no operands, which a scope could watch.
+        return _eagerly(request.dispatch, list(operands))
     deferred = next(it for it in operands if type(it) is Deferred)
     return deferred._apply(lambda *arrays: request.dispatch(arrays), *operands)
+
+
+def matmul(a: Any, b: Any, skipna: bool) -> Any:
+    return _eagerly(products.matmul, a, b, skipna=skipna)
+
+
+def of_columns(matrix: Matrix, x: Any, w: Any) -> Any:
+    return _eagerly(matrix.dispatch, x, w)
 
 
 def call(body: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

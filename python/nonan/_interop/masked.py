@@ -12,8 +12,11 @@ from nonan._array.operands import Opaque, Refused, as_array
 from nonan._compile.executables import run_fused
 from nonan._interop.capture import Capture, capture
 from nonan._interop.missing import Mask, any_of, missing_results, without
+from nonan._interop.missing import of_columns as of_columns_with_gaps
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import SCALAR, VIEW, WHERE, Kind
+from nonan._stats import products
+from nonan._stats.matrices import Matrix
 from nonan._stats.request import Request
 from nonan._trace.interpreter import record_all
 from nonan._trace.pytrees import map_nested
@@ -57,6 +60,9 @@ def _masked(values: Any, missing: Mask) -> Any:
 
 def reduce(request: Request, operands: Sequence[Any]) -> Any:
     request = request.of_missing_data()
+    if request.split and isinstance(by := request.split.by, np.ma.MaskedArray):
+        codes = np.ma.filled(by.astype(np.int64), -1) if by.dtype.kind in "iu" else by.data
+        request = request._replace(split=request.split._replace(by=codes))
     try:
         opened = list(map(_opened, operands))
     except Refused as refusal:
@@ -66,6 +72,34 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     values = without(request, arrays, masks)
     result = request.run(values)
     return _masked(result, missing_results(request, values, masks, result))
+
+
+def _values(operand: Any) -> tuple[Any, Mask]:
+    """With zeros for what is masked."""
+    if not isinstance(opened := _opened(operand), Opaque):
+        return operand, None
+    return np.where(
+        opened.missing, np.zeros((), opened.values.dtype), opened.values
+    ), opened.missing
+
+
+def matmul(a: Any, b: Any, skipna: bool) -> Any:
+    """A masked factor drops its term. As in `np.ma.dot`, an entry with no term left is masked."""
+    (a, of_a), (b, of_b) = _values(a), _values(b)
+    product = products.matmul(a, b, skipna=skipna)
+    marks = (
+        it != 0
+        if products.is_sparse(it)
+        else np.ones(np.shape(it), bool)
+        if mask is None
+        else ~mask
+        for it, mask in ((a, of_a), (b, of_b))
+    )
+    return _masked(product, products.matmul(*(it.astype(np.float32) for it in marks)) == 0)
+
+
+def of_columns(matrix: Matrix, x: Any, w: Any) -> Any:
+    return _masked(*of_columns_with_gaps(matrix, *_values(x), _values(w)[0]))
 
 
 class _MaskedTrace(Trace):

@@ -1,12 +1,15 @@
 """What the adapters of containers with missing elements share. A mask may be None, for none."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nonan._ir.dtypes import DType
+from nonan._ir.windows import Extent
+from nonan._stats.matrices import Matrix
 from nonan._stats.request import Request
 
 Mask: TypeAlias = NDArray[np.bool] | None
@@ -49,7 +52,7 @@ def without(request: Request, operands: list[Any], masks: Iterable[Mask]) -> lis
         w = np.asarray(~missing)
     if "target" in statistic.operand_names and not statistic.takes_labels:
         values[1] = np.where(missing, np.zeros((), values[1].dtype), values[1])
-    return [*values, w.reshape((1,) * (values[0].ndim - w.ndim) + w.shape)]
+    return [*values, w.reshape((1,) * (max(it.ndim for it in values) - w.ndim) + w.shape)]
 
 
 def missing_results(
@@ -65,11 +68,27 @@ def missing_results(
 
 
 def _where_nothing_is_left(request: Request, operands: Sequence[Any], result: Any) -> Mask:
-    """Tells the default `fill` from a NaN that the data gave, which is a value."""
-    if not request.spec.has_default_fill or not (is_nan := np.isnan(result)).any():
+    """Tells the default `fill`, and a window that is too short, from a NaN that the data gave."""
+    spec, split = request.spec, request.split
+    window: Any = split and split.window
+    may_be_short = bool(split and window and window.min_count)
+    if not (spec.has_default_fill or may_be_short) or not (is_nan := np.isnan(result)).any():
         return None
-    with_zero = request._replace(spec=request.spec.with_default_fill(is_nan=False))
+    if split and may_be_short:
+        is_extent = isinstance(window, Extent)
+        window = window._replace(min_count=0) if is_extent else replace(window, min_count=0)
+        split = split._replace(window=window)
+    with_zero = request._replace(spec=spec.with_default_fill(is_nan=False), split=split)
     return np.asarray(is_nan & ~np.isnan(with_zero.run(operands)))
+
+
+def of_columns(matrix: Matrix, x: Any, missing: Mask, w: Any) -> tuple[Any, Mask]:
+    """A matrix from which each pair's missing rows are removed; and where it is missing itself."""
+    matrix, is_value = matrix._replace(missing=missing), matrix.fill is not None
+    result = matrix.of_missing_data().dispatch(x, w)
+    if is_value or not (is_nan := np.isnan(result)).any():
+        return result, None
+    return result, is_nan & ~np.isnan(matrix._replace(fill=0).dispatch(x, w))
 
 
 def refuse_to_write(name: str) -> TypeError:

@@ -68,3 +68,11 @@ def check_labels(labels: NDArray[Any], count: int, ignore_index: int | None) -> 
             f"the class label {wrong[0]} is out of range for {count} classes; if it marks rows "
             f"to leave out, pass ignore_index={wrong[0]}"
         )
+
+
+def check_groups(codes: NDArray[Any], count: int) -> None:
+    if codes.size and (greatest := int(codes.max())) >= count:
+        raise ValueError(
+            f"by= has the code {greatest}, but groups={count}; a code must be less than that, or "
+            "negative to leave its element out"
+        )

@@ -81,7 +81,8 @@ class Node(NamedTuple):
     gather              `along`, the axes of its first operand that the others index
     scatter_add         `along`, the axes of its result that they index
     concatenate         `axis`
-    a reduction         `axes`; for a statistic or a state, its options too
+    matmul              `zero_wins`; and `is_chain`, for a product of the chain rule
+    a reduction         `axes`; for a statistic or a state, its options too, `by` or `window`
     a guarded function  `zeros`, if its guarded operand is a constant
     ==================  ==========================================================================
 

@@ -153,6 +153,10 @@ class Composite(Op, ABC):
         """How many of the node's operands are no mere options, which follow them."""
         return len(node.args)
 
+    def point(self, node: "Node", operands: "list[Traced]", value: "Traced") -> "Point | None":
+        """One of its own, if its totals are not plain sums over its axes."""
+        return None
+
     def discards(self, place: int, p: "Point") -> "Traced | None":
         """Where it keeps this operand from its result, as a zero weight does."""
         return None
@@ -232,6 +236,9 @@ CHAIN_PRODUCT, CHAIN_QUOTIENT = TABLE["chain_product"], TABLE["chain_quotient"]
 LITERAL, SIZE = primitive("literal", Kind.LEAF), primitive("size", Kind.LEAF)
 ADD_AT = primitive("add_at", Kind.CALL)
 GATHER, SCATTER_ADD = primitive("gather", Kind.CALL), primitive("scatter_add", Kind.CALL)
-CONCATENATE = primitive("concatenate", Kind.CALL)
+CONCATENATE, MATMUL = primitive("concatenate", Kind.CALL), primitive("matmul", Kind.CALL)
+#: One result of one of the CPU's states, for each group or each window.
+BY_GROUPS = primitive("by_groups", Kind.CALL, has_axes=True)
+IN_WINDOWS = primitive("in_windows", Kind.CALL, has_axes=True)
 #: The operand of the first is its length, and the second's are labels and the number of classes.
 ARANGE, CHECK_LABELS = primitive("arange", Kind.CALL), primitive("check_labels", Kind.CALL)

@@ -4,13 +4,19 @@
 and `scaling` have the arithmetic in which states are finished.
 """
 
+from nonan._stats.covariance import weighted_corr as weighted_corr
+from nonan._stats.covariance import weighted_cov as weighted_cov
 from nonan._stats.exponentials import log_softmax as log_softmax
 from nonan._stats.exponentials import logsumexp as logsumexp
 from nonan._stats.exponentials import softmax as softmax
 from nonan._stats.losses import softmax_cross_entropy as softmax_cross_entropy
 from nonan._stats.losses import softmax_kl_div as softmax_kl_div
+from nonan._stats.matrices import correlation_matrix as correlation_matrix
+from nonan._stats.matrices import covariance_matrix as covariance_matrix
 from nonan._stats.norms import norm as norm
 from nonan._stats.norms import normalize as normalize
+from nonan._stats.options import Window as Window
+from nonan._stats.products import matmul as matmul
 from nonan._stats.statistic import STATISTICS as STATISTICS
 from nonan._stats.sums import cross_entropy as cross_entropy
 from nonan._stats.sums import weighted_mean as weighted_mean

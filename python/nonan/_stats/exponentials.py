@@ -15,12 +15,16 @@ from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import product, quotient, unless
 from nonan._autodiff.markers import RESIDUAL, STOP_GRADIENT, marked
 from nonan._autodiff.point import Point, Rule, finite_where
+from nonan._ir.graph import Node
 from nonan._ir.shapes import Axis
+from nonan._stats import windows
+from nonan._stats.groups import Rows, sum_of
+from nonan._stats.options import Window
 from nonan._stats.request import public, reduce
 from nonan._stats.scaling import ldexp
 from nonan._stats.statistic import Reduction, State, Statistic, merged_by
 from nonan._stats.totals import greatest_of
-from nonan._stats.weights import is_mask
+from nonan._stats.weights import is_mask, weights_at
 from nonan._trace.traced import Traced, step
 
 LN2 = math.log(2)
@@ -35,12 +39,12 @@ class Exponentials(NamedTuple):
     level: Any = None
 
     @classmethod
-    def of(cls, logits: Traced, weights: Weights, axes: tuple[int, ...]) -> "Exponentials":
-        top, level = greatest_of(logits, axes), None
+    def of(cls, logits: Traced, weights: Weights, rows: Rows) -> "Exponentials":
+        top, level = greatest_of(logits, rows), None
         if weights is not None:
-            level = greatest_of(xp.rint(below(logits, top) / LN2) + weights[1], axes)
+            level = greatest_of(xp.rint(below(logits, top) / LN2) + weights[1], rows)
         terms = cls(top, top, level).terms(logits, weights)
-        return cls(top, terms.sum(axes, keepdims=True), level)
+        return cls(top, sum_of(terms, rows), level)
 
     def terms(self, logits: Traced, weights: Weights) -> Traced:
         if weights is None:
@@ -86,10 +90,10 @@ class WithRest(NamedTuple):
     rest: Traced
 
     @classmethod
-    def of(cls, logits: Traced, axes: tuple[int, ...]) -> "WithRest":
-        state = Exponentials.of(logits, None, axes)
+    def of(cls, logits: Traced, rows: Rows) -> "WithRest":
+        state = Exponentials.of(logits, None, rows)
         terms = state.terms(logits, None)
-        return cls(*state[:2], unless(terms == 1, terms).sum(axes, keepdims=True))
+        return cls(*state[:2], sum_of(unless(terms == 1, terms), rows))
 
     def log_total(self) -> Traced:
         return xp.where(abs(self.total - 1) < 0.5, xp.log1p(self.rest), xp.log(self.total))
@@ -142,8 +146,8 @@ def split_weights(r: Reduction, w: Traced | None) -> Weights:
 def state_for_logs(r: Reduction, x: Traced, w: Traced | None) -> Exponentials | WithRest:
     logits, weights = logits_of(r, x, w), split_weights(r, w)
     if weights is None:
-        return WithRest.of(logits, r.axes)
-    return Exponentials.of(logits, weights, r.axes)
+        return WithRest.of(logits, r.rows)
+    return Exponentials.of(logits, weights, r.rows)
 
 
 class SoftmaxAt:
@@ -154,7 +158,7 @@ class SoftmaxAt:
         self.residuals: list[Traced] = []
         if is_mask(w):
             self._logits = _masked(self._x, w)
-            self._top = marked(RESIDUAL, marked(STOP_GRADIENT, greatest_of(self._logits, p.axes)))
+            self._top = marked(RESIDUAL, marked(STOP_GRADIENT, p.greatest(self._logits)))
             self._terms = step("exp_below", self._logits, self._top, 0)
             self._total = marked(RESIDUAL, p.total(self._terms))
             self.residuals = [self._top, self._total]
@@ -167,12 +171,11 @@ class SoftmaxAt:
         if self.residuals:
             return ufuncs.xdivy(self._terms, self._total)
         is_own = self._p.node.op is _SOFTMAX
-        return self._p.z if is_own else softmax(self._x, self._w, axis=self._p.axes)
+        return self._p.z if is_own else self._p.within(softmax, self._x, self._w)
 
     def logs(self) -> Traced:
         if not self.residuals:
-            logs: Traced = log_softmax(self._x, self._w, axis=self._p.axes)
-            return logs
+            return self._p.within(log_softmax, self._x, self._w)
         # Unlike `below`, it leaves the greatest logit its slope.
         lowered = unless(self._logits == math.inf, self._logits - self._top)
         return xp.where(self._logits == -math.inf, -math.inf, lowered - xp.log(self._total))
@@ -180,7 +183,7 @@ class SoftmaxAt:
     def logs_per_weight(self) -> Traced:
         logs = self._x
         for _ in range(2):  # The second takes out the rounding of the first.
-            logs = logs - logsumexp(logs, self._w, axis=self._p.axes, keepdims=True)
+            logs = logs - self._p.summary(logsumexp, logs, self._w)
         return logs
 
     def per_weight(self) -> Traced:
@@ -201,8 +204,11 @@ class SoftmaxFamily(Statistic):
     def states(self, r: Reduction, /, *operands: Any) -> Sequence[State]:
         return [state_for_logs(r, *operands)]
 
+    def of_series(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
+        return self.finish(r, self.states(r, *operands), *operands)
+
     def residuals(self, p: Point) -> list[Traced]:
-        return _at(p).residuals
+        return [] if "window" in p.node.params else _at(p).residuals
 
 
 def portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
@@ -210,7 +216,7 @@ def portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Tr
 
     def below_top(logits: Traced) -> tuple[Traced, Traced]:
         """Logits of `inf` are level with the top, and those of `-inf` never are."""
-        top = greatest_of(logits, r.axes)
+        top = greatest_of(logits, r.rows)
         return xp.where(logits == -math.inf, logits, below(logits, top)), top
 
     if w is None or is_mask(w):
@@ -221,6 +227,18 @@ def portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Tr
 
 
 class _Logsumexp(SoftmaxFamily):
+    has_portable_windows = True
+
+    def of_series(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
+        return r.of_series("logsumexp", node, operands[0], None, operands[1])
+
+    def portable_groups(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
+        return super().portable_groups(r._replace(fill=-math.inf), node, *operands)
+
+    def portable_windows(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+        logs = logits_of(r, x, w) if w is None or is_mask(w) else logits_of(r, x, w) + xp.log(w)
+        return windows.by_framework("logsumexp", node, logs)
+
     def finish(self, r: Reduction, states: Sequence[Exponentials | WithRest]) -> Traced:
         return r.rounded(states[0].top + states[0].log_total())
 
@@ -231,10 +249,17 @@ class _Logsumexp(SoftmaxFamily):
         return top + xp.log(r.sum(xp.exp(logs)))
 
     def rules(self) -> list[Rule]:
-        return [
-            lambda t, p: p.reduction(product(t, _at(p).shares())),
-            lambda t, p: p.reduction(product(t, _at(p).per_weight())),
-        ]
+        def in_logits(t: Traced, p: Point) -> Traced:
+            if "window" in p.node.params:
+                return windows.of_logsumexp(product(t, weights_at(p)), p, weights_at(p))
+            return p.reduction(product(t, _at(p).shares()))
+
+        def in_weights(t: Traced, p: Point) -> Traced:
+            if "window" in p.node.params:
+                return windows.of_logsumexp(t, p, weights_at(p))
+            return p.reduction(product(t, _at(p).per_weight()))
+
+        return [in_logits, in_weights]
 
 
 def _worked(r: Reduction, state: Any) -> Any:
@@ -246,7 +271,7 @@ class _Softmax(SoftmaxFamily):
     keeps_shape = True
 
     def states(self, r: Reduction, x: Traced, w: Traced | None) -> list[Exponentials]:
-        return [Exponentials.of(logits_of(r, x, w), split_weights(r, w), r.axes)]
+        return [Exponentials.of(logits_of(r, x, w), split_weights(r, w), r.rows)]
 
     def finish(
         self, r: Reduction, states: Sequence[Exponentials], x: Traced, w: Traced | None
@@ -320,8 +345,11 @@ def logsumexp(
     axis: Axis = None,
     keepdims: bool = False,
     dim: Any = None,
+    by: Any = None,
+    groups: int | None = None,
+    window: int | str | Window | None = None,
 ) -> Any:
-    """Return ``log(sum(w * exp(x)))``, which is ``-inf`` where all are removed.
+    """Return ``log(sum(w * exp(x)))``, which is ``-inf`` if every element is removed.
 
     Parameters
     ----------
@@ -335,6 +363,13 @@ def logsumexp(
         Keep those axes, at length 1.
     dim : str or sequence of str, optional
         For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+    by : array_like of int, or a key, optional
+        Gives one result for each group: a code for each element of the reduced axes, of which a
+        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
+    groups : int, optional
+        The number of groups; by default the greatest code plus one.
+    window : int, duration or Window, optional
+        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -352,12 +387,20 @@ def logsumexp(
     >>> nonan.logsumexp([1000, 1000, np.nan], [0.5, 0.5, 0])
     np.float64(1000.0)
     """
-    return reduce(_LOGSUMEXP, (x, w), axis, keepdims, dim)
+    return reduce(_LOGSUMEXP, (x, w), axis, keepdims, dim, by=by, groups=groups, window=window)
 
 
 @public
-def softmax(x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: Any = None) -> Any:
-    """Return ``w * exp(x) / sum(w * exp(x))``, which is 0 for what is removed, even if all is.
+def softmax(
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = -1,
+    dim: Any = None,
+    by: Any = None,
+    groups: int | None = None,
+) -> Any:
+    """Return ``w * exp(x) / sum(w * exp(x))``, which is 0 for each element that is removed.
 
     Parameters
     ----------
@@ -369,12 +412,18 @@ def softmax(x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: A
         The axes to reduce over; the last by default.
     dim : str or sequence of str, optional
         For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+    by : array_like of int, or a key, optional
+        Works within each group: a code for each element of the reduced axes, of which a
+        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
+    groups : int, optional
+        The number of groups; by default the greatest code plus one.
 
     Returns
     -------
     ndarray or scalar
         In the dtype that ``np.divide`` gives, and within ``8 + abs(x - max(x))`` ULP. Logits
-        of ``inf`` share the whole by their weights. A negative weight gives NaN.
+        of ``inf`` share all the probability, in proportion to their weights. A row with every
+        element removed is all 0. A negative weight gives NaN.
 
     See Also
     --------
@@ -387,12 +436,18 @@ def softmax(x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: A
     array([[0.5, 0.5, 0. ],
            [0. , 0. , 0. ]])
     """
-    return reduce(_SOFTMAX, (x, w), axis, True, dim)
+    return reduce(_SOFTMAX, (x, w), axis, True, dim, by=by, groups=groups)
 
 
 @public
 def log_softmax(
-    x: ArrayLike, w: ArrayLike | None = None, *, axis: Axis = -1, dim: Any = None
+    x: ArrayLike,
+    w: ArrayLike | None = None,
+    *,
+    axis: Axis = -1,
+    dim: Any = None,
+    by: Any = None,
+    groups: int | None = None,
 ) -> Any:
     """Return the logarithm of `softmax`, which is ``-inf`` for what is removed.
 
@@ -406,6 +461,11 @@ def log_softmax(
         The axes to reduce over; the last by default.
     dim : str or sequence of str, optional
         For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+    by : array_like of int, or a key, optional
+        Works within each group: a code for each element of the reduced axes, of which a
+        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
+    groups : int, optional
+        The number of groups; by default the greatest code plus one.
 
     Returns
     -------
@@ -424,4 +484,4 @@ def log_softmax(
     >>> nonan.log_softmax([0, -1000, np.nan], [True, True, False])
     array([    0., -1000.,   -inf])
     """
-    return reduce(_LOG_SOFTMAX, (x, w), axis, True, dim)
+    return reduce(_LOG_SOFTMAX, (x, w), axis, True, dim, by=by, groups=groups)

@@ -8,6 +8,7 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ from nonan._trace.call import trace_among
 from nonan._trace.traced import Traced
 
 #: By the size of a number, the terms of `_exp_beyond_line` that its digits need.
-_TERMS = {4: 7, 8: 14}
+_TERMS = {4: 6, 8: 12}
 _NEAR = 0.5
 
 
@@ -136,19 +137,54 @@ class _CrossEntropy(_Loss):
         return [self._in_logits, in_target, self._in_weights]
 
     def _target_at(self, p: Point) -> tuple[Traced, Traced]:
-        """Without the classes that are removed, whose logarithms are fixed; and its sum."""
+        """With its sum, which is NaN in a row that has no slope.
+
+        A target on a class that is removed makes the loss infinite, whatever the logits are.
+        """
+        w, target = _weights_at(p), p.whole(p.y).astype(p.dtype)
+        if w is None:
+            return target, p.total(target)
+        return unless(w == 0, target), p.total(xp.where((w == 0) & (target != 0), math.nan, target))
+
+    def _parts_at(self, p: Point) -> tuple[SoftmaxAt, Traced, Traced]:
+        """Between logits that have overflowed the loss has no limit, so no gradient is right."""
         w = _weights_at(p)
-        target = p.whole(p.y if w is None else unless(w == 0, p.y)).astype(p.dtype)
-        return target, p.total(target)
+        at, (target, mass) = SoftmaxAt(p, p.x, w), self._target_at(p)
+        if at.residuals:
+            top, total = at.residuals
+            is_tied = (top == math.inf) & (total > 1)
+        else:
+            is_tied = p.total(((p.x == math.inf) & (p.operands[2] != 0)).astype(p.dtype)) > 1
+        return at, target, xp.where(is_tied & (mass != 0), math.nan, mass)
 
     def _in_logits(self, t: Traced, p: Point) -> Traced:
-        at, (target, mass) = SoftmaxAt(p, p.x, _weights_at(p)), self._target_at(p)
+        at, target, mass = self._parts_at(p)
         return _unless_row(at.is_empty, product(t, product(mass, at.shares()) - target), p)
 
     def _in_weights(self, t: Traced, p: Point) -> Traced:
-        at, (target, mass) = SoftmaxAt(p, p.x, p.operands[2]), self._target_at(p)
+        at, target, mass = self._parts_at(p)
         slopes = product(mass, at.per_weight()) - ufuncs.xdivy(target, p.operands[2])
         return _unless_row(at.is_empty, product(t, slopes), p)
+
+
+class _CrossEntropyOfOneHot(_CrossEntropy):
+    """Integers that are no probabilities are likely labels with an axis too many, and give NaN."""
+
+    def finish(self, r: Reduction, states: Sequence[Any]) -> Traced:
+        return xp.where(states[0].mass > 1, math.nan, super().finish(r, states))
+
+    def portable(self, r: Reduction, x: Traced, target: Traced, w: Traced | None) -> Traced:
+        is_wrong = r.sum(_count_of_ones(r.worked(target))) > 1
+        return xp.where(is_wrong, math.nan, super().portable(r, x, target, w))
+
+    def _target_at(self, p: Point) -> tuple[Traced, Traced]:
+        target, mass = super()._target_at(p)
+        return target, xp.where(p.total(_count_of_ones(p.y)) > 1, math.nan, mass)
+
+
+def _count_of_ones(target: Traced) -> Traced:
+    """More than 1 for what is neither 0 nor 1."""
+    return xp.where(target < 0, 2, target)
 
 
 def _unless_row(is_fixed: Traced, terms: Traced, p: Point) -> Traced:
@@ -186,11 +222,10 @@ class _CrossEntropyOfLabels(_CrossEntropy):
         labels, (axis,), w = p.given[1], p.axes, _weights_at(p)
         ignore_index = p.node.params["ignore_index"]
         target = class_labels.one_hot(labels, p.shape, axis, ignore_index)
-        if w is None:
-            mass = (~class_labels.is_ignored(labels, ignore_index)).astype(p.dtype)
-        else:
+        mass = (~class_labels.is_ignored(labels, ignore_index)).astype(p.dtype)
+        if w is not None:
             target = target & (w != 0)
-            mass = p.total(target.astype(p.dtype))
+            mass = xp.where(p.total(target.astype(p.dtype)) == mass, mass, math.nan)
         count = class_labels.count_of(labels, p.shape, axis)
         is_wrong = class_labels.is_out_of_range(labels, count, ignore_index)
         return xp.where(target, p.dtype.type(1), 0), xp.where(is_wrong, math.nan, mass)
@@ -221,18 +256,32 @@ class _DivergenceState(NamedTuple):
         return merged_by(merged, parts)
 
 
-def _exp_beyond_line(x: Traced) -> Traced:
-    """`exp(x) − 1 − x`, for `abs(x) < _NEAR`."""
-    first, *others = (1 / math.factorial(n) for n in range(_TERMS[x.dtype.itemsize] + 1, 1, -1))
+@cache
+def _coefficients(count: int) -> list[float]:
+    """Of `(exp(x) − 1 − x) / x²`, the last first. Chebyshev economization saves a term in seven."""
+    taylor, series = [1 / math.factorial(n + 2) for n in range(2 * count)], np.polynomial
+    tail = series.Polynomial([0] * count + taylor[count:]).convert(
+        [-_NEAR, _NEAR], series.Chebyshev
+    )
+    folded = tail.truncate(count).convert(kind=series.Polynomial).coef
+    return [taylor[n] + float(folded[n]) for n in reversed(range(count))]
+
+
+def _exp_beyond_line(x: Traced, scaled: Traced) -> Traced:
+    """`(exp(x) − 1 − x) · scaled / x`, for `abs(x) < _NEAR`."""
+    first, *others = _coefficients(_TERMS[x.dtype.itemsize])
     total = x * first
     for coefficient in others:
         total = (total + coefficient) * x
-    return total * x
+    return total * scaled
 
 
-def _log_ratios(x: Traced, y: Traced, gap: Traced, otherwise: Traced) -> Traced:
-    """The difference of two logits is exact where they are near. `gap` is that of their tops."""
-    return xp.where(abs(gap) <= 1, (y - x) - gap, otherwise)
+def _log_ratios(x: Traced, y: Traced, top: Traced, other_top: Traced) -> Traced:
+    """The difference of two logits is exact where they are near, so there the tops come after."""
+    gap = other_top - top
+    is_near = abs(gap) <= 1
+    x, y = below(x, unless(is_near, top)), below(y, unless(is_near, other_top))
+    return (y - x) - xp.where(is_near, gap, 0)
 
 
 def _divergence(r: Reduction, own: Traced, other: Traced, d: Traced) -> Traced:
@@ -242,11 +291,11 @@ def _divergence(r: Reduction, own: Traced, other: Traced, d: Traced) -> Traced:
     """
     total, other_total = r.sum(own), r.sum(other)
     first = xp.where(d == -math.inf, d, ufuncs.mul_no_nan(d, own))
-    second = xp.where(abs(d) < _NEAR, own * _exp_beyond_line(d), other - own - first)
+    second = xp.where(abs(d) < _NEAR, _exp_beyond_line(d, first), other - own - first)
     mean, beyond = r.sum(first) / total, r.sum(second) / total
     log = xp.log1p(mean + beyond)
     loss = xp.where(
-        abs(log) < _NEAR, beyond - _exp_beyond_line(log), xp.log(other_total / total) - mean
+        abs(log) < _NEAR, beyond - _exp_beyond_line(log, log), xp.log(other_total / total) - mean
     )
     is_lost = (other_total == 0) & (total == total)
     return unless(total == 0, xp.where(is_lost, math.inf, xp.maximum(loss, 0)))
@@ -263,7 +312,7 @@ class _Divergence(_Loss):
     def _in_one_sweep(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
         weights = split_weights(r, w)
         p, q = (Exponentials.of(it, weights, r.axes) for it in (x, y))
-        d = _log_ratios(x, y, q.top - p.top, below(y, q.top) - below(x, p.top))
+        d = _log_ratios(x, y, p.top, q.top)
         if p.level is not None:
             d = d - (q.level - p.level) * LN2
         return _divergence(r, p.terms(x, weights), q.terms(y, weights), d)
@@ -271,7 +320,8 @@ class _Divergence(_Loss):
     def portable(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
         (own, top), (other, other_top) = (portable_logs(r, it, w) for it in (x, y))
         # The logits of a class that is removed may be anything.
-        d = xp.where(own == -math.inf, math.inf, _log_ratios(x, y, other_top - top, other - own))
+        d = xp.where(abs(gap := other_top - top) <= 1, (y - x) - gap, other - own)
+        d = xp.where(own == -math.inf, math.inf, d)
         return _divergence(r, xp.exp(own), xp.exp(other), d)
 
     def discards(self, place: int, p: Point) -> Traced | None:
@@ -307,6 +357,7 @@ class _Divergence(_Loss):
 
 _CROSS_ENTROPY = _CrossEntropy("softmax_cross_entropy")
 _OF_LABELS = _CrossEntropyOfLabels("softmax_cross_entropy_of_labels", shown=_CROSS_ENTROPY.name)
+_OF_ONE_HOT = _CrossEntropyOfOneHot("softmax_cross_entropy_of_one_hot", shown=_CROSS_ENTROPY.name)
 _DIVERGENCE = _Divergence("softmax_kl_div")
 
 
@@ -328,10 +379,12 @@ def softmax_cross_entropy(
         Real logits.
     target : array_like
         Probabilities in the shape of the logits, or integer class labels without `axis`. A label
-        out of range raises an `IndexError`, or gives NaN where its value cannot be seen.
+        out of range raises an `IndexError`, or gives NaN where its value cannot be seen. Integers
+        in the shape of the logits must be one-hot or all zero; any other row gives NaN.
     w : array_like, optional
         A mask or weights of the classes within the softmax, broadcast against `logits`. To weight
-        the losses, pass them to `weighted_mean`.
+        the losses, pass them to `weighted_mean`. A target on a class that it removes gives an
+        infinite loss, whose gradient is NaN.
     axis : int, optional
         The axis of the classes; the last by default.
     ignore_index : int, optional
@@ -370,7 +423,8 @@ def softmax_cross_entropy(
             "ignore_index is for integer class labels, and this target is probabilities; a row "
             "of zeros in it gives 0"
         )
-    return reduce(_CROSS_ENTROPY, (logits, target, w), axis, False, dim)
+    statistic = _OF_ONE_HOT if readings.is_of_integers(target) else _CROSS_ENTROPY
+    return reduce(statistic, (logits, target, w), axis, False, dim)
 
 
 @public

@@ -85,12 +85,13 @@ class Moments(NamedTuple):
         return less_a_part(squares, ldexp(drift.high * quotient(drift, weight), exponent))
 
     def divisor(self, r: Reduction) -> Total:
-        """`Σ w − ddof`; or with `reliability`, `Σ w − ddof·Σ w² / Σ w` but at least 0."""
+        """`Σ w − ddof`; or with `reliability`, `Σ w − ddof·Σ w² / Σ w` but 0 if that is used up."""
         weight, pairs = self.weight, self.pairs
         if r.reliability:
             is_plain = pairs.exponent is None
             divisor = pairs.high / weight.high if is_plain else quotient(pairs, weight)
-            is_used_up = (pairs.high <= 0) | ((self.count <= r.ddof) & xp.isfinite(weight.high))
+            is_spent = is_spent_by(r.ddof, pairs.high) | (weight.high == 0)
+            is_used_up = is_spent | ((self.count <= r.ddof) & xp.isfinite(weight.high))
             zero = divisor.trace.zeros(divisor.dtype, ())
             exponent = None if is_plain else pairs.exponent - weight.exponent
             return Total(xp.where(is_used_up, 0, divisor), zero, exponent)
@@ -103,6 +104,11 @@ class Moments(NamedTuple):
 def is_used_up(divisor: Traced, ddof: float, reliability: bool) -> Traced:
     """Without `ddof` the weights may add up to less than zero, as those of a mean may."""
     return divisor <= 0 if ddof and not reliability else divisor == 0
+
+
+def is_spent_by(ddof: float, pairs: Traced) -> Traced:
+    """Of `(Σ w)² − ddof·Σ w²`. Up to a `ddof` of 1 only weights of both signs leave it negative."""
+    return pairs <= 0 if ddof > 1 else pairs == 0
 
 
 def are_not_counts(divisor: Traced, count: Traced, ddof: float, dtype: DType) -> Traced:

@@ -86,10 +86,10 @@ def _with_exponent(r: Reduction, states: Sequence[Total | _Greatest]) -> tuple[T
 
 def portable_norm(r: Reduction, x: Traced) -> tuple[Traced, Traced]:
     """Times a scale that keeps it in range, and that scale."""
-    scale = scale_for(greatest_of(fold(xp.maximum, map(abs, parts_of(x))), r.axes))
+    scale = scale_for(greatest_of(fold(xp.maximum, map(abs, parts_of(x))), r.rows))
     x = on_parts(xp.multiply, x, scale)
     if r.ord == math.inf:
-        return xp.maximum(greatest_of(abs(x), r.axes), 0), scale
+        return xp.maximum(greatest_of(abs(x), r.rows), 0), scale
     if r.ord == 2:
         return xp.sqrt(r.sum(fold(xp.add, (it * it for it in parts_of(x))))), scale
     return r.sum(x if r.ord is None else abs(x)), scale
@@ -123,7 +123,7 @@ class _OfNorm(Statistic):
 
 
 class _Norm(_OfNorm):
-    real_operands = slice(1, None)
+    is_real = True
 
     def on_cpu(self, r: Reduction, node: Node, x: Traced) -> Traced | None:
         if r.dtype.kind == "c":
@@ -181,6 +181,9 @@ class _Normalize(_OfNorm):
         value = on_parts(xp.multiply, x, xp.maximum(scale, 1)) / norm
         return r.or_fill(norm == 0, on_parts(xp.multiply, value, xp.minimum(scale, 1)))
 
+    def of_series(self, r: Reduction, node: Node, x: Traced) -> Traced:
+        return r.rounded(self.portable(r, r.worked(x)))
+
     def discards(self, place: int, p: Point) -> Traced:
         return p.total(p.x if p.node.params["ord"] is None else p.x != 0) == 0
 
@@ -193,7 +196,7 @@ def _slopes(p: Point) -> Traced:
     if p.node.params["ord"] == 1:
         return direction(p.x)
     sizes = abs(p.x)
-    return product(shares_of_extreme(p, sizes, greatest_of(sizes, p.axes)), direction(p.x))
+    return product(shares_of_extreme(p, sizes, p.greatest(sizes)), direction(p.x))
 
 
 def _tangent(t: Traced, p: Point) -> Traced:
@@ -271,7 +274,14 @@ FUNCTIONS.update({np.linalg.norm: _numpys_norm, np.linalg.vector_norm: _numpys_v
 
 @public
 def normalize(
-    x: ArrayLike, *, axis: Axis = -1, ord: float | None = None, fill: complex = 0, dim: Any = None
+    x: ArrayLike,
+    *,
+    axis: Axis = -1,
+    ord: float | None = None,
+    fill: complex = 0,
+    dim: Any = None,
+    by: Any = None,
+    groups: int | None = None,
 ) -> Any:
     """Return `x` over its sum or its norm, or `fill` where that is zero.
 
@@ -286,6 +296,11 @@ def normalize(
         The result where the divisor is zero.
     dim : str or sequence of str, optional
         For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+    by : array_like of int, or a key, optional
+        Works within each group: a code for each element of the reduced axes, of which a
+        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
+    groups : int, optional
+        The number of groups; by default the greatest code plus one.
 
     Returns
     -------
@@ -307,4 +322,6 @@ def normalize(
     """
     if fill is None:
         raise TypeError("the fill of normalize must be a number, not None")
-    return reduce(_NORMALIZE, (x,), axis, True, dim, fill, (False, 0, False, ord))
+    return reduce(
+        _NORMALIZE, (x,), axis, True, dim, fill, (False, 0, False, ord), by=by, groups=groups
+    )

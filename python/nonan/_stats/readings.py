@@ -16,7 +16,10 @@ def refuse_an_axis(name: str, operands: Sequence[Any]) -> None:
     items = w if isinstance(w, tuple | list) else (w,)
     if items and isinstance(items[0], str):
         keyword = "dim" if hasattr(type(x), "dims") else "axis"
-        raise TypeError(f"the {place} argument of {name} is the weights; write {keyword}={w!r}")
+        raise TypeError(
+            f"the {place} argument of {name} is the weights, which for a table is a column itself "
+            f"and not its name; to name an axis, write {keyword}={w!r}"
+        )
     if isinstance(w, list) or not items or not all(map(_is_integer, items)):
         return
     ndim = _ndim(x)
@@ -88,6 +91,17 @@ def as_class_labels(logits: Any, target: Any, axis: Any, dim: Any) -> Any:
             "without their one axis of classes"
         )
     return target[(*[slice(None)] * axes[0], None, ...)]
+
+
+def is_of_integers(x: Any) -> bool:
+    """Of an array, a list, or a container whose columns or variables all are."""
+    if hasattr(x, "dtype"):
+        dtypes = [x.dtype]
+    elif hasattr(x, "dtypes"):
+        dtypes = [it for _, it in x.dtypes.items()]
+    else:
+        dtypes = [as_array(x).dtype]
+    return all(getattr(it, "kind", "") in ("i", "u") for it in dtypes)
 
 
 def refuse_class_weights(logits: Any, w: Any) -> None:

@@ -1,5 +1,6 @@
 """One call of a statistic, on its way from any operands to one node."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from nonan._array.operands import Refused, as_array
 from nonan._autodiff.linear import working
-from nonan._compile.executables import finish
+from nonan._compile.executables import finish, run_fused
 from nonan._ir.dtypes import WEAK, DType, is_inexact, is_supported, scalar_as
 from nonan._ir.graph import Node, Params
 from nonan._ir.ops import TABLE
@@ -19,10 +20,12 @@ from nonan._ir.promotion import resolve, type_of
 from nonan._ir.shapes import Axis, broadcast_all, reduced, sorted_axes
 from nonan._nonan import DefaultFloatModes, keep_call, keep_node, make_room, repeat_call
 from nonan._stats import readings
+from nonan._stats.options import Split
+from nonan._stats.split import as_codes, record_groups, record_windows
 from nonan._stats.statistic import FILL_OPERAND, Statistic
 from nonan._trace.call import run_body, trace_among
 from nonan._trace.constant import constant
-from nonan._trace.containers import adapter_for, repeated_on_series
+from nonan._trace.containers import adapter_for, adapter_of_key, is_lazy, repeated_on_series
 from nonan._trace.trace import Trace
 from nonan._trace.traced import Traced
 
@@ -136,6 +139,9 @@ def reduce(
     dim: Any = None,
     fill: Any = None,
     options: tuple[Any, ...] = (),
+    by: Any = None,
+    groups: Any = None,
+    window: Any = None,
 ) -> Any:
     """`options` are the last arguments of `_checked_spec`."""
     extra: tuple[Any, ...] = ()
@@ -147,7 +153,8 @@ def reduce(
         spec = _checked_spec(statistic, fill, *options)
     if operands[-1] is None and statistic.is_weighted:
         operands = operands[:-1]
-    if dim is None:
+    is_split = by is not None or window is not None or groups is not None
+    if dim is None and not is_split:
         result = repeat_call((spec, axis, keepdims, *operands, *extra))
         if (
             result is None
@@ -164,12 +171,19 @@ def reduce(
             result = repeated_on_series(spec, axis, operands, extra)
         if result is not None:
             return result
-    elif axis is not None and axis != -1:
+    elif dim is not None and axis is not None and axis != -1:
         raise TypeError(f"{spec.name} takes axis= or dim=, not both")
     has_weights = statistic.is_weighted and len(operands) == len(statistic.operand_names)
     if has_weights and isinstance(operands[-1], _MAY_BE_AXES):
         readings.refuse_an_axis(spec.name, operands)
-    return Request(spec, axis, keepdims, dim, extra).dispatch(operands)
+    split = Split.of(spec.name, by, groups, window) if is_split else None
+    decays = split is not None and split.window is not None and split.window.halflife is not None
+    if decays and spec.params.get("ddof") and not spec.params["reliability"]:
+        raise ValueError(
+            f"weights that decay are not counts, so the ddof of {spec.name} needs "
+            "reliability=True beside a halflife; with ddof=1 that is pandas' ewm"
+        )
+    return Request(spec, axis, keepdims, dim, extra, split).dispatch(operands)
 
 
 class Request(NamedTuple):
@@ -180,11 +194,13 @@ class Request(NamedTuple):
     dim: Any = None
     #: The operand for `fill`, if there is one.
     extra: tuple[Any, ...] = ()
+    split: Split | None = None
 
     def dispatch(self, operands: Sequence[Any]) -> Any:
         """For operands of any kind."""
         name = self.spec.name
-        adapter = adapter_for(operands, name)
+        keys = [self.split.by] if self.split else []
+        adapter = adapter_for(operands, name) or adapter_of_key(keys)
         if self.dim is not None and not getattr(adapter, "NAMES_AXES", False):
             raise TypeError(
                 f"dim= of {name} needs an xarray DataArray or Dataset; pass axis= instead"
@@ -201,7 +217,7 @@ class Request(NamedTuple):
         if adapter:
             make_room()
             return adapter.reduce(self, operands)
-        if trace := trace_among(operands):
+        if trace := trace_among([*operands, *keys]):
             return self._record_in(trace, operands)
         plain = self.plain(operands)
         self.check_operands(plain)
@@ -226,7 +242,7 @@ class Request(NamedTuple):
         # A framework's promotion may depend on its settings, but not for these.
         dtypes = [it.dtype if type(it) is Traced else np.dtype(object) for it in given]
         is_settled = is_inexact(dtypes[0]) and all(it in (dtypes[0], bool) for it in dtypes)
-        if is_settled or not trace.has_own_promotion:
+        if not self.split and (is_settled or not trace.has_own_promotion):
             call = (self.spec, self.axis, self.keepdims, *given, *self.extra)
             keep_node(call, result, self.spec.statistic.keeps_shape)
         return result
@@ -234,7 +250,7 @@ class Request(NamedTuple):
     def node(self, operands: Sequence[Any]) -> Node:
         """For operands that have shapes and dtypes. Its arguments only count them, and `extra`."""
         statistic, dtype = self.spec.statistic, self.spec.dtype(operands)
-        if dtype.kind == "c" and statistic.real_operands.start:
+        if dtype.kind == "c" and statistic.is_real:
             dtype = np.finfo(dtype).dtype
         if dtype.kind != "c" and any(it.dtype.kind == "c" for it in self.extra):
             raise TypeError(f"the fill of {statistic.name} must be real, as its result is")
@@ -247,8 +263,12 @@ class Request(NamedTuple):
     def record(self, operands: Sequence[Traced]) -> Traced:
         trace, node = operands[0].trace, self.node(operands)
         dtype = working(node.dtype)
-        extra = (it if type(it) is Traced else trace.number(it, dtype) for it in self.extra)
-        return trace.node_like(node, [*operands, *extra])
+        extra = [it if type(it) is Traced else trace.number(it, dtype) for it in self.extra]
+        if not self.split:
+            return trace.node_like(node, [*operands, *extra])
+        if self.split.by is None:
+            return record_windows(node, self.split, operands, extra)
+        return record_groups(node, self.split, operands, extra, bool(self.keepdims))
 
     def plain(self, given: Sequence[Any]) -> list[Any]:
         """As arrays. A Python number takes the dtype of the result."""
@@ -275,20 +295,21 @@ class Request(NamedTuple):
             shapes = [getattr(it, "shape", ()) for it in operands]
             readings.check_classes(self.spec.name, shapes, self.axis, statistic.takes_labels)
             operands = [operands[0], *operands[2:]]
-        first, last, is_weighted = operands[0], operands[-1], statistic.is_weighted
-        if len(operands) == 1 or not (hasattr(first, "shape") and hasattr(last, "shape")):
-            return
-        if not is_weighted:
-            readings.refuse_class_labels(first, last)
-        elif self.axis is None:
-            readings.refuse_row_beside_column(self.spec.name, first.shape, last.shape)
-        axis = self.axis if is_weighted else None
-        readings.check_shapes(self.spec.name, first.shape, last.shape, axis)
+        shaped = [it for it in operands if hasattr(it, "shape")]
+        for first, last in itertools.combinations(shaped, 2):
+            if not statistic.is_weighted:
+                readings.refuse_class_labels(first, last)
+            elif self.axis is None:
+                readings.refuse_row_beside_column(self.spec.name, first.shape, last.shape)
+            axis = self.axis if statistic.is_weighted else None
+            readings.check_shapes(self.spec.name, first.shape, last.shape, axis)
 
     def run(self, operands: Sequence[Any]) -> Any:
         """For what `plain` returned."""
         if trace := trace_among(operands):
             return self.record(list(map(trace.operand, operands)))
+        if self.split:
+            return self.run_split(operands, run_fused)
         call = (self.spec, self.axis, self.keepdims, *operands, *self.extra)
         if (result := repeat_call(call)) is not None:
             return result
@@ -297,6 +318,17 @@ class Request(NamedTuple):
             return self._replace(extra=traced[len(operands) :]).record(traced[: len(operands)])
 
         return run_body(body, call[3:], {}, partial(_finish_and_keep, call))
+
+    def run_split(self, operands: Sequence[Any], run: Callable[..., Any]) -> Any:
+        """`run` is given a formula with its arguments, among which are the codes or the times."""
+        split = self.split or Split()
+
+        def body(operands: Sequence[Traced], key: Any) -> Traced:
+            return self._replace(split=self.split and split.with_key(key)).record(operands)
+
+        is_host = split.by is not None and not (isinstance(split.by, str) or is_lazy(split.by))
+        key = as_codes(self.spec.name, split.by) if is_host else split.key
+        return run(body, [list(operands), key], {})
 
 
 def _finish_and_keep(call: tuple[Any, ...], trace: Trace, returned: Traced) -> Any:

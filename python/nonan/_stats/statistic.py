@@ -1,5 +1,6 @@
 """What a statistic must define, and how its one node is lowered from that."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -9,13 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import cast, reshaped, working
+from nonan._autodiff.linear import cast, reshaped, spread, working
 from nonan._autodiff.point import Point
 from nonan._compile.executables import run_fused
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node, Params
-from nonan._ir.ops import TABLE, Composite, Target
+from nonan._ir.ops import BY_GROUPS, IN_WINDOWS, TABLE, Composite, Target
 from nonan._ir.shapes import broadcast_all, reduced
+from nonan._ir.windows import Extent
+from nonan._nonan import SERIES_DTYPES
+from nonan._stats.groups import GroupedPoint, Groups, Rows, groups_of, sum_of
+from nonan._stats.scaling import on_parts
+from nonan._stats.windows import WindowedPoint, is_short
 from nonan._trace.traced import Traced
 
 #: By their names, those that users call.
@@ -59,6 +65,13 @@ class Reduction(NamedTuple):
     reliability: bool
     ord: float | None
     ignore_index: int | None = None
+    groups: Groups | None = None
+    #: Of a window in time.
+    times: Traced | None = None
+
+    @property
+    def rows(self) -> Rows:
+        return self.groups or self.axes
 
     @property
     def working(self) -> DType:
@@ -72,7 +85,9 @@ class Reduction(NamedTuple):
         return x.astype(self.working, copy=False)
 
     def sum(self, terms: Traced) -> Traced:
-        return terms.sum(self.axes, keepdims=True)
+        if self.groups and terms.dtype.kind == "b":
+            terms = terms.astype(np.finfo(self.working).dtype)
+        return sum_of(terms, self.rows)
 
     def or_fill(self, is_left_empty: Traced, value: Traced) -> Traced:
         fill = cast(self.fill, value.dtype) if isinstance(self.fill, Traced) else self.fill
@@ -99,14 +114,51 @@ class Reduction(NamedTuple):
         node = like or Node(TABLE[state], wide, shape)
         return x.trace.node_like(node._replace(op=TABLE[state], params=params), operands)
 
+    def of_series(
+        self, result: str, node: Node, x: Traced, y: Traced | None, w: Traced | None
+    ) -> Traced:
+        """A result of one of the CPU's states for each group or window, of real operands.
+
+        With neither, each row is one group.
+        """
+        part, wide, trace = np.finfo(self.working).dtype, np.dtype(float), x.trace
+
+        def readable(it: Traced) -> Traced:
+            is_read = it.dtype.name in SERIES_DTYPES and np.can_cast(it.dtype, part)
+            return it if is_read and it.dtype.isnative else it.astype(part)
+
+        named = {
+            name: readable(it) for name, it in (("x", x), ("y", y), ("w", w)) if it is not None
+        }
+        fill = self.fill if isinstance(self.fill, Traced) else trace.number(self.fill.real, wide)
+        options = {"skipna": self.skipna, "ddof": self.ddof, "reliability": self.reliability}
+        params = Params(axes=self.axes, result=result, operands="".join(named), **options)
+        call, operands = Node(BY_GROUPS, part, node.shape, (), params), [*named.values()]
+        if "window" in node.params:
+            call = call._replace(op=IN_WINDOWS, params=params.replace(window=node.params["window"]))
+            operands += [] if self.times is None else [self.times]
+        elif self.groups:
+            operands.append(self.groups.codes)
+        else:
+            operands = operands if self.axes else [it[..., None] for it in operands]
+            shape = broadcast_all(it.shape for it in operands)
+            axes = self.axes or (len(shape) - 1,)
+            call = call._replace(shape=reduced(shape, axes, True), params=params.replace(axes=axes))
+            operands.append(trace.number(0, np.dtype(np.int8)))
+        return reshaped(trace.node_like(call, [*operands, cast(fill, wide)]), node.shape)
+
 
 class Statistic(Composite):
     """Its methods take its operands in the order of `operand_names`, with None for no weights."""
 
     has_axes = True
     operand_names: ClassVar[tuple[str, ...]] = ("x", "w")
-    #: Which operands may not be complex. If only the weights, the result is real.
+    #: Which operands may not be complex; and whether the result is real though the others are.
     real_operands: ClassVar[slice] = slice(0)
+    is_real: ClassVar[bool] = False
+    #: Whether it has `states`; and `portable_windows`.
+    has_states: ClassVar[bool] = True
+    has_portable_windows: ClassVar[bool] = False
     #: Whether it takes `skipna`; and whether it gives `fill` where nothing is left, or by default
     #: what marks missing data.
     takes_skipna: ClassVar[bool] = False
@@ -148,15 +200,42 @@ class Statistic(Composite):
         """With the axes kept, where one formula serves every back end."""
         return None
 
+    def of_series(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
+        """On the CPU, the value for each group or window."""
+        return self.portable(r, *self._in_common(r, *operands))
+
+    def portable_groups(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
+        """As `portable`, which gives each element the value of its group."""
+        assert r.groups
+        value, groups = self.portable(r, *operands), r.groups
+        if self.keeps_shape:
+            return value
+        is_empty = groups.total(xp.where(groups.is_member, np.float32(1), 0)) == 0
+        return r.or_fill(is_empty, on_parts(groups.greatest, value.broadcast_against(operands[0])))
+
+    def portable_windows(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+        raise NotImplementedError
+
+    def point(self, node: Node, operands: list[Traced], value: Traced) -> Point | None:
+        if "window" in node.params:
+            return WindowedPoint(node, operands, value)
+        return GroupedPoint(node, operands, value) if "by" in node.params else None
+
+    def weights(self, p: Point) -> Traced | None:
+        has_weights = self.is_weighted and len(p.operands) == len(self.operand_names)
+        return p.operands[-1] if has_weights else None
+
     def discards(self, place: int, p: Point) -> Traced | None:
-        if not (self.is_weighted and place == 0):
+        if not self.is_weighted or place == len(self.operand_names) - 1:
             return None
-        masks = [p.y == 0] if p.has_y else []
+        masks = [] if (w := self.weights(p)) is None else [w == 0]
         masks += [it != it for it in p.operands if p.node.params["skipna"]]
         return reduce(xp.bitwise_or, masks) if masks else None
 
     def count_variables(self, node: Node) -> int:
-        return len(node.args) - int(node.params["fill"] == FILL_OPERAND)
+        params = node.params
+        keys = 2 if "by" in params else "window" in params and Extent.of(node).has_times
+        return len(node.args) - keys - int(params["fill"] == FILL_OPERAND)
 
     def unpacked(
         self, node: Node, operands: Sequence[Traced], target: Target
@@ -169,19 +248,52 @@ class Statistic(Composite):
         dtype = np.result_type(node.dtype, 1j) if is_complex else node.dtype
         # The two divisors are the same for a mask, and without `ddof`.
         has_weights = len(variables) == len(self.operand_names) and variables[-1].dtype.kind != "b"
+        has_weights |= "window" in params and Extent.of(node).halflife is not None
         reliability = bool(params["reliability"] and params["ddof"] and has_weights)
         options = params["skipna"], fill, params["ddof"], reliability, params["ord"]
         absent = [None] * (len(self.operand_names) - len(variables))
         ignored = params.get("ignore_index")
         reduction = Reduction(target, dtype, node.dtype, params["axes"], *options, ignored)
+        if "by" in params:
+            reduction = reduction._replace(groups=groups_of(node, list(operands), len(variables)))
+        elif "window" in params and Extent.of(node).has_times:
+            reduction = reduction._replace(times=operands[len(variables)])
         return reduction, [*variables, *absent]
+
+    def needs_series(self, node: Node) -> bool:
+        """Whether the CPU lowers it to the kernels for groups and windows."""
+        return "by" in node.params or "window" in node.params or not self.has_states
+
+    def _lower_split(self, r: Reduction, node: Node, given: list[Traced | None]) -> Traced:
+        if r.target is Target.GPU:
+            raise TypeError(
+                f"{self.shown} takes no {'by' if r.groups else 'window'}= on GPU arrays; pass "
+                "their .numpy(), or use nonan.torch or nonan.jax"
+            )
+        operands = self._in_common(r, *given)
+        if r.groups:
+            return r.groups.or_nan(self.portable_groups(r, node, *operands))
+        x, w = operands
+        assert x is not None
+        value = self.portable_windows(r, node, x, w)
+        short = is_short(node, x.trace.number(True, np.dtype(bool)) if w is None else w != 0)
+        return value if short is None else xp.where(short, math.nan, value)
 
     def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
         r, given = self.unpacked(node, operands, target)
         if (value := self.value(r, *given)) is not None:
             return reshaped(r.rounded(value), node.shape)
+        if target is Target.CPU and self.needs_series(node):
+            value = self.of_series(r, node, *given)
+            return value if value.dtype == node.dtype else r.rounded(value)
+        if "by" in node.params or "window" in node.params:
+            return spread(cast(self._lower_split(r, node, given), node.dtype), node.shape)
+        if target is Target.GPU and not self.has_states:
+            r = r._replace(dtype=np.promote_types(r.dtype, float))
+            return reshaped(r.rounded(self.portable(r, *self._in_common(r, *given))), node.shape)
         if target is Target.FRAMEWORK:
-            return reshaped(cast(self.portable(r, *_in_common(r, *given)), node.dtype), node.shape)
+            value = self.portable(r, *self._in_common(r, *given))
+            return reshaped(cast(value, node.dtype), node.shape)
         # A state is given `fill` with its elements.
         has_elements = all(it.size for it in operands)
         value = self.on_cpu(r, node, *given) if target is Target.CPU and has_elements else None
@@ -189,18 +301,22 @@ class Statistic(Composite):
             value = self.finish(r, self.states(r, *given), *given * self.keeps_shape)
         return reshaped(value, node.shape)
 
+    def _in_common(self, r: Reduction, x: Any, *others: Traced | None) -> list[Traced | None]:
+        """In the working precision, still real or masks, in one shape, with `skipna` applied."""
+        part = np.finfo(r.working).dtype
 
-def _in_common(r: Reduction, x: Any, *others: Traced | None) -> list[Traced | None]:
-    """In the working precision, still real or masks, in one shape, and with `skipna` applied."""
-    part = np.finfo(r.working).dtype
+        def worked(it: Traced) -> Traced:
+            return it.astype(np.result_type(part, 1j) if it.dtype.kind == "c" else part, copy=False)
 
-    def worked(it: Traced) -> Traced:
-        return it.astype(np.result_type(part, 1j) if it.dtype.kind == "c" else part, copy=False)
-
-    x, rest = worked(x), [it if it is None or it.dtype.kind == "b" else worked(it) for it in others]
-    if r.skipna:
-        (w,) = rest
-        rest = [x == x if w is None else xp.where((x == x) & (w == w), w, False)]
-    for it in rest:
-        x = x if it is None else x.broadcast_against(it)
-    return [x, *(it if it is None else it.broadcast_against(x) for it in rest)]
+        x, rest = (
+            worked(x),
+            [it if it is None or it.dtype.kind == "b" else worked(it) for it in others],
+        )
+        if r.skipna:
+            *values, w = rest
+            is_kept = reduce(xp.bitwise_and, (it == it for it in (x, *rest) if it is not None))
+            rest = [*values, is_kept if w is None else xp.where(is_kept, w, False)]
+        x = x if r.groups is None else x.broadcast_against(r.groups.codes)
+        for it in rest:
+            x = x if it is None else x.broadcast_against(it)
+        return [x, *(it if it is None else it.broadcast_against(x) for it in rest)]

@@ -6,17 +6,22 @@ or leaves the range. Those of 64 bits are scaled, and their totals kept in two w
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import product, unless
+from nonan._autodiff.linear import TRANSPOSES, product, unless
 from nonan._autodiff.point import Point, Rule, finite_where, from_above
 from nonan._ir.graph import Node
 from nonan._ir.ops import Target
 from nonan._ir.shapes import Axis
+from nonan._ir.windows import Extent
+from nonan._stats import groups, windows
 from nonan._stats.norms import normalize
+from nonan._stats.options import Window
 from nonan._stats.request import public, reduce
 from nonan._stats.scaling import (
     needs_no_scaling,
@@ -42,8 +47,10 @@ from nonan._stats.weights import (
     over_total,
     portable_mean,
     portable_sum,
+    portable_terms,
     portable_weights,
     remaining,
+    unless_skipped,
     weights_at,
 )
 from nonan._trace.traced import Traced, step
@@ -105,8 +112,53 @@ def _by_parts(
     return ufuncs.complex_from_parts(*parts)
 
 
+def _series_by_parts(result: str, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+    """For real weights."""
+    if r.dtype.kind != "c":
+        return r.of_series(result, node, x, None, w)
+    x, w = remaining(r, x, w)
+    each = (r._replace(fill=fill, skipna=False) for fill in (r.fill.real, r.fill.imag))
+    pairs = zip(each, parts_of(x), strict=True)
+    return ufuncs.complex_from_parts(
+        *(it.of_series(result, node, part, None, w) for it, part in pairs)
+    )
+
+
+def _transposed_sum(node: Node, g: Traced, *operands: Traced) -> Traced:
+    """Of the totals that the derivatives of groups and windows are made of."""
+    is_plain = _SUM.count_variables(node) == 1 and not node.params["skipna"]
+    if is_plain and "by" in node.params:
+        return groups.transposed_total(node, g, *operands)
+    if is_plain and "window" in node.params and not Extent.of(node).min_count:
+        return windows.transposed_total(node, g)
+    raise TypeError(f"nonan cannot transpose {node.op}; take its gradient instead")
+
+
+TRANSPOSES["weighted_sum"] = (_transposed_sum, _transposed_sum)
+
+
 class _WeightedSum(Statistic):
-    takes_skipna = True
+    takes_skipna = has_portable_windows = True
+
+    def of_series(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+        if w is None or w.dtype.kind != "c":
+            return _series_by_parts("sum", r, node, x, w)
+        x, w = remaining(r, x, w)
+        turned, r = ufuncs.complex_from_parts(-x.imag, x.real), r._replace(skipna=False)
+        if "window" in node.params and Extent.of(node).min_count:
+            raise TypeError(
+                "weighted_sum takes no complex weights with a min_count; pass w * x as x"
+            )
+        return _series_by_parts("sum", r, node, x, w.real) + _series_by_parts(
+            "sum", r, node, turned, w.imag
+        )
+
+    def portable_groups(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+        assert r.groups
+        return r.groups.scattered(portable_terms(x, w))
+
+    def portable_windows(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+        return on_parts(partial(windows.by_framework, "sum", node), portable_terms(x, w))
 
     def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
         return _by_parts("sum_of_products", "sum", r, node, x, w)
@@ -121,14 +173,44 @@ class _WeightedSum(Statistic):
         return portable_sum(r, x, w)
 
     def rules(self) -> list[Rule]:
+        def unless_short(tangent: Traced, p: Point) -> Traced:
+            is_windowed = "window" in p.node.params
+            return windows.unless_short(tangent, p, weights_at(p)) if is_windowed else tangent
+
         return [
-            lambda t, p: p.reduction(product(t, weights_at(p))),
-            lambda t, p: of_weight(t, p.x, p),
+            lambda t, p: unless_short(p.reduction(product(t, weights_at(p))), p),
+            lambda t, p: unless_short(of_weight(t, p.x, p), p),
         ]
 
 
 class _WeightedMean(Statistic):
-    takes_skipna = is_average = True
+    takes_skipna = is_average = has_portable_windows = True
+
+    def _refuse_complex(self, w: Traced | None) -> None:
+        if w is not None and w.dtype.kind == "c":
+            raise TypeError(
+                "weighted_mean takes no complex weights with by= or window=; divide the "
+                "weighted_sum of x by that of w"
+            )
+
+    def of_series(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+        self._refuse_complex(w)
+        return _series_by_parts("mean", r, node, x, w)
+
+    def portable_windows(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+        self._refuse_complex(w)
+        real = np.finfo(x.dtype).dtype
+        sizes = x.trace.number(1, real) if w is None else abs(w.astype(real))
+        logs, total = xp.log(sizes), partial(windows.by_framework, "sum", node)
+        values = x if w is None else xp.where(w == 0, 0, x)
+        mean = on_parts(lambda it: windows.by_framework("mean", node, it, logs), values)
+        is_empty = windows.by_framework("logsumexp", node, logs) == -math.inf
+        if w is None or is_mask(w):
+            return r.or_fill(is_empty, mean)
+        # Weights of both signs may cancel, in a part of a window or in the whole.
+        is_signed, weight = total(xp.where(w < 0, real.type(1), 0)) != 0, total(w)
+        signed = on_parts(lambda it: total(it) / weight, portable_terms(x, w))
+        return r.or_fill(is_empty | (is_signed & (weight == 0)), xp.where(is_signed, signed, mean))
 
     def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
         return _by_parts("mean_of_products", "mean", r, node, x, w)
@@ -148,13 +230,23 @@ class _WeightedMean(Statistic):
         return r.or_fill(weight == 0, portable_mean(r, x, w, weight))
 
     def rules(self) -> list[Rule]:
-        def in_weights(t: Traced, p: Point) -> Traced:
-            total = p.worked(p.total(weights_at(p)))
-            return of_weight(
-                over_total(unless(total == 0, t), total, weights_at(p), p), deviations_at(p), p
-            )
+        def in_values(t: Traced, p: Point) -> Traced:
+            if "window" in p.node.params:
+                return windows.over_weights(product(t, weights_at(p)), p, weights_at(p))
+            return p.reduction(product(t, shares_at(p)))
 
-        return [lambda t, p: p.reduction(product(t, shares_at(p))), in_weights]
+        def in_weights(t: Traced, p: Point) -> Traced:
+            if "window" in p.node.params:
+                return windows.mean_in_weights(unless_skipped(t, p), p, weights_at(p))
+            return per_weight(t, deviations_at(p), p)
+
+        return [in_values, in_weights]
+
+
+def per_weight(t: Traced, slopes: Traced, p: Point) -> Traced:
+    """The tangent of a statistic whose derivative in each weight is this over their sum."""
+    total = p.worked(p.total(weights_at(p)))
+    return of_weight(over_total(unless(total == 0, t), total, weights_at(p), p), slopes, p)
 
 
 def shares_at(p: Point) -> Traced:
@@ -162,16 +254,15 @@ def shares_at(p: Point) -> Traced:
     w = weights_at(p)
     if w.dtype.kind == "b":
         return ufuncs.div_no_nan(w, p.worked(p.total(w)))
-    shares: Traced = normalize(w, axis=p.axes)
-    return shares
+    return p.within(normalize, w)
 
 
-def deviations_at(p: Point) -> Traced:
+def deviations_at(p: Point, x: Traced | None = None) -> Traced:
     """From the true mean: those from the rounded one, less their own mean."""
-    x, w = p.whole(p.x.astype(p.dtype) if p.x.dtype.kind == "b" else p.x), weights_at(p)
-    mean: Traced = weighted_mean(x, w, axis=p.axes, keepdims=True)
-    x = x - mean
-    drift: Traced = weighted_mean(x, w, axis=p.axes, keepdims=True)
+    x = p.x if x is None else x
+    x, w = p.whole(x.astype(p.dtype) if x.dtype.kind == "b" else x), weights_at(p)
+    x = x - p.summary(weighted_mean, x, w)
+    drift = p.summary(weighted_mean, x, w)
     # One that has overflowed must not spoil the rest.
     return x - unless(abs(drift) == math.inf, drift)
 
@@ -223,6 +314,9 @@ def weighted_sum(
     keepdims: bool = False,
     skipna: bool = False,
     dim: Any = None,
+    by: Any = None,
+    groups: int | None = None,
+    window: int | str | Window | None = None,
 ) -> Any:
     """Return ``sum(w * x)``, where a zero weight removes even a NaN or an infinity.
 
@@ -240,6 +334,13 @@ def weighted_sum(
         Also remove each element whose value or weight is NaN.
     dim : str or sequence of str, optional
         For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+    by : array_like of int, or a key, optional
+        Gives one result for each group: a code for each element of the reduced axes, of which a
+        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
+    groups : int, optional
+        The number of groups; by default the greatest code plus one.
+    window : int, duration or Window, optional
+        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -256,7 +357,9 @@ def weighted_sum(
     >>> nonan.weighted_sum([1, np.nan, 3], [2, 0, 1])
     np.float64(5.0)
     """
-    return reduce(_SUM, (x, w), axis, keepdims, dim, None, (skipna,))
+    return reduce(
+        _SUM, (x, w), axis, keepdims, dim, None, (skipna,), by=by, groups=groups, window=window
+    )
 
 
 @public
@@ -269,6 +372,9 @@ def weighted_mean(
     skipna: bool = False,
     fill: complex | None = None,
     dim: Any = None,
+    by: Any = None,
+    groups: int | None = None,
+    window: int | str | Window | None = None,
 ) -> Any:
     """Return ``sum(w * x) / sum(w)``, or `fill` where the weights add up to zero.
 
@@ -289,6 +395,13 @@ def weighted_mean(
         container's missing value with `skipna`, or for pandas, xarray or masked operands.
     dim : str or sequence of str, optional
         For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+    by : array_like of int, or a key, optional
+        Gives one result for each group: a code for each element of the reduced axes, of which a
+        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
+    groups : int, optional
+        The number of groups; by default the greatest code plus one.
+    window : int, duration or Window, optional
+        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -308,7 +421,9 @@ def weighted_mean(
     >>> nonan.weighted_mean([np.nan, 2, 5], [1, 2, 1], skipna=True)
     np.float64(3.0)
     """
-    return reduce(_MEAN, (x, w), axis, keepdims, dim, fill, (skipna,))
+    return reduce(
+        _MEAN, (x, w), axis, keepdims, dim, fill, (skipna,), by=by, groups=groups, window=window
+    )
 
 
 @public

@@ -1,7 +1,6 @@
 """Sums that neither overflow nor underflow, as states, and arithmetic on them."""
 
 import enum
-import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -10,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonan._array.functions import ufuncs, xp
+from nonan._autodiff.point import greatest_along
 from nonan._ir.ops import TABLE, Op, Target
 from nonan._nonan import merge_states
+from nonan._stats.groups import Groups, Rows
 from nonan._stats.scaling import (
     exponent_like,
     exponent_of,
@@ -128,11 +129,11 @@ def fold(op: Op, values: Traced, axes: tuple[int, ...]) -> Traced:
     return values._reduce(op, axes, values.dtype, True)
 
 
-def greatest_of(values: Traced, axes: tuple[int, ...]) -> Traced:
+def greatest_of(values: Traced, rows: Rows) -> Traced:
     """Of nothing, it is `-inf`."""
-    if values.size:
-        return fold(TABLE["max"], values, axes)
-    return fold(TABLE["sum"], values, axes) - math.inf
+    if isinstance(rows, Groups):
+        return rows.at_elements(rows.greatest(values))
+    return greatest_along(values, rows)
 
 
 def total_of(r: Reduction, terms: Terms) -> Total:

@@ -1,8 +1,8 @@
 """Weighted variances and deviations."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,9 @@ from nonan._autodiff.point import Point, Rule
 from nonan._ir.graph import Node
 from nonan._ir.shapes import Axis
 from nonan._stats import totals
-from nonan._stats.moments import Moments, are_not_counts, is_used_up
+from nonan._stats.moments import Moments, are_not_counts, is_spent_by, is_used_up
 from nonan._stats.norms import normalize
+from nonan._stats.options import Window
 from nonan._stats.request import public, reduce
 from nonan._stats.scaling import exponent_of, ldexp, parts_of, root, scale_for
 from nonan._stats.statistic import Reduction, Statistic
@@ -22,6 +23,7 @@ from nonan._stats.sums import deviations_at, shares_at
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import (
     HEADROOM,
+    given_weights,
     is_mask,
     of_weight,
     over_total,
@@ -31,12 +33,13 @@ from nonan._stats.weights import (
     remaining,
     weights_at,
 )
+from nonan._stats.windows import unless_windowed
 from nonan._trace.traced import Traced
 
 
 class _Variance(Statistic):
     real_operands = slice(1, None)
-    takes_skipna = is_average = True
+    is_real = takes_skipna = is_average = True
 
     def __init__(self, name: str, *, is_root: bool) -> None:
         super().__init__(name)
@@ -47,6 +50,18 @@ class _Variance(Statistic):
             return None
         result = "deviation" if self._is_root else "variance"
         return r.by_kernel("moments", result, x, w, node)
+
+    def of_series(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+        result = "deviation" if self._is_root else "variance"
+        if r.dtype.kind != "c":
+            return r.of_series(result, node, x, None, w)
+        (x, w), r = remaining(r, x, w), r._replace(skipna=False)
+        real = r.of_series(result, node, x.real, None, w)
+        imag = r._replace(fill=0.0).of_series(result, node, x.imag, None, w)
+        if not self._is_root:
+            return real + imag
+        size = ufuncs.complex_abs(ufuncs.complex_from_parts(real, imag))
+        return xp.where((imag == 0) | (real + imag != real + imag), real + imag, size)
 
     def states(self, r: Reduction, x: Traced, w: Traced | None) -> list[Moments]:
         x, weights = remaining(r, x, w)
@@ -77,34 +92,16 @@ class _Variance(Statistic):
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
         scaled = portable_weights(r, x, w)
-        mean = portable_mean(r, x, *scaled)
-        # A deviation from a large mean could overflow.
-        half = xp.where(abs(mean) > 1, 0.5, scaled[1].dtype.type(1))
-        x = x * half - mean * half
-        x = x if w is None else xp.where(w == 0, 0, x)
-        scale = scale_for(greatest_of(abs(x), r.axes))
-        x, back = x * scale, 1 / (scale * half)
-        # That takes out the rounding of the mean.
-        drift = _over(r, x, *scaled)
-        sizes = abs(x - xp.where(xp.isfinite(drift), drift, 0))
-        floats = w if r.ddof and not is_mask(w) else None
-        if floats is None or r.reliability:
-            w = scaled[0]
-        if floats is None:
-            divisor = _count_less(r.ddof, scaled[1])
-        else:
-            assert w is not None
-            divisor = _DIVISOR.portable(r, w)
-        value = _over(r, sizes * sizes, w, divisor)
-        value = xp.sqrt(value) * back if self._is_root else value * back * back
-        value = r.or_fill(is_used_up(divisor, r.ddof, r.reliability), value)
-        if floats is None or r.reliability:
-            return value
-        count = r.sum(floats != 0).astype(divisor.dtype)
-        return xp.where(are_not_counts(divisor, count, r.ddof, r.working), math.nan, value)
+        deviations, back = Deviations.of(r, x, w, scaled)
+        sizes = abs(deviations)
+
+        def restored(value: Traced) -> Traced:
+            return xp.sqrt(value) * back if self._is_root else value * back * back
+
+        return over_divisor(r, sizes * sizes, w, scaled, restored)
 
     def rules(self) -> list[Rule]:
-        return [self._in_values, self._in_weights]
+        return [unless_windowed(self._in_values), unless_windowed(self._in_weights)]
 
     def _in_values(self, t: Traced, p: Point) -> Traced:
         deviations = deviations_at(p).conj()
@@ -113,31 +110,88 @@ class _Variance(Statistic):
             if self._is_root
             else deviations + deviations
         )
-        if _may_cancel(p):
-            w, total = _in_range(weights_at(p), p)
-            shares = unless((w == 0) & (total != total), ufuncs.div_no_nan(w, total))
-        else:
-            total = _divisor_at(p)
-            shares = (
-                ufuncs.div_no_nan(weights_at(p), total) if p.node.params["ddof"] else shares_at(p)
-            )
-        return p.reduction(product(t, unless(_is_used_up(total, p), product(shares, slopes))).real)
+        return p.reduction(tangent_in_values(t, p, slopes).real)
 
     def _in_weights(self, t: Traced, p: Point) -> Traced:
-        sizes, value = abs(deviations_at(p)), p.with_axes(p.z)
-        lost = value * _slopes_of_divisor(weights_at(p), p) if _has_reliability(p) else value
-        slopes = (
-            (sizes * ufuncs.div_no_nan(sizes, value) - lost) / 2
-            if self._is_root
-            else sizes * sizes - lost
-        )
-        if _may_cancel(p):
-            t, total = _in_range(t, p)
-            return of_weight(quotient(unless(_is_used_up(total, p), t), total), slopes, p)
+        sizes = abs(deviations_at(p))
+
+        def slopes(lost: Traced) -> Traced:
+            if self._is_root:
+                return (sizes * ufuncs.div_no_nan(sizes, p.with_axes(p.z)) - lost) / 2
+            return sizes * sizes - lost
+
+        return tangent_in_weights(t, p, slopes)
+
+
+#: What `portable_weights` gave.
+_Scaled = tuple[Traced | None, Traced]
+
+
+class Deviations(NamedTuple):
+    """From the mean, in plain ops: scaled so that their squares are in range, and the way back."""
+
+    values: Traced
+    back: Traced
+
+    @classmethod
+    def of(cls, r: Reduction, x: Traced, w: Traced | None, scaled: _Scaled) -> "Deviations":
+        mean = portable_mean(r, x, *scaled)
+        # A deviation from a large mean could overflow.
+        half = xp.where(abs(mean) > 1, 0.5, scaled[1].dtype.type(1))
+        x = x * half - mean * half
+        x = x if w is None else xp.where(w == 0, 0, x)
+        scale = scale_for(greatest_of(abs(x), r.rows))
+        x = x * scale
+        # That takes out the rounding of the mean.
+        drift = _over(r, x, *scaled)
+        return cls(x - xp.where(xp.isfinite(drift), drift, 0), 1 / (scale * half))
+
+
+def over_divisor(
+    r: Reduction,
+    terms: Traced,
+    w: Traced | None,
+    scaled: _Scaled,
+    restored: Callable[[Traced], Traced],
+) -> Traced:
+    """In plain ops, `Σ w·terms / divisor` once it is restored; or the result with nothing left."""
+    floats = w if r.ddof and not is_mask(w) else None
+    if floats is None or r.reliability:
+        w = scaled[0]
+    if floats is None:
+        divisor = _count_less(r.ddof, scaled[1])
+    else:
+        assert w is not None
+        divisor = _DIVISOR.portable(r, w)
+    value = restored(_over(r, terms, w, divisor))
+    value = r.or_fill(is_used_up(divisor, r.ddof, r.reliability), value)
+    if floats is None or r.reliability:
+        return value
+    count = r.sum(floats != 0).astype(divisor.dtype)
+    return xp.where(are_not_counts(divisor, count, r.ddof, r.working), math.nan, value)
+
+
+def tangent_in_values(t: Traced, p: Point, slopes: Traced) -> Traced:
+    """The terms of that of `Σ w·f / divisor`, where `f` has these slopes."""
+    if _may_cancel(p):
+        w, total = _in_range(weights_at(p), p)
+        shares = unless((w == 0) & (total != total), ufuncs.div_no_nan(w, total))
+    else:
         total = _divisor_at(p)
-        return of_weight(
-            over_total(unless(_is_used_up(total, p), t), total, weights_at(p), p), slopes, p
-        )
+        shares = ufuncs.div_no_nan(weights_at(p), total) if p.node.params["ddof"] else shares_at(p)
+    return product(t, unless(_is_used_up(total, p), product(shares, slopes)))
+
+
+def tangent_in_weights(t: Traced, p: Point, slopes: Callable[[Traced], Traced]) -> Traced:
+    """`slopes` takes the value times the divisor's slope, and gives ours times the divisor."""
+    value = p.with_axes(p.z)
+    lost = value * _slopes_of_divisor(weights_at(p), p) if _has_reliability(p) else value
+    if _may_cancel(p):
+        t, total = _in_range(t, p)
+        return of_weight(quotient(unless(_is_used_up(total, p), t), total), slopes(lost), p)
+    total = _divisor_at(p)
+    t = over_total(unless(_is_used_up(total, p), t), total, weights_at(p), p)
+    return of_weight(t, slopes(lost), p)
 
 
 class _Divisor(Statistic):
@@ -147,6 +201,9 @@ class _Divisor(Statistic):
 
     def on_cpu(self, r: Reduction, node: Node, w: Traced) -> Traced:
         return r.by_kernel("moments", "divisor", w.trace.zeros(w.dtype, ()), w, node)
+
+    def of_series(self, r: Reduction, node: Node, w: Traced) -> Traced:
+        return r.of_series("divisor", node, w.trace.zeros(w.dtype, ()), None, w)
 
     def states(self, r: Reduction, w: Traced) -> list[Moments]:
         return [Moments.of(r, w.trace.zeros(r.working, ()), r.worked(w), of_mask=False)]
@@ -162,7 +219,8 @@ class _Divisor(Statistic):
             others = r.sum(w - large) + (r.sum(large) - w)
             divisor = r.sum(w / total * (others * ddof + total * (1 - ddof)))
             is_too_few = r.sum(w != 0).astype(w.dtype) <= ddof
-            return xp.where((divisor * xp.sign(total) <= 0) | (total == 0) | is_too_few, 0, divisor)
+            is_spent = is_spent_by(ddof, divisor * xp.sign(total))
+            return xp.where(is_spent | (total == 0) | is_too_few, 0, divisor)
         # The sum may be close to `ddof`, so the parts on a grid of that size are added exactly. A
         # finer grid would leave subnormal parts, which XLA flushes to zero.
         exponent = max(math.frexp(ddof)[1] + 1 - info.nmant, info.minexp + info.nmant + 1)
@@ -196,7 +254,7 @@ def _count_less(ddof: float, count: Traced) -> Traced:
 
 
 def _may_cancel(p: Point) -> bool:
-    return bool(p.node.params["ddof"]) and p.has_y and not is_mask(p.y)
+    return bool(p.node.params["ddof"]) and not is_mask(given_weights(p))
 
 
 def _has_reliability(p: Point) -> bool:
@@ -212,10 +270,11 @@ def _divisor_at(p: Point, scale: float = 1) -> Traced:
     if not _may_cancel(p):
         return _count_less(ddof, p.worked(p.total(w)))
     options = False, ddof if reliability else ddof * scale, reliability
-    divisor: Traced = reduce(
-        _DIVISOR, (w if scale == 1 else w * scale,), p.axes, True, options=options
-    )
-    return divisor
+    return p.summary(_divisor, w if scale == 1 else w * scale, options=options)
+
+
+def _divisor(w: Traced, axis: Axis, keepdims: bool, **others: Any) -> Any:
+    return reduce(_DIVISOR, (w,), axis, keepdims, **others)
 
 
 def _in_range(t: Traced, p: Point) -> tuple[Traced, Traced]:
@@ -242,7 +301,7 @@ def _in_range(t: Traced, p: Point) -> tuple[Traced, Traced]:
 
 def _slopes_of_divisor(w: Traced, p: Point) -> Traced:
     """Of `Σ w − ddof·Σ w² / Σ w`, in terms that do not cancel where one weight dominates."""
-    shares: Traced = normalize(w, axis=p.axes)
+    shares = p.within(normalize, w)
     squares, rest, ddof = shares * shares, 1 - shares, float(p.node.params["ddof"])
     large = xp.where(shares > 0.5, squares, 0)
     others = p.total(squares - large) + (p.total(large) - squares)
@@ -266,6 +325,9 @@ def weighted_var(
     ddof: float = 0,
     reliability: bool = False,
     dim: Any = None,
+    by: Any = None,
+    groups: int | None = None,
+    window: int | str | Window | None = None,
 ) -> Any:
     """Return ``sum(w * abs(x - mean)**2) / (sum(w) - ddof)``.
 
@@ -293,6 +355,13 @@ def weighted_var(
         ``np.cov`` does for `aweights`. Their scale then does not matter.
     dim : str or sequence of str, optional
         For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+    by : array_like of int, or a key, optional
+        Gives one result for each group: a code for each element of the reduced axes, of which a
+        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
+    groups : int, optional
+        The number of groups; by default the greatest code plus one.
+    window : int, duration or Window, optional
+        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -311,7 +380,18 @@ def weighted_var(
     >>> nonan.weighted_var([1, 2, 3], [0.25, 0.5, 0.25], ddof=1, reliability=True)
     np.float64(0.8)
     """
-    return reduce(_VARIANCE, (x, w), axis, keepdims, dim, fill, (skipna, ddof, reliability))
+    return reduce(
+        _VARIANCE,
+        (x, w),
+        axis,
+        keepdims,
+        dim,
+        fill,
+        (skipna, ddof, reliability),
+        by=by,
+        groups=groups,
+        window=window,
+    )
 
 
 @public
@@ -326,6 +406,9 @@ def weighted_std(
     ddof: float = 0,
     reliability: bool = False,
     dim: Any = None,
+    by: Any = None,
+    groups: int | None = None,
+    window: int | str | Window | None = None,
 ) -> Any:
     """Return the root of `weighted_var`, even where that is out of range.
 
@@ -353,6 +436,13 @@ def weighted_std(
         ``np.cov`` does for `aweights`. Their scale then does not matter.
     dim : str or sequence of str, optional
         For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
+    by : array_like of int, or a key, optional
+        Gives one result for each group: a code for each element of the reduced axes, of which a
+        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
+    groups : int, optional
+        The number of groups; by default the greatest code plus one.
+    window : int, duration or Window, optional
+        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -369,4 +459,15 @@ def weighted_std(
     >>> nonan.weighted_std([1e300, -1e300])
     np.float64(1e+300)
     """
-    return reduce(_DEVIATION, (x, w), axis, keepdims, dim, fill, (skipna, ddof, reliability))
+    return reduce(
+        _DEVIATION,
+        (x, w),
+        axis,
+        keepdims,
+        dim,
+        fill,
+        (skipna, ddof, reliability),
+        by=by,
+        groups=groups,
+        window=window,
+    )

@@ -1,6 +1,7 @@
 """What the weighted statistics share: which elements remain, and the rules for their weights."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from nonan._array.functions import xp
 from nonan._autodiff.linear import product, quotient, unless
 from nonan._autodiff.point import Point, finite_where
 from nonan._stats.scaling import on_parts
-from nonan._stats.statistic import Reduction
+from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.totals import greatest_of, one
 from nonan._trace.traced import Traced, step
 
@@ -37,13 +38,19 @@ def _skip_nan(x: Traced, w: Traced) -> Traced:
     return xp.where(x == x, w, 0) if x.dtype.kind == "c" else step("skip_nan", x, w)
 
 
-def portable_sum(r: Reduction, x: Traced, w: Traced | None) -> Traced:
+def portable_terms(x: Traced, w: Traced | None) -> Traced:
     if w is None:
-        return r.sum(x)
-    return r.sum(xp.where(w, x, 0) if w.dtype.kind == "b" else xp.where(w == 0, 0, x * w))
+        return x
+    return xp.where(w, x, 0) if w.dtype.kind == "b" else xp.where(w == 0, 0, x * w)
+
+
+def portable_sum(r: Reduction, x: Traced, w: Traced | None) -> Traced:
+    return r.sum(portable_terms(x, w))
 
 
 def portable_weight(r: Reduction, x: Traced, w: Traced | None) -> Traced:
+    if w is None and r.groups:
+        return r.sum(r.groups.is_member)
     if w is None:
         return x.trace.size_of(x.shape, r.axes, x.real.dtype)
     return r.sum(w).astype(x.real.dtype) if w.dtype.kind == "b" else r.sum(w)
@@ -53,7 +60,7 @@ def portable_weights(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced 
     """In proportion to `w`, such that their sum and its reciprocal are in range; and that sum."""
     if not is_mask(w):
         assert w is not None
-        top, ends = greatest_of(abs(w), r.axes), np.finfo(w.dtype).maxexp
+        top, ends = greatest_of(abs(w), r.rows), np.finfo(w.dtype).maxexp
         raised = xp.where(top < 2.0 ** -(ends // 4), 2.0 ** (ends // 2), top.dtype.type(1))
         w = on_parts(
             xp.multiply, w, xp.where(top > 2.0 ** (ends // 2), 2.0 ** -(ends // 2), raised)
@@ -84,17 +91,26 @@ def _kept_sum(r: Reduction, terms: Traced, w: Traced | None) -> Traced:
     )
 
 
+def given_weights(p: Point) -> Traced | None:
+    assert isinstance(p.node.op, Statistic)
+    return p.node.op.weights(p)
+
+
 def _is_kept(p: Point) -> Traced:
     """What `skipna` leaves."""
-    return (p.x == p.x) & (p.y == p.y) if p.has_y else p.x == p.x
+    return reduce(xp.bitwise_and, (it == it for it in p.operands))
 
 
 def weights_at(p: Point) -> Traced:
     """In the shape of the terms, and 0 for what is skipped."""
-    w = p.y if p.has_y else one(p.x)
+    w = one(p.x) if (given := given_weights(p)) is None else given
     if p.node.params["skipna"]:
         w = w & _is_kept(p) if w.dtype.kind == "b" else xp.where(_is_kept(p), w, 0)
     return p.whole(w)
+
+
+def unless_skipped(t: Traced, p: Point) -> Traced:
+    return unless(~_is_kept(p), t) if p.node.params["skipna"] else t
 
 
 def over_total(t: Traced, total: Traced, terms: Traced, p: Point) -> Traced:
@@ -106,5 +122,5 @@ def over_total(t: Traced, total: Traced, terms: Traced, p: Point) -> Traced:
 
 def of_weight(t: Traced, derivative: Traced, p: Point) -> Traced:
     """The tangent of a statistic with this derivative in each weight."""
-    t = unless(~_is_kept(p), t) if p.node.params["skipna"] else t
-    return p.reduction(product(t, finite_where(p.y == 0, derivative)))
+    derivative = finite_where(p.operands[-1] == 0, derivative)
+    return p.reduction(product(unless_skipped(t, p), derivative))

@@ -16,6 +16,7 @@ from nonan._nonan import handle_containers_with
 _CLASSES = {
     "xarray.adapter": ("xarray", "DataArray", "Dataset"),
     "pandas.adapter": ("pandas", "Series", "DataFrame"),
+    "polars.statistics": ("polars", "Series", "Expr"),
     "masked": ("numpy.ma", "MaskedArray"),
     "deferred": ("nonan._interop.deferred", "Deferred"),
     "dask.adapter": ("dask.array", "Array"),
@@ -23,12 +24,21 @@ _CLASSES = {
 #: A DataArray may hold the others.
 _MIXING = {"xarray.adapter", "deferred", "dask.adapter"}
 #: The libraries that would hand a ufunc NaN in place of what is missing.
-_FILL_IN_NAN = {"xarray": "xarray.adapter", "pandas": "pandas.adapter", "polars": "polars"}
+_FILL_IN_NAN = {"xarray": "xarray.adapter", "pandas": "pandas.adapter", "polars": "polars.ufuncs"}
 
 
 def adapter_for(operands: Sequence[Any], taker: str) -> ModuleType | None:
     """Raises TypeError for containers that do not mix."""
     return _adapter(frozenset(map(type, operands)), taker)
+
+
+def is_lazy(operand: Any) -> bool:
+    return isinstance(operand, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def adapter_of_key(keys: Sequence[Any]) -> ModuleType | None:
+    """For operands that need none. Only lazy codes bring theirs."""
+    return _imported("dask.adapter") if any(map(is_lazy, keys)) else None
 
 
 @lru_cache(maxsize=256)

@@ -115,6 +115,14 @@ class Trace(TraceBase[Traced, Watch]):
         lengths = tuple(shape[axis] for axis in axes)
         return self.node_like(Node(SIZE, dtype, (), (), Params(lengths=lengths)), [])
 
+    def greatest(self, integers: Traced) -> int | None:
+        """Of some that are not empty, if they are an argument whose values can be seen."""
+        node = self.graph().nodes[self.node_of(integers)]
+        return self._greatest(self.values()[node.params["index"]]) if node.is_input else None
+
+    def _greatest(self, leaf: Any) -> int | None:
+        return None if type(leaf) is Opaque else int(leaf.max())
+
     def zeros(self, dtype: DType, shape: Shape) -> Traced:
         zero = self.scalar(0, False, dtype, scalar_as(False, dtype))
         return self.record(BROADCAST, dtype, shape, (zero,), (), 0)

@@ -22,6 +22,9 @@ class Limits(NamedTuple):
     cost: int = 1 << 36
     #: The most elements in one dispatch, which shaders count in 32 bits.
     elements: int = 1 << 30
+    #: In a larger reduction, threads that merge their totals in workgroup memory would cost more
+    #: than the dispatch that they save. There only the later dispatches do.
+    elements_in_teams: int = 1 << 22
     #: What shaders may use: nothing, until the start-up check has tried it.
     features: Features = NONE
 

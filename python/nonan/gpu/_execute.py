@@ -15,7 +15,7 @@ from nonan._ir.shapes import Shape
 from nonan.gpu import _device, _slabs, _storage
 from nonan.gpu._layout import Layout
 from nonan.gpu._segments import Grain, Segment, split
-from nonan.gpu._shader.writer import VECTOR_BYTES, total_size
+from nonan.gpu._shader.writer import MAX_REDUCTIONS, VECTOR_BYTES, total_size
 from nonan.gpu._storage import HostArray, View
 from nonan.gpu._tiles import Dispatch, Launch, schedule
 
@@ -202,8 +202,8 @@ def _run_slabs(
         parts = [View(buffer, slab.of(layout)) for buffer, layout in inputs]
         _run_segments(prepared, slab.shape, parts, slots, targets, is_partial)
         done += math.prod(own)
-    for array in range(len(results)) if is_partial else ():
-        _merge(program, array, written[array], results[array], math.prod(shape) // rows)
+    if is_partial:
+        _merge(program, dict(enumerate(written)), results, math.prod(shape) // rows)
     return dict(zip(program.outputs, results, strict=True))
 
 
@@ -235,8 +235,8 @@ def _launch(
     for array, layout in totals.items():
         bound[array] = _storage.allocate(layout)
     queue(device, dispatches, scalars, [view.buffer for view in bound])
-    for array in totals:
-        _merge(program, array, bound[array], outputs[array], terms, is_partial)
+    if totals:
+        _merge(program, {array: bound[array] for array in totals}, outputs, terms, is_partial)
 
 
 def queue(
@@ -250,12 +250,29 @@ def queue(
         device.driver.dispatch(pipeline, scalars + geometry, buffers, windows, workgroups, cost)
 
 
+def merging_program(program: Program, outputs: Sequence[int]) -> Program:
+    """Reduces the rows of the partial sums of these outputs."""
+    reduced = [program.outputs[at] for at in outputs]
+    return Program(
+        tuple(Step(INPUT, program.steps[it.step].dtype) for it in reduced),
+        tuple(Output(at, it.reduction, (1,)) for at, it in enumerate(reduced)),
+    )
+
+
 def _merge(
-    program: Program, array: int, totals: View, target: View, terms: int, is_partial: bool = False
+    program: Program,
+    totals: Mapping[int, View],
+    targets: Sequence[View],
+    terms: int,
+    is_partial: bool = False,
 ) -> None:
-    """Reduces each row of the partial sums of an output to an element of its dense `target`."""
-    step, reduction, _ = program.outputs[array]
-    merging = Program((Step(INPUT, program.steps[step].dtype),), (Output(0, reduction, (1,)),))
-    column = target.layout.run_from(0, (totals.layout.shape[0], 1))
-    outputs = [View(target.buffer, column)]
-    _launch(merging, totals.layout.shape, outputs, [totals], b"", terms, is_partial)
+    """Reduces each row of the partial sums of some outputs to an element of their dense targets."""
+    at_once = min(_device.current().limits.bindings // 2, MAX_REDUCTIONS)
+    for start in range(0, len(totals), at_once):
+        arrays = list(totals)[start : start + at_once]
+        shape = totals[arrays[0]].layout.shape
+        columns = [
+            View(targets[at].buffer, targets[at].layout.run_from(0, (shape[0], 1))) for at in arrays
+        ]
+        inputs = [totals[at] for at in arrays]
+        _launch(merging_program(program, arrays), shape, columns, inputs, b"", terms, is_partial)

@@ -1,7 +1,7 @@
 """Cuts a program into segments that one shader each can run. Nothing here needs a device.
 
-Nearly every program is one segment. A cut falls where a shader would have too many arrays, take too
-long to compile, or sum over two different sets of axes; values that cross it go through memory.
+Nearly every program is one segment. A cut falls where a shader would have too many arrays or sums,
+take too long to compile, or sum over two sets of axes; values that cross it go through memory.
 """
 
 import enum
@@ -13,6 +13,7 @@ from nonan._ir.ops import INPUT, SCALAR
 from nonan._ir.program import Output, Program, ProgramBuilder, Step
 from nonan.gpu._cost import step_size
 from nonan.gpu._shader.steps import type_name
+from nonan.gpu._shader.writer import MAX_REDUCTIONS
 
 #: In `inlined_size`. It also keeps a thread's loops far below llvmpipe's 65,535 iterations.
 MAX_SIZE = 60_000
@@ -116,7 +117,7 @@ def _fitting(
     computed: set[int] = set()
     read: set[int] = set()
     axes = set()
-    outputs = size = 0
+    outputs = reductions = size = 0
     for at, task in enumerate(tasks[start : start + MAX_STEPS], start):
         read.update(
             a for a in _args(task, steps) if a not in computed and steps[a].op is not SCALAR
@@ -125,11 +126,13 @@ def _fitting(
             outputs += 1
             if task.reduction:
                 axes.add(task.axes)
+                reductions += 1
         else:
             computed.add(task)
             size += step_size(steps[task], steps)
         bindings = len(read) + outputs + sum(last_use[value] > at for value in computed)
-        if at > start and (bindings > max_bindings or size > MAX_SIZE or len(axes) > 1):
+        is_full = bindings > max_bindings or size > MAX_SIZE or reductions > MAX_REDUCTIONS
+        if at > start and (is_full or len(axes) > 1):
             return
         yield task
 

@@ -21,6 +21,13 @@ from nonan.gpu._shader.writer import VECTOR_BYTES, WORKGROUP_SIZE, Geometry, Sha
 #: The most terms that one thread adds. It bounds a shader's loops, which llvmpipe cuts short.
 TERMS_PER_THREAD = 1 << COUNT_BITS
 
+#: Unless a sum is so small as to stay in cache, a workgroup takes this many rows that are
+#: neighbours in memory, and so has smaller teams.
+_CACHED_ELEMENTS = 1 << 16
+_COALESCED_ROWS = 8
+
+_WORD_BYTES = 4
+
 
 class Launch(NamedTuple):
     """A program to run over `shape`, all its reductions being over the same axes."""
@@ -79,6 +86,10 @@ def _ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
+def _next_power_of_two(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
 def _dot(indices: Sequence[int], strides: Sequence[int]) -> int:
     return sum(index * stride for index, stride in zip(indices, strides, strict=True))
 
@@ -116,11 +127,21 @@ class _Tiling:
         self.element_cost = element_cost(launch.program, len(self.shape))
         self.use_tile(tuple(max(length, 1) for length in self.shape))
 
+    def largest_team(self) -> int:
+        elements = math.prod(self.shape)
+        if elements > self.limits.elements_in_teams and self.launch.original_terms is None:
+            return 1
+        if self.parts_adjacent or elements <= _CACHED_ELEMENTS:
+            return WORKGROUP_SIZE
+        return WORKGROUP_SIZE // min(_next_power_of_two(self.rows), _COALESCED_ROWS)
+
     def use_tile(self, tile: Shape) -> None:
         """Sets the tile's shape, and the arrangement of partial sums that follows from it."""
         self.tile = tile
         self.counts = [max(_ceil_div(*pair), 1) for pair in zip(self.shape, tile, strict=True)]
-        self.parts = _ceil_div(math.prod(tile[self.kept_rank :]), TERMS_PER_THREAD)
+        threads = _ceil_div(math.prod(tile[self.kept_rank :]), TERMS_PER_THREAD)
+        self.team = min(_next_power_of_two(threads), self.largest_team())
+        self.parts = _ceil_div(threads, self.team)
         columns = self.parts * math.prod(self.counts[self.kept_rank :])
         row_stride, self.part_stride = (columns, 1) if self.parts_adjacent else (1, self.rows)
         self.totals: dict[int, Layout] = {}
@@ -182,7 +203,7 @@ class _Tiling:
     def dispatch(self, shape: Shape, offsets: list[int]) -> Dispatch:
         launch, kept = self.launch, self.kept_rank
         sizes = tuple(self.layout(array).itemsize for array in range(len(offsets)))
-        lanes = 1 if self.sums else VECTOR_BYTES // max(sizes)
+        lanes = 1 if self.sums else self.lanes(shape, offsets, sizes)
         packed: list[bool] = []
         windows: dict[int, tuple[int, int]] = {}
         places = []
@@ -202,17 +223,28 @@ class _Tiling:
             len(shape) - kept,
             reads_totals=launch.original_terms is not None,
             writes_totals=bool(self.totals) or launch.is_partial,
+            has_teams=self.team > 1,
             features=self.limits.features,
         )
         rows, terms = math.prod(shape[:kept]), math.prod(shape[kept:])
-        spread = (self.parts, self.parts_adjacent, self.part_stride)
+        spread = (self.parts, self.team, self.parts_adjacent, self.part_stride)
         geometry = Geometry(self.terms, rows, terms, *spread, shape, tuple(places))
-        workgroups = _ceil_div(rows * self.parts, lanes * WORKGROUP_SIZE)
+        workgroups = _ceil_div(rows * self.parts * self.team, lanes * WORKGROUP_SIZE)
         cost = rows * max(terms, 1) * self.element_cost
         return Dispatch(shader, geometry.to_bytes(), list(windows.values()), workgroups, cost)
 
+    def lanes(self, shape: Shape, offsets: list[int], sizes: Shape) -> int:
+        """A vector of the widest array, or more if a thread then has whole words of an output."""
+        lanes = VECTOR_BYTES // max(sizes)
+        for array in range(len(self.launch.program.outputs)):
+            in_a_word = _WORD_BYTES // sizes[array]
+            if in_a_word > lanes and self.packs(array, shape, offsets[array], in_a_word):
+                lanes = in_a_word
+        return lanes
+
     def packs(self, array: int, shape: Shape, offset: int, lanes: int) -> bool:
-        if self.sums or offset % lanes or not is_dense(shape, self.strides[array]):
+        is_too_wide = lanes * self.layout(array).itemsize > VECTOR_BYTES
+        if self.sums or is_too_wide or offset % lanes or not is_dense(shape, self.strides[array]):
             return False
         # The last thread writes all its lanes, so any spare ones must fall on padding.
         end = offset + math.prod(shape)

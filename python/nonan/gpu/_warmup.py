@@ -15,13 +15,17 @@ from nonan.gpu._segments import Grain, live_steps
 _FRAME_SIZE = 500
 _SHORT_SIZE = 10_000
 
+#: A real weighted mean ends most losses, and in float64 would take some 80 dispatches step by step.
+#: So a formula that has one may be longer by this much.
+_ALLOWANCE_FOR_A_MEAN = 30_000
+
 #: The elements that pass through memory in the time that a step takes to compile, and to queue.
 ELEMENTS_TO_FUSE = 1 << 30
 _ELEMENTS_A_CALL = 1 << 21
 
 
 class Warmup:
-    def __init__(self, programs: frozenset[Program]) -> None:
+    def __init__(self, programs: frozenset[Program], has_mean: bool) -> None:
         fused = _FRAME_SIZE * len(programs)
         sizes = {}
         for program in programs:
@@ -31,7 +35,7 @@ class Warmup:
                     sizes[kind] = step_size(step, program.steps)
                 fused += sizes[kind]
         stepwise = sum(sizes.values()) + _FRAME_SIZE * len(sizes)
-        self._is_long = fused > 2 * stepwise + _SHORT_SIZE
+        self._is_long = fused > 2 * stepwise + _SHORT_SIZE + has_mean * _ALLOWANCE_FOR_A_MEAN
         self._elements = 0
 
     def next_grain(self, elements: int) -> Grain:

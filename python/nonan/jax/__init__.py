@@ -12,8 +12,11 @@ from nonan._frameworks import call as _call
 from nonan._frameworks import report as _report
 from nonan.jax._framework import JAX as _JAX
 
+_P = _typing.ParamSpec("_P")
+_R = _typing.TypeVar("_R")
 
-def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
+
+def fuse(function: _abc.Callable[_P, _R], /) -> _abc.Callable[_P, _R]:
     """Make a formula one op of JAX's, in whose derivatives a zero wins over NaN and infinity.
 
     Parameters
@@ -40,7 +43,7 @@ def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _ty
     return _call.Fused(_JAX, function, fuse)
 
 
-def protect(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
+def protect(function: _abc.Callable[_P, _R], /) -> _abc.Callable[_P, _R]:
     """Keep the NaNs and infinities that a function masks away out of its derivatives.
 
     No value changes, and no derivative that was finite. A NaN that the result depends on stays.
@@ -102,11 +105,9 @@ def diagnose(
     return diagnosis.diagnose(function, args, kwargs)
 
 
-__all__ = ["diagnose", "fuse", "protect"]
-__all__ += _call.NAMESAKES
-globals().update({name: _call.namesake(_JAX, name, __name__) for name in _call.NAMESAKES})
-
 if _typing.TYPE_CHECKING:
-    import jax
-
-    def __getattr__(name: str) -> _abc.Callable[..., jax.Array]: ...
+    from nonan.jax._namesakes import *  # noqa: F403
+else:
+    __all__ = ["diagnose", "fuse", "protect"]
+    __all__ += _call.NAMESAKES
+    globals().update({it: _call.namesake(_JAX, it, __name__) for it in _call.NAMESAKES})

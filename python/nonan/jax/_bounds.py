@@ -6,7 +6,7 @@ from functools import partial
 
 from nonan._array.functions import xp
 from nonan._ir.cache import memoized
-from nonan._ir.gathers import check_bounds, check_labels
+from nonan._ir.gathers import check_bounds, check_groups, check_labels
 from nonan._ir.graph import Graph
 from nonan._ir.ops import GATHER, SCATTER_ADD
 from nonan._ir.shapes import broadcast_all
@@ -24,6 +24,11 @@ def checks_of(formula: Graph) -> tuple[tuple[int, int, Callable[..., None]], ...
             shape = formula.nodes[node.args[0]].shape if node.op is GATHER else node.shape
             pairs = zip(node.args[1:], node.params["along"], strict=True)
             found += [(at, shape[axis], check_bounds) for at, axis in pairs]
+        elif isinstance(node.op, Statistic) and "by" in node.params:
+            codes, slots = node.args[node.op.count_variables(node) :][:2]
+            found += [(codes, formula.nodes[slots].size, check_groups)] * bool(
+                formula.nodes[codes].size
+            )
         elif isinstance(node.op, Statistic) and node.op.takes_labels:
             shape, (axis,) = (
                 broadcast_all(formula.nodes[it].shape for it in node.args),
@@ -42,7 +47,7 @@ def checked_values(formula: Graph) -> Graph:
 
     def values(*inputs: Traced) -> list[Traced]:
         return [
-            xp.stack([it.min(), it.max()]) if check is check_bounds else it
+            xp.stack([it.min(), it.max()]) if check in (check_bounds, check_groups) else it
             for it, (*_, check) in zip(record(indices, inputs), checks, strict=True)
         ]
 

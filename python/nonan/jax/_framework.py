@@ -62,6 +62,9 @@ class _Jax(Framework):
         require_supported(array.dtype)
         return array.dtype, array.shape
 
+    def greatest(self, integers: Any) -> int | None:
+        return None if isinstance(integers, jax.core.Tracer) else int(np.asarray(integers).max())
+
     def map_leaves(self, value: Any, function: Callable[[Any], Any]) -> Any:
         is_leaf = jax.tree_util.all_leaves([value])
         return value if is_leaf else jax.tree.map(function, value)

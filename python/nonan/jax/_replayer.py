@@ -1,5 +1,6 @@
 """The plain ops, in JAX."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,6 +36,22 @@ _OTHERWISE: dict[str, Callable[..., Any]] = {
 
 def _slices(picks: Sequence[Pick | None]) -> tuple[slice, ...]:
     return tuple(slice(*it[:3]) if it else slice(None) for it in picks)
+
+
+#: About the most values that are added one after another.
+_RUN = 256
+
+
+def _in_runs(places: Any, size: Any) -> tuple[Any, Any, Any]:
+    """A slot for each term, such that each slot has a run of one place's; their number; and the
+    place of each slot."""
+    counts = jnp.zeros(size, int).at[places].add(1, mode="drop")
+    shares, count = (counts + _RUN - 1) // _RUN, size + places.size // _RUN
+    # Scrambled, since codes may repeat with any period.
+    turns = (jnp.arange(places.size, dtype="uint32") * np.uint32(2654435761)) >> 8
+    slots = jnp.cumsum(shares)[places] - 1 - turns.astype(int) % jnp.maximum(shares, 1)[places]
+    slots = jnp.where(places < size, slots, count)
+    return slots, count, jnp.full(count, size).at[slots].set(places, mode="drop")
 
 
 class _JaxReplayer(Replayer):
@@ -78,6 +95,43 @@ class _JaxReplayer(Replayer):
         wide = np.promote_types(values.dtype, np.float64) if is_wide else values.dtype
         wide = jax.dtypes.canonicalize_dtype(wide)
         return jnp.zeros(shape, wide).at[key].add(values.astype(wide), mode="drop")
+
+    def sum_by_groups(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
+        """XLA adds one value after another, which without float64 would lose their digits."""
+        arrays = jnp.broadcast_arrays(*(it for it in key if not isinstance(it, slice)))
+        axis, terms = len(key) - len(arrays), arrays[0].size
+        levels = sum(type(terms) is not int or terms > _RUN**it for it in (1, 2))
+        if not levels or jax.dtypes.canonicalize_dtype(float) == np.float64:
+            return self.scatter_add(shape, key, values, True)
+        before, lengths, after = shape[:axis], shape[axis : len(key)], shape[len(key) :]
+        size, places = math.prod(lengths), jnp.zeros_like(arrays[0])
+        for index, length in zip(arrays, lengths, strict=True):
+            places = places * length + index
+        values = jnp.broadcast_to(values, (*before, *places.shape, *after))
+        values = values.astype(jnp.promote_types(values.dtype, "float32"))
+        values, places = values.reshape(*before, terms, *after), places.ravel()
+        for _ in range(levels):
+            slots, count, owners = _in_runs(places, size)
+            values = self.scatter_add((*before, count, *after), (*key[:axis], slots), values, False)
+            places = owners
+        return self.scatter_add(
+            (*before, size, *after), (*key[:axis], places), values, False
+        ).reshape(shape)
+
+    def scatter_max(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
+        return jnp.full(shape, -jnp.inf, values.dtype).at[key].max(values, mode="drop")
+
+    def unless_nan(self, a: Any, b: Any, otherwise: Callable[[], Any]) -> Any:
+        product = a @ b
+        return jax.lax.cond(jnp.isnan(product).any(), otherwise, lambda: product)
+
+    def fixed(self, length: Any) -> int:
+        if type(length) is not int:
+            raise TypeError(
+                "a window with no size needs an axis whose length is a number, not a symbol; give "
+                "it a size that is at least the greatest length"
+            )
+        return length
 
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
         return jnp.concatenate(parts, axis)

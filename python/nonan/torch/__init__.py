@@ -15,10 +15,12 @@ from nonan._frameworks.report import Report as _Report
 from nonan.torch import _internals
 from nonan.torch._framework import TORCH as _TORCH
 
+_P = _typing.ParamSpec("_P")
+_R = _typing.TypeVar("_R")
 _Target = _typing.TypeVar("_Target")
 
 
-def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _typing.Any]:
+def fuse(function: _abc.Callable[_P, _R], /) -> _abc.Callable[_P, _R]:
     """Make a formula one op of PyTorch's, in whose derivatives a zero wins over NaN and infinity.
 
     Parameters
@@ -31,8 +33,7 @@ def fuse(function: _abc.Callable[..., _typing.Any], /) -> _abc.Callable[..., _ty
     -------
     callable
         Takes and returns tensors. On the CPU both passes run on nonan's kernels, and elsewhere on
-        PyTorch's ops. Tensors that the body closes over get their gradients too; `torch.compile`
-        needs them, or their module, as arguments.
+        PyTorch's ops. Tensors that the body closes over get their gradients too.
 
     Examples
     --------
@@ -120,11 +121,9 @@ def _backend(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
 _internals.register_backend(_backend, name="nonan")
 
 
-__all__ = ["diagnose", "fuse", "protect"]
-__all__ += _call.NAMESAKES
-globals().update({it: _call.namesake(_TORCH, it, __name__) for it in _call.NAMESAKES})
-
 if _typing.TYPE_CHECKING:
-    import torch
-
-    def __getattr__(name: str) -> _abc.Callable[..., torch.Tensor]: ...
+    from nonan.torch._namesakes import *  # noqa: F403
+else:
+    __all__ = ["diagnose", "fuse", "protect"]
+    __all__ += _call.NAMESAKES
+    globals().update({it: _call.namesake(_TORCH, it, __name__) for it in _call.NAMESAKES})

@@ -8,6 +8,7 @@ import torch
 _LOSSES = {
     *("cross_entropy", "kl_div", "rel_entr"),
     *("softmax_cross_entropy", "softmax_cross_entropy_of_labels", "softmax_kl_div"),
+    "softmax_cross_entropy_of_one_hot",
 }
 #: On the CPU PyTorch leaves these in 16 bits.
 _ELSEWHERE = {
@@ -16,6 +17,7 @@ _ELSEWHERE = {
     *("power", "square", "reciprocal", "reciprocal_no_nan"),
     *("logsumexp", "softmax", "log_softmax", "norm", "normalize"),
     *("sum", "weighted_sum", "weighted_mean", "weighted_var", "weighted_std"),
+    *("weighted_cov", "weighted_corr"),
 }
 
 

@@ -55,11 +55,13 @@ def _run_rebuilt(key: str, leaves: Sequence[Any]) -> Any:
 @internals.nonstrict_trace  # type: ignore[untyped-decorator]
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _call(key: str, *given: Any) -> Any:
-    _, body, _, _, names = known(key)
+    _, body, operands, _, names = known(key)
     # A symbol is no instance of `int` or `float`, and nonan's functions tell an axis by its type.
     asks_types = not {"isinstance", "isscalar", "type"}.isdisjoint(names.split())
     kinds = list(_NUMBERS) if asks_types else [torch.SymInt] * _is_nonans(body)
-    leaves = _specialised(given, kinds)
+    # The number of groups is a length, and so may stay a symbol.
+    groups = _is_nonans(body) and rebuilt(operands, given, lambda it: it)[1].get("groups")
+    leaves = [it if it is groups else _specialised([it], kinds)[0] for it in given]
     try:
         if not _NUMBERS.keys().isdisjoint(map(type, leaves)):
             try:

@@ -110,6 +110,16 @@ class _Torch(Framework):
             raise TypeError(f"nonan cannot compute with the dtype {array.dtype}; convert it first")
         return dtype, array.shape
 
+    def greatest(self, integers: Any) -> int | None:
+        if type(integers) is Opaque:
+            return int(integers.values.max()) if integers.container is None else None
+        if type(integers) not in PLAIN_TENSORS or internals.is_compiling():
+            return None
+        try:
+            return int(integers.max())
+        except RuntimeError:  # They are on `meta`, or batched.
+            return None
+
     def version_of(self, array: Any) -> object:
         try:
             return internals.version(array)

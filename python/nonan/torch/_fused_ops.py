@@ -51,15 +51,16 @@ def _softmax(dim: int, x: Tensor, mask: Tensor | None = None) -> Sequence[Tensor
     lowered = logits - torch.where(is_steep, top, 0)
     shares = lowered.fmin(torch.full_like(top, math.nan).masked_fill_(is_steep, 0)).softmax(dim)
     is_live = top != -math.inf
-    return [_masked(shares, is_live if mask is None else mask & is_live, 0)]
+    # The shares from before the mask are saved, as the value would have to be copied.
+    return [_masked(shares, is_live if mask is None else mask & is_live, 0), shares, _wide(top)]
 
 
-def _of_softmax(dim: int, g: Tensor, saved: Sequence[Tensor], *_: Tensor) -> Tensor:
-    shares = saved[0].to(g.dtype)
-    is_kept = shares != 0
+def _of_softmax(dim: int, g: Tensor, saved: Sequence[Tensor], *operands: Tensor) -> Tensor:
+    (shares, top), masks = saved, operands[1:]
+    is_kept = shares.logical_and(masks[0]) if masks else shares != 0
     g = _masked(g, is_kept, 0)
-    slopes = internals.softmax_backward(g, shares.expand_as(g), dim, g.dtype)
-    return _masked(slopes, is_kept & g.any(dim, keepdim=True), 0)
+    slopes = internals.softmax_backward(g, shares.to(g.dtype).expand_as(g), dim, g.dtype)
+    return _masked(slopes, is_kept & (g.any(dim, keepdim=True) & (top != -math.inf)), 0)
 
 
 def _state(dim: int, x: Tensor, mask: Tensor | None) -> Sequence[Tensor]:
@@ -134,8 +135,11 @@ def _token_loss(
     total = own.exp() + rest
     loss = _by_kind_of_row(top, torch.where(own == 0, rest.log1p(), total.log() - own), math.inf)
     loss, share = loss.masked_fill(logit == -math.inf, math.inf), _by_kind_of_row(top, 1 / total, 0)
+    # There is no slope between logits that have overflowed, or if the label's class is removed.
+    is_lost = (top == math.inf) & (total > 1)
     if mask is not None:
-        share = _masked(share, mask.expand(logits.shape).gather(dim, labels.places), 0)
+        is_lost = is_lost | ~mask.expand(logits.shape).gather(dim, labels.places)
+    share = share.masked_fill(is_lost & (top != -math.inf), math.nan)
     loss, share = (
         it.masked_fill(labels.is_wrong, math.nan).masked_fill(labels.is_ignored, 0)
         for it in (loss, share)
@@ -164,7 +168,7 @@ class _Passes(NamedTuple):
 
 
 _PASSES = {
-    "softmax": _Passes(_softmax, _of_softmax, 0),
+    "softmax": _Passes(_softmax, _of_softmax, 1),
     "logsumexp": _Passes(_logsumexp, _of_logsumexp, 1),
     "log_softmax": _Passes(_log_softmax, _of_log_softmax, 1),
     "softmax_cross_entropy_of_labels": _Passes(_token_loss, _of_token_loss, 2, variables=2),
@@ -173,7 +177,8 @@ _PASSES = {
 
 def _saves(node: Node, operands: Sequence[Node]) -> int | None:
     """The fused ops take floating logits along one axis, with a mask or no weights."""
-    if (passes := _PASSES.get(node.op.name)) is None or len(node.params["axes"]) != 1:
+    passes, params = _PASSES.get(node.op.name), node.params
+    if passes is None or len(params["axes"]) != 1 or "by" in params or "window" in params:
         return None
     is_plain = is_inexact(node.dtype) and operands[0].dtype == node.dtype
     has_mask = all(it.dtype.kind == "b" for it in operands[passes.variables :])

@@ -1,5 +1,6 @@
 """The plain ops, in PyTorch."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -42,6 +43,8 @@ _OTHERWISE: dict[str, Callable[..., Any]] = {
     "rint": torch.round,
     "sign": _sign,
 }
+#: From so many terms on, waiting for the device takes less than four more matrix products do.
+_WORTH_A_WAIT = 2**28
 _REDUCTIONS = {"max": "amax", "min": "amin"}
 
 
@@ -71,7 +74,8 @@ class _TorchReplayer(Replayer):
     name = "PyTorch"
 
     def __init__(self, formula: Formula, tensors: Sequence[torch.Tensor]) -> None:
-        super().__init__(formula, saves_for(tensors))
+        super().__init__(formula, saves := saves_for(tensors))
+        self._is_eager = saves is not None
         self._device, self._fused_ops = tensors[0].device, FusedOps()
 
     def fused(self, node: Node, operands: Sequence[Any]) -> Any:
@@ -140,6 +144,22 @@ class _TorchReplayer(Replayer):
         # The op copies it, so it needs no memory of its own.
         totals = torch.zeros((), dtype=values.dtype, device=self._device).expand(shape)
         return torch.ops.aten.index_put(totals, indices, values, True)
+
+    def scatter_max(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
+        places = self.arange(math.prod(shape)).reshape(shape)[key]
+        places, values = (it.reshape(-1) for it in torch.broadcast_tensors(places, values))
+        tops = values.new_full((math.prod(shape),), -math.inf)
+        return tops.scatter_reduce(0, places, values, "amax").reshape(shape)
+
+    def unless_nan(self, a: Any, b: Any, otherwise: Callable[[], Any]) -> Any:
+        is_seen = self._is_eager and not a.is_meta and a.numel() * b.shape[-1] >= _WORTH_A_WAIT
+        if is_seen and not (a.is_cuda and torch.cuda.is_current_stream_capturing()):
+            product = a @ b
+            return otherwise() if product.isnan().any() else product
+        return otherwise()
+
+    def fixed(self, length: Any) -> int:
+        return int(length)
 
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
         return torch.cat(list(parts), axis)

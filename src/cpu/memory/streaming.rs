@@ -85,13 +85,19 @@ pub fn prefetch_ahead(_now: *const u8, _bytes: usize) {
 
 /// Asks for each line of so many bytes, but only as far as the second-level cache.
 #[inline(always)]
-pub fn prefetch_far(_start: *const u8, _bytes: usize) {
+pub fn prefetch_far(start: *const u8, bytes: usize) {
+    let line = crate::cpu::CACHE_LINE_BYTES;
+    for offset in (0..bytes + start.addr() % line).step_by(line) {
+        prefetch_line(start.wrapping_add(offset));
+    }
+}
+
+#[inline(always)]
+pub fn prefetch_line(_place: *const u8) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
-    for offset in (0.._bytes + _start.addr() % crate::cpu::CACHE_LINE_BYTES)
-        .step_by(crate::cpu::CACHE_LINE_BYTES)
-    {
+    // SAFETY: a prefetch of any address never faults.
+    unsafe {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: a prefetch of any address never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(_start.wrapping_add(offset).cast()) };
+        _mm_prefetch::<_MM_HINT_T1>(_place.cast());
     }
 }

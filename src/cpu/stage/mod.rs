@@ -31,6 +31,7 @@ pub use fold::{BUNDLE, Fold, Total};
 pub use machine::Opcode;
 pub use program::{Output, Program, Step};
 pub use routine::{Conversion, FactorOne, Routine};
+pub(super) use run::run_tasks;
 pub use sizes::Sizes;
 pub use space::{Producer, Source, Stage};
 pub use state::{Aggregation, Kernels, Options, State, Statistic, merge_states};
@@ -51,16 +52,20 @@ pub enum Error {
     Changed(&'static str),
     #[error("a stage of a fused call is inconsistent: {0}")]
     Inconsistent(&'static str),
+    #[error(
+        "by= has the code {0}, but groups={1}; a code must be less than that, or negative to leave its element out"
+    )]
+    NoSuchGroup(i64, usize),
 }
 
-fn require(condition: bool, otherwise: &'static str) -> Result<(), Error> {
+pub(super) fn require(condition: bool, otherwise: &'static str) -> Result<(), Error> {
     condition
         .then_some(())
         .ok_or(Error::Inconsistent(otherwise))
 }
 
 /// Makes room for `len` elements in all. A failed allocation is an error.
-fn reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<(), Error> {
+pub(super) fn reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<(), Error> {
     while vector
         .try_reserve_exact(len.saturating_sub(vector.len()))
         .is_err()
@@ -72,10 +77,10 @@ fn reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<(), Error> {
     Ok(())
 }
 
-fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
+pub(super) fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
     reserve(vector, len).map(|()| vector.resize(len, value))
 }
 
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     (mutex.lock()).unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -19,7 +19,7 @@ const MAX_UNITS_PER_TASK: usize = 256;
 const MAX_FLAT_TASK: usize = 1 << 23;
 
 /// Runs each task once, unless one fails.
-fn run_tasks(
+pub(in crate::cpu) fn run_tasks(
     threads: usize,
     count: usize,
     host: &dyn Host,

@@ -87,9 +87,10 @@ impl From<Error> for PyErr {
         match error {
             Error::Stopped => PyRuntimeError::new_err(error.to_string()),
             Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
-            Error::TooLarge | Error::Changed(_) | Error::Inconsistent(_) => {
-                PyValueError::new_err(error.to_string())
-            }
+            Error::TooLarge
+            | Error::Changed(_)
+            | Error::Inconsistent(_)
+            | Error::NoSuchGroup(..) => PyValueError::new_err(error.to_string()),
         }
     }
 }

@@ -4,6 +4,7 @@
 mod borrowed_loop;
 mod interpreter;
 pub mod plan;
+mod series;
 mod stage;
 mod views;
 
@@ -12,5 +13,6 @@ use pyo3::prelude::*;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<borrowed_loop::BorrowedLoop>()?;
     module.add_class::<plan::CpuPlan>()?;
+    series::register(module)?;
     stage::register(module)
 }

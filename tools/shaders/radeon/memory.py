@@ -44,3 +44,18 @@ def access_buffer(wave: Wave, instruction: Instruction) -> None:
             np.bitwise_xor.at(wave.memory, words, register[inside])
         else:
             raise NotImplementedError(instruction.name)
+
+
+def access_shared(wave: Wave, instruction: Instruction) -> None:
+    """The reads and writes of workgroup memory that have one address."""
+    is_read = instruction.name.startswith("ds_read_b")
+    if not (is_read or instruction.name.startswith("ds_write_b")):
+        raise NotImplementedError(instruction.name)
+    data, address = instruction.operands[:: 1 if is_read else -1]
+    active = wave.flags("exec")
+    start = wave.lanes(address)[active] + int(instruction.modifiers.get("offset", "0"), 0)
+    for at, place in enumerate(registers(data)[1]):
+        if is_read:
+            wave.vectors[place][active] = wave.shared[start // 4 + at]
+        else:
+            wave.shared[start // 4 + at] = wave.vectors[place][active]

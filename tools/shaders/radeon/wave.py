@@ -47,8 +47,9 @@ def _flags(mask: int) -> NDArray[np.bool_]:
 
 
 class Wave:
-    def __init__(self, memory: NDArray[np.uint32]) -> None:
-        self.memory = memory
+    def __init__(self, memory: NDArray[np.uint32], shared: NDArray[np.uint32]) -> None:
+        #: The device's words, and the workgroup's.
+        self.memory, self.shared = memory, shared
         self.scalars = [0] * 129
         self.vectors = np.zeros((256, LANES), np.uint32)
         self.set_scalar("exec", -1)

@@ -9,32 +9,42 @@ from typing import Any
 
 import dask.array
 import numpy as np
+from dask.delayed import delayed
 
 from nonan._array.functions import xp
 from nonan._array.operands import Opaque, as_array
+from nonan._compile.lower import lowered_node
 from nonan._interop.capture import Capture, capture
-from nonan._interop.dask import blocks
+from nonan._interop.dask import blocks, groups, windows
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import (
     ADD_AT,
     ARANGE,
     BROADCAST,
+    BY_GROUPS,
     CHECK_LABELS,
     CONCATENATE,
+    GATHER,
+    IN_WINDOWS,
+    MATMUL,
     TABLE,
     VIEW,
+    Composite,
     Kind,
     Target,
 )
 from nonan._ir.shapes import Shape, broadcast_all
 from nonan._ir.simplify import cut, needed
-from nonan._ir.views import slice_of
+from nonan._ir.views import Move, Selection, slice_of
+from nonan._ir.windows import Extent
+from nonan._stats import products
 from nonan._stats.labels import checked
+from nonan._stats.matrices import Matrix
 from nonan._stats.request import Request
 from nonan._stats.scaling import on_parts
 from nonan._stats.statistic import STATISTICS, Reduction, State, Statistic
 from nonan._stats.totals import Total, fold, near_one, one, ratio, sum_by_kernel
-from nonan._trace.interpreter import interpret
+from nonan._trace.interpreter import interpret, rewritten
 from nonan._trace.pytrees import map_nested
 from nonan._trace.traced import Traced
 
@@ -65,9 +75,40 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     arrays = [_lazy(it if isinstance(it, da.Array) else values) for it, values in pairs]
     if not any(map(math.isnan, (n for it in arrays for n in it.shape))):
         request.check_operands(arrays)
+    if request.split or not request.spec.statistic.has_states:
+        return request.run_split(arrays, call)
     # Lengths may be unknown, and the node needs only their number.
     node = request.node([SimpleNamespace(dtype=it.dtype, shape=(1,) * it.ndim) for it in arrays])
     return _statistic(node, _all, [*arrays, *map(_lazy, request.extra)])
+
+
+def matmul(a: Any, b: Any, skipna: bool) -> Any:
+    operands = [a, b]
+    if not any(map(products.is_sparse, operands)):
+        return call(partial(products.matmul, skipna=skipna), list(map(_lazy, operands)), {})
+    # The sparse matrix goes whole to each chunk, which so needs all of the inner axis.
+    place = int(products.is_sparse(b))
+    sparse, x = operands[place], _lazy(operands[1 - place])
+    products.check_shapes(a.shape, b.shape)
+    axis = x.ndim - 1 if place else max(x.ndim - 2, 0)
+    x, dtype = x.rechunk({axis: -1}), np.result_type(sparse.dtype, x.dtype)
+    chunks = (*x.chunks[:axis], (sparse.shape[place],), *x.chunks[axis + 1 :])
+    product = partial(_with_sparse, place, skipna)
+    return x.map_blocks(
+        product, delayed(sparse), chunks=chunks, meta=np.empty((0,) * x.ndim, dtype)
+    )
+
+
+def _with_sparse(place: int, skipna: bool, x: Any, sparse: Any) -> Any:
+    return products.matmul(*((x, sparse) if place else (sparse, x)), skipna=skipna)
+
+
+def of_columns(matrix: Matrix, x: Any, w: Any) -> Any:
+    """By the states of the pairs, which merge, so that each chunk is read once."""
+    x, w = _lazy(x), w if w is None else _lazy(w)
+    matrix.check(x.shape, w if w is None else w.shape)
+    w = w if w is None else w[(*[None] * (x.ndim - 1 - w.ndim), ..., None, None)]
+    return matrix.of_pairs(x[..., None], x[..., None, :], w, -3)
 
 
 def _all(*operands: Traced) -> Sequence[Traced]:
@@ -89,8 +130,18 @@ def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
 
 def _compute(captured: Capture) -> list[Any]:
     """The results, still lazy."""
-    nodes, leaves = captured.graph.nodes, captured.values()
+    graph, leaves = captured.graph, captured.values()
+    while any(map(_is_for_kernels, graph.nodes)):
+        graph = rewritten(graph, _lowered)
+    nodes = graph.nodes
     arrays: dict[int, Any] = {}
+
+    def in_memory(position: int) -> Any:
+        """The codes or the times, if they are an argument that is not lazy."""
+        while (view := nodes[position]).op is VIEW and _only_adds_axes(*view.params["moves"]):
+            position = nodes[position].args[0]
+        leaf = leaves[nodes[position].params["index"]] if nodes[position].is_input else None
+        return leaf if isinstance(leaf, np.ndarray) else None
 
     def whole(position: int) -> Any:
         if position in arrays:
@@ -114,6 +165,16 @@ def _compute(captured: Capture) -> list[Any]:
             arrays[position] = _add_at(total, part, node.params["selection"].picks)
         elif node.op is ARANGE:
             arrays[position] = da.arange(*node.shape, dtype=node.dtype)
+        elif node.op is BY_GROUPS:
+            operands = list(map(whole, node.args))
+            arrays[position] = groups.by_groups(node, operands, in_memory(node.args[-2]))
+        elif node.op is IN_WINDOWS:
+            times = in_memory(node.args[-2]) if Extent.of(node).has_times else None
+            arrays[position] = windows.in_windows(node, list(map(whole, node.args)), times)
+        elif node.op is GATHER and "of_groups" in node.params:
+            arrays[position] = groups.at_elements(node, *map(whole, node.args))
+        elif node.op is MATMUL:
+            arrays[position] = blocks.matmul(node, *map(whole, node.args))
         elif node.op.kind is Kind.CALL and node.op is not CHECK_LABELS:
             raise TypeError(
                 "a fused formula on dask arrays cannot move elements between chunks, as an array "
@@ -125,7 +186,27 @@ def _compute(captured: Capture) -> list[Any]:
         elif node.op.reduction:
             terms = nodes[node.args[0]]
             arrays[position] = _reduction(node, terms, *_piece(nodes, node.args, arrays))
-    return [copy.copy(whole(result)) for result in captured.graph.results]
+    return [copy.copy(whole(result)) for result in graph.results]
+
+
+def _only_adds_axes(move: Move) -> bool:
+    if not isinstance(move, Selection):
+        return False
+    return move.takes_all() and [it for it in move.axes if it is not None] == [
+        *range(len(move.source))
+    ]
+
+
+def _is_for_kernels(node: Node) -> bool:
+    """The other statistics stay whole, and merge their own states."""
+    if isinstance(node.op, Statistic):
+        return node.op.needs_series(node)
+    return isinstance(node.op, Composite)
+
+
+def _lowered(node: Node, operands: list[Traced]) -> Traced | None:
+    target = Target.CPU if isinstance(node.op, Statistic) else Target.FRAMEWORK
+    return lowered_node(target, node, operands) if _is_for_kernels(node) else None
 
 
 def _broadcast(array: Any, shape: Shape) -> Any:

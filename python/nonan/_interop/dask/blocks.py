@@ -11,11 +11,14 @@ from typing import Any, TypeAlias
 
 import dask.array
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from nonan._array.operands import as_array
+from nonan._compile.calls import kernel_of
 from nonan._compile.executables import run_fused
 from nonan._ir.dtypes import DType
+from nonan._ir.graph import Node
 from nonan._ir.ops import Op
 from nonan._ir.shapes import reduced
 from nonan._stats.statistic import State
@@ -77,6 +80,27 @@ def _states_of_words(layout: Layout, *words: Traced) -> list[State]:
     return [kind.of_words(words[at.start : at.stop]) for kind, at in layout]
 
 
+def matmul(node: Node, a: Any, b: Any) -> Any:
+    """The products of the chunks, added up along the inner axis."""
+    ndim = len(node.shape)
+    batch, (row, column, inner) = tuple(range(ndim - 2)), range(ndim - 2, ndim + 1)
+    pairs = a, (*batch[ndim - a.ndim :], row, inner), b, (*batch[ndim - b.ndim :], inner, column)
+    product, meta = partial(_product, node), np.empty((0,) * (ndim + 1), node.dtype)
+    terms = da.blockwise(
+        product, (*batch, row, column, inner), *pairs, adjust_chunks={inner: 1}, meta=meta
+    )
+    return _merged(terms, partial(_sum, node.dtype), (ndim,))[..., 0]
+
+
+def _product(node: Node, a: NDArray[Any], b: NDArray[Any]) -> Any:
+    return kernel_of(node, False)(node.shape, a, b)[..., None]
+
+
+def _sum(result: DType, terms: NDArray[Any], axis: Axes, keepdims: bool) -> Any:
+    with np.errstate(all="ignore"):
+        return terms.sum(axis, result, keepdims=True)
+
+
 def reduce_exactly(op: Op, function: Function, arrays: Sequence[Any], axes: Axes) -> Any:
     """For an op that rounds nothing, and so may be taken of its own results."""
     of_chunk = partial(_run, partial(_fold_exactly, op, axes, function))
@@ -101,6 +125,41 @@ def _fold_exactly(op: Op, axes: Axes, function: Function, *operands: Traced) -> 
 
 def _merge_by(op: Op, parts: NDArray[Any], axis: Axes, keepdims: bool) -> Any:
     return _run(partial(_fold_exactly, op, axis, lambda it: it), parts)
+
+
+def alike(arrays: Sequence[Any]) -> tuple[list[Any], list[tuple[int, ...]]]:
+    """With one rank, and the same chunks along each axis that is not broadcast; and those."""
+    if hasattr(arrays[0], "expr"):  # Such arrays cannot be made of tasks.
+        raise NotImplementedError(
+            "groups, windows and covariances of dask arrays need dask's option "
+            "array.query-planning to be off"
+        )
+    ndim = max(it.ndim for it in arrays)
+    arrays = [it[(None,) * (ndim - it.ndim)] if it.ndim < ndim else it for it in arrays]
+    leader = max(arrays, key=lambda it: (it.npartitions > 1, it.size))
+    chunks = [
+        own
+        if sum(own) != 1
+        else max((it.chunks[axis] for it in arrays), key=lambda it: sum(it) != 1)
+        for axis, own in enumerate(leader.chunks)
+    ]
+    chunks = [tuple(n for n in it if n) or (0,) for it in chunks]
+    own = (
+        tuple((1,) if n == 1 else c for n, c in zip(it.shape, chunks, strict=True)) for it in arrays
+    )
+    return [it.rechunk(wanted) for it, wanted in zip(arrays, own, strict=True)], chunks
+
+
+def key_of(array: Any, index: Sequence[int]) -> tuple[Any, ...]:
+    """Of the chunk that is broadcast to this place."""
+    return (array.name, *(at * (n > 1) for at, n in zip(index, array.numblocks, strict=True)))
+
+
+def from_tasks(
+    name: str, tasks: dict[Any, Any], sources: Sequence[Any], chunks: Sequence[Any], dtype: DType
+) -> Any:
+    graph = HighLevelGraph.from_collections(name, tasks, sources)
+    return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
 
 
 def _run(function: Function, *chunks: Any) -> Any:

@@ -9,10 +9,15 @@ import pandas as pd
 from nonan._interop.labels import check_absent, check_same_classes, places_in
 from nonan._interop.missing import missing_results, without
 from nonan._interop.pandas.deferred import call as call
+from nonan._interop.pandas.keys import grouping
+from nonan._interop.pandas.products import matmul as matmul
+from nonan._interop.pandas.products import of_columns as of_columns
 from nonan._interop.pandas.storage import Storage, Values, labelled, values_of
 from nonan._interop.pandas.ufuncs import apply_ufunc as apply_ufunc
+from nonan._interop.times import on_index
 from nonan._ir.shapes import sorted_axes
 from nonan._nonan import repeat_call
+from nonan._stats.options import Split
 from nonan._stats.request import Request, Spec
 
 AXIS_MAY_BE_A_NAME = True
@@ -26,7 +31,7 @@ def repeat(spec: Spec, axis: Any, operands: Sequence[Any], extra: Sequence[Any])
     first, last = operands[0], operands[-1]
     if type(last) not in (pd.Series, np.ndarray) or last.shape != first.shape:
         return None
-    if spec.statistic.pairs_classes:
+    if spec.statistic.pairs_classes or len(spec.statistic.operand_names) > 2:
         return None
     if first is not last and type(last) is pd.Series and not first.index.equals(last.index):
         return None
@@ -68,12 +73,27 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     axis: Any = request.axis
     if isinstance(axis, str) and axis not in _AXES:
         raise ValueError(f"{name} knows no axis named {axis!r}; pandas has 'index' and 'columns'")
+    # Groups and windows lie along the index, as they do in pandas.
+    axis = 0 if request.split and axis in (None, -1) else axis
     axes = sorted_axes(_AXES[axis] if isinstance(axis, str) else axis, leader.ndim)
     if request.keepdims and not request.spec.statistic.keeps_shape:
         raise TypeError(f"{name} has no label for an axis that keepdims keeps; pass .to_numpy()")
     request = request._replace(axis=axes)
 
-    statistic = request.spec.statistic
+    statistic, split, labels = request.spec.statistic, request.split, list(leader.axes)
+    if split and split.by is not None:
+        if axes != (0,) or split.groups is not None:
+            raise TypeError(
+                f"by= of {name} groups the rows of pandas' objects, and finds the groups itself; "
+                "leave out axis= and groups=, and for columns pass frame.T"
+            )
+        codes, groups, columns = grouping(leader, split.by, name)
+        operands = [_without_columns(it, columns) for it in operands]
+        leader = max((it for it in operands if isinstance(it, _LABELLED)), key=lambda it: it.ndim)
+        labels = [leader.index if statistic.keeps_shape else groups, *leader.axes[1:]]
+        request = request._replace(split=Split(codes, len(groups)))
+    elif split and len(axes) == 1:
+        request = request._replace(split=on_index(split, labels[axes[0]], name))
     along = [axes] * len(operands)
     if statistic.takes_labels:
         _refuse_numbered_classes(leader.axes[axes[0]])
@@ -89,12 +109,19 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
         raise ValueError(f"{name} has no labels for the axes that an array adds; pass .to_numpy()")
     arrays = without(request, arrays, masks)
     result, storage = request.run(arrays), max(it.storage for it in given)
-    kept = [it for axis, it in enumerate(leader.axes) if statistic.keeps_shape or axis not in axes]
+    kept = [it for at, it in enumerate(labels) if split or statistic.keeps_shape or at not in axes]
+    if split and statistic.keeps_shape:  # A row with no key has no result, as in `transform`.
+        masks.append((codes < 0)[(slice(None), *[None] * (leader.ndim - 1))])
     has_gaps = statistic.keeps_shape or storage is not Storage.NUMPY
     missing = missing_results(request, arrays, masks, result) if has_gaps else None
     if not kept:
         return pd.NA if missing else result
     return _with_attrs(leader, labelled(Values(result, missing, storage), kept, _name(leader)))
+
+
+def _without_columns(operand: Any, columns: Sequence[Any]) -> Any:
+    is_frame = isinstance(operand, pd.DataFrame) and columns
+    return operand.drop(columns=columns, errors="ignore") if is_frame else operand
 
 
 def _refuse_numbered_classes(classes: Any) -> None:

@@ -42,6 +42,7 @@ def _instances() -> Iterator[tuple[str, Values]]:
         yield "integer_exact", integer_values(name) | {"bits": bits}
     for name in COMPLEXES:
         yield "logical", complex_values(name)
+        yield "complex_powers", complex_values(name)
 
 
 def _float(name: str) -> Values:

@@ -20,6 +20,13 @@ WORKGROUP_SIZE = 128
 VECTOR_BYTES = 16
 
 
+#: The most that one shader may have: their totals then fit in any device's 16 KiB a workgroup.
+MAX_REDUCTIONS = 8
+
+#: How many of a team's totals become one between two barriers.
+_FAN_IN = 4
+
+
 def total_size(program: Program, output: int) -> int:
     """The bytes of a saved partial total of an output, whose dtype is real."""
     step, reduction, _ = program.outputs[output]
@@ -55,6 +62,8 @@ class Shader(NamedTuple):
     #: Whether the inputs, and the reduced outputs, are partial sums.
     reads_totals: bool
     writes_totals: bool
+    #: Whether threads merge their totals in workgroup memory.
+    has_teams: bool
     features: Features
 
     def writable(self) -> list[bool]:
@@ -68,8 +77,10 @@ class Geometry(NamedTuple):
     whole_count: int
     kept_count: int
     summed_count: int
-    #: The threads that share one sum, each taking every `parts`-th term.
+    #: The teams that share one sum, each of which writes one total, and the threads in a team: a
+    #: power of two. The threads of a sum take its terms in turn.
     parts: int
+    team: int
     #: Whether neighbouring threads take parts of one sum, rather than one part of several.
     parts_adjacent: bool
     #: The distance between the partial sums of one sum.
@@ -117,6 +128,17 @@ class _Writer:
                 shader.bindings, shader.sizes, shader.packed, strict=True
             )
         ]
+        #: For each reduced output, the first that has the same terms and fold, and so its total.
+        self.total_of: dict[int, int] = {}
+        firsts: dict[tuple[int, str], int] = {}
+        for array, (step, reduction, _) in enumerate(self.outputs):
+            if reduction:
+                self.total_of[array] = firsts.setdefault((step, _fold_of(reduction)), array)
+        #: By total, the suffix of its `identity`, `term`, `merge`, `save` and `restore`.
+        self.folds = {
+            array: f"{fold}_{type_name(self.steps[step].dtype)}"
+            for (step, fold), array in firsts.items()
+        }
         positions = shader.program.positions(INPUT)
         self.array_of_input = {at: len(self.outputs) + i for i, at in enumerate(positions)}
 
@@ -132,6 +154,9 @@ class _Writer:
         yield "}"
         yield "@group(0) @binding(0) var<uniform> p: Parameters;"
         yield from (binding.declaration() for binding in dict.fromkeys(self.bindings))
+        for array in self.folds if self.shader.has_teams else ():
+            width = bit_width(total_size(self.shader.program, array))
+            yield f"var<workgroup> totals{array}: array<U{width}, {WORKGROUP_SIZE}>;"
         yield f"@compute @workgroup_size({WORKGROUP_SIZE})"
         yield "fn main(@builtin(global_invocation_id) id: vec3<u32>,"
         yield "@builtin(num_workgroups) grid: vec3<u32>) {"
@@ -173,43 +198,77 @@ class _Writer:
 
     def summing_body(self) -> Iterator[str]:
         shader = self.shader
-        # Each fold has its `identity`, `term`, `merge`, `save` and `restore` for each dtype.
-        types = [type_name(self.steps[output.step].dtype) for output in self.outputs]
-        summed = {
-            array: f"{_fold_of(output.reduction)}_{types[array]}"
-            for array, output in enumerate(self.outputs)
-            if output.reduction
-        }
-        yield "if thread >= p.kept_count * p.parts { return; }"
         yield "let adjacent = p.parts_adjacent != 0u;"
+        yield from self.place_in_team() if shader.has_teams else self.place_alone()
         yield "let inner = select(p.kept_count, p.parts, adjacent);"
-        yield "let outer = thread / inner;"
-        yield "let part = select(outer, thread - outer * inner, adjacent);"
-        yield from _unravelled("select(thread - outer * inner, outer, adjacent)", self.kept_axes)
+        yield "let outer = team / inner;"
+        yield "let part = select(outer, team - outer * inner, adjacent);"
+        yield from _unravelled("select(team - outer * inner, outer, adjacent)", self.kept_axes)
         yield from self.rows()
-        yield "let terms = p.summed_count;"
-        yield from (f"var total{array} = identity_{name}();" for array, name in summed.items())
-        yield from _unravelled("part", self.summed_axes)
-        yield from _unravelled("p.parts", self.summed_axes, "leap")
-        yield "for (var term = part; term < terms; term += p.parts) {"
+        yield "let first = part * members + member;"
+        yield "let sharers = p.parts * members;"
+        yield from (f"var total{array} = identity_{fold}();" for array, fold in self.folds.items())
+        yield from _unravelled("first", self.summed_axes)
+        yield from _unravelled("sharers", self.summed_axes, "leap")
+        yield "for (var term = first; term < terms; term += sharers) {"
         yield from self.values()
         for array, output in enumerate(self.outputs):
-            if array in summed:
-                read = "restore" if shader.reads_totals else "term"
-                term = f"{read}_{summed[array]}(v{output.step})"
-                yield f"total{array} = merge_{summed[array]}(total{array}, {term});"
-            else:
+            if fold := self.folds.get(array):
+                term = f"{'restore' if shader.reads_totals else 'term'}_{fold}(v{output.step})"
+                yield f"total{array} = merge_{fold}(total{array}, {term});"
+            elif not output.reduction:
                 yield self.store(array, f"v{output.step}")
         yield from self.leap()
         yield "}"
-        for array, name in summed.items():
+        if shader.has_teams:
+            yield from self.merge_in_team()
+        for array, total in self.total_of.items():
+            step, reduction, _ = self.outputs[array]
             if shader.writes_totals:
-                result = f"save_{name}(total{array})"
+                result = f"save_{self.folds[total]}(total{total})"
             else:
-                finish = f"finish_{self.outputs[array].reduction}_{types[array]}"
-                result = f"{finish}(total{array}, p.whole_count)"
+                finish = f"finish_{reduction}_{type_name(self.steps[step].dtype)}"
+                result = f"{finish}(total{total}, p.whole_count)"
             yield f"let at{array} = row{array} + part * p.part_stride;"
             yield self.bindings[array].store(f"at{array}", result)
+
+    def place_alone(self) -> Iterator[str]:
+        yield "if thread >= p.kept_count * p.parts { return; }"
+        yield "let team = thread; let members = 1u; let member = 0u;"
+        yield "let terms = p.summed_count;"
+
+    def place_in_team(self) -> Iterator[str]:
+        """A team's members are neighbours, or else the teams of a workgroup are interleaved."""
+        yield "let members = p.team;"
+        yield f"let seat = thread % {WORKGROUP_SIZE}u;"
+        yield f"let spacing = select({WORKGROUP_SIZE}u / members, 1u, adjacent);"
+        yield "let member = seat / spacing % members;"
+        yield f"let interleaved = thread / {WORKGROUP_SIZE}u * spacing + seat % spacing;"
+        yield "let team = select(interleaved, thread / members, adjacent);"
+        # A spare thread may not return before the barriers.
+        yield "let is_spare = team >= p.kept_count * p.parts;"
+        yield "let terms = select(p.summed_count, 0u, is_spare);"
+
+    def merge_in_team(self) -> Iterator[str]:
+        """A tree of a fixed shape, after which only the first member goes on.
+
+        One barrier a level is enough: no thread reads the place of another that goes on.
+        """
+        folds = self.folds.items()
+        yield f"for (var left = members; left > 1u; left = max(left / {_FAN_IN}u, 1u)) {{"
+        yield f"let kept = max(left / {_FAN_IN}u, 1u);"
+        yield "if member < left {"
+        yield from (f"totals{array}[seat] = save_{fold}(total{array});" for array, fold in folds)
+        yield "}"
+        yield "workgroupBarrier();"
+        yield from (f"total{array} = identity_{fold}();" for array, fold in folds)
+        yield "for (var other = select(left, 0u, member < kept); other < left; other += kept) {"
+        for array, fold in folds:
+            term = f"restore_{fold}(totals{array}[seat + other * spacing])"
+            yield f"total{array} = merge_{fold}(total{array}, {term});"
+        yield "}"
+        yield "}"
+        yield "if is_spare | (member != 0u) { return; }"
 
     def leap(self) -> Iterator[str]:
         """Moves to the thread's next term as an odometer does, with no division."""

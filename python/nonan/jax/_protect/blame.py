@@ -75,7 +75,7 @@ class Blame:
 
         def narrowed(sites: Any, find: Callable[..., Any]) -> Any:
             """Those of the sites that have elements to find."""
-            counting = Walk(partial(_count, find), enters_while=False)
+            counting = Walk(partial(_count, find), is_one_step=walk.is_while)
             run = self._staged(lambda args, state: counting.run(program, args, active, state)[1])
             counts = run(args, zeros(sites))
             return jax.tree.map(lambda it, count: it if np.any(count) else None, sites, counts)
@@ -91,7 +91,7 @@ class Blame:
             is_origin = set(map(id, jax.tree.leaves(origins)))
             state = jax.tree.map(lambda it: [next(given)] if id(it) in is_origin else [], spoiled)
             step, lift = partial(_shadow, zeros_win), partial(_lift, 1)
-            tracing = Walk(step, lift, lambda it: it.value, enters_while=False)
+            tracing = Walk(step, lift, lambda it: it.value, is_one_step=walk.is_while)
             results, _ = tracing.run(program, list(map(lift, args)), active, state)
             return [it.signals[0] for it in results], [it.value for it in results]
 
@@ -167,7 +167,7 @@ def _through(
             found = [] if walk.inside(inner) else internals.bind(inner, [it.value for it in given])
             return _through(inner, given, found, zeros_win, only_bad), None
 
-        lifting = Walk(step, partial(_lift, count), lambda it: it.value, enters_while=False)
+        lifting = Walk(step, partial(_lift, count), lambda it: it.value, is_one_step=walk.is_while)
         return lifting.run(inside, given, (True,) * len(given))[0]
 
     def spread(at: int) -> list[Any]:

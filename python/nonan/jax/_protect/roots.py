@@ -4,8 +4,12 @@ One that is discarded on its way to the result, or that no input can move, is *d
 nothing to a derivative. Through any other a zero must not win, for it may be a later step that is
 merely flat there. Only the ops that `facts` cannot clear are watched, and the search runs only if
 one of them has a singular element.
+
+A norm has the slope 0 only in a function that is continuous around it. So the search also follows
+each jump, as that of `sign`: `sign(x) * sqrt(x * x)` is `x`.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -41,6 +45,7 @@ _SOLVES = {"custom_linear_solve", "triangular_solve", "tridiagonal_solve"}
 #: The values at which some ops have underflowed or saturated, and are flat as they are computed.
 _LIMITS = {"erfc": (0,), "exp": (0,), "exp2": (0,), "logistic": (0, 1), "tanh": (-1, 1)}
 _LIMITS["_softmax"] = (0,)
+_ADDITIVE = dependence.MOVES | {"add", "add_any", "convert_element_type", "neg", "sub"}
 
 
 #: Kinds of site. A zero that comes before one may win if it is a norm, or if its operand is linear,
@@ -83,6 +88,7 @@ def _site(eqn: Any, given: list[Fact], outer: tuple[int, ...]) -> Any:
         inputs = walk.inner_activity(eqn, active)[0][1]
         inner = jax.tree.leaves(_sites(eqn.params["body_jaxpr"], inputs, is_linear=False))
         is_suspect, kind = bool(inner), max((it.kind for it in inner), default=NORM)
+        kind = WILD if _has_jumps(eqn.params["body_jaxpr"]) else kind
     elif inside := walk.inside(eqn):
         is_suspect = bool(_sites(inside, active))
     elif name in _GAMMAS:
@@ -151,10 +157,10 @@ def find(
         is_singular = anywhere(jax.tree.leaves(masks))
 
     def search() -> Any:
-        found = _search(closed, args, active, varied, sites, is_first)
+        found, at_jumps = _search(closed, args, active, sites, is_first)
         pairs = list(zip(jax.tree.leaves(sites), jax.tree.leaves(found), strict=True))
         kinds = ([it for site, it in pairs if site.kind >= n] for n in (NORM, LINEAR, WILD))
-        return found, list(map(_highest, kinds))
+        return found, [_highest([*it, at_jumps]) for it in kinds]
 
     state, highest = walk.branch(is_singular, search, lambda: (zeros, nothing.highest))
     found = dict(jax.tree.leaves_with_path(state))
@@ -248,7 +254,7 @@ def _probing(is_first: bool) -> Walk:
         results = _evaluate(eqn, values)
         return results, state and probe(eqn, values, results, active, state, is_first=is_first)
 
-    return Walk(step, enters_while=False)
+    return Walk(step, is_one_step=walk.is_while)
 
 
 @walk.promoting()
@@ -279,30 +285,32 @@ class _Traced(NamedTuple):
     is_flat: Any = None
     #: A linear function of the state, whose transpose tells what reaches the result.
     shadow: Any = None
+    #: Signals that it jumps at this point, and that it follows a live element that has met a jump.
+    jumps: Any = None
+    has_met: Any = None
 
 
-def _complete(traced: _Traced) -> _Traced:
-    value, *signals = traced
+def _complete(traced: _Traced, *, has_jumps: bool = False) -> _Traced:
+    value, *signals = traced if has_jumps else traced[:4]
     return _Traced(value, *(blank(value) if it is None else it for it in signals))
 
 
-def _search(
-    closed: Any, args: list[Any], active: Activity, varied: Activity, sites: Any, is_first: bool
-) -> Any:
-    # `x * sqrt(x) ** 2` has the slope 0 at zero, but not the curvature 0. So beyond the first
-    # order, no zero discards that moves with the arguments that were differentiated.
-    given = [
-        _Traced(x, blank(x) + 1 if moves else None, blank(x) + 1 if it and not is_first else None)
-        for x, moves, it in zip(args, active, varied, strict=True)
-    ]
+def _search(closed: Any, args: list[Any], active: Activity, sites: Any, is_first: bool) -> Any:
+    """The marks, and the highest one of an element that meets a jump."""
+    # `y * sqrt(x) ** 2` has the slopes 0 at zero, but a mixed partial of 1. So beyond the first
+    # order, no zero discards that moves with the arguments of either derivative.
+    moves = [blank(x) + 1 if it else None for x, it in zip(args, active, strict=True)]
+    given = [_Traced(x, it, None if is_first else it) for x, it in zip(args, moves, strict=True)]
 
     def shadows(state: Any) -> Any:
-        results, marks = _tracing(is_first).run(closed, given, active, state)
-        pairs = zip(results, moving, strict=True)
-        return [_complete(it).shadow for it, moves in pairs if moves], marks
+        results, marks = _tracing(is_first, closed).run(closed, given, active, state)
+        results = list(itertools.compress(results, moving))
+        met = [anywhere([] if it.has_met is None else [it.has_met != 0]) for it in results]
+        return [_complete(it).shadow for it in results], (marks, met)
 
     moving = walk.activity(closed.jaxpr, active)(closed.jaxpr.outvars)
-    results, pull, marks = jax.vjp(shadows, _filled(closed, sites, jnp.float32(1)), has_aux=True)
+    ones = _filled(closed, sites, jnp.float32(1))
+    results, pull, (marks, met) = jax.vjp(shadows, ones, has_aux=True)
 
     def reached(count: Any) -> Any:
         """From the first `count` results."""
@@ -315,13 +323,21 @@ def _search(
 
     if is_first and walk.has_auxiliary(results):
         both = lax.map(reached, jnp.array([1, len(results)]))
-        return jax.tree.map(lambda own, it: mark(own, *it), marks, both)
-    return jax.tree.map(lambda own, it: mark(own, it, it), marks, reached(len(results)))
+        found = jax.tree.map(lambda own, it: mark(own, *it), marks, both)
+        return found, mark(LIVE, met[0], anywhere(met))
+    found = jax.tree.map(lambda own, it: mark(own, it, it), marks, reached(len(results)))
+    return found, mark(LIVE, anywhere(met), False)
 
 
-def _tracing(is_first: bool) -> Walk:
+def _tracing(is_first: bool, closed: Any) -> Walk:
+    """A loop carries the signals for jumps only if the function has an op that may jump."""
+    complete = partial(_complete, has_jumps=_has_jumps(closed))
     return Walk(
-        partial(_trace, is_first), _Traced, lambda it: it.value, _complete, enters_while=False
+        partial(_trace, is_first),
+        _Traced,
+        lambda it: it.value,
+        complete,
+        is_one_step=lambda it: walk.is_while(it) or walk.is_copysign(it),
     )
 
 
@@ -336,13 +352,45 @@ def _reached_inside(body: Any, given: list[_Traced], active: Activity) -> list[A
     """
     fresh = [_Traced(it.value, it.moves, it.moves) for it in given]
     ones = _filled(body, _sites(body, active), jnp.float32(1))
-    results, _ = _tracing(False).run(body, fresh, active, ones)
+    results, _ = _tracing(False, body).run(body, fresh, active, ones)
     return [jnp.logical_not(_is_zero(it.shadow)) | jnp.isinf(it.value) for it in results]
 
 
-def _has_sign(eqn: Any) -> bool:
-    inner = (it for body in internals.jaxprs_in_params(eqn.params) for it in walk.equations(body))
-    return any(it.primitive.name == "sign" for it in (eqn, *inner))
+def _may_jump(eqn: Any) -> bool:
+    return eqn.primitive.name in ("sign", "floor", "ceil", "round") or walk.is_copysign(eqn)
+
+
+def _has_jumps(closed: Any) -> bool:
+    return any(map(_may_jump, walk.equations(closed.jaxpr)))
+
+
+def _own_jumps(eqn: Any, given: list[_Traced], result: Any, moves: Any) -> Any:
+    """A signal for where the op jumps. A comparison does not, for it chooses a branch."""
+    name, x = eqn.primitive.name, given[-1]
+    if walk.is_copysign(eqn) or name == "sign":
+        is_at_jump, moves = x.value == 0, x.moves
+    elif _may_jump(eqn):
+        is_at_jump, moves = abs(x.value - result) == (0.5 if name == "round" else 0), x.moves
+    elif walk.is_while(eqn):
+        is_at_jump = _has_jumps(eqn.params["body_jaxpr"])
+    else:  # It may be a `sign` with a slope of its own.
+        bodies = internals.jaxprs_in_params(eqn.params)
+        if not any(it.primitive.name == "sign" for body in bodies for it in walk.equations(body)):
+            return None
+        is_at_jump = result == 0
+    if moves is None or is_at_jump is False:
+        return None
+    return blank(result) + jnp.where(is_at_jump, moves, 0)
+
+
+def _plus(first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else first + second
+
+
+def _is_linear(eqn: Any, active: Activity) -> bool:
+    name = eqn.primitive.name
+    is_product = name == "mul" or name in dependence.PRODUCTS or (name == "div" and active[0])
+    return name in _ADDITIVE or (is_product and sum(active) == 1)
 
 
 def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, state: Any) -> Any:
@@ -350,9 +398,11 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
     results = _evaluate(eqn, values)
     if not any(active) or not results:
         return list(map(_Traced, results)), state
-    if eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED):
-        traced = _tracing(is_first).run(walk.inside(eqn), given, active)[0]
-        _, moves, is_flat, shadows = map(list, zip(*traced, strict=True))
+    is_seen = eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED)
+    if is_seen or walk.is_copysign(eqn):
+        body = walk.inside(eqn) or walk.bodies(eqn)[0]
+        traced = _tracing(is_first, body).run(body, given, active)[0]
+        _, moves, is_flat, shadows, jumps, has_met = map(list, zip(*traced, strict=True))
     else:
         constant = [_is_zero(it.moves if is_first else it.is_flat) for it in given]
         # A tie discards nothing after a root, or beyond the first order: `clip(sqrt(x), 0)` and
@@ -372,11 +422,15 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
             moves = [blank(results[0]) + ((given[0].moves != 0) | (given[1].moves != 0))]
         is_flat = spread([it.is_flat for it in given], constant)
         shadows = spread([it.shadow for it in given], plain)
-        for at, result in enumerate(results) if _has_sign(eqn) else ():
-            # The zero of `sign` is no mask, and does not vanish as that of `x` does: it jumps.
-            if moves[at] is not None:
-                jumps = jnp.where(result == 0, moves[at], 0)
-                is_flat[at] = jumps if is_flat[at] is None else is_flat[at] + jumps
+        jumps = spread([it.jumps for it in given], constant)
+        has_met = spread([it.has_met for it in given], plain)
+    for at, result in enumerate(results) if not is_seen else ():
+        # The zero of a jump is no mask, and does not vanish as that of `x` does.
+        own = _own_jumps(eqn, given, result, moves[at])
+        for signals in moves, is_flat, jumps:
+            signals[at] = _plus(signals[at], own)
+        if jumps[at] is not None and shadows[at] is not None and not _is_linear(eqn, active):
+            has_met[at] = _plus(has_met[at], jnp.where(shadows[at] != 0, jumps[at], 0))
     name = eqn.primitive.name
     if state is not None:
         state, masks = list(state), _singular(eqn, values, results, active, is_first)
@@ -389,13 +443,17 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
                 continue
             source = given[name == "div"].moves if name in POINTS else moves[at]
             is_live = singular & jnp.logical_not(_is_zero(source))
-            _, _, flat, shadow = _complete(_Traced(results[at], None, is_flat[at], shadows[at]))
-            is_flat[at] = flat + is_live
-            shadows[at] = shadow + jnp.where(is_live, typed_as(state[at], is_live), 0)
+            full = _complete(_Traced(results[at], None, is_flat[at], shadows[at]))
+            is_flat[at] = full.is_flat + is_live
+            if jumps[at] is not None and name in POINTS:  # One before a norm does not meet it.
+                jumps[at] = jnp.where(is_live, 0, jumps[at])
+            elif jumps[at] is not None:  # But it may inside a loop.
+                has_met[at] = _plus(has_met[at], jnp.where(is_live, jumps[at], 0))
+            shadows[at] = full.shadow + jnp.where(is_live, typed_as(state[at], is_live), 0)
             state[at] = _as_state(jnp.where(is_live, LIVE, singular * DEAD), state[at])
     if (limits := _LIMITS.get(internals.op_name(eqn))) and moves[0] is not None:
         # An overflow or an underflow stays as it is, unless it comes from a live element.
         is_stuck = sum(results[0] == it for it in (*limits, inf)) > 0
         is_stuck &= _is_zero((is_flat if is_first else shadows)[0])
         moves, is_flat = jax.tree.map(partial(jnp.where, is_stuck, 0), (moves, is_flat))
-    return list(map(_Traced, results, moves, is_flat, shadows)), state
+    return list(map(_Traced, results, moves, is_flat, shadows, jumps, has_met)), state

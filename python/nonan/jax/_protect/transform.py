@@ -166,7 +166,12 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
     program = jax.make_jaxpr(lambda wins, given: guarded(plain, given, is_tangent, wins))
     program = program(in_higher, operands)
 
+    # Going forwards, a later derivative would take a tangent that was cut for a true zero.
+    pairs = zip(jax.tree.leaves(first.state), jax.tree.leaves(higher.state), strict=True)
+    is_needed = walk.anywhere([(it == guards.DEAD) & (later > guards.DEAD) for it, later in pairs])
+
     def of(part: slice, wins: Any) -> list[Any]:
+        wins = jnp.where(is_needed, wins & ~guards.BOTH, wins)
         own = internals.with_results(program, part)
         return calls.linear(wins | in_higher, values[part], operands, own, len(inputs))
 

@@ -55,6 +55,15 @@ def is_call_of(eqn: Any, name: str) -> bool:
     return eqn.primitive.name in CUSTOM and internals.op_name(eqn) == name
 
 
+def is_while(eqn: Any) -> bool:
+    return bool(eqn.primitive.name == "while")
+
+
+def is_copysign(eqn: Any) -> bool:
+    """Its body reads the bit of a sign, which hides that the result jumps with that operand."""
+    return bool(eqn.primitive.name == "jit" and eqn.params["name"] == "copysign")
+
+
 def bodies(eqn: Any) -> list[Any]:
     """The jaxprs of a loop, branch or call. A function with its own derivative counts as one op."""
     if eqn.primitive.name == "cond":
@@ -103,7 +112,8 @@ def activity(jaxpr: Any, inputs: Activity) -> Callable[[Sequence[Any]], Activity
         active.update(var for var, it in zip(jaxpr.invars, inputs, strict=True) if it)
         for eqn in jaxpr.eqns:
             if any(given := of(eqn.invars)) and eqn.primitive.name != "stop_gradient":
-                reached = inner_activity(eqn, given)[1] if bodies(eqn) else None
+                enters = bodies(eqn) and not is_copysign(eqn)
+                reached = inner_activity(eqn, given)[1] if enters else None
                 for at, var in enumerate(eqn.outvars):
                     if is_inexact(var.aval) and (reached is None or reached[at]):
                         active.add(var)
@@ -175,8 +185,8 @@ class Walk:
     lower: Callable[[Any], Any] = lambda it: it
     #: Gives a value its full form, which is the same in each turn of a loop and in each branch.
     complete: Callable[[Any], Any] = lambda it: it
-    #: Otherwise a `while` is one step, as it must be if the walk is to be transposed.
-    enters_while: bool = True
+    #: Which loops and calls are one step. A `while` must be, if the walk is to be transposed.
+    is_one_step: Callable[[Any], bool] = lambda _: False
     #: Otherwise a `checkpoint` is an ordinary call.
     recomputes: bool = True
     #: Arrays that `step` takes first. A `shard_map` may refuse to close over them.
@@ -205,7 +215,7 @@ class Walk:
             return values[atom]
 
         for at, eqn in enumerate(jaxpr.eqns):
-            enters = bodies(eqn) and (self.enters_while or eqn.primitive.name != "while")
+            enters = bodies(eqn) and not self.is_one_step(eqn)
             step = self._descend if enters else partial(self.step, *self.shared)
             with self.context(eqn), eqn.ctx.manager:
                 operands = list(map(read, eqn.invars))

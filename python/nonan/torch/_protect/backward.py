@@ -23,8 +23,8 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
-from nonan.torch._protect import flats, host, nodes, roots, views
-from nonan.torch._protect.marks import Marks
+from nonan.torch._protect import factors, flats, host, nodes, roots, views
+from nonan.torch._protect.marks import Marks, with_discards
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 
@@ -47,8 +47,8 @@ class Derivative:
     #: Forward mode made it, so a root's infinite slope may be a factor in its graph.
     is_tangent: bool = False
     order: int = 1
-    #: Whether a tie has stopped an infinite slope, which it may do only at the first order.
-    ties: list[Tensor] = field(default_factory=list)
+    #: Whether a tie or a zero that varies has stopped an infinite slope, as only a first order may.
+    stops: list[Tensor] = field(default_factory=list)
 
 
 def watch_passes() -> None:
@@ -117,7 +117,9 @@ class _Pass:
         #: Norms keep PyTorch's gradient, but leave their marks for a higher derivative.
         self._norms: set[Node] = set()
         self._has_lower = False
-        self._marks: Marks | None = None
+        self._jumps: factors.Jumps | None = None
+        #: The marks for this derivative, and then for a higher one if those may differ.
+        self._marks: list[Marks] = []
         self._derivative = Derivative()
         self._running: dict[Node, contextlib.ExitStack] = {}
 
@@ -184,7 +186,7 @@ class _Pass:
         self._has_lower = bool(lower)
         self._norms = set(filter(questions.may_hold, self._norms))
         if self._roots or self._norms:
-            self._plan_marks(graph, questions)
+            self._plan_marks(graph, questions, is_differentiated and not lower)
         if can_check:
             self._check(others)
         else:
@@ -221,7 +223,7 @@ class _Pass:
         for loss, cotangent in zip(self._results, self._cotangents, strict=False):
             if not isinstance(loss, Tensor) or cotangent is None or not is_dense(loss):
                 continue
-            if id(loss) in self._finite or (_is_plain(loss) and host.known_finite([loss])):
+            if id(loss) in self._finite or (host.is_plain(loss) and host.known_finite([loss])):
                 continue
             is_scalar = not loss.ndim or loss.numel() == 1
             overflow = ~loss.isfinite() if is_scalar else loss.isnan()
@@ -234,7 +236,7 @@ class _Pass:
         """In a higher derivative these would break rule 3, so they turn the guards off too."""
         # `hvp` takes a third pass, which meets the flat steps before it meets the infinite slope.
         yield from (torch.as_tensor(it.has_used_root) for it in lower if it.order > 1)
-        yield from (tie for it in lower for tie in it.ties)
+        yield from (stop for it in lower for stop in it.stops)
         is_transposed = bool(chosen) and any(map(_is_variable, tensors_in(self._cotangents)))
         for node in chosen:
             if roots.hides_its_zero(node, has_tangents=self._has_tangents) or (
@@ -314,11 +316,19 @@ class _Pass:
             _hook(node, _BEFORE)
         return tensors
 
-    def _plan_marks(self, graph: list[Node], questions: host.Questions) -> None:
+    def _plan_marks(self, graph: list[Node], questions: host.Questions, has_higher: bool) -> None:
         # Marks cost a second pass. One that is most unlikely to be at its pole is taken to be used.
         marked = {it for it in self._roots if it in questions.held or not roots.has_epsilon(it)}
         self.policy = replace(self.policy, may_have_roots=bool(marked))
-        self._marks = Marks(marked | self._norms, self._first_edges(), graph, self.protected)
+        users = factors.Users(graph)
+        self._jumps = jumps = factors.Jumps(graph, users, self.protected)
+        from_root = users.after(marked | self._norms, self.protected.__contains__)
+        # Forward mode takes the higher derivative during this very pass.
+        orders = [True] if internals.is_in_forward_mode() else [False, True][: 1 + has_higher]
+        self._marks = [
+            Marks(from_root, self._first_edges(), graph, self.protected, jumps, is_for_higher=it)
+            for it in orders
+        ]
         self._slopes = flats.Slopes(self._first_edges(), graph, self.protected)
         self._before_poles = roots.before_poles(marked)
         for node in self.protected:
@@ -367,7 +377,7 @@ class _Pass:
         if node not in self.protected:
             return None
         if self._unguarded_layers and _PROTECTED in node.metadata:
-            given = filter(_is_plain, tensors_in(cotangents))
+            given = filter(host.is_plain, tensors_in(cotangents))
             if not host.known_finite(given):
                 self._guard_layers()
         if node in self._holders:
@@ -408,21 +418,28 @@ class _Pass:
                 self._steepness(node, cotangents),
             )
             found = flats.at_double_zeros(node, found, cotangents, policy, steepness)
-        if self._marks and self._slopes:
-            is_marked, used = node in self._marks.from_root or node in self._roots, None
-            marks = self._marks.take(node, cotangents) if is_marked else []
-            if node in self._roots and _USED in node.metadata and marks[0] is not None:
+        if self._jumps and self._slopes:
+            from_root, used = self._marks[0].from_root, None
+            is_marked = node in from_root or node in self._roots
+            each = [it.take(node, cotangents) if is_marked else [] for it in self._marks]
+            if node in self._roots and _USED in node.metadata and each[0][0] is not None:
                 # The graph of a derivative shows a tie as a `where`, which seems to discard.
-                marks = [marks[0] | node.metadata[_USED]]
-            if node in self._norms and marks[0] is not None:
-                is_used = host.any_of(marks[0] & roots.singular(node))
+                each = [[it[0] | node.metadata[_USED]] for it in each]
+            marks, higher = each[0], each[-1]
+            if node in self._norms and higher[0] is not None:
+                is_used = host.any_of(higher[0] & roots.singular(node))
                 for it in internals.levels(internals.saved(node, "result")):
                     (it.grad_fn or node).metadata[_USED] = is_used
             if node in self._roots and any(it is not None for it in marks):
-                found, used = self._run_root(node, gradients, cotangents, marks)
+                found, used = self._run_root(node, gradients, cotangents, marks, higher)
                 self._note_root(host.any_of(used))
-            self._marks.move(node, marks, cotangents, self.policy)
-            self._slopes.move(node, cotangents, used)
+            for mover, given in zip(self._marks, each, strict=True):
+                moved = mover.move(node, given, cotangents, self.policy)
+            if node in from_root and kind.multiplies and higher is not marks:
+                policy_of = functools.partial(self._policy_for, node, cotangents)
+                found = with_discards(node, found, cotangents, higher, moved, policy_of)
+            self._jumps.move(node, from_root, marks)
+            self._slopes.move(node, cotangents, used, self._jumps.meets(node))
         if self._off_for is not None and kind.multiplies:
             own = nodes.like(gradients, nodes.run(node, cotangents))
             found = nodes.select(self._off_for, own, found)
@@ -433,19 +450,31 @@ class _Pass:
         return None if found is gradients else found
 
     def _run_root(
-        self, node: Node, gradients: Cotangents, cotangents: Cotangents, marks: Cotangents
+        self,
+        node: Node,
+        gradients: Cotangents,
+        cotangents: Cotangents,
+        marks: Cotangents,
+        higher: Cotangents,
     ) -> tuple[Cotangents, Tensor]:
-        mark = marks[-1 if kind_of(node).name == "LinalgSlogdet" else 0]
-        if mark is None:
+        at = -1 if kind_of(node).name == "LinalgSlogdet" else 0
+        if (mark := marks[at]) is None or (later := higher[at]) is None:
             return gradients, torch.tensor(False)
+        if later is not mark:
+            is_stopped = later & ~mark
+            if node is internals.inner(node) and not internals.hides_its_op(node):
+                is_stopped = is_stopped & roots.singular(node)
+            self._derivative.stops.append(host.any_of(is_stopped))
         policy = self._policy_for(node, cotangents)
+        if self._jumps:
+            policy = policy.without_factors(self._jumps.meets(node))
         if kind_of(node).name in nodes.DECOMPOSITIONS:
             used = roots.singular(node) & mark
             return roots.of_used_matrices(gradients, marks, policy), used
         if roots.plain(kind_of(node).name) in roots.SOLVERS:
             used, cured = roots.singular(node) & mark, self._run_again(node, gradients, cotangents)
             return nodes.select(host.any_of(used), gradients, cured), used
-        cured, used = roots.run(node, cotangents[0], mark, policy)
+        cured, used = roots.run(node, cotangents[0], mark, later, policy)
         return nodes.like(gradients, cured), used
 
     def _steepness(self, node: Node, cotangents: Cotangents) -> flats.Order:
@@ -459,13 +488,14 @@ class _Pass:
         if flats.has_weight(node):
             return replace(policy, zero_of_factors=0)
         # Forward mode brings a root's infinite slope to the steps after it, before it is met.
-        if self._marks and node in self._marks.from_root and internals.is_in_forward_mode():
+        if self._marks and node in self._marks[0].from_root and internals.is_in_forward_mode():
             return policy.without_factors()
         if self._has_lower:  # A factor may be a derivative, and `_note_root` sees to rule 3.
             return policy
         steepness = self._steepness(node, cotangents)
-        if self._marks and self._marks.has_sign(node):
-            return flats.limited(policy, steepness, 0)
+        if self._jumps and (may_jump := self._jumps.in_product(node)) is not False:
+            with internals.without_transforms():  # A jump does not vanish at all.
+                policy = policy.without_factors(may_jump & (steepness > 0))
         return flats.limited(policy, steepness, flats.flatness(node, cotangents, policy))
 
     def _without_ties(self, node: Node, cotangents: Cotangents) -> Cotangents:
@@ -477,7 +507,7 @@ class _Pass:
             return cotangents
         is_steep = roots.ties(node) & ~cotangent.isfinite() & (self.policy.zero == 0)
         if torch.is_grad_enabled():
-            self._derivative.ties.append(host.any_of(is_steep))
+            self._derivative.stops.append(host.any_of(is_steep))
         return (torch.where(is_steep, 0, cotangent),)
 
     def _run_again(self, node: Node, gradients: Cotangents, cotangents: Cotangents) -> Cotangents:
@@ -527,10 +557,6 @@ def _either(flags: Iterable[Tensor]) -> Tensor | None:
 def _is_variable(cotangent: Tensor) -> bool:
     """`torch.autograd.functional.jvp` and `hvp` differentiate by it, so its zeros say nothing."""
     return bool(cotangent.requires_grad and cotangent.is_leaf)
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return host.is_free_to_read(tensor) and not internals.is_transformed(tensor)
 
 
 def _will_run(node: Node) -> bool:

@@ -43,6 +43,8 @@ def diagnose(function: Callable[..., Any], args: Any, kwargs: Any) -> Report:
         with _leaving_no_trace(names) as (others, effects):
             protected, left = run(protect(function), others, effects)
             left |= _in_gradients(protected, others, effects)
+    if left - in_result - in_gradient:  # A NaN is still there, though it now arises elsewhere.
+        left |= in_gradient
     findings = tuple(
         Finding(
             *(place.op, place.location, place.phase, it.count, it.value, it.operands),

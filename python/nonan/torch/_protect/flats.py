@@ -131,7 +131,9 @@ class Slopes:
             _greater(self._found[node], steepness) if node in self._found else steepness
         )
 
-    def move(self, node: Node, cotangents: Cotangents, used: Tensor | None) -> None:
+    def move(
+        self, node: Node, cotangents: Cotangents, used: Tensor | None, meets_jump: Tensor | bool
+    ) -> None:
         """A root is at its zero, and is not discarded, in the elements that are `used`."""
         found, exponent = self.at(node, cotangents), roots.exponent_of(node)
         self._found.pop(node, None)
@@ -143,7 +145,9 @@ class Slopes:
                 found = _product(found, _where(is_elsewhere, 1, 1 / exponent))
         elif used is not None:
             found = _where(_is_not_finite(cotangents), found, 0)
-            own = host.largest(torch.where(used, roots.steepness(node), 0.0))
+            own: Order = host.largest(torch.where(used, roots.steepness(node), 0.0))
+            if meets_jump is not False:  # Then a step that would just make a norm is not enough.
+                own = _product(own, _where(torch.as_tensor(meets_jump), SLACK**4, 1))
             found = _greater(found, _where(host.any_of(used), _product(own, _greater(found, 1)), 0))
         if isinstance(found, Tensor) or found:
             for it, _ in node.next_functions:

@@ -2,7 +2,8 @@
 
 A `where` or an index drops a discarded tangent by itself. For rule 3, two kinds of zero must not
 win: a factor that depends on a root at its zero, and a tangent that was *lost* to a flat step or
-to cancellation, though its value varies. A lost tangent wins only in a norm.
+to cancellation, though its value varies. A lost tangent wins only in a norm, and that norm gets
+its NaN back if it meets a jump, as in `sign(x) * sqrt(x * x)`.
 """
 
 import re
@@ -17,6 +18,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
 from nonan.torch._protect import flats, host, roots
+from nonan.torch._protect.factors import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
 
 # These are plain names of functions, and of ops.
@@ -29,6 +31,15 @@ _PRODUCTS = re.compile(
 _SUMS = re.compile(
     "add|(nan)?sum|mean|where|maskedfill|index.*|gather|cat|stack|clone|tocopy|clamp.*"
 )
+#: Where each op jumps, given its result and its operands.
+_JUMPS: dict[str, Callable[..., Tensor]] = {
+    **dict.fromkeys(("sign", "sgn", "angle"), lambda _, x: x == 0),
+    **dict.fromkeys(("floor", "ceil", "trunc"), lambda result, x: result == x),
+    "round": lambda result, x, decimals=0: abs(result - x) * 10**decimals > 0.5 / flats.SLACK,
+    "div": lambda result, x, y, rounding_mode: result * y == x,
+    "atan2": lambda _, y, x: (y == 0) & (x == 0),
+    "copysign": lambda _, x, sign: torch.as_tensor(sign == 0),
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,29 @@ class _Value:
     may_have_kink: bool = False
     #: Whether each that is zero has underflowed, and so makes no pole.
     is_saturated: bool = False
+    #: Whether one may jump at this point.
+    jumps: Tensor | bool = False
+
+
+class _Masks:
+    """For the storages of some tangents, masks with the same layout."""
+
+    def __init__(self) -> None:
+        self._masks: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
+
+    def of(self, tangent: Any) -> Tensor | None:
+        mask = self._masks.get(tangent.untyped_storage()) if _is_tracked(tangent) else None
+        return None if mask is None else _view(mask, tangent)
+
+    def note(self, tangent: Tensor, mask: Tensor) -> None:
+        if not _is_tracked(tangent) or not tangent.numel():
+            return
+        if (storage := tangent.untyped_storage()) not in self._masks:
+            if not _may_hold(mask):
+                return
+            self._masks[storage] = mask.new_zeros(storage.nbytes() // _UNIT)
+        once = tuple(slice(1 if step == 0 else None) for step in tangent.stride())
+        _view(self._masks[storage], tangent)[once] = mask[once]
 
 
 class _Known:
@@ -52,25 +86,12 @@ class _Known:
         self.values: weakref.WeakKeyDictionary[Any, _Value] = weakref.WeakKeyDictionary()
         #: Whether a zero may have won over a NaN or an infinity.
         self.may_have_won: Tensor | bool = False
-        #: For the storage of a tangent, a mask with the same layout.
-        self._lost: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
+        self.lost = _Masks()
+        #: The tangents that are finite only by the rule for norms.
+        self.of_norms = _Masks()
 
     def of(self, value: Any) -> _Value | None:
         return self.values.get(value.untyped_storage()) if _is_tracked(value) else None
-
-    def lost(self, tangent: Any) -> Tensor | None:
-        mask = self._lost.get(tangent.untyped_storage()) if _is_tracked(tangent) else None
-        return None if mask is None else _view(mask, tangent)
-
-    def note_lost(self, tangent: Tensor, lost: Tensor) -> None:
-        if not _is_tracked(tangent) or not tangent.numel():
-            return
-        if (storage := tangent.untyped_storage()) not in self._lost:
-            if not _may_hold(lost):
-                return
-            self._lost[storage] = lost.new_zeros(storage.nbytes() // _UNIT)
-        once = tuple(slice(1 if step == 0 else None) for step in tangent.stride())
-        _view(self._lost[storage], tangent)[once] = lost[once]
 
     def meet(self, operand: Tensor) -> None:
         """One that was made out of sight may have come through a root, or through a flat step."""
@@ -82,7 +103,7 @@ class _Known:
             for it in tangents:
                 is_steep = is_steep | _flag(~it.isfinite())
                 if not is_seed:
-                    self.note_lost(it, it == 0)
+                    self.lost.note(it, it == 0)
         self.values[value.untyped_storage()] = _Value(is_steep, may_have_kink=not is_seed)
 
     def has_passing_zero(self, operand: Tensor) -> Tensor | bool:
@@ -91,7 +112,7 @@ class _Known:
         for it in internals.tangents(operand) if is_dense(operand) else ():
             is_zero, is_passing = _flag(operand == 0), _flag((operand == 0) & (it != 0))
             with internals.without_transforms():
-                lost = self.lost(_values(it))
+                lost = self.lost.of(_values(it))
                 found = found | is_passing | (lost is not None and is_zero & _flag(lost))
         return found
 
@@ -134,8 +155,10 @@ class _Tangents(ZeroWins):
         self._is_norm = False
         #: The function's formula masks its own zero, which discards nothing.
         self._masks_zero: Tensor | bool = False
-        #: The function is `sign` at zero, which is no mask and no flat step.
+        #: The function is at a jump, which is no mask and no flat step.
         self._jumps: Tensor | bool = False
+        #: It is not linear, and it or one of its operands is at a jump.
+        self._meets_jump: Tensor | bool = False
         #: Once it has, a `sign` is part of its slope, as for `abs`.
         self._has_value = False
 
@@ -145,7 +168,7 @@ class _Tangents(ZeroWins):
         return policy.without_factors(value.from_root if value else False).zero_of_factors
 
     def wins(self, factor: Any, zero: Tensor | float) -> Any:
-        lost = None if self._is_norm else self._known.lost(factor)
+        lost = None if self._is_norm else self._known.lost.of(factor)
         return factor == zero if lost is None else (factor == zero) & ~lost
 
     def run(self, op: Op, args: Sequence[Any], kwargs: Any, operands: list[Tensor]) -> Any:
@@ -162,6 +185,12 @@ class _Tangents(ZeroWins):
         value = at is not None and self._known.of(x := args[at + (name == "polygamma")])
         if value and not (value.is_saturated and name in roots.POLES_AT_0):
             is_at_zero = _flag(roots.at_zero(name, x, exponent))
+        jumps: Tensor | bool = False
+        may_jump = name in _JUMPS and (name != "div" or kwargs.get("rounding_mode"))
+        if may_jump and not self._has_value and (name != "copysign" or self._known.of(args[1])):
+            result = internals.out_of_place(op)(*args, **kwargs)
+            is_at_zero = jumps = _flag(_JUMPS[name](result, *args, **kwargs))
+            self._jumps = name not in ("atan2", "copysign") and jumps
         results = op(*args, **kwargs)
         made = list(filter(_is_tracked, tensors_in([results])))
         is_modulus = flats.MODULI.get(name) == 1
@@ -172,15 +201,19 @@ class _Tangents(ZeroWins):
             is_at_zero = _flag(made[0].diagonal(0, -2, -1) == 0)
         elif name == "linalgslogdet" or name in roots.SOLVERS:
             is_at_zero = _flag(~made[name == "linalgslogdet"].isfinite())
-        elif name in ("sign", "sgn") and not self._has_value:
-            is_at_zero = self._jumps = _flag(made[0] == 0)
         self._has_value = True
+        for it in known:
+            jumps = jumps | it.jumps
+        is_weighted = _PRODUCTS.fullmatch(name) and len(known) == 1
+        is_weighted = is_weighted and not (name == "div" and self._known.of(args[1]))
+        if not (is_weighted or _SUMS.fullmatch(name) or name in ("sub", "rsub", "neg")):
+            self._meets_jump = self._meets_jump | jumps
         self._masks_zero = self._masks_zero | (is_norm or name == "sinc")
         if name in (*_BOUNDS, "relu", "hardtanh", "threshold") and internals.forward_order() > 1:
             for bound in [it for it in args[1:] if it is not None] or [0]:
                 self._masks_zero = self._masks_zero | _flag(args[0] == bound)  # At a tie.
         if is_norm or (at == 0 and order * flats.SLACK >= 1):
-            self._is_norm = True
+            self._is_norm, jumps = True, False
             if internals.forward_order() > 1:  # Then no zero is proof, as in `sqrt(x ** 4)`.
                 self._is_off = self._is_off | is_at_zero
         from_root, has_kink = is_at_zero, has_kink or is_at_zero is not False
@@ -191,9 +224,9 @@ class _Tangents(ZeroWins):
             # A new storage may have room to spare, as that of `mse_loss` has in PyTorch 2.8.
             storage = it.untyped_storage()
             is_whole = it.nbytes == storage.nbytes() or storage not in older
-            self._known.values[storage] = _Value(
-                from_root, order * is_whole, has_kink, is_whole and name in roots.UNDERFLOWING
-            )
+            is_saturated = is_whole and name in roots.UNDERFLOWING
+            value = _Value(from_root, order * is_whole, has_kink, is_saturated, jumps)
+            self._known.values[storage] = value
         return results
 
     def _order(self, name: str, args: Sequence[Any], exponent: Any, known: list[_Value]) -> float:
@@ -224,47 +257,69 @@ class _Tangents(ZeroWins):
 
     def _run_tangent(self, op: Op, args: Any, kwargs: Any, operands: list[Tensor]) -> Any:
         """Runs it again with NaN for each tangent that varies, to see which zeros were lost."""
-        is_in_place = any(is_written for _, is_written in internals.parameters(op))
         if not all(map(is_dense, operands)):
             return super().run(op, args, kwargs, operands)
+        known, name = self._known, internals.name_of(op)
         for it in filter(host.is_inexact, operands) if has_rule(op) else ():
-            self._known.may_have_won = self._known.may_have_won | _flag(~it.isfinite())
+            known.may_have_won = known.may_have_won | _flag(~it.isfinite())
+
+        def varies(it: Tensor) -> Tensor:
+            return it != 0 if (lost := known.lost.of(it)) is None else (it != 0) | lost
+
+        reached = self._probe(op, args, kwargs, varies)
+        has_norm = any(known.of_norms.of(it) is not None for it in operands)
+        by_norm = self._probe(op, args, kwargs, known.of_norms.of) if has_norm else None
+        is_slope = self._is_norm and name in ("mul", "div")
+        plain = op(*args, **kwargs) if is_slope else None
+        results = super().run(op, args, kwargs, operands)
+        made = [it for it in tensors_in([results]) if _is_tracked(it)]
+        zeros = [it == 0 for it in made]
+        if self._jumps is not False:
+            zeros = [it & self._jumps for it in zeros]
+        elif name.lstrip("_").startswith("new_") or "_like" in str(op):
+            return results
+        elif self._masks_zero is not True and any(map(_may_hold, zeros)):
+            pairs = zip(zeros, reached(self._probing), strict=True)
+            zeros = [it & (other | self._masks_zero) for it, other in pairs]
+        for it, lost in zip(made, zeros, strict=True):
+            known.lost.note(it, lost)
+        masks = by_norm(self._probing.without_factors(self._meets_jump)) if by_norm else []
+        for it, mask in zip(made, masks, strict=False):
+            known.of_norms.note(it, mask)
+            if self._meets_jump is not False:
+                it.masked_fill_(mask & self._meets_jump, torch.nan)
+        if plain is not None and made:
+            known.of_norms.note(made[0], either([zeros[0] & plain.isnan(), *masks]))
+        return results
+
+    def _probe(
+        self, op: Op, args: Any, kwargs: Any, chosen: Callable[[Tensor], Tensor | None]
+    ) -> Callable[[Policy], list[Tensor]]:
+        """A function that tells which elements of its results the `chosen` tangents reach."""
+        is_in_place = any(is_written for _, is_written in internals.parameters(op))
         probes = []
 
         def probe(it: Tensor) -> Tensor:
             if not (self.is_derivative(it) and host.is_inexact(it)):
                 return it.clone() if is_in_place else it
-            lost = self._known.lost(it)
-            varies = it != 0 if lost is None else (it != 0) | lost
-            probes.append(it.new_zeros(it.shape).masked_fill(varies, torch.nan))
+            # One of PyTorch's own zeros has no memory to read.
+            mask = None if internals.is_zero_tensor(it) else chosen(it)
+            zeros = torch.zeros(it.shape, dtype=it.dtype, device=it.device)
+            probes.append(zeros if mask is None else zeros.masked_fill(mask, torch.nan))
             return probes[-1]
 
         given = internals.map_tensors(probe, (args, kwargs))
-        results = super().run(op, args, kwargs, operands)
-        made = [it for it in tensors_in([results]) if _is_tracked(it)]
-        zeros = [it == 0 for it in made]
-        is_blank = internals.name_of(op).lstrip("_").startswith("new_") or "_like" in str(op)
-        if self._jumps is not False:
-            zeros = [it & self._jumps for it in zeros]
-        elif is_blank:
-            return results
-        elif self._masks_zero is not True and any(map(_may_hold, zeros)):
-            mode = ZeroWins(self._probing)
+
+        def reached(policy: Policy) -> list[Tensor]:
+            mode = ZeroWins(policy)
             for it in probes:
                 mode.follow(it)
             if internals.name_of(op) in ("mm", "bmm"):  # Counting the terms is cheaper.
-                counts = op(*((it != mode.zero_for(it)).to(it.dtype) for it in given[0][:2]))
-                found = counts.masked_fill(counts != 0, torch.nan)
-            else:
-                found = mode.__torch_dispatch__(op, (), *given)
-            found = filter(_is_tracked, tensors_in([found]))
-            zeros = [
-                it & (other.isnan() | self._masks_zero)
-                for it, other in zip(zeros, found, strict=True)
-            ]
-        for it, lost in zip(made, zeros, strict=True):
-            self._known.note_lost(it, lost)
-        return results
+                return [op(*((it != mode.zero_for(it)).to(it.dtype) for it in given[0][:2])) != 0]
+            found = tensors_in([mode.__torch_dispatch__(op, (), *given)])
+            return [it.isnan() for it in found if _is_tracked(it)]
+
+        return reached
 
 
 class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

@@ -38,6 +38,10 @@ def total(tensor: Tensor) -> Tensor:
     return values.sum(dtype=torch.float32) if values.dtype is torch.float16 else values.sum()
 
 
+def is_plain(tensor: Tensor) -> bool:
+    return is_free_to_read(tensor) and not internals.is_transformed(tensor)
+
+
 def known_finite(values: Iterable[Any]) -> bool:
     for it in values:
         if is_inexact(it) and not (

@@ -6,8 +6,7 @@ A node moves them by running on NaN for each marked element and 0 for the rest: 
 cancels nor vanishes at a flat step, but a `where` or an index drops it.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -15,15 +14,17 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
-from nonan.torch._protect import nodes, roots
+from nonan.torch._protect import factors, host, nodes, roots
+from nonan.torch._protect.factors import Jumps, Mask
 from nonan.torch._protect.nodes import Cotangents
-from nonan.torch._protect.products import Policy, ZeroWins
+from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 
 #: At their own zeros these mask their cotangent, which discards nothing.
 _MASKING_REDUCTIONS = {
     *nodes.NORMS,
     nodes.UNKNOWN,
     *("Std", "StdMean", "Cdist", "Pdist", "EuclideanDist", "Renorm", "Cumprod", "Logcumsumexp"),
+    "Ormqr",  # LAPACK skips the terms of a zero.
 }
 #: The same, element by element.
 _MASKING_POINTWISE = {
@@ -32,34 +33,29 @@ _MASKING_POINTWISE = {
     *("Relu", "Hardsigmoid", "Hardswish", "Hardshrink", "Softshrink", "Copysign"),
     *("ThresholdBackward", "HardtanhBackward"),
 }
+#: The matrix products, with the names of their factors.
+_MATRICES = {
+    **dict.fromkeys(("Mm", "Bmm"), ("self", "mat2")),
+    "Addmm": ("mat1", "mat2"),
+    "Baddbmm": ("batch1", "batch2"),
+    "Mv": ("self", "vec"),
+    "Addmv": ("mat", "vec"),
+}
 
 
 class Marks:
     def __init__(
         self,
-        at_zero: Iterable[Node],
+        from_root: Collection[Node],
         starts: Iterable[tuple[Node, int]],
         graph: list[Node],
         guarded: Collection[Node],
+        jumps: Jumps,
+        *,
+        is_for_higher: bool,
     ) -> None:
-        users = defaultdict(list)
-        for node in graph:
-            for it, _ in node.next_functions:
-                users[it].append(node)
-
-        def after(found: list[Node], among: Collection[Node]) -> set[Node]:
-            seen = set(found)
-            for node in found:
-                new = {it for it in users[node] if it in among} - seen
-                seen |= new
-                found += new
-            return seen
-
-        #: The roots that may be at their zeros, and the nodes whose results depend on them.
-        self.from_root = after(list(at_zero), guarded)
-        #: The same for `sign`, whose zero is no mask, and does not vanish as that of `x` does.
-        signs = [it for it in graph if nodes.kind_of(it).name in ("Sign", "Sgn")]
-        self._from_sign = after(signs, set(graph))
+        """`from_root` has the roots that may be at their zeros, and the nodes that follow them."""
+        self.from_root, self._jumps, self._is_for_higher = from_root, jumps, is_for_higher
         self._marks: dict[tuple[Node, int], Tensor | bool] = {}
         # What is done with a result outside the guarded graph is not seen.
         outside = (edge for node in graph if node not in guarded for edge in node.next_functions)
@@ -70,21 +66,20 @@ class Marks:
         if edge[0] in self.from_root:
             self._marks[edge] = self._marks.get(edge, False) | marks
 
-    def has_sign(self, node: Node) -> bool:
-        """Whether it is a product of factors that vary, one of which may jump from its zero."""
-        is_product = node in self._from_sign and nodes.kind_of(node).name in nodes.PRODUCTS
-        return is_product and sum(nodes.varying_factors(node)) > 1
+    def _keeps(self, source: Node, factor: Any) -> Mask:
+        """Where a zero of that factor does not discard the other one."""
+        return self._jumps.of(source, factor) | (self._is_for_higher and factors.varies(factor))
 
-    def _may_jump(self, node: Node) -> Tensor | bool:
-        """Where its result may follow that of a `sign`. In `mask * sign(x)` the mask is seen."""
-        if node not in self._from_sign:
-            return False
-        kind = nodes.kind_of(node)
-        if kind.name == "Mul" and node is internals.inner(node) and not self.has_sign(node):
-            # Reading a checkpoint's tensor would use it up.
-            for weight in internals.stored(node, kind.saves)[0]:
-                return weight != 0
-        return True
+    def _keeps_any(self, node: Node) -> Mask:
+        """The same for a product whose terms are not seen, and so for all its zeros at once."""
+        kind, found = nodes.kind_of(node), []
+        for name in kind.saves if kind.name in nodes.PRODUCTS else ():
+            it = internals.saved(internals.inner(node), name)
+            if isinstance(it, Tensor) and is_dense(it):
+                test = self._jumps.of if it.grad_fn in self.from_root else self._keeps
+                keeps = test(it.grad_fn, it)
+                found.append(keeps is not False and host.any_of((it == 0) & keeps))
+        return factors.any_flag(found)
 
     def take(self, node: Node, cotangents: Cotangents) -> Cotangents:
         """Where nothing is known of a cotangent, all of it may be used."""
@@ -93,11 +88,14 @@ class Marks:
             for index, it in enumerate(cotangents)
         ]
 
-    def move(self, node: Node, marks: Cotangents, cotangents: Cotangents, policy: Policy) -> None:
+    def move(
+        self, node: Node, marks: Cotangents, cotangents: Cotangents, policy: Policy
+    ) -> dict[int, Mask]:
+        """Returns the marks that it gives to its operands."""
         edges, kind = node.next_functions, nodes.kind_of(node)
         wanted = [at for at, (it, _) in enumerate(edges) if it in self.from_root]
         if not wanted or all(it is None for it in marks):
-            return
+            return {}
         found: dict[int, Any]
         if kind.is_opaque or kind.name in _MASKING_REDUCTIONS:
             found = dict.fromkeys(wanted, True)
@@ -107,14 +105,11 @@ class Marks:
             found = dict.fromkeys(wanted, marks[0] if node is internals.inner(node) else True)
         else:
             is_seen = kind.name == "Mul" and node is internals.inner(node)
-            has_sign = self.has_sign(node) and not is_seen
-            found = _probed(node, wanted, marks, cotangents, policy, has_sign)
+            keeps = not is_seen and self._keeps_any(node)
+            found = _probed(node, wanted, marks, cotangents, policy, keeps)
             for at in found if is_seen and len(edges) == 2 else ():
-                moves: Any = self._may_jump(edges[1 - at][0])
-                # `x * norm(x)` has the slope 0 at zero, but not the curvature 0.
                 other = internals.saved(node, ("other", "self")[at])
-                for it in internals.tangents(other) if internals.is_in_forward_mode() else ():
-                    moves = moves | (it != 0)
+                moves: Any = self._keeps(edges[1 - at][0], other)
                 # In the graph of a derivative, a zero beside an infinite slope is a flat step.
                 own = internals.saved(node, ("self", "other")[at]) if edges[1 - at][0] else None
                 moves = moves if own is None else moves | own.isinf()
@@ -132,7 +127,7 @@ class Marks:
             found = {at: it | tied if is_plain or not at else True for at, it in found.items()}
         if kind.name == "Div" and wanted == [1] and is_plain:
             x, y = internals.saved(node, "self"), internals.saved(node, "other")
-            found[1] = found[1] & ((x != policy.zero) | (y == 0) | self._may_jump(edges[0][0]))
+            found[1] = found[1] & ((x != policy.zero) | (y == 0) | self._keeps(edges[0][0], x))
         if kind.name == "Mul" and len(wanted) == 2:
             # If one factor is not zero, the marks reach the root through the other.
             x, y = (internals.saved(internals.inner(node), it) for it in ("self", "other"))
@@ -141,8 +136,75 @@ class Marks:
                 found = {at: it | flat for at, it in found.items()}
         for at, it in found.items():
             if isinstance(it, Tensor):
-                it = _any_to(it, internals.input_shape(*edges[at]))
-            self._add(edges[at], it)
+                found[at] = _any_to(it, internals.input_shape(*edges[at]))
+            self._add(edges[at], found[at])
+        return found
+
+
+def with_discards(
+    node: Node,
+    gradients: Cotangents,
+    cotangents: Cotangents,
+    marks: Cotangents,
+    moved: dict[int, Mask],
+    policy: Callable[[], Policy],
+) -> Cotangents:
+    """The same gradients, with a `where` in their graph on the terms of discarded elements.
+
+    In the graph of `where(r > 0, x / r, 0)` the mask comes last. In that of its gradient it comes
+    first, as in `where(r > 0, g, 0) / r`, and a higher derivative would take `r` to be used.
+    """
+    name, mark, given = nodes.kind_of(node).name, marks[0], cotangents[0]
+    if mark is None or given is None or not all(map(is_dense, tensors_in([given, *gradients]))):
+        return gradients
+    if node is not internals.inner(node) or (host.is_plain(mark) and mark.all()):
+        return gradients
+    is_pointwise = factors.is_pointwise(name) and len(marks) == 1
+    is_summed = [it is not None and it.shape != mark.shape for it in gradients]
+    if is_pointwise and any(is_summed):
+        with ZeroWins(policy(), cotangents):  # The mask must precede the sum over a broadcast.
+            terms = zip(nodes.run(node, cotangents), is_summed, strict=True)
+        again = [_masked(it, mark) if is_wanted else None for it, is_wanted in terms]
+        gradients = _in_place_of(gradients, again)
+    elif name in _MATRICES and len(tensors_in(gradients[-2:])) == 2:
+        with ZeroWins(policy(), cotangents):
+            again = _of_used_rows(node, given, mark)
+        gradients = *gradients[:-2], *_in_place_of(gradients[-2:], again)
+    return tuple(
+        _masked(it, mark if is_pointwise else moved.get(at, True))
+        for at, it in enumerate(gradients)
+    )
+
+
+def _of_used_rows(node: Node, given: Tensor, mark: Tensor) -> list[Tensor | None]:
+    """The gradients of both factors of a matrix product, without what it discards of the other."""
+    name = nodes.kind_of(node).name
+    x, y = (internals.saved(node, it) for it in _MATRICES[name])
+    if not (is_dense(x) and is_dense(y)):
+        return [None, None]
+    if (alpha := internals.saved(node, "alpha")) not in (None, 1):
+        given = given * alpha.conjugate()
+    if is_vector := y.ndim == 1:
+        y, given, mark = y[:, None], given[:, None], mark[:, None]
+    x, y = torch.where(mark.any(-1, True), x, 0), torch.where(mark.any(-2, True), y, 0)
+    return [given @ y.mH, x.mH @ (given[:, 0] if is_vector else given)]
+
+
+def _masked(gradient: Tensor | None, mark: Mask) -> Tensor | None:
+    if gradient is None or not isinstance(mark, Tensor) or mark.shape != gradient.shape:
+        return gradient
+    return torch.where(mark | (gradient != 0), gradient, 0)
+
+
+def _in_place_of(gradients: Cotangents, others: Cotangents) -> Cotangents:
+    """The rules for roots and ties have decided which elements are finite."""
+
+    def one(old: Tensor | None, new: Tensor | None) -> Tensor | None:
+        if old is None or new is None or new is old:
+            return old
+        return torch.where(old.isfinite() & new.isfinite(), new, old)
+
+    return tuple(map(one, gradients, nodes.like(gradients, others)))
 
 
 def _probed(
@@ -151,7 +213,7 @@ def _probed(
     marks: Cotangents,
     cotangents: Cotangents,
     policy: Policy,
-    has_sign: bool,
+    keeps: Mask,
 ) -> dict[int, Tensor]:
     probes = [
         None if it is None else torch.zeros_like(_dense(like)).masked_fill(it, torch.nan)
@@ -161,11 +223,11 @@ def _probed(
     name = nodes.kind_of(node).name
     has_weights = name == "Mul" or (name in nodes.PRODUCTS and len(wanted) == 1)
     has_weights &= name != "Div" or wanted == [0]  # Nor does a divisor that a pole made infinite.
-    has_weights &= not has_sign
+    policy = Policy(policy.zero).without_factors(not has_weights or keeps)
     # With gradients off, some nodes take a kernel that has no forward mode.
     with (
         torch.set_grad_enabled(torch.is_grad_enabled() and internals.is_in_forward_mode()),
-        ZeroWins(Policy(policy.zero).without_factors(not has_weights), probes),
+        ZeroWins(policy, probes),
     ):
         moved = nodes.run(node, probes)
     return {at: _dense(it).isnan() for at in wanted if (it := moved[at]) is not None}

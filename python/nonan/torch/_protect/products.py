@@ -153,7 +153,10 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
         else:
             results = args[0].copy_(rule(self, pure, args, kwargs))
         if is_derivative:
-            for it in filter(host.is_inexact, tensors_in([results])):
+            made = tensors_in([results])
+            if op is torch.ops.aten.broadcast_tensors.default:  # Each result has its own operand.
+                made = list(itertools.compress(made, map(self.is_derivative, operands)))
+            for it in filter(host.is_inexact, made):
                 self.follow(it)
                 if args and it is args[0] and (base := internals.base_of(it)) is not None:
                     self.follow(base)

@@ -189,10 +189,13 @@ def is_modulus(node: Node) -> bool:
     return name in ("Cdist", "Pdist", "EuclideanDist")
 
 
-def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[Cotangents, Tensor]:
+def run(
+    node: Node, cotangent: Tensor, marks: Tensor, higher: Tensor, policy: Policy
+) -> tuple[Cotangents, Tensor]:
     """Rule 1, but at the root's zero only for the elements that are discarded.
 
-    It also returns where the root is at its zero and is not discarded.
+    It also returns where the root is at its zero and is not discarded. The `higher` marks are those
+    of the elements that a higher derivative does not discard.
     """
     name = kind_of(node).name
     is_in_view = node is not internals.inner(node)
@@ -207,7 +210,8 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
         given = [torch.where(used, torch.nan, cotangent)]
         with ZeroWins(policy.without_factors(), given):
             return nodes.run(node, given), used
-    given = [torch.where(zeros & ~used, 0, cotangent)]
+    # This `where` keeps a discarded element out of every higher derivative.
+    given = [torch.where(zeros & ~higher, 0, cotangent)]
     with ZeroWins(policy, given):
         found = list(nodes.run(node, given))
     if name == "Hypot":
@@ -226,7 +230,6 @@ def run(node: Node, cotangent: Tensor, marks: Tensor, policy: Policy) -> tuple[C
         if is_in_view and at:
             found[at] = torch.where(host.any_of(used) & is_steep, other, it)
         else:
-            # This `where` also keeps a discarded element out of every higher derivative.
             it = torch.where(zeros if is_steep else zeros & ~used, 0, it)
             found[at] = torch.where(used, other, it) if is_steep else it
     return found, used

@@ -11,12 +11,13 @@ mod layout;
 
 use std::slice::{Iter, IterMut};
 
-use fearless_simd::{Simd, f64x8, mask64x8};
+use fearless_simd::{f64x8, mask64x8, prelude::*};
 
 pub use accumulator::merge_states;
 pub use kernels::Kernels;
 
-use crate::math::extended::Word;
+use crate::math::extended::{Scaled, Word};
+use crate::simd::Floats;
 
 /// What a call says of its statistic.
 #[derive(Clone, Copy, Default)]
@@ -41,23 +42,46 @@ pub trait Aggregation: Send + Sync + 'static {
 /// Words of zeros are the state of no elements. Every method must be `#[inline(always)]`.
 pub trait State<S: Simd>: Copy {
     type Scaled: State<S>;
+    /// Whether each element is a pair of values.
+    const IS_PAIRED: bool = false;
 
     fn read(simd: S, words: &mut Iter<'_, Word>) -> Self;
     fn write(self, words: &mut IterMut<'_, Word>);
 
     /// `x` is 0 where `w` is, and the state must then stay as it is.
     fn add(self, x: f64x8<S>, w: f64x8<S>, options: &Options) -> Self;
+
+    #[inline(always)]
+    fn add_pair(self, x: f64x8<S>, _y: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
+        self.add(x, w, options)
+    }
+
     fn merge(self, other: Self) -> Self;
 
+    /// With each weight multiplied by a positive factor.
+    fn decayed(self, factor: Scaled<S>) -> Self;
+
     /// After the last `add` or `merge`, and before the methods below.
-    fn normalized(self) -> Self;
+    #[inline(always)]
+    fn normalized(self) -> Self {
+        self
+    }
 
     /// What its rounding errors are in proportion to.
     fn size(self) -> f64x8<S>;
 
     /// Where its results would be out of bounds. `size` is that of all the states that were merged
     /// into it, of which none had more than `run` elements.
-    fn is_hard(self, size: f64x8<S>, run: f64, options: &Options) -> mask64x8<S>;
+    #[inline(always)]
+    fn is_hard(self, size: f64x8<S>, _run: f64, _: &Options) -> mask64x8<S> {
+        size.below(0.0)
+    }
+
+    /// Where it has decayed so far that what underflowed on the way may matter.
+    #[inline(always)]
+    fn has_faded(self) -> mask64x8<S> {
+        self.size().below(0.0)
+    }
 
     fn widened(self) -> Self::Scaled;
 
@@ -69,6 +93,19 @@ pub trait State<S: Simd>: Copy {
 
     /// The result at this place among those that its [`Statistic`] names.
     fn finish(self, result: usize, options: &Options) -> f64x8<S>;
+
+    /// `finish` and `is_hard` of a plain state that is not normalized, in fewer steps, where there
+    /// are such. A window is finished at every element, so that is most of its work.
+    #[inline(always)]
+    fn estimate(
+        self,
+        _result: usize,
+        _size: f64x8<S>,
+        _run: f64,
+        _: &Options,
+    ) -> Option<(f64x8<S>, mask64x8<S>)> {
+        None
+    }
 }
 
 /// A reduction of values and weights, which has several results.

@@ -49,7 +49,7 @@ def _as_expression(column: Any) -> pl.Expr:
     if isinstance(column, pl.Expr):
         return column
     if isinstance(column, np.ma.MaskedArray):
-        column = _series("", column.data, np.ma.getmaskarray(column))
+        column = series_of("", column.data, np.ma.getmaskarray(column))
     return pl.lit(pl.Series(column))
 
 
@@ -62,7 +62,7 @@ def _on_batch(
 
 def _on_series(ufunc: np.ufunc, options: Mapping[str, Any], operands: Sequence[Any]) -> pl.Series:
     name = ufunc.__name__
-    arrays, masks = zip(*(_opened(name, it) for it in operands), strict=True)
+    arrays, masks = zip(*(opened(name, it) for it in operands), strict=True)
     result = ufunc(*arrays, **options)
     if result.dtype.kind not in "biuf" or result.ndim != 1:
         raise TypeError(
@@ -70,10 +70,10 @@ def _on_series(ufunc: np.ufunc, options: Mapping[str, Any], operands: Sequence[A
             f"{result.shape}; pass it.to_numpy()"
         )
     first = next(it for it in operands if isinstance(it, pl.Series))
-    return _series(first.name, result, of_ufunc(name, arrays, masks, result.dtype))
+    return series_of(first.name, result, of_ufunc(name, arrays, masks, result.dtype))
 
 
-def _opened(name: str, operand: Any) -> tuple[Any, Mask]:
+def opened(name: str, operand: Any) -> tuple[Any, Mask]:
     if isinstance(operand, np.ma.MaskedArray):
         return operand.data, np.ma.getmaskarray(operand)
     if operand is None or (isinstance(operand, pl.Series) and operand.dtype == pl.Null):
@@ -91,7 +91,7 @@ def _opened(name: str, operand: Any) -> tuple[Any, Mask]:
     return series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy()
 
 
-def _series(name: str, values: Any, missing: Mask) -> pl.Series:
+def series_of(name: str, values: Any, missing: Mask) -> pl.Series:
     series = pl.Series(name, values)
     if missing is None:
         return series

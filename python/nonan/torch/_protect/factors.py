@@ -1,0 +1,299 @@
+"""Rule 3 beside a root: whether the other factor of a product holds still, varies or jumps.
+
+A zero that holds still is a mask. One that varies, as `y` does in `y * sqrt(x)`, discards the root
+from a first derivative but not from a second. One that jumps, as `sign(x)` does, discards nothing.
+Nor has a norm the slope 0 beside a jump, for `sign(x) * sqrt(x * x)` is `x`.
+"""
+
+import functools
+import graphlib
+import operator
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node
+from nonan.torch._protect import host, nodes
+from nonan.torch._protect.nodes import kind_of
+from nonan.torch._protect.products import is_dense
+
+#: For each element, or for all alike.
+Mask: TypeAlias = Tensor | bool
+
+#: These save nothing that tells whether they are at a jump.
+_SIGNS, _ROUNDINGS = {"Sign", "Sgn"}, {"Floor", "Ceil", "Round", "Trunc"}
+#: These jump where all their operands are zero.
+_ANGLES = {"Atan2", "Angle"}
+_RESHAPES = "Unsqueeze", "Squeeze", "View", "UnsafeView", "ReshapeAlias"
+_KEEP_ZEROS = *_RESHAPES, "Expand", "Neg", "Clone", "ToCopy"
+#: Ops that move or add the elements of one operand, with the names of their other arguments.
+_MOVES = {
+    **dict.fromkeys(("Select", "IndexSelect", "Gather"), ("dim", "index")),
+    **dict.fromkeys(("Sum", "Mean"), ("dim", "keepdim")),
+    **dict.fromkeys(("Triu", "Tril"), ("diagonal",)),
+    "Slice": ("dim", "start", "end", "step"),
+    "Transpose": ("dim0", "dim1"),
+    "Permute": ("dims",),
+    "Index": ("indices",),
+    "T": (),
+}
+#: How many ops in a row a mask is followed through.
+_DEPTH = 8
+
+
+def either(masks: Iterable[Mask]) -> Mask:
+    return functools.reduce(operator.or_, masks, False)
+
+
+def anywhere(mask: Mask) -> Mask:
+    return host.any_of(mask) if isinstance(mask, Tensor) else mask
+
+
+def any_flag(flags: Iterable[Mask]) -> Mask:
+    found = list(flags)
+    with internals.without_transforms():
+        return either(found)
+
+
+def _stored(node: Node, name: str) -> Tensor | None:
+    """None unless it is at hand. Reading a checkpoint's tensor would use it up."""
+    found = internals.stored(node, [name])[0] if name in kind_of(node).saves else []
+    if (it := next(filter(is_dense, found), None)) is None or it.ndim:
+        return it
+    # A saved scalar would reach a dispatch mode as a number, which only a second operand may be.
+    return torch.ones((), dtype=it.dtype, device=it.device) * it
+
+
+@dataclass(frozen=True)
+class _Follower:
+    """Finds where a result may follow what moves it. A mask or a `where` holds elements still."""
+
+    is_moved: Callable[[Node], bool]
+    device: torch.device
+
+    def __call__(self, node: Node, depth: int = _DEPTH) -> Mask:
+        if node is None or not self.is_moved(node):
+            return False
+        if not depth or not _is_followed(node):
+            return True
+        name, edges = kind_of(node).name, node.next_functions
+        each = [self(it, depth - 1) for it, _ in edges]
+        first, second, *_ = *each, False
+        if name in _RESHAPES or name in _MOVES:
+            return (
+                first if isinstance(first, bool) and "Tri" not in name else self._moved(node, first)
+            )
+        if name in ("Mul", "Div") and len(edges) == 2:
+            x, y = self._is_nonzero(node, "self"), name == "Div" or self._is_nonzero(node, "other")
+            return first & (y | second) | second & (x | first)
+        if name == "Softmax":
+            # Its zero has underflowed, and is flat as it is computed, unless it undoes a logarithm.
+            has_log = any("log" in kind_of(it).name.lower() for it in nodes.behind([node]))
+            return self._is_nonzero(node, "result") | (has_log and first)
+        if name == "Where" and isinstance(chosen := self._is_nonzero(node, "condition"), Tensor):
+            return chosen & first | ~chosen & second
+        if name == "MaskedFill" and isinstance(filled := self._is_nonzero(node, "mask"), Tensor):
+            return ~filled & first | filled & second
+        if (
+            name.startswith("Clamp")
+            and len(edges) == 1
+            and (x := _stored(node, "self")) is not None
+        ):
+            for bound, is_beyond in ("min", torch.lt), ("max", torch.gt):
+                if (it := internals.saved(node, bound)) is not None:
+                    each[0] = each[0] & ~is_beyond(x, it).to(self.device)
+        return either(each)
+
+    def _is_nonzero(self, node: Node, name: str) -> Mask:
+        return (it := _stored(node, name)) is None or (it != 0).to(self.device)
+
+    def _moved(self, node: Node, mask: Mask) -> Mask:
+        def argument(it: Any) -> Any:
+            if isinstance(it, tuple):
+                return list(map(argument, it))
+            # A node shows a negative number as an unsigned one.
+            is_negative = isinstance(it, int) and it >= 2**63
+            return (
+                it.to(self.device) if isinstance(it, Tensor) else it - 2**64 if is_negative else it
+            )
+
+        kind, shape = kind_of(node), internals.input_shape(*node.next_functions[0])
+        whole = torch.ones(shape, device=self.device) * mask
+        if kind.name in _RESHAPES:
+            return whole.reshape(internals.input_shape(node, 0)) != 0
+        if any(_stored(node, it) is None for it in kind.saves):
+            return True
+        args = [argument(internals.saved(node, it)) for it in _MOVES[kind.name]]
+        return any(it is None for it in args) or _op(kind.name)(whole, *args) != 0
+
+
+def _op(name: str) -> Any:
+    return getattr(torch.ops.aten, re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), None)
+
+
+@functools.cache
+def is_pointwise(name: str) -> bool:
+    """`max` and `min` have such an overload, but their nodes are those of the reductions."""
+    op = None if name in ("Max", "Min") else _op(name)
+    overloads = [] if op is None else op.overloads()
+    return any(torch.Tag.pointwise in getattr(op, it).tags for it in overloads)
+
+
+def _is_followed(node: Node) -> bool:
+    kind = kind_of(node)
+    if kind.is_opaque or node is not internals.inner(node) or _is_rounding(node):
+        return False
+    if kind.name in (*_KEEP_ZEROS, *_MOVES, "Softmax", "MaskedFill"):
+        return True
+    return kind.name not in (*_SIGNS, *_ANGLES, "Copysign") and is_pointwise(kind.name)
+
+
+def varies(factor: Any) -> Mask:
+    """Where a higher derivative may move it. That may be taken by an outer transform."""
+    if not host.is_inexact(factor) or not is_dense(factor):
+        return False
+    found: list[Mask] = []
+    for it in internals.levels(factor):
+        if it.requires_grad:
+            moves = _Follower(bool, it.device)(it.grad_fn) if it.grad_fn else True
+            found.append(moves if it.shape == factor.shape else anywhere((it == 0) & moves))
+    if internals.is_in_forward_mode():
+        found += (it != 0 for it in internals.tangents(factor))
+    return either(found)
+
+
+class Users:
+    """The graph, the other way round."""
+
+    def __init__(self, graph: list[Node]) -> None:
+        self._users = defaultdict(list)
+        for node in graph:
+            for it, _ in node.next_functions:
+                self._users[it].append(node)
+
+    def after(self, starts: Iterable[Node], keep: Callable[[Node], bool] = bool) -> set[Node]:
+        """Those nodes, and all whose results depend on them by way of nodes to `keep`."""
+        found = list(starts)
+        seen = set(found)
+        for node in found:
+            new = set(filter(keep, self._users[node])) - seen
+            seen |= new
+            found += new
+        return seen
+
+
+class Jumps:
+    """Which results may jump at this point, and which roots meet one on their way to the loss."""
+
+    def __init__(self, graph: list[Node], users: Users, guarded: Collection[Node]) -> None:
+        flags = {it: flag for it in graph if (flag := _is_at_jump(it)) is not False}
+        self._is_any = any_flag(flags.values())
+        self._after: set[Node] = set()
+        forms = _forms(graph) if any(map(_is_rounding, flags)) else {}
+        for node in flags:
+            # Taken from its own operand, a rounding makes a remainder, as for periodic distances.
+            before = {forms[it] for it in nodes.behind([node])[1:]} if _is_rounding(node) else ()
+            keep = functools.partial(_is_no_remainder, forms, before)
+            self._after |= users.after([node], keep)
+        # A jump that is merely added to a norm leaves its slope alone.
+        self._bent = set(nodes.behind(filter(_is_nonlinear, self._after)))
+        self._met: dict[Node, Mask] = {}
+        for node in self._after.difference(guarded):
+            for at, (it, _) in enumerate(node.next_functions):
+                if it is not None and self._is_beside(node, at):
+                    self._met.update(dict.fromkeys(nodes.behind([it]), self._is_any))
+
+    def of(self, node: Node, result: Any) -> Mask:
+        """Where its result may jump."""
+        source = node
+        while kind_of(source).name in _KEEP_ZEROS:
+            source = source.next_functions[0][0]
+        if source is None or not isinstance(result, Tensor) or not is_dense(result):
+            return False
+        # A custom function may be a `sign` with a slope of its own.
+        is_hidden = kind_of(source).is_opaque
+        found = _Follower(self._after.__contains__, result.device)(node)
+        found = found is not False and found & self._is_any
+        if kind_of(source).name in _SIGNS or is_hidden:
+            return (result == 0) | (found if is_hidden else False)
+        return found
+
+    def in_product(self, node: Node) -> Mask:
+        """Whether it is a product of factors that vary, one of which may jump, and no square."""
+        name, edges = kind_of(node).name, node.next_functions
+        if name in ("Mul", "Dot") and len(edges) == 2 and edges[0] == edges[1]:
+            return False
+        is_product = node in self._after and name in nodes.PRODUCTS
+        return is_product and sum(nodes.varying_factors(node)) > 1 and self._is_any
+
+    def meets(self, node: Node) -> Mask:
+        """Whether its result may meet a jump. The nodes after it must have been moved."""
+        return self._met.get(node, False)
+
+    def move(self, node: Node, from_root: Collection[Node], marks: nodes.Cotangents) -> None:
+        edges, name = node.next_functions, kind_of(node).name
+        is_pair = name in ("Mul", "Div") and node is internals.inner(node) and len(edges) == 2
+        for at, (operand, _) in enumerate(edges):
+            if operand not in from_root or all(it is None for it in marks):
+                continue
+            if not is_pair:
+                own = self._is_beside(node, at) and self._is_any
+            elif edges[0] == edges[1]:
+                own = False
+            else:
+                jumps: Any = self.of(edges[1 - at][0], internals.saved(node, ("other", "self")[at]))
+                own = jumps is not False and host.any_of(marks[0] & jumps)
+            self._met[operand] = any_flag([own, self.meets(node), self.meets(operand)])
+
+    def _is_beside(self, node: Node, at: int) -> bool:
+        edges = node.next_functions
+        if kind_of(node).name in ("Copysign", *_ANGLES):
+            return node in self._after
+        return node in self._bent and any(it != edges[at] and it[0] in self._after for it in edges)
+
+
+def _is_rounding(node: Node) -> bool:
+    name = kind_of(node).name
+    return name in _ROUNDINGS or (name == "Div" and bool(internals.saved(node, "rounding_mode")))
+
+
+def _is_at_jump(node: Node) -> Mask:
+    kind = kind_of(node)
+    if kind.name in _ANGLES:
+        each = [_stored(internals.inner(node), it) for it in kind.saves]
+        if not each or any(it is None for it in each):
+            return True
+        return host.any_of(~torch.as_tensor(either(it != 0 for it in each)))
+    if kind.name == "Copysign":
+        return any(it is not None for it, _ in node.next_functions[1:])
+    return kind.name in _SIGNS or _is_rounding(node)
+
+
+def _forms(graph: list[Node]) -> dict[Node, int]:
+    """Numbers the nodes, so that an expression that is written twice gets one number."""
+    operands = {node: [it for it, _ in node.next_functions if it] for node in nodes.behind(graph)}
+    forms: dict[Node, int] = {}
+    numbers: dict[object, int] = {}
+    for node in graphlib.TopologicalSorter(operands).static_order():
+        edges = tuple((forms.get(it), at) for it, at in node.next_functions)
+        form = (kind_of(node).name, edges) if operands[node] else node
+        forms[node] = numbers.setdefault(form, len(numbers))
+    return forms
+
+
+def _is_no_remainder(forms: dict[Node, int], before: Collection[int], node: Node) -> bool:
+    return kind_of(node).name != "Sub" or forms.get(node.next_functions[0][0]) not in before
+
+
+def _is_nonlinear(node: Node) -> bool:
+    kind = kind_of(node)
+    if kind.name in nodes.PRODUCTS:
+        varying = nodes.varying_factors(node)
+        return all(varying[kind.name == "Div" :]) and len(varying) > 1
+    return kind.multiplies or kind.is_opaque or kind.name in ("Relu", "Threshold")

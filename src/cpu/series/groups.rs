@@ -1,0 +1,426 @@
+//! Statistics of the groups along an axis.
+//!
+//! Each fixed share of the axis has a table of states, and the tables merge in order. With many
+//! series, the lanes of a table are neighbouring series, which have the same codes. With few, `deal`
+//! sorts the elements of each into rows; and with very many groups, `partition` comes first.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use super::deal::{Dealer, Layout, Tile};
+use super::kernels::{MAX_WORDS, Runs};
+use super::rows::{Ahead, Lanes, Operands, PANEL, Words};
+use super::tables::{Hard, Sweep};
+use super::{Array, Call, partition};
+use crate::cpu::Strided;
+use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::stage::{Error, lock, require, resize};
+use crate::dtype::DType;
+use crate::math::extended::{LANES, Word};
+
+/// The most groups that have a vector each.
+const FEW_GROUPS: usize = 1 << 9;
+/// The most whose table stays in the second-level cache.
+const SOME_GROUPS: usize = 1 << 14;
+/// A share has at least so many elements, and enough for each group to pay for its table.
+const SHARE: usize = 1 << 16;
+const MAX_SHARES: usize = 32;
+/// The rows of each vector that are loaded at a time.
+const TILE: usize = 256;
+
+/// The group of each place along the axis. A negative code has none.
+#[derive(Clone, Copy)]
+pub struct Codes<'a>(Strided<'a>);
+
+// SAFETY: it is only read.
+unsafe impl Sync for Codes<'_> {}
+
+impl<'a> Codes<'a> {
+    pub const DTYPES: [DType; 4] = [DType::Int64, DType::Int32, DType::Int16, DType::Int8];
+
+    /// # Safety
+    /// It must stay readable.
+    pub unsafe fn new(array: Strided<'a>) -> Result<Self, Error> {
+        let fits = array.shape.len() == 1 && Self::DTYPES.contains(&array.dtype);
+        require(fits, "bad codes").map(|()| Self(array))
+    }
+
+    fn ahead(&self, place: usize) -> Ahead {
+        let stride = self.0.strides[0];
+        Ahead::along(
+            self.0.start.wrapping_offset(place as isize * stride),
+            stride,
+        )
+    }
+
+    /// With `groups` for a negative one.
+    pub(super) fn read(
+        &self,
+        range: Range<usize>,
+        groups: usize,
+        target: &mut Vec<u32>,
+    ) -> Result<(), Error> {
+        assert!(range.end <= self.0.shape[0]);
+        resize(target, range.len(), 0)?;
+        let greatest = level::dispatch(Narrowing(self, range.start, groups as i64, target));
+        match greatest < groups as i64 {
+            true => Ok(()),
+            false => Err(Error::NoSuchGroup(greatest, groups)),
+        }
+    }
+}
+
+/// Made only by [`Codes::read`], for places that it has checked. It gives the greatest code.
+struct Narrowing<'a>(&'a Codes<'a>, usize, i64, &'a mut [u32]);
+
+impl Narrowing<'_> {
+    #[inline(always)]
+    fn of<T: Into<i64>>(&mut self, stride: isize) -> i64 {
+        let (start, mut greatest) = (self.0.0.start.wrapping_offset(self.1 as isize * stride), -1);
+        for (place, target) in self.3.iter_mut().enumerate() {
+            // SAFETY: one of the codes, which have this type.
+            let code = unsafe {
+                start
+                    .offset(place as isize * stride)
+                    .cast::<T>()
+                    .read_unaligned()
+            };
+            let code: i64 = code.into();
+            (*target, greatest) = (
+                if code < 0 { self.2 } else { code } as u32,
+                greatest.max(code),
+            );
+        }
+        greatest
+    }
+
+    #[inline(always)]
+    fn of_any_stride<T: Into<i64>>(&mut self) -> i64 {
+        match self.0.0.strides[0] {
+            0 => self.of::<T>(0),
+            stride if stride == size_of::<T>() as isize => self.of::<T>(size_of::<T>() as isize),
+            stride => self.of::<T>(stride),
+        }
+    }
+}
+
+impl Multiversioned for Narrowing<'_> {
+    type Output = i64;
+
+    #[inline(always)]
+    fn run<S: fearless_simd::Simd>(mut self, _: S) -> i64 {
+        match self.0.0.dtype {
+            DType::Int64 => self.of_any_stride::<i64>(),
+            DType::Int32 => self.of_any_stride::<i32>(),
+            DType::Int16 => self.of_any_stride::<i16>(),
+            _ => self.of_any_stride::<i8>(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Memory {
+    pub operands: Operands,
+    pub codes: Vec<u32>,
+    pub keys: Vec<u32>,
+    pub dealer: Dealer,
+    pub table: Words,
+    pub rows: Words,
+    runs: Vec<(u32, u32)>,
+}
+
+/// Writes the one output of results, or an output for each word of the scaled states.
+pub fn by_groups(call: &Call<'_>, codes: Codes<'_>, outputs: &[Array<'_>]) -> Result<(), Error> {
+    let (method, series) = (call.method, call.series());
+    require(
+        [1, method.scaled.words].contains(&outputs.len()),
+        "bad outputs",
+    )?;
+    require(codes.0.shape[0] == call.len(), "bad codes")?;
+    let groups = outputs[0].len();
+    if groups >= u32::MAX as usize {
+        return Err(Error::TooLarge);
+    }
+    if outputs[0].is_empty() {
+        return codes.read(0..call.len(), groups, &mut Vec::new());
+    }
+    let is_across = series >= LANES;
+    let hard = match is_across {
+        true => Hard::new(series.div_ceil(LANES), groups)?,
+        false => Hard::new(series, groups.div_ceil(LANES))?,
+    };
+    let memories = Mutex::new(Vec::new());
+    for (kernels, is_quick) in (method.quick.map(|it| (it, true)))
+        .into_iter()
+        .chain([(method.scaled, false)])
+    {
+        let hard = method.quick.map(|_| &hard);
+        let sweep = Sweep {
+            call,
+            kernels,
+            is_quick,
+            hard,
+            groups,
+            is_across,
+            outputs,
+        };
+        if sweep.wanted().is_some_and(Hard::is_clear) {
+            break;
+        }
+        match is_across || groups <= SOME_GROUPS {
+            true => by_shares(&sweep, codes, &memories)?,
+            false => partition::by_buckets(&sweep, codes, &memories)?,
+        }
+    }
+    Ok(())
+}
+
+/// The tables that a task fills side by side.
+fn panel(call: &Call<'_>, groups: usize) -> usize {
+    match call.series() >= LANES && call.x.has_panels() {
+        true => (SOME_GROUPS / LANES / groups).clamp(1, PANEL),
+        false => 1,
+    }
+}
+
+fn tables(call: &Call<'_>) -> usize {
+    match call.series() {
+        series @ LANES.. => series.div_ceil(LANES),
+        series => series,
+    }
+}
+
+/// Of the axis. There is one if the series alone give the threads enough to do.
+pub(super) fn shares(call: &Call<'_>, groups: usize) -> usize {
+    let (len, panel) = (call.len(), panel(call, groups));
+    let width = if call.series() >= LANES {
+        panel * LANES
+    } else {
+        1
+    };
+    let paying = (len * width / SHARE).min(len / (32 * groups));
+    match groups > SOME_GROUPS {
+        true => 1,
+        false => paying.clamp(1, MAX_SHARES.div_ceil(tables(call).div_ceil(panel))),
+    }
+}
+
+/// The tables of one task's shares, which merge in order however they finish.
+#[derive(Default)]
+struct Merging {
+    next: usize,
+    merged: Words,
+    early: Vec<(usize, Words)>,
+}
+
+fn by_shares(
+    sweep: &Sweep<'_>,
+    codes: Codes<'_>,
+    memories: &Mutex<Vec<Memory>>,
+) -> Result<(), Error> {
+    let call = sweep.call;
+    let (shares, panel, tables) = (
+        shares(call, sweep.groups),
+        panel(call, sweep.groups),
+        tables(call),
+    );
+    let share = call.len().div_ceil(shares).next_multiple_of(LANES);
+    let own = |task: usize| task * panel..tables.min((task + 1) * panel);
+    let is_wanted = |task: usize| {
+        sweep
+            .wanted()
+            .is_none_or(|it| own(task).any(|at| it.is_in(at)))
+    };
+    let conclude = |task: usize, all: &[Word], rows: &mut Words| {
+        let mut each = own(task).zip(all.chunks_exact(all.len() / own(task).len()));
+        each.try_for_each(|(table, states)| sweep.conclude(table, 0, states, rows))
+    };
+    let tasks = tables.div_ceil(panel);
+    let merging = (0..if shares > 1 { tasks } else { 0 }).map(|_| Mutex::default());
+    let merging: Vec<Mutex<Merging>> = merging.collect();
+    call.share_out(tasks * shares, memories, |index, memory| {
+        let (task, place) = (index / shares, index % shares);
+        if !is_wanted(task) {
+            return Ok(());
+        }
+        let range = call.len().min(place * share)..call.len().min((place + 1) * share);
+        match sweep.is_across {
+            true => fill_across(sweep, codes, own(task), range, memory)?,
+            false => fill_within(sweep, codes, task, range, memory)?,
+        }
+        if shares == 1 {
+            return conclude(task, &memory.table, &mut memory.rows);
+        }
+        let Merging {
+            next,
+            merged,
+            early,
+        } = &mut *lock(&merging[task]);
+        early.push((place, std::mem::take(&mut memory.table)));
+        while let Some(at) = early.iter().position(|it| it.0 == *next) {
+            memory.table = early.swap_remove(at).1;
+            match *next {
+                0 => std::mem::swap(merged, &mut memory.table),
+                _ => sweep.merge(merged, &memory.table),
+            }
+            *next += 1;
+        }
+        match *next == shares {
+            true => conclude(task, &std::mem::take(merged), &mut memory.rows),
+            false => Ok(()),
+        }
+    })
+}
+
+fn fill_across(
+    sweep: &Sweep<'_>,
+    codes: Codes<'_>,
+    tables: Range<usize>,
+    range: Range<usize>,
+    memory: &mut Memory,
+) -> Result<(), Error> {
+    let (call, groups) = (sweep.call, sweep.groups);
+    // One more vector takes what has no group.
+    let size = (groups + 1) * sweep.kernels.words;
+    memory.table.zeros(size * tables.len())?;
+    for start in range.clone().step_by(TILE) {
+        call.host.poll()?;
+        let tile = start..range.end.min(start + TILE);
+        codes.read(tile.clone(), groups, &mut memory.codes)?;
+        memory.runs.clear();
+        let runs = memory.codes.chunk_by(|one, other| one == other);
+        memory.runs.extend(runs.map(|it| (it[0], it.len() as u32)));
+        let lanes = |table: usize| Lanes::across(table * LANES, call.series(), tile.clone());
+        let lanes: smallvec::SmallVec<[_; PANEL]> = tables.clone().map(lanes).collect();
+        memory.operands.load(call, &lanes, tile.len())?;
+        for (place, table) in memory.table.chunks_exact_mut(size).enumerate() {
+            if sweep
+                .wanted()
+                .is_none_or(|it| it.is_in(tables.start + place))
+            {
+                (sweep.kernels.add_runs)(Runs {
+                    table,
+                    runs: &memory.runs,
+                    rows: memory.operands.rows().part(place * tile.len(), tile.len()),
+                    options: &call.options,
+                });
+            }
+        }
+    }
+    let kept = groups * sweep.kernels.words;
+    for place in 1..tables.len() {
+        (memory.table).copy_within(place * size..place * size + kept, place * kept);
+    }
+    memory.table.resize(kept * tables.len()).map(drop)
+}
+
+/// Loads some elements of a series, with their codes. Groups that are done already have none.
+pub(super) fn load_tile(
+    sweep: &Sweep<'_>,
+    codes: Codes<'_>,
+    series: usize,
+    tile: Range<usize>,
+    memory: &mut Memory,
+) -> Result<(), Error> {
+    sweep.call.host.poll()?;
+    codes.read(tile.clone(), sweep.groups, &mut memory.codes)?;
+    if let Some(hard) = sweep.wanted() {
+        for code in memory
+            .codes
+            .iter_mut()
+            .filter(|it| **it as usize != sweep.groups)
+        {
+            if hard.lanes(series, *code as usize / LANES) >> (*code as usize % LANES) & 1 == 0 {
+                *code = sweep.groups as u32;
+            }
+        }
+    }
+    let rows = tile.len().div_ceil(LANES);
+    (memory.operands).load(sweep.call, &[Lanes::within(series, tile)], rows)
+}
+
+fn fill_within(
+    sweep: &Sweep<'_>,
+    codes: Codes<'_>,
+    series: usize,
+    range: Range<usize>,
+    memory: &mut Memory,
+) -> Result<(), Error> {
+    let (groups, words) = (sweep.groups, sweep.kernels.words);
+    let (layout, len) = match groups {
+        ..=FEW_GROUPS => (Layout::Vectors, (32 * groups).max(4096)),
+        _ => (Layout::Lanes, (3 * groups).max(16 * FEW_GROUPS)),
+    };
+    memory.table.zeros(layout.vectors(groups) * words)?;
+    for start in range.clone().step_by(len) {
+        load_tile(
+            sweep,
+            codes,
+            series,
+            start..range.end.min(start + len),
+            memory,
+        )?;
+        let next = Lanes::within(series, start + len..start + 2 * len);
+        let operands = sweep.call.operands().map(|it| it.ahead(&next));
+        let ahead: smallvec::SmallVec<[_; 4]> =
+            operands.chain([codes.ahead(start + len)]).collect();
+        let tile = Tile {
+            ahead: &ahead,
+            operands: &memory.operands,
+            codes: &memory.codes,
+            groups,
+        };
+        (memory.dealer).add(sweep.call, sweep.kernels, tile, layout, &mut memory.table)?;
+    }
+    if layout == Layout::Lanes {
+        return Ok(());
+    }
+    let merged = memory.rows.zeros(Layout::Lanes.vectors(groups) * words)?;
+    for (merged, vectors) in merged
+        .chunks_exact_mut(words)
+        .zip(memory.table.chunks(LANES * words))
+    {
+        let mut part = [[0.0; LANES]; MAX_WORDS];
+        for lane in 0..LANES {
+            for (group, state) in vectors.chunks_exact(words).enumerate() {
+                (part.iter_mut().zip(state)).for_each(|(to, from)| to[group] = from[lane]);
+            }
+            sweep.merge(merged, &part[..words]);
+        }
+    }
+    std::mem::swap(&mut memory.table, &mut memory.rows);
+    Ok(())
+}
+
+/// Merges the scaled states along each series of `call.x`, whose words are one after another. The
+/// outputs are as `by_groups` has them, for one group.
+pub fn merge_parts(call: &Call<'_>, outputs: &[Array<'_>]) -> Result<(), Error> {
+    let (kernels, series) = (call.method.scaled, call.series());
+    require([1, kernels.words].contains(&outputs.len()), "bad outputs")?;
+    let sweep = Sweep {
+        call,
+        kernels,
+        is_quick: false,
+        hard: None,
+        groups: 1,
+        is_across: true,
+        outputs,
+    };
+    call.share_out(
+        series.div_ceil(LANES),
+        &Mutex::default(),
+        |table, memory: &mut Memory| {
+            let parts = memory.table.resize(call.len())?;
+            (call.x).load(
+                &[Lanes::across(table * LANES, series, 0..call.len())],
+                parts,
+            );
+            let merged = &mut [[0.0; LANES]; MAX_WORDS][..kernels.words];
+            parts
+                .chunks_exact(kernels.words)
+                .for_each(|it| sweep.merge(merged, it));
+            sweep.conclude(table, 0, merged, &mut memory.rows)
+        },
+    )
+}
