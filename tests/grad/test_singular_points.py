@@ -73,6 +73,10 @@ def gram_distances(x):
     return np.sqrt(np.maximum(squares[:, None] + squares - 2 * (x[:, None] * x).sum(-1), 0))
 
 
+def chord(x):
+    return np.sqrt(1 - np.cos(x))
+
+
 def symlog(x):
     return np.sign(x) * np.log1p(abs(x))
 
@@ -118,6 +122,15 @@ SEAMS = {
     "a jump": (lambda x: np.sign(x) * (1 + abs(x)), [0], [0]),
     "a sign times its number": (lambda x: np.sign(x) * x, [0], [0]),
     "a signed norm": (lambda x: np.sign(x) * np.sqrt(1 - np.cos(x)), [0], [nan]),
+    "a squared sign": (lambda x: np.sign(x) ** 2 * x, [0, -2], [1, 1]),
+    "a norm that a comparison signs": (lambda x: np.where(x > 0, 1, -1) * chord(x), [0], [nan]),
+    "one that where negates": (lambda x: np.where(x < 0, -chord(x), chord(x)), [0], [nan]),
+    "one that a rounding signs": (lambda x: (2 * np.floor(x) + 1) * chord(x), [0], [nan]),
+    "polar coordinates": (lambda x: np.cos(np.arctan2(*x)) * np.hypot(*x), [0, 0], [nan, nan]),
+    "a norm that a comparison masks": (lambda x: (x > 0) * chord(x), [0], [0]),
+    "one that is compared itself": (lambda x: np.where(chord(x) > 0, 1, 2) * chord(x), [0], [0]),
+    "a periodic distance": (lambda x: np.exp(-(r := nonan.norm(x - np.rint(x)))) * r, [0], [0]),
+    "equal bounds": (lambda x: np.clip(x, f4([0, 0, 1]), f4([0, 1, 1])), [0, 0, 1], [0, 0.5, 0]),
     "the sign of another node": (lambda x: np.sign(x - 1) * abs(1 - x), [1, 2], [nan, 1]),
 }
 RANGES = {
@@ -142,6 +155,10 @@ RANGES = {
     "log1p of a square": (lambda x: np.log1p(x * x), [1e30, 1], [nan, 1]),
     "the root of a sum": (lambda x: np.sqrt(x.sum()), [3e38, 3e38], [nan, nan]),
     "a discarded overflow": (lambda x: np.where(x < 9, np.log(x * x), x), [1e30, 4], [1, 0.5]),
+    "a divisor": (lambda x: 1e15 * x / (1 + x * x), [1e20, 0], [nan, 1e15]),
+    "an exponential one": (lambda x: 1e30 / (1 + np.exp(x)), [90, 0], [nan, -2.5e29]),
+    "a negligible quotient": (lambda x: x / (1 + np.exp(-x)), [-200, 0], [0, 0.5]),
+    "a masked divisor": (lambda x: 1e9 / (x * x + f4([inf, 0])), [1, 1], [0, -2e9]),
     "a mask of infinities": (lambda x: 1 / np.sqrt(x * x + f4([inf, 0])), [1, 1], [0, -1]),
 }
 FIRST = {
@@ -356,6 +373,17 @@ def test_seams_and_norms_in_float16(host):
     x = np.float16([0, 300, 400])
     (found,) = gradients_of(host, lambda x: symlog(x)[0] + written_norm(x), x)
     assert_array_equal(found, np.float16([1, 0.6, 0.8]))
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "expected"),
+    [
+        (lambda x: (x / (x * x).sum(-1)[..., None]).sum(), [[200, 200]], [[-1.25e-5, -1.25e-5]]),
+        (lambda x: (x / (1 + np.exp(-x))).sum(), [-12, 0], [-6.7586e-5, 0.5]),
+    ],
+)
+def test_a_divisor_that_overflows_in_float16_keeps_its_slope(body, x, expected, host):
+    assert_allclose(gradients_of(host, body, np.float16(x))[0], expected, 5e-3)
 
 
 def test_seams_and_norms_under_vmap_and_for_many_lengths():

@@ -1,6 +1,7 @@
 """`nonan.torch.protect` in whole programs: training, DDP, the compiler, and waits for a device."""
 
 import copy
+from functools import partial
 
 import nonan
 import pytest
@@ -114,6 +115,42 @@ def test_a_compiled_region_is_cured(name, compiled):
 def test_a_compiled_region_sees_a_jump(name, compiled):
     f, x = NOT_INVENTED[name]
     assert gradient(compiled(f, fullgraph=True), x)[0].isnan()
+
+
+def modulus(x):
+    return (x * x).sqrt()
+
+
+def masked(x, y):
+    return torch.where(x > 0, x.sqrt(), 0) * y
+
+
+#: Each is at a root's zero, on the other side of a region's edge from a jump. With the slope at 0.
+ACROSS = {
+    "after": (lambda region, x: x.sign() * region(modulus)(x), torch.nan),
+    "passed in": (lambda region, x: region(lambda s, x: s * modulus(x))(x.sign(), x), torch.nan),
+    "as a zero": (lambda region, x: region(lambda s, x: s * x.sqrt())(x.sign(), x), torch.nan),
+    "two regions": (
+        lambda region, x: region(lambda s, x: s * modulus(x))(region(torch.sign)(x), x),
+        torch.nan,
+    ),
+    "masked": (lambda region, x: region(masked)(x, x.ceil()), 0),
+    "added": (lambda region, x: x.sign() + region(modulus)(x), 0),
+    "no jump": (lambda region, x: region(modulus)(region(torch.sin)(x)), 0),
+    "a remainder": (lambda region, x: region(modulus)(region(lambda x: x - x.round())(x)), 0),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")  # Dynamo reads it
+@pytest.mark.parametrize("name", ACROSS)
+@pytest.mark.parametrize("kind", ["compiled", "checkpoint"])
+def test_a_jump_is_seen_across_the_edge_of_a_region(kind, name, compiled):
+    def region(f):
+        return compiled(f) if kind == "compiled" else partial(checkpoint, f, use_reentrant=True)
+
+    f, expected = ACROSS[name]
+    found = gradient(protect(lambda x: f(region, x).sum()), [0])
+    assert_close(found, tensor([expected]), equal_nan=True)
 
 
 def test_a_gradient_that_is_taken_within_a_compiled_region(compiled):

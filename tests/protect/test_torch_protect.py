@@ -6,6 +6,7 @@ import gc
 import inspect
 import pickle
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import nonan
 import pytest
@@ -617,6 +618,25 @@ def test_a_nan_loss_is_seen_past_a_detach():
         y = protect(tensor([[2, 3], [nan, nan]]) @ w)
         loss(detached := y.detach().requires_grad_()).backward()
         y.backward(detached.grad)
+        return w.grad
+
+    assert gradient_of(lambda y: y.abs().mean()).isnan().all()
+    assert_close(gradient_of(lambda y: y[0]), tensor([2, 3]))
+
+
+@pytest.mark.parametrize("by_grad", [False, True])
+def test_and_where_the_graph_is_rebuilt_in_chunks_on_another_thread(by_grad):
+    x, y = tensor([[2, 3], [1, 1], [nan, nan], [0, 1]]), tensor([0, 0, 0, 0]).requires_grad_()
+
+    def gradient_of(loss):
+        w = tensor([1, 1]).requires_grad_()
+        y.data = protect(x @ w).detach()
+        if y.grad is not None:
+            y.grad.zero_()
+        given = torch.autograd.grad(loss(y), y)[0] if by_grad else loss(y).backward() or y.grad
+        with ThreadPoolExecutor(1) as pool:
+            for it in slice(2), slice(2, 4):
+                pool.submit(lambda it=it: protect(x[it] @ w).backward(given[it])).result()
         return w.grad
 
     assert gradient_of(lambda y: y.abs().mean()).isnan().all()

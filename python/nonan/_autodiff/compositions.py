@@ -1,8 +1,8 @@
 """Rewrites the compositions whose derivatives are finite, though those of their steps are not.
 
 They are the square of a root or a norm, the root of a sum of squares, the logarithm of a softmax,
-and `log(1 + exp(x))`. Only derivatives are taken of the new graph. The values, and each choice of a
-branch, stay the body's.
+`log(1 + exp(x))`, and a float16 quotient whose divisor overflows. Only derivatives are taken of the
+new graph. The values, and each choice of a branch, stay the body's.
 """
 
 import math
@@ -12,7 +12,7 @@ from functools import partial, reduce
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.dependence import MODULI
+from nonan._autodiff.dependence import DIVIDING, MODULI
 from nonan._autodiff.linear import cast, product, reshaped, spread, unless, working
 from nonan._autodiff.markers import STOP_GRADIENT, marked
 from nonan._autodiff.point import Point, Rule
@@ -28,6 +28,8 @@ from nonan._trace.traced import Traced
 _MOVES = {"view", "gather", "broadcast", "cast"}
 _ROOTS = {"sqrt", "power", "hypot", "euclidean", "norm", "weighted_std", *MODULI}
 _SUMS = {"add", "sum", "mean"}
+#: The steps that are taken again in float32, on the way to a float16 divisor.
+_WIDENED = {"subtract", "multiply", "square", "power", "matmul", "exp", "cosh", *_SUMS}
 _LOGARITHMS = {"log": 1, "log2": math.log(2), "log10": math.log(10)}
 #: The most products that are searched for a root, which keeps the time linear.
 _DEPTH = 4
@@ -38,7 +40,8 @@ _TERMS = 8
 @memoized
 def with_true_slopes(graph: Graph) -> Graph:
     names = {name_of(it.op) for it in graph.nodes}
-    if names.isdisjoint({*_ROOTS, "softmax", "exp", "expit"}):
+    has_halves = any(it.dtype == np.float16 for it in graph.nodes)
+    if names.isdisjoint({*_ROOTS, "softmax", "exp", "expit", *(DIVIDING if has_halves else ())}):
         return graph
 
     def rewrite(*inputs: Traced) -> list[Traced]:
@@ -93,7 +96,9 @@ class _Rewriter:
     def __init__(self, nodes: Sequence[Node], body: list[Traced]) -> None:
         self._nodes, self._names, self._body = nodes, [name_of(it.op) for it in nodes], body
         self.values: list[Traced] = []
-        for node, name, own in zip(nodes, self._names, body, strict=True):
+        #: Each float16 node that may overflow, in float32.
+        self._widened: dict[int, Traced] = {}
+        for at, (node, name, own) in enumerate(zip(nodes, self._names, body, strict=True)):
             rules = rules_of(node.op)
             is_constant = not (node.args and is_inexact(node.dtype)) or (rules and not any(rules))
             if is_constant:
@@ -102,8 +107,21 @@ class _Rewriter:
                 self.values.append(spread(cast(value, node.dtype), node.shape))
             else:
                 self.values.append(self._again(node))
+                is_moved = name in _MOVES and node.args[0] in self._widened
+                if is_moved or (node.dtype == np.float16 and name in _WIDENED):
+                    self._widened[at] = self._in_float32(node)
+
+    def _in_float32(self, node: Node) -> Traced:
+        operands = [self._widened.get(it, _wide(self.values[it])) for it in node.args]
+        if name_of(node.op) == "cast":
+            return cast(operands[0], working(node.dtype))
+        return operands[0].trace.node_like(node._replace(dtype=working(node.dtype)), operands)
 
     def _rewritten(self, node: Node, name: str, own: Traced) -> Traced | None:
+        if name in DIVIDING and node.args[1] in self._widened:
+            # A guard must fire where the body's does.
+            is_lost = abs(self._body[node.args[1]]) == math.inf
+            return xp.where(is_lost, self._in_float32(node), _wide(self._again(node)))
         if (value := self._of_square(node, name, own)) is not None or node.dtype.kind == "c":
             return value
         if name != "sqrt":

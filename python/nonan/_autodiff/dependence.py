@@ -26,6 +26,7 @@ Taints: TypeAlias = Mapping[int, Traced]
 
 MODULI = {"absolute", "fabs", "complex_abs"}
 PRODUCTS = {"multiply", "mul_no_nan", "chain_product"}
+DIVIDING = {"divide", "div_no_nan", "div_or", "xdivy"}
 _QUOTIENTS = {"divide", "chain_quotient", "complex_div", "complex_div_smith"}
 #: By the name of a guarded function, the operand that its guard compares with zero.
 _GUARDS = {
@@ -38,7 +39,7 @@ _REARRANGING = {"view", "add_at", "sum", "mean"}
 ADDING = {"add", "sum", "mean", "view", "broadcast", "cast", "concatenate"}
 #: These can overflow, without being exponentials; and the others hand such an infinity on.
 _GROWING = {"multiply", "mul_no_nan", "square", "power", "sum", "weighted_sum", "weighted_var"}
-_GROWING |= {"divide", "div_no_nan", "div_or", "xdivy", "reciprocal", "reciprocal_no_nan"}
+_GROWING |= {"reciprocal", "reciprocal_no_nan", *DIVIDING}
 _GROWING |= {"matmul", "weighted_cov", "by_groups", "in_windows", "scatter_add"}
 _UNBOUNDED = {"subtract", "negative", "where", "gather", "real", "maximum", "minimum", "max"}
 _UNBOUNDED |= {"sqrt", "weighted_mean", *ADDING, *MODULI}
@@ -86,15 +87,22 @@ class Dependence:
         return at in self.varied and not self._overflowing.isdisjoint(self.sources(at))
 
     def for_rules(self, at: int) -> Point:
-        """Its point. But a sum of squares never crosses a bound of 0, so that is no tie."""
+        """Its point, with no tie where a bound is known to win, or to lose, all around."""
         p = self.point(at)
-        p.may_have_overflowed = self.follows_overflow(at)
-        if not (self.names[at] == "maximum" and at in self.varied and self.is_bounded(at)):
+        is_quotient = self.names[at] in DIVIDING and bool(self.varied.get(p.node.args[1]))
+        p.may_have_overflowed = is_quotient or self.follows_overflow(at)
+        if at not in self.varied or not self.is_bounded(at) or p.dtype.kind == "c":
             return p
-        (place,), operands = self.varied[at], list(p.given)
-        if p.node.args[place] not in self.sums_of_squares or p.dtype.kind == "c":
+        (place,), operands, is_maximum = self.varied[at], list(p.given), self.names[at] == "maximum"
+        source, bound = p.node.args[place], operands[1 - place]
+        if is_maximum and source in self.sums_of_squares:
+            operands[1 - place] = xp.where(bound == 0, -1, bound)
+        elif self.is_bounded(source) and self.names[source] != self.names[at]:
+            # A clip between equal bounds is constant.
+            other = self.point(source).given[1 - self.varied[source][0]]
+            operands[1 - place] = xp.where(bound == other, (-1, 1)[is_maximum] * math.inf, bound)
+        else:
             return p
-        operands[1 - place] = xp.where(operands[1 - place] == 0, -1, operands[1 - place])
         return Point(p.node, operands, self.values[at])
 
     def point(self, at: int) -> Point:

@@ -48,6 +48,15 @@ def _of_divisor(t: Traced, divisor: Traced, ratio: Traced) -> Traced:
     return -product(quotient(t, divisor), ratio)
 
 
+def _of_quotient(t: Traced, p: Point) -> Traced:
+    """Over a divisor that has overflowed, only a negligible quotient is taken to be flat."""
+    if not p.may_have_overflowed or p.dtype.kind == "c" or p.x.dtype.kind != "f":
+        return _of_divisor(t, p.y, p.z)
+    is_lost = (abs(p.y) == math.inf) & (abs(p.x) > math.sqrt(np.finfo(p.dtype).max))
+    divisor = p.y - marked(STOP_GRADIENT, p.y - p.y)
+    return _of_divisor(t, divisor, xp.where(is_lost, math.nan, p.z))
+
+
 def _rising(x: Traced, p: Point) -> Traced:
     """`from_above`, in as many steps; but NaN for an overflow, whose slope of 0 would be wrong."""
     if p.may_have_overflowed and x.dtype.kind == "f":
@@ -144,10 +153,10 @@ def _itself(t: Traced, p: Point) -> Traced:
     return t.trace.node_like(p.node._replace(dtype=t.dtype), [t])
 
 
-_QUOTIENT = (lambda t, p: quotient(t, p.y), lambda t, p: _of_divisor(t, p.y, p.z))
+_QUOTIENT = (lambda t, p: quotient(t, p.y), _of_quotient)
 _GUARDED_BY_DIVISOR = (
     lambda t, p: quotient(unless(p.y == 0, t), p.y),
-    lambda t, p: _of_divisor(unless(p.y == 0, t), p.y, p.z),
+    lambda t, p: _of_quotient(unless(p.y == 0, t), p),
 )
 _GUARDED_BY_DIVIDEND = (
     lambda t, p: quotient(unless((p.x == 0) & ((p.y == 0) | (p.y != p.y)), t), p.y),

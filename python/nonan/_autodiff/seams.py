@@ -7,7 +7,7 @@ sides agree, theirs is the slope; if not, it is a real kink or jump, and the con
 The sides are taken at the seam itself, so beside scalars they cost nothing for each element.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import reduce
 from typing import NamedTuple
 
@@ -24,6 +24,14 @@ from nonan._ir.shapes import broadcast_all
 from nonan._trace.traced import Traced
 
 _ORDERINGS = {"less", "less_equal", "greater", "greater_equal"}
+#: Where each step is at its threshold, given its operands.
+_JUMPS: dict[str, Callable[..., Traced]] = {
+    **dict.fromkeys(_ORDERINGS, lambda x, y: x == y),
+    **dict.fromkeys(("floor", "ceil", "trunc"), lambda x: x == xp.floor(x)),
+    "rint": lambda x: x - xp.floor(x) == 0.5,
+    "floor_divide": lambda x, y: x % y == 0,
+    "arctan2": lambda y, x: (x == 0) & (y == 0),
+}
 _EXTREMES = {"maximum", "minimum"}
 _KINKS = {*MODULI, *_EXTREMES}
 #: With one operand that varies, these are zero where it is.
@@ -57,6 +65,22 @@ def seams_of(d: Dependence) -> dict[int, list[Seam]]:
     return seams
 
 
+def at_jumps(d: Dependence, ignored: Container[int]) -> dict[int, Traced]:
+    """Where each node follows, element by element, from a step that is at its threshold."""
+    found: dict[int, Traced] = {}
+    for at, (name, node) in enumerate(zip(d.names, d.nodes, strict=True)):
+        own = [found[it] for it in node.args if it in found] if _is_elementwise(d, at) else []
+        if name in _JUMPS and any(it in d.varied and it not in ignored for it in node.args):
+            own.append(_JUMPS[name](*(d.values[it] for it in node.args)))
+        if own:
+            found[at] = reduce(xp.bitwise_or, own)
+    return found
+
+
+def _is_elementwise(d: Dependence, at: int) -> bool:
+    return d.nodes[at].op.kind in _ELEMENTWISE or d.names[at] == "broadcast"
+
+
 def _steps(d: Dependence) -> dict[int, dict[int, int | None]]:
     """By a node that varies, each step that it takes, and the node of its threshold, unless 0."""
     found: dict[int, dict[int, int | None]] = {}
@@ -79,8 +103,7 @@ def _region(d: Dependence, source: int, taken: Container[int]) -> list[int]:
     found, followed = [source], {source}
     for at in range(source + 1, len(d.nodes)):
         node = d.nodes[at]
-        is_elementwise = node.op.kind in _ELEMENTWISE or d.names[at] == "broadcast"
-        if not is_elementwise or node.dtype.kind == "c" or followed.isdisjoint(node.args):
+        if not _is_elementwise(d, at) or node.dtype.kind == "c" or followed.isdisjoint(node.args):
             continue
         if rules_of(node.op) or not is_inexact(node.dtype):
             found.append(at)
@@ -99,7 +122,9 @@ def _meetings(d: Dependence, region: list[int], steps: Container[int]) -> list[i
         name, args = d.names[at], set(d.nodes[at].args)
         if at in steps or args & stepped:
             stepped.add(at)
-        if at in d.varied and (name in _KINKS or args & kinked):
+        # The square of a sign is its modulus.
+        is_modulus = (name == "power" or d.is_square(at)) and d.names[d.nodes[at].args[0]] == "sign"
+        if at in d.varied and (name in _KINKS or is_modulus or args & kinked):
             kinked.add(at)
         if d.nodes[at].dtype.kind != "b" and (name != "cast" or args & numbers):
             numbers.add(at)

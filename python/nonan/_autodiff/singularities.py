@@ -15,9 +15,9 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from nonan._array.functions import xp
-from nonan._autodiff.dependence import ADDING, MODULI, PRODUCTS, Dependence, Kink, Taints
+from nonan._autodiff.dependence import ADDING, DIVIDING, MODULI, PRODUCTS, Dependence, Kink, Taints
 from nonan._autodiff.linear import spread, unless, working
-from nonan._autodiff.seams import Seam
+from nonan._autodiff.seams import Seam, at_jumps
 from nonan._autodiff.taints import (
     CUSP,
     LATENT_IN,
@@ -64,11 +64,10 @@ _OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
 _UNDERFLOWING = {"softmax", "expit"}
 _LOGARITHMS = {"log", "log2", "log10", "log1p", "xlogy", "xlog1py"}
 _LOGARITHMS |= {"cross_entropy", "rel_entr", "kl_div"}
-_DIVIDING = {"divide", "div_no_nan", "div_or", "xdivy"}
 #: These are flat only where they discard: always, or if just one operand varies, or just the first.
 _LINEAR = {"subtract", "negative", "where", "gather", "add_at", "scatter_add", *ADDING}
 _LINEAR |= {PLUS_LATENT.name}
-_LINEAR_IN_FIRST = {"chain_quotient", "weighted_sum", "weighted_mean", *_DIVIDING}
+_LINEAR_IN_FIRST = {"chain_quotient", "weighted_sum", "weighted_mean", *DIVIDING}
 
 
 class _Site(NamedTuple):
@@ -225,7 +224,7 @@ def _sites(d: Dependence, seams: _Seams) -> dict[int, _Site]:
     near_curve = {*d.before(is_curved), *d.after(is_curved)}
     saturated = set(
         d.before(
-            lambda at, place: d.names[at] in (_DIVIDING | _SATURATING if place else _SATURATING)
+            lambda at, place: d.names[at] in (DIVIDING | _SATURATING if place else _SATURATING)
         )
     )
     orders = _Orders(d)
@@ -261,7 +260,7 @@ def _sites(d: Dependence, seams: _Seams) -> dict[int, _Site]:
             is_lost = p.x == (math.inf if d.names[at] == "sqrt" else _inf_for_roots(p.y))
             is_sharp = is_lost if site.is_sharp is None else site.is_sharp | is_lost
             sites[at] = site._replace(is_sharp=is_sharp)
-    return sites | _signed_norms(d, sites, seams)
+    return sites | _switched_norms(d, sites) | _signed_norms(d, sites, seams)
 
 
 def _inf_for_roots(exponent: Traced) -> Traced:
@@ -293,6 +292,26 @@ def _signed_norms(d: Dependence, sites: Mapping[int, _Site], seams: _Seams) -> d
                 p = d.point(at)
                 found[at] = _Site((p.x == 0) & (p.y == 0), factor=other)
     return found
+
+
+def _switched_norms(d: Dependence, sites: Mapping[int, _Site]) -> dict[int, _Site]:
+    """Any step at its threshold may be a sign, as in `where(x < 0, -r, r)` and `r * cos(angle)`."""
+    norms = {at for at, it in sites.items() if it.is_norm is not None}
+    # The kink of a real modulus is left to the seams.
+    norms -= {at for at in norms if d.names[at] in MODULI and d.point(at).x.dtype.kind != "c"}
+    rising = norms | d.after(norms.__contains__)
+    # These stay on one side of their zero, so a comparison of them only masks it.
+    radicands = {d.nodes[at].args[0] for at in norms if d.names[at] in _ROOTS}
+    unsigned = rising | d.sums_of_squares | radicands
+    tied, found = at_jumps(d, unsigned) if norms else {}, {}
+    for at in sorted(rising & tied.keys()):
+        name, args, p = d.names[at], d.nodes[at].args, d.point(at)
+        if name == "where" and args[0] in tied and rising.issuperset(args[1:]):
+            found[at] = _Site(tied[args[0]] & (p.y == p.operands[2]), factor=args[1])
+        elif name in PRODUCTS or name in DIVIDING:
+            for place in (it for it in (0, 1) if args[it] in tied and args[1 - it] in rising):
+                found[at] = _Site(tied[args[place]] & (p.z == 0), factor=args[1 - place])
+    return {at: it for at, it in found.items() if at not in sites}
 
 
 def _after_lost_range(d: Dependence) -> list[int]:

@@ -12,7 +12,6 @@ import functools
 import itertools
 import threading
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -24,6 +23,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import factors, flats, host, nodes, roots, views
+from nonan.torch._protect.losses import Continuation
 from nonan.torch._protect.marks import Marks, with_discards
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
@@ -32,7 +32,6 @@ from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 _PROTECTED, _DERIVATIVE = "nonan.protected", "nonan.derivative"
 _BEFORE, _AFTER = "nonan.before", "nonan.after"
 _USED = "nonan.used"
-GUARDED_BY_COMPILER = "nonan.compiled"
 
 #: Whether a protected function is running. The passes that it begins itself are guarded too.
 IS_INSIDE = ContextVar("is_inside", default=False)
@@ -96,8 +95,12 @@ class _Pass:
         """One of the nodes of `enclosing` began it. That pass is `outer` if it guards the node."""
         self._results, self._cotangents = results, cotangents
         self._enclosing, self._outer = enclosing, outer
-        self._inherited: list[Tensor] = []
-        self._finite: set[int] = set()
+        self._region = enclosing and internals.current_node()
+        self.losses = (
+            Continuation((), ())
+            if enclosing or internals.is_tracing()
+            else Continuation(results, cotangents)
+        )
         self._is_partial = bool(inputs)
         self._is_on_cpu = self._has_tangents = False
         self._planning = threading.Lock()
@@ -118,26 +121,11 @@ class _Pass:
         self._norms: set[Node] = set()
         self._has_lower = False
         self._jumps: factors.Jumps | None = None
+        self._all_jumps: factors.Jumps | None = None
         #: The marks for this derivative, and then for a higher one if those may differ.
         self._marks: list[Marks] = []
         self._derivative = Derivative()
         self._running: dict[Node, contextlib.ExitStack] = {}
-
-    def follow_losses(self) -> None:
-        """A pass that is given a gradient may go on from an earlier one, past a `detach`.
-
-        So it inherits each loss that was differentiated after its own graph was made.
-        """
-        for it in tensors_in(self._results):
-            if it.grad_fn is None or internals.is_transformed(it) or not host.has_values(it):
-                continue
-            if not is_dense(it) or it.numel() != 1:
-                made = internals.sequence_number(it.grad_fn)
-                self._inherited += (flag.to(it.device) for at, flag in _LOSSES.recent if at > made)
-            elif host.known_finite([it]):
-                self._finite.add(id(it))
-            else:
-                _LOSSES.recent.append((internals.next_sequence_number(), ~it.isfinite().all()))
 
     # Planning
 
@@ -214,16 +202,14 @@ class _Pass:
         Then some ops drop its cotangent, as `clamp` does, and that zero must not hide the NaN.
         A reentrant checkpoint or a compiled region sees only such zeros, so it asks the whole pass.
         """
-        yield from self._inherited
+        yield from self.losses.inherited
         if self._enclosing:
             yield from map(host.any_of, self._enclosing.overflows())
-        given = tensors_in(self._cotangents) if internals.is_tracing() else []
-        if given and is_dense(given[0]) and not any(map(internals.is_transformed, given)):
-            yield _is_overflowing(given[0].detach())
+        yield from self._ask_when_run("overflow")
         for loss, cotangent in zip(self._results, self._cotangents, strict=False):
             if not isinstance(loss, Tensor) or cotangent is None or not is_dense(loss):
                 continue
-            if id(loss) in self._finite or (host.is_plain(loss) and host.known_finite([loss])):
+            if id(loss) in self.losses.finite or (host.is_plain(loss) and host.known_finite([loss])):
                 continue
             is_scalar = not loss.ndim or loss.numel() == 1
             overflow = ~loss.isfinite() if is_scalar else loss.isnan()
@@ -231,6 +217,24 @@ class _Pass:
             if is_known and not (is_scalar and _is_variable(cotangent)):
                 overflow = overflow & (cotangent != 0)
             yield overflow.any()
+
+    def surrounds_with_jump(self, region: Node) -> factors.Mask:
+        """Whether a jump here may meet a root within that node, which has a pass of its own."""
+        if self._all_jumps is None:
+            graph = nodes.behind(node for node, _ in self._first_edges() if node is not None)
+            self._all_jumps = factors.Jumps(graph, factors.Users(graph), (), self._outer_jump())
+        return self._all_jumps.surround(region)
+
+    def _outer_jump(self) -> factors.Mask:
+        if self._enclosing:
+            return self._enclosing.surrounds_with_jump(self._region)
+        return factors.either(self._ask_when_run("jump"))
+
+    def _ask_when_run(self, question: str) -> Iterator[Tensor]:
+        """If a compiler traces this pass, the answer of the one that will run its graph."""
+        given = tensors_in(self._cotangents) if internals.is_tracing() else []
+        if given and is_dense(given[0]) and not any(map(internals.is_transformed, given)):
+            yield _ask_pass(given[0].detach(), question)
 
     def _hidden_zeros(self, chosen: list[Node], lower: Iterable[Derivative]) -> Iterator[Tensor]:
         """In a higher derivative these would break rule 3, so they turn the guards off too."""
@@ -321,7 +325,7 @@ class _Pass:
         marked = {it for it in self._roots if it in questions.held or not roots.has_epsilon(it)}
         self.policy = replace(self.policy, may_have_roots=bool(marked))
         users = factors.Users(graph)
-        self._jumps = jumps = factors.Jumps(graph, users, self.protected)
+        self._jumps = jumps = factors.Jumps(graph, users, self.protected, self._outer_jump())
         from_root = users.after(marked | self._norms, self.protected.__contains__)
         # Forward mode takes the higher derivative during this very pass.
         orders = [True] if internals.is_in_forward_mode() else [False, True][: 1 + has_higher]
@@ -523,30 +527,27 @@ class _Pass:
         )
 
 
-class _Losses(threading.local):
-    def __init__(self) -> None:
-        #: The sequence number at which each pass began, and whether its loss was not finite.
-        self.recent: deque[tuple[int, Tensor]] = deque(maxlen=256)
-
-
-_LOSSES = _Losses()
 _DEFAULT = Policy()
 _PASS: ContextVar[_Pass] = ContextVar("pass")
 
 
 @torch.library.custom_op(  # type: ignore[untyped-decorator]
-    "nonan::is_overflowing", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
+    "nonan::ask_pass", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
 )
-def _is_overflowing(cotangent: Tensor) -> Tensor:
+def _ask_pass(cotangent: Tensor, question: str) -> Tensor:
     """Asks the pass that runs a compiled graph. The operand keeps it out of the forward graph."""
-    running = internals.in_caller_of_engine(_PASS)
-    found = _either(running.overflows()) if running else None
-    if found is None:
-        return cotangent.new_zeros((), dtype=torch.bool)
-    return host.any_of(found).to(cotangent.device)
+    found: factors.Mask = False
+    if running := internals.in_caller_of_engine(_PASS):
+        if question == "overflow":
+            found = factors.either(running.overflows())
+        else:
+            found = running.surrounds_with_jump(internals.current_node())
+    if isinstance(found, Tensor):
+        return host.any_of(found).to(cotangent.device)
+    return cotangent.new_full((), found, dtype=torch.bool)
 
 
-_is_overflowing.register_fake(lambda cotangent: cotangent.new_empty((), dtype=torch.bool))
+_ask_pass.register_fake(lambda cotangent, _: cotangent.new_empty((), dtype=torch.bool))
 
 
 def _either(flags: Iterable[Tensor]) -> Tensor | None:
@@ -565,7 +566,7 @@ def _will_run(node: Node) -> bool:
 
 
 def _warn_if_unguarded(node: Node) -> None:
-    if internals.is_compiled(node) and GUARDED_BY_COMPILER not in node.metadata:
+    if internals.is_compiled(node) and nodes.COMPILED not in node.metadata:
         warn_of_backend("another")
 
 
@@ -593,20 +594,20 @@ def _run_pass(run: Callable[..., Any], results: Any, cotangents: Any, *args: Any
     outer = enclosing = internals.in_caller_of_engine(_PASS)
     if outer and internals.current_node() not in outer.protected:
         outer = None
-    if is_tracing := internals.is_tracing():
+    if internals.is_tracing():
         # The compiler's caches would serve the guards to unprotected calls too.
         outer = enclosing = None
     elif outer or IS_INSIDE.get():
         protect_results(tensors_in(results))
     inputs = args[2] if len(args) > 2 else kw.get("inputs")
     this = _Pass(results, cotangents, inputs, enclosing, outer)
-    if not (enclosing or is_tracing):
-        this.follow_losses()
     token = _PASS.set(this)
     try:
-        return run(results, cotangents, *args, **kw)
+        gradients = run(results, cotangents, *args, **kw)
     finally:
         _PASS.reset(token)
+    this.losses.note_gradients(gradients)
+    return gradients
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

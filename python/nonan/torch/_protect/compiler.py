@@ -6,18 +6,25 @@ enough to protect a region's results while it is traced.
 
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from nonan.torch import _internals as internals
-from nonan.torch._protect import backward, nodes
+from nonan.torch._protect import backward, factors, nodes
 from nonan.torch._protect.products import tensors_in
+
+#: For each time that the region now being compiled was traced, whether a result may jump.
+_MAY_JUMP = ContextVar[list[bool]]("may_jump")
 
 
 def _protected(*values: Any) -> tuple[Any, ...]:
-    backward.protect_results(tensors_in(values))
+    backward.protect_results(tensors := tensors_in(values))
+    graph = nodes.behind(starts := [it.grad_fn for it in tensors if it.grad_fn])
+    jumps = factors.Jumps(graph, factors.Users(graph), graph)
+    _MAY_JUMP.get([]).append(any(map(jumps.reach, starts)))
     return values
 
 
@@ -47,7 +54,12 @@ def backend(
     if any(internals.begins_forward_mode(it.target) for it in module.graph.nodes):
         backward.warn("protect cannot guard forward mode within a compiled region")
     guard(module)
-    compiled = internals.inductor(module, inputs, mode, options)
+    token = _MAY_JUMP.set(traces := list[bool]())
+    try:
+        compiled = internals.inductor(module, inputs, mode, options)
+    finally:
+        _MAY_JUMP.reset(token)
+    may_jump = any(traces) or not traces
 
     def run(*args: Any) -> Any:
         first = internals.next_sequence_number()
@@ -59,7 +71,7 @@ def backend(
 
         starts = [it.grad_fn for it in (*results, *args) if isinstance(it, Tensor) and it.grad_fn]
         for node in nodes.behind(filter(is_new, starts), is_new):
-            node.metadata[backward.GUARDED_BY_COMPILER] = True
+            node.metadata[nodes.COMPILED] = may_jump
         return results
 
     return run

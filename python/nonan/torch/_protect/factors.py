@@ -191,7 +191,11 @@ class Users:
 class Jumps:
     """Which results may jump at this point, and which roots meet one on their way to the loss."""
 
-    def __init__(self, graph: list[Node], users: Users, guarded: Collection[Node]) -> None:
+    def __init__(
+        self, graph: list[Node], users: Users, guarded: Collection[Node], outer: Mask = False
+    ) -> None:
+        """`outer` is whether the graph is a region that a jump may enter, or meet afterwards."""
+        self._outer = outer
         flags = {it: flag for it in graph if (flag := _is_at_jump(it)) is not False}
         self._is_any = any_flag(flags.values())
         self._after: set[Node] = set()
@@ -203,11 +207,26 @@ class Jumps:
             self._after |= users.after([node], keep)
         # A jump that is merely added to a norm leaves its slope alone.
         self._bent = set(nodes.behind(filter(_is_nonlinear, self._after)))
-        self._met: dict[Node, Mask] = {}
-        for node in self._after.difference(guarded):
-            for at, (it, _) in enumerate(node.next_functions):
-                if it is not None and self._is_beside(node, at):
-                    self._met.update(dict.fromkeys(nodes.behind([it]), self._is_any))
+        beside = (
+            it
+            for node in self._after.difference(guarded)
+            for at, (it, _) in enumerate(node.next_functions)
+            if it is not None and self._is_beside(node, at)
+        )
+        self._met: dict[Node, Mask] = dict.fromkeys(nodes.behind(beside), self._is_any)
+
+    def reach(self, node: Node) -> bool:
+        return node in self._after
+
+    def surround(self, region: Node) -> Mask:
+        """Whether a jump may be among the arguments of that node, or may meet its results."""
+        edges = {it for it in region.next_functions if it[0] is not None}
+        # A function that hides its ops may return a jump, as a factor for another argument.
+        is_hidden = len(edges) > 1 and any(
+            kind_of(it).is_opaque and nodes.COMPILED not in it.metadata for it, _ in edges
+        )
+        is_given = any(it in self._after for it, _ in edges) and self._is_any
+        return any_flag([is_hidden, is_given, self.meets(region)])
 
     def of(self, node: Node, result: Any) -> Mask:
         """Where its result may jump."""
@@ -221,8 +240,8 @@ class Jumps:
         found = _Follower(self._after.__contains__, result.device)(node)
         found = found is not False and found & self._is_any
         if kind_of(source).name in _SIGNS or is_hidden:
-            return (result == 0) | (found if is_hidden else False)
-        return found
+            found = (result == 0) | (found if is_hidden else False)
+        return found if self._outer is False else found | self._outer
 
     def in_product(self, node: Node) -> Mask:
         """Whether it is a product of factors that vary, one of which may jump, and no square."""
@@ -234,7 +253,8 @@ class Jumps:
 
     def meets(self, node: Node) -> Mask:
         """Whether its result may meet a jump. The nodes after it must have been moved."""
-        return self._met.get(node, False)
+        found = self._met.get(node, False)
+        return found if self._outer is False else any_flag([found, self._outer])
 
     def move(self, node: Node, from_root: Collection[Node], marks: nodes.Cotangents) -> None:
         edges, name = node.next_functions, kind_of(node).name
@@ -249,7 +269,8 @@ class Jumps:
             else:
                 jumps: Any = self.of(edges[1 - at][0], internals.saved(node, ("other", "self")[at]))
                 own = jumps is not False and host.any_of(marks[0] & jumps)
-            self._met[operand] = any_flag([own, self.meets(node), self.meets(operand)])
+            met = (self._met.get(it, False) for it in (node, operand))
+            self._met[operand] = any_flag([own, *met])
 
     def _is_beside(self, node: Node, at: int) -> bool:
         edges = node.next_functions
@@ -272,6 +293,8 @@ def _is_at_jump(node: Node) -> Mask:
         return host.any_of(~torch.as_tensor(either(it != 0 for it in each)))
     if kind.name == "Copysign":
         return any(it is not None for it, _ in node.next_functions[1:])
+    if kind.is_opaque:
+        return bool(node.metadata.get(nodes.COMPILED))
     return kind.name in _SIGNS or _is_rounding(node)
 
 
