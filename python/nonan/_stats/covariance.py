@@ -12,7 +12,8 @@ from nonan._autodiff.point import Point, Rule
 from nonan._ir.graph import Node
 from nonan._ir.shapes import Axis
 from nonan._stats.options import Window
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.scaling import on_parts, parts_of
 from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.sums import deviations_at, per_weight, shares_at
@@ -191,23 +192,10 @@ def weighted_cov(
         The values, broadcast against each other.
     w : array_like, optional
         A mask or weights, broadcast against them. A zero removes its pair, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
     skipna : bool, optional
         Also remove each pair in which a value or the weight is NaN.
     fill, ddof, reliability : optional
         As in `weighted_var`.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -251,24 +239,11 @@ def weighted_corr(
         The values, broadcast against each other.
     w : array_like, optional
         A mask or weights, broadcast against them. A zero removes its pair, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
     skipna : bool, optional
         Also remove each pair in which a value or the weight is NaN.
     fill : scalar, optional
         The result where nothing is left, or an operand is constant. By default it is 0, but NaN or
         the container's missing value with `skipna`, or for pandas, xarray or masked operands.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------

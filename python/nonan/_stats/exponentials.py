@@ -20,7 +20,8 @@ from nonan._ir.shapes import Axis
 from nonan._stats import windows
 from nonan._stats.groups import Rows, sum_of
 from nonan._stats.options import Window
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.scaling import ldexp
 from nonan._stats.statistic import Reduction, State, Statistic, merged_by
 from nonan._stats.totals import greatest_of
@@ -355,21 +356,6 @@ def logsumexp(
     ----------
     x : array_like
         Real logits.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -406,17 +392,6 @@ def softmax(
     ----------
     x : array_like
         Real logits.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; the last by default.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Works within each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
 
     Returns
     -------
@@ -455,17 +430,6 @@ def log_softmax(
     ----------
     x : array_like
         Real logits.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; the last by default.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Works within each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
 
     Returns
     -------

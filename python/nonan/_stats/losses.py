@@ -36,7 +36,8 @@ from nonan._stats.exponentials import (
     split_weights,
     state_for_logs,
 )
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.statistic import Reduction, merged_by
 from nonan._stats.sums import weighted_sum
 from nonan._stats.totals import greatest_of
@@ -446,8 +447,6 @@ def softmax_kl_div(
         A mask or weights within both softmaxes. A zero removes its class, whatever its logits.
     axis : int, tuple of int or None, optional
         The axes of the classes; the last by default.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------

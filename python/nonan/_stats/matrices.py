@@ -27,7 +27,7 @@ from nonan._ir.ops import ARANGE, INPUT, Composite, Kind, Target, primitive
 from nonan._ir.shapes import Mismatch, Shape
 from nonan._stats.covariance import weighted_corr, weighted_cov, within_one
 from nonan._stats.moments import are_not_counts, is_used_up
-from nonan._stats.request import public
+from nonan._stats.public import public
 from nonan._stats.scaling import on_parts, parts_of, scale_for
 from nonan._stats.sums import weighted_mean
 from nonan._stats.totals import greatest_of

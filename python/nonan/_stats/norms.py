@@ -15,7 +15,8 @@ from nonan._autodiff.point import Point, Rule, direction, shares_of_extreme
 from nonan._ir.graph import Node
 from nonan._ir.ops import Target
 from nonan._ir.shapes import Axis, reduced, sorted_axes
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.scaling import (
     exponent_like,
     exponent_of,
@@ -230,10 +231,6 @@ def norm(
         The axes of one vector; the last by default.
     ord : 1, 2 or np.inf, optional
         The sum of the moduli, the root of the sum of their squares, or the greatest.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -288,19 +285,10 @@ def normalize(
     Parameters
     ----------
     x : array_like
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; the last by default.
     ord : None, 1, 2 or np.inf, optional
         The norm to divide by, in place of the sum.
     fill : scalar, optional
         The result where the divisor is zero.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Works within each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
 
     Returns
     -------

@@ -15,7 +15,7 @@ from nonan._compile import products
 from nonan._compile.executables import run_fused
 from nonan._ir.dtypes import DType, is_inexact, is_supported, native
 from nonan._ir.shapes import Mismatch, Shape, broadcast
-from nonan._stats.request import public
+from nonan._stats.public import public
 from nonan._stats.sums import weighted_sum
 from nonan._trace.call import trace_among
 from nonan._trace.containers import adapter_for

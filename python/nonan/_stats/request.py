@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,15 +29,7 @@ from nonan._trace.containers import adapter_for, adapter_of_key, is_lazy, repeat
 from nonan._trace.trace import Trace
 from nonan._trace.traced import Traced
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _MAY_BE_AXES = (int, np.integer, str, tuple, list)
-
-
-def public(function: Function) -> Function:
-    # Pickles name the function by this module, so it must never change.
-    function.__module__ = "nonan"
-    return function
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,8 @@ from nonan._ir.windows import Extent
 from nonan._stats import groups, windows
 from nonan._stats.norms import normalize
 from nonan._stats.options import Window
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.scaling import (
     needs_no_scaling,
     on_parts,
@@ -324,23 +325,6 @@ def weighted_sum(
     ----------
     x : array_like
         The values.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    skipna : bool, optional
-        Also remove each element whose value or weight is NaN.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -382,26 +366,9 @@ def weighted_mean(
     ----------
     x : array_like
         The values.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    skipna : bool, optional
-        Also remove each element whose value or weight is NaN.
     fill : scalar, optional
         The result where the weights add up to zero. By default it is 0, but NaN or the
         container's missing value with `skipna`, or for pandas, xarray or masked operands.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -436,12 +403,6 @@ def cross_entropy(
     ----------
     p, q : array_like
         True and predicted probabilities, broadcast against each other, and not normalised.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; the last by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------

@@ -16,7 +16,8 @@ from nonan._stats import totals
 from nonan._stats.moments import Moments, are_not_counts, is_spent_by, is_used_up
 from nonan._stats.norms import normalize
 from nonan._stats.options import Window
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.scaling import exponent_of, ldexp, parts_of, root, scale_for
 from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.sums import deviations_at, shares_at
@@ -335,33 +336,10 @@ def weighted_var(
     ----------
     x : array_like
         The values.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    skipna : bool, optional
-        Also remove each element whose value or weight is NaN.
     fill : scalar, optional
         The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
         but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
         operands.
-    ddof : float, optional
-        Taken from the sum of the weights, which are counts. If more than `ddof` elements remain,
-        and yet their weights add up to about that or less, they are not counts: the result is NaN.
-    reliability : bool, optional
-        For weights that are not counts: divide by ``sum(w) - ddof * sum(w**2) / sum(w)``, as
-        ``np.cov`` does for `aweights`. Their scale then does not matter.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -416,33 +394,10 @@ def weighted_std(
     ----------
     x : array_like
         The values.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    skipna : bool, optional
-        Also remove each element whose value or weight is NaN.
     fill : scalar, optional
         The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
         but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
         operands.
-    ddof : float, optional
-        Taken from the sum of the weights, which are counts. If more than `ddof` elements remain,
-        and yet their weights add up to about that or less, they are not counts: the result is NaN.
-    reliability : bool, optional
-        For weights that are not counts: divide by ``sum(w) - ddof * sum(w**2) / sum(w)``, as
-        ``np.cov`` does for `aweights`. Their scale then does not matter.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
