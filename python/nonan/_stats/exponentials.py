@@ -6,10 +6,11 @@ Each term is `w · exp(x − top) · 2^−level`. `top` is the greatest `x` that
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import product, quotient, unless
@@ -23,7 +24,7 @@ from nonan._stats.options import Window
 from nonan._stats.public import public
 from nonan._stats.request import reduce
 from nonan._stats.scaling import ldexp
-from nonan._stats.statistic import Reduction, State, Statistic, merged_by
+from nonan._stats.statistic import FusedState, Reduction, State, Statistic
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask, weights_at
 from nonan._trace.traced import Traced, step
@@ -34,7 +35,8 @@ LN2 = math.log(2)
 Weights = tuple[Traced, Traced] | None
 
 
-class Exponentials(NamedTuple):
+@dataclass
+class Exponentials(FusedState):
     top: Traced
     total: Traced
     level: Any = None
@@ -59,31 +61,18 @@ class Exponentials(NamedTuple):
         log = xp.log(self.total)
         return log if self.level is None else xp.where(self.total == 0, log, log + self.level * LN2)
 
-    def words(self) -> list[Traced]:
-        return [it for it in self if it is not None]
-
-    @classmethod
-    def of_words(cls, words: Sequence[Traced]) -> "Exponentials":
-        return cls(*words)
-
-    @classmethod
-    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
+    def merged(self) -> "Exponentials":
         """Each part is one term, whose logit is its top and whose weight is its total."""
-
-        def merged(top: Traced, total: Traced, level: Traced | None = None) -> list[Traced]:
-            axes = (top.ndim - 1,)
-            if level is not None:
-                return cls.of(top, (total, level), axes).words()
-            greatest = greatest_of(top, axes)
-            return [
-                greatest,
-                (total * step("exp_below", top, greatest, 0)).sum(axes, keepdims=True),
-            ]
-
-        return merged_by(merged, parts)
+        axes = (self.top.ndim - 1,)
+        if self.level is not None:
+            return Exponentials.of(self.top, (self.total, self.level), axes)
+        greatest = greatest_of(self.top, axes)
+        totals = self.total * step("exp_below", self.top, greatest, 0)
+        return Exponentials(greatest, totals.sum(axes, keepdims=True))
 
 
-class WithRest(NamedTuple):
+@dataclass
+class WithRest(FusedState):
     """For a mask. Where one term dominates, the total rounds to 1, so the rest is added apart."""
 
     top: Traced
@@ -94,7 +83,7 @@ class WithRest(NamedTuple):
     def of(cls, logits: Traced, rows: Rows) -> "WithRest":
         state = Exponentials.of(logits, None, rows)
         terms = state.terms(logits, None)
-        return cls(*state[:2], sum_of(unless(terms == 1, terms), rows))
+        return cls(state.top, state.total, sum_of(unless(terms == 1, terms), rows))
 
     def log_total(self) -> Traced:
         return xp.where(abs(self.total - 1) < 0.5, xp.log1p(self.rest), xp.log(self.total))
@@ -102,22 +91,11 @@ class WithRest(NamedTuple):
     def log_share(self, logits: Traced) -> Traced:
         return xp.where(logits == -math.inf, logits, below(logits, self.top) - self.log_total())
 
-    def words(self) -> Sequence[Traced]:
-        return self
-
-    @classmethod
-    def of_words(cls, words: Sequence[Traced]) -> "WithRest":
-        return cls(*words)
-
-    @classmethod
-    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        def merged(top: Traced, total: Traced, rest: Traced) -> list[Traced]:
-            greatest = greatest_of(top, (top.ndim - 1,))
-            total = total * step("exp_below", top, greatest, 0)
-            rest = xp.where(top == greatest, rest, total)
-            return [greatest, total.sum(-1, keepdims=True), rest.sum(-1, keepdims=True)]
-
-        return merged_by(merged, parts)
+    def merged(self) -> "WithRest":
+        greatest = greatest_of(self.top, (self.top.ndim - 1,))
+        total = self.total * step("exp_below", self.top, greatest, 0)
+        rest = xp.where(self.top == greatest, self.rest, total)
+        return WithRest(greatest, total.sum(-1, keepdims=True), rest.sum(-1, keepdims=True))
 
 
 def _masked(x: Traced, mask: Traced | None) -> Traced:

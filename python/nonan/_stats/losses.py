@@ -8,11 +8,12 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import product, unless
@@ -38,7 +39,7 @@ from nonan._stats.exponentials import (
 )
 from nonan._stats.public import public
 from nonan._stats.request import reduce
-from nonan._stats.statistic import Reduction, merged_by
+from nonan._stats.statistic import FusedState, Reduction
 from nonan._stats.sums import weighted_sum
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask
@@ -70,27 +71,18 @@ def _between(tops: Traced, rests: Traced) -> tuple[Traced, Traced, Traced]:
     return top, logsumexp(logits, axis=-1, keepdims=True), logits
 
 
-class _CrossEntropyState(NamedTuple):
+@dataclass
+class _CrossEntropyState(FusedState):
     top: Traced
     rest: Traced
     mass: Traced
     loss: Traced
 
-    def words(self) -> Sequence[Traced]:
-        return self
-
-    @classmethod
-    def of_words(cls, words: Sequence[Traced]) -> "_CrossEntropyState":
-        return cls(*words)
-
-    @classmethod
-    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        def merged(tops: Traced, rests: Traced, masses: Traced, losses: Traced) -> list[Traced]:
-            top, rest, logits = _between(tops, rests)
-            losses = losses - ufuncs.mul_no_nan(log_softmax(logits), masses)
-            return [top, rest, masses.sum(-1, keepdims=True), losses.sum(-1, keepdims=True)]
-
-        return merged_by(merged, parts)
+    def merged(self) -> "_CrossEntropyState":
+        top, rest, logits = _between(self.top, self.rest)
+        losses = self.loss - ufuncs.mul_no_nan(log_softmax(logits), self.mass)
+        mass, loss = self.mass.sum(-1, keepdims=True), losses.sum(-1, keepdims=True)
+        return _CrossEntropyState(top, rest, mass, loss)
 
 
 class _Loss(SoftmaxFamily):
@@ -232,29 +224,21 @@ class _CrossEntropyOfLabels(_CrossEntropy):
         return xp.where(target, p.dtype.type(1), 0), xp.where(is_wrong, math.nan, mass)
 
 
-class _DivergenceState(NamedTuple):
+@dataclass
+class _DivergenceState(FusedState):
     top: Traced
     rest: Traced
     other_top: Traced
     other_rest: Traced
     loss: Traced
 
-    def words(self) -> Sequence[Traced]:
-        return self
-
-    @classmethod
-    def of_words(cls, words: Sequence[Traced]) -> "_DivergenceState":
-        return cls(*words)
-
-    @classmethod
-    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        def merged(*words: Traced) -> list[Traced]:
-            (*own, x), (*other, y), losses = _between(*words[:2]), _between(*words[2:4]), words[4]
-            is_lost = (losses == math.inf) & (x > -math.inf)
-            within = xp.where(is_lost, losses, ufuncs.mul_no_nan(losses, softmax(x)))
-            return [*own, *other, (within.sum(-1) + softmax_kl_div(x, y))[..., None]]
-
-        return merged_by(merged, parts)
+    def merged(self) -> "_DivergenceState":
+        top, rest, x = _between(self.top, self.rest)
+        other_top, other_rest, y = _between(self.other_top, self.other_rest)
+        is_lost = (self.loss == math.inf) & (x > -math.inf)
+        within = xp.where(is_lost, self.loss, ufuncs.mul_no_nan(self.loss, softmax(x)))
+        loss = within.sum(-1) + softmax_kl_div(x, y)
+        return _DivergenceState(top, rest, other_top, other_rest, loss[..., None])
 
 
 @cache

@@ -1,8 +1,8 @@
 """What a statistic must define, and how its one node is lowered from that."""
 
 import math
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -44,11 +44,26 @@ class State(Protocol):
         """From the words of each part of each row, on the last two axes, those of each row."""
 
 
-def merged_by(
-    formula: Callable[..., Sequence[Traced]], parts: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """As `State.merge`. The formula reduces the last axis of each word to the length 1."""
-    return np.concatenate(run_fused(formula, list(np.moveaxis(parts, -1, 0)), {}), axis=-1)
+class FusedState(ABC):
+    """A `State` that is a dataclass of its words, and that merges by a formula."""
+
+    @abstractmethod
+    def merged(self) -> "FusedState":
+        """Of the parts that lie along the last axis, which it keeps at the length 1."""
+
+    def words(self) -> list[Traced]:
+        return [it for it in vars(self).values() if it is not None]
+
+    @classmethod
+    def of_words(cls, words: Sequence[Traced]) -> Self:
+        return cls(*words)
+
+    @classmethod
+    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
+        def formula(*words: Traced) -> list[Traced]:
+            return cls.of_words(words).merged().words()
+
+        return np.concatenate(run_fused(formula, list(np.moveaxis(parts, -1, 0)), {}), axis=-1)
 
 
 class Reduction(NamedTuple):
