@@ -12,6 +12,9 @@ from nonan._nonan import make_room
 #: The array classes that mean nothing more than their values. `Constant` adds itself.
 PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap}
 
+#: What a refusal names as the taker of an operand, unless another is given.
+A_FORMULA = "a fused formula"
+
 _AS_AN_ARGUMENT = "make it an argument of its own, or else "
 _NULLS = ", whose nulls are NaN, which a statistic leaves out with skipna=True"
 _WITH_ITS_MASK = "pass np.ma.array(np.asarray(it), mask=it.mask)"
@@ -52,9 +55,7 @@ _ON_EACH_GROUP = {
 class Refused(TypeError):
     """An object whose mask, labels, units or laziness would be lost."""
 
-    def __init__(
-        self, kind: type, taker: str = "a fused formula", takes_containers: bool = True
-    ) -> None:
+    def __init__(self, kind: type, taker: str = A_FORMULA, takes_containers: bool = True) -> None:
         self.kind, self.taker, self._takes_containers = kind, taker, takes_containers
 
     def __str__(self) -> str:
@@ -93,11 +94,11 @@ def is_array_like(value: object) -> bool:
     return not isinstance(value, np.generic) and any(hasattr(type(value), it) for it in protocols)
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: Any, taker: str = A_FORMULA) -> Any:
     """`value` as a NumPy array, unless it is one of nonan's own kinds of array."""
     if type(value) in PLAIN_ARRAYS or isinstance(value, ArrayOperators):
         return value
-    refuse_containers(value)
+    refuse_containers(value, taker)
     make_room()
     try:
         return np.asarray(value)
@@ -109,15 +110,15 @@ def as_array(value: Any) -> Any:
         raise
 
 
-def refuse_containers(value: object) -> None:
+def refuse_containers(value: object, taker: str = A_FORMULA) -> None:
     """Raise `TypeError` for whatever may carry a mask, labels, units or laziness."""
     kind = type(value)
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | memoryview | range):
         if not {float, int}.issuperset(map(type, value)):
             for item in value:
-                refuse_containers(item)
+                refuse_containers(item, taker)
     elif isinstance(value, Opaque):
-        raise Refused(type(value.container))
+        raise Refused(type(value.container), taker)
     elif isinstance(value, ArrayOperators):
         raise TypeError(
             f"a list of {value._DESCRIPTION} cannot be made into one array; use np.stack"
@@ -126,7 +127,7 @@ def refuse_containers(value: object) -> None:
     elif _is_grouped(kind) or (
         is_array_like(value) and kind not in PLAIN_ARRAYS and not _is_bare_tensor(kind)
     ):
-        raise Refused(kind)
+        raise Refused(kind, taker)
 
 
 def _is_grouped(kind: type) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._array.operands import Opaque, Refused, as_array
+from nonan._array.operands import A_FORMULA, Opaque, Refused, as_array
 from nonan._compile.executables import run_fused
 from nonan._interop.capture import Capture, capture
 from nonan._interop.missing import Mask, any_of, missing_results, without
@@ -41,15 +41,15 @@ _OUTSIDE_DOMAIN: dict[str, Callable[..., Traced]] = {
 _OUTSIDE_DOMAIN |= dict.fromkeys(("divide", "floor_divide", "remainder", "fmod"), _has_no_quotient)
 
 
-def _opened(operand: Any) -> Any:
+def _opened(operand: Any, taker: str = A_FORMULA) -> Any:
     if not isinstance(operand, np.ma.MaskedArray):
         return operand
     if getattr(operand, "unit", None) is not None:
-        raise Refused(type(operand))
+        raise Refused(type(operand), taker)
     data = operand.data
     if isinstance(data, np.ma.MaskedArray):  # astropy's columns give themselves without a name.
         data = np.asarray(data)
-    return Opaque(operand, as_array(data), np.ma.getmaskarray(operand))
+    return Opaque(operand, as_array(data, taker), np.ma.getmaskarray(operand))
 
 
 def _masked(values: Any, missing: Mask) -> Any:
@@ -63,10 +63,7 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     if request.split and isinstance(by := request.split.by, np.ma.MaskedArray):
         codes = np.ma.filled(by.astype(np.int64), -1) if by.dtype.kind in "iu" else by.data
         request = request._replace(split=request.split._replace(by=codes))
-    try:
-        opened = list(map(_opened, operands))
-    except Refused as refusal:
-        raise Refused(refusal.kind, request.spec.name) from None
+    opened = [_opened(it, request.spec.name) for it in operands]
     masks = [it.missing if isinstance(it, Opaque) else None for it in opened]
     arrays = request.plain([it.values if isinstance(it, Opaque) else it for it in opened])
     values = without(request, arrays, masks)

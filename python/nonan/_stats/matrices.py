@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._array.operands import Refused, as_array
+from nonan._array.operands import as_array
 from nonan._autodiff.linear import spread, unless, working
 from nonan._autodiff.markers import STOP_GRADIENT, marked
 from nonan._autodiff.point import Rule
@@ -87,14 +87,8 @@ class Matrix(NamedTuple):
                 it if it is None or type(it) is Traced else trace.closed_over(it) for it in (x, w)
             )
             return self._record(x, w)
-        try:
-            return run_fused(
-                self._record,
-                [it if it is None else as_array(it) for it in (x, w, self.missing)],
-                {},
-            )
-        except Refused as refusal:
-            raise Refused(refusal.kind, self.name) from None
+        arrays = [it if it is None else as_array(it, self.name) for it in (x, w, self.missing)]
+        return run_fused(self._record, arrays, {})
 
     def _record(self, x: Traced, w: Traced | None, missing: Traced | None = None) -> Traced:
         self.check(x.shape, None if w is None else w.shape)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from nonan._array.functions import xp
 from nonan._array.indexing import leader_of
-from nonan._array.operands import Refused, as_array
+from nonan._array.operands import as_array
 from nonan._array.operators import FUNCTIONS, ArrayOperators
 from nonan._autodiff.products import matrix_product
 from nonan._compile import products
@@ -163,10 +163,7 @@ def matmul(a: ArrayLike, b: ArrayLike, *, skipna: bool = False) -> Any:
     if adapter := adapter_for(operands, "matmul"):
         return adapter.matmul(a, b, skipna)
     is_traced = trace_among(operands)
-    try:
-        operands = [it if is_sparse(it) or is_traced else as_array(it) for it in operands]
-    except Refused as refusal:
-        raise Refused(refusal.kind, "matmul") from None
+    operands = [it if is_sparse(it) or is_traced else as_array(it, "matmul") for it in operands]
     for place in (at for at, it in enumerate(operands) if is_sparse(it)):
         return _with_sparse(operands, place, skipna)
     if not all(isinstance(it, np.ndarray) for it in operands):

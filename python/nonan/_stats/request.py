@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nonan._array.operands import Refused, as_array
+from nonan._array.operands import as_array
 from nonan._autodiff.linear import working
 from nonan._compile.executables import finish, run_fused
 from nonan._ir.dtypes import WEAK, DType, is_inexact, is_supported, scalar_as
@@ -264,10 +264,7 @@ class Request(NamedTuple):
 
     def plain(self, given: Sequence[Any]) -> list[Any]:
         """As arrays. A Python number takes the dtype of the result."""
-        try:
-            operands = [it if type(it) in WEAK else as_array(it) for it in given]
-        except Refused as refusal:
-            raise Refused(refusal.kind, self.spec.name) from None
+        operands = [it if type(it) in WEAK else as_array(it, self.spec.name) for it in given]
         for it, array in zip(given, operands, strict=True):
             if array is not it and array.dtype == object and not array.ndim:
                 raise TypeError(f"{self.spec.name} takes arrays, not a {type(it).__name__}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._array.operands import Refused, as_array
+from nonan._array.operands import as_array
 from nonan._autodiff.linear import moved, spread
 from nonan._ir.graph import Node
 from nonan._ir.shapes import Shape, broadcast_all
@@ -20,10 +20,7 @@ from nonan._trace.traced import Traced
 
 
 def as_codes(name: str, by: Any) -> Any:
-    try:
-        codes = as_array(by)
-    except Refused as refusal:
-        raise Refused(refusal.kind, f"by= of {name}, beside values without labels,") from None
+    codes = as_array(by, f"by= of {name}, beside values without labels,")
     # An empty list has no dtype of its own.
     return codes if codes.size or codes is by else codes.astype(np.intp)
 
