@@ -95,10 +95,6 @@ class _Loss(SoftmaxFamily):
         return p.operands[2] == 0 if place == 0 and len(p.operands) == 3 else None
 
 
-def _weights_at(p: Point) -> Traced | None:
-    return p.operands[2] if len(p.operands) == 3 else None
-
-
 class _CrossEntropy(_Loss):
     operand_names = ("logits", "target", "w")
 
@@ -114,7 +110,7 @@ class _CrossEntropy(_Loss):
         return loss
 
     def residuals(self, p: Point) -> list[Traced]:
-        return SoftmaxAt(p, p.x, _weights_at(p)).residuals
+        return SoftmaxAt(p, p.x, self.weights(p)).residuals
 
     def discards(self, place: int, p: Point) -> Traced | None:
         if place:
@@ -124,7 +120,7 @@ class _CrossEntropy(_Loss):
 
     def rules(self) -> list[Rule | None]:
         def in_target(t: Traced, p: Point) -> Traced:
-            logs = SoftmaxAt(p, p.x, _weights_at(p)).logs()
+            logs = SoftmaxAt(p, p.x, self.weights(p)).logs()
             return -p.reduction(product(t, finite_where(p.y == 0, logs)))
 
         return [self._in_logits, in_target, self._in_weights]
@@ -134,14 +130,14 @@ class _CrossEntropy(_Loss):
 
         A target on a class that is removed makes the loss infinite, whatever the logits are.
         """
-        w, target = _weights_at(p), p.whole(p.y).astype(p.dtype)
+        w, target = self.weights(p), p.whole(p.y).astype(p.dtype)
         if w is None:
             return target, p.total(target)
         return unless(w == 0, target), p.total(xp.where((w == 0) & (target != 0), math.nan, target))
 
     def _parts_at(self, p: Point) -> tuple[SoftmaxAt, Traced, Traced]:
         """Between logits that have overflowed the loss has no limit, so no gradient is right."""
-        w = _weights_at(p)
+        w = self.weights(p)
         at, (target, mass) = SoftmaxAt(p, p.x, w), self._target_at(p)
         if at.residuals:
             top, total = at.residuals
@@ -212,7 +208,7 @@ class _CrossEntropyOfLabels(_CrossEntropy):
         return [self._in_logits, None, self._in_weights]
 
     def _target_at(self, p: Point) -> tuple[Traced, Traced]:
-        labels, (axis,), w = p.given[1], p.axes, _weights_at(p)
+        labels, (axis,), w = p.given[1], p.axes, self.weights(p)
         ignore_index = p.node.params["ignore_index"]
         target = class_labels.one_hot(labels, p.shape, axis, ignore_index)
         mass = (~class_labels.is_ignored(labels, ignore_index)).astype(p.dtype)
@@ -313,7 +309,7 @@ class _Divergence(_Loss):
         return super().discards(0, p) if place < 2 else None
 
     def _sides(self, p: Point) -> tuple[SoftmaxAt, SoftmaxAt, Traced]:
-        own, other = (SoftmaxAt(p, it, _weights_at(p)) for it in p.operands[:2])
+        own, other = (SoftmaxAt(p, it, self.weights(p)) for it in p.operands[:2])
         return own, other, marked(RESIDUAL, p.with_axes(p.z))
 
     def residuals(self, p: Point) -> list[Traced]:

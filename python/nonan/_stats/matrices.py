@@ -28,7 +28,7 @@ from nonan._ir.shapes import Mismatch, Shape
 from nonan._stats.covariance import weighted_corr, weighted_cov, within_one
 from nonan._stats.moments import are_not_counts, is_used_up
 from nonan._stats.public import public
-from nonan._stats.scaling import on_parts, parts_of, scale_for
+from nonan._stats.scaling import on_parts, scale_for, squared_modulus
 from nonan._stats.sums import weighted_mean
 from nonan._stats.totals import greatest_of
 from nonan._trace.call import trace_among
@@ -125,11 +125,6 @@ def _constant(x: Traced) -> Traced:
     return marked(STOP_GRADIENT, x)
 
 
-def _squared(x: Traced) -> Traced:
-    first, *others = (it * it for it in parts_of(x))
-    return sum(others, first)
-
-
 class _Sums:
     """Over the rows of each pair. Those of one column have it in the row of the matrix."""
 
@@ -155,7 +150,7 @@ class _Sums:
         self._count = self._weight if w is None else self._with_kept(counts.astype(real))
         self._pairs = self._weight if w is None else self._with_kept(w * w * self._kept)
         self._drift = on_parts(self._with_kept, weighted(d))
-        self._squares = self._with_kept(weighted(_squared(d)))
+        self._squares = self._with_kept(weighted(squared_modulus(d)))
         self._products = matrix_product(weighted(d).mT, d.conj())
         self._varies = (counts & (x != centre)).any(rows, keepdims=True).mT
 

@@ -20,12 +20,14 @@ from nonan._stats.request import reduce
 from nonan._stats.scaling import (
     exponent_like,
     exponent_of,
+    greatest_part,
     ldexp,
     on_parts,
     parts_of,
     root,
     scale_for,
     split,
+    squared_modulus,
 )
 from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.totals import (
@@ -87,12 +89,12 @@ def _with_exponent(r: Reduction, states: Sequence[Total | _Greatest]) -> tuple[T
 
 def portable_norm(r: Reduction, x: Traced) -> tuple[Traced, Traced]:
     """Times a scale that keeps it in range, and that scale."""
-    scale = scale_for(greatest_of(fold(xp.maximum, map(abs, parts_of(x))), r.rows))
+    scale = scale_for(greatest_of(greatest_part(x), r.rows))
     x = on_parts(xp.multiply, x, scale)
     if r.ord == math.inf:
         return xp.maximum(greatest_of(abs(x), r.rows), 0), scale
     if r.ord == 2:
-        return xp.sqrt(r.sum(fold(xp.add, (it * it for it in parts_of(x))))), scale
+        return xp.sqrt(r.sum(squared_modulus(x))), scale
     return r.sum(x if r.ord is None else abs(x)), scale
 
 
@@ -119,8 +121,7 @@ class _OfNorm(Statistic):
         x, exponent = split(x)
         if r.ord == 1:
             return [total_of(r, Terms(Summation.SCALED, abs(x), exponent))]
-        first, *others = (part * part for part in parts_of(x))
-        return [total_of(r, Terms(Summation.SCALED, sum(others, first), exponent + exponent))]
+        return [total_of(r, Terms(Summation.SCALED, squared_modulus(x), exponent + exponent))]
 
 
 class _Norm(_OfNorm):
@@ -162,7 +163,7 @@ class _Normalize(_OfNorm):
     def finish(self, r: Reduction, states: Sequence[Total | _Greatest], x: Traced) -> Traced:
         norm, exponent = _with_exponent(r, states)
         # The norm may be out of range where a quotient by it is not.
-        x, size = r.worked(x), fold(xp.maximum, map(abs, parts_of(ldexp(norm, exponent))))
+        x, size = r.worked(x), greatest_part(ldexp(norm, exponent))
         info, zero = np.finfo(x.dtype), exponent_like(x, 0)
         more = xp.where(
             size < float(info.tiny), 64, xp.where(size >= float(1 / info.tiny), -64, zero)

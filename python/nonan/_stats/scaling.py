@@ -5,7 +5,7 @@ for each part.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -26,6 +26,16 @@ def on_parts(function: Callable[..., Traced], *values: Traced) -> Traced:
         return function(*values)
     parts = list(map(parts_of, values))
     return ufuncs.complex_from_parts(*(function(*(it[at] for it in parts)) for at in (0, -1)))
+
+
+def squared_modulus(x: Traced) -> Traced:
+    first, *others = (it * it for it in parts_of(x))
+    return sum(others, first)
+
+
+def greatest_part(x: Traced) -> Traced:
+    """In size. Unlike the modulus, it cannot overflow."""
+    return reduce(xp.maximum, map(abs, parts_of(x)))
 
 
 def exponent_like(x: Traced, value: int) -> Traced:
@@ -61,7 +71,7 @@ def split_unless(is_needless: Traced, x: Traced) -> tuple[Traced, Traced]:
 
 def needs_no_scaling(product: Traced, first: Traced, second: Traced) -> Traced:
     """Whether a complex product is well within the range, or has a factor that is not finite."""
-    size, info = xp.maximum(abs(product.real), abs(product.imag)), np.finfo(product.dtype)
+    size, info = greatest_part(product), np.finfo(product.dtype)
     is_in_range = (size >= float(info.smallest_normal / info.eps)) & (size <= float(info.max))
     return is_in_range | ~(xp.isfinite(first) & xp.isfinite(second))
 

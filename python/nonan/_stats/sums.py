@@ -5,7 +5,7 @@ or leaves the range. Those of 64 bits are scaled, and their totals kept in two w
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -94,35 +94,35 @@ def mean_totals(r: Reduction, x: Traced, w: Traced, *, of_mask: bool) -> tuple[T
     )
 
 
+def _each_part(
+    of_real: Callable[[Reduction, Traced, Traced], Traced],
+    r: Reduction,
+    x: Traced,
+    w: Traced | None,
+) -> Traced:
+    """The real and the imaginary parts have states of their own, for real weights."""
+    x, w = remaining(r, x, w)
+    pairs = zip((r.fill.real, r.fill.imag), parts_of(x), strict=True)
+    parts = (of_real(r._replace(fill=fill, skipna=False), part, w) for fill, part in pairs)
+    return ufuncs.complex_from_parts(*parts)
+
+
 def _by_parts(
     state: str, result: str, r: Reduction, node: Node, x: Traced, w: Traced | None
 ) -> Traced | None:
-    """The real and the imaginary parts have states of their own, if the weights are real."""
     if r.dtype.kind != "c":
         return r.by_kernel(state, result, x, w, node)
-    x, w = remaining(r, x, w)
-    if w.dtype.kind == "c":
+    if w is not None and w.dtype.kind == "c":
         return None
-    like = node._replace(dtype=x.real.dtype)
-    fills = (r.fill.real, r.fill.imag)
-    each = (r._replace(fill=fill, skipna=False) for fill in fills)
-    parts = (
-        it.by_kernel(state, result, part, w, like)
-        for it, part in zip(each, parts_of(x), strict=True)
-    )
-    return ufuncs.complex_from_parts(*parts)
+    like = node._replace(dtype=np.finfo(r.working).dtype)
+    return _each_part(lambda r, x, w: r.by_kernel(state, result, x, w, like), r, x, w)
 
 
 def _series_by_parts(result: str, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
     """For real weights."""
     if r.dtype.kind != "c":
         return r.of_series(result, node, x, None, w)
-    x, w = remaining(r, x, w)
-    each = (r._replace(fill=fill, skipna=False) for fill in (r.fill.real, r.fill.imag))
-    pairs = zip(each, parts_of(x), strict=True)
-    return ufuncs.complex_from_parts(
-        *(it.of_series(result, node, part, None, w) for it, part in pairs)
-    )
+    return _each_part(lambda r, x, w: r.of_series(result, node, x, None, w), r, x, w)
 
 
 def _transposed_sum(node: Node, g: Traced, *operands: Traced) -> Traced:
