@@ -212,6 +212,12 @@ class ArrayOperators(NDArrayOperatorsMixin):
         """The same values in new memory."""
         return self._like_self(self._copy())
 
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
     def _like_self(self, result: Self) -> Self:
         result._is_scalar = self._is_scalar and not result.shape
         return result

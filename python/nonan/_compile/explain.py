@@ -9,6 +9,7 @@ from nonan._compile.rewrite import Rewritten, rewrite
 from nonan._compile.stages import Call, Stage, cut_into_stages
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import BROADCAST, CAST, INPUT, SCALAR, VIEW, Kind, Target
+from nonan._ir.simplify import needed
 from nonan._trace.constant import is_constant
 
 
@@ -78,13 +79,8 @@ def _stage_lines(rewritten: Rewritten, values: Sequence[Any], on_gpu: bool) -> I
 
 def _computed_by(stage: Stage | Call, graph: Graph) -> list[int]:
     """Broadcasts too, though they are no step of the program."""
-    read, computed, pending = set(stage.reads), set(), list(stage.writes)
-    while pending:
-        position = pending.pop()
-        if position not in computed and position not in read:
-            computed.add(position)
-            pending += graph.nodes[position].args
-    return sorted(computed)
+    read = set(stage.reads)
+    return [it for it in needed(graph.nodes, stage.writes, read) if it not in read]
 
 
 def _expression(node: Node, args: list[str]) -> str:

@@ -56,7 +56,7 @@ def _add_special_terms(product: Array, a: Array, is_finite: Array, b: Array) -> 
     if not inner.size:
         return
     rows = _anywhere(~is_finite[..., inner].all(-1))
-    terms = special_terms(a[..., rows, :][..., inner], b[..., inner, :], _of_values)
+    terms = _special_terms(a[..., rows, :][..., inner], b[..., inner, :])
     product[..., rows, :] += terms.astype(product.dtype)
 
 
@@ -65,14 +65,19 @@ def _of_values(x: Any, function: Callable[[Array], Array]) -> Any:
     dtype = np.float32 if max(x.shape) < 2**24 else np.float64
     if isinstance(x, np.ndarray):
         return function(x).astype(dtype)
-    return type(x)((function(x.data).astype(dtype), x.indices, x.indptr), x.shape)
+    return with_values(x, function(x.data).astype(dtype))
 
 
-def special_terms(a: Any, b: Any, mapped: Callable[..., Any], *, is_swapped: bool = False) -> Array:
+def with_values(sparse: Any, values: Array) -> Any:
+    """A compressed matrix with other values in the same places."""
+    return type(sparse)((values, sparse.indices, sparse.indptr), sparse.shape)
+
+
+def _special_terms(a: Any, b: Any, *, is_swapped: bool = False) -> Array:
     """The sum of the terms whose factor in `a` is not finite, and whose other is not zero."""
 
     def product(of_a: Callable[[Array], Array], of_b: Callable[[Array], Array]) -> Array:
-        factors = mapped(a, of_a), mapped(b, of_b)
+        factors = _of_values(a, of_a), _of_values(b, of_b)
         return np.asarray(factors[1] @ factors[0] if is_swapped else factors[0] @ factors[1])
 
     def of_parts(own: Callable[[Array], Array], other: Callable[[Array], Array]) -> Array:
@@ -130,10 +135,8 @@ def sparse_matmul(operands: Sequence[Any], place: int) -> Array:
             if _is_plain(sparse.data):
                 return product(sparse, dense)
         values = sparse.data
-        kept = type(sparse)(
-            (_zeroed(values, np.isfinite(values)), sparse.indices, sparse.indptr), sparse.shape
-        )
+        kept = with_values(sparse, _zeroed(values, np.isfinite(values)))
         result = product(kept, _zeroed(dense, np.isfinite(dense)))
-        result += special_terms(sparse, dense, _of_values, is_swapped=place == 1)
-        result += special_terms(dense, sparse, _of_values, is_swapped=place == 0)
+        result += _special_terms(sparse, dense, is_swapped=place == 1)
+        result += _special_terms(dense, sparse, is_swapped=place == 0)
     return result

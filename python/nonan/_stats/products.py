@@ -119,9 +119,7 @@ def _with_sparse(operands: Sequence[Any], place: int, skipna: bool) -> Any:
     if skipna:
         dense, sparse = _without_nan(dense), sparse if sparse.format == "csc" else sparse.tocsr()
         if is_inexact(sparse.dtype) and np.isnan(sparse.data.min(initial=0)):
-            sparse = type(sparse)(
-                (_without_nan(sparse.data), sparse.indices, sparse.indptr), sparse.shape
-            )
+            sparse = products.with_values(sparse, _without_nan(sparse.data))
     if dense.ndim <= 2:
         return products.sparse_matmul((dense, sparse) if place else (sparse, dense), place)
     # SciPy has no batches, so they become more rows, or more columns.

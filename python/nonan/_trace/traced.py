@@ -383,12 +383,6 @@ class Traced(ArrayOperators):
     def __round__(self, digits: object = None) -> NoReturn:
         raise self._unsupported("round")
 
-    def __copy__(self) -> "Traced":
-        return self.copy()
-
-    def __deepcopy__(self, memo: object) -> "Traced":
-        return self.copy()
-
     def __repr__(self) -> str:
         return f"<traced value shape={self.shape} dtype={self.dtype}>"
 

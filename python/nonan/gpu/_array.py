@@ -203,12 +203,6 @@ class Array(ArrayOperators):
     def __reduce__(self) -> NoReturn:
         raise TypeError("a GPU array cannot be pickled; pickle its .numpy() instead")
 
-    def __copy__(self) -> Self:
-        return self.copy()
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.copy()
-
     def _copy(self) -> Self:
         return self._of(copy(self._view), self._dtype)
 

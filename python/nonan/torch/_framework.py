@@ -1,6 +1,6 @@
 """PyTorch's tensors and its rules of promotion."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -53,8 +53,13 @@ class _Torch(Framework):
     array_class = torch.Tensor
     length_class = torch.SymInt
 
-    def entry_point(self, run: Callable[..., Any], body: Any) -> Callable[..., Any]:
-        return compilable(run, body)
+    entry_point = staticmethod(compilable)
+    symbols_of = staticmethod(internals.symbols_of)
+    evaluate = staticmethod(internals.evaluate)
+    is_compiling = staticmethod(internals.is_compiling)
+    may_widen = staticmethod(internals.is_any_autocast_enabled)
+    widens = staticmethod(is_autocast_to_float32)
+    check_closed_over = staticmethod(refuse_compiled_constant)
 
     def as_array(self, value: Any, others: Callable[[], Sequence[Any]] = tuple) -> Any:
         if isinstance(value, torch.Tensor | Opaque):
@@ -69,12 +74,6 @@ class _Torch(Framework):
         # It goes to whichever device the tensors turn out to be on.
         return Opaque(None, values.astype(native(values.dtype), order="C"))
 
-    def symbols_of(self, length: Any) -> dict[str, int | None]:
-        return internals.symbols_of(length)
-
-    def evaluate(self, length: Any, values: Mapping[str, int]) -> int:
-        return internals.evaluate(length, values)
-
     def has_symbols(self, array: Any) -> bool:
         if type(array) is Opaque:
             return type(array.container) in _SYMBOLS
@@ -84,15 +83,6 @@ class _Torch(Framework):
         """A symbol, or what the compiler has made of one of NumPy's scalars."""
         is_compilers = type(array) is Opaque and array.container is not None
         return is_compilers and not getattr(array.container, "shape", ())
-
-    def is_compiling(self) -> bool:
-        return internals.is_compiling()
-
-    def may_widen(self) -> bool:
-        return internals.is_any_autocast_enabled()
-
-    def widens(self, name: str, arrays: Sequence[Any]) -> bool:
-        return is_autocast_to_float32(name, arrays)
 
     def as_scalar(self, value: np.generic) -> Any:
         return value.item()
@@ -125,9 +115,6 @@ class _Torch(Framework):
             return internals.version(array)
         except (AttributeError, RuntimeError):  # NumPy's, or made in inference mode.
             return None
-
-    def check_closed_over(self, array: Any) -> None:
-        refuse_compiled_constant(array)
 
     def watching(self, trace: Trace) -> AbstractContextManager[Any]:
         return BodyWatch(trace)

@@ -12,7 +12,7 @@ from nonan._interop.pandas.deferred import call as call
 from nonan._interop.pandas.keys import grouping
 from nonan._interop.pandas.products import matmul as matmul
 from nonan._interop.pandas.products import of_columns as of_columns
-from nonan._interop.pandas.storage import Storage, Values, labelled, values_of
+from nonan._interop.pandas.storage import LABELLED, Storage, Values, labelled, values_of
 from nonan._interop.pandas.ufuncs import apply_ufunc as apply_ufunc
 from nonan._interop.times import on_index
 from nonan._ir.shapes import sorted_axes
@@ -23,7 +23,6 @@ from nonan._stats.request import Request, Spec
 AXIS_MAY_BE_A_NAME = True
 
 _AXES = {"index": 0, "rows": 0, "columns": 1}
-_LABELLED = (pd.Series, pd.DataFrame)
 
 
 def repeat(spec: Spec, axis: Any, operands: Sequence[Any], extra: Sequence[Any]) -> Any:
@@ -69,7 +68,7 @@ def _with_attrs(leader: Any, result: Any) -> Any:
 def reduce(request: Request, operands: Sequence[Any]) -> Any:
     """The result has the labels of the first operand with the most axes."""
     request, name = request.of_missing_data(), request.spec.name
-    leader = max((it for it in operands if isinstance(it, _LABELLED)), key=lambda it: it.ndim)
+    leader = max((it for it in operands if isinstance(it, LABELLED)), key=lambda it: it.ndim)
     axis: Any = request.axis
     if isinstance(axis, str) and axis not in _AXES:
         raise ValueError(f"{name} knows no axis named {axis!r}; pandas has 'index' and 'columns'")
@@ -89,7 +88,7 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
             )
         codes, groups, columns = grouping(leader, split.by, name)
         operands = [_without_columns(it, columns) for it in operands]
-        leader = max((it for it in operands if isinstance(it, _LABELLED)), key=lambda it: it.ndim)
+        leader = max((it for it in operands if isinstance(it, LABELLED)), key=lambda it: it.ndim)
         labels = [leader.index if statistic.keeps_shape else groups, *leader.axes[1:]]
         request = request._replace(split=Split(codes, len(groups)))
     elif split and len(axes) == 1:
@@ -135,7 +134,7 @@ def _refuse_numbered_classes(classes: Any) -> None:
 
 
 def _check_classes(name: str, operands: Sequence[Any], leader: Any, axes: Sequence[int]) -> None:
-    for it in (it for it in operands if isinstance(it, _LABELLED)):
+    for it in (it for it in operands if isinstance(it, LABELLED)):
         for axis in axes:
             check_same_classes(name, it.axes[axis if it.ndim > 1 else 0], leader.axes[axis])
 
@@ -146,7 +145,7 @@ def _name(operand: Any) -> Any:
 
 def _aligned(spec: Spec, operand: Any, leader: Any, first: Any, axes: Sequence[int]) -> Values:
     """On the leader's labels. A series beside a frame lies along the reduced axis."""
-    if not isinstance(operand, _LABELLED):
+    if not isinstance(operand, LABELLED):
         return Values(operand)
     values = values_of(operand, spec.name)
     if operand is leader:

@@ -181,11 +181,9 @@ class _Deferring:
 _FLOATS = (float, np.float32, np.float64)
 
 
-def _operator(
-    function: Function, *, is_reflected: bool = False, may_defer: bool = True
-) -> Function:
+def _operator(function: Function, *, is_reflected: bool = False) -> Function:
     step = -1 if is_reflected else 1
-    return lambda *operands: apply(function, operands[::step], may_defer=may_defer)
+    return lambda *operands: apply(function, operands[::step])
 
 
 for _name in "add", "sub", "mul", "truediv", "pow", "and", "or", "xor":

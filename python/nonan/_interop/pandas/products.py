@@ -7,16 +7,14 @@ import pandas as pd
 
 from nonan._interop.labels import places_in
 from nonan._interop.missing import of_columns as of_columns_with_gaps
-from nonan._interop.pandas.storage import Values, labelled, values_of
+from nonan._interop.pandas.storage import LABELLED, Values, labelled, values_of
 from nonan._stats import products
 from nonan._stats.matrices import Matrix
-
-_LABELLED = (pd.Series, pd.DataFrame)
 
 
 def _on_labels(operand: Any, wanted: Any, name: str) -> Values:
     """With its first axis in the order of these labels, which must be its own."""
-    if not isinstance(operand, _LABELLED):
+    if not isinstance(operand, LABELLED):
         return Values(operand)
     places = None if wanted is None else places_in(operand.index, wanted, name)
     if places is not None and (len(wanted) != len(operand) or (places < 0).any()):
@@ -28,12 +26,12 @@ def _on_labels(operand: Any, wanted: Any, name: str) -> Values:
 def matmul(a: Any, b: Any, skipna: bool) -> Any:
     """As `DataFrame.dot`. A missing value has been stored as 0, and so drops its terms."""
     first = _on_labels(a, None, "matmul")
-    second = _on_labels(b, a.axes[-1] if isinstance(a, _LABELLED) else None, "matmul")
+    second = _on_labels(b, a.axes[-1] if isinstance(a, LABELLED) else None, "matmul")
     product = products.matmul(first.array, second.array, skipna=skipna)
     if np.ndim(product) > 2:
         raise ValueError("matmul has no labels for the axes that an array adds; pass .to_numpy()")
     labels = [
-        it.axes[axis] if isinstance(it, _LABELLED) else pd.RangeIndex(np.shape(it)[axis])
+        it.axes[axis] if isinstance(it, LABELLED) else pd.RangeIndex(np.shape(it)[axis])
         for axis, it in enumerate((a, b))
         if np.ndim(it) == 2
     ]

@@ -10,6 +10,8 @@ import pandas as pd
 from nonan._interop.missing import Mask
 from nonan._ir.dtypes import DType, is_supported
 
+LABELLED = (pd.Series, pd.DataFrame)
+
 
 class Storage(enum.IntEnum):
     """A result has the last that any operand has."""

@@ -10,6 +10,7 @@ import pandas as pd
 from nonan._interop.missing import any_of, of_ufunc, refuse_to_write
 from nonan._interop.pandas import deferred
 from nonan._interop.pandas.storage import (
+    LABELLED,
     Storage,
     Values,
     dtypes_of,
@@ -19,8 +20,7 @@ from nonan._interop.pandas.storage import (
     values_of,
 )
 
-_LABELLED = (pd.Series, pd.DataFrame)
-_ARRAYS = (*_LABELLED, pd.Index, pd.api.extensions.ExtensionArray)
+_ARRAYS = (*LABELLED, pd.Index, pd.api.extensions.ExtensionArray)
 
 
 def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -30,7 +30,7 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]
     if deferred.is_among(args):
         return deferred.apply(function, args, may_defer=not writes)
     own = [it for it in operands if isinstance(it, _ARRAYS)]
-    framed = [it for it in own if isinstance(it, _LABELLED)]
+    framed = [it for it in own if isinstance(it, LABELLED)]
     if not own:
         return NotImplemented
     labels, places = _joined(name, framed)

@@ -55,11 +55,7 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
         return in_own_ops(request, columns)
     request.split.extent(name)
     columns = [it.cast(pl.Float64) for it in columns]
-    return pl.map_batches(columns, partial(_of_batch, request), pl.Float64)
-
-
-def _of_batch(request: Request, batch: Sequence[pl.Series]) -> Any:
-    return _of_series(request, batch)
+    return pl.map_batches(columns, partial(_of_series, request), pl.Float64)
 
 
 def _of_series(request: Request, operands: Sequence[Any]) -> Any:
