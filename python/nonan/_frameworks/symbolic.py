@@ -94,9 +94,8 @@ class Probe:
     def _are_one(self, first: Any, second: Any) -> bool:
         def are_equal_at(sample: int) -> bool:
             values = {it: sample + 35 * at for at, it in enumerate(self._examples)}
-            return self._framework.evaluate(first, values) == self._framework.evaluate(
-                second, values
-            )
+            evaluate = self._framework.evaluate
+            return evaluate(first, values) == evaluate(second, values)
 
         if str(first) == str(second) or all(map(are_equal_at, _SAMPLES)):
             return True
@@ -210,11 +209,8 @@ class Probe:
 
 
 def _are_alike(first: Graph, second: Graph) -> bool:
-    return (first.inputs, first.nodes, first.results) == (
-        second.inputs,
-        second.nodes,
-        second.results,
-    )
+    parts = operator.attrgetter("inputs", "nodes", "results")
+    return bool(parts(first) == parts(second))
 
 
 def _bytes_of(leaf: Any) -> bytes | None:

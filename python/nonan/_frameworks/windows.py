@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 #: Some arrays, with the windows' axis last.
 State = Sequence[Any]
 
+#: A mean is its value, and the logarithm of its weight, which so cannot leave the range.
+_EMPTY = {"sum": [0.0], "logsumexp": [-math.inf], "mean": [0.0, -math.inf]}
+
 
 class _Windows:
     def __init__(self, replayer: "Replayer", node: Node) -> None:
         self._replayer, self._result = replayer, node.params["result"]
         self._rate = math.log(2) / (Extent.of(node).halflife or math.inf)
-        #: A mean is its value, and the logarithm of its weight, which so cannot leave the range.
-        self._empty = {"sum": [0.0], "logsumexp": [-math.inf], "mean": [0.0, -math.inf]}[
-            self._result
-        ]
+        self._empty = _EMPTY[self._result]
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         function = self._replayer.function(name)

@@ -75,9 +75,8 @@ def _values(operand: Any) -> tuple[Any, Mask]:
     """With zeros for what is masked."""
     if not isinstance(opened := _opened(operand), Opaque):
         return operand, None
-    return np.where(
-        opened.missing, np.zeros((), opened.values.dtype), opened.values
-    ), opened.missing
+    zero = np.zeros((), opened.values.dtype)
+    return np.where(opened.missing, zero, opened.values), opened.missing
 
 
 def matmul(a: Any, b: Any, skipna: bool) -> Any:

@@ -83,14 +83,12 @@ class Matrix(NamedTuple):
         if adapter := adapter_for(operands, self.name):
             return adapter.of_columns(self, x, w)
         if trace := trace_among(operands):
-            x, w = (
-                it if it is None or type(it) is Traced else trace.closed_over(it) for it in (x, w)
-            )
-            return self._record(x, w)
+            traced = (it if type(it) is Traced else trace.closed_over(it) for it in operands)
+            return self._record(*traced)
         arrays = [it if it is None else as_array(it, self.name) for it in (x, w, self.missing)]
         return run_fused(self._record, arrays, {})
 
-    def _record(self, x: Traced, w: Traced | None, missing: Traced | None = None) -> Traced:
+    def _record(self, x: Traced, w: Traced | None = None, missing: Traced | None = None) -> Traced:
         self.check(x.shape, None if w is None else w.shape)
         w = None if w is None else w[(*[None] * (x.ndim - 1 - w.ndim), ..., None)]
         # This checks the options and settles the dtype. With no elements it is the result, too.

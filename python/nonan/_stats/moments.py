@@ -155,12 +155,9 @@ def _pairs(r: Reduction, w: Traced, weight: Total) -> Total:
         share = pairs.high / weight.high
     else:
         errors = step("product_error", rest, w)
-        pairs = total_of(
-            r,
-            Terms(
-                Summation.TWO_WORDS, ufuncs.mul_no_nan(rest, w), exponent + weight.exponent, errors
-            ),
-        )
+        products = ufuncs.mul_no_nan(rest, w)
+        terms = Terms(Summation.TWO_WORDS, products, exponent + weight.exponent, errors)
+        pairs = total_of(r, terms)
         share = ldexp(pairs.high / weight.high, pairs.exponent - weight.exponent - weight.exponent)
     if r.ddof != 1:
         return pairs

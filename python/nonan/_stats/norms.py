@@ -311,6 +311,4 @@ def normalize(
     """
     if fill is None:
         raise TypeError("the fill of normalize must be a number, not None")
-    return reduce(
-        _NORMALIZE, (x,), axis, True, dim, fill, (False, 0, False, ord), by=by, groups=groups
-    )
+    return reduce(_NORMALIZE, (x,), axis, True, dim, fill, (False, 0, False, ord), by, groups)

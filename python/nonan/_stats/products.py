@@ -1,6 +1,7 @@
 """Matrix products: `nonan.matmul`, in which a zero wins, and `@` inside a formula."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,10 +90,8 @@ def _sparse_in_formula(sparse: Any, x: Traced, skipna: bool) -> Traced:
         shape = (*x.shape[:axis], sparse.shape[0], *x.shape[axis + 1 :])
         return x.trace.zeros(_dtype_of(x.dtype, entries.dtype), shape)
     terms = (_without_nan(x) if skipna else x).take(entries.col, axis)
-    values = (_without_nan(entries.data) if skipna else entries.data).reshape(
-        -1, *[1] * (x.ndim > 1)
-    )
-    w: Any = values.reshape((1,) * axis + values.shape)
+    values = _without_nan(entries.data) if skipna else entries.data
+    w: Any = values.reshape((1,) * axis + (-1,) + (1,) * (x.ndim > 1))
     if x.trace.has_own_promotion and is_inexact(x.dtype) and w.dtype.kind != "c":
         w = w.astype(x.real.dtype)  # SciPy's default must not make a model's float32 wider.
     if not np.isfinite(w).all():
@@ -165,12 +164,8 @@ def matmul(a: ArrayLike, b: ArrayLike, *, skipna: bool = False) -> Any:
     for place in (at for at, it in enumerate(operands) if is_sparse(it)):
         return _with_sparse(operands, place, skipna)
     if not all(isinstance(it, np.ndarray) for it in operands):
-        options = {"zero_wins": True, "skipna": bool(skipna)}
-        return (
-            _recorded(*operands, **options)
-            if is_traced
-            else run_fused(_recorded, operands, options)
-        )
+        formula = partial(_recorded, zero_wins=True, skipna=bool(skipna))
+        return formula(*operands) if is_traced else run_fused(formula, operands, {})
     check_shapes(*(it.shape for it in operands))
     _dtype_of(*(it.dtype for it in operands))
     return _of_matrices(products.matmul, *(map(_without_nan, operands) if skipna else operands))

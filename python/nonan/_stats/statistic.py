@@ -323,10 +323,8 @@ class Statistic(Composite):
         def worked(it: Traced) -> Traced:
             return it.astype(np.result_type(part, 1j) if it.dtype.kind == "c" else part, copy=False)
 
-        x, rest = (
-            worked(x),
-            [it if it is None or it.dtype.kind == "b" else worked(it) for it in others],
-        )
+        x = worked(x)
+        rest = [it if it is None or it.dtype.kind == "b" else worked(it) for it in others]
         if r.skipna:
             *values, w = rest
             is_kept = reduce(xp.bitwise_and, (it == it for it in (x, *rest) if it is not None))

@@ -89,9 +89,8 @@ def mean_totals(r: Reduction, x: Traced, w: Traced, *, of_mask: bool) -> tuple[T
         return total_of(r, terms), _products(r, Summation.TWO_WORDS, x, w, of_mask=of_mask)
     summation = Summation.TWO_WORDS_UNSCALED if may_cancel else Summation.ROUGH
     products = on_parts(lambda part: step("wide_product", part, w), x)
-    return total_of(r, Terms(summation, weights.astype(float))), total_of(
-        r, Terms(Summation.ROUGH, products)
-    )
+    weight = total_of(r, Terms(summation, weights.astype(float)))
+    return weight, total_of(r, Terms(Summation.ROUGH, products))
 
 
 def _each_part(
@@ -150,9 +149,8 @@ class _WeightedSum(Statistic):
             raise TypeError(
                 "weighted_sum takes no complex weights with a min_count; pass w * x as x"
             )
-        return _series_by_parts("sum", r, node, x, w.real) + _series_by_parts(
-            "sum", r, node, turned, w.imag
-        )
+        of_real = _series_by_parts("sum", r, node, x, w.real)
+        return of_real + _series_by_parts("sum", r, node, turned, w.imag)
 
     def portable_groups(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
         assert r.groups
@@ -221,9 +219,8 @@ class _WeightedMean(Statistic):
 
     def finish(self, r: Reduction, states: Sequence[Total]) -> Traced:
         weights, products = states
-        pair = (
-            with_one_exponent(products, weights) if weights.high.dtype.kind == "c" else states[::-1]
-        )
+        is_complex = weights.high.dtype.kind == "c"
+        pair = with_one_exponent(products, weights) if is_complex else [products, weights]
         return r.rounded(r.or_fill(weights.high == 0, ratio(*pair)))
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
@@ -341,9 +338,7 @@ def weighted_sum(
     >>> nonan.weighted_sum([1, np.nan, 3], [2, 0, 1])
     np.float64(5.0)
     """
-    return reduce(
-        _SUM, (x, w), axis, keepdims, dim, None, (skipna,), by=by, groups=groups, window=window
-    )
+    return reduce(_SUM, (x, w), axis, keepdims, dim, None, (skipna,), by, groups, window)
 
 
 @public
@@ -388,9 +383,7 @@ def weighted_mean(
     >>> nonan.weighted_mean([np.nan, 2, 5], [1, 2, 1], skipna=True)
     np.float64(3.0)
     """
-    return reduce(
-        _MEAN, (x, w), axis, keepdims, dim, fill, (skipna,), by=by, groups=groups, window=window
-    )
+    return reduce(_MEAN, (x, w), axis, keepdims, dim, fill, (skipna,), by, groups, window)
 
 
 @public

@@ -78,17 +78,14 @@ class _Variance(Statistic):
             for it in others:
                 other = totals.quotient(it, divisor)
                 top = xp.maximum(exponent + exponent_of(value), it.exponent + exponent_of(other))
-                value, exponent = (
-                    ldexp(value, exponent - top) + ldexp(other, it.exponent - top),
-                    top,
-                )
+                value = ldexp(value, exponent - top) + ldexp(other, it.exponent - top)
+                exponent = top
             exponent = exponent - divisor.exponent
             value = ldexp(*(root(value, exponent) if self._is_root else (value, exponent)))
         value = r.or_fill(is_used_up(divisor.high, r.ddof, r.reliability), value)
         if r.ddof and not r.reliability:
-            value = xp.where(
-                are_not_counts(divisor.value(), states[0].count, r.ddof, r.working), math.nan, value
-            )
+            is_wrong = are_not_counts(divisor.value(), states[0].count, r.ddof, r.working)
+            value = xp.where(is_wrong, math.nan, value)
         return r.rounded(value)
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
@@ -285,14 +282,11 @@ def _in_range(t: Traced, p: Point) -> tuple[Traced, Traced]:
     """
     w, ddof, total = weights_at(p), p.node.params["ddof"], _divisor_at(p)
     if not _has_reliability(p):
-        total = xp.where(
-            are_not_counts(total, p.total(w != 0).astype(w.dtype), ddof, w.dtype), math.nan, total
-        )
+        count = p.total(w != 0).astype(w.dtype)
+        total = xp.where(are_not_counts(total, count, ddof, w.dtype), math.nan, total)
     is_huge = abs(total) == math.inf
-    t, total = (
-        xp.where(is_huge, t / HEADROOM, t),
-        xp.where(is_huge, _divisor_at(p, 1 / HEADROOM), total),
-    )
+    t = xp.where(is_huge, t / HEADROOM, t)
+    total = xp.where(is_huge, _divisor_at(p, 1 / HEADROOM), total)
     if ddof * HEADROOM < 1 and not _has_reliability(p):
         raised = _divisor_at(p, HEADROOM)
         is_tiny = (abs(raised) < 1) & (total == total)
@@ -358,18 +352,8 @@ def weighted_var(
     >>> nonan.weighted_var([1, 2, 3], [0.25, 0.5, 0.25], ddof=1, reliability=True)
     np.float64(0.8)
     """
-    return reduce(
-        _VARIANCE,
-        (x, w),
-        axis,
-        keepdims,
-        dim,
-        fill,
-        (skipna, ddof, reliability),
-        by=by,
-        groups=groups,
-        window=window,
-    )
+    options = skipna, ddof, reliability
+    return reduce(_VARIANCE, (x, w), axis, keepdims, dim, fill, options, by, groups, window)
 
 
 @public
@@ -414,15 +398,5 @@ def weighted_std(
     >>> nonan.weighted_std([1e300, -1e300])
     np.float64(1e+300)
     """
-    return reduce(
-        _DEVIATION,
-        (x, w),
-        axis,
-        keepdims,
-        dim,
-        fill,
-        (skipna, ddof, reliability),
-        by=by,
-        groups=groups,
-        window=window,
-    )
+    options = skipna, ddof, reliability
+    return reduce(_DEVIATION, (x, w), axis, keepdims, dim, fill, options, by, groups, window)

@@ -25,10 +25,8 @@ def remaining(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced
     """In the working precision, still real or complex, with the weight 0 for what is skipped."""
     may_be_nan = w is not None and w.dtype.kind not in "biu"
     w = one(x) if w is None else w
-    x, w = (
-        r.worked(x),
-        w.astype(r.working if w.dtype.kind == "c" else np.finfo(r.working).dtype, copy=False),
-    )
+    x = r.worked(x)
+    w = w.astype(r.working if w.dtype.kind == "c" else np.finfo(r.working).dtype, copy=False)
     if r.skipna:
         w = _skip_nan(x, _skip_nan(w, w) if may_be_nan else w)
     return x, w
@@ -62,9 +60,8 @@ def portable_weights(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced 
         assert w is not None
         top, ends = greatest_of(abs(w), r.rows), np.finfo(w.dtype).maxexp
         raised = xp.where(top < 2.0 ** -(ends // 4), 2.0 ** (ends // 2), top.dtype.type(1))
-        w = on_parts(
-            xp.multiply, w, xp.where(top > 2.0 ** (ends // 2), 2.0 ** -(ends // 2), raised)
-        )
+        scale = xp.where(top > 2.0 ** (ends // 2), 2.0 ** -(ends // 2), raised)
+        w = on_parts(xp.multiply, w, scale)
     return w, portable_weight(r, x, w)
 
 
@@ -86,9 +83,9 @@ def portable_mean(r: Reduction, x: Traced, w: Traced | None, weight: Traced) -> 
 
 
 def _kept_sum(r: Reduction, terms: Traced, w: Traced | None) -> Traced:
-    return r.sum(
-        terms if w is None else xp.where(w, terms, 0) if is_mask(w) else unless(w == 0, terms)
-    )
+    if w is not None:
+        terms = xp.where(w, terms, 0) if is_mask(w) else unless(w == 0, terms)
+    return r.sum(terms)
 
 
 def given_weights(p: Point) -> Traced | None:

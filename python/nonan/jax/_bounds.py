@@ -26,14 +26,11 @@ def checks_of(formula: Graph) -> tuple[tuple[int, int, Callable[..., None]], ...
             found += [(at, shape[axis], check_bounds) for at, axis in pairs]
         elif isinstance(node.op, Statistic) and "by" in node.params:
             codes, slots = node.args[node.op.count_variables(node) :][:2]
-            found += [(codes, formula.nodes[slots].size, check_groups)] * bool(
-                formula.nodes[codes].size
-            )
+            if formula.nodes[codes].size:
+                found.append((codes, formula.nodes[slots].size, check_groups))
         elif isinstance(node.op, Statistic) and node.op.takes_labels:
-            shape, (axis,) = (
-                broadcast_all(formula.nodes[it].shape for it in node.args),
-                node.params["axes"],
-            )
+            shape = broadcast_all(formula.nodes[it].shape for it in node.args)
+            (axis,) = node.params["axes"]
             check = partial(check_labels, ignore_index=node.params["ignore_index"])
             found.append((node.args[1], shape[axis], check))
     return tuple(dict.fromkeys(found))

@@ -192,9 +192,8 @@ def _compute(captured: Capture) -> list[Any]:
 def _only_adds_axes(move: Move) -> bool:
     if not isinstance(move, Selection):
         return False
-    return move.takes_all() and [it for it in move.axes if it is not None] == [
-        *range(len(move.source))
-    ]
+    kept = [it for it in move.axes if it is not None]
+    return move.takes_all() and kept == [*range(len(move.source))]
 
 
 def _is_for_kernels(node: Node) -> bool:

@@ -5,6 +5,7 @@ is read once, and only a few are held. The states travel as their words, along o
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -68,11 +69,8 @@ def _merge_states(layout: Layout, words: NDArray[np.float64], axis: Axes, keepdi
     if not shape[-1]:  # dask asks what becomes of an array with no elements.
         return np.empty(shape)
     parts = np.moveaxis(words, axis, range(-len(axis) - 1, -1))
-    parts = parts.reshape(
-        np.prod(shape[:-1], dtype=int),
-        np.prod([words.shape[it] for it in axis], dtype=int),
-        shape[-1],
-    )
+    rows, count = math.prod(shape[:-1]), math.prod(words.shape[it] for it in axis)
+    parts = parts.reshape(rows, count, shape[-1])
     return np.concatenate([kind.merge(parts[..., at]) for kind, at in layout], -1).reshape(shape)
 
 

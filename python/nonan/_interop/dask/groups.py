@@ -58,14 +58,10 @@ def by_groups(node: Node, arrays: Sequence[Any], codes: NDArray[Any] | None) -> 
         level = 0
         while len(keys) > _FAN_IN:
             parts = [keys[at : at + _FAN_IN] for at in range(0, len(keys), _FAN_IN)]
-            keys, level = (
-                [(f"{name}-merge", level, at, *index) for at in range(len(parts))],
-                level + 1,
-            )
-            tasks |= {
-                key: (partial(_merged, node, groups), it)
-                for key, it in zip(keys, parts, strict=True)
-            }
+            keys = [(f"{name}-merge", level, at, *index) for at in range(len(parts))]
+            for key, part in zip(keys, parts, strict=True):
+                tasks[key] = (partial(_merged, node, groups), part)
+            level += 1
         tasks[name, *index] = (partial(_finished, node, groups), keys, (fill.name,))
     lengths = {**dict.fromkeys(axes, (1,)), axes[0]: tuple(len(it) for it, _ in ranges)}
     return from_tasks(

@@ -53,12 +53,8 @@ def in_windows(node: Node, arrays: Sequence[Any], times: NDArray[np.int64] | Non
             earlier = None if times is None or not place else int(times[ends[place] - 1])
             work = partial(_carried, node, earlier)
             both = (f"{name}-both", *index)
-            tasks[both] = (
-                work,
-                blocks(index, range(place, place + 1)),
-                (fill.name,),
-                before if place else None,
-            )
+            own = blocks(index, range(place, place + 1))
+            tasks[both] = (work, own, (fill.name,), before if place else None)
             tasks[name, *index] = (operator.itemgetter(0), both)
             tasks[f"{name}-state", *index] = (operator.itemgetter(1), both)
             continue

@@ -187,10 +187,8 @@ def _of_arrays(request: Request, operands: Sequence[Any], over: Sequence[Hashabl
     coordinates = _coordinates(arrays)
     if grouping:
         codes = coordinates[_CODES].variable.set_dims({it: sizes[it] for it in sizes if it in over})
-        split, coordinates = (
-            Split(codes.values, len(grouping.labels)),
-            coordinates.drop_vars(_CODES),
-        )
+        split = Split(codes.values, len(grouping.labels))
+        coordinates = coordinates.drop_vars(_CODES)
     elif split and len(over) == 1:
         split = on_index(split, coordinates.indexes.get(over[0]), spec.name)
     result = request._replace(axis=axes, dim=None, split=split).dispatch(values)

@@ -118,10 +118,8 @@ class _Writer:
         self.shader = shader
         self.steps, self.outputs = shader.program
         self.rank = shader.kept_rank + shader.summed_rank
-        self.kept_axes, self.summed_axes = (
-            range(shader.kept_rank),
-            range(shader.kept_rank, self.rank),
-        )
+        self.kept_axes = range(shader.kept_rank)
+        self.summed_axes = range(shader.kept_rank, self.rank)
         self.bindings = [
             Binding(number, size * (shader.lanes if packed else 1), number < len(self.outputs))
             for number, size, packed in zip(
