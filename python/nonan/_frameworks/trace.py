@@ -190,7 +190,7 @@ class FrameworkTrace(Trace):
         self._weak: set[int] = set()
         return self
 
-    def as_array(self, value: Any) -> Any:
+    def as_array(self, value: Any) -> Any:  # type: ignore[override]
         if isinstance(value, ArrayOperators):
             raise TypeError(f"{self._framework.name} cannot take {value._DESCRIPTION}")
         return self._framework.as_array(value, self._arrays)

@@ -15,12 +15,12 @@ from nonan.torch import _internals as internals
 from nonan.torch._tensors import PLAIN_TENSORS
 
 
-def refuse_compiled_constant(value: object) -> None:
+def refuse_compiled_constant(array: object) -> None:
     """The compiler has put stand-ins in place of the tensors that it knows of."""
     if (
-        type(value) in PLAIN_TENSORS
+        type(array) in PLAIN_TENSORS
         and internals.is_compiling()
-        and not internals.is_functional(value)
+        and not internals.is_functional(array)
     ):
         # A tensor's operator would swallow a TypeError.
         raise RuntimeError(
