@@ -8,11 +8,12 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import product, unless
@@ -36,8 +37,9 @@ from nonan._stats.exponentials import (
     split_weights,
     state_for_logs,
 )
-from nonan._stats.request import public, reduce
-from nonan._stats.statistic import Reduction, merged_by
+from nonan._stats.public import public
+from nonan._stats.request import reduce
+from nonan._stats.statistic import FusedState, Reduction
 from nonan._stats.sums import weighted_sum
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask
@@ -69,27 +71,18 @@ def _between(tops: Traced, rests: Traced) -> tuple[Traced, Traced, Traced]:
     return top, logsumexp(logits, axis=-1, keepdims=True), logits
 
 
-class _CrossEntropyState(NamedTuple):
+@dataclass
+class _CrossEntropyState(FusedState):
     top: Traced
     rest: Traced
     mass: Traced
     loss: Traced
 
-    def words(self) -> Sequence[Traced]:
-        return self
-
-    @classmethod
-    def of_words(cls, words: Sequence[Traced]) -> "_CrossEntropyState":
-        return cls(*words)
-
-    @classmethod
-    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        def merged(tops: Traced, rests: Traced, masses: Traced, losses: Traced) -> list[Traced]:
-            top, rest, logits = _between(tops, rests)
-            losses = losses - ufuncs.mul_no_nan(log_softmax(logits), masses)
-            return [top, rest, masses.sum(-1, keepdims=True), losses.sum(-1, keepdims=True)]
-
-        return merged_by(merged, parts)
+    def merged(self) -> "_CrossEntropyState":
+        top, rest, logits = _between(self.top, self.rest)
+        losses = self.loss - ufuncs.mul_no_nan(log_softmax(logits), self.mass)
+        mass, loss = self.mass.sum(-1, keepdims=True), losses.sum(-1, keepdims=True)
+        return _CrossEntropyState(top, rest, mass, loss)
 
 
 class _Loss(SoftmaxFamily):
@@ -100,10 +93,6 @@ class _Loss(SoftmaxFamily):
 
     def discards(self, place: int, p: Point) -> Traced | None:
         return p.operands[2] == 0 if place == 0 and len(p.operands) == 3 else None
-
-
-def _weights_at(p: Point) -> Traced | None:
-    return p.operands[2] if len(p.operands) == 3 else None
 
 
 class _CrossEntropy(_Loss):
@@ -121,7 +110,7 @@ class _CrossEntropy(_Loss):
         return loss
 
     def residuals(self, p: Point) -> list[Traced]:
-        return SoftmaxAt(p, p.x, _weights_at(p)).residuals
+        return SoftmaxAt(p, p.x, self.weights(p)).residuals
 
     def discards(self, place: int, p: Point) -> Traced | None:
         if place:
@@ -131,7 +120,7 @@ class _CrossEntropy(_Loss):
 
     def rules(self) -> list[Rule | None]:
         def in_target(t: Traced, p: Point) -> Traced:
-            logs = SoftmaxAt(p, p.x, _weights_at(p)).logs()
+            logs = SoftmaxAt(p, p.x, self.weights(p)).logs()
             return -p.reduction(product(t, finite_where(p.y == 0, logs)))
 
         return [self._in_logits, in_target, self._in_weights]
@@ -141,14 +130,14 @@ class _CrossEntropy(_Loss):
 
         A target on a class that is removed makes the loss infinite, whatever the logits are.
         """
-        w, target = _weights_at(p), p.whole(p.y).astype(p.dtype)
+        w, target = self.weights(p), p.whole(p.y).astype(p.dtype)
         if w is None:
             return target, p.total(target)
         return unless(w == 0, target), p.total(xp.where((w == 0) & (target != 0), math.nan, target))
 
     def _parts_at(self, p: Point) -> tuple[SoftmaxAt, Traced, Traced]:
         """Between logits that have overflowed the loss has no limit, so no gradient is right."""
-        w = _weights_at(p)
+        w = self.weights(p)
         at, (target, mass) = SoftmaxAt(p, p.x, w), self._target_at(p)
         if at.residuals:
             top, total = at.residuals
@@ -219,7 +208,7 @@ class _CrossEntropyOfLabels(_CrossEntropy):
         return [self._in_logits, None, self._in_weights]
 
     def _target_at(self, p: Point) -> tuple[Traced, Traced]:
-        labels, (axis,), w = p.given[1], p.axes, _weights_at(p)
+        labels, (axis,), w = p.given[1], p.axes, self.weights(p)
         ignore_index = p.node.params["ignore_index"]
         target = class_labels.one_hot(labels, p.shape, axis, ignore_index)
         mass = (~class_labels.is_ignored(labels, ignore_index)).astype(p.dtype)
@@ -231,29 +220,21 @@ class _CrossEntropyOfLabels(_CrossEntropy):
         return xp.where(target, p.dtype.type(1), 0), xp.where(is_wrong, math.nan, mass)
 
 
-class _DivergenceState(NamedTuple):
+@dataclass
+class _DivergenceState(FusedState):
     top: Traced
     rest: Traced
     other_top: Traced
     other_rest: Traced
     loss: Traced
 
-    def words(self) -> Sequence[Traced]:
-        return self
-
-    @classmethod
-    def of_words(cls, words: Sequence[Traced]) -> "_DivergenceState":
-        return cls(*words)
-
-    @classmethod
-    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        def merged(*words: Traced) -> list[Traced]:
-            (*own, x), (*other, y), losses = _between(*words[:2]), _between(*words[2:4]), words[4]
-            is_lost = (losses == math.inf) & (x > -math.inf)
-            within = xp.where(is_lost, losses, ufuncs.mul_no_nan(losses, softmax(x)))
-            return [*own, *other, (within.sum(-1) + softmax_kl_div(x, y))[..., None]]
-
-        return merged_by(merged, parts)
+    def merged(self) -> "_DivergenceState":
+        top, rest, x = _between(self.top, self.rest)
+        other_top, other_rest, y = _between(self.other_top, self.other_rest)
+        is_lost = (self.loss == math.inf) & (x > -math.inf)
+        within = xp.where(is_lost, self.loss, ufuncs.mul_no_nan(self.loss, softmax(x)))
+        loss = within.sum(-1) + softmax_kl_div(x, y)
+        return _DivergenceState(top, rest, other_top, other_rest, loss[..., None])
 
 
 @cache
@@ -328,7 +309,7 @@ class _Divergence(_Loss):
         return super().discards(0, p) if place < 2 else None
 
     def _sides(self, p: Point) -> tuple[SoftmaxAt, SoftmaxAt, Traced]:
-        own, other = (SoftmaxAt(p, it, _weights_at(p)) for it in p.operands[:2])
+        own, other = (SoftmaxAt(p, it, self.weights(p)) for it in p.operands[:2])
         return own, other, marked(RESIDUAL, p.with_axes(p.z))
 
     def residuals(self, p: Point) -> list[Traced]:
@@ -446,8 +427,6 @@ def softmax_kl_div(
         A mask or weights within both softmaxes. A zero removes its class, whatever its logits.
     axis : int, tuple of int or None, optional
         The axes of the classes; the last by default.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------

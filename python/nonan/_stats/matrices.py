@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._array.operands import Refused, as_array
+from nonan._array.operands import as_array
 from nonan._autodiff.linear import spread, unless, working
 from nonan._autodiff.markers import STOP_GRADIENT, marked
 from nonan._autodiff.point import Rule
@@ -27,8 +27,8 @@ from nonan._ir.ops import ARANGE, INPUT, Composite, Kind, Target, primitive
 from nonan._ir.shapes import Mismatch, Shape
 from nonan._stats.covariance import weighted_corr, weighted_cov, within_one
 from nonan._stats.moments import are_not_counts, is_used_up
-from nonan._stats.request import public
-from nonan._stats.scaling import on_parts, parts_of, scale_for
+from nonan._stats.public import public
+from nonan._stats.scaling import on_parts, scale_for, squared_modulus
 from nonan._stats.sums import weighted_mean
 from nonan._stats.totals import greatest_of
 from nonan._trace.call import trace_among
@@ -83,20 +83,12 @@ class Matrix(NamedTuple):
         if adapter := adapter_for(operands, self.name):
             return adapter.of_columns(self, x, w)
         if trace := trace_among(operands):
-            x, w = (
-                it if it is None or type(it) is Traced else trace.closed_over(it) for it in (x, w)
-            )
-            return self._record(x, w)
-        try:
-            return run_fused(
-                self._record,
-                [it if it is None else as_array(it) for it in (x, w, self.missing)],
-                {},
-            )
-        except Refused as refusal:
-            raise Refused(refusal.kind, self.name) from None
+            traced = (it if type(it) is Traced else trace.closed_over(it) for it in operands)
+            return self._record(*traced)
+        arrays = [it if it is None else as_array(it, self.name) for it in (x, w, self.missing)]
+        return run_fused(self._record, arrays, {})
 
-    def _record(self, x: Traced, w: Traced | None, missing: Traced | None = None) -> Traced:
+    def _record(self, x: Traced, w: Traced | None = None, missing: Traced | None = None) -> Traced:
         self.check(x.shape, None if w is None else w.shape)
         w = None if w is None else w[(*[None] * (x.ndim - 1 - w.ndim), ..., None)]
         # This checks the options and settles the dtype. With no elements it is the result, too.
@@ -131,11 +123,6 @@ def _constant(x: Traced) -> Traced:
     return marked(STOP_GRADIENT, x)
 
 
-def _squared(x: Traced) -> Traced:
-    first, *others = (it * it for it in parts_of(x))
-    return sum(others, first)
-
-
 class _Sums:
     """Over the rows of each pair. Those of one column have it in the row of the matrix."""
 
@@ -161,7 +148,7 @@ class _Sums:
         self._count = self._weight if w is None else self._with_kept(counts.astype(real))
         self._pairs = self._weight if w is None else self._with_kept(w * w * self._kept)
         self._drift = on_parts(self._with_kept, weighted(d))
-        self._squares = self._with_kept(weighted(_squared(d)))
+        self._squares = self._with_kept(weighted(squared_modulus(d)))
         self._products = matrix_product(weighted(d).mT, d.conj())
         self._varies = (counts & (x != centre)).any(rows, keepdims=True).mT
 

@@ -15,16 +15,19 @@ from nonan._autodiff.point import Point, Rule, direction, shares_of_extreme
 from nonan._ir.graph import Node
 from nonan._ir.ops import Target
 from nonan._ir.shapes import Axis, reduced, sorted_axes
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.scaling import (
     exponent_like,
     exponent_of,
+    greatest_part,
     ldexp,
     on_parts,
     parts_of,
     root,
     scale_for,
     split,
+    squared_modulus,
 )
 from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.totals import (
@@ -86,12 +89,12 @@ def _with_exponent(r: Reduction, states: Sequence[Total | _Greatest]) -> tuple[T
 
 def portable_norm(r: Reduction, x: Traced) -> tuple[Traced, Traced]:
     """Times a scale that keeps it in range, and that scale."""
-    scale = scale_for(greatest_of(fold(xp.maximum, map(abs, parts_of(x))), r.rows))
+    scale = scale_for(greatest_of(greatest_part(x), r.rows))
     x = on_parts(xp.multiply, x, scale)
     if r.ord == math.inf:
         return xp.maximum(greatest_of(abs(x), r.rows), 0), scale
     if r.ord == 2:
-        return xp.sqrt(r.sum(fold(xp.add, (it * it for it in parts_of(x))))), scale
+        return xp.sqrt(r.sum(squared_modulus(x))), scale
     return r.sum(x if r.ord is None else abs(x)), scale
 
 
@@ -118,8 +121,7 @@ class _OfNorm(Statistic):
         x, exponent = split(x)
         if r.ord == 1:
             return [total_of(r, Terms(Summation.SCALED, abs(x), exponent))]
-        first, *others = (part * part for part in parts_of(x))
-        return [total_of(r, Terms(Summation.SCALED, sum(others, first), exponent + exponent))]
+        return [total_of(r, Terms(Summation.SCALED, squared_modulus(x), exponent + exponent))]
 
 
 class _Norm(_OfNorm):
@@ -161,7 +163,7 @@ class _Normalize(_OfNorm):
     def finish(self, r: Reduction, states: Sequence[Total | _Greatest], x: Traced) -> Traced:
         norm, exponent = _with_exponent(r, states)
         # The norm may be out of range where a quotient by it is not.
-        x, size = r.worked(x), fold(xp.maximum, map(abs, parts_of(ldexp(norm, exponent))))
+        x, size = r.worked(x), greatest_part(ldexp(norm, exponent))
         info, zero = np.finfo(x.dtype), exponent_like(x, 0)
         more = xp.where(
             size < float(info.tiny), 64, xp.where(size >= float(1 / info.tiny), -64, zero)
@@ -230,10 +232,6 @@ def norm(
         The axes of one vector; the last by default.
     ord : 1, 2 or np.inf, optional
         The sum of the moduli, the root of the sum of their squares, or the greatest.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------
@@ -288,19 +286,10 @@ def normalize(
     Parameters
     ----------
     x : array_like
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; the last by default.
     ord : None, 1, 2 or np.inf, optional
         The norm to divide by, in place of the sum.
     fill : scalar, optional
         The result where the divisor is zero.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Works within each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
 
     Returns
     -------
@@ -322,6 +311,4 @@ def normalize(
     """
     if fill is None:
         raise TypeError("the fill of normalize must be a number, not None")
-    return reduce(
-        _NORMALIZE, (x,), axis, True, dim, fill, (False, 0, False, ord), by=by, groups=groups
-    )
+    return reduce(_NORMALIZE, (x,), axis, True, dim, fill, (False, 0, False, ord), by, groups)

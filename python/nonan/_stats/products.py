@@ -1,6 +1,7 @@
 """Matrix products: `nonan.matmul`, in which a zero wins, and `@` inside a formula."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from nonan._array.functions import xp
 from nonan._array.indexing import leader_of
-from nonan._array.operands import Refused, as_array
+from nonan._array.operands import as_array
 from nonan._array.operators import FUNCTIONS, ArrayOperators
 from nonan._autodiff.products import matrix_product
 from nonan._compile import products
 from nonan._compile.executables import run_fused
 from nonan._ir.dtypes import DType, is_inexact, is_supported, native
 from nonan._ir.shapes import Mismatch, Shape, broadcast
-from nonan._stats.request import public
+from nonan._stats.public import public
 from nonan._stats.sums import weighted_sum
 from nonan._trace.call import trace_among
 from nonan._trace.containers import adapter_for
@@ -89,10 +90,8 @@ def _sparse_in_formula(sparse: Any, x: Traced, skipna: bool) -> Traced:
         shape = (*x.shape[:axis], sparse.shape[0], *x.shape[axis + 1 :])
         return x.trace.zeros(_dtype_of(x.dtype, entries.dtype), shape)
     terms = (_without_nan(x) if skipna else x).take(entries.col, axis)
-    values = (_without_nan(entries.data) if skipna else entries.data).reshape(
-        -1, *[1] * (x.ndim > 1)
-    )
-    w: Any = values.reshape((1,) * axis + values.shape)
+    values = _without_nan(entries.data) if skipna else entries.data
+    w: Any = values.reshape((1,) * axis + (-1,) + (1,) * (x.ndim > 1))
     if x.trace.has_own_promotion and is_inexact(x.dtype) and w.dtype.kind != "c":
         w = w.astype(x.real.dtype)  # SciPy's default must not make a model's float32 wider.
     if not np.isfinite(w).all():
@@ -119,9 +118,7 @@ def _with_sparse(operands: Sequence[Any], place: int, skipna: bool) -> Any:
     if skipna:
         dense, sparse = _without_nan(dense), sparse if sparse.format == "csc" else sparse.tocsr()
         if is_inexact(sparse.dtype) and np.isnan(sparse.data.min(initial=0)):
-            sparse = type(sparse)(
-                (_without_nan(sparse.data), sparse.indices, sparse.indptr), sparse.shape
-            )
+            sparse = products.with_values(sparse, _without_nan(sparse.data))
     if dense.ndim <= 2:
         return products.sparse_matmul((dense, sparse) if place else (sparse, dense), place)
     # SciPy has no batches, so they become more rows, or more columns.
@@ -163,19 +160,12 @@ def matmul(a: ArrayLike, b: ArrayLike, *, skipna: bool = False) -> Any:
     if adapter := adapter_for(operands, "matmul"):
         return adapter.matmul(a, b, skipna)
     is_traced = trace_among(operands)
-    try:
-        operands = [it if is_sparse(it) or is_traced else as_array(it) for it in operands]
-    except Refused as refusal:
-        raise Refused(refusal.kind, "matmul") from None
+    operands = [it if is_sparse(it) or is_traced else as_array(it, "matmul") for it in operands]
     for place in (at for at, it in enumerate(operands) if is_sparse(it)):
         return _with_sparse(operands, place, skipna)
     if not all(isinstance(it, np.ndarray) for it in operands):
-        options = {"zero_wins": True, "skipna": bool(skipna)}
-        return (
-            _recorded(*operands, **options)
-            if is_traced
-            else run_fused(_recorded, operands, options)
-        )
+        formula = partial(_recorded, zero_wins=True, skipna=bool(skipna))
+        return formula(*operands) if is_traced else run_fused(formula, operands, {})
     check_shapes(*(it.shape for it in operands))
     _dtype_of(*(it.dtype for it in operands))
     return _of_matrices(products.matmul, *(map(_without_nan, operands) if skipna else operands))

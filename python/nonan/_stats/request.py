@@ -6,11 +6,11 @@ import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nonan._array.operands import Refused, as_array
+from nonan._array.operands import as_array
 from nonan._autodiff.linear import working
 from nonan._compile.executables import finish, run_fused
 from nonan._ir.dtypes import WEAK, DType, is_inexact, is_supported, scalar_as
@@ -29,15 +29,7 @@ from nonan._trace.containers import adapter_for, adapter_of_key, is_lazy, repeat
 from nonan._trace.trace import Trace
 from nonan._trace.traced import Traced
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _MAY_BE_AXES = (int, np.integer, str, tuple, list)
-
-
-def public(function: Function) -> Function:
-    # Pickles name the function by this module, so it must never change.
-    function.__module__ = "nonan"
-    return function
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,10 +264,7 @@ class Request(NamedTuple):
 
     def plain(self, given: Sequence[Any]) -> list[Any]:
         """As arrays. A Python number takes the dtype of the result."""
-        try:
-            operands = [it if type(it) in WEAK else as_array(it) for it in given]
-        except Refused as refusal:
-            raise Refused(refusal.kind, self.spec.name) from None
+        operands = [it if type(it) in WEAK else as_array(it, self.spec.name) for it in given]
         for it, array in zip(given, operands, strict=True):
             if array is not it and array.dtype == object and not array.ndim:
                 raise TypeError(f"{self.spec.name} takes arrays, not a {type(it).__name__}")

@@ -5,7 +5,7 @@ or leaves the range. Those of 64 bits are scaled, and their totals kept in two w
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,8 @@ from nonan._ir.windows import Extent
 from nonan._stats import groups, windows
 from nonan._stats.norms import normalize
 from nonan._stats.options import Window
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.scaling import (
     needs_no_scaling,
     on_parts,
@@ -88,40 +89,39 @@ def mean_totals(r: Reduction, x: Traced, w: Traced, *, of_mask: bool) -> tuple[T
         return total_of(r, terms), _products(r, Summation.TWO_WORDS, x, w, of_mask=of_mask)
     summation = Summation.TWO_WORDS_UNSCALED if may_cancel else Summation.ROUGH
     products = on_parts(lambda part: step("wide_product", part, w), x)
-    return total_of(r, Terms(summation, weights.astype(float))), total_of(
-        r, Terms(Summation.ROUGH, products)
-    )
+    weight = total_of(r, Terms(summation, weights.astype(float)))
+    return weight, total_of(r, Terms(Summation.ROUGH, products))
+
+
+def _each_part(
+    of_real: Callable[[Reduction, Traced, Traced], Traced],
+    r: Reduction,
+    x: Traced,
+    w: Traced | None,
+) -> Traced:
+    """The real and the imaginary parts have states of their own, for real weights."""
+    x, w = remaining(r, x, w)
+    pairs = zip((r.fill.real, r.fill.imag), parts_of(x), strict=True)
+    parts = (of_real(r._replace(fill=fill, skipna=False), part, w) for fill, part in pairs)
+    return ufuncs.complex_from_parts(*parts)
 
 
 def _by_parts(
     state: str, result: str, r: Reduction, node: Node, x: Traced, w: Traced | None
 ) -> Traced | None:
-    """The real and the imaginary parts have states of their own, if the weights are real."""
     if r.dtype.kind != "c":
         return r.by_kernel(state, result, x, w, node)
-    x, w = remaining(r, x, w)
-    if w.dtype.kind == "c":
+    if w is not None and w.dtype.kind == "c":
         return None
-    like = node._replace(dtype=x.real.dtype)
-    fills = (r.fill.real, r.fill.imag)
-    each = (r._replace(fill=fill, skipna=False) for fill in fills)
-    parts = (
-        it.by_kernel(state, result, part, w, like)
-        for it, part in zip(each, parts_of(x), strict=True)
-    )
-    return ufuncs.complex_from_parts(*parts)
+    like = node._replace(dtype=np.finfo(r.working).dtype)
+    return _each_part(lambda r, x, w: r.by_kernel(state, result, x, w, like), r, x, w)
 
 
 def _series_by_parts(result: str, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
     """For real weights."""
     if r.dtype.kind != "c":
         return r.of_series(result, node, x, None, w)
-    x, w = remaining(r, x, w)
-    each = (r._replace(fill=fill, skipna=False) for fill in (r.fill.real, r.fill.imag))
-    pairs = zip(each, parts_of(x), strict=True)
-    return ufuncs.complex_from_parts(
-        *(it.of_series(result, node, part, None, w) for it, part in pairs)
-    )
+    return _each_part(lambda r, x, w: r.of_series(result, node, x, None, w), r, x, w)
 
 
 def _transposed_sum(node: Node, g: Traced, *operands: Traced) -> Traced:
@@ -149,9 +149,8 @@ class _WeightedSum(Statistic):
             raise TypeError(
                 "weighted_sum takes no complex weights with a min_count; pass w * x as x"
             )
-        return _series_by_parts("sum", r, node, x, w.real) + _series_by_parts(
-            "sum", r, node, turned, w.imag
-        )
+        of_real = _series_by_parts("sum", r, node, x, w.real)
+        return of_real + _series_by_parts("sum", r, node, turned, w.imag)
 
     def portable_groups(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
         assert r.groups
@@ -220,9 +219,8 @@ class _WeightedMean(Statistic):
 
     def finish(self, r: Reduction, states: Sequence[Total]) -> Traced:
         weights, products = states
-        pair = (
-            with_one_exponent(products, weights) if weights.high.dtype.kind == "c" else states[::-1]
-        )
+        is_complex = weights.high.dtype.kind == "c"
+        pair = with_one_exponent(products, weights) if is_complex else [products, weights]
         return r.rounded(r.or_fill(weights.high == 0, ratio(*pair)))
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
@@ -324,23 +322,6 @@ def weighted_sum(
     ----------
     x : array_like
         The values.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    skipna : bool, optional
-        Also remove each element whose value or weight is NaN.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -357,9 +338,7 @@ def weighted_sum(
     >>> nonan.weighted_sum([1, np.nan, 3], [2, 0, 1])
     np.float64(5.0)
     """
-    return reduce(
-        _SUM, (x, w), axis, keepdims, dim, None, (skipna,), by=by, groups=groups, window=window
-    )
+    return reduce(_SUM, (x, w), axis, keepdims, dim, None, (skipna,), by, groups, window)
 
 
 @public
@@ -382,26 +361,9 @@ def weighted_mean(
     ----------
     x : array_like
         The values.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    skipna : bool, optional
-        Also remove each element whose value or weight is NaN.
     fill : scalar, optional
         The result where the weights add up to zero. By default it is 0, but NaN or the
         container's missing value with `skipna`, or for pandas, xarray or masked operands.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -421,9 +383,7 @@ def weighted_mean(
     >>> nonan.weighted_mean([np.nan, 2, 5], [1, 2, 1], skipna=True)
     np.float64(3.0)
     """
-    return reduce(
-        _MEAN, (x, w), axis, keepdims, dim, fill, (skipna,), by=by, groups=groups, window=window
-    )
+    return reduce(_MEAN, (x, w), axis, keepdims, dim, fill, (skipna,), by, groups, window)
 
 
 @public
@@ -436,12 +396,6 @@ def cross_entropy(
     ----------
     p, q : array_like
         True and predicted probabilities, broadcast against each other, and not normalised.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; the last by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
 
     Returns
     -------

@@ -16,7 +16,8 @@ from nonan._stats import totals
 from nonan._stats.moments import Moments, are_not_counts, is_spent_by, is_used_up
 from nonan._stats.norms import normalize
 from nonan._stats.options import Window
-from nonan._stats.request import public, reduce
+from nonan._stats.public import public
+from nonan._stats.request import reduce
 from nonan._stats.scaling import exponent_of, ldexp, parts_of, root, scale_for
 from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.sums import deviations_at, shares_at
@@ -77,17 +78,14 @@ class _Variance(Statistic):
             for it in others:
                 other = totals.quotient(it, divisor)
                 top = xp.maximum(exponent + exponent_of(value), it.exponent + exponent_of(other))
-                value, exponent = (
-                    ldexp(value, exponent - top) + ldexp(other, it.exponent - top),
-                    top,
-                )
+                value = ldexp(value, exponent - top) + ldexp(other, it.exponent - top)
+                exponent = top
             exponent = exponent - divisor.exponent
             value = ldexp(*(root(value, exponent) if self._is_root else (value, exponent)))
         value = r.or_fill(is_used_up(divisor.high, r.ddof, r.reliability), value)
         if r.ddof and not r.reliability:
-            value = xp.where(
-                are_not_counts(divisor.value(), states[0].count, r.ddof, r.working), math.nan, value
-            )
+            is_wrong = are_not_counts(divisor.value(), states[0].count, r.ddof, r.working)
+            value = xp.where(is_wrong, math.nan, value)
         return r.rounded(value)
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
@@ -284,14 +282,11 @@ def _in_range(t: Traced, p: Point) -> tuple[Traced, Traced]:
     """
     w, ddof, total = weights_at(p), p.node.params["ddof"], _divisor_at(p)
     if not _has_reliability(p):
-        total = xp.where(
-            are_not_counts(total, p.total(w != 0).astype(w.dtype), ddof, w.dtype), math.nan, total
-        )
+        count = p.total(w != 0).astype(w.dtype)
+        total = xp.where(are_not_counts(total, count, ddof, w.dtype), math.nan, total)
     is_huge = abs(total) == math.inf
-    t, total = (
-        xp.where(is_huge, t / HEADROOM, t),
-        xp.where(is_huge, _divisor_at(p, 1 / HEADROOM), total),
-    )
+    t = xp.where(is_huge, t / HEADROOM, t)
+    total = xp.where(is_huge, _divisor_at(p, 1 / HEADROOM), total)
     if ddof * HEADROOM < 1 and not _has_reliability(p):
         raised = _divisor_at(p, HEADROOM)
         is_tiny = (abs(raised) < 1) & (total == total)
@@ -335,33 +330,10 @@ def weighted_var(
     ----------
     x : array_like
         The values.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    skipna : bool, optional
-        Also remove each element whose value or weight is NaN.
     fill : scalar, optional
         The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
         but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
         operands.
-    ddof : float, optional
-        Taken from the sum of the weights, which are counts. If more than `ddof` elements remain,
-        and yet their weights add up to about that or less, they are not counts: the result is NaN.
-    reliability : bool, optional
-        For weights that are not counts: divide by ``sum(w) - ddof * sum(w**2) / sum(w)``, as
-        ``np.cov`` does for `aweights`. Their scale then does not matter.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -380,18 +352,8 @@ def weighted_var(
     >>> nonan.weighted_var([1, 2, 3], [0.25, 0.5, 0.25], ddof=1, reliability=True)
     np.float64(0.8)
     """
-    return reduce(
-        _VARIANCE,
-        (x, w),
-        axis,
-        keepdims,
-        dim,
-        fill,
-        (skipna, ddof, reliability),
-        by=by,
-        groups=groups,
-        window=window,
-    )
+    options = skipna, ddof, reliability
+    return reduce(_VARIANCE, (x, w), axis, keepdims, dim, fill, options, by, groups, window)
 
 
 @public
@@ -416,33 +378,10 @@ def weighted_std(
     ----------
     x : array_like
         The values.
-    w : array_like, optional
-        A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
-    axis : int, tuple of int or None, optional
-        The axes to reduce over; all by default.
-    keepdims : bool, optional
-        Keep those axes, at length 1.
-    skipna : bool, optional
-        Also remove each element whose value or weight is NaN.
     fill : scalar, optional
         The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
         but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
         operands.
-    ddof : float, optional
-        Taken from the sum of the weights, which are counts. If more than `ddof` elements remain,
-        and yet their weights add up to about that or less, they are not counts: the result is NaN.
-    reliability : bool, optional
-        For weights that are not counts: divide by ``sum(w) - ddof * sum(w**2) / sum(w)``, as
-        ``np.cov`` does for `aweights`. Their scale then does not matter.
-    dim : str or sequence of str, optional
-        For a `DataArray` or a `Dataset`, the dimensions in place of `axis`.
-    by : array_like of int, or a key, optional
-        Gives one result for each group: a code for each element of the reduced axes, of which a
-        negative one leaves it out. Beside pandas or xarray objects, a key as `groupby` takes it.
-    groups : int, optional
-        The number of groups; by default the greatest code plus one.
-    window : int, duration or Window, optional
-        Gives one result for each element, of the window along one axis that ends there.
 
     Returns
     -------
@@ -459,15 +398,5 @@ def weighted_std(
     >>> nonan.weighted_std([1e300, -1e300])
     np.float64(1e+300)
     """
-    return reduce(
-        _DEVIATION,
-        (x, w),
-        axis,
-        keepdims,
-        dim,
-        fill,
-        (skipna, ddof, reliability),
-        by=by,
-        groups=groups,
-        window=window,
-    )
+    options = skipna, ddof, reliability
+    return reduce(_DEVIATION, (x, w), axis, keepdims, dim, fill, options, by, groups, window)
