@@ -1,12 +1,9 @@
 //! Sums and means: accumulated wide, and rounded once.
 
-use std::marker::PhantomData;
-
 use crate::cpu::stage::{Fold, Reducer, Total};
 use crate::dtype::DType;
 use crate::math::extended::two_sum;
-use crate::simd::{Real, pow2};
-use crate::storage::Storage;
+use crate::simd::pow2;
 
 /// Fewer than 2^63 terms below this cannot overflow.
 const HUGE: f64 = pow2(960);
@@ -18,26 +15,13 @@ pub enum Finish {
     Mean,
     /// What rounding an `f64` sum loses; not finite if the sum is not.
     Residual,
-    /// A sum of `f64` in one word, for terms that come of narrower numbers.
-    Rough,
-    /// As `Sum` and `Residual`, by [`LooseSum`].
-    Loose,
-    LooseResidual,
 }
 
 pub fn reducer(finish: Finish, dtype: DType) -> Option<Reducer> {
     match (dtype.part(), finish) {
-        (DType::Float64, Finish::Rough) => {
-            Some(Reducer::new(OneWordSum::<f64>(finish, PhantomData), dtype))
-        }
-        (DType::Float64, Finish::Loose | Finish::LooseResidual) => {
-            Some(Reducer::new(LooseSum(finish), dtype))
-        }
         (DType::Float64, _) => Some(Reducer::new(DoubleWordSum(finish), dtype)),
-        (_, Finish::Residual | Finish::Rough | Finish::Loose | Finish::LooseResidual) => None,
-        (part, _) if part.is_inexact() => {
-            Some(Reducer::new(OneWordSum::<f32>(finish, PhantomData), dtype))
-        }
+        (_, Finish::Residual) => None,
+        (part, _) if part.is_inexact() => Some(Reducer::new(OneWordSum(finish), dtype)),
         (DType::Bool, _) | (_, Finish::Mean) => None,
         (_, Finish::Sum) => Some(Reducer::new(WrappingSum, dtype)),
     }
@@ -45,15 +29,15 @@ pub fn reducer(finish: Finish, dtype: DType) -> Option<Reducer> {
 
 /// Each addition errs by at most 2^-53 of the total, far below the ε² of `f32`.
 #[derive(Clone, Copy)]
-struct OneWordSum<T>(Finish, PhantomData<T>);
+struct OneWordSum(Finish);
 
-impl<T: Real + Storage + Send + Sync> Fold for OneWordSum<T> {
-    type Term = T;
+impl Fold for OneWordSum {
+    type Term = f32;
     type Word = f64;
     type Result = f64;
 
     fn dtypes(self) -> (DType, DType) {
-        (T::DTYPE, DType::Float64)
+        (DType::Float32, DType::Float64)
     }
 
     #[inline(always)]
@@ -62,8 +46,8 @@ impl<T: Real + Storage + Send + Sync> Fold for OneWordSum<T> {
     }
 
     #[inline(always)]
-    fn add(self, total: Total<Self>, term: T) -> Total<Self> {
-        (total.0 + term.into(), 0.0)
+    fn add(self, total: Total<Self>, term: f32) -> Total<Self> {
+        (total.0 + f64::from(term), 0.0)
     }
 
     #[inline(always)]
@@ -150,48 +134,6 @@ impl Fold for DoubleWordSum {
         match first.is_finite() {
             true => first,
             false => scaled / OVERFLOW_SCALE,
-        }
-    }
-}
-
-/// The low word only gathers the errors of the high one, which halves the work. A run of `n`
-/// additions then errs by `n²ε²/8` of the total, and an overflow on the way is not recovered.
-#[derive(Clone, Copy)]
-struct LooseSum(Finish);
-
-impl Fold for LooseSum {
-    type Term = f64;
-    type Word = f64;
-    type Result = f64;
-    const TWO_WORDS: bool = true;
-
-    fn dtypes(self) -> (DType, DType) {
-        (DType::Float64, DType::Float64)
-    }
-
-    #[inline(always)]
-    fn identity(self) -> f64 {
-        0.0
-    }
-
-    #[inline(always)]
-    fn add(self, (high, low): Total<Self>, term: f64) -> Total<Self> {
-        let (sum, error) = two_sum(high, term);
-        (sum, low + error)
-    }
-
-    #[inline(always)]
-    fn merge(self, (high, low): Total<Self>, second: Total<Self>) -> Total<Self> {
-        self.add((high, low + second.1), second.0)
-    }
-
-    #[inline(always)]
-    fn finish(self, (high, low): Total<Self>, _: usize) -> f64 {
-        let (sum, error) = two_sum(high, low);
-        match self.0 {
-            _ if !high.is_finite() => high,
-            Finish::LooseResidual => error,
-            _ => sum,
         }
     }
 }

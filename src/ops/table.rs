@@ -40,14 +40,14 @@ macro_rules! floating {
 }
 
 macro_rules! sum {
-    ($name:literal, $terms:ident, $finish:ident) => {
+    ($name:literal, $terms:ident, $reducer:expr) => {
         Op::reduction(
             $name,
             Reduction {
                 fold: "sum",
                 terms: Terms::$terms,
                 takes_empty: true,
-                reducer: |dtype| sums::reducer(Finish::$finish, dtype),
+                reducer: $reducer,
             },
         )
         .accuracy(WideSum)
@@ -191,12 +191,13 @@ pub static TABLE: &[Op] = &[
     Op::step("product_error", 2).kernels(&[&double::<ProductError, 2>()]),
     Op::step("weighted_square", 3).kernels(&[&double::<WeightedSquare, 3>()]).accuracy(Faithful),
 
-    sum!("sum", Widened, Sum),
-    sum!("mean", Inexact, Mean),
-    sum!("residual", Unchanged, Residual),
-    sum!("rough_sum", Unchanged, Rough),
-    sum!("loose_sum", Unchanged, Loose),
-    sum!("loose_residual", Unchanged, LooseResidual),
+    sum!("sum", Widened, |dtype| sums::reducer(Finish::Sum, dtype)),
+    sum!("mean", Inexact, |dtype| sums::reducer(Finish::Mean, dtype)),
+    sum!("residual", Unchanged, |dtype| sums::reducer(Finish::Residual, dtype)),
+    // Only the GPU's statistics take these. The CPU's have states.
+    sum!("rough_sum", Unchanged, |_| None),
+    sum!("loose_sum", Unchanged, |_| None),
+    sum!("loose_residual", Unchanged, |_| None),
     extreme!("max", "max", Unchanged, Greatest).complex(Refused),
     extreme!("min", "min", Unchanged, Least).complex(Refused),
     extreme!("any", "max", Truths, Greatest),
