@@ -38,7 +38,7 @@ pub fn write<S: Simd>(value: f64x8<S>, words: &mut IterMut<'_, Word>) {
 }
 
 /// What is known of a kind of number, whatever the instruction set.
-pub trait Precision: Send + Sync + 'static {
+pub trait Precision: Copy + Send + Sync + 'static {
     type Number<S: Simd>: Extended<S, Exact = <Self::Exact as Precision>::Number<S>>;
     /// For a sum of weights, of which `ddof` may leave only the last digits.
     type Exact: Precision;
@@ -56,9 +56,13 @@ pub trait Precision: Send + Sync + 'static {
     fn error_of_run(run: f64) -> f64;
 }
 
+#[derive(Clone, Copy)]
 pub struct InSingle;
+#[derive(Clone, Copy)]
 pub struct InDouble;
+#[derive(Clone, Copy)]
 pub struct InScaled;
+#[derive(Clone, Copy)]
 pub struct Masked<P>(PhantomData<P>);
 
 impl<P: Precision> Precision for Masked<P> {

@@ -21,6 +21,7 @@ impl<P: Precision, const PAIRS: bool> Aggregation for ComomentsIn<P, PAIRS> {
     const WORDS: usize = 2 * (MomentsIn::<P, PAIRS>::WORDS + 1) + P::WORDS;
 }
 
+#[derive(Clone, Copy)]
 pub struct Comoments<S: Simd, P: Precision, const PAIRS: bool> {
     x: Moments<S, P, PAIRS>,
     y: Moments<S, P, PAIRS>,
@@ -28,15 +29,6 @@ pub struct Comoments<S: Simd, P: Precision, const PAIRS: bool> {
     /// For each operand, the sizes of the states that were merged into it.
     merged: [f64x8<S>; 2],
 }
-
-impl<S: Simd, P: Precision, const PAIRS: bool> Clone for Comoments<S, P, PAIRS> {
-    #[inline(always)]
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<S: Simd, P: Precision, const PAIRS: bool> Copy for Comoments<S, P, PAIRS> {}
 
 impl<S: Simd, P: Precision, const PAIRS: bool> Comoments<S, P, PAIRS> {
     #[inline(always)]

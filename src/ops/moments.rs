@@ -32,16 +32,11 @@ pub const MOMENTS: Statistic = Statistic {
 };
 
 fn kernels(options: &Options) -> (Kernels, Kernels) {
-    type Scaled = MomentsIn<InScaled, true>;
-    let quick = match (options.is_narrow, options.reliability) {
-        (true, false) => Kernels::quick::<MomentsIn<InSingle, false>, f32>(),
-        (true, true) => Kernels::quick::<MomentsIn<InSingle, true>, f32>(),
-        (false, false) => Kernels::quick::<MomentsIn<InDouble, false>, f64>(),
-        (false, true) => Kernels::quick::<MomentsIn<InDouble, true>, f64>(),
-    };
-    match options.is_narrow {
-        true => (quick, Kernels::scaled::<Scaled, f32>()),
-        false => (quick, Kernels::scaled::<Scaled, f64>()),
+    match (options.is_narrow, options.reliability) {
+        (true, false) => Kernels::both::<MomentsIn<InSingle, false>, f32>(),
+        (true, true) => Kernels::both::<MomentsIn<InSingle, true>, f32>(),
+        (false, false) => Kernels::both::<MomentsIn<InDouble, false>, f64>(),
+        (false, true) => Kernels::both::<MomentsIn<InDouble, true>, f64>(),
     }
 }
 
@@ -59,6 +54,7 @@ impl<P: Precision, const PAIRS: bool> Aggregation for MomentsIn<P, PAIRS> {
     const WORDS: usize = 3 + P::Exact::WORDS + P::WORDS * (2 + PAIRS as usize);
 }
 
+#[derive(Clone, Copy)]
 pub struct Moments<S: Simd, P: Precision, const PAIRS: bool> {
     pub centre: f64x8<S>,
     /// Of the elements that have a weight.
@@ -72,15 +68,6 @@ pub struct Moments<S: Simd, P: Precision, const PAIRS: bool> {
     /// `(Σ w)² − ddof·Σ w²`, from the products of pairs, so that a dominant weight cancels nothing.
     pairs: P::Number<S>,
 }
-
-impl<S: Simd, P: Precision, const PAIRS: bool> Clone for Moments<S, P, PAIRS> {
-    #[inline(always)]
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<S: Simd, P: Precision, const PAIRS: bool> Copy for Moments<S, P, PAIRS> {}
 
 impl<S: Simd, P: Precision, const PAIRS: bool> Moments<S, P, PAIRS> {
     #[inline(always)]

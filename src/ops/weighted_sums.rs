@@ -41,14 +41,8 @@ pub const MEAN: Statistic = Statistic {
 
 fn kernels<const IS_MEAN: bool>(options: &Options) -> (Kernels, Kernels) {
     match options.is_narrow {
-        true => (
-            Kernels::quick::<SumsIn<InSingle, IS_MEAN>, f32>(),
-            Kernels::scaled::<SumsIn<InScaled, IS_MEAN>, f32>(),
-        ),
-        false => (
-            Kernels::quick::<SumsIn<InDouble, IS_MEAN>, f64>(),
-            Kernels::scaled::<SumsIn<InScaled, IS_MEAN>, f64>(),
-        ),
+        true => Kernels::both::<SumsIn<InSingle, IS_MEAN>, f32>(),
+        false => Kernels::both::<SumsIn<InDouble, IS_MEAN>, f64>(),
     }
 }
 
@@ -63,21 +57,13 @@ impl<P: Precision, const IS_MEAN: bool> Aggregation for SumsIn<P, IS_MEAN> {
     const WORDS: usize = P::WORDS * (1 + IS_MEAN as usize) + P::MAY_LEAVE_RANGE as usize;
 }
 
+#[derive(Clone, Copy)]
 pub struct Sums<S: Simd, P: Precision, const IS_MEAN: bool> {
     sum: P::Number<S>,
     weight: P::Number<S>,
     /// About `Σ |w·x|`, but zero only if every `x` is.
     size: f64x8<S>,
 }
-
-impl<S: Simd, P: Precision, const IS_MEAN: bool> Clone for Sums<S, P, IS_MEAN> {
-    #[inline(always)]
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<S: Simd, P: Precision, const IS_MEAN: bool> Copy for Sums<S, P, IS_MEAN> {}
 
 impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN> {
     type Scaled = Sums<S, InScaled, IS_MEAN>;

@@ -25,29 +25,20 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    pub fn quick<A: Aggregation, R: Real>() -> Self {
-        Self::of::<A, R, true>()
-    }
-
-    pub fn scaled<A: Aggregation, R: Real>() -> Self {
-        Self::of::<A, R, false>()
+    /// The quick ones and those in scaled arithmetic, for elements of type `R`.
+    pub fn both<A: Aggregation, R: Real>() -> (Self, Self) {
+        (Self::of::<A, R, true>(), Self::of::<A::Scaled, R, false>())
     }
 
     fn of<A: Aggregation, R: Real, const QUICK: bool>() -> Self {
         const { assert!(A::WORDS <= MAX_WORDS) };
         Self {
             words: A::WORDS,
-            sweep: |sweep| level::dispatch(Typed::<_, (A, R)>(sweep, PhantomData)),
-            conclude: conclude::<A, QUICK>,
+            sweep: |it| level::dispatch(Sweeping::<A, R>(it, PhantomData)),
+            conclude: |it| level::dispatch(Concluding::<A, QUICK>(it, PhantomData)),
         }
     }
 }
-
-fn conclude<A: Aggregation, const QUICK: bool>(conclusion: &mut Conclusion<'_>) {
-    level::dispatch(Concluding::<A, QUICK>(conclusion, PhantomData));
-}
-
-struct Typed<W, T>(W, PhantomData<T>);
 
 /// Adds a run of elements to some vectors of states.
 pub(super) struct Sweep<'a> {
@@ -60,7 +51,9 @@ pub(super) struct Sweep<'a> {
     pub options: &'a Options,
 }
 
-impl<A: Aggregation, R: Real> Multiversioned for Typed<&mut Sweep<'_>, (A, R)> {
+struct Sweeping<'a, 'b, A, R>(&'a mut Sweep<'b>, PhantomData<(A, R)>);
+
+impl<A: Aggregation, R: Real> Multiversioned for Sweeping<'_, '_, A, R> {
     type Output = ();
 
     #[inline(always)]
