@@ -1,12 +1,7 @@
 //! What only complex numbers have.
 
 use crate::math::complex::{self, Precision};
-use crate::math::{Complex, Number, Part};
-
-lane_function! {
-    ComplexDiv for R: Precision, Complex::<R>::DIVIDE_PICOSECONDS,
-    |_, [x, y]: [Complex<R>; 2]| -> Complex<R> { complex::divide::<S, P, R>(x, y, None)? }
-}
+use crate::math::{Complex, Part};
 
 lane_function! {
     ComplexDivSmith for R: Precision, 250 * size_of::<R>(),

@@ -4,7 +4,7 @@ use super::Accuracy::{ExactIfReal, Faithful, FourUlp, Gamma, Prescribed, TwoUlp,
 use super::ComplexOperands::{Defined, LeftToNumpy, Refused};
 use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
 use super::chain_rule::{ChainProduct, ChainQuotient, LogOfRatio};
-use super::complex::{ComplexAbs, ComplexDiv, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
+use super::complex::{ComplexAbs, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
 use super::extremes::{self, End};
 use super::guarded::{DivNoNan, DivOr, MulNoNan, ReciprocalNoNan, Xdivy};
 use super::kernels::{
@@ -90,7 +90,7 @@ pub static TABLE: &[Op] = &[
         .shortcuts(&of_counts::<Xdivy>()).opcode(Opcode::Xdivy),
     function!("xlogy", Divide, LOGS).guard(0, "times_log").accuracy(Faithful),
     function!("xlog1py", Divide, LOGS_OF_ONE_PLUS).guard(0, "times_log1p").accuracy(Faithful),
-    function!("complex_div", Divide, &[&complex::<ComplexDiv, 2>()]),
+    function!("complex_div", Divide, &[&complex::<Divide, 2>()]),
     function!("complex_div_smith", Divide, &[&complex::<ComplexDivSmith, 2>()]).accuracy(Prescribed),
     function!("complex_abs", Divide, MODULI).accuracy(Faithful),
     function!("complex_from_parts", Divide, &[&real_to_complex::<FromParts>()]).complex(Refused),
@@ -101,8 +101,7 @@ pub static TABLE: &[Op] = &[
     Op::plain("add", 2).kernels(&[&real::<Add, 2>()]).opcode(Opcode::Add),
     Op::plain("subtract", 2).kernels(&[&real::<Subtract, 2>()]).opcode(Opcode::Subtract),
     Op::plain("multiply", 2).kernels(floating!(Multiply, 2)).opcode(Opcode::Multiply),
-    Op::plain("divide", 2).kernels(&[&real::<Divide, 2>(), &complex::<ComplexDiv, 2>()])
-        .opcode(Opcode::Divide),
+    Op::plain("divide", 2).kernels(floating!(Divide, 2)).opcode(Opcode::Divide),
     Op::plain("negative", 1).opcode(Opcode::Negative),
     Op::plain("absolute", 1).kernels(MODULI).accuracy(ExactIfReal).opcode(Opcode::Absolute),
     Op::plain("conjugate", 1),

@@ -6,6 +6,7 @@ use fearless_simd::{f64x8, mask64x8, prelude::*};
 use super::Complex;
 use super::rounding::{ends, ratio};
 use super::rules::{Estimate, Lanes};
+use crate::math::scaling::power_of_two;
 use crate::math::two_term::{self, TwoTerm};
 use crate::simd::{Floats, pow2};
 
@@ -83,20 +84,14 @@ fn split<S: Simd>(part: f64x8<S>) -> Split<S> {
     }
 }
 
-/// `2^exponent`, for whole exponents of normal numbers.
-#[inline(always)]
-fn power_of_two<S: Simd>(exponent: f64x8<S>) -> f64x8<S> {
-    f64x8::from_bits((exponent + (pow2(52) + 1023.0)).to_bits() << 52)
-}
-
 #[inline(always)]
 fn dot<S: Simd>(p: Split<S>, q: Split<S>, r: Split<S>, s: Split<S>) -> Sum<S> {
     let (first, second) = (p.exponent + q.exponent, r.exponent + s.exponent);
     let exponent = first.max(second);
     let (value, exact) = two_term::accurate_dot(
-        p.significand * power_of_two::<S>((first - exponent).max(-WIDEST_GAP)),
+        p.significand * power_of_two::<S, _>((first - exponent).max(-WIDEST_GAP)),
         q.significand,
-        r.significand * power_of_two::<S>((second - exponent).max(-WIDEST_GAP)),
+        r.significand * power_of_two::<S, _>((second - exponent).max(-WIDEST_GAP)),
         s.significand,
     );
     Sum {
@@ -159,7 +154,7 @@ fn scale<S: Simd>(part: Rounded<S>, exponent: f64x8<S>) -> (f64x8<S>, mask64x8<S
     // The value is zero or between 2^-110 and 2^4. In units of the least normal number, adding 1
     // rounds a subnormal, and leaves its bits at the end.
     let magnitude = part.value.abs();
-    let in_units = magnitude * power_of_two::<S>((exponent + 1022.0).max(-300.0).min(300.0));
+    let in_units = magnitude * power_of_two::<S, _>((exponent + 1022.0).max(-300.0).min(300.0));
     let (is_subnormal, carried) = (in_units.below(1.0), in_units + 1.0);
     let lost = in_units - (carried - 1.0);
     let is_tie = is_subnormal & lost.abs().simd_eq(f64::EPSILON / 2.0);
@@ -172,7 +167,7 @@ fn scale<S: Simd>(part: Rounded<S>, exponent: f64x8<S>) -> (f64x8<S>, mask64x8<S
     // Two steps reach anywhere, the first exactly.
     let exponent = exponent.max(-1300.0).min(1300.0).zero_where(is_subnormal);
     let first = exponent.max(-650.0).min(650.0);
-    let normal = part.value * power_of_two::<S>(first) * power_of_two::<S>(exponent - first);
+    let normal = part.value * power_of_two::<S, _>(first) * power_of_two::<S, _>(exponent - first);
     (
         is_subnormal.select(subnormal, normal),
         part.certain & is_decided,
