@@ -46,15 +46,13 @@ pub fn select(name: &str) -> Result<(), UnavailableLevel> {
 
 /// Work that is compiled once for each level.
 pub trait Multiversioned {
-    type Output;
-
     /// Must be `#[inline(always)]`.
-    fn run<S: Simd>(self, simd: S) -> Self::Output;
+    fn run<S: Simd>(self, simd: S);
 }
 
 /// Runs `work` at the current level.
 #[inline(always)]
-pub fn dispatch<W: Multiversioned>(work: W) -> W::Output {
+pub fn dispatch(work: impl Multiversioned) {
     #[cfg(target_arch = "x86_64")]
     if let (2.., Some(simd)) = (LIMIT.load(Relaxed), Level::new().as_avx512()) {
         return run_with(simd, work);
@@ -64,7 +62,7 @@ pub fn dispatch<W: Multiversioned>(work: W) -> W::Output {
 
 /// For scalar code that the compiler vectorises: with AVX-512 it picks gathers, which are slower.
 #[inline(always)]
-pub fn dispatch_below_avx512<W: Multiversioned>(work: W) -> W::Output {
+pub fn dispatch_below_avx512(work: impl Multiversioned) {
     #[cfg(target_arch = "x86_64")]
     {
         let detected = Level::new();
@@ -81,7 +79,7 @@ pub fn dispatch_below_avx512<W: Multiversioned>(work: W) -> W::Output {
 }
 
 #[inline(never)]
-fn run_with<S: Simd, W: Multiversioned>(simd: S, work: W) -> W::Output {
+fn run_with(simd: impl Simd, work: impl Multiversioned) {
     simd.vectorize(
         #[inline(always)]
         || work.run(simd),

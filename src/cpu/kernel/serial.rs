@@ -81,8 +81,6 @@ impl<F, In: Inputs, Out: Storage> Multiversioned for SerialLoop<'_, F, In, Out>
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let series = *self.0;

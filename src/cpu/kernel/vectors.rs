@@ -208,8 +208,6 @@ impl<F, In: Inputs, Out: Storage> Multiversioned for VectorLoop<'_, F, In, Out>
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let vectors = self.0.len.div_ceil(In::Compute::LANES);

@@ -79,8 +79,6 @@ unsafe fn convert_vectorized<F: Source, T: Target>(input: *const u8, output: *mu
     struct Conversion<F, T>(*const u8, *mut u8, usize, PhantomData<(F, T)>);
 
     impl<F: Source, T: Target> Multiversioned for Conversion<F, T> {
-        type Output = ();
-
         #[inline(always)]
         fn run<S: Simd>(self, _: S) {
             // SAFETY: made only below, from the arguments of a `Map`.

@@ -120,8 +120,6 @@ fn interleave<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(
 struct Checked<'a>(&'a Transposition);
 
 impl Multiversioned for Checked<'_> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         // A copy, which the compiler knows that no store changes.

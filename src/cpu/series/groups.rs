@@ -13,9 +13,9 @@ use super::kernels::{MAX_WORDS, Runs};
 use super::rows::{Ahead, Lanes, Operands, PANEL, Words};
 use super::tables::{Hard, Sweep};
 use super::{Array, Call, partition};
-use crate::cpu::Strided;
 use crate::cpu::level::{self, Multiversioned};
 use crate::cpu::stage::{Error, lock, require, resize};
+use crate::cpu::{Operand, Strided};
 use crate::dtype::DType;
 use crate::math::extended::{LANES, Word};
 
@@ -46,12 +46,10 @@ impl<'a> Codes<'a> {
         require(fits, "bad codes").map(|()| Self(array))
     }
 
-    fn ahead(&self, place: usize) -> Ahead {
-        let stride = self.0.strides[0];
-        Ahead::along(
-            self.0.start.wrapping_offset(place as isize * stride),
-            stride,
-        )
+    /// Those from this place on.
+    fn rest(&self, place: usize) -> Operand {
+        let (start, stride) = (self.0.start, self.0.strides[0]);
+        Operand { start, stride }.skip(place)
     }
 
     /// With `groups` for a negative one.
@@ -63,7 +61,14 @@ impl<'a> Codes<'a> {
     ) -> Result<(), Error> {
         assert!(range.end <= self.0.shape[0]);
         resize(target, range.len(), 0)?;
-        let greatest = level::dispatch(Narrowing(self, range.start, groups as i64, target));
+        let mut greatest = -1;
+        level::dispatch(Narrowing {
+            codes: self.rest(range.start),
+            dtype: self.0.dtype,
+            groups: groups as i64,
+            target,
+            greatest: &mut greatest,
+        });
         match greatest < groups as i64 {
             true => Ok(()),
             false => Err(Error::NoSuchGroup(greatest, groups)),
@@ -71,33 +76,34 @@ impl<'a> Codes<'a> {
     }
 }
 
-/// Made only by [`Codes::read`], for places that it has checked. It gives the greatest code.
-struct Narrowing<'a>(&'a Codes<'a>, usize, i64, &'a mut [u32]);
+/// Made only by [`Codes::read`], for places that it has checked.
+struct Narrowing<'a> {
+    codes: Operand,
+    dtype: DType,
+    groups: i64,
+    target: &'a mut [u32],
+    greatest: &'a mut i64,
+}
 
 impl Narrowing<'_> {
     #[inline(always)]
-    fn of<T: Into<i64>>(&mut self, stride: isize) -> i64 {
-        let (start, mut greatest) = (self.0.0.start.wrapping_offset(self.1 as isize * stride), -1);
-        for (place, target) in self.3.iter_mut().enumerate() {
+    fn of<T: Into<i64>>(self, stride: isize) {
+        let mut greatest = -1;
+        for (place, target) in self.target.iter_mut().enumerate() {
             // SAFETY: one of the codes, which have this type.
-            let code = unsafe {
-                start
-                    .offset(place as isize * stride)
-                    .cast::<T>()
-                    .read_unaligned()
+            let code: i64 = unsafe {
+                let code = self.codes.start.offset(place as isize * stride);
+                code.cast::<T>().read_unaligned().into()
             };
-            let code: i64 = code.into();
-            (*target, greatest) = (
-                if code < 0 { self.2 } else { code } as u32,
-                greatest.max(code),
-            );
+            *target = if code < 0 { self.groups } else { code } as u32;
+            greatest = greatest.max(code);
         }
-        greatest
+        *self.greatest = greatest;
     }
 
     #[inline(always)]
-    fn of_any_stride<T: Into<i64>>(&mut self) -> i64 {
-        match self.0.0.strides[0] {
+    fn of_any_stride<T: Into<i64>>(self) {
+        match self.codes.stride {
             0 => self.of::<T>(0),
             stride if stride == size_of::<T>() as isize => self.of::<T>(size_of::<T>() as isize),
             stride => self.of::<T>(stride),
@@ -106,11 +112,9 @@ impl Narrowing<'_> {
 }
 
 impl Multiversioned for Narrowing<'_> {
-    type Output = i64;
-
     #[inline(always)]
-    fn run<S: fearless_simd::Simd>(mut self, _: S) -> i64 {
-        match self.0.0.dtype {
+    fn run<S: fearless_simd::Simd>(self, _: S) {
+        match self.dtype {
             DType::Int64 => self.of_any_stride::<i64>(),
             DType::Int32 => self.of_any_stride::<i32>(),
             DType::Int16 => self.of_any_stride::<i16>(),
@@ -363,8 +367,9 @@ fn fill_within(
         )?;
         let next = Lanes::within(series, start + len..start + 2 * len);
         let operands = sweep.call.operands().map(|it| it.ahead(&next));
-        let ahead: smallvec::SmallVec<[_; 4]> =
-            operands.chain([codes.ahead(start + len)]).collect();
+        let ahead: smallvec::SmallVec<[_; 4]> = operands
+            .chain([Ahead::along(codes.rest(start + len))])
+            .collect();
         let tile = Tile {
             ahead: &ahead,
             operands: &memory.operands,

@@ -230,8 +230,6 @@ pub(super) struct Runs<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Runs<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         align_stack();
@@ -266,8 +264,6 @@ pub(super) struct Scan<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Scan<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         align_stack();
@@ -322,8 +318,6 @@ pub(super) struct Slide<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Slide<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         align_stack();
@@ -374,8 +368,6 @@ pub(super) struct Merge<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Merge<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let (work, words) = (self.0, A::WORDS + 2);
@@ -397,8 +389,6 @@ pub(super) struct Widen<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Widen<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Counted { state, count, .. } = Counted::<S, A::State<S>, Q>::read(simd, self.0.state);

@@ -8,10 +8,10 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::Call;
 use super::kernels::Rows;
-use crate::cpu::Strided;
 use crate::cpu::level::{self, Multiversioned};
 use crate::cpu::memory::streaming::prefetch_line;
 use crate::cpu::stage::{Error, require, resize};
+use crate::cpu::{Operand, Strided};
 use crate::dtype::DType;
 use crate::math::extended::{LANES, Word};
 
@@ -234,8 +234,8 @@ pub(super) struct Ahead {
 }
 
 impl Ahead {
-    /// Consecutive elements of this size, a vector of them to a row.
-    pub fn along(start: *const u8, stride: isize) -> Self {
+    /// Consecutive elements, a vector of them to a row.
+    pub fn along(Operand { start, stride }: Operand) -> Self {
         Self {
             starts: [start.addr(); LANES],
             stride: stride * LANES as isize,
@@ -338,8 +338,6 @@ struct Transfer<'a, const STORES: bool>(&'a [Places], &'a mut [Word]);
 struct As<W, T>(W, PhantomData<T>);
 
 impl<T: Element, const STORES: bool> Multiversioned for As<Transfer<'_, STORES>, T> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Transfer(vectors, all) = self.0;

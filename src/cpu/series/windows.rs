@@ -500,8 +500,6 @@ pub(super) fn of_ages(factors: &mut [Factor], halflife: f64) {
     struct Ages<'a>(&'a mut [Factor], f64);
 
     impl Multiversioned for Ages<'_> {
-        type Output = ();
-
         #[inline(always)]
         fn run<S: Simd>(self, simd: S) {
             for factor in self.0 {

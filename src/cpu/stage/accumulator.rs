@@ -248,8 +248,6 @@ impl<F: Fold> Accumulator<F> {
 struct Addition<'a, F: Fold>(&'a mut Accumulator<F>, &'a [F::Term]);
 
 impl<F: Fold> Multiversioned for &mut Addition<'_, F> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
         let (accumulator, terms) = (&mut *self.0, self.1);

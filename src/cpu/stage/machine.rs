@@ -197,8 +197,6 @@ struct Run<'a, R> {
 }
 
 impl<R: Real> Multiversioned for &Run<'_, R> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let mut chunk = [R::Vector::<S>::splat(simd, R::nearest(0.0)); VECTORS];

@@ -54,8 +54,6 @@ pub(super) struct Sweep<'a> {
 struct Sweeping<'a, 'b, A, R>(&'a mut Sweep<'b>, PhantomData<(A, R)>);
 
 impl<A: Aggregation, R: Real> Multiversioned for Sweeping<'_, '_, A, R> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Sweep {
@@ -122,8 +120,6 @@ pub(super) struct Conclusion<'a> {
 struct Concluding<'a, 'b, A, const QUICK: bool>(&'a mut Conclusion<'b>, PhantomData<A>);
 
 impl<A: Aggregation, const QUICK: bool> Multiversioned for Concluding<'_, '_, A, QUICK> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Conclusion {

@@ -367,8 +367,6 @@ struct Transposition<'a, R> {
 }
 
 impl<R: Real> Multiversioned for &mut Transposition<'_, R> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let (source, len) = (self.source, self.len);
