@@ -12,3 +12,11 @@ pub mod ops;
 mod python;
 pub mod simd;
 pub mod storage;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks despite poison: a panic reaches its caller by another way, and what these mutexes guard is
+/// valid between any two operations.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -8,7 +8,8 @@ use std::collections::VecDeque;
 use wgpu::{BufferSize, BufferUsages};
 
 use super::batch::Region;
-use super::{Device, Error, Handle, Interrupted, Result, lock, process};
+use super::{Device, Error, Handle, Interrupted, Result, process};
+use crate::lock;
 
 /// Every buffer is a multiple of this, so a shader may read or write whole vectors at its end.
 const PADDING: u64 = 256;

@@ -13,8 +13,6 @@ mod process;
 mod submitter;
 mod transfer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use adapters::{Adapter, adapters, needs_opengl};
 pub use batch::Fault;
 pub use device::{Device, Interrupted};
@@ -48,9 +46,4 @@ impl Error {
     fn driver(cause: impl ToString) -> Self {
         Self::Driver(cause.to_string())
     }
-}
-
-/// Locks despite poison: these mutexes guard lists that are valid between any two operations.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,7 +13,8 @@ use wgpu::SubmissionIndex;
 
 use super::batch::{Batch, Command, Fault, Receipt, Submission};
 use super::device::WAIT_SLICE;
-use super::{Device, Error, Interrupted, Result, lock};
+use super::{Device, Error, Interrupted, Result};
+use crate::lock;
 
 /// How far callers may run ahead of the device.
 const MAX_BATCHES: usize = 64;

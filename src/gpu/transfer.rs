@@ -11,7 +11,8 @@ use wgpu::{BufferSize, BufferUsages, COPY_BUFFER_ALIGNMENT, MapMode};
 use super::batch::{Command, Receipt, Region, Submission};
 use super::ledger::NUMBER_BYTES;
 use super::memory::Memory;
-use super::{Buffer, Device, Error, Interrupted, Result, lock};
+use super::{Buffer, Device, Error, Interrupted, Result};
+use crate::lock;
 
 const CHUNK: usize = 4 << 20;
 

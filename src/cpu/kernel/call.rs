@@ -28,11 +28,9 @@ pub(super) fn threads_for(len: usize, picoseconds: usize) -> usize {
     }
 }
 
-/// Operands that several threads work on.
-struct Shared<'a>(&'a Operands);
-
-// SAFETY: made only for `Sequence::Any`, and each thread takes elements of its own.
-unsafe impl Sync for Shared<'_> {}
+// SAFETY: they are only addresses, and each call that follows them has its own conditions. Threads
+// share them only for `Sequence::Any`, and then each takes elements of its own.
+unsafe impl Sync for Operands {}
 
 impl Kernel {
     /// Computes every element, as a plain loop would, on as many threads as pay.
@@ -160,9 +158,7 @@ impl Kernel {
         let fresh = large && pages::is_fresh(output.element(len / 2));
         let stream = large && !fresh && inputs.iter().all(|input| input.start != output.start);
 
-        let shared = &Shared(operands);
         pool::for_each(threads, 1 + (len - head).div_ceil(chunk), &|index| {
-            let Shared(operands) = shared;
             let start = (head + index * chunk).saturating_sub(chunk);
             let part = operands.slice(start, (head + index * chunk).min(len) - start);
             // The two ends of an array are too short for huge pages.

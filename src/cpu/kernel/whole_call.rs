@@ -7,7 +7,6 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use super::call::{CACHE_BYTES, CHUNKS_PER_THREAD, threads_for};
 use super::tiles;
@@ -189,18 +188,11 @@ impl WholeCall {
             return unsafe { self.run_patches(&patches, 0..count) };
         }
         let share = count.div_ceil(threads * CHUNKS_PER_THREAD);
-        let gave_up = OnceLock::new();
-        pool::for_each(threads, count.div_ceil(share), &|index| {
+        pool::try_for_each(threads, count.div_ceil(share), |index| {
             let own = index * share..count.min((index + 1) * share);
             // SAFETY: the caller's conditions, for patches that no other index has.
-            let run = || unsafe { self.run_patches(&patches, own) };
-            if gave_up.get().is_none()
-                && let Err(why) = run()
-            {
-                gave_up.get_or_init(|| why);
-            }
-        });
-        gave_up.into_inner().map_or(Ok(()), Err)
+            unsafe { self.run_patches(&patches, own) }
+        })
     }
 
     /// Whether an input's elements are nearer down a column than along a row, as when transposed.

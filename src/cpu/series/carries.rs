@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::kernels::{Factors, MAX_WORDS, Merge, RowKernels};
 use super::windows::{Pass, Side, Vector, of_ages};
-use crate::cpu::stage::{Error, lock, reserve};
+use crate::cpu::stage::{Error, reserve};
+use crate::lock;
 use crate::math::extended::{LANES, Word};
 
 /// The words of one state for each item, which threads fill in side by side.

@@ -14,9 +14,10 @@ use super::rows::{Ahead, Lanes, Operands, PANEL, Words};
 use super::tables::{Hard, Sweep};
 use super::{Array, Call, partition};
 use crate::cpu::level::{self, Multiversioned};
-use crate::cpu::stage::{Error, lock, require, resize};
+use crate::cpu::stage::{Error, require, resize};
 use crate::cpu::{Operand, Strided};
 use crate::dtype::DType;
+use crate::lock;
 use crate::math::extended::{LANES, Word};
 
 /// The most groups that have a vector each.

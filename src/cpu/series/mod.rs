@@ -24,8 +24,9 @@ pub use rows::Array;
 pub use steps::{Extent, Halflife};
 pub use windows::{Window, in_windows};
 
-use super::stage::{Error, Host, Options, lock, run_tasks};
+use super::stage::{Error, Host, Options, run_tasks};
 use super::threads::pool;
+use crate::lock;
 
 /// So many elements take about as long as waking a thread.
 const ELEMENTS_A_THREAD: usize = 1 << 14;

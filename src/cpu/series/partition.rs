@@ -10,7 +10,8 @@ use super::groups::{Codes, Memory, load_tile};
 use super::rows::{Operands, Words};
 use super::tables::Sweep;
 use crate::cpu::memory::streaming::prefetch_far;
-use crate::cpu::stage::{Error, lock, resize};
+use crate::cpu::stage::{Error, resize};
+use crate::lock;
 use crate::math::extended::LANES;
 
 const BUCKET: usize = 1 << 12;

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::accumulator::Accumulate;
 use super::grid::{Grid, Unit};
 use super::space::Region;
-use super::{Error, Few, Stage, lock};
+use super::{Error, Few, Stage};
 use crate::cpu::memory::pages::{self, HUGE_PAGE_BYTES};
+use crate::lock;
 
 /// More than a page.
 const INSIDE_BYTES: usize = 64 << 10;

@@ -80,7 +80,3 @@ pub(super) fn reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<(), Error> {
 pub(super) fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
     reserve(vector, len).map(|()| vector.resize(len, value))
 }
-
-pub(super) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    (mutex.lock()).unwrap_or_else(std::sync::PoisonError::into_inner)
-}

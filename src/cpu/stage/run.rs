@@ -1,15 +1,16 @@
 //! Shares one call of a stage among threads.
 #![allow(unsafe_code)]
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 
 use super::flat::Flat;
 use super::job::Job;
 use super::worker::Worker;
-use super::{Binding, Error, Host, lock};
+use super::{Binding, Error, Host};
 use crate::cpu::CACHE_LINE_BYTES;
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::threads::pool;
+use crate::lock;
 
 /// Enough for a thread that wakes late to leave its share to the others.
 const TASKS_PER_THREAD: usize = 8;
@@ -28,15 +29,7 @@ pub(in crate::cpu) fn run_tasks(
     if count == 1 {
         return host.supervise(&mut || task(0));
     }
-    let failure = OnceLock::new();
-    pool::for_each(threads, count, &|index| {
-        if failure.get().is_none()
-            && let Err(error) = host.supervise(&mut || task(index))
-        {
-            failure.get_or_init(|| error);
-        }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+    pool::try_for_each(threads, count, |index| host.supervise(&mut || task(index)))
 }
 
 impl Binding<'_> {

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
@@ -22,6 +22,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::placement;
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::memory::pages;
+use crate::lock;
 
 pub const MAX_THREADS: usize = 1024;
 
@@ -91,7 +92,7 @@ pub fn set_thread_count(count: usize) -> Result<(), BadThreadCount> {
 
 /// A pool with at least this many workers if they can be had, else the one there was.
 fn pool_with(workers: usize) -> Option<Arc<ThreadPool>> {
-    let mut pool = state().pool.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut pool = lock(&state().pool);
     let present = pool.as_ref().map_or(0, |pool| pool.current_num_threads());
     if present < workers {
         // A thread that gets its stack but nothing more aborts the process as it starts.
@@ -119,7 +120,7 @@ struct Share(Mutex<Range<usize>>);
 
 impl Share {
     fn take(&self, is_own: bool) -> Option<usize> {
-        let mut left = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut left = lock(&self.0);
         match is_own {
             true => left.next(),
             false => left.next_back(),
@@ -155,7 +156,7 @@ impl Batch {
                 // SAFETY: `for_each` does not return until this index is counted as finished.
                 let task = unsafe { &*self.task };
                 if let Err(panic) = catch_unwind(AssertUnwindSafe(|| task(index))) {
-                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+                    *lock(&self.panic) = Some(panic);
                 }
                 done += 1;
             }
@@ -213,12 +214,25 @@ pub fn for_each(threads: usize, count: usize, task: &Task<'_>) {
     }
     batch.work(0);
     batch.wait();
-    let panic = batch
-        .panic
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .take();
+    let panic = lock(&batch.panic).take();
     if let Some(panic) = panic {
         resume_unwind(panic);
     }
+}
+
+/// As [`for_each`], but no task starts once one has failed. The first failure is returned.
+pub fn try_for_each<E: Send + Sync>(
+    threads: usize,
+    count: usize,
+    task: impl Fn(usize) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let failure = OnceLock::new();
+    for_each(threads, count, &|index| {
+        if failure.get().is_none()
+            && let Err(error) = task(index)
+        {
+            failure.get_or_init(|| error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }

@@ -48,32 +48,19 @@ impl<'py> Call<'py> {
         Some(result.inspect(|result| {
             // SAFETY: a new array.
             let output = Operand::packed(start_of(unsafe { result.cast_unchecked() }), size);
-            let call = &Flat(Operands {
+            let operands = &Operands {
                 inputs,
                 output,
                 len,
-            });
-            // SAFETY: the caller holds the arrays, which have `len` elements of the kernel's dtypes.
-            let run = || unsafe { call.run(kernel) };
+            };
+            // SAFETY: the caller holds the arrays, which have `len` elements of the kernel's dtypes,
+            // and the output is new.
+            let run = || unsafe { kernel.call_apart(operands) };
             if len > ELEMENTS_WITH_GIL {
                 self.py.detach(run)
             } else {
                 run()
             }
         }))
-    }
-}
-
-/// Operands whose output is new.
-struct Flat(Operands);
-
-// SAFETY: only the calling thread uses it.
-unsafe impl Sync for Flat {}
-
-impl Flat {
-    #[inline(always)]
-    unsafe fn run(&self, kernel: &Kernel) {
-        // SAFETY: the caller's operands.
-        unsafe { kernel.call_apart(&self.0) }
     }
 }
