@@ -232,12 +232,7 @@ pub fn convert_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2
 
 #[inline(never)]
 fn convert_any_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2]> {
-    let (mut parts, mut converted) = ([0.0_f64; 2], [0; 2]);
-    // SAFETY: one element each time, with aligned room for any.
-    let convert = |to, target: *mut u8| unsafe {
-        cast::between(from, to)(words.as_ptr().cast(), target, 1);
-    };
-    convert(DType::Complex128, parts.as_mut_ptr().cast());
+    let parts = cast::one(from, words, DType::Complex128).map(f64::from_bits);
     let (least, most) = match to.part() {
         DType::Float16 => (1e-4, 6e4),
         DType::Float32 | DType::BFloat16 => (1e-37, 1e38),
@@ -260,8 +255,5 @@ fn convert_any_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2
         && !(to.family() == Family::Unsigned && parts[0] < 0.0);
     // NumPy takes a Python float to bfloat16 through float32, which matters only near a tie.
     let is_near_tie = to == DType::BFloat16 && (parts[0] as f32).to_bits() & 0xffff == 0x8000;
-    (fits && !is_near_tie).then(|| {
-        convert(to, converted.as_mut_ptr().cast());
-        converted
-    })
+    (fits && !is_near_tie).then(|| cast::one(from, words, to))
 }

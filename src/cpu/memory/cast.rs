@@ -41,6 +41,15 @@ pub fn between(from: DType, to: DType) -> Map {
     }
 }
 
+/// One element, which is at the start of its words.
+#[inline]
+pub fn one(from: DType, words: [u64; 2], to: DType) -> [u64; 2] {
+    let mut converted = [0; 2];
+    // SAFETY: both are aligned, and as large as an element of any type.
+    unsafe { between(from, to)(words.as_ptr().cast(), converted.as_mut_ptr().cast(), 1) };
+    converted
+}
+
 /// Nearly every cast is to one of the first four, so only those are compiled for each level.
 fn converter<F: Source>(to: DType) -> Map {
     match to {

@@ -71,9 +71,7 @@ pub struct FactorOne {
 
 impl FactorOne {
     pub fn new(kernel: Kernel) -> Self {
-        let (convert, mut one) = (cast::between(DType::Bool, kernel.inputs()[0]), [0; 2]);
-        // SAFETY: one boolean, and aligned room for an element of any type.
-        unsafe { convert([1].as_ptr(), one.as_mut_ptr().cast(), 1) };
+        let one = cast::one(DType::UInt64, [1, 0], kernel.inputs()[0]);
         Self { kernel, one }
     }
 }

@@ -318,15 +318,8 @@ impl CpuPlan {
 }
 
 fn scalar(descr: &Bound<'_, PyArrayDescr>, value: f64) -> Option<Leaf> {
-    let (dtype, mut words) = (dtype_of(descr)?, [0_u64; 2]);
-    // SAFETY: one number, and aligned room for an element of any type.
-    unsafe {
-        cast::between(DType::Float64, dtype)(
-            (&raw const value).cast(),
-            words.as_mut_ptr().cast(),
-            1,
-        )
-    };
+    let dtype = dtype_of(descr)?;
+    let words = cast::one(DType::Float64, [value.to_bits(), 0], dtype);
     Some(Leaf::Scalar(descr.num(), dtype, words))
 }
 

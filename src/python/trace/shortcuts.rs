@@ -249,11 +249,7 @@ pub fn cast<'py>(args: &[Object<'_, 'py>], keywords: &[Object<'_, 'py>]) -> Outc
 }
 
 fn is_zero(dtype: DType, words: [u64; 2]) -> bool {
-    let mut truth = 0;
-    let convert = crate::cpu::memory::cast::between(dtype, DType::Bool);
-    // SAFETY: one aligned element, and room for a boolean.
-    unsafe { convert(words.as_ptr().cast(), &raw mut truth, 1) };
-    truth == 0
+    crate::cpu::memory::cast::one(dtype, words, DType::Bool) == [0; 2]
 }
 
 /// A call of the ufunc that is this op, which spares it NumPy's search for `__array_ufunc__`.
