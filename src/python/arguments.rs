@@ -9,7 +9,7 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyComplex, PyFloat, PyInt};
+use pyo3::types::{PyComplex, PyFloat, PyInt, PyTuple};
 
 use super::arrays::{array_class, is_exact_array};
 use super::type_numbers::{built_in_dtype, dtype_of, is_bfloat16_class};
@@ -77,6 +77,17 @@ pub fn dtype_numbered(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyArr
         let dtype = PY_ARRAY_API.PyArray_DescrFromType(py, number);
         Ok(Bound::from_owned_ptr_or_err(py, dtype.cast())?.cast_into_unchecked())
     }
+}
+
+/// # Safety
+/// `names` must be null, or a vectorcall's tuple of names.
+#[inline(always)]
+pub unsafe fn keyword_names<'py>(
+    py: Python<'py>,
+    names: *mut PyObject,
+) -> Option<Borrowed<'py, 'py, PyTuple>> {
+    // SAFETY: the caller's conditions.
+    unsafe { Borrowed::from_ptr_or_opt(py, names).map(|it| it.cast_unchecked()) }
 }
 
 /// An exact `ndarray` in native byte order, with its class and its flags.

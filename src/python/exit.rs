@@ -64,6 +64,20 @@ pub fn call_with<'py>(
     }
 }
 
+/// With the arguments as a vectorcall has them: the last have these names.
+pub fn call_named<'py>(
+    function: &Bound<'py, PyAny>,
+    args: &[Borrowed<'_, 'py, PyAny>],
+    names: &[Borrowed<'_, 'py, PyAny>],
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, (args, values)) = (function.py(), args.split_at(args.len() - names.len()));
+    let (args, keywords) = without_collection(py, || (PyTuple::new(py, args), PyDict::new(py)));
+    for (name, value) in names.iter().zip(values) {
+        keywords.set_item(name, value)?;
+    }
+    call_with(function, &args?, Some(&keywords))
+}
+
 /// Python 3.11 may collect garbage, and so run finalizers, whenever it allocates a container.
 #[inline(always)]
 pub fn without_collection<R>(_: Python<'_>, allocate: impl FnOnce() -> R) -> R {

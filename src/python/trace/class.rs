@@ -10,14 +10,15 @@ use std::slice;
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple, PyType};
+use pyo3::types::{PyString, PyTuple, PyType};
 use smallvec::SmallVec;
 
 use super::hooks::{hooks, op_id};
 use super::indexing::index;
 use super::loops::Function;
-use super::shortcuts::{Object, apply, cast, reduce};
+use super::shortcuts::{Object, Outcome, apply, cast, reduce};
 use super::traced::{Traced, deallocate, is_traced};
+use crate::python::arguments::keyword_names;
 use crate::python::errors::{internal_error, into_raw};
 use crate::python::exit;
 
@@ -39,16 +40,8 @@ fn in_general<'py>(
     args: &[Object<'_, 'py>],
     keywords: &[Object<'_, 'py>],
 ) -> Answer<'py> {
-    let (py, (args, values)) = (args[0].py(), args.split_at(args.len() - keywords.len()));
-    let (args, named) = exit::without_collection(py, || (PyTuple::new(py, args), PyDict::new(py)));
-    for (name, value) in keywords.iter().zip(values) {
-        named.set_item(name, value)?;
-    }
-    exit::call_with(
-        &hooks(py)?.base.bind(py).getattr(name)?,
-        &args?,
-        Some(&named),
-    )
+    let py = args[0].py();
+    exit::call_named(&hooks(py)?.base.bind(py).getattr(name)?, args, keywords)
 }
 
 /// `names` are those of the method and of its reflection.
@@ -146,8 +139,7 @@ macro_rules! reduction {
     };
 }
 
-type Shortcut =
-    for<'py> fn(&[Object<'_, 'py>], &[Object<'_, 'py>]) -> PyResult<Option<Bound<'py, PyAny>>>;
+type Shortcut = for<'py> fn(&[Object<'_, 'py>], &[Object<'_, 'py>]) -> Outcome<'py>;
 
 unsafe fn call_method(
     name: &str,
@@ -160,8 +152,7 @@ unsafe fn call_method(
     // SAFETY: the arguments of a vectorcall: `count` objects, and one more for each name.
     unsafe {
         answer(|py| {
-            let names =
-                Borrowed::from_ptr_or_opt(py, names).map(|it| it.cast_unchecked::<PyTuple>());
+            let names = keyword_names(py, names);
             let keywords: SmallVec<[_; 2]> =
                 names.iter().flat_map(|it| it.iter_borrowed()).collect();
             let mut all = SmallVec::<[_; 6]>::new();
@@ -176,10 +167,7 @@ unsafe fn call_method(
     }
 }
 
-fn array_ufunc<'py>(
-    args: &[Object<'_, 'py>],
-    keywords: &[Object<'_, 'py>],
-) -> PyResult<Option<Bound<'py, PyAny>>> {
+fn array_ufunc<'py>(args: &[Object<'_, 'py>], keywords: &[Object<'_, 'py>]) -> Outcome<'py> {
     let is_call =
         |method: &Object<'_, 'py>| method.cast::<PyString>().is_ok_and(|it| it == "__call__");
     match (args, keywords) {
@@ -190,7 +178,7 @@ fn array_ufunc<'py>(
     }
 }
 
-fn array_function<'py>(args: &[Object<'_, 'py>]) -> PyResult<Option<Bound<'py, PyAny>>> {
+fn array_function<'py>(args: &[Object<'_, 'py>]) -> Outcome<'py> {
     if let [_, function, _, given, _] = args
         && function.is(&hooks(function.py())?.numpys_where)
         && let Ok(given) = given.cast::<PyTuple>()

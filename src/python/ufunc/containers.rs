@@ -8,9 +8,9 @@ use numpy::PyUntypedArray;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyTuple};
+use pyo3::types::{PyFloat, PyInt, PyList, PyTuple};
 
-use crate::python::arguments::Argument;
+use crate::python::arguments::{Argument, keyword_names};
 use crate::python::errors::into_raw;
 use crate::python::exit;
 
@@ -63,18 +63,11 @@ pub unsafe fn offer(
                 || Argument::of(py, *it).is_some()
         };
         let handler = HANDLER.get(py).filter(|_| !operands.iter().all(is_plain))?;
-        let call = || {
-            let all: Vec<_> = [ufunc].iter().chain(operands).map(object).collect();
-            let (all, keywords) =
-                exit::without_collection(py, || (PyTuple::new(py, all), PyDict::new(py)));
-            if let Some(names) = Borrowed::from_ptr_or_opt(py, names) {
-                for (at, name) in names.cast_unchecked::<PyTuple>().iter().enumerate() {
-                    keywords.set_item(name, object(&*args.add(count + at)))?;
-                }
-            }
-            exit::call_with(handler.bind(py), &all?, Some(&keywords))
-        };
-        match call() {
+        let names = keyword_names(py, names);
+        let names: Vec<_> = names.iter().flat_map(|it| it.iter_borrowed()).collect();
+        let given = slice::from_raw_parts(args, count + names.len());
+        let all: Vec<_> = [ufunc].iter().chain(given).map(object).collect();
+        match exit::call_named(handler.bind(py), &all, &names) {
             Ok(result) if result.is(py.NotImplemented()) => None,
             result => Some(into_raw(py, result)),
         }

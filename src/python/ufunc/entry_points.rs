@@ -142,11 +142,7 @@ unsafe fn run(
             len: *dimensions as usize,
         });
     }));
-    if outcome.is_ok() {
-        0
-    } else {
-        raise_internal_error()
-    }
+    outcome.map_or_else(|_| raise_internal_error(), |()| 0)
 }
 
 #[cold]

@@ -7,11 +7,10 @@ use std::slice;
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
 
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::dtype::DType;
-use crate::python::arguments::convert_scalar;
+use crate::python::arguments::{convert_scalar, keyword_names};
 
 /// As in NumPy.
 pub const ELEMENTS_WITH_GIL: usize = 500;
@@ -41,14 +40,10 @@ impl<'py> Call<'py> {
                 out: (count > arity).then(|| *args.add(arity)),
                 mask: None,
             };
-            let Some(names) = Borrowed::from_ptr_or_opt(py, keywords) else {
+            let Some(names) = keyword_names(py, keywords) else {
                 return Some(call.without_none());
             };
-            for (place, name) in names
-                .cast_unchecked::<PyTuple>()
-                .iter_borrowed()
-                .enumerate()
-            {
+            for (place, name) in names.iter_borrowed().enumerate() {
                 let slot = match (is_named(name, c"out"), is_named(name, c"where")) {
                     (true, _) => &mut call.out,
                     (_, true) => &mut call.mask,

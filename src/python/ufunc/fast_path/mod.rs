@@ -23,7 +23,7 @@ use self::call::{Call, is_named};
 use super::function::{FastPath, Function, Resolved, Vectorcall};
 use super::{containers, numpys_way};
 use crate::cpu::{Kernel, MAX_INPUTS};
-use crate::python::arguments::{Argument, Class};
+use crate::python::arguments::{Argument, Class, keyword_names};
 use crate::python::errors::{internal_error, into_raw};
 use crate::python::type_numbers::dtype_of;
 use crate::python::{exit, trace};
@@ -61,20 +61,13 @@ unsafe extern "C-unwind" fn vectorcall(
         if let Some(result) = containers::offer(py, ufunc, args, positional, keywords) {
             return result;
         }
-        let named = Borrowed::from_ptr_or_opt(py, keywords)
-            .map_or(0, |it| it.cast_unchecked::<PyTuple>().len());
-        let arguments = (0..positional + named).map(|i| *args.add(i));
-        numpys_way::run(py, arguments, has_mask(py, keywords), || {
+        let names = keyword_names(py, keywords);
+        let has_mask = names.is_some_and(|it| it.iter_borrowed().any(|it| is_named(it, c"where")));
+        let arguments = (0..positional + names.map_or(0, |it| it.len())).map(|i| *args.add(i));
+        numpys_way::run(py, arguments, has_mask, || {
             (function.fast_path.numpys)(ufunc, args, count, keywords)
         })
     }
-}
-
-/// `keywords` must be null, or a vectorcall's tuple of names.
-unsafe fn has_mask(py: Python<'_>, keywords: *mut PyObject) -> bool {
-    // SAFETY: the caller's conditions.
-    let names = unsafe { Borrowed::from_ptr_or_opt(py, keywords).map(|it| it.cast_unchecked()) };
-    names.is_some_and(|it: Borrowed<PyTuple>| it.iter_borrowed().any(|it| is_named(it, c"where")))
 }
 
 /// None leaves the call to NumPy.
