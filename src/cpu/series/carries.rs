@@ -4,9 +4,10 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::defaults;
 use super::kernels::{Factors, MAX_WORDS, Merge, RowKernels};
 use super::windows::{Pass, Side, Vector, of_ages};
-use crate::cpu::stage::{Error, reserve};
+use crate::cpu::stage::Error;
 use crate::lock;
 use crate::math::extended::{LANES, Word};
 
@@ -19,9 +20,7 @@ pub(super) struct States {
 
 impl States {
     fn new(items: usize, words: usize) -> Result<Self, Error> {
-        let mut bits = Vec::new();
-        reserve(&mut bits, items * words)?;
-        bits.resize_with(items * words, AtomicU64::default);
+        let bits = defaults(items * words)?;
         Ok(Self { bits, words })
     }
 
@@ -72,7 +71,7 @@ impl Carries {
         }
         let chains: Vec<_> = (0..wanted.len()).filter(|&it| wanted[it]).collect();
         // In a window of one size, what enters in a block leaves in the next, piece for piece.
-        let are_alike = pass.is_bounded && round.flags.is_empty() && pass.window.halflife.is_none();
+        let are_alike = pass.is_bounded && round.is_regular() && pass.window.halflife.is_none();
         let is_shared = |chain: usize| are_alike && wanted.get(chain + width) == Some(&true);
         let states =
             |is_used: bool| States::new(pass.items() * usize::from(is_used), kernels.words);

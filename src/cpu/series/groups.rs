@@ -156,15 +156,11 @@ pub fn by_groups(call: &Call<'_>, codes: Codes<'_>, outputs: &[Array<'_>]) -> Re
         false => Hard::new(series, groups.div_ceil(LANES))?,
     };
     let memories = Mutex::new(Vec::new());
-    for (kernels, is_quick) in (method.quick.map(|it| (it, true)))
-        .into_iter()
-        .chain([(method.scaled, false)])
-    {
+    for kernels in method.quick.into_iter().chain([method.scaled]) {
         let hard = method.quick.map(|_| &hard);
         let sweep = Sweep {
             call,
             kernels,
-            is_quick,
             hard,
             groups,
             is_across,
@@ -232,11 +228,6 @@ fn by_shares(
     );
     let share = call.len().div_ceil(shares).next_multiple_of(LANES);
     let own = |task: usize| task * panel..tables.min((task + 1) * panel);
-    let is_wanted = |task: usize| {
-        sweep
-            .wanted()
-            .is_none_or(|it| own(task).any(|at| it.is_in(at)))
-    };
     let conclude = |task: usize, all: &[Word], rows: &mut Words| {
         let mut each = own(task).zip(all.chunks_exact(all.len() / own(task).len()));
         each.try_for_each(|(table, states)| sweep.conclude(table, 0, states, rows))
@@ -246,7 +237,7 @@ fn by_shares(
     let merging: Vec<Mutex<Merging>> = merging.collect();
     call.share_out(tasks * shares, memories, |index, memory| {
         let (task, place) = (index / shares, index % shares);
-        if !is_wanted(task) {
+        if !own(task).any(|table| sweep.wants(table)) {
             return Ok(());
         }
         let range = call.len().min(place * share)..call.len().min((place + 1) * share);
@@ -300,10 +291,7 @@ fn fill_across(
         let lanes: smallvec::SmallVec<[_; PANEL]> = tables.clone().map(lanes).collect();
         memory.operands.load(call, &lanes, tile.len())?;
         for (place, table) in memory.table.chunks_exact_mut(size).enumerate() {
-            if sweep
-                .wanted()
-                .is_none_or(|it| it.is_in(tables.start + place))
-            {
+            if sweep.wants(tables.start + place) {
                 (sweep.kernels.add_runs)(Runs {
                     table,
                     runs: &memory.runs,
@@ -407,7 +395,6 @@ pub fn merge_parts(call: &Call<'_>, outputs: &[Array<'_>]) -> Result<(), Error> 
     let sweep = Sweep {
         call,
         kernels,
-        is_quick: false,
         hard: None,
         groups: 1,
         is_across: true,

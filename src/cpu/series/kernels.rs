@@ -22,6 +22,8 @@ const TAME: f64 = pow2(130);
 #[derive(Clone, Copy)]
 pub struct RowKernels {
     pub words: usize,
+    /// Whether they work in plain arithmetic, and so may find some results hard.
+    pub(super) is_quick: bool,
     pub(super) add_runs: fn(Runs<'_>),
     pub(super) scan: fn(Scan<'_>),
     pub(super) slide: fn(Slide<'_>),
@@ -35,6 +37,7 @@ impl RowKernels {
         const { assert!(<A::Scaled as Aggregation>::WORDS + 2 <= MAX_WORDS) };
         Self {
             words: A::WORDS + 2,
+            is_quick: QUICK,
             add_runs: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
             scan: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
             slide: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),

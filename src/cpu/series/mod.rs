@@ -24,12 +24,20 @@ pub use rows::Array;
 pub use steps::{Extent, Halflife};
 pub use windows::{Window, in_windows};
 
-use super::stage::{Error, Host, Options, run_tasks};
+use super::stage::{Error, Host, Options, reserve, run_tasks};
 use super::threads::pool;
 use crate::lock;
 
 /// So many elements take about as long as waking a thread.
 const ELEMENTS_A_THREAD: usize = 1 << 14;
+
+/// A failed allocation is an error.
+fn defaults<T: Default>(len: usize) -> Result<Vec<T>, Error> {
+    let mut all = Vec::new();
+    reserve(&mut all, len)?;
+    all.resize_with(len, T::default);
+    Ok(all)
+}
 
 /// One result of one kind of state.
 #[derive(Clone, Copy)]

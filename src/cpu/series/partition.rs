@@ -46,7 +46,7 @@ pub(super) fn by_buckets(
     let sorted: Vec<RwLock<Sorted>> = (0..chunks).map(|_| RwLock::default()).collect();
     let tables: Vec<Mutex<Words>> = (0..buckets).map(|_| Mutex::default()).collect();
     let poisoned = Error::Stopped;
-    for series in (0..call.series()).filter(|&at| sweep.wanted().is_none_or(|it| it.is_in(at))) {
+    for series in (0..call.series()).filter(|&at| sweep.wants(at)) {
         for start in (0..len.max(1)).step_by(chunks * chunk) {
             let used = (len - start).div_ceil(chunk).min(chunks);
             call.share_out(used, memories, |place, memory| {

@@ -82,12 +82,17 @@ pub(super) struct Round {
     pub pieces: Vec<Piece>,
     /// The pieces of each block that has several.
     pub long: Vec<Range<usize>>,
-    /// Empty if every step does all three things. A block then has `period` steps.
+    /// Empty if it is regular.
     pub flags: Vec<u8>,
     pub period: usize,
 }
 
 impl Round {
+    /// Whether every step does all three things. A block then has `period` steps.
+    pub fn is_regular(&self) -> bool {
+        self.flags.is_empty()
+    }
+
     fn push(&mut self, piece: Piece) -> Result<(), Error> {
         if self.pieces.len() == self.pieces.capacity() {
             let len = 2 * self.pieces.len() + 4;
@@ -139,7 +144,7 @@ impl<'a> Course<'a> {
             _ if self.next[2] >= self.len as isize => return Ok(None),
             Extent::Unbounded => {
                 round.period = self.len;
-                self.add_steps(&mut round, self.len, true)?;
+                self.add_steps(&mut round, self.len)?;
             }
             Extent::Count { before, after } => {
                 let size = before + after + 1;
@@ -150,7 +155,7 @@ impl<'a> Course<'a> {
                 round.period = size;
                 while self.next[2] < end.min(left) {
                     let blocks = ((left - self.next[2]) as usize).div_ceil(size);
-                    self.add_steps(&mut round, size * blocks.min(PIECE / size).max(1), true)?;
+                    self.add_steps(&mut round, size * blocks.min(PIECE / size).max(1))?;
                 }
             }
             Extent::Duration {
@@ -169,24 +174,19 @@ impl<'a> Course<'a> {
                         &mut round.flags,
                     )?;
                     if round.flags.len() - start > PIECE && start < end {
-                        self.add_steps(&mut round, end - start, false)?;
+                        self.add_steps(&mut round, end - start)?;
                         start = end;
                     }
                 }
                 let rest = round.flags.len() - start;
-                self.add_steps(&mut round, rest, false)?;
+                self.add_steps(&mut round, rest)?;
             }
         }
         Ok(Some(round))
     }
 
     /// The next steps, which are one block or fit in one piece.
-    fn add_steps(
-        &mut self,
-        round: &mut Round,
-        steps: usize,
-        is_regular: bool,
-    ) -> Result<(), Error> {
+    fn add_steps(&mut self, round: &mut Round, steps: usize) -> Result<(), Error> {
         let (parts, first) = (steps.div_ceil(PIECE), round.pieces.len());
         let block = (parts > 1 || self.is_carried).then_some(round.long.len());
         let length = if parts > 1 {
@@ -197,7 +197,7 @@ impl<'a> Course<'a> {
         for done in (0..steps).step_by(length) {
             let steps = length.min(steps - done);
             let flags = round.pieces.last().map_or(0, |it| it.flags + it.steps);
-            let counts = [LEAVES, ENTERS, EMITS].map(|bit| match is_regular {
+            let counts = [LEAVES, ENTERS, EMITS].map(|bit| match round.is_regular() {
                 true => steps,
                 false => (round.flags[flags..][..steps].iter().map(|it| it & bit))
                     .filter(|&it| it != 0)

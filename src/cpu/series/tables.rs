@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use super::kernels::{Factors, MAX_WORDS, Merge, RowKernels, Rows, Slide, Widen};
 use super::rows::{Lanes, Words};
-use super::{Array, Call};
-use crate::cpu::stage::{Error, reserve};
+use super::{Array, Call, defaults};
+use crate::cpu::stage::Error;
 use crate::math::extended::{LANES, Word};
 
 /// So many vectors of states are finished at a time.
@@ -22,20 +22,12 @@ pub(super) struct Hard {
 
 impl Hard {
     pub fn new(tables: usize, vectors: usize) -> Result<Self, Error> {
-        let (mut bits, mut any) = (Vec::new(), Vec::new());
-        reserve(&mut bits, tables * vectors)?;
-        reserve(&mut any, tables)?;
-        bits.resize_with(tables * vectors, AtomicU8::default);
-        any.resize_with(tables, AtomicBool::default);
+        let (bits, any) = (defaults(tables * vectors)?, defaults(tables)?);
         Ok(Self { bits, any, vectors })
     }
 
     pub fn is_clear(&self) -> bool {
         !self.any.iter().any(|it| it.load(Relaxed))
-    }
-
-    pub fn is_in(&self, table: usize) -> bool {
-        self.any[table].load(Relaxed)
     }
 
     pub fn lanes(&self, table: usize, vector: usize) -> u8 {
@@ -47,7 +39,6 @@ impl Hard {
 pub(super) struct Sweep<'a> {
     pub call: &'a Call<'a>,
     pub kernels: RowKernels,
-    pub is_quick: bool,
     /// A quick sweep fills it in. The scaled one that follows takes only those results.
     pub hard: Option<&'a Hard>,
     pub groups: usize,
@@ -60,7 +51,11 @@ pub(super) struct Sweep<'a> {
 impl Sweep<'_> {
     /// Only some of the results are left to do.
     pub fn wanted(&self) -> Option<&Hard> {
-        self.hard.filter(|_| !self.is_quick)
+        self.hard.filter(|_| !self.kernels.is_quick)
+    }
+
+    pub fn wants(&self, table: usize) -> bool {
+        self.wanted().is_none_or(|it| it.any[table].load(Relaxed))
     }
 
     pub fn merge(&self, states: &mut [Word], others: &[Word]) {
@@ -101,7 +96,7 @@ impl Sweep<'_> {
                     output.load(&lanes, rows);
                 }
             }
-            if self.is_quick || self.outputs.len() == 1 {
+            if self.kernels.is_quick || self.outputs.len() == 1 {
                 let counts = states.iter().step_by(words).flatten();
                 (self.kernels.slide)(Slide {
                     state: &[[0.0; LANES]; MAX_WORDS],
@@ -122,7 +117,7 @@ impl Sweep<'_> {
             if self.outputs.len() > 1 {
                 self.widen(states, hard, rows);
             }
-            if let Some(all) = self.hard.filter(|_| self.is_quick) {
+            if let Some(all) = self.hard.filter(|_| self.kernels.is_quick) {
                 for (&lanes, at) in hard.iter().zip(first..).filter(|it| *it.0 != 0) {
                     all.bits[table * all.vectors + at].store(lanes, Relaxed);
                     all.any[table].store(true, Relaxed);
@@ -153,7 +148,9 @@ impl Sweep<'_> {
                 .iter()
                 .zip(rows[row..].iter_mut().step_by(hard.len()))
             {
-                for lane in (0..LANES).filter(|it| self.is_quick || hard[row] >> it & 1 == 1) {
+                for lane in
+                    (0..LANES).filter(|it| self.kernels.is_quick || hard[row] >> it & 1 == 1)
+                {
                     target[lane] = word[lane];
                 }
             }

@@ -86,11 +86,8 @@ pub fn in_windows(
             layers.push((kernels, carries));
             call.share_out(pass.tasks(), &memories, |task, memory| {
                 if is_hard(task) {
-                    let has_quick = quick.is_some();
-                    hard[task].store(
-                        pass.emit(task, &layers, has_quick, output, memory)?,
-                        Relaxed,
-                    );
+                    let is_still_hard = pass.emit(task, &layers, output, memory)?;
+                    hard[task].store(is_still_hard, Relaxed);
                 }
                 Ok(())
             })?;
@@ -269,7 +266,7 @@ impl<'a> Pass<'a> {
         rows: Rows<'r>,
         spread: &'r mut Operands,
     ) -> Result<Rows<'r>, Error> {
-        if self.round.flags.is_empty() {
+        if self.round.is_regular() {
             return Ok(rows);
         }
         spread.resize(self.call, vector.steps())?;
@@ -297,7 +294,7 @@ impl<'a> Pass<'a> {
         let steps = vector.steps();
         cuts.clear();
         cuts.resize(steps, 0);
-        if self.round.flags.is_empty() {
+        if self.round.is_regular() {
             (cuts.iter_mut().step_by(self.round.period).skip(1)).for_each(|it| *it = u8::MAX);
         } else {
             for (lane, piece) in vector.pieces.iter().enumerate() {
@@ -310,7 +307,7 @@ impl<'a> Pass<'a> {
             return;
         };
         // A state is as of its oldest element in the backward scan, and of its newest otherwise.
-        let are_alike = halflife.times.is_none() && self.round.flags.is_empty();
+        let are_alike = halflife.times.is_none() && self.round.is_regular();
         let is_whole = vector
             .pieces
             .iter()
@@ -375,7 +372,6 @@ impl<'a> Pass<'a> {
         &self,
         task: usize,
         layers: &[(RowKernels, Carries)],
-        has_quick: bool,
         output: Array<'_>,
         memory: &mut Memory,
     ) -> Result<bool, Error> {
@@ -388,7 +384,7 @@ impl<'a> Pass<'a> {
             return Ok(false);
         }
         // What leaves a short window has mostly entered in the same piece.
-        let are_shared = self.is_bounded && round.flags.is_empty() && round.long.is_empty();
+        let are_shared = self.is_bounded && round.is_regular() && round.long.is_empty();
         let before = if are_shared { round.period } else { 0 };
         let len = self.load(&vectors, Side::Entering, before, memory)?;
         if self.is_bounded && !are_shared {
@@ -417,7 +413,7 @@ impl<'a> Pass<'a> {
             // The last block may reach beyond the last result.
             let left =
                 |it: &&Piece| (self.call.len() as isize - it.first[2]).clamp(0, it.steps as isize);
-            let due = match round.flags.is_empty() {
+            let due = match round.is_regular() {
                 true => vector.pieces.iter().map(left).max().unwrap_or(0) as usize,
                 false => steps,
             };
@@ -462,9 +458,9 @@ impl<'a> Pass<'a> {
                 if memory.hard.iter().fold(0, |all, it| all | it) == 0 {
                     break;
                 }
-                is_hard |= has_quick && layers.len() == 1;
+                is_hard |= kernels.is_quick && layers.len() == 1;
             }
-            if !round.flags.is_empty() {
+            if !round.is_regular() {
                 self.pack(vector, results);
             }
         }
@@ -475,7 +471,7 @@ impl<'a> Pass<'a> {
 
     /// Each step of a decay rounds what all the earlier ones have left.
     fn run(&self, steps: usize, parts: usize) -> usize {
-        let steps = if self.round.flags.is_empty() {
+        let steps = if self.round.is_regular() {
             steps.min(self.round.period)
         } else {
             steps
