@@ -37,11 +37,9 @@ fn ratio<S: Simd, P: Pass, V: Floats<S>>(
     mut y: V,
     pipeline: impl Pipeline<S>,
 ) -> Ratio<V> {
-    let (one, half, digits) = (
-        x.constant(1.0),
-        x.constant(0.5),
-        V::FRACTION_BITS as i32 + 1,
-    );
+    let one = x.constant(1.0);
+    let half = x.constant(0.5);
+    let digits = V::FRACTION_BITS as i32 + 1;
     let mut raised = x.constant(0.0);
     if P::THOROUGH {
         let (raise, count) = (x.constant(pow2(digits)), x.constant(digits.into()));

@@ -43,10 +43,8 @@ pub fn exp_below<S: Simd, P: Pass, V: Floats<S, Element: Coefficients>>(
         vanishes |= x.simd_eq(x.constant(f64::NEG_INFINITY));
     }
     // Zeroing first spares the processor's slow path for underflow.
-    let (significand, exponent) = (
-        significand.zero_where(vanishes),
-        exponent.zero_where(vanishes),
-    );
+    let significand = significand.zero_where(vanishes);
+    let exponent = exponent.zero_where(vanishes);
     Ok(match P::THOROUGH {
         true => ldexp(significand, exponent),
         false => significand * power_of_two(exponent),

@@ -50,10 +50,8 @@ pub fn is_exact_sum<S: Simd, V: Floats<S>>(sum: V, a: V, b: V) -> V::Mask {
 #[inline(always)]
 pub fn dot<S: Simd, V: Floats<S>>(a: V, b: V, c: V, d: V) -> (TwoTerm<V>, V::Mask) {
     let (first, second) = (product(a, b), product(c, d));
-    let (high, low) = (
-        sum(first.rounded, second.rounded),
-        first.excess + second.excess,
-    );
+    let high = sum(first.rounded, second.rounded);
+    let low = first.excess + second.excess;
     let excess = high.excess + low;
     let exact =
         is_exact_sum(low, first.excess, second.excess) & is_exact_sum(excess, high.excess, low);

@@ -154,10 +154,8 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Comoments<S, P, PAIR
 
     #[inline(always)]
     fn is_hard(self, _: f64x8<S>, run: f64, options: &Options) -> mask64x8<S> {
-        let (of_x, of_y) = (
-            self.merged[0] + self.x.size(),
-            self.merged[1] + self.y.size(),
-        );
+        let of_x = self.merged[0] + self.x.size();
+        let of_y = self.merged[1] + self.y.size();
         let spread = self.spread().leading().abs();
         let error = of_x.sqrt() * of_y.sqrt() * of_x.constant(P::error_of_run(run + 16.0));
         let divisor = self.x.divisor(options).leading().abs();
@@ -193,10 +191,8 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Comoments<S, P, PAIR
             let value = is_nan.select(nan, spread.over(divisor).rounded());
             return self.x.or_fill(value, divisor, options);
         }
-        let (size, one) = (
-            self.squared_correlation().root().rounded(),
-            zero.constant(1.0),
-        );
+        let size = self.squared_correlation().root().rounded();
+        let one = zero.constant(1.0);
         let size = size.simd_gt(one).select(one, size);
         let is_falling = spread.leading().simd_lt(zero) ^ self.x.weight().leading().simd_lt(zero);
         let is_constant = (of_x.is_zero() | of_y.is_zero()) & !is_nan;

@@ -203,10 +203,8 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
             };
         }
         if PAIRS && options.reliability {
-            let (before, own) = (
-                self.weight(),
-                P::Number::product(w, w.constant(1.0 - options.ddof)),
-            );
+            let before = self.weight();
+            let own = P::Number::product(w, w.constant(1.0 - options.ddof));
             let partners = before.plus(before).plus(own).normalized();
             self.pairs = self.pairs.plus(partners.scaled_by(w));
         }
@@ -344,10 +342,8 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
             return None;
         }
         let lost = Extended::of(size.constant(-options.ddof * pow2(P::RAISED)));
-        let (total, divisor) = (
-            P::Number::of_exact(self.weight),
-            P::Number::of_exact(self.weight.plus_weight(lost, P::HAS_MASK)),
-        );
+        let total = P::Number::of_exact(self.weight);
+        let divisor = P::Number::of_exact(self.weight.plus_weight(lost, P::HAS_MASK));
         let square = self.drift.times(self.drift);
         let spread = self.squares.times(total).plus(square.negated()).estimate();
         let variance = spread / total.times(divisor).estimate();

@@ -227,10 +227,8 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
         };
         let norm = if is_root { self.sum.root() } else { self.sum };
         let lowering = one.constant(pow2(-P::RAISED / if is_root { 2 } else { 1 }));
-        let (size, end) = (
-            norm.rounded().abs() * lowering,
-            if options.is_narrow { 126 } else { 1022 },
-        );
+        let size = norm.rounded().abs() * lowering;
+        let end = if options.is_narrow { 126 } else { 1022 };
         let scale = size.below(pow2(-end)).select(one.constant(pow2(64)), one);
         let scale = size
             .at_least(pow2(end))

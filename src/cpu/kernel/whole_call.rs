@@ -333,11 +333,9 @@ impl WholeCall {
         buffers: *mut u8,
     ) -> Result<(), GaveUp> {
         let buffer = |index: usize| buffers.wrapping_add(index * patches.buffer_bytes);
-        let (output, mask, size) = (
-            rectangles[OUTPUT],
-            rectangles[MASK],
-            self.kernel.output.size(),
-        );
+        let output = rectangles[OUTPUT];
+        let mask = rectangles[MASK];
+        let size = self.kernel.output.size();
         let is_masked = !self.starts[MASK].is_null();
         let is_direct = !is_masked && (patches.by_rows || output.is_one_run(shape));
         let results = match is_direct {

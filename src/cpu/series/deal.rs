@@ -132,10 +132,8 @@ impl Sorter {
             let count = &mut counts[*key as usize];
             *rank = std::mem::replace(count, *count + 1);
         };
-        let ((keys, last), (ranks, of_last)) = (
-            keys.as_chunks::<LANES>(),
-            self.places.as_chunks_mut::<LANES>(),
-        );
+        let (keys, last) = keys.as_chunks::<LANES>();
+        let (ranks, of_last) = self.places.as_chunks_mut::<LANES>();
         for (row, (keys, ranks)) in keys.iter().zip(ranks).enumerate() {
             ahead.iter().for_each(|it| it.fetch(row));
             keys.iter().zip(ranks).for_each(&mut rank);

@@ -221,11 +221,9 @@ fn by_shares(
     memories: &Mutex<Vec<Memory>>,
 ) -> Result<(), Error> {
     let call = sweep.call;
-    let (shares, panel, tables) = (
-        shares(call, sweep.groups),
-        panel(call, sweep.groups),
-        tables(call),
-    );
+    let shares = shares(call, sweep.groups);
+    let panel = panel(call, sweep.groups);
+    let tables = tables(call);
     let share = call.len().div_ceil(shares).next_multiple_of(LANES);
     let own = |task: usize| task * panel..tables.min((task + 1) * panel);
     let conclude = |task: usize, all: &[Word], rows: &mut Words| {

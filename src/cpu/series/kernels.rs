@@ -129,10 +129,8 @@ impl<S: Simd, T: State<S>, const QUICK: bool> Counted<S, T, QUICK> {
     #[inline(always)]
     fn emptied(self, simd: S, lanes: u8, len: usize) -> Self {
         step!(simd, {
-            let (mut words, lanes) = (
-                [[0.0; LANES]; MAX_WORDS],
-                mask64x8::from_bitmask(simd, lanes.into()),
-            );
+            let mut words = [[0.0; LANES]; MAX_WORDS];
+            let lanes = mask64x8::from_bitmask(simd, lanes.into());
             self.write(&mut words);
             for word in &mut words[..len] {
                 *word = f64x8::simd_from(simd, *word).zero_where(lanes).to_array();

@@ -148,10 +148,8 @@ impl<'a> Course<'a> {
             }
             Extent::Count { before, after } => {
                 let size = before + after + 1;
-                let (end, left) = (
-                    self.next[2] + steps.max(16 * size) as isize,
-                    self.len as isize,
-                );
+                let end = self.next[2] + steps.max(16 * size) as isize;
+                let left = self.len as isize;
                 round.period = size;
                 while self.next[2] < end.min(left) {
                     let blocks = ((left - self.next[2]) as usize).div_ceil(size);

@@ -86,10 +86,8 @@ impl Sweep<'_> {
         for (batch, states) in states.chunks(BATCH * words).enumerate() {
             let (first, len) = (first + batch * BATCH, states.len() / words);
             let lanes = [self.lanes(table, first..first + len)];
-            let (hard, rows) = (
-                &mut [u8::MAX; BATCH][..len],
-                memory.resize(len * self.outputs.len())?,
-            );
+            let hard = &mut [u8::MAX; BATCH][..len];
+            let rows = memory.resize(len * self.outputs.len())?;
             if let Some(wanted) = self.wanted() {
                 (hard.iter_mut().zip(first..)).for_each(|(it, at)| *it = wanted.lanes(table, at));
                 for (output, rows) in self.outputs.iter().zip(rows.chunks_exact_mut(len)) {

@@ -76,10 +76,8 @@ impl<'a> Job<'a> {
     /// The ends of a large output are too short for huge pages, and would fault a page at a time.
     pub fn prefault_ends(&self, head: bool, tail: bool) {
         for output in 0..self.outputs.len() {
-            let (start, end) = (
-                self.result(output, 0),
-                self.result(output, self.grid.results),
-            );
+            let start = self.result(output, 0);
+            let end = self.result(output, self.grid.results);
             let bytes = end.addr() - start.addr();
             if bytes < 2 * HUGE_PAGE_BYTES {
                 continue;

@@ -183,10 +183,8 @@ impl<'a> Worker<'a> {
                     lens().zip(strides()),
                 );
             } else if let Source::Producer { producer, output } = stage.sources[input] {
-                let (part, size) = (
-                    &mut self.producers[producer],
-                    stage.program.inputs[input].size(),
-                );
+                let part = &mut self.producers[producer];
+                let size = stage.program.inputs[input].size();
                 let strides = part.strides.iter().map(|stride| (stride * size) as isize);
                 walk.aim(part.outputs[output].start(), lens().zip(strides));
             }

@@ -340,10 +340,8 @@ impl Output {
         }
         let shape: SmallVec<[isize; 4]> =
             self.shape.iter().map(|&it| resize(it) as isize).collect();
-        let (mut strides, mut bytes) = (
-            SmallVec::<[isize; 4]>::from_elem(0, shape.len()),
-            dtype.size(),
-        );
+        let mut strides = SmallVec::<[isize; 4]>::from_elem(0, shape.len());
+        let mut bytes = dtype.size();
         for &axis in self.order.iter().rev() {
             *strides.get_mut(axis).ok_or(misfit)? = bytes as isize;
             bytes = bytes.saturating_mul(shape[axis] as usize);

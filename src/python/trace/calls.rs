@@ -161,10 +161,8 @@ pub fn keep_call(call: &Bound<'_, PyTuple>, trace: &TraceBase) -> PyResult<()> {
     else {
         return Ok(());
     };
-    let (later_leaves, bytes) = (
-        record.leaves.iter().skip(call.len() - SETTINGS),
-        plan.get().nbytes,
-    );
+    let later_leaves = record.leaves.iter().skip(call.len() - SETTINGS);
+    let bytes = plan.get().nbytes;
     let descr = |dtype| record.descr(py, dtype).map(Bound::unbind);
     let known = KnownCall {
         plan,

@@ -226,11 +226,9 @@ impl<R: Real + Send> Accumulate for States<R> {
     }
 
     fn end_sweep(&mut self) -> Result<bool, Error> {
-        let (kernels, vectors, parts) = (
-            self.kernels(),
-            self.layout.result_vectors(),
-            self.layout.parts,
-        );
+        let kernels = self.kernels();
+        let vectors = self.layout.result_vectors();
+        let parts = self.layout.parts;
         if parts > 1 {
             self.group_by_result(kernels.words)?;
         }
