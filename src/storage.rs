@@ -68,7 +68,7 @@ impl Storage for bf16 {
 }
 
 /// A signed 64-bit integer that is worked in `f64`, converted as NumPy's cast would.
-pub struct Count(pub i64);
+pub struct Count;
 
 impl Storage for Count {
     const DTYPE: DType = DType::Int64;

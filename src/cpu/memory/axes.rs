@@ -40,13 +40,10 @@ pub struct Axes {
 }
 
 impl Axes {
-    #[inline]
-    pub fn new() -> Self {
-        Self {
-            axes: [SharedAxis::UNIT; MAX_AXES],
-            count: 0,
-        }
-    }
+    pub const NONE: Self = Self {
+        axes: [SharedAxis::UNIT; MAX_AXES],
+        count: 0,
+    };
 
     /// Broadcasts one more array against the others; None if it does not fit.
     #[inline]
@@ -108,7 +105,7 @@ impl Axes {
     /// As few axes as visit the same elements in this order.
     #[inline]
     pub fn merged(&self, order: &[usize; MAX_AXES]) -> Self {
-        let mut merged = Self::new();
+        let mut merged = Self::NONE;
         let ordered = order[..self.count].iter().map(|&place| &self.axes[place]);
         for axis in ordered.filter(|axis| axis.len != 1) {
             match merged.axes[..merged.count].last_mut() {
@@ -139,11 +136,5 @@ impl Axes {
         reaches.fold((0, element_size as isize), |(low, high), reach| {
             (low + reach.min(0), high + reach.max(0))
         })
-    }
-}
-
-impl Default for Axes {
-    fn default() -> Self {
-        Self::new()
     }
 }

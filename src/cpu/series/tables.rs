@@ -139,6 +139,7 @@ impl Sweep<'_> {
 
     fn widen(&self, states: &[Word], hard: &[u8], rows: &mut [Word]) {
         let mut scaled = [[0.0; LANES]; MAX_WORDS];
+        let is_quick = self.kernels.is_quick;
         for (row, state) in states.chunks_exact(self.kernels.words).enumerate() {
             let scaled = &mut scaled[..self.outputs.len()];
             (self.kernels.widen)(Widen { state, scaled });
@@ -146,9 +147,7 @@ impl Sweep<'_> {
                 .iter()
                 .zip(rows[row..].iter_mut().step_by(hard.len()))
             {
-                for lane in
-                    (0..LANES).filter(|it| self.kernels.is_quick || hard[row] >> it & 1 == 1)
-                {
+                for lane in (0..LANES).filter(|it| is_quick || hard[row] >> it & 1 == 1) {
                     target[lane] = word[lane];
                 }
             }

@@ -30,7 +30,7 @@ impl<'py> Call<'py> {
         arguments: &[Option<Argument<'_>>; MAX_INPUTS],
     ) -> Option<PyResult<Bound<'py, PyAny>>> {
         let py = self.py;
-        let (mut axes, mut scalars) = (Axes::new(), [[0; 2]; MAX_INPUTS]);
+        let (mut axes, mut scalars) = (Axes::NONE, [[0; 2]; MAX_INPUTS]);
         let (mut starts, mut dtypes) = ([null_mut(); ARRAYS], [DType::Bool; MAX_INPUTS]);
         for (i, (argument, scalar)) in arguments.iter().flatten().zip(&mut scalars).enumerate() {
             (starts[i], dtypes[i]) = match argument.value {
