@@ -9,7 +9,7 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyComplex, PyFloat, PyInt};
+use pyo3::types::{PyComplex, PyFloat, PyInt, PyTuple};
 
 use super::arrays::{array_class, is_exact_array};
 use super::type_numbers::{built_in_dtype, dtype_of, is_bfloat16_class};
@@ -77,6 +77,17 @@ pub fn dtype_numbered(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyArr
         let dtype = PY_ARRAY_API.PyArray_DescrFromType(py, number);
         Ok(Bound::from_owned_ptr_or_err(py, dtype.cast())?.cast_into_unchecked())
     }
+}
+
+/// # Safety
+/// `names` must be null, or a vectorcall's tuple of names.
+#[inline(always)]
+pub unsafe fn keyword_names<'py>(
+    py: Python<'py>,
+    names: *mut PyObject,
+) -> Option<Borrowed<'py, 'py, PyTuple>> {
+    // SAFETY: the caller's conditions.
+    unsafe { Borrowed::from_ptr_or_opt(py, names).map(|it| it.cast_unchecked()) }
 }
 
 /// An exact `ndarray` in native byte order, with its class and its flags.
@@ -232,12 +243,7 @@ pub fn convert_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2
 
 #[inline(never)]
 fn convert_any_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2]> {
-    let (mut parts, mut converted) = ([0.0_f64; 2], [0; 2]);
-    // SAFETY: one element each time, with aligned room for any.
-    let convert = |to, target: *mut u8| unsafe {
-        cast::between(from, to)(words.as_ptr().cast(), target, 1);
-    };
-    convert(DType::Complex128, parts.as_mut_ptr().cast());
+    let parts = cast::one(from, words, DType::Complex128).map(f64::from_bits);
     let (least, most) = match to.part() {
         DType::Float16 => (1e-4, 6e4),
         DType::Float32 | DType::BFloat16 => (1e-37, 1e38),
@@ -260,8 +266,5 @@ fn convert_any_scalar(from: DType, words: [u64; 2], to: DType) -> Option<[u64; 2
         && !(to.family() == Family::Unsigned && parts[0] < 0.0);
     // NumPy takes a Python float to bfloat16 through float32, which matters only near a tie.
     let is_near_tie = to == DType::BFloat16 && (parts[0] as f32).to_bits() & 0xffff == 0x8000;
-    (fits && !is_near_tie).then(|| {
-        convert(to, converted.as_mut_ptr().cast());
-        converted
-    })
+    (fits && !is_near_tie).then(|| cast::one(from, words, to))
 }

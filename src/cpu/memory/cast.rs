@@ -41,6 +41,15 @@ pub fn between(from: DType, to: DType) -> Map {
     }
 }
 
+/// One element, which is at the start of its words.
+#[inline]
+pub fn one(from: DType, words: [u64; 2], to: DType) -> [u64; 2] {
+    let mut converted = [0; 2];
+    // SAFETY: both are aligned, and as large as an element of any type.
+    unsafe { between(from, to)(words.as_ptr().cast(), converted.as_mut_ptr().cast(), 1) };
+    converted
+}
+
 /// Nearly every cast is to one of the first four, so only those are compiled for each level.
 fn converter<F: Source>(to: DType) -> Map {
     match to {
@@ -79,8 +88,6 @@ unsafe fn convert_vectorized<F: Source, T: Target>(input: *const u8, output: *mu
     struct Conversion<F, T>(*const u8, *mut u8, usize, PhantomData<(F, T)>);
 
     impl<F: Source, T: Target> Multiversioned for Conversion<F, T> {
-        type Output = ();
-
         #[inline(always)]
         fn run<S: Simd>(self, _: S) {
             // SAFETY: made only below, from the arguments of a `Map`.

@@ -13,10 +13,11 @@ use super::kernels::{MAX_WORDS, Runs};
 use super::rows::{Ahead, Lanes, Operands, PANEL, Words};
 use super::tables::{Hard, Sweep};
 use super::{Array, Call, partition};
-use crate::cpu::Strided;
 use crate::cpu::level::{self, Multiversioned};
-use crate::cpu::stage::{Error, lock, require, resize};
+use crate::cpu::stage::{Error, require, resize};
+use crate::cpu::{Operand, Strided};
 use crate::dtype::DType;
+use crate::lock;
 use crate::math::extended::{LANES, Word};
 
 /// The most groups that have a vector each.
@@ -46,12 +47,10 @@ impl<'a> Codes<'a> {
         require(fits, "bad codes").map(|()| Self(array))
     }
 
-    fn ahead(&self, place: usize) -> Ahead {
-        let stride = self.0.strides[0];
-        Ahead::along(
-            self.0.start.wrapping_offset(place as isize * stride),
-            stride,
-        )
+    /// Those from this place on.
+    fn rest(&self, place: usize) -> Operand {
+        let (start, stride) = (self.0.start, self.0.strides[0]);
+        Operand { start, stride }.skip(place)
     }
 
     /// With `groups` for a negative one.
@@ -63,7 +62,14 @@ impl<'a> Codes<'a> {
     ) -> Result<(), Error> {
         assert!(range.end <= self.0.shape[0]);
         resize(target, range.len(), 0)?;
-        let greatest = level::dispatch(Narrowing(self, range.start, groups as i64, target));
+        let mut greatest = -1;
+        level::dispatch(Narrowing {
+            codes: self.rest(range.start),
+            dtype: self.0.dtype,
+            groups: groups as i64,
+            target,
+            greatest: &mut greatest,
+        });
         match greatest < groups as i64 {
             true => Ok(()),
             false => Err(Error::NoSuchGroup(greatest, groups)),
@@ -71,33 +77,34 @@ impl<'a> Codes<'a> {
     }
 }
 
-/// Made only by [`Codes::read`], for places that it has checked. It gives the greatest code.
-struct Narrowing<'a>(&'a Codes<'a>, usize, i64, &'a mut [u32]);
+/// Made only by [`Codes::read`], for places that it has checked.
+struct Narrowing<'a> {
+    codes: Operand,
+    dtype: DType,
+    groups: i64,
+    target: &'a mut [u32],
+    greatest: &'a mut i64,
+}
 
 impl Narrowing<'_> {
     #[inline(always)]
-    fn of<T: Into<i64>>(&mut self, stride: isize) -> i64 {
-        let (start, mut greatest) = (self.0.0.start.wrapping_offset(self.1 as isize * stride), -1);
-        for (place, target) in self.3.iter_mut().enumerate() {
+    fn of<T: Into<i64>>(self, stride: isize) {
+        let mut greatest = -1;
+        for (place, target) in self.target.iter_mut().enumerate() {
             // SAFETY: one of the codes, which have this type.
-            let code = unsafe {
-                start
-                    .offset(place as isize * stride)
-                    .cast::<T>()
-                    .read_unaligned()
+            let code: i64 = unsafe {
+                let code = self.codes.start.offset(place as isize * stride);
+                code.cast::<T>().read_unaligned().into()
             };
-            let code: i64 = code.into();
-            (*target, greatest) = (
-                if code < 0 { self.2 } else { code } as u32,
-                greatest.max(code),
-            );
+            *target = if code < 0 { self.groups } else { code } as u32;
+            greatest = greatest.max(code);
         }
-        greatest
+        *self.greatest = greatest;
     }
 
     #[inline(always)]
-    fn of_any_stride<T: Into<i64>>(&mut self) -> i64 {
-        match self.0.0.strides[0] {
+    fn of_any_stride<T: Into<i64>>(self) {
+        match self.codes.stride {
             0 => self.of::<T>(0),
             stride if stride == size_of::<T>() as isize => self.of::<T>(size_of::<T>() as isize),
             stride => self.of::<T>(stride),
@@ -106,11 +113,9 @@ impl Narrowing<'_> {
 }
 
 impl Multiversioned for Narrowing<'_> {
-    type Output = i64;
-
     #[inline(always)]
-    fn run<S: fearless_simd::Simd>(mut self, _: S) -> i64 {
-        match self.0.0.dtype {
+    fn run<S: fearless_simd::Simd>(self, _: S) {
+        match self.dtype {
             DType::Int64 => self.of_any_stride::<i64>(),
             DType::Int32 => self.of_any_stride::<i32>(),
             DType::Int16 => self.of_any_stride::<i16>(),
@@ -151,15 +156,11 @@ pub fn by_groups(call: &Call<'_>, codes: Codes<'_>, outputs: &[Array<'_>]) -> Re
         false => Hard::new(series, groups.div_ceil(LANES))?,
     };
     let memories = Mutex::new(Vec::new());
-    for (kernels, is_quick) in (method.quick.map(|it| (it, true)))
-        .into_iter()
-        .chain([(method.scaled, false)])
-    {
+    for kernels in method.quick.into_iter().chain([method.scaled]) {
         let hard = method.quick.map(|_| &hard);
         let sweep = Sweep {
             call,
             kernels,
-            is_quick,
             hard,
             groups,
             is_across,
@@ -220,18 +221,11 @@ fn by_shares(
     memories: &Mutex<Vec<Memory>>,
 ) -> Result<(), Error> {
     let call = sweep.call;
-    let (shares, panel, tables) = (
-        shares(call, sweep.groups),
-        panel(call, sweep.groups),
-        tables(call),
-    );
+    let shares = shares(call, sweep.groups);
+    let panel = panel(call, sweep.groups);
+    let tables = tables(call);
     let share = call.len().div_ceil(shares).next_multiple_of(LANES);
     let own = |task: usize| task * panel..tables.min((task + 1) * panel);
-    let is_wanted = |task: usize| {
-        sweep
-            .wanted()
-            .is_none_or(|it| own(task).any(|at| it.is_in(at)))
-    };
     let conclude = |task: usize, all: &[Word], rows: &mut Words| {
         let mut each = own(task).zip(all.chunks_exact(all.len() / own(task).len()));
         each.try_for_each(|(table, states)| sweep.conclude(table, 0, states, rows))
@@ -241,7 +235,7 @@ fn by_shares(
     let merging: Vec<Mutex<Merging>> = merging.collect();
     call.share_out(tasks * shares, memories, |index, memory| {
         let (task, place) = (index / shares, index % shares);
-        if !is_wanted(task) {
+        if !own(task).any(|table| sweep.wants(table)) {
             return Ok(());
         }
         let range = call.len().min(place * share)..call.len().min((place + 1) * share);
@@ -295,10 +289,7 @@ fn fill_across(
         let lanes: smallvec::SmallVec<[_; PANEL]> = tables.clone().map(lanes).collect();
         memory.operands.load(call, &lanes, tile.len())?;
         for (place, table) in memory.table.chunks_exact_mut(size).enumerate() {
-            if sweep
-                .wanted()
-                .is_none_or(|it| it.is_in(tables.start + place))
-            {
+            if sweep.wants(tables.start + place) {
                 (sweep.kernels.add_runs)(Runs {
                     table,
                     runs: &memory.runs,
@@ -363,8 +354,9 @@ fn fill_within(
         )?;
         let next = Lanes::within(series, start + len..start + 2 * len);
         let operands = sweep.call.operands().map(|it| it.ahead(&next));
-        let ahead: smallvec::SmallVec<[_; 4]> =
-            operands.chain([codes.ahead(start + len)]).collect();
+        let ahead: smallvec::SmallVec<[_; 4]> = operands
+            .chain([Ahead::along(codes.rest(start + len))])
+            .collect();
         let tile = Tile {
             ahead: &ahead,
             operands: &memory.operands,
@@ -401,7 +393,6 @@ pub fn merge_parts(call: &Call<'_>, outputs: &[Array<'_>]) -> Result<(), Error> 
     let sweep = Sweep {
         call,
         kernels,
-        is_quick: false,
         hard: None,
         groups: 1,
         is_across: true,

@@ -22,6 +22,8 @@ const TAME: f64 = pow2(130);
 #[derive(Clone, Copy)]
 pub struct RowKernels {
     pub words: usize,
+    /// Whether they work in plain arithmetic, and so may find some results hard.
+    pub(super) is_quick: bool,
     pub(super) add_runs: fn(Runs<'_>),
     pub(super) scan: fn(Scan<'_>),
     pub(super) slide: fn(Slide<'_>),
@@ -35,6 +37,7 @@ impl RowKernels {
         const { assert!(<A::Scaled as Aggregation>::WORDS + 2 <= MAX_WORDS) };
         Self {
             words: A::WORDS + 2,
+            is_quick: QUICK,
             add_runs: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
             scan: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
             slide: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
@@ -126,10 +129,8 @@ impl<S: Simd, T: State<S>, const QUICK: bool> Counted<S, T, QUICK> {
     #[inline(always)]
     fn emptied(self, simd: S, lanes: u8, len: usize) -> Self {
         step!(simd, {
-            let (mut words, lanes) = (
-                [[0.0; LANES]; MAX_WORDS],
-                mask64x8::from_bitmask(simd, lanes.into()),
-            );
+            let mut words = [[0.0; LANES]; MAX_WORDS];
+            let lanes = mask64x8::from_bitmask(simd, lanes.into());
             self.write(&mut words);
             for word in &mut words[..len] {
                 *word = f64x8::simd_from(simd, *word).zero_where(lanes).to_array();
@@ -230,8 +231,6 @@ pub(super) struct Runs<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Runs<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         align_stack();
@@ -266,8 +265,6 @@ pub(super) struct Scan<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Scan<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         align_stack();
@@ -322,8 +319,6 @@ pub(super) struct Slide<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Slide<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         align_stack();
@@ -374,8 +369,6 @@ pub(super) struct Merge<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Merge<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let (work, words) = (self.0, A::WORDS + 2);
@@ -397,8 +390,6 @@ pub(super) struct Widen<'a> {
 }
 
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Widen<'_>, A, Q, D> {
-    type Output = ();
-
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Counted { state, count, .. } = Counted::<S, A::State<S>, Q>::read(simd, self.0.state);

@@ -10,7 +10,8 @@ use super::groups::{Codes, Memory, load_tile};
 use super::rows::{Operands, Words};
 use super::tables::Sweep;
 use crate::cpu::memory::streaming::prefetch_far;
-use crate::cpu::stage::{Error, lock, resize};
+use crate::cpu::stage::{Error, resize};
+use crate::lock;
 use crate::math::extended::LANES;
 
 const BUCKET: usize = 1 << 12;
@@ -45,7 +46,7 @@ pub(super) fn by_buckets(
     let sorted: Vec<RwLock<Sorted>> = (0..chunks).map(|_| RwLock::default()).collect();
     let tables: Vec<Mutex<Words>> = (0..buckets).map(|_| Mutex::default()).collect();
     let poisoned = Error::Stopped;
-    for series in (0..call.series()).filter(|&at| sweep.wanted().is_none_or(|it| it.is_in(at))) {
+    for series in (0..call.series()).filter(|&at| sweep.wants(at)) {
         for start in (0..len.max(1)).step_by(chunks * chunk) {
             let used = (len - start).div_ceil(chunk).min(chunks);
             call.share_out(used, memories, |place, memory| {

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use super::kernels::{Factors, MAX_WORDS, Merge, RowKernels, Rows, Slide, Widen};
 use super::rows::{Lanes, Words};
-use super::{Array, Call};
-use crate::cpu::stage::{Error, reserve};
+use super::{Array, Call, defaults};
+use crate::cpu::stage::Error;
 use crate::math::extended::{LANES, Word};
 
 /// So many vectors of states are finished at a time.
@@ -22,20 +22,12 @@ pub(super) struct Hard {
 
 impl Hard {
     pub fn new(tables: usize, vectors: usize) -> Result<Self, Error> {
-        let (mut bits, mut any) = (Vec::new(), Vec::new());
-        reserve(&mut bits, tables * vectors)?;
-        reserve(&mut any, tables)?;
-        bits.resize_with(tables * vectors, AtomicU8::default);
-        any.resize_with(tables, AtomicBool::default);
+        let (bits, any) = (defaults(tables * vectors)?, defaults(tables)?);
         Ok(Self { bits, any, vectors })
     }
 
     pub fn is_clear(&self) -> bool {
         !self.any.iter().any(|it| it.load(Relaxed))
-    }
-
-    pub fn is_in(&self, table: usize) -> bool {
-        self.any[table].load(Relaxed)
     }
 
     pub fn lanes(&self, table: usize, vector: usize) -> u8 {
@@ -47,7 +39,6 @@ impl Hard {
 pub(super) struct Sweep<'a> {
     pub call: &'a Call<'a>,
     pub kernels: RowKernels,
-    pub is_quick: bool,
     /// A quick sweep fills it in. The scaled one that follows takes only those results.
     pub hard: Option<&'a Hard>,
     pub groups: usize,
@@ -60,7 +51,11 @@ pub(super) struct Sweep<'a> {
 impl Sweep<'_> {
     /// Only some of the results are left to do.
     pub fn wanted(&self) -> Option<&Hard> {
-        self.hard.filter(|_| !self.is_quick)
+        self.hard.filter(|_| !self.kernels.is_quick)
+    }
+
+    pub fn wants(&self, table: usize) -> bool {
+        self.wanted().is_none_or(|it| it.any[table].load(Relaxed))
     }
 
     pub fn merge(&self, states: &mut [Word], others: &[Word]) {
@@ -91,17 +86,15 @@ impl Sweep<'_> {
         for (batch, states) in states.chunks(BATCH * words).enumerate() {
             let (first, len) = (first + batch * BATCH, states.len() / words);
             let lanes = [self.lanes(table, first..first + len)];
-            let (hard, rows) = (
-                &mut [u8::MAX; BATCH][..len],
-                memory.resize(len * self.outputs.len())?,
-            );
+            let hard = &mut [u8::MAX; BATCH][..len];
+            let rows = memory.resize(len * self.outputs.len())?;
             if let Some(wanted) = self.wanted() {
                 (hard.iter_mut().zip(first..)).for_each(|(it, at)| *it = wanted.lanes(table, at));
                 for (output, rows) in self.outputs.iter().zip(rows.chunks_exact_mut(len)) {
                     output.load(&lanes, rows);
                 }
             }
-            if self.is_quick || self.outputs.len() == 1 {
+            if self.kernels.is_quick || self.outputs.len() == 1 {
                 let counts = states.iter().step_by(words).flatten();
                 (self.kernels.slide)(Slide {
                     state: &[[0.0; LANES]; MAX_WORDS],
@@ -122,7 +115,7 @@ impl Sweep<'_> {
             if self.outputs.len() > 1 {
                 self.widen(states, hard, rows);
             }
-            if let Some(all) = self.hard.filter(|_| self.is_quick) {
+            if let Some(all) = self.hard.filter(|_| self.kernels.is_quick) {
                 for (&lanes, at) in hard.iter().zip(first..).filter(|it| *it.0 != 0) {
                     all.bits[table * all.vectors + at].store(lanes, Relaxed);
                     all.any[table].store(true, Relaxed);
@@ -146,6 +139,7 @@ impl Sweep<'_> {
 
     fn widen(&self, states: &[Word], hard: &[u8], rows: &mut [Word]) {
         let mut scaled = [[0.0; LANES]; MAX_WORDS];
+        let is_quick = self.kernels.is_quick;
         for (row, state) in states.chunks_exact(self.kernels.words).enumerate() {
             let scaled = &mut scaled[..self.outputs.len()];
             (self.kernels.widen)(Widen { state, scaled });
@@ -153,7 +147,7 @@ impl Sweep<'_> {
                 .iter()
                 .zip(rows[row..].iter_mut().step_by(hard.len()))
             {
-                for lane in (0..LANES).filter(|it| self.is_quick || hard[row] >> it & 1 == 1) {
+                for lane in (0..LANES).filter(|it| is_quick || hard[row] >> it & 1 == 1) {
                     target[lane] = word[lane];
                 }
             }
