@@ -149,8 +149,9 @@ def test_a_jump_is_seen_across_the_edge_of_a_region(kind, name, compiled):
         return compiled(f) if kind == "compiled" else partial(checkpoint, f, use_reentrant=True)
 
     f, expected = ACROSS[name]
-    found = gradient(protect(lambda x: f(region, x).sum()), [0])
-    assert_close(found, tensor([expected]), equal_nan=True)
+    x = tensor([0]).requires_grad_()
+    protect(lambda x: f(region, x).sum())(x).backward()
+    assert_close(x.grad, tensor([expected]), equal_nan=True)
 
 
 def test_a_gradient_that_is_taken_within_a_compiled_region(compiled):
