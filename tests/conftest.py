@@ -30,8 +30,15 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("--sample") and not config.getoption("--hypothesis-profile"):
+    if not config.getoption("--sample"):
+        return
+    if not config.getoption("--hypothesis-profile"):
         hypothesis.settings.load_profile("sample")
+    # On the tests' tiny arrays, LLVM's passes in lavapipe and XLA take most of the time.
+    os.environ.setdefault("GALLIVM_PERF", "nopt")
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    # An idle OpenMP thread would spin on the core of another worker.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -142,6 +142,12 @@ def test_a_negative_scalar_exponent_of_integers_raises():
             formula(asarray([2, 3]))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_an_array_of_negative_exponents_truncates_the_power(dtype):
+    x, y = np.array([[3, -3, 1, -1, -1, 0, 3], [-2, -1, -5, -3, -128, -1, 2]], dtype)
+    assert on_gpu(np.power, x, y).tolist() == [0, 0, 1, -1, 1, 0, 9]
+
+
 @pytest.mark.parametrize("dtype", COMPLEX, ids=str)
 def test_angle_is_arctan2_of_the_parts(dtype):
     re, im = sampled(TABLE["arctan2"], np.finfo(dtype).dtype, 200)

@@ -77,6 +77,10 @@ def chord(x):
     return np.sqrt(1 - np.cos(x))
 
 
+def leaky(x):
+    return np.where(x > 0, x, x / 2)
+
+
 def symlog(x):
     return np.sign(x) * np.log1p(abs(x))
 
@@ -127,6 +131,10 @@ SEAMS = {
     "one that where negates": (lambda x: np.where(x < 0, -chord(x), chord(x)), [0], [nan]),
     "one that a rounding signs": (lambda x: (2 * np.floor(x) + 1) * chord(x), [0], [nan]),
     "polar coordinates": (lambda x: np.cos(np.arctan2(*x)) * np.hypot(*x), [0, 0], [nan, nan]),
+    "its sine": (lambda x: np.sin(np.arctan2(*x)) * np.hypot(*x), [0, 0], [nan, nan]),
+    "a norm that a comparison weighs": (lambda x: (1 + (x > 0)) * nonan.norm(x), [0, 0], [0, 0]),
+    "a normalised activation": (lambda x: leaky(x) / (nonan.norm(leaky(x)) + 0.25), [0], [2]),
+    "an activation times its norm": (lambda x: leaky(x) * nonan.norm(leaky(x)), [0, 0], [0, 0]),
     "a norm that a comparison masks": (lambda x: (x > 0) * chord(x), [0], [0]),
     "one that is compared itself": (lambda x: np.where(chord(x) > 0, 1, 2) * chord(x), [0], [0]),
     "a periodic distance": (lambda x: np.exp(-(r := nonan.norm(x - np.rint(x)))) * r, [0], [0]),
@@ -375,15 +383,37 @@ def test_seams_and_norms_in_float16(host):
     assert_array_equal(found, np.float16([1, 0.6, 0.8]))
 
 
-@pytest.mark.parametrize(
-    ("body", "x", "expected"),
-    [
-        (lambda x: (x / (x * x).sum(-1)[..., None]).sum(), [[200, 200]], [[-1.25e-5, -1.25e-5]]),
-        (lambda x: (x / (1 + np.exp(-x))).sum(), [-12, 0], [-6.7586e-5, 0.5]),
-    ],
-)
-def test_a_divisor_that_overflows_in_float16_keeps_its_slope(body, x, expected, host):
-    assert_allclose(gradients_of(host, body, np.float16(x))[0], expected, 5e-3)
+#: Each has a divisor beyond the range of float16.
+OVERFLOWING = {
+    "a sum": lambda x: x / (x * x).sum(-1)[..., None],
+    "a bounded one": lambda x: x / np.maximum((x * x).sum(), 1e-3),
+    "a guarded one": lambda x: x / np.where((s := (x * x).sum()) > 0, s, 1),
+    "a squared norm": lambda x: x / nonan.norm(x) ** 2,
+    "a statistic": lambda x: x / (nonan.weighted_var(x) + 1e-3),
+    "a constant": lambda x: x / nonan.stop_gradient((x * x).sum()),
+    "a wider one": lambda x: x / ((x * x).astype(f4).sum() + 1e-6),
+    "a reciprocal": lambda x: x * np.reciprocal((x * x).sum()),
+    "a power": lambda x: x * ((x * x).mean() + 1e-3) ** -0.5,
+    "a root": lambda x: x / np.sqrt((x * x).mean() + 1e-3),
+    "an exponential": lambda x: x / (1 + np.exp(x / 8)),
+}
+
+
+@pytest.mark.sweep(6, only_slow_hosts=True)
+@pytest.mark.parametrize("case", OVERFLOWING)
+def test_a_divisor_that_overflows_in_float16_keeps_its_slope(case, host):
+    def body(x):
+        return OVERFLOWING[case](x)[0] * 1024
+
+    x = np.array([100.0, -200, 500])
+    assert_allclose(gradients_of(host, body, np.float16(x))[0], nonan.grad(body)(x), 1e-2)
+
+
+def test_a_float16_quotient_of_two_overflows_has_no_slope(host):
+    def body(x):
+        return (x * nonan.norm(x) / (1 + nonan.norm(x) ** 2))[0]
+
+    assert np.isnan(gradients_of(host, body, np.float16([400, 300]))[0]).all()
 
 
 def test_seams_and_norms_under_vmap_and_for_many_lengths():

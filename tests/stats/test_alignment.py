@@ -53,6 +53,16 @@ def test_a_label_that_the_weights_lack_is_named(container):
 
 
 @each_container
+def test_a_value_that_is_lacking_is_never_advised_to_be_zero(container):
+    x, y = container({"a": 1, "b": 2, "c": 4, "d": 9}), container({"b": 11, "c": 12, "d": 14})
+    with pytest.raises(ValueError, match=r"in x that y lacks: 'a'[^;]*; to leave .* skipna=True$"):
+        nonan.weighted_cov(x, y, ddof=1)
+    assert nonan.weighted_cov(x, y, ddof=1, skipna=True) == 5.5
+    with pytest.raises(ValueError, match=r"in x that w lacks: 'a'.* pass w.reindex"):
+        nonan.weighted_cov(x, x, y)
+
+
+@each_container
 def test_what_no_option_makes_right(container):
     p, q = container({"a": 0.5, "b": 0.5}), container({"a": 1.0})
     with pytest.raises(ValueError, match="share no label"):

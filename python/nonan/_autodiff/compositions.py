@@ -28,8 +28,8 @@ from nonan._trace.traced import Traced
 _MOVES = {"view", "gather", "broadcast", "cast"}
 _ROOTS = {"sqrt", "power", "hypot", "euclidean", "norm", "weighted_std", *MODULI}
 _SUMS = {"add", "sum", "mean"}
-#: The steps that are taken again in float32, on the way to a float16 divisor.
-_WIDENED = {"subtract", "multiply", "square", "power", "matmul", "exp", "cosh", *_SUMS}
+#: The place of the operand whose overflow may make the result zero.
+_DIVISORS = dict.fromkeys(DIVIDING, 1) | {"reciprocal": 0, "reciprocal_no_nan": 0, "power": 0}
 _LOGARITHMS = {"log": 1, "log2": math.log(2), "log10": math.log(10)}
 #: The most products that are searched for a root, which keeps the time linear.
 _DEPTH = 4
@@ -40,12 +40,12 @@ _TERMS = 8
 @memoized
 def with_true_slopes(graph: Graph) -> Graph:
     names = {name_of(it.op) for it in graph.nodes}
-    has_halves = any(it.dtype == np.float16 for it in graph.nodes)
-    if names.isdisjoint({*_ROOTS, "softmax", "exp", "expit", *(DIVIDING if has_halves else ())}):
+    widens = any(it.dtype == np.float16 for it in graph.nodes) and not names.isdisjoint(_DIVISORS)
+    if not widens and names.isdisjoint({*_ROOTS, "softmax", "exp", "expit"}):
         return graph
 
     def rewrite(*inputs: Traced) -> list[Traced]:
-        rewriter = _Rewriter(graph.nodes, record_all(graph, inputs))
+        rewriter = _Rewriter(graph.nodes, record_all(graph, inputs), widens)
         return [rewriter.values[it] for it in graph.results]
 
     return make_graph(rewrite, graph.inputs)
@@ -93,35 +93,38 @@ _EUCLIDEAN = _Euclidean("euclidean")
 
 
 class _Rewriter:
-    def __init__(self, nodes: Sequence[Node], body: list[Traced]) -> None:
+    def __init__(self, nodes: Sequence[Node], body: list[Traced], widens: bool) -> None:
         self._nodes, self._names, self._body = nodes, [name_of(it.op) for it in nodes], body
         self.values: list[Traced] = []
-        #: Each float16 node that may overflow, in float32.
+        #: Each node that comes of float16 arithmetic, with all of that done in float32.
         self._widened: dict[int, Traced] = {}
         for at, (node, name, own) in enumerate(zip(nodes, self._names, body, strict=True)):
             rules = rules_of(node.op)
-            is_constant = not (node.args and is_inexact(node.dtype)) or (rules and not any(rules))
-            if is_constant:
+            is_computed = bool(node.args) and is_inexact(node.dtype)
+            if not is_computed or (rules and not any(rules)):
                 self.values.append(own)
             elif (value := self._rewritten(node, name, own)) is not None:
                 self.values.append(spread(cast(value, node.dtype), node.shape))
             else:
                 self.values.append(self._again(node))
-                is_moved = name in _MOVES and node.args[0] in self._widened
-                if is_moved or (node.dtype == np.float16 and name in _WIDENED):
-                    self._widened[at] = self._in_float32(node)
+            is_of_halves = node.dtype == np.float16 or any(it in self._widened for it in node.args)
+            if widens and is_computed and is_of_halves:
+                self._widen(at)
 
-    def _in_float32(self, node: Node) -> Traced:
+    def _widen(self, at: int) -> None:
+        """A quotient takes its float32 value where an overflow has made it zero."""
+        node, name, body = self._nodes[at], self._names[at], self._body
         operands = [self._widened.get(it, _wide(self.values[it])) for it in node.args]
-        if name_of(node.op) == "cast":
-            return cast(operands[0], working(node.dtype))
-        return operands[0].trace.node_like(node._replace(dtype=working(node.dtype)), operands)
+        if name == "cast":
+            self._widened[at] = cast(operands[0], working(node.dtype))
+            return
+        wide = operands[0].trace.node_like(node._replace(dtype=working(node.dtype)), operands)
+        self._widened[at] = wide
+        if name in _DIVISORS and (divisor := node.args[_DIVISORS[name]]) in self._widened:
+            is_lost = (abs(body[divisor]) == math.inf) & (body[at] == 0)
+            self.values[at] = xp.where(is_lost, cast(wide, node.dtype), self.values[at])
 
     def _rewritten(self, node: Node, name: str, own: Traced) -> Traced | None:
-        if name in DIVIDING and node.args[1] in self._widened:
-            # A guard must fire where the body's does.
-            is_lost = abs(self._body[node.args[1]]) == math.inf
-            return xp.where(is_lost, self._in_float32(node), _wide(self._again(node)))
         if (value := self._of_square(node, name, own)) is not None or node.dtype.kind == "c":
             return value
         if name != "sqrt":

@@ -7,6 +7,7 @@ sides agree, theirs is the slope; if not, it is a real kink or jump, and the con
 The sides are taken at the seam itself, so beside scalars they cost nothing for each element.
 """
 
+import math
 from collections.abc import Callable, Container, Iterator
 from functools import reduce
 from typing import NamedTuple
@@ -24,13 +25,15 @@ from nonan._ir.shapes import broadcast_all
 from nonan._trace.traced import Traced
 
 _ORDERINGS = {"less", "less_equal", "greater", "greater_equal"}
-#: Where each step is at its threshold, given its operands.
-_JUMPS: dict[str, Callable[..., Traced]] = {
-    **dict.fromkeys(_ORDERINGS, lambda x, y: x == y),
-    **dict.fromkeys(("floor", "ceil", "trunc"), lambda x: x == xp.floor(x)),
-    "rint": lambda x: x - xp.floor(x) == 0.5,
-    "floor_divide": lambda x, y: x % y == 0,
-    "arctan2": lambda y, x: (x == 0) & (y == 0),
+#: By its result and its operands, where a step is at its threshold, and its value just beyond.
+_JUMPS: dict[str, Callable[..., tuple[Traced, Traced | float]]] = {
+    **dict.fromkeys(_ORDERINGS, lambda z, x, y: (x == y, ~z)),
+    "floor": lambda z, x: (x == z, z - 1),
+    "ceil": lambda z, x: (x == z, z + 1),
+    "trunc": lambda z, x: (x == z, z - xp.sign(z)),
+    "rint": lambda z, x: (abs(x - z) == 0.5, 2 * x - z),
+    "floor_divide": lambda z, x, y: (x % y == 0, z - 1),
+    "arctan2": lambda z, y, x: ((x == 0) & (y == 0), math.nan),
 }
 _EXTREMES = {"maximum", "minimum"}
 _KINKS = {*MODULI, *_EXTREMES}
@@ -65,15 +68,16 @@ def seams_of(d: Dependence) -> dict[int, list[Seam]]:
     return seams
 
 
-def at_jumps(d: Dependence, ignored: Container[int]) -> dict[int, Traced]:
-    """Where each node follows, element by element, from a step that is at its threshold."""
+def beyond_jumps(d: Dependence, ignored: Container[int]) -> dict[int, Traced]:
+    """Each node that follows a step element by element, if the steps at a threshold crossed it."""
     found: dict[int, Traced] = {}
     for at, (name, node) in enumerate(zip(d.names, d.nodes, strict=True)):
-        own = [found[it] for it in node.args if it in found] if _is_elementwise(d, at) else []
+        if _is_elementwise(d, at) and any(it in found for it in node.args):
+            operands = [found.get(it, d.values[it]) for it in node.args]
+            found[at] = operands[0].trace.node_like(node, operands)
         if name in _JUMPS and any(it in d.varied and it not in ignored for it in node.args):
-            own.append(_JUMPS[name](*(d.values[it] for it in node.args)))
-        if own:
-            found[at] = reduce(xp.bitwise_or, own)
+            jump = _JUMPS[name](d.values[at], *(d.values[it] for it in node.args))
+            found[at] = xp.where(*jump, found.get(at, d.values[at]))
     return found
 
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from nonan._array.functions import xp
 from nonan._autodiff.dependence import ADDING, DIVIDING, MODULI, PRODUCTS, Dependence, Kink, Taints
 from nonan._autodiff.linear import spread, unless, working
-from nonan._autodiff.seams import Seam, at_jumps
+from nonan._autodiff.seams import Seam, beyond_jumps
 from nonan._autodiff.taints import (
     CUSP,
     LATENT_IN,
@@ -303,14 +303,16 @@ def _switched_norms(d: Dependence, sites: Mapping[int, _Site]) -> dict[int, _Sit
     # These stay on one side of their zero, so a comparison of them only masks it.
     radicands = {d.nodes[at].args[0] for at in norms if d.names[at] in _ROOTS}
     unsigned = rising | d.sums_of_squares | radicands
-    tied, found = at_jumps(d, unsigned) if norms else {}, {}
-    for at in sorted(rising & tied.keys()):
+    beyond, found = beyond_jumps(d, unsigned) if norms else {}, {}
+    for at in sorted(rising & beyond.keys()):
         name, args, p = d.names[at], d.nodes[at].args, d.point(at)
-        if name == "where" and args[0] in tied and rising.issuperset(args[1:]):
-            found[at] = _Site(tied[args[0]] & (p.y == p.operands[2]), factor=args[1])
-        elif name in PRODUCTS or name in DIVIDING:
-            for place in (it for it in (0, 1) if args[it] in tied and args[1 - it] in rising):
-                found[at] = _Site(tied[args[place]] & (p.z == 0), factor=args[1 - place])
+        if name == "where" and args[0] in beyond and rising.issuperset(args[1:]):
+            found[at] = _Site((p.x != beyond[args[0]]) & (p.y == p.operands[2]), factor=args[1])
+        for place in (0, 1) if name in PRODUCTS else (1,) if name in DIVIDING else ():
+            step, factor = args[place], args[1 - place]
+            if step in beyond and factor in rising and d.nodes[step].dtype.kind != "b":
+                turns = ~((p.operands[place] * p.worked(beyond[step])).real >= 0)
+                found[at] = _Site(turns & (p.operands[1 - place] == 0), factor=factor)
     return {at: it for at, it in found.items() if at not in sites}
 
 

@@ -47,11 +47,17 @@ def _in_levels_of(own: Any, wanted: Any, taker: str) -> Any:
 
 
 def check_absent(
-    spec: Spec, first: Any, second: Any, places: Places, reindexing: Callable[[str, str], str]
+    spec: Spec,
+    pair: tuple[int, int],
+    first: Any,
+    second: Any,
+    places: Places,
+    reindexing: Callable[[str, str], str],
 ) -> None:
     """Raises ValueError if the second operand lacks labels of the first, unless they are skipped.
 
-    `reindexing` writes how to give the operand of one name the labels of another, with zeros.
+    `pair` has their positions among the operands. `reindexing` writes how to give the operand of
+    one name the labels of another, with zeros.
     """
     is_absent = places < 0
     if not is_absent.any():
@@ -60,7 +66,7 @@ def check_absent(
     shown = ", ".join(map(repr, absent[:_SHOWN].tolist()))
     shown += f" and {len(absent) - _SHOWN} more" if len(absent) > _SHOWN else ""
     shown += f" of {first.name!r}" if first.name is not None else ""
-    x, w = spec.statistic.operand_names[0], spec.statistic.operand_names[-1]
+    x, w = (spec.statistic.operand_names[it] for it in pair)
     if spec.statistic.pairs_classes:
         raise ValueError(f"an operand of {name} lacks {shown}; give all of them the same labels")
     if _differ_by_rounding(absent, second):
@@ -71,11 +77,12 @@ def check_absent(
     if is_absent.all():
         raise ValueError(f"the operands of {name} share no label: {w} lacks {shown}")
     if not spec.params["skipna"]:
-        skipping = ", or skipna=True" if spec.statistic.takes_skipna else ""
-        raise ValueError(
-            f"{name} has labels in {x} that {w} lacks: {shown}; to count {w} as 0 there, pass "
-            f"{reindexing(w, x)}{skipping}"
-        )
+        # A zero removes an element only as a weight.
+        can_be_zero = w == spec.statistic.operand_names[-1]
+        ways = [f"to count {w} as 0 there, pass {reindexing(w, x)}"] if can_be_zero else []
+        if spec.statistic.takes_skipna:
+            ways.append("skipna=True" if ways else "to leave them out, pass skipna=True")
+        raise ValueError(f"{name} has labels in {x} that {w} lacks: {shown}; {', or '.join(ways)}")
 
 
 def check_same_classes(name: str, own: Any, wanted: Any) -> None:

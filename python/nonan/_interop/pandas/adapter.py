@@ -97,10 +97,7 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     if statistic.takes_labels:
         _refuse_numbered_classes(leader.axes[axes[0]])
         along[1] = tuple(it for it in range(leader.ndim) if it not in axes)
-    given = [
-        _aligned(request.spec, it, leader, operands[0], at)
-        for it, at in zip(operands, along, strict=True)
-    ]
+    given = [_aligned(request.spec, operands, at, leader, it) for at, it in enumerate(along)]
     if statistic.pairs_classes and not statistic.takes_labels:
         _check_classes(name, operands[:2], leader, axes)
     arrays, masks = request.plain([it.array for it in given]), [it.missing for it in given]
@@ -143,8 +140,11 @@ def _name(operand: Any) -> Any:
     return operand.name if operand.ndim == 1 else None
 
 
-def _aligned(spec: Spec, operand: Any, leader: Any, first: Any, axes: Sequence[int]) -> Values:
+def _aligned(
+    spec: Spec, operands: Sequence[Any], place: int, leader: Any, axes: Sequence[int]
+) -> Values:
     """On the leader's labels. A series beside a frame lies along the reduced axis."""
+    operand = operands[place]
     if not isinstance(operand, LABELLED):
         return Values(operand)
     values = values_of(operand, spec.name)
@@ -160,15 +160,16 @@ def _aligned(spec: Spec, operand: Any, leader: Any, first: Any, axes: Sequence[i
 
         def reindexing(w: str, x: str, at: int = at) -> str:
             side = ("index", "columns")[at]
-            if operand is first:
+            if place == 0:
                 return f"{w}.reindex({side}={x}.index, fill_value=0)"
             return f"{w}.reindex({f'{side}=' * (operand.ndim == 2)}{x}.{side}, fill_value=0)"
 
-        if operand is first:
+        leading = next(at for at, it in enumerate(operands) if it is leader)
+        if place == 0:
             is_used = np.isin(np.arange(len(own)), places)
-            check_absent(spec, own, wanted, np.where(is_used, 0, -1), reindexing)
+            check_absent(spec, (0, leading), own, wanted, np.where(is_used, 0, -1), reindexing)
         else:
-            check_absent(spec, wanted, own, places, reindexing)
+            check_absent(spec, (leading, place), wanted, own, places, reindexing)
         values = values.take(places, axis)
     if operand.ndim == leader.ndim:
         return values

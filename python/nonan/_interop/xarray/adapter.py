@@ -172,7 +172,7 @@ def _of_arrays(request: Request, operands: Sequence[Any], over: Sequence[Hashabl
         # A window must not close up over a gap, so there it gets what removes an element.
         is_weights = other == len(spec.statistic.operand_names) - 1
         gap = (False if is_weights else np.nan) if split and not grouping else None
-        operands[one], operands[other] = _aligned(spec, operands[one], operands[other], gap)
+        operands[one], operands[other] = _aligned(spec, operands, (one, other), gap)
     arrays = [it for it in operands if isinstance(it, xr.DataArray)]
     for array in arrays:
         _refuse_nullable(spec.name, array)
@@ -220,8 +220,9 @@ def _refuse_nullable(name: str, array: Any) -> None:
         )
 
 
-def _aligned(spec: Spec, x: Any, w: Any, gap: Any) -> Sequence[Any]:
+def _aligned(spec: Spec, operands: Sequence[Any], pair: tuple[int, int], gap: Any) -> Sequence[Any]:
     """On the labels of the first, but for those that the second lacks and that may be skipped."""
+    x, w = (operands[it] for it in pair)
     dims = () if xr.get_options()["arithmetic_join"] == "exact" else x.dims
     for dim in (it for it in dims if it in w.dims and it in x.xindexes and it in w.xindexes):
         if x.xindexes[dim].equals(w.xindexes[dim]):
@@ -231,7 +232,7 @@ def _aligned(spec: Spec, x: Any, w: Any, gap: Any) -> Sequence[Any]:
         w = w.drop_vars([name for name, it in w.coords.items() if dim in it.dims])
         if places is None:
             continue
-        check_absent(spec, wanted, own, places, "{}.reindex_like({}, fill_value=0)".format)
+        check_absent(spec, pair, wanted, own, places, "{}.reindex_like({}, fill_value=0)".format)
         if (places < 0).any() and gap is not None:
             w = w.isel({dim: places.clip(0)}).where(xr.Variable(dim, places >= 0), gap)
             continue

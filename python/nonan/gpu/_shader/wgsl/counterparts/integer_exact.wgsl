@@ -50,10 +50,10 @@ fn remainder_$t(x: U$w, y: U$w) -> U$w {
     return select(subtract_$t(x, multiply_$t(floor_divide_$t(x, y), y)), U$w(), is_zero_$w(y));
 }
 
-// A negative exponent is read as unsigned.
+// A shader cannot raise an error, so a negative exponent truncates the true power, as in PyTorch.
 fn power_$t(x: U$w, y: U$w) -> U$w {
     var result = from_word_$w(1u);
-    var square = x;
+    var square = select(x, reciprocal_$t(x), is_negative_$t(y));
     var bits = y;
     for (var i = 0u; i < ${bits}u && !is_zero_$w(bits); i++) {
         result = select(result, mul_low_$w(result, square), (low_word_$w(bits) & 1u) == 1u);
