@@ -1,6 +1,6 @@
 """JAX's arrays and its rules of promotion."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -25,6 +25,9 @@ class _Jax(Framework):
     name, packages = "JAX", ("jax", "jaxlib")
     array_class, length_class = jax.Array, internals.SymbolicLength
 
+    symbols_of = staticmethod(internals.symbols_of)
+    evaluate = staticmethod(internals.evaluate)
+
     def as_array(self, value: Any, others: Callable[[], Sequence[Any]] = tuple) -> Any:
         if isinstance(value, jax.Array):
             return value
@@ -40,12 +43,6 @@ class _Jax(Framework):
                 "jax_enable_x64, or pass floats"
             )
         return array
-
-    def symbols_of(self, length: Any) -> dict[str, int | None]:
-        return dict.fromkeys(internals.symbols_of(length))
-
-    def evaluate(self, length: Any, values: Mapping[str, int]) -> int:
-        return internals.evaluate(length, values)
 
     def greater(self, first: Any, second: Any) -> Any:
         return jax.core.max_dim(first, second)

@@ -20,8 +20,8 @@ from jax.extend import core
 SymbolicLength: type = type(jax.export.symbolic_shape("n")[0])
 
 
-def symbols_of(length: Any) -> list[str]:
-    return sorted(length._get_vars())
+def symbols_of(length: Any) -> dict[str, int | None]:
+    return dict.fromkeys(sorted(length._get_vars()))
 
 
 def evaluate(length: Any, values: Mapping[str, int]) -> int:

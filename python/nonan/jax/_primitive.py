@@ -15,7 +15,7 @@ from nonan._frameworks.formula import Formula
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Graph, Node
-from nonan._trace.interpreter import make_graph, record
+from nonan._trace.interpreter import rewritten
 from nonan.jax._bounds import checked_values, checks_of
 from nonan.jax._internals import sharded_as, varying_as
 from nonan.jax._replayer import replay
@@ -47,9 +47,8 @@ def _lower(*inputs: Any, formula: Formula) -> list[Any]:
 
 def _outputs(*inputs: Any, formula: Formula) -> list[Any]:
     """JAX's own ops tell how each is sharded."""
-    return list(
-        _compiled(formula.with_graph(_outline(formula.graph))).trace(*inputs).jaxpr.out_avals
-    )
+    outline = formula.with_graph(_outline(formula.graph))
+    return list(_compiled(outline).trace(*inputs).jaxpr.out_avals)
 
 
 @memoized
@@ -61,7 +60,7 @@ def _outline(graph: Graph) -> Graph:
 
     if all(it.op is not UNKNOWN for it in graph.nodes):
         return graph
-    return make_graph(lambda *inputs: record(graph, inputs, lower), graph.inputs)
+    return rewritten(graph, lower)
 
 
 def _present(values: Sequence[Any]) -> tuple[int, ...]:

@@ -111,12 +111,10 @@ class _JaxReplayer(Replayer):
         values = values.astype(jnp.promote_types(values.dtype, "float32"))
         values, places = values.reshape(*before, terms, *after), places.ravel()
         for _ in range(levels):
-            slots, count, owners = _in_runs(places, size)
+            slots, count, places = _in_runs(places, size)
             values = self.scatter_add((*before, count, *after), (*key[:axis], slots), values, False)
-            places = owners
-        return self.scatter_add(
-            (*before, size, *after), (*key[:axis], places), values, False
-        ).reshape(shape)
+        totals = self.scatter_add((*before, size, *after), (*key[:axis], places), values, False)
+        return totals.reshape(shape)
 
     def scatter_max(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
         return jnp.full(shape, -jnp.inf, values.dtype).at[key].max(values, mode="drop")

@@ -121,14 +121,12 @@ class _Torch(Framework):
 
     def promote(self, types: Sequence[OperandType]) -> tuple[DType, bool]:
         """PyTorch tells it for two operands at a time, so they are taken in order of rank."""
-        if any(isinstance(it, ArrayType) and it.is_weak for it in types):
-            return np.result_type(
-                *(it() if isinstance(it, type) else it.dtype for it in types)
-            ), True
+        arrays = [it for it in types if isinstance(it, ArrayType)]
+        if any(it.is_weak for it in arrays):
+            samples = (it() if isinstance(it, type) else it.dtype for it in types)
+            return np.result_type(*samples), True
         common: Any = next((it for it in (complex, float, int) if it in types), bool)()
-        for it in sorted(
-            (it for it in types if isinstance(it, ArrayType)), key=lambda it: it.has_axes
-        ):
+        for it in sorted(arrays, key=lambda it: it.has_axes):
             sample = torch.empty((0,) * it.has_axes, dtype=TORCH_DTYPES[it.dtype], device="meta")
             dtype = torch.result_type(common, sample)
             common = sample.to(dtype if dtype in NUMPY_DTYPES else torch.complex64)  # for complex32

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -185,15 +185,11 @@ def replay(formula: Formula, tensors: Sequence[torch.Tensor]) -> list[torch.Tens
             modes.enter_context(torch.autocast(device.type, enabled=False))
         distributed = [it for it in tensors if hasattr(it, "device_mesh")]
         if distributed:
-            modes.enter_context(_with_replicated_constants())
+            from torch.distributed.tensor.experimental import implicit_replication
+
+            modes.enter_context(implicit_replication())  # for the formula's constants
         for result in map(replayer.as_tensor, replayer.run(tensors)):
             if distributed and not hasattr(result, "device_mesh"):
                 result = distributed[0].new_zeros((), dtype=result.dtype) + result
             taken.append(_own(result, taken))
     return taken[len(tensors) :]
-
-
-def _with_replicated_constants() -> AbstractContextManager[Any]:
-    from torch.distributed.tensor.experimental import implicit_replication
-
-    return implicit_replication()  # type: ignore[no-any-return]

@@ -209,7 +209,9 @@ class _Pass:
         for loss, cotangent in zip(self._results, self._cotangents, strict=False):
             if not isinstance(loss, Tensor) or cotangent is None or not is_dense(loss):
                 continue
-            if id(loss) in self.losses.finite or (host.is_plain(loss) and host.known_finite([loss])):
+            if id(loss) in self.losses.finite or (
+                host.is_plain(loss) and host.known_finite([loss])
+            ):
                 continue
             is_scalar = not loss.ndim or loss.numel() == 1
             overflow = ~loss.isfinite() if is_scalar else loss.isnan()
