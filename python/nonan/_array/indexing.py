@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from nonan._ir.gathers import check_bounds, gathered_shape
-from nonan._ir.shapes import Shape, broadcast_all, padded
+from nonan._ir.gathers import check_bounds
+from nonan._ir.shapes import Shape, broadcast_all, padded, with_length
 from nonan._ir.views import is_basic_index
 
 if TYPE_CHECKING:
@@ -153,8 +153,7 @@ def take_along_axis(
         raise IndexError("`indices` must be an integer array")
     if index.ndim != source.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    others = (*source.shape[:axis], 1, *source.shape[axis + 1 :])
-    if 0 not in _common_shape([others, index.shape]):
+    shape = _common_shape([with_length(source.shape, axis, 1), index.shape])
+    if 0 not in shape:
         _check([index], [source.shape[axis]])
-    shape = gathered_shape(source.shape, (axis,), [index])
     return leader._gather(source, (axis,), [index], shape)

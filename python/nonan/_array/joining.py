@@ -12,17 +12,13 @@ from numpy.typing import DTypeLike
 
 from nonan._array.indexing import leader_of
 from nonan._ir.dtypes import WEAK
-from nonan._ir.shapes import Mismatch, Shape, stand_in
+from nonan._ir.shapes import Mismatch, stand_in, with_length
 
 if TYPE_CHECKING:
     from nonan._array.operators import ArrayOperators
 
 #: The modes of `pad` that repeat elements of the array.
 _REPEATING = ("edge", "reflect", "symmetric", "wrap")
-
-
-def _with_length(shape: Shape, axis: int, length: int) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 def concatenate(
@@ -52,18 +48,18 @@ def concatenate(
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     shape, axis = parts[0].shape, normalize_axis_index(axis, parts[0].ndim)
     for place, part in enumerate(parts):
-        if part.ndim != len(shape) or _with_length(part.shape, axis, shape[axis]) != shape:
+        if part.ndim != len(shape) or with_length(part.shape, axis, shape[axis]) != shape:
             raise Mismatch(
                 f"the arrays to concatenate must have one shape but for axis {axis}, and the "
                 f"array at index 0 has {shape} where that at index {place} has {part.shape}",
-                zip(_with_length(part.shape, axis, shape[axis]), shape, strict=False),
+                zip(with_length(part.shape, axis, shape[axis]), shape, strict=False),
             )
     common = leader._common_dtype(parts) if dtype is None else np.dtype(dtype)
     if dtype is not None or casting != "same_kind":
         for part in parts:
             if not np.can_cast(part.dtype, common, casting):
                 raise TypeError(f"cannot cast {part.dtype} to {common} by the rule {casting!r}")
-    shape = _with_length(shape, axis, sum(it.shape[axis] for it in parts))
+    shape = with_length(shape, axis, sum(it.shape[axis] for it in parts))
     return leader._concatenate([it.astype(common, copy=False) for it in parts], axis, shape)
 
 
@@ -146,9 +142,7 @@ def _pad_with(x: "ArrayOperators", widths: Sequence[Sequence[int]], values: Any)
     pairs = np.broadcast_to(values, (x.ndim, 2))
     for axis, pair in enumerate(widths):
         before, after = (
-            [np.broadcast_to(pairs[axis, side], _with_length(x.shape, axis, width))]
-            if width
-            else []
+            [np.broadcast_to(pairs[axis, side], with_length(x.shape, axis, width))] if width else []
             for side, width in enumerate(pair)
         )
         if before or after:

@@ -5,6 +5,7 @@ import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, SupportsIndex, TypeVar, cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from nonan._array import indexing, joining, power
 from nonan._array.refusals import refusal
 from nonan._ir import views
 from nonan._ir.dtypes import WEAK, DType
-from nonan._ir.ops import BY_UFUNC, IMAG, REAL, TABLE, WHERE, Op
+from nonan._ir.ops import BY_UFUNC, TABLE, WHERE, Op
 from nonan._ir.promotion import reduction_dtype, sample_of, type_of
 from nonan._ir.shapes import Axis, Shape, sorted_axes, stand_in
 
@@ -182,16 +183,6 @@ class ArrayOperators(NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
-
-    @property
-    def real(self) -> Any:
-        """The real parts."""
-        return self._apply(REAL, (self,))
-
-    @property
-    def imag(self) -> Any:
-        """The imaginary parts."""
-        return self._apply(IMAG, (self,))
 
     def conj(self) -> Self:
         """The complex conjugates."""
@@ -457,10 +448,6 @@ def _method(name: str) -> Callable[..., Any]:
     return lambda x, /, *args, **keywords: getattr(x, name)(*args, **keywords)
 
 
-def _attribute(name: str) -> Callable[..., Any]:
-    return lambda x, /: getattr(x, name)
-
-
 def _copy(x: ArrayOperators, /, *args: Any, **keywords: Any) -> ArrayOperators:
     array = x.copy(*args, **keywords)
     array._is_scalar = False
@@ -491,7 +478,7 @@ _OF_ANY_OPERAND: dict[object, Callable[..., Any]] = {
 
 #: Those that dispatch on their first argument. The statistics add theirs.
 FUNCTIONS: dict[object, Callable[..., Any]] = {
-    **{getattr(np, name): _attribute(name) for name in ("real", "imag", "shape", "ndim")},
+    **{getattr(np, name): attrgetter(name) for name in ("real", "imag", "shape", "ndim")},
     **{getattr(np, name): _method(name) for name in ("astype", "ravel", "squeeze", "take")},
     np.copy: _copy,
     **{getattr(np, name): _method(name) for name in ("sum", "mean", "max", "min", "any", "all")},

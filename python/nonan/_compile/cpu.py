@@ -153,23 +153,11 @@ def _move(move: Move) -> tuple[Any, ...]:
 def _loop_for(step: Step, steps: Sequence[Step]) -> BorrowedLoop | None:
     """The loop of the op's ufunc, where it has no code of its own."""
     op, inputs = step.op, [steps[arg].dtype for arg in step.args]
-    if isinstance(op, Foreign):
-        return _borrow(op.ufunc, inputs, step.dtype, op.which, op.scalars, op.is_external)
-    if op.ufunc is None or op.kind is Kind.FUNCTION or op.accuracy is Accuracy.FAITHFUL:
+    ufunc, which, result = op.ufunc, op.which, step.dtype
+    if ufunc is None or op.kind is Kind.FUNCTION or op.accuracy is Accuracy.FAITHFUL:
         return None
-    if (tuple(map(name_of, inputs)), name_of(step.dtype)) in op.signatures:
+    if (tuple(map(name_of, inputs)), name_of(result)) in op.signatures:
         return None
-    return _borrow(op.ufunc, inputs, step.dtype, 0, None, False)
-
-
-def _borrow(
-    ufunc: np.ufunc,
-    inputs: list[DType],
-    result: DType,
-    which: int,
-    scalars: tuple[bool, ...] | None,
-    is_external: bool,
-) -> BorrowedLoop:
     # Fixing the inputs too would tell `long` from `long long`, which dtypes do not.
     fixed = tuple(result if at == ufunc.nin + which else None for at in range(ufunc.nargs))
     private: Any = ufunc
@@ -182,4 +170,5 @@ def _borrow(
     ):
         raise TypeError(f"{ufunc.__name__} has no loop for these dtypes that a formula can use")
     private._get_strided_loop(capsule)
-    return BorrowedLoop(capsule, inputs, results, which, scalars, is_external)
+    origin = (op.scalars, op.is_external) if isinstance(op, Foreign) else (None, False)
+    return BorrowedLoop(capsule, inputs, results, which, *origin)

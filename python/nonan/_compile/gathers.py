@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonan._ir.dtypes import is_inexact
-from nonan._ir.gathers import check_bounds, key_of, positions_of, span_of
+from nonan._ir.gathers import check_indices, key_of, positions_of, span_of
 from nonan._ir.shapes import Shape, dense_strides
 
 Indices = Sequence[NDArray[Any]]
@@ -18,18 +18,13 @@ Indices = Sequence[NDArray[Any]]
 _SPARSE = 32
 
 
-def _check_all(shape: Shape, along: Sequence[int], indices: Indices) -> None:
-    for axis, index in zip(along, indices, strict=True):
-        check_bounds(index, shape[axis])
-
-
 def gather(x: NDArray[Any], along: Sequence[int], indices: Indices) -> NDArray[Any]:
     if not all(np.can_cast(it.dtype, np.intp) for it in indices):
         # NumPy would read 2**64 - 1 as -1.
-        _check_all(x.shape, along, indices)
+        check_indices(x.shape, along, indices)
     with suppress(IndexError):
         return _gather(x, along, [it.astype(np.intp, copy=False) for it in indices])
-    _check_all(x.shape, along, indices)
+    check_indices(x.shape, along, indices)
     raise AssertionError("NumPy refused indices that are in range")
 
 
@@ -46,7 +41,7 @@ def scatter_add(
     shape: Shape, values: NDArray[Any], along: Sequence[int], indices: Indices
 ) -> NDArray[Any]:
     """Adds in double precision and in C order, on one thread, so that the bits never vary."""
-    _check_all(shape, along, indices)
+    check_indices(shape, along, indices)
     wide = np.promote_types(values.dtype, np.float64) if is_inexact(values.dtype) else values.dtype
     positions = positions_of(shape, dense_strides(shape), along, indices)
     terms = np.broadcast_to(values, positions.shape).astype(wide, order="C", copy=False)

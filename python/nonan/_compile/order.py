@@ -20,14 +20,10 @@ def order_of_view(order: Order, view: View) -> Order:
         outer_first = order or range(len(move.source))
         long_axes = [(at, it) for at, it in enumerate(move.axes) if it is not None]
         ranks = {at: outer_first.index(it) for at, it in long_axes if len(move.picks[it]) > 1}
-        order = _sorted(ranks, len(move.axes))
+        # The ranked axes change places among themselves.
+        moved = dict(zip(ranks, sorted(ranks, key=ranks.__getitem__), strict=True))
+        order = _unless_c(moved.get(axis, axis) for axis in range(len(move.axes)))
     return order
-
-
-def _sorted(ranks: dict[int, int], ndim: int) -> Order:
-    """The ranked axes change places among themselves."""
-    moved = dict(zip(ranks, sorted(ranks, key=ranks.__getitem__), strict=True))
-    return _unless_c(moved.get(axis, axis) for axis in range(ndim))
 
 
 def order_of_node(node: Node, operands: Sequence[Node]) -> Order:

@@ -44,11 +44,8 @@ def follows(nodes: Sequence[Node], producer: Stage, read: int, reader: Stage) ->
         seen_as = move.axes
     # What is written may lack the reduced axes.
     axes = range(len(producer.shape))
-    kept = (
-        axes
-        if len(written) == len(axes)
-        else [it for it in axes if it not in (producer.axes or ())]
-    )
+    lacking = () if len(written) == len(axes) else producer.axes or ()
+    kept = [it for it in axes if it not in lacking]
     added = len(reader.shape) - len(shape)
     long_axes = [(at, own) for at, own in enumerate(seen_as) if own is not None and shape[at] != 1]
     return tuple(map({kept[own]: added + at for at, own in long_axes}.get, axes))

@@ -59,11 +59,8 @@ def push_views(graph: Graph) -> tuple[Graph, list[int]]:
             )
         for view in wanted[position]:
             if view not in own:
-                own[view] = add(
-                    node._replace(op=VIEW, args=(own[()],), params=Params(moves=view)),
-                    view,
-                    position,
-                )
+                in_memory = node._replace(op=VIEW, args=(own[()],), params=Params(moves=view))
+                own[view] = add(in_memory, view, position)
     results = tuple(placed[result][()] for result in graph.results)
     return Graph(graph.inputs, tuple(pushed), results), origins
 

@@ -161,9 +161,8 @@ def _levels_and_costs(nodes: Sequence[Node]) -> tuple[list[int], list[int]]:
 def _is_repeated(node: Node, cost: int, extent: int, on_gpu: bool) -> bool:
     """Whether a stage of `extent` elements would repeat a value that is better computed once."""
     is_worth_a_stage = cost > _MAX_REPEATS or (cost > 0 and extent >= LARGE and not on_gpu)
-    return (
-        is_worth_a_stage and node.op is not BROADCAST and 0 < SHORTEST_SYMBOL * node.size <= extent
-    )
+    is_small = 0 < SHORTEST_SYMBOL * node.size <= extent
+    return is_worth_a_stage and is_small and node.op is not BROADCAST
 
 
 def _build(nodes: Sequence[Node], key: _Key, writes: list[int], stored: set[int]) -> Stage | Call:
@@ -203,6 +202,5 @@ def _build(nodes: Sequence[Node], key: _Key, writes: list[int], stored: set[int]
             return Output(steps[write])
         return Output(steps[nodes[write].args[0]], nodes[write].op, key.axes)
 
-    outputs = map(output, writes)
-    program = builder.finish(outputs)
+    program = builder.finish(map(output, writes))
     return Stage(program, key.shape, key.order, key.axes, tuple(step_nodes), tuple(writes), steps)

@@ -61,6 +61,11 @@ def check_bounds(index: NDArray[Any], length: int) -> None:
             raise IndexError(f"index {extreme} is out of bounds for an axis with size {length}")
 
 
+def check_indices(shape: Shape, along: Sequence[int], indices: Sequence[NDArray[Any]]) -> None:
+    for axis, index in zip(along, indices, strict=True):
+        check_bounds(index, shape[axis])
+
+
 def check_labels(labels: NDArray[Any], count: int, ignore_index: int | None) -> None:
     wrong = labels[(labels < 0) | (labels >= count)]
     if (wrong := wrong[wrong != ignore_index]).size:

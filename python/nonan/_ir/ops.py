@@ -130,7 +130,7 @@ class Foreign(Op):
         self.counterpart = _counterpart(ufunc, which)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _foreign, (self.ufunc, self.which, self.scalars)
+        return foreign, (self.ufunc, self.which, self.scalars)
 
 
 class Composite(Op, ABC):
@@ -177,10 +177,6 @@ def primitive(name: str, kind: Kind, *, has_axes: bool = False) -> Op:
     return op
 
 
-def _foreign(ufunc: np.ufunc, which: int, scalars: tuple[bool, ...]) -> Op:
-    return foreign(ufunc, which, scalars)
-
-
 def _counterpart(ufunc: np.ufunc, which: int) -> Op | None:
     """Whoever holds one of SciPy's ufuncs has imported SciPy, so this need not."""
     if ufunc is np.divmod:
@@ -191,8 +187,10 @@ def _counterpart(ufunc: np.ufunc, which: int) -> Op | None:
     return None
 
 
-#: The same object for the same arguments, so that graphs compare equal.
-foreign = lru_cache(maxsize=1024)(Foreign)
+@lru_cache(maxsize=1024)
+def foreign(ufunc: np.ufunc, which: int, scalars: tuple[bool, ...]) -> Foreign:
+    """The same object for the same arguments, so that graphs compare equal."""
+    return Foreign(ufunc, which, scalars)
 
 
 def _from_row(place: int, row: dict[str, Any]) -> Op:

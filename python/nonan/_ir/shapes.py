@@ -43,6 +43,10 @@ def padded(shape: Shape, ndim: int) -> Shape:
     return (1,) * (ndim - len(shape)) + shape
 
 
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
 def sorted_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     """The axes that a reduction's `axis` names, none of them negative."""
     if axis is None:

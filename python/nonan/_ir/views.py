@@ -29,7 +29,8 @@ class Selection(NamedTuple):
         return self.picks == tuple(map(range, self.source))
 
     def is_identity(self) -> bool:
-        return self.takes_all() and self.shape == self.source and _keeps_order(self)
+        moved = (n for at, n in enumerate(self.source) if self.axes[at] != at)
+        return self.takes_all() and self.shape == self.source and all(n == 1 for n in moved)
 
     def pinned_lengths(self) -> list[int]:
         """None: its starts and its steps are among its numbers, and its counts are its shape."""
@@ -129,11 +130,6 @@ def with_source_axes(taken: Selection) -> tuple[Selection, Selection]:
     picks = tuple(range(n)[::sign] for n, sign in zip(taken.shape, signs, strict=True))
     rising = tuple(it if it.step > 0 else it[::-1] for it in taken.picks)
     return Selection(taken.shape, picks, axes), Selection(taken.source, rising, tuple(sources))
-
-
-def _keeps_order(selection: Selection) -> bool:
-    lengths = zip(selection.axes, selection.source, strict=True)
-    return all(axis == at or length == 1 for at, (axis, length) in enumerate(lengths))
 
 
 def slice_of(pick: range) -> slice:

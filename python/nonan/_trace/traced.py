@@ -144,8 +144,7 @@ class Traced(ArrayOperators):
         shape = property(_shape_for_caller, _refuse_to_set)
         dtype = property(attrgetter("_dtype"), _refuse_to_set)
 
-    # These go past NumPy's dispatch, in which a container on the left would answer first.
-    if not TYPE_CHECKING:
+        # These go past NumPy's dispatch, in which a container on the left would answer first.
         __add__, __radd__ = _operators(np.add)
         __sub__, __rsub__ = _operators(np.subtract)
         __mul__, __rmul__ = _operators(np.multiply)
@@ -229,11 +228,10 @@ class Traced(ArrayOperators):
     ) -> "Traced":
         if 0 in shape:
             return self.trace.zeros(x.dtype, shape)
-        node = Node(
-            GATHER, x.dtype, gathered_shape(x.shape, along, indices), (), Params(along=along)
-        )
+        own = gathered_shape(x.shape, along, indices)
+        node = Node(GATHER, x.dtype, own, (), Params(along=along))
         gathered = self.trace.node_like(node, [x, *map(self._as_array, indices)])
-        return gathered if node.shape == shape else gathered._reshaped(shape)._copy()
+        return gathered if own == shape else gathered._reshaped(shape)._copy()
 
     def _concatenate(self, parts: Sequence[Any], axis: int, shape: Shape) -> "Traced":
         if 0 in shape:

@@ -11,7 +11,7 @@ from nonan._array.operands import as_array
 from nonan._array.operators import NO_KEYWORDS, ArrayOperators, Keywords
 from nonan._ir import shapes
 from nonan._ir.dtypes import DType, as_ufuncs_take
-from nonan._ir.ops import INPUT, Op, foreign
+from nonan._ir.ops import IMAG, INPUT, Op, foreign
 from nonan._ir.program import Output, Program, ProgramBuilder
 from nonan._ir.promotion import Loop, resolve_call, resolves_by_value
 from nonan._ir.shapes import Shape
@@ -55,6 +55,10 @@ class Array(ArrayOperators):
         return array
 
     @classmethod
+    def _empty(cls, shape: Shape, dtype: DType) -> Self:
+        return cls._of(_storage.allocate(Layout.dense(shape, dtype.itemsize)), dtype)
+
+    @classmethod
     def _computed(cls, view: View, dtype: DType) -> Self:
         """The result of an op, which in NumPy is a scalar if it has no axes."""
         array = cls._of(view, dtype)
@@ -93,7 +97,7 @@ class Array(ArrayOperators):
     @property
     def imag(self) -> Any:
         """A view of the imaginary parts; zeros, for a real array."""
-        return self._part(1) if self._dtype.kind == "c" else super().imag
+        return self._part(1) if self._dtype.kind == "c" else self._apply(IMAG, (self,))
 
     @imag.setter
     def imag(self, value: "Array | ArrayLike") -> None:
@@ -123,7 +127,11 @@ class Array(ArrayOperators):
         return _gathers.gather(x, along, indices)._reshaped(shape)
 
     def _concatenate(self, parts: Sequence[Any], axis: int, shape: Shape) -> Any:
-        return _gathers.concatenate(parts, axis, shape)
+        joined, end = self._empty(shape, parts[0].dtype), 0
+        for part in parts:
+            start, end = end, end + part.shape[axis]
+            joined[(slice(None),) * axis + (slice(start, end),)] = part
+        return joined
 
     def _broadcast(self, shape: Shape) -> Self:
         layout = self._view.layout
@@ -251,10 +259,7 @@ class Array(ArrayOperators):
             else:
                 scalars.append(as_ufuncs_take(operand, held_as) if op.ufunc else operand)
                 sources.append(None)
-        shape: shapes.Shape = ()
-        for array in arrays:
-            shape = shapes.broadcast(shape, array.shape)
-        result = loop.result
+        shape, result = shapes.broadcast_all([(), *(it.shape for it in arrays)]), loop.result
         if out is not None:
             _check_out(op, out, shape, result, casting)
             shape, result = out.shape, out.dtype

@@ -10,11 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from nonan._array.operators import Lengths
 from nonan._ir.dtypes import native
 from nonan._ir.shapes import Shape, stand_in
-from nonan.gpu import _storage
 from nonan.gpu._array import Array
 from nonan.gpu._execute import fill
 from nonan.gpu._host import to_host
-from nonan.gpu._layout import Layout
 from nonan.gpu._shader.steps import type_name
 from nonan.gpu._startup import checked_device
 
@@ -24,7 +22,7 @@ def empty(shape: Lengths, dtype: DTypeLike | None = None) -> Array:
     lengths, held_as = _as_shape(shape), native(np.dtype(dtype))
     type_name(held_as)
     checked_device()
-    return Array._of(_storage.allocate(Layout.dense(lengths, held_as.itemsize)), held_as)
+    return Array._empty(lengths, held_as)
 
 
 def zeros(shape: Lengths, dtype: DTypeLike | None = None) -> Array:

@@ -1,4 +1,4 @@
-"""The GPU's gather, its transpose, and concatenation."""
+"""The GPU's gather and its transpose."""
 
 import math
 from collections.abc import Sequence
@@ -7,25 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nonan._ir.gathers import check_bounds, gathered_shape, positions_of, span_of
+from nonan._ir.gathers import check_bounds, check_indices, gathered_shape, positions_of, span_of
 from nonan._ir.shapes import Shape, dense_strides
-from nonan.gpu import _storage
-from nonan.gpu._layout import Layout
 from nonan.gpu._take import take
 
 if TYPE_CHECKING:
     from nonan.gpu._array import Array
 
 
-def _empty(like: "Array", shape: Shape) -> "Array":
-    return like._of(_storage.allocate(Layout.dense(shape, like.dtype.itemsize)), like.dtype)
-
-
 def gather(x: "Array", along: Sequence[int], indices: Sequence[Any]) -> "Array":
     """Indices on the host have been checked. Those on the device are, with one wait."""
     shape = gathered_shape(x.shape, along, indices)
     if 0 in shape:
-        return _empty(x, shape)
+        return x._empty(shape, x.dtype)
     pairs = zip(indices, (x.shape[axis] for axis in along), strict=True)
     unchecked = [(index, length) for index, length in pairs if type(index) is type(x)]
     faults = [((index < -length) | (index >= length)).any() for index, length in unchecked]
@@ -49,8 +43,7 @@ def scatter_add(
     `n` rows have fewer than `sqrt(2 * n)` different counts.
     """
     on_host = [it.numpy() for it in indices]
-    for axis, index in zip(along, on_host, strict=True):
-        check_bounds(index, shape[axis])
+    check_indices(shape, along, on_host)
     rank = span_of(along, indices).stop
     outer, inner = shape[:rank], shape[rank:]
     on_host = [it.reshape(it.shape[:rank]) for it in on_host]
@@ -60,7 +53,7 @@ def scatter_add(
     places, starts, counts = np.unique(
         targets.ravel()[order], return_index=True, return_counts=True
     )
-    sums = _empty(values, (len(places) + 1, rows.shape[1]))
+    sums = values._empty((len(places) + 1, rows.shape[1]), values.dtype)
     sums[0] = 0  # for the places that get nothing
     row_of_place, done = np.zeros(math.prod(outer), np.int64), 1
     for count in np.unique(counts):
@@ -69,10 +62,3 @@ def scatter_add(
         sums[done:end] = rows[order[starts[chosen, None] + np.arange(count)]].sum(1)
         row_of_place[places[chosen]], done = np.arange(done, end), end
     return sums[row_of_place].reshape(shape)
-
-
-def concatenate(parts: Sequence["Array"], axis: int, shape: Shape) -> "Array":
-    joined, start = _empty(parts[0], shape), 0
-    for part in parts:
-        joined[(slice(None),) * axis + (slice(start, start := start + part.shape[axis]),)] = part
-    return joined

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nonan._ir.program import Program
-from nonan._ir.shapes import Shape, dense_strides
+from nonan._ir.shapes import Shape, dense_strides, with_length
 from nonan.gpu._cost import element_cost
 from nonan.gpu._device import Limits
 from nonan.gpu._layout import Layout, is_dense
@@ -100,10 +100,8 @@ class _Tiling:
         outputs, arrays = launch.program.outputs, len(launch.layouts)
         self.sums = [array for array, output in enumerate(outputs) if output.reduction]
         over = outputs[self.sums[0]].axes if self.sums else ()
-        by_axis = zip(
-            *(layout.strides_over(launch.shape) for layout in launch.layouts), strict=True
-        )
-        axes = list(map(_Axis, launch.shape, by_axis))
+        by_array = (layout.strides_over(launch.shape) for layout in launch.layouts)
+        axes = list(map(_Axis, launch.shape, zip(*by_array, strict=True)))
         kept = [axis for at, axis in enumerate(axes) if at not in over]
         summed = [axes[at] for at in over]
 
@@ -182,7 +180,7 @@ class _Tiling:
             half = _ceil_div(self.tile[axis], 2)
             if half > VECTOR_BYTES:  # keep every tile aligned for packed access
                 half += -half % VECTOR_BYTES
-            self.use_tile((*self.tile[:axis], half, *self.tile[axis + 1 :]))
+            self.use_tile(with_length(self.tile, axis, half))
         return Schedule(list(self.dispatches()), self.totals, self.terms)
 
     def dispatches(self) -> Iterator[Dispatch]:

@@ -4,7 +4,6 @@ A reduction takes the states of each chunk, merges them in a tree, and finishes 
 is read once, and only a few are held. The states travel as their words, along one more axis.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -45,11 +44,9 @@ def reduce_states(
     layout: Layout = []
 
     def note_layout(*operands: Traced) -> None:
-        states = states_of(*operands)
-        ends = itertools.pairwise(
-            itertools.accumulate((len(it.words()) for it in states), initial=0)
-        )
-        layout.extend((type(it), range(*pair)) for it, pair in zip(states, ends, strict=True))
+        for state in states_of(*operands):
+            start = layout[-1][1].stop if layout else 0
+            layout.append((type(state), range(start, start + len(state.words()))))
 
     _try(note_layout, arrays)
     count, ndim = layout[-1][1].stop, max(array.ndim for array in arrays)
@@ -135,12 +132,8 @@ def alike(arrays: Sequence[Any]) -> tuple[list[Any], list[tuple[int, ...]]]:
     ndim = max(it.ndim for it in arrays)
     arrays = [it[(None,) * (ndim - it.ndim)] if it.ndim < ndim else it for it in arrays]
     leader = max(arrays, key=lambda it: (it.npartitions > 1, it.size))
-    chunks = [
-        own
-        if sum(own) != 1
-        else max((it.chunks[axis] for it in arrays), key=lambda it: sum(it) != 1)
-        for axis, own in enumerate(leader.chunks)
-    ]
+    by_axis = zip(leader.chunks, *(it.chunks for it in arrays), strict=True)
+    chunks = [max(choices, key=lambda it: sum(it) != 1) for choices in by_axis]
     chunks = [tuple(n for n in it if n) or (0,) for it in chunks]
     own = (
         tuple((1,) if n == 1 else c for n, c in zip(it.shape, chunks, strict=True)) for it in arrays

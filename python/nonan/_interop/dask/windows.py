@@ -81,9 +81,8 @@ def _needed(extent: Extent, times: Any, start: int, stop: int, length: int) -> t
         return max(start - before, 0), min(stop + (after or 0), length)
     first = np.searchsorted(times, max(int(times[start]) - before, int(times[0])))
     if after is not None:
-        stop = int(
-            np.searchsorted(times, min(int(times[stop - 1]) + after, int(times[-1])), "right")
-        )
+        latest = min(int(times[stop - 1]) + after, int(times[-1]))
+        stop = int(np.searchsorted(times, latest, "right"))
     return int(first), stop
 
 

@@ -115,7 +115,8 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     missing = missing_results(request, arrays, masks, result) if has_gaps else None
     if not kept:
         return pd.NA if missing else result
-    return _with_attrs(leader, labelled(Values(result, missing, storage), kept, _name(leader)))
+    own_name = leader.name if leader.ndim == 1 else None
+    return _with_attrs(leader, labelled(Values(result, missing, storage), kept, own_name))
 
 
 def _without_columns(operand: Any, columns: Sequence[Any]) -> Any:
@@ -137,10 +138,6 @@ def _check_classes(name: str, operands: Sequence[Any], leader: Any, axes: Sequen
     for it in (it for it in operands if isinstance(it, LABELLED)):
         for axis in axes:
             check_same_classes(name, it.axes[axis if it.ndim > 1 else 0], leader.axes[axis])
-
-
-def _name(operand: Any) -> Any:
-    return operand.name if operand.ndim == 1 else None
 
 
 def _aligned(spec: Spec, operand: Any, leader: Any, first: Any, axes: Sequence[int]) -> Values:

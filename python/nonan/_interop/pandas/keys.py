@@ -1,18 +1,12 @@
 """The keys that pandas' `groupby` takes, as codes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 
-class Grouping(NamedTuple):
-    codes: Any
-    labels: Any
-    #: The columns of a frame that are keys, and so no values.
-    columns: list[Any]
-
-
-def grouping(operand: Any, by: Any, name: str) -> Grouping:
+def grouping(operand: Any, by: Any, name: str) -> tuple[Any, Any, list[Any]]:
+    """The codes, their labels, and the columns of a frame that are keys and so no values."""
     try:
         grouped = operand.groupby(by, observed=True)
     except KeyError as error:
@@ -23,4 +17,4 @@ def grouping(operand: Any, by: Any, name: str) -> Grouping:
     # `ngroup` would sort the codes of a category, and reorder those of a time that is not sorted.
     grouper = grouped._grouper
     columns = list(grouped.exclusions) if isinstance(operand, pd.DataFrame) else []
-    return Grouping(grouper.codes_info, grouper.result_index, columns)
+    return grouper.codes_info, grouper.result_index, columns

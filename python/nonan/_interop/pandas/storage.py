@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nonan._interop.missing import Mask
+from nonan._interop.missing import Mask, any_of
 from nonan._ir.dtypes import DType, is_supported
+from nonan._ir.shapes import with_length
 
 LABELLED = (pd.Series, pd.DataFrame)
 
@@ -33,17 +34,12 @@ class Values(NamedTuple):
             return self
         array, missing = self.array, self.missing
         if not array.shape[axis]:
-            array = np.zeros(
-                [1 if at == axis else n for at, n in enumerate(array.shape)], array.dtype
-            )
-            missing = None
+            array, missing = np.zeros(with_length(array.shape, axis, 1), array.dtype), None
         array = array.take(places, axis)
         missing = None if missing is None else missing.take(places, axis)
         if (is_absent := places < 0).any():
             is_absent = np.expand_dims(is_absent, 1 - axis) if array.ndim == 2 else is_absent
-            missing = (
-                np.broadcast_to(is_absent, array.shape) if missing is None else missing | is_absent
-            )
+            missing = any_of([missing, np.broadcast_to(is_absent, array.shape)])
         return Values(array, missing, self.storage)
 
 

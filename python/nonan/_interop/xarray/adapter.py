@@ -11,6 +11,7 @@ import xarray
 from nonan._array.operands import as_array, is_array_like
 from nonan._interop.labels import check_absent, check_same_classes, places_in
 from nonan._interop.times import on_index
+from nonan._interop.xarray.deferred import LABELLED
 from nonan._interop.xarray.deferred import call as call
 from nonan._interop.xarray.keys import Grouping
 from nonan._ir.dtypes import is_supported
@@ -24,13 +25,12 @@ xr: Any = xarray
 
 NAMES_AXES = True
 
-_LABELLED = (xr.DataArray, xr.Dataset)
 _CODES = "__nonan_codes__"
 
 
 def reduce(request: Request, operands: Sequence[Any]) -> Any:
     request = request.of_missing_data()
-    labelled = [it for it in operands if isinstance(it, _LABELLED)]
+    labelled = [it for it in operands if isinstance(it, LABELLED)]
     dims = list(dict.fromkeys(dim for it in labelled for dim in it.dims))
     if (split := request.split) and split.by is not None:
         request = _grouped(request, split, labelled, dims)
@@ -109,14 +109,14 @@ def _reduced_dims(request: Request, dims: Sequence[Hashable]) -> list[Hashable]:
 
 
 def _attrs(operand: Any) -> dict[Any, Any]:
-    is_kept = isinstance(operand, _LABELLED) and xr.get_options()["keep_attrs"] is not False
+    is_kept = isinstance(operand, LABELLED) and xr.get_options()["keep_attrs"] is not False
     return dict(operand.attrs) if is_kept else {}
 
 
 def _of_variables(request: Request, operands: Sequence[Any], over: Sequence[Hashable]) -> Any:
     name = request.spec.name
     leader = next(it for it in operands if isinstance(it, xr.Dataset))
-    if any(np.ndim(it) for it in operands if not isinstance(it, _LABELLED)):
+    if any(np.ndim(it) for it in operands if not isinstance(it, LABELLED)):
         raise ValueError(
             f"{name} cannot tell along which dimensions of a Dataset a bare array lies; pass "
             "xr.DataArray(it, dims=...)"
@@ -134,14 +134,12 @@ def _of_variables(request: Request, operands: Sequence[Any], over: Sequence[Hash
     for key, own in leader.data_vars.items():
         if grouping and key == grouping.name:
             continue
-        if request.split and set(own.dims).isdisjoint(over):
-            results[key] = own
-        elif own.dtype.kind in "biuf" or (
-            isinstance(own.dtype, np.dtype) and is_supported(own.dtype)
-        ):
+        is_ours = isinstance(own.dtype, np.dtype) and is_supported(own.dtype)
+        is_numeric = own.dtype.kind in "biuf" or is_ours
+        if set(own.dims).isdisjoint(over) and (request.split or not is_numeric):
+            results[key] = own  # Such as the bounds of times, in a mean over space.
+        elif is_numeric:
             results[key] = _of_arrays(request, [variable(it, key) for it in operands], over)
-        elif set(own.dims).isdisjoint(over):  # Such as the bounds of times, in a mean over space.
-            results[key] = own
         else:
             raise TypeError(
                 f"{name} cannot compute with the variable {key!r} of dtype {own.dtype}; pass "
@@ -272,7 +270,7 @@ def _bare(name: str, operand: Any, sizes: Mapping[Hashable, int]) -> Any:
 def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """Where labels are joined otherwise than by default, an absent one gives NaN, as no guard's."""
     join = xr.get_options()["arithmetic_join"]
-    labelled = [it for it in args if isinstance(it, _LABELLED)]
+    labelled = [it for it in args if isinstance(it, LABELLED)]
     if join not in ("outer", "left", "right") or len(labelled) < 2 or "out" in options:
         return NotImplemented
     result = xr.apply_ufunc(

@@ -12,7 +12,7 @@ from nonan._trace.pytrees import items_of, map_nested
 
 xr: Any = xarray
 
-_LABELLED = (xr.DataArray, xr.Dataset)
+LABELLED = (xr.DataArray, xr.Dataset)
 
 
 def _held_by(variable: Any) -> Any:
@@ -27,19 +27,18 @@ def _variables(operand: Any) -> dict[Any, Any]:
 
 
 def _is_chunked(operand: Any) -> bool:
-    if isinstance(operand, _LABELLED):
+    if isinstance(operand, LABELLED):
         return any(it.chunks is not None for it in _variables(operand).values())
     return hasattr(operand, "__dask_graph__")
 
 
 def _opened(scope: Scope, operand: Any) -> Any:
-    if not isinstance(operand, _LABELLED):
+    if not isinstance(operand, LABELLED):
         return operand
     copy = operand.copy(deep=False)
     is_dataset = isinstance(copy, xr.Dataset)
-    for variable in (
-        [copy.variables[it] for it in copy.data_vars] if is_dataset else [copy.variable]
-    ):
+    variables = [copy.variables[it] for it in copy.data_vars] if is_dataset else [copy.variable]
+    for variable in variables:
         if can_defer(array := _held_by(variable) if is_dataset else variable.data):
             variable.data = scope.wrap(array)
     return copy
@@ -59,7 +58,7 @@ def _computed(result: Any) -> Any:
     if type(result) is Deferred:
         return result.step.array
     is_variable = isinstance(result, xr.Variable)
-    if is_variable or isinstance(result, _LABELLED):
+    if is_variable or isinstance(result, LABELLED):
         for variable in [result] if is_variable else _variables(result).values():
             if type(held := _held_by(variable)) is Deferred:
                 variable.data = held.step.array
@@ -78,7 +77,7 @@ def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
 
     def run(scope: Scope) -> Any:
         opened = map_nested((args, kwargs), lambda it: _opened(scope, it))
-        copies.extend((it, _parts(it)) for it in items_of(opened) if isinstance(it, _LABELLED))
+        copies.extend((it, _parts(it)) for it in items_of(opened) if isinstance(it, LABELLED))
         return body(*opened[0], **opened[1])
 
     returned = deferring(args, kwargs, run)

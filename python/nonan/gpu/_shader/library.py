@@ -7,7 +7,7 @@ from importlib.resources import files
 from itertools import chain
 from string import Template
 
-from nonan.gpu._shader import counterparts, features, parameters, statistics
+from nonan.gpu._shader import counterparts, features, parameters
 
 _COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
 _DEFINITION_START = re.compile(r"^(?=(?:fn|struct|const|alias) )", re.MULTILINE)
@@ -20,7 +20,7 @@ _WORDS_A_TURN = 30
 @cache
 def definitions() -> dict[str, str]:
     """The text of each top-level definition, by name, for a device with no features."""
-    return _filled(chain(parameters.instances(), counterparts.instances(), statistics.instances()))
+    return _filled(chain(parameters.instances(), counterparts.instances()))
 
 
 @cache

@@ -63,6 +63,11 @@ def instances() -> Iterator[tuple[str, Values]]:
                 for fold, opposite in ("max", "lowest"), ("min", "highest"):
                     own = {"fold": fold, "opposite": opposite, "identity": values[opposite]}
                     yield "extreme", values | own
+    yield "statistics/double", {}
+    for width in (32, 64):
+        yield "statistics/divergence", widths(width)
+        yield "statistics/steps", float_values(f"float{width}")
+    yield from (("statistics/entropy", float_values(name)) for name in FLOATS)
 
 
 def widths(width: int) -> Values:
