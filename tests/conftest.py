@@ -14,7 +14,7 @@ os.environ["JAX_PLATFORMS"] = "cuda,cpu" if DEVICE == "cuda" else "cpu"
 # With the frameworks loaded, each full collection takes most of a second.
 gc.set_threshold(20_000)
 
-pytest.register_assert_rewrite("ops_table", "fuse.support", "fuse.reference")
+pytest.register_assert_rewrite("ops_table", "fuse.support", "fuse.reference", "gpu.support")
 
 _COMMON = {"deadline": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("sample", max_examples=8, derandomize=True, **_COMMON)

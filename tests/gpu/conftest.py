@@ -7,8 +7,6 @@ from nonan.gpu import _device, _execute, _storage
 from nonan.gpu._shader import library
 from nonan.gpu._shader.features import NONE
 
-pytest.register_assert_rewrite("gpu.support")
-
 
 @pytest.fixture(scope="session")
 def adapter():
