@@ -125,6 +125,11 @@ def masked(x, y):
     return torch.where(x > 0, x.sqrt(), 0) * y
 
 
+class StraightSign(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.sign())
+    backward = staticmethod(lambda _, cotangent: cotangent)
+
+
 #: Each is at a root's zero, on the other side of a region's edge from a jump. With the slope at 0.
 ACROSS = {
     "after": (lambda region, x: x.sign() * region(modulus)(x), torch.nan),
@@ -132,6 +137,10 @@ ACROSS = {
     "as a zero": (lambda region, x: region(lambda s, x: s * x.sqrt())(x.sign(), x), torch.nan),
     "two regions": (
         lambda region, x: region(lambda s, x: s * modulus(x))(region(torch.sign)(x), x),
+        torch.nan,
+    ),
+    "hidden": (
+        lambda region, x: region(lambda s, x: s * modulus(x))(StraightSign.apply(x), x),
         torch.nan,
     ),
     "masked": (lambda region, x: region(masked)(x, x.ceil()), 0),
@@ -152,6 +161,27 @@ def test_a_jump_is_seen_across_the_edge_of_a_region(kind, name, compiled):
     x = tensor([0]).requires_grad_()
     protect(lambda x: f(region, x).sum())(x).backward()
     assert_close(x.grad, tensor([expected]), equal_nan=True)
+
+
+@pytest.mark.parametrize("kind", ["compiled", "checkpoint"])
+@pytest.mark.parametrize("has_sign", [False, True])
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")
+def test_a_region_keeps_its_masks_after_another_and_before_a_jump(kind, has_sign, compiled):
+    is_pair = torch.eye(3) == 0
+
+    def layer(h, atoms, padding):
+        r = ((atoms[:, None] - atoms).square().sum(-1) + padding).sqrt()
+        return (r.exp() * (r.cos() * is_pair) * h).sum(1)
+
+    def gradient_of(layer, wrap, padding):
+        atoms = tensor([[0, 0], [0.3, 0.4], [1, 0]]).requires_grad_()
+        y = layer(layer(atoms[:, 0] + 1, atoms, padding), atoms, padding)
+        wrap((y.sign() * y.abs().log1p() if has_sign else y).sum()).backward()
+        return atoms.grad
+
+    region = partial(checkpoint, layer, use_reentrant=True)
+    found = gradient_of(compiled(layer) if kind == "compiled" else region, protect, torch.zeros(3))
+    assert_close(found, gradient_of(layer, lambda it: it, torch.eye(3)))
 
 
 def test_a_gradient_that_is_taken_within_a_compiled_region(compiled):

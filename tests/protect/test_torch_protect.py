@@ -643,6 +643,27 @@ def test_and_where_the_graph_is_rebuilt_in_chunks_on_another_thread(by_grad):
     assert_close(gradient_of(lambda y: y[0]), tensor([2, 3]))
 
 
+def test_but_not_in_the_pass_of_another_batch_or_chunk():
+    x, w = tensor([[2, 3], [nan, nan]]), tensor([1, 1]).requires_grad_()
+
+    def cached(y, *losses):
+        detached = y.detach().requires_grad_()
+        for loss in losses:
+            loss(detached).backward()
+        return detached.grad
+
+    early, late, shared = (protect(x @ w) for _ in range(3))
+    early.backward(cached(early, torch.sum))
+    assert_close(torch.autograd.grad(late, w, cached(late, lambda y: y[0]))[0], tensor([2, 3]))
+    both = cached(shared, lambda y: y.abs().sum(), lambda y: y[0])
+    assert torch.autograd.grad(shared, w, both)[0].isnan().all()
+
+    w.grad, pair, single = None, protect(x @ w), protect(x[1:] @ w)
+    single.backward(tensor([0]))
+    pair.backward(tensor([1, 0]))
+    assert_close(w.grad, tensor([2, 3]))
+
+
 def test_a_grad_scaler_steps_over_masked_nans_and_skips_an_overflow():
     model, x = LAYERS["mlp"](), torch.randn(8, 4)
 

@@ -219,17 +219,17 @@ class _Pass:
                 overflow = overflow & (cotangent != 0)
             yield overflow.any()
 
-    def surrounds_with_jump(self, region: Node) -> factors.Mask:
-        """Whether a jump here may meet a root within that node, which has a pass of its own."""
+    def around(self, region: Node) -> factors.Outside:
         if self._all_jumps is None:
             graph = nodes.behind(node for node, _ in self._first_edges() if node is not None)
-            self._all_jumps = factors.Jumps(graph, factors.Users(graph), (), self._outer_jump())
+            self._all_jumps = factors.Jumps(graph, factors.Users(graph), (), self._outside())
         return self._all_jumps.surround(region)
 
-    def _outer_jump(self) -> factors.Mask:
+    def _outside(self) -> factors.Outside:
         if self._enclosing:
-            return self._enclosing.surrounds_with_jump(self._region)
-        return factors.either(self._ask_when_run("jump"))
+            return self._enclosing.around(self._region)
+        answers = map(self._ask_when_run, factors.Outside._fields)
+        return factors.Outside(*map(factors.either, answers))
 
     def _ask_when_run(self, question: str) -> Iterator[Tensor]:
         """If a compiler traces this pass, the answer of the one that will run its graph."""
@@ -326,7 +326,7 @@ class _Pass:
         marked = {it for it in self._roots if it in questions.held or not roots.has_epsilon(it)}
         self.policy = replace(self.policy, may_have_roots=bool(marked))
         users = factors.Users(graph)
-        self._jumps = jumps = factors.Jumps(graph, users, self.protected, self._outer_jump())
+        self._jumps = jumps = factors.Jumps(graph, users, self.protected, self._outside())
         from_root = users.after(marked | self._norms, self.protected.__contains__)
         # Forward mode takes the higher derivative during this very pass.
         orders = [True] if internals.is_in_forward_mode() else [False, True][: 1 + has_higher]
@@ -542,7 +542,7 @@ def _ask_pass(cotangent: Tensor, question: str) -> Tensor:
         if question == "overflow":
             found = factors.either(running.overflows())
         else:
-            found = running.surrounds_with_jump(internals.current_node())
+            found = getattr(running.around(internals.current_node()), question)
     if isinstance(found, Tensor):
         return host.any_of(found).to(cotangent.device)
     return cotangent.new_full((), found, dtype=torch.bool)

@@ -12,7 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -114,23 +114,21 @@ class _Follower:
         return (it := _stored(node, name)) is None or (it != 0).to(self.device)
 
     def _moved(self, node: Node, mask: Mask) -> Mask:
-        def argument(it: Any) -> Any:
-            if isinstance(it, tuple):
-                return list(map(argument, it))
-            # A node shows a negative number as an unsigned one.
-            is_negative = isinstance(it, int) and it >= 2**63
-            return (
-                it.to(self.device) if isinstance(it, Tensor) else it - 2**64 if is_negative else it
-            )
-
         kind, shape = kind_of(node), internals.input_shape(*node.next_functions[0])
         whole = torch.ones(shape, device=self.device) * mask
         if kind.name in _RESHAPES:
             return whole.reshape(internals.input_shape(node, 0)) != 0
         if any(_stored(node, it) is None for it in kind.saves):
             return True
-        args = [argument(internals.saved(node, it)) for it in _MOVES[kind.name]]
+        args = [self._argument(internals.saved(node, it)) for it in _MOVES[kind.name]]
         return any(it is None for it in args) or _op(kind.name)(whole, *args) != 0
+
+    def _argument(self, it: Any) -> Any:
+        if isinstance(it, tuple):
+            return list(map(self._argument, it))
+        # A node shows a negative number as an unsigned one.
+        is_negative = isinstance(it, int) and it >= 2**63
+        return it.to(self.device) if isinstance(it, Tensor) else it - 2**64 if is_negative else it
 
 
 def _op(name: str) -> Any:
@@ -188,13 +186,24 @@ class Users:
         return seen
 
 
+class Outside(NamedTuple):
+    """What lies around a region that has a backward pass of its own."""
+
+    #: Whether a jump may be among its arguments, or may meet its results.
+    has_jump: Mask = False
+    #: Whether an argument comes from a function that hides its ops.
+    is_hidden: Mask = False
+
+
+_NOTHING = Outside()
+
+
 class Jumps:
     """Which results may jump at this point, and which roots meet one on their way to the loss."""
 
     def __init__(
-        self, graph: list[Node], users: Users, guarded: Collection[Node], outer: Mask = False
+        self, graph: list[Node], users: Users, guarded: Collection[Node], outer: Outside = _NOTHING
     ) -> None:
-        """`outer` is whether the graph is a region that a jump may enter, or meet afterwards."""
         self._outer = outer
         flags = {it: flag for it in graph if (flag := _is_at_jump(it)) is not False}
         self._is_any = any_flag(flags.values())
@@ -218,15 +227,16 @@ class Jumps:
     def reach(self, node: Node) -> bool:
         return node in self._after
 
-    def surround(self, region: Node) -> Mask:
-        """Whether a jump may be among the arguments of that node, or may meet its results."""
-        edges = {it for it in region.next_functions if it[0] is not None}
-        # A function that hides its ops may return a jump, as a factor for another argument.
-        is_hidden = len(edges) > 1 and any(
-            kind_of(it).is_opaque and nodes.COMPILED not in it.metadata for it, _ in edges
-        )
-        is_given = any(it in self._after for it, _ in edges) and self._is_any
-        return any_flag([is_hidden, is_given, self.meets(region)])
+    def surround(self, region: Node) -> Outside:
+        sources = {it for it, _ in region.next_functions if it is not None}
+        is_given = not self._after.isdisjoint(sources) and self._is_any
+        is_hidden = (self._is_hidden(it) for it in sources if nodes.COMPILED not in it.metadata)
+        return Outside(any_flag([is_given, self.meets(region)]), any_flag(is_hidden))
+
+    def _is_hidden(self, node: Node) -> Mask:
+        """A custom function may be a `sign` with a slope of its own."""
+        kind = kind_of(node)
+        return kind.is_opaque or (kind.name == "AccumulateGrad" and self._outer.is_hidden)
 
     def of(self, node: Node, result: Any) -> Mask:
         """Where its result may jump."""
@@ -235,13 +245,15 @@ class Jumps:
             source = source.next_functions[0][0]
         if source is None or not isinstance(result, Tensor) or not is_dense(result):
             return False
-        # A custom function may be a `sign` with a slope of its own.
-        is_hidden = kind_of(source).is_opaque
         found = _Follower(self._after.__contains__, result.device)(node)
         found = found is not False and found & self._is_any
-        if kind_of(source).name in _SIGNS or is_hidden:
-            found = (result == 0) | (found if is_hidden else False)
-        return found if self._outer is False else found | self._outer
+        if kind_of(source).name in _SIGNS:
+            found = result == 0
+        elif (is_hidden := self._is_hidden(source)) is not False:
+            found = found | (result == 0) & is_hidden
+        if self._outer.has_jump is False:
+            return found
+        return found | self._outer.has_jump & _Follower(bool, result.device)(node)
 
     def in_product(self, node: Node) -> Mask:
         """Whether it is a product of factors that vary, one of which may jump, and no square."""
@@ -253,8 +265,8 @@ class Jumps:
 
     def meets(self, node: Node) -> Mask:
         """Whether its result may meet a jump. The nodes after it must have been moved."""
-        found = self._met.get(node, False)
-        return found if self._outer is False else any_flag([found, self._outer])
+        found, outer = self._met.get(node, False), self._outer.has_jump
+        return found if outer is False else any_flag([found, outer])
 
     def move(self, node: Node, from_root: Collection[Node], marks: nodes.Cotangents) -> None:
         edges, name = node.next_functions, kind_of(node).name

@@ -1,9 +1,10 @@
 """Follows a loss that is not finite past a `detach`, to the passes that go on from its own.
 
 A pass that is given a gradient goes on from an earlier one if that has computed the gradient. A
-copy cannot be traced, so it also goes on from each that began after its own graph was made.
+copy or a sum cannot be traced, so then it goes on from each that began after its graph was made.
 """
 
+import math
 import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -26,7 +27,7 @@ class _Losses(threading.local):
 
 
 _LOSSES = _Losses()
-#: By the storage of a gradient, whether its loss was not finite.
+#: By a gradient's storage, whether its latest loss was not finite, and whether it had no other.
 _GRADIENTS = torch.utils.weak.WeakIdKeyDictionary()
 
 
@@ -40,32 +41,33 @@ class Continuation:
         #: The ids of the results that are known to be finite scalars.
         self.finite: set[int] = set()
         self._own: list[Tensor] = []
-        for it in _storages(cotangents) if _GRADIENTS else ():
-            if it in _GRADIENTS:
-                self.inherited.append(_GRADIENTS[it].to(it.device))
+        given = _storages(cotangents) if _GRADIENTS else []
+        known = [(_GRADIENTS[it], it.device) for it in given if it in _GRADIENTS]
+        self.inherited += (flag.to(device) for (flag, _), device in known if flag is not False)
+        is_traced = sum(is_only for (_, is_only), _ in known) == len(results)
+        weights = {id(it): weight for it, weight in zip(results, cotangents, strict=False)}
         for it in self._results:
             if not is_dense(it) or it.numel() != 1:
-                made = internals.sequence_number(it.grad_fn)
+                made = math.inf if is_traced else internals.sequence_number(it.grad_fn)
                 self.inherited += (flag.to(it.device) for at, flag in _LOSSES.recent if at > made)
             elif host.known_finite([it]):
                 self.finite.add(id(it))
             else:
-                self._own.append(~it.isfinite().all())
+                is_used = factors.either(each != 0 for each in _plain([weights.get(id(it))]))
+                self._own.append((~it.isfinite() & (is_used is False or is_used)).any())
                 _LOSSES.recent.append((internals.next_sequence_number(), self._own[-1]))
 
     def note_gradients(self, returned: Sequence[Any]) -> None:
         """Those that the pass returns, or else has left in leaves that are no parameters."""
         flags = [*self.inherited, *self._own]
-        if not (flags or _GRADIENTS):
+        if not (flags or _GRADIENTS or _LOSSES.recent):
             return
         if not returned:
             leaves = nodes.leaves_of(nodes.behind(it.grad_fn for it in self._results))
             returned = [it.grad for it in leaves if not isinstance(it, torch.nn.Parameter)]
         for it in _storages(returned):
-            if flags:
-                _GRADIENTS[it] = factors.either(flag.to(it.device) for flag in flags)
-            else:
-                _GRADIENTS.pop(it, None)
+            flag = factors.either(flag.to(it.device) for flag in flags)
+            _GRADIENTS[it] = flag, it not in _GRADIENTS
 
 
 def _readable(values: Iterable[Any]) -> list[Tensor]:
@@ -73,5 +75,9 @@ def _readable(values: Iterable[Any]) -> list[Tensor]:
     return [it for it in tensors if not internals.is_transformed(it) and host.has_values(it)]
 
 
+def _plain(values: Iterable[Any]) -> list[Tensor]:
+    return [it for it in _readable(values) if is_dense(it) and not internals.is_legacy_batched(it)]
+
+
 def _storages(values: Iterable[Any]) -> list[torch.UntypedStorage]:
-    return [it.untyped_storage() for it in _readable(values) if is_dense(it)]
+    return [it.untyped_storage() for it in _plain(values)]
