@@ -41,9 +41,9 @@ test: rust-tests $(NONAN) $(call groups,test ecosystem)
 # PyTorch and JAX, without which their tests skip: several gigabytes.
 tensors: $(call groups,tensors)
 
-# Every case of the sweeps that `make test` samples, and the property tests for far longer.
+# Every test whole, where `make test` takes a sample, and the property tests for far longer.
 fuzz: $(NONAN) $(call groups,test ecosystem)
-	$(PYTEST) $(IN_PARALLEL) --hypothesis-profile=fuzz --timeout=0 -m 'hypothesis or sweep' $(ARGS)
+	$(PYTEST) $(IN_PARALLEL) --hypothesis-profile=fuzz --timeout=0 $(ARGS)
 
 # Tests and times this machine's GPU.
 gpu: $(NONAN) $(call groups,test)

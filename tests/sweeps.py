@@ -1,32 +1,35 @@
-"""Which cases of a test marked `sweep` run under `--sample`, as in `make test`."""
+"""Which cases run under `--sample`, as in `make test`. `make fuzz` runs them all."""
 
 from collections import Counter, defaultdict
 from zlib import crc32
 
 #: The back ends that compile or schedule each case anew, as they appear in its id.
 SLOW_HOSTS = "gpu", "jax", "in_jax", "dask", "fused on dask"
+#: Of a test that is not marked `sweep`, only those back ends are sampled: one case in so many.
+ON_SLOW_HOSTS = 6
 
 
 def left_out(items):
-    sweeps = defaultdict(dict)
+    dropped = {item for item in items if item.get_closest_marker("slow")}
+    tests = defaultdict(dict)
     for item in items:
-        if item.get_closest_marker("sweep"):
-            sweeps[item.parent, item.originalname][item.callspec.id] = item
-    dropped = set()
-    for cases in sweeps.values():
+        if hasattr(item, "callspec") and item not in dropped:
+            tests[item.parent, item.originalname][item.callspec.id] = item
+    for cases in tests.values():
         marker = next(iter(cases.values())).get_closest_marker("sweep")
-        kept = sample(cases, *marker.args, **marker.kwargs)
+        kept = sample(cases, *marker.args) if marker else sample(cases)
         dropped |= {item for name, item in cases.items() if name not in kept}
     return dropped
 
 
-def sample(ids, one_in, *, only_slow_hosts=False):
+def sample(ids, one_in=None):
     """One in so many ids, rounded up, for each slow back end and for the rest."""
     groups = defaultdict(list)
     for name in ids:
         groups[next((it for it in name.split("-") if it in SLOW_HOSTS), None)].append(name)
-    whole = groups.pop(None, []) if only_slow_hosts else []
-    return {*whole, *(it for group in groups.values() for it in _spread(group, one_in))}
+    whole = [] if one_in else groups.pop(None, [])
+    samples = (_spread(group, one_in or ON_SLOW_HOSTS) for group in groups.values())
+    return set(whole).union(*samples)
 
 
 def _spread(ids, one_in):

@@ -13,5 +13,5 @@ def test_it_has_each_value_of_each_parameter_whatever_the_order():
 
 
 def test_every_slow_host_keeps_a_case_and_the_others_may_keep_all():
-    hosts = [it.partition("-")[0] for it in sample(GRID, 100, only_slow_hosts=True)]
-    assert list(map(hosts.count, HOSTS)) == [18, 18, 1, 1]
+    hosts = [it.partition("-")[0] for it in sample(GRID)]
+    assert list(map(hosts.count, HOSTS)) == [18, 18, 3, 3]

@@ -30,6 +30,21 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
+  # Every case of what `check` samples.
+  whole:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    env:
+      NONAN_REQUIRE_GPU: "1"
+      NONAN_REQUIRE_LIBRARIES: "1"
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update -qq && sudo apt-get install -qq libvulkan1 mesa-vulkan-drivers qemu-user
+      - run: make tensors fuzz ARGS=--hypothesis-profile=quick
+
   wheel:
     strategy:
       fail-fast: false

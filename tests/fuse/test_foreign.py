@@ -149,6 +149,7 @@ AT_EXIT = {
 
 
 @pytest.mark.parametrize("name", AT_EXIT)
+@pytest.mark.sweep(3)
 def test_a_daemon_thread_may_be_inside_a_call_at_exit(name):
     code = f"""
         import itertools, threading, time, warnings, numpy as np, nonan

@@ -174,6 +174,7 @@ def peeling(x, steps):
 
 
 @pytest.mark.parametrize("formula", [chain, wide, many_sums, stencil, turning, peeling])
+@pytest.mark.sweep(2)
 def test_the_plan_is_linear_in_the_size_of_the_graph(formula):
     x = whole_numbers((1600, 2), "float64")
     assert_same_bits(assert_linear(formula, x, 1500, factor=8), formula(x, 1500))

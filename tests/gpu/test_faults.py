@@ -81,7 +81,8 @@ def test_no_adapter_says_what_to_install():
 
 
 def test_the_demo_names_the_adapter_and_says_if_it_is_software(adapter):
-    demo = "import runpy; runpy.run_module('nonan', run_name='__main__')"
+    demo = "import runpy, sys; sys.modules.update(torch=None, jax=None); "
+    demo += "runpy.run_module('nonan', run_name='__main__')"
     (line,) = (line for line in run_script(demo).splitlines() if line.startswith("GPU: "))
     assert adapter.name in line
     assert ("software" in line) == adapter.is_software

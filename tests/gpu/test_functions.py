@@ -34,6 +34,7 @@ def assert_agrees_with_cpu(op, arrays):
 
 
 @every_kernel
+@pytest.mark.sweep(3)
 def test_any_operands_meet_the_contract(op, dtype):
     @given(operands(dtype, op.arity))
     def check(arrays):

@@ -26,6 +26,7 @@ def too_long_for_one_shader(x, y):
         (nonan.fuse(too_long_for_one_shader), 10_000, "float32"),
     ],
 )
+@pytest.mark.sweep(3)
 def test_it_is_bounded(formula, length, dtype, adapter, monkeypatch):
     g, sizes, allocate = ones(length, dtype), [], _storage.allocate
 

@@ -70,7 +70,6 @@ def test_a_function_keeps_its_special_values(op, framework):
     assert_allclose(found, op.ufunc(*arrays), 1e-6, strict=True)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("name", STATISTICS)
 def test_so_does_a_statistic(name, framework):
     x = np.float32([[1, 2, nan], [inf, 3, inf], [-inf, -inf, 1], [1, 2, 3], [0, 0, 0], [1, nan, 2]])
@@ -111,7 +110,6 @@ def test_each_plain_op_runs(framework):
 DTYPES = [bool, "uint8", "int32", "float16", ml_dtypes.bfloat16, "float32", "complex64"]
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("framework", ["torch", "jax"], indirect=True)
 @pytest.mark.parametrize("pair", range(4))
 def test_dtypes_are_the_frameworks(framework, pair):
@@ -210,7 +208,6 @@ def mixed(x, w):
     return nonan.weighted_var(scaled[1:], w[2], axis=0).sum() + (x * w).mean()
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("axes", [(0, 0), (2, None), (None, 1)])
 def test_vmap(axes, framework):
     rng = np.random.default_rng(0)

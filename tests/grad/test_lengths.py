@@ -125,6 +125,7 @@ def test_automatic_and_marked_dynamic_lengths(body, compile):
         (lambda x, *_: (np.pad(x, ((0, 0), (0, 2), (0, 0)), "reflect") ** 2).sum(), 4),
     ],
 )
+@pytest.mark.sweep(4)
 def test_a_length_that_is_used_as_a_number_is_never_stale(body, graphs, compile):
     compiled = compile(nonan.torch.fuse(body), dynamic=True)
     for length in 12, 8, 11, 7:
@@ -211,6 +212,7 @@ def test_jax_maps_over_a_symbolic_batch_and_refuses_a_branch():
 
 
 @pytest.mark.parametrize("body", [*BODIES, lambda x, *_: (x[:, 5:] * x[:, :-5]).mean()])
+@pytest.mark.sweep(3)
 def test_eager_calls_at_lengths_that_coincide(body, path):
     for shape in (5, 8), (4, 9), (9, 7), (7, 7), (6, 7), (7, 6), (5, 10), (1, 6):
         check(nonan.torch.fuse(body), body, *shape)

@@ -77,6 +77,7 @@ def test_no_pass_through_memory_is_added_off_the_cpu(make, most, dtype):
 
 
 @pytest.mark.filterwarnings("ignore:dynamo_pgo force disabled")
+@pytest.mark.slow
 def test_a_compiled_log_softmax_keeps_no_mask_for_its_backward_pass():
     logits = torch.randn(8, 5000, requires_grad=True)
     # PyTorch's own reads and writes five such arrays.

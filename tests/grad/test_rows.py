@@ -79,7 +79,6 @@ def test_windows_at_ordinary_points(name, window, count):
     check_two_orders(finite(getattr(nonan, name), axis=1, window=window), *operands(count))
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_framework
 @WINDOWED
 def test_windows_of_every_size_in_the_ops_of_a_framework(framework, name):
@@ -119,7 +118,6 @@ def test_a_cumulative_logsumexp_survives_its_empty_start(host):
     assert_allclose(gradients_of(host, body, [-inf, -inf, 0, 0])[0], [0, 0, 1.5, 0.5], 1e-15)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_host
 @pytest.mark.parametrize("name", ["weighted_sum", "weighted_mean", "logsumexp"])
 @pytest.mark.parametrize("split", [{"by": CODES}, {"window": 2}, {"window": Window(halflife=1)}])

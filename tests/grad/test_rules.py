@@ -152,7 +152,6 @@ CASES = {
 }
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("case", CASES)
 def test_special_points(case, host):
     function, x, expected = CASES[case]

@@ -231,7 +231,6 @@ FIRST = {
 }
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("case", FIRST)
 def test_first_derivatives(case, host):
     function, x, expected = FIRST[case]
@@ -341,7 +340,6 @@ SECOND = {
 }
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("case", SECOND)
 def test_second_derivatives(case, host):
     body, x, expected = SECOND[case]
@@ -399,7 +397,6 @@ OVERFLOWING = {
 }
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("case", OVERFLOWING)
 def test_a_divisor_that_overflows_in_float16_keeps_its_slope(case, host):
     def body(x):

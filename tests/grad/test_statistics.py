@@ -80,7 +80,6 @@ def test_normalize(order, dtype):
     check_two_orders(partial(nonan.normalize, ord=order), x)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @ORDERS
 def test_a_zero_vector_gets_nothing_and_a_huge_one_its_share(order, host):
     x = np.array([[0, 0], [3, 4], [3e30, 4e30], [3e-30, 4e-30]], "float32")
@@ -93,7 +92,6 @@ def test_a_zero_vector_gets_nothing_and_a_huge_one_its_share(order, host):
     assert gradient[1].all()
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @WEIGHTED
 @pytest.mark.parametrize("kind", [bool, "float32"])
 def test_what_is_removed_changes_no_gradient(function, kind, host):
@@ -120,7 +118,6 @@ def test_nor_any_second_derivative(function):
     assert np.isfinite(found).all()
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("function", MOMENTS + EXPONENTIALS[:2])
 def test_a_zero_weight_can_still_learn(function, host):
     body, x, w = to_scalar(function), np.array([0.5, 2, 1]), np.array([1.0, 0, 2])
@@ -128,7 +125,6 @@ def test_a_zero_weight_can_still_learn(function, host):
     assert gradients_of(host, body, x, w)[1][1] == pytest.approx(slope, 1e-5)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("function", MOMENTS)
 @pytest.mark.parametrize("host", CPU_HOSTS.values(), ids=CPU_HOSTS)
 def test_skipna_is_as_if_the_elements_were_not_there(function, host):
@@ -140,7 +136,6 @@ def test_skipna_is_as_if_the_elements_were_not_there(function, host):
         assert_allclose(found, expected, 1e-12)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(
     ("function", "w"),
     [
@@ -156,7 +151,6 @@ def test_equal_values_have_a_deviation_with_gradient_zero(host):
     assert_array_equal(gradients_of(host, nonan.weighted_std, [2.0, 2, 5], [1.0, 3, 0]), 0)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("function", EXPONENTIALS)
 def test_logits_of_minus_infinity_are_as_a_mask(function, host):
     x = np.array([[1, -inf, 2], [-inf, -inf, -inf]], "float32")
@@ -217,7 +211,6 @@ def test_weights_that_only_just_exceed_ddof(w, host):
     assert_allclose(found, expected, 1e-4)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("w", [[0.3, 0.3, 0.4, 0], [0.1] * 10, [0.25, 0.25, 0], [0.35, 0.33, 0.33]])
 @pytest.mark.parametrize("function", MOMENTS[2:])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -286,6 +279,7 @@ def test_weights_that_only_just_exceed_any_ddof(w, ddof, host):
 
 @pytest.mark.parametrize(("count", "dtype"), [(5_000_000, "f4"), (1_000_003, "f8")])
 @pytest.mark.parametrize("host", ["numpy", "gpu", "torch"], indirect=True)
+@pytest.mark.slow
 def test_millions_of_weights_that_only_just_exceed_ddof(count, dtype, host):
     """By twice the rounding within which they would not be taken for counts."""
     total = 2 + 4 * count**0.5 * float(np.finfo(dtype).eps)
@@ -318,7 +312,6 @@ def test_tiny_weights_and_a_tiny_ddof(w, ddof, host):
     assert found[0] == pytest.approx(exact_slopes_of_variance(x, w, ddof)[0], 1e-5)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("ddof", [2e38, 1e39, 1e308])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_huge_ddof_leaves_the_fill(ddof, dtype, host):
@@ -423,7 +416,6 @@ SPECIAL_MASK[5, 2] = False
 SPECIAL_LABELS = np.array([0, 1, 2, 0, 1, 1, -100])
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(
     "function",
     [
@@ -462,7 +454,6 @@ def test_a_loss_has_its_slope_however_far_apart_the_logits_are(host):
     assert_allclose(found, [0.7310586, -0.7310586, 0], 1e-6)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("kind", ["labels", "probabilities", "integers"])
 @pytest.mark.parametrize("weights", [bool, np.float32])
 def test_a_removed_target_and_tied_infinities_have_no_slope(kind, weights, host):

@@ -54,6 +54,7 @@ class Loss(torch.nn.Module):
         return terms.sum() if self.config.reduction is Reduction.SUM else terms.mean()
 
 
+@pytest.mark.slow
 def test_whatever_a_method_reaches(compile, monkeypatch):  # noqa: F811
     module, x = Loss(), torch.tensor([1.0, 2])
     compiled = compile(module)
@@ -112,6 +113,7 @@ def test_nor_do_numbers_that_keep_changing(compile, path):  # noqa: F811
         lambda x, s: nonan.weighted_mean(x, x < 0, fill=s),
     ],
 )
+@pytest.mark.sweep(3)
 def test_a_number_whose_value_is_needed(body, compile):  # noqa: F811
     compiled, x = compile(fuse(body)), torch.ones(2)
     for number in 0.5, 1.5, 2.5, 3.5:

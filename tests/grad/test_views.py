@@ -30,7 +30,6 @@ def assert_puts_back(host, view, shape):
     assert_array_equal(found, expected)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("view", VIEWS)
 def test_on_each_host(view, host):
     assert_puts_back(host, view, (2, 4, 5))

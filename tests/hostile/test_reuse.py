@@ -194,6 +194,7 @@ LARGE = "np.broadcast_to(7.0, 12 * MIB)"
         (f"np.ma.array({LARGE})", "nonan.fuse(lambda x: x + 0)(it)"),
     ],
 )
+@pytest.mark.sweep(5)
 def test_it_is_given_up_for_what_others_allocate_in_a_call(prepared, call):
     run(f"""
         import resource
@@ -204,6 +205,7 @@ def test_it_is_given_up_for_what_others_allocate_in_a_call(prepared, call):
     """)
 
 
+@pytest.mark.slow
 def test_it_is_given_up_for_the_copy_of_a_tensor():
     pytest.importorskip("torch")
     run("""

@@ -58,6 +58,7 @@ def kinds_of_sites(function):
         lambda x: lax.map(lambda it: (2 * jnp.floor(it) + 1) * jnp.sqrt(it * it), x[None])[0],
     ],
 )
+@pytest.mark.sweep(4)
 def test_no_slope_is_invented(function):
     assert not np.isfinite(both_modes(function, 0)).any()
 
@@ -138,6 +139,7 @@ def test_the_probabilities_beside_a_zero_keep_their_gradients():
         lambda v: jax.nn.softmax(v + (MASK - 1) * 1e9) * v,
     ],
 )
+@pytest.mark.sweep(2)
 def test_a_true_zero_before_a_pole_wins(probabilities):
     def derivatives(function):
         return jax.jit(lambda v: [jax.grad(function)(v), jax.jacfwd(jax.jacfwd(function))(v)])(v)
@@ -166,6 +168,7 @@ def test_a_true_zero_before_a_pole_wins(probabilities):
         (lambda x: jnp.linalg.norm(x, 3), [0, 0], [0, 0]),
     ],
 )
+@pytest.mark.sweep(3)
 def test_what_is_discarded_or_constant_or_a_norm_is_cured(function, x, expected):
     assert_close(both_modes(function, x), [np.float32(expected)] * 2)
 

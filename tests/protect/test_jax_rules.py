@@ -49,6 +49,7 @@ CURED = {
 
 
 @pytest.mark.parametrize("name", CURED)
+@pytest.mark.sweep(3)
 def test_a_zero_wins_in_both_modes(name):
     function, x, expected = CURED[name]
     x, expected = np.float32(x), np.float32(expected)
@@ -87,6 +88,7 @@ def test_rule_3_on_smooth_functions(is_norm):
         lambda x: jnp.cos(jnp.clip(jnp.sqrt(x), 0, 1)),
     ],
 )
+@pytest.mark.sweep(2)
 def test_a_flat_step_after_a_root_proves_nothing(function):
     ours = protect(function)
     assert not np.isfinite(jax.jit(lambda x: [jax.grad(ours)(x), jax.jacfwd(ours)(x)])(0.0)).any()

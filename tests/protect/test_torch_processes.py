@@ -32,6 +32,7 @@ def test_a_sample_of_pytorchs_ops_and_modules():
     )
 
 
+@pytest.mark.slow
 def test_a_change_in_the_private_names_of_pytorch_breaks_only_protect():
     run_python(
         """

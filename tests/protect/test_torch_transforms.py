@@ -63,6 +63,7 @@ def test_it_cures(transform, name):
 
 @pytest.mark.parametrize("name", NOT_INVENTED)
 @pytest.mark.parametrize("transform", FIRST)
+@pytest.mark.sweep(3)
 def test_it_invents_no_derivative(transform, name):
     f, x = NOT_INVENTED[name]
     plain, found = (FIRST[transform](it)(tensor(x)) for it in (f, protect(f)))
@@ -160,6 +161,7 @@ def test_a_factor_that_passes_through_zero_discards_no_curvature(transform):
 
 
 @pytest.mark.parametrize("case", smooth.factor_cases(14), ids=lambda it: it.name)
+@pytest.mark.sweep(3)
 def test_rule_3_beside_a_factor_that_jumps_or_passes_through_zero(case):
     f, x = protect(lambda x: case.f(torch, x)), tensor(case.point)
     for transform in func.grad, func.jacfwd:
@@ -206,6 +208,7 @@ def test_a_mixed_partial_in_two_arguments(product, outer, inner):
         *((it, lambda a, b: a.flatten() @ b.flatten()) for it in SECOND if it.endswith("reverse")),
     ],
 )
+@pytest.mark.sweep(3)
 def test_a_mask_within_a_factor_that_varies_still_discards(product, weights, transform):
     def energy(x, offset=0):
         r = ((x[:, None] - x).square().sum(-1) + offset).sqrt()
@@ -234,6 +237,7 @@ MESSAGES = {
 @pytest.mark.parametrize("name", MESSAGES)
 @pytest.mark.parametrize("transform", ["forward over reverse", "reverse over reverse"])
 @pytest.mark.parametrize("norm", [lambda d: (d * d).sum(-1).sqrt(), lambda d: d.norm(dim=-1)])
+@pytest.mark.sweep(3)
 def test_a_masked_message_discards_its_root_from_a_hessian(norm, transform, name):
     def energy(x, offset=0):
         d = x[:, None] - x + offset

@@ -33,7 +33,6 @@ def assert_within(bound, host, name, *arrays, **options):
                 assert ulps(*pair) < bound, (name, rows, options)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 def test_sums_and_means(host, rng, dtype):
     x = np.concatenate([spread(rng, dtype, SHAPE), -clustered(rng, dtype, SHAPE)])
@@ -44,7 +43,6 @@ def test_sums_and_means(host, rng, dtype):
     assert_within(1, host, "weighted_mean", x, w != 0)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 def test_variances(host, rng, dtype):
     x = np.concatenate([spread(rng, dtype, SHAPE, signed=True), clustered(rng, dtype, SHAPE)])
@@ -55,14 +53,12 @@ def test_variances(host, rng, dtype):
     assert_within(4, host, "weighted_std", x, w, ddof=1)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 def test_cross_entropy(host, rng, dtype):
     q = np.minimum(spread(rng, dtype, SHAPE), 1).astype(dtype)
     assert_within(4, host, "cross_entropy", with_zeros(rng, spread(rng, dtype, SHAPE)), q)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("ord", [None, 1, 2, np.inf])
 def test_normalize(host, rng, dtype, ord):
@@ -70,7 +66,6 @@ def test_normalize(host, rng, dtype, ord):
     assert_within(4, host, "normalize", x, ord=ord)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("is_mask", [False, True])
 def test_exponentials(host, rng, dtype, is_mask):
@@ -99,7 +94,6 @@ def test_exponentials(host, rng, dtype, is_mask):
             assert_log(log, term - log_total, top)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_complex_values(host, rng, dtype):
     part = np.finfo(dtype).dtype

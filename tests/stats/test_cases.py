@@ -93,13 +93,11 @@ EXACT = [
 ]
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(("function", "operands", "options", "expected"), EXACT)
 def test_exact_results(host, function, operands, options, expected):
     assert_same_bits(host(function, *operands, **options), expected)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(
     ("function", "operands", "options", "expected"),
     [
@@ -159,7 +157,6 @@ def test_the_dtype_is_that_of_divide(function, dtype):
         assert function(x, w).dtype == np.divide(x, w).dtype
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("function", [*WEIGHTED, *EXPONENTIALS])
 def test_weights_that_np_average_reads_otherwise_are_refused_on_every_call(host, function):
     x, w = np.array([[1.0, 2], [3, 4]]), np.array([3.0, 1])

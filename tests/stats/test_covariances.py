@@ -13,7 +13,6 @@ from stats.test_frameworks import in_jax, in_torch
 each_dtype = pytest.mark.parametrize("dtype", ["f4", "f8"])
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("name", ["weighted_cov", "weighted_corr"])
 @pytest.mark.parametrize("options", [{}, {"ddof": 1, "reliability": True}])
@@ -103,7 +102,6 @@ def check_matrices(host, dtype, gaps, options):
     assert set(np.diag(got)) == {1, -7} and (abs(got[got != -7]) <= 1).all()
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("options", [{}, {"ddof": 1}, {"ddof": 1, "reliability": True}])

@@ -70,7 +70,6 @@ def weights(rng, dtype, shape):
     return with_zeros(rng, (sizes * rng.uniform(0.01, 2, shape)).astype(dtype))
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 def test_means(host, rng, dtype):
     x = normal(np.concatenate([spread(rng, dtype, SHAPE), -clustered(rng, dtype, SHAPE)]))
@@ -80,7 +79,6 @@ def test_means(host, rng, dtype):
     assert_within(4, host, "weighted_mean", x, w != 0)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 def test_variances(host, rng, dtype):
     x = normal(np.concatenate([spread(rng, dtype, SHAPE), clustered(rng, dtype, SHAPE)]))
@@ -91,7 +89,6 @@ def test_variances(host, rng, dtype):
     assert_within(16, host, "weighted_std", x, w, ddof=1, reliability=True)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("ord", [None, 1, 2, np.inf])
 def test_normalize(host, rng, dtype, ord):
@@ -106,7 +103,6 @@ def test_norm(host, rng, dtype):
         assert ulps(found, gmpy2.sqrt(sum(it * it for it in exact.rationals(row)))) < 4
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("length", [7, 41, 3001])
 def test_equal_values_have_that_mean_and_whiten_to_zero(host, rng, dtype, length):
@@ -168,7 +164,6 @@ def is_portable(function, operands, _, expected):
 PORTABLE = [it for it in EXACT if is_portable(*it)]
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize(("function", "operands", "options", "expected"), PORTABLE)
 def test_special_values(host, function, operands, options, expected):
     operands = [np.asarray(it) for it in operands]
@@ -176,7 +171,6 @@ def test_special_values(host, function, operands, options, expected):
     assert_allclose(host(function, *operands, **options), expected, 1e-6)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("apart", [1e-6, 1e-4, 1e-2, 3])
 def test_so_does_the_divergence_of_two_softmaxes(host, rng, apart):
     x = 4 * rng.standard_normal((8, 1000), "f4")

@@ -49,7 +49,6 @@ def test_log_softmax_and_labels_keep_the_small_rest(host, dtype):
     )
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("is_mask", [False, True])
 def test_soft_targets(host, dtype, is_mask):
@@ -64,7 +63,6 @@ def test_soft_targets(host, dtype, is_mask):
         assert exact.error(value, expected) <= 8 * (exact.ulp(expected, dtype) + floor)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("distance", [1e-4, 0.1, 1, 100])
 def test_a_divergence_keeps_its_digits(host, dtype, distance):
@@ -184,7 +182,6 @@ def test_bad_input(call, message):
         call(np.ones((3, 3)))
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
 @pytest.mark.parametrize("ord", [1, 2, inf])
 def test_norm(host, dtype, ord):

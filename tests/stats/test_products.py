@@ -87,13 +87,11 @@ def check_products(host, dtype):
     assert_same_terms(host(nonan.matmul, a, b, skipna=True), written_out(a, b, True))
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["f4", "c16"])
 def test_on_every_back_end(host, dtype):
     check_products(host, dtype)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["f4", "c16"])
 @pytest.mark.parametrize("framework", [in_torch, in_jax])
 def test_and_in_the_ops_of_a_framework(framework, dtype):

@@ -35,7 +35,6 @@ def test_a_row_of_one_gives_the_fill(dtype, kind):
     assert Run(std, x, w.astype(kind)).results[3] == -1
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @each_dtype
 @pytest.mark.parametrize("w", [[1, -1, 0], [2, -1, 0], [-1, -1, -1]])
 @pytest.mark.parametrize("kind", ["int8", "float32"])
@@ -114,7 +113,6 @@ def test_weights_of_both_signs_are_not_taken_for_used_up(host):
     check_signed_weights(host)
 
 
-@pytest.mark.sweep(6, only_slow_hosts=True)
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("length", [2, 10, 1001])
 def test_weights_that_add_up_to_one_are_not_counts(host, dtype, length):

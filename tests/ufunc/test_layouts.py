@@ -111,6 +111,7 @@ def test_any_number_of_threads(op, dtype):
     ("name", "dtype"), [("xdivy", "f2"), ("mul_no_nan", "c16"), ("complex_abs", "c8")]
 )
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.sweep(2)
 def test_calls_larger_than_the_cache(name, dtype, threads):
     """Their stores depend on whether `out` has pages yet, and on its alignment."""
     nonan.set_num_threads(threads)
@@ -128,6 +129,7 @@ def test_calls_larger_than_the_cache(name, dtype, threads):
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "c16"])
 @pytest.mark.parametrize("length", [5, 300, 600_000])
+@pytest.mark.sweep(3)
 def test_overlap_gives_the_result_of_copied_operands(dtype, length):
     nonan.set_num_threads(4)
     original, y = sample(np.dtype(dtype), 2 * length + 80, 2)

@@ -235,8 +235,7 @@ class Jumps:
 
     def _is_hidden(self, node: Node) -> Mask:
         """A custom function may be a `sign` with a slope of its own."""
-        kind = kind_of(node)
-        return kind.is_opaque or (kind.name == "AccumulateGrad" and self._outer.is_hidden)
+        return kind_of(node).is_opaque or (not node.next_functions and self._outer.is_hidden)
 
     def of(self, node: Node, result: Any) -> Mask:
         """Where its result may jump."""
