@@ -29,7 +29,6 @@ import importlib as _importlib
 import typing as _typing
 
 from nonan._fuse import fuse
-from nonan._grad import grad, stop_gradient, value_and_grad
 from nonan._nonan import __version__ as __version__
 from nonan._nonan import (
     complex_abs,
@@ -48,26 +47,6 @@ from nonan._nonan import (
     xdivy,
     xlog1py,
     xlogy,
-)
-from nonan._stats import (
-    Window,
-    correlation_matrix,
-    covariance_matrix,
-    cross_entropy,
-    log_softmax,
-    logsumexp,
-    matmul,
-    norm,
-    normalize,
-    softmax,
-    softmax_cross_entropy,
-    softmax_kl_div,
-    weighted_corr,
-    weighted_cov,
-    weighted_mean,
-    weighted_std,
-    weighted_sum,
-    weighted_var,
 )
 from nonan._threadpoolctl import register_if_imported as _register_if_imported
 from nonan._threadpoolctl import register_threadpoolctl
@@ -123,8 +102,9 @@ __all__ = [
     "xlogy",
 ]
 
-# Loaded at first use, to keep `import nonan` quick.
+# These and the statistics are loaded at first use, to keep `import nonan` quick.
 _SUBMODULES = ("gpu", "jax", "oracle", "testing", "torch")
+_OF_GRAD = ("grad", "stop_gradient", "value_and_grad")
 
 if _typing.TYPE_CHECKING:
     from nonan import gpu as gpu
@@ -132,13 +112,37 @@ if _typing.TYPE_CHECKING:
     from nonan import oracle as oracle
     from nonan import testing as testing
     from nonan import torch as torch
+    from nonan._grad import grad, stop_gradient, value_and_grad
+    from nonan._stats import (
+        Window,
+        correlation_matrix,
+        covariance_matrix,
+        cross_entropy,
+        log_softmax,
+        logsumexp,
+        matmul,
+        norm,
+        normalize,
+        softmax,
+        softmax_cross_entropy,
+        softmax_kl_div,
+        weighted_corr,
+        weighted_cov,
+        weighted_mean,
+        weighted_std,
+        weighted_sum,
+        weighted_var,
+    )
 else:
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return _importlib.import_module(f"nonan.{name}")
+        if name in __all__:
+            module = _importlib.import_module("nonan._grad" if name in _OF_GRAD else "nonan._stats")
+            return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'nonan' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         # `help` reads every name, so a framework, which may be absent, is listed only once loaded.
-        return sorted({*globals(), "gpu", "oracle", "testing"})
+        return sorted({*globals(), *__all__, "gpu", "oracle", "testing"})

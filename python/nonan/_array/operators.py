@@ -1,10 +1,12 @@
 """The array interface that GPU arrays and traced values share."""
 
 import functools
+import importlib
 import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, SupportsIndex, TypeVar, cast
 
@@ -379,7 +381,7 @@ class ArrayOperators(NDArrayOperatorsMixin):
         if ufunc is np.matmul:
             for name in options:
                 raise self._unsupported(f"the keyword {name!r} of matmul")
-            return FUNCTIONS[ufunc](self, *inputs)
+            return _functions()[ufunc](self, *inputs)
         if getattr(ufunc, "signature", None) is not None:
             raise self._unsupported(ufunc.__name__)
         keywords = self._keywords(ufunc, options) if options else NO_KEYWORDS
@@ -414,7 +416,7 @@ class ArrayOperators(NDArrayOperatorsMixin):
             return _OF_ANY_OPERAND[function](self, *args, **kwargs)
         if not args and "a" in kwargs:
             args, kwargs = [kwargs["a"]], {name: kwargs[name] for name in kwargs.keys() - {"a"}}
-        if function in FUNCTIONS and args and args[0] is self:
+        if function in _functions() and args and args[0] is self:
             return FUNCTIONS[function](*args, **kwargs)
         raise self._unsupported(f"{function.__module__}.{function.__name__}", function.__name__)
 
@@ -492,3 +494,10 @@ FUNCTIONS: dict[object, Callable[..., Any]] = {
     np.moveaxis: _moveaxis,
     np.angle: _angle,
 }
+
+
+@cache
+def _functions() -> Mapping[object, Callable[..., Any]]:
+    """With the products and norms that the statistics add when they are loaded."""
+    importlib.import_module("nonan._stats")
+    return FUNCTIONS

@@ -37,7 +37,7 @@ from nonan._trace.traced import Traced
 
 #: The functions that each framework's module has under the same names.
 NAMESAKES = sorted(
-    name for name, it in vars(nonan).items() if isinstance(it, np.ufunc) or name in STATISTICS
+    it for it in nonan.__all__ if isinstance(getattr(nonan, it), np.ufunc) or it in STATISTICS
 )
 NAMESAKES += ["correlation_matrix", "covariance_matrix", "matmul", "stop_gradient"]
 _OPERANDS = tuple(dict.fromkeys(name for it in STATISTICS.values() for name in it.operand_names))

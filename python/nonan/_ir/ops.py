@@ -1,6 +1,7 @@
 """The primitives: the rows of the table, the foreign ufuncs, and those that only Python knows."""
 
 import enum
+import importlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -167,6 +168,9 @@ class Composite(Op, ABC):
 
 
 def _named(name: str) -> Op:
+    # A new worker has not yet loaded the modules that define the rest of the ops.
+    for module in "nonan._grad", "nonan._stats":
+        importlib.import_module(module)
     return OPS[name]
 
 
