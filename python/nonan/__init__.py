@@ -29,6 +29,7 @@ import importlib as _importlib
 import typing as _typing
 
 from nonan._fuse import fuse
+from nonan._loading import load as _load
 from nonan._nonan import __version__ as __version__
 from nonan._nonan import (
     complex_abs,
@@ -139,7 +140,7 @@ else:
         if name in _SUBMODULES:
             return _importlib.import_module(f"nonan.{name}")
         if name in __all__:
-            module = _importlib.import_module("nonan._grad" if name in _OF_GRAD else "nonan._stats")
+            module = _load("_grad" if name in _OF_GRAD else "_stats")
             return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'nonan' has no attribute {name!r}")
 

@@ -46,6 +46,7 @@ def test_any_operands_meet_the_contract(op, dtype):
 
 
 @every_kernel
+@pytest.mark.sweep(2)
 def test_hard_values_meet_the_contract(op, dtype):
     arrays = hard_values(dtype, 2000 if THOROUGH else 60, op.arity)
     assert_meets_contract(op, arrays, on_gpu(op.ufunc, *arrays))

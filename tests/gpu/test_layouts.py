@@ -93,6 +93,7 @@ def test_many_axes(gpu):
     assert_same_bits(on_gpu(lambda x: x - x.T, x), x - x.T)
 
 
+@pytest.mark.slow
 def test_300_mib(gpu):
     x = np.arange(75 << 20, dtype=np.uint32).reshape(-1, 1 << 12)
     on_device = asarray(x)

@@ -16,11 +16,11 @@ jnp = jax.numpy
 COMPLEX = ("mul_no_nan", "xlogy", "complex_div", "complex_abs", "weighted_mean", "normalize")
 
 
-@pytest.mark.sweep(8)
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [*((it, "float64") for it in (*OPS, *STATISTICS)), *((it, "complex128") for it in COMPLEX)],
 )
+@pytest.mark.sweep(14)
 def test_check_grads(name, dtype):
     from jax.test_util import check_grads
 

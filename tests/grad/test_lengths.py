@@ -125,7 +125,7 @@ def test_automatic_and_marked_dynamic_lengths(body, compile):
         (lambda x, *_: (np.pad(x, ((0, 0), (0, 2), (0, 0)), "reflect") ** 2).sum(), 4),
     ],
 )
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(5)
 def test_a_length_that_is_used_as_a_number_is_never_stale(body, graphs, compile):
     compiled = compile(nonan.torch.fuse(body), dynamic=True)
     for length in 12, 8, 11, 7:

@@ -118,6 +118,7 @@ MASKINGS = [
 
 @pytest.mark.parametrize("host", CPU_HOSTS)
 @given(seed=seeds, masking=st.sampled_from(MASKINGS))
+@pytest.mark.slow
 def test_what_is_masked_out_changes_no_gradient(host, seed, masking):
     rng = np.random.default_rng(seed)
     function, (x, *others) = random_function(rng, ELEMENT_WISE), random_operands(rng)

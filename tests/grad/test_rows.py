@@ -94,6 +94,7 @@ def test_windows_of_every_size_in_the_ops_of_a_framework(framework, name):
 
 
 @each_framework
+@pytest.mark.slow
 def test_the_identities_hold_there_too(framework):
     x, w = np.full(9, 0.1, "f4"), np.linspace(1, 2, 9, dtype="f4")
     for split in ({"window": 5}, {"window": Window(halflife=2)}, {"by": np.arange(9) % 2}):
@@ -224,6 +225,7 @@ def test_pytorch_sees_its_codes_unless_it_compiles(path):
         nonan.torch.softmax(x.to("meta"), by=codes.to("meta"))
 
 
+@pytest.mark.slow
 def test_one_compiled_graph_serves_any_number_of_edges_and_nodes(path):
     torch = pytest.importorskip("torch")
     torch.compiler.reset()

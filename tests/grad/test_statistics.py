@@ -38,7 +38,6 @@ def finite_part(function, **options):
     return to_scalar(values)
 
 
-@pytest.mark.sweep(4)
 @pytest.mark.parametrize("function", [*MOMENTS, *EXPONENTIALS, nonan.cross_entropy])
 @pytest.mark.parametrize(
     ("axis", "shapes"),
@@ -49,6 +48,7 @@ def finite_part(function, **options):
         (0, [(1, 3), (1, 1)]),
     ],
 )
+@pytest.mark.sweep(8)
 def test_at_ordinary_points(function, axis, shapes):
     rng = np.random.default_rng(0)
     check_two_orders(partial(function, axis=axis), *(uniform(rng, it) for it in shapes))

@@ -51,9 +51,9 @@ def test_and_are_not_copied():
     assert max(it.cpu_memory_usage for it in profile.events()) < pred.nbytes
 
 
-@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", [*OPS, *STATISTICS])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.sweep(8)
 def test_gradcheck(name, dtype, path):
     count = OPS[name].arity if name in OPS else 1 if name in ("norm", "normalize") else 2
     real = "entr", "rel_entr", "kl_div", "complex_from_parts", "logsumexp", "log_softmax"

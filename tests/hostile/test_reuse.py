@@ -194,7 +194,7 @@ LARGE = "np.broadcast_to(7.0, 12 * MIB)"
         (f"np.ma.array({LARGE})", "nonan.fuse(lambda x: x + 0)(it)"),
     ],
 )
-@pytest.mark.sweep(5)
+@pytest.mark.sweep(9)
 def test_it_is_given_up_for_what_others_allocate_in_a_call(prepared, call):
     run(f"""
         import resource

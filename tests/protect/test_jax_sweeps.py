@@ -47,6 +47,7 @@ def test_the_manual_lists_the_primitives_that_do_not_hold():
         "while_loop",
     ],
 )
+@pytest.mark.sweep(2)
 def test_a_transformation(name):
     jax_transformations.check(name)
 

@@ -80,6 +80,7 @@ def test_weights_that_only_just_exceed_ddof(host, dtype, mean, rest):
 
 
 @pytest.mark.parametrize("ddof", [2, 2.00000000000059])
+@pytest.mark.slow
 def test_and_that_lose_digits_all_in_one_direction(host, ddof):
     x, w = np.zeros(2**16), np.full(2**16, 2e-17)
     x[0], w[:16] = 1, 1 / 8

@@ -65,9 +65,9 @@ def among_ties(rng, dtype, x, y):
         ]
 
 
-@pytest.mark.sweep(2)
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("divisor", DIVISORS, ids=str)
+@pytest.mark.sweep(4)
 def test_against_the_oracle(dtype, divisor):
     rng, part = np.random.default_rng(0), np.finfo(dtype)
     x = np.array(list(dividends(rng, dtype, divisor)))

@@ -1,7 +1,6 @@
 """The array interface that GPU arrays and traced values share."""
 
 import functools
-import importlib
 import inspect
 import math
 from abc import abstractmethod
@@ -22,6 +21,7 @@ from nonan._ir.dtypes import WEAK, DType
 from nonan._ir.ops import BY_UFUNC, TABLE, WHERE, Op
 from nonan._ir.promotion import reduction_dtype, sample_of, type_of
 from nonan._ir.shapes import Axis, Shape, sorted_axes, stand_in
+from nonan._loading import load
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Lengths = SupportsIndex | Sequence[SupportsIndex]
@@ -499,5 +499,5 @@ FUNCTIONS: dict[object, Callable[..., Any]] = {
 @cache
 def _functions() -> Mapping[object, Callable[..., Any]]:
     """With the products and norms that the statistics add when they are loaded."""
-    importlib.import_module("nonan._stats")
+    load("_stats")
     return FUNCTIONS

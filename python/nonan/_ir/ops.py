@@ -1,7 +1,6 @@
 """The primitives: the rows of the table, the foreign ufuncs, and those that only Python knows."""
 
 import enum
-import importlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from nonan import _nonan
+from nonan._loading import load
 
 if TYPE_CHECKING:
     from nonan._autodiff.point import Point, Rule
@@ -169,8 +169,8 @@ class Composite(Op, ABC):
 
 def _named(name: str) -> Op:
     # A new worker has not yet loaded the modules that define the rest of the ops.
-    for module in "nonan._grad", "nonan._stats":
-        importlib.import_module(module)
+    load("_grad")
+    load("_stats")
     return OPS[name]
 
 
