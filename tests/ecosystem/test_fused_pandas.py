@@ -31,6 +31,7 @@ def assert_same(got, expected):
 
 @pytest.mark.hypothesis
 @pytest.mark.parametrize("seed", range(15 * settings().max_examples))
+@pytest.mark.sweep(2)
 def test_random_bodies(seed):
     rng = np.random.default_rng(seed)
     operands = random_pandas(rng, 3)

@@ -103,6 +103,7 @@ def test_memory_stays_flat_over_many_calls():
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("term", ["x * y", "np.tanh(x * y)", "(x * y).sum(0)"])
+@pytest.mark.sweep(2)
 def test_ctrl_c_stops_a_call_that_would_take_hours(threads, term):
     printed = run_scenario(f"""
         nonan.set_num_threads({threads})

@@ -15,6 +15,7 @@ from processes import run_python, start_python
     "ufunc",
     [np.exp, np.tanh, np.floor_divide, np.arctan2, scipy.special.gammaln, np.modf, np.frexp],
 )
+@pytest.mark.sweep(2)
 def test_other_ufuncs_run_their_own_loops(ufunc, dtype):
     nonan.set_num_threads(3)
     operands = hard_values(dtype, 100_001, ufunc.nin)

@@ -140,6 +140,7 @@ def test_results_never_share_memory():
 
 
 @pytest.mark.parametrize(("function", "operands", "expected"), CASES[:7] + CASES[-5:])
+@pytest.mark.sweep(2)
 def test_ready_made_reductions(function, operands, expected):
     assert_same_bits(function(asarray(operands[0]), *operands[1:]).numpy(), expected)
 

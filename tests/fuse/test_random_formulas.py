@@ -44,6 +44,7 @@ def check(formula):
 
 @settings(max_examples=max(settings().max_examples, 400))
 @given(seeds)
+@pytest.mark.slow
 def test_small_arrays_with_the_thresholds_shrunk(shrunk, seed):
     check(random_formula(seed))
 

@@ -377,6 +377,7 @@ def test_exit_with_work_in_flight(adapter):
 
 
 @linux_only
+@pytest.mark.slow
 def test_no_leak_over_ten_thousand_calls(adapter):
     run_script("""
         host = np.ones(2000, "float32")

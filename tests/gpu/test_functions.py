@@ -87,6 +87,7 @@ def test_every_16_bit_value(name, dtype):
 @pytest.mark.parametrize("dtype", COMPLEX, ids=str)
 @pytest.mark.parametrize("name", ["mul_no_nan", "complex_div", "complex_div_smith", "xlogy"])
 @both_ways
+@pytest.mark.sweep(2)
 def test_every_mix_of_special_parts(name, dtype):
     info = np.finfo(dtype)
     sizes = np.array([0, info.smallest_subnormal, 1, 3, info.max, np.inf, np.nan], info.dtype)

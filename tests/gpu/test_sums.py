@@ -28,6 +28,7 @@ def assert_within_bound(got, terms, divisor=1):
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=str)
+@pytest.mark.sweep(2)
 def test_sums_and_means_meet_their_bound(dtype, both_ways):
     rng = np.random.default_rng(0)
     tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)

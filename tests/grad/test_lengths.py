@@ -154,6 +154,7 @@ class Module(torch.nn.Module):
 
 
 @pytest.mark.parametrize("body", [next_token, losses, counts])
+@pytest.mark.sweep(2)
 def test_an_exported_program_serves_every_length_and_keeps_the_rules(body, path, tmp_path):
     dims = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", min=3)}
     example = tuple(map(torch.from_numpy, operands(6, 6)))

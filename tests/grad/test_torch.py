@@ -404,6 +404,7 @@ def test_the_compiler_loses_no_gradient_of_what_is_closed_over(use, compile):
     assert torch.autograd.grad(sum(value), module.shift) == (3,)
 
 
+@pytest.mark.slow
 def test_an_exported_program_runs_in_another_process(tmp_path):
     torch.export.save(torch.export.export(Scaled(), operands()), path := tmp_path / "loss.pt2")
     code = f"""

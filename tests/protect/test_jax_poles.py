@@ -74,6 +74,7 @@ def test_rule_3_beside_a_factor_that_jumps_or_passes_through_zero(seed, modes):
 
 
 @pytest.mark.parametrize(("inner", "outer"), jax_roots.MODES)
+@pytest.mark.sweep(2)
 def test_a_mixed_partial_in_two_arguments(inner, outer):
     slope = inner(protect(lambda x, w: w * jnp.cos(jnp.sqrt(x))))
     assert jax.jit(slope)(0.0, 0.0) == 0

@@ -106,6 +106,7 @@ def compiled(monkeypatch):
 @pytest.mark.parametrize(
     "name", ["where", "logsumexp", "pairs", "tie", "in place", "pole after a mask"]
 )
+@pytest.mark.sweep(2)
 def test_a_compiled_region_is_cured(name, compiled):
     f, x, expected = CURED[name]
     assert_close(gradient(compiled(f, fullgraph=True), x), tensor(expected))

@@ -56,6 +56,7 @@ SECOND = {
 
 @pytest.mark.parametrize("name", CURED)
 @pytest.mark.parametrize("transform", FIRST)
+@pytest.mark.sweep(2)
 def test_it_cures(transform, name):
     f, x, expected = CURED[name]
     assert_close(FIRST[transform](protect(f))(tensor(x)), tensor(expected))

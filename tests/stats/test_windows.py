@@ -83,6 +83,7 @@ def test_each_window_is_within_its_bound(name, seed):
 
 @each_name
 @given(st.integers(0, 2**32))
+@pytest.mark.sweep(2)
 def test_so_is_each_window_in_time(name, seed):
     pd = pytest.importorskip("pandas")
     rng = np.random.default_rng(seed)
