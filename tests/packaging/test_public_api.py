@@ -16,6 +16,7 @@ MODULES = nonan, nonan.gpu, nonan.oracle, nonan.testing
 EXTRAS = "nonan.jax", "nonan.torch"
 # What Python adds to classes by itself, which differs between its versions; and what only raises.
 IMPLICIT = {"__class_getitem__", "__getattr__", "__getstate__", "__replace__", "__setstate__"}
+IMPLICIT |= {"__annotate_func__"}
 IMPLICIT |= {"__post_init__"}  # It is how a dataclass checks its fields.
 
 
