@@ -28,7 +28,6 @@ for testing kernels. ``python -m nonan`` shows a demonstration.
 import importlib as _importlib
 import typing as _typing
 
-from nonan._fuse import fuse
 from nonan._loading import load as _load
 from nonan._nonan import __version__ as __version__
 from nonan._nonan import (
@@ -51,7 +50,6 @@ from nonan._nonan import (
 )
 from nonan._threadpoolctl import register_if_imported as _register_if_imported
 from nonan._threadpoolctl import register_threadpoolctl
-from nonan._trace.constant import constant
 
 _register_if_imported()
 
@@ -103,9 +101,10 @@ __all__ = [
     "xlogy",
 ]
 
-# These and the statistics are loaded at first use, to keep `import nonan` quick.
+# All but the ufuncs is loaded at first use, to keep `import nonan` quick.
 _SUBMODULES = ("gpu", "jax", "oracle", "testing", "torch")
-_OF_GRAD = ("grad", "stop_gradient", "value_and_grad")
+_HOMES = {"constant": "_trace.constant", "fuse": "_fuse"}
+_HOMES |= dict.fromkeys(("grad", "stop_gradient", "value_and_grad"), "_grad")
 
 if _typing.TYPE_CHECKING:
     from nonan import gpu as gpu
@@ -113,6 +112,7 @@ if _typing.TYPE_CHECKING:
     from nonan import oracle as oracle
     from nonan import testing as testing
     from nonan import torch as torch
+    from nonan._fuse import fuse
     from nonan._grad import grad, stop_gradient, value_and_grad
     from nonan._stats import (
         Window,
@@ -134,13 +134,14 @@ if _typing.TYPE_CHECKING:
         weighted_sum,
         weighted_var,
     )
+    from nonan._trace.constant import constant
 else:
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return _importlib.import_module(f"nonan.{name}")
         if name in __all__:
-            module = _load("_grad" if name in _OF_GRAD else "_stats")
+            module = _load(_HOMES.get(name, "_stats"))
             return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'nonan' has no attribute {name!r}")
 

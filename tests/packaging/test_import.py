@@ -1,4 +1,4 @@
-"""`import nonan` leaves the statistics and the gradients to their first use, whatever that is."""
+"""`import nonan` leaves all but the ufuncs to their first use, whatever that is."""
 
 import pickle
 
@@ -15,12 +15,14 @@ from processes import run_python
         "nonan.fuse(lambda x: np.linalg.norm(x))(x)",
         "nonan.grad(lambda x: np.sqrt((x * x).sum()))(x) @ x",
         "nonan.fuse(lambda x: nonan.norm(nonan.stop_gradient(x)))(x)",
+        "nonan.norm(x)",
+        "nonan.constant(x) @ x / 5",
     ],
 )
 def test_the_first_use_loads_them(use):
     printed = run_python(f"""
         import sys, numpy as np, nonan
-        assert not {{"nonan._stats", "nonan._autodiff"}} & set(sys.modules)
+        assert not {{"nonan._stats", "nonan._autodiff", "nonan._ir"}} & set(sys.modules)
         assert set(nonan.__all__) <= set(dir(nonan))
         x = np.array([3.0, 4.0])
         print({use})
