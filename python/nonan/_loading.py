@@ -5,6 +5,8 @@ import os
 import threading
 from types import ModuleType
 
+from nonan._nonan import make_room
+
 _LOCK = threading.RLock()
 
 # A child that is forked in the middle of another thread's import would wait for it for ever.
@@ -15,5 +17,6 @@ if hasattr(os, "register_at_fork"):
 
 
 def load(name: str) -> ModuleType:
+    make_room()
     with _LOCK:
         return importlib.import_module(f"nonan.{name}")

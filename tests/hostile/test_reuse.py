@@ -205,6 +205,18 @@ def test_it_is_given_up_for_what_others_allocate_in_a_call(prepared, call):
     """)
 
 
+@pytest.mark.parametrize("name", ["weighted_mean", "fuse", "grad"])
+def test_it_is_given_up_for_a_part_that_loads_at_its_first_use(name):
+    run(f"""
+        import resource
+        sevens(400)
+        before = mapped_mib()
+        resource.setrlimit(resource.RLIMIT_AS, (before * MIB, -1))
+        nonan.{name}
+        assert mapped_mib() < before - 300
+    """)
+
+
 @pytest.mark.slow
 def test_it_is_given_up_for_the_copy_of_a_tensor():
     pytest.importorskip("torch")
