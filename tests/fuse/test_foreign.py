@@ -38,7 +38,9 @@ def test_position_and_layout_never_select_a_shortcut(shape, dtype):
     assert_same_bits(folded(x), -x)
 
 
-@pytest.mark.parametrize("exponent", [2, -1, 0.5, 3, 2.0, np.float64(0.5), np.array(0.5)], ids=repr)
+@pytest.mark.parametrize(
+    "exponent", [2, -1, 0, 1, 0.5, 3, 2.0, np.float64(0.5), np.array(0.5)], ids=repr
+)
 def test_a_scalar_exponent_takes_numpys_shortcuts_everywhere(exponent):
     reals = np.resize([-np.inf, -0.0, 0.1, 3], 32769)
     for x in reals, np.array([0.1 + 0.3j, complex(np.inf, 1)]):
@@ -48,7 +50,7 @@ def test_a_scalar_exponent_takes_numpys_shortcuts_everywhere(exponent):
 
 
 @pytest.mark.parametrize("value", [-np.inf, -0.0, 9.0, True])
-@pytest.mark.parametrize("exponent", [2, 0.5, np.float64(0.5)])
+@pytest.mark.parametrize("exponent", [2, 0, 0.5, np.float64(0.5)])
 def test_the_power_of_a_numpy_scalar_is_not_that_of_an_array(value, exponent):
     def formula(x):
         return x[0] ** exponent, x[0] ** (abs(x[0] != 1) / 2), (-np.inf) ** ((x[0] != 1) / 2)

@@ -136,6 +136,12 @@ def test_integers_are_promoted_as_on_the_host(dtype):
         assert_within_bound(op, [x], on_gpu(ufunc_of(op), x))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_the_exponent_zero_gives_ones(dtype):
+    x = np.array([0, -2, np.inf, np.nan], dtype)
+    assert_same_bits(on_gpu(lambda x: x**0, x), np.ones_like(x))
+
+
 def test_a_negative_scalar_exponent_of_integers_raises():
     for formula in (lambda n: n**-1), nonan.fuse(lambda n: n**-1):
         with pytest.raises(ValueError, match="negative integer powers"):

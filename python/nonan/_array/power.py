@@ -36,6 +36,8 @@ def raised_to(base: "ArrayOperators", exponent: Any, **options: Any) -> Any:
     dtype = base.dtype
     if np.isscalar(exponent) or (type(exponent) is np.ndarray and not exponent.shape):
         ufunc, dtype = _Probe(0, dtype) ** exponent
+        if ufunc.__name__ == "_ones_like":  # NumPy 2.2's private ufunc, which no back end has.
+            ufunc, exponent = np.power, exponent if base._is_scalar else 0
     if base._is_scalar and _is_scalar(exponent):
         if ufunc is np.power or base.dtype.kind != "f":
             return _of_scalars(base, base, exponent)
