@@ -27,6 +27,23 @@ def test_a_result_that_does_not_fit_is_a_memory_error():
     assert output == ["refused"]
 
 
+def test_no_thread_is_still_starting_when_the_first_call_returns():
+    # One that was would abort under a cap set just then. On one core, most start late.
+    grown = run_scenario("""
+        def first_call():
+            nonan.div_no_nan(x, 4, out=out)
+            before, _ = mapped_and_resident_bytes()
+            time.sleep(0.02)
+            print(mapped_and_resident_bytes()[0] - before, flush=True)
+
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        nonan.set_num_threads(16)
+        for _ in range(20):
+            in_child(first_call)
+    """)
+    assert max(map(int, grown)) < 8 << 20
+
+
 @pytest.mark.parametrize(
     ("threads", "rooms"),
     [

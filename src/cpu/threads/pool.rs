@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
@@ -100,16 +100,26 @@ fn pool_with(workers: usize) -> Option<Arc<ThreadPool>> {
         while wanted > present && !pages::has_room(wanted * WORKER_BYTES) {
             wanted /= 2;
         }
-        let builder = ThreadPoolBuilder::new()
-            .num_threads(wanted)
-            .thread_name(|index| format!("nonan-{index}"));
         if wanted > present
-            && let Ok(larger) = builder.build()
+            && let Some(larger) = started_pool(wanted)
         {
             *pool = Some(Arc::new(larger));
         }
     }
     pool.clone()
+}
+
+/// Waits until each worker has started, since the room that it needs may be gone after the call.
+fn started_pool(workers: usize) -> Option<ThreadPool> {
+    let (started, starts) = mpsc::channel();
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(workers)
+        .thread_name(|index| format!("nonan-{index}"))
+        .start_handler(move |_| started.send(()).unwrap_or(()))
+        .build()
+        .ok()?;
+    starts.iter().take(workers).for_each(drop);
+    Some(pool)
 }
 
 type Task<'a> = dyn Fn(usize) + Sync + 'a;
