@@ -5,8 +5,9 @@ set -euo pipefail
 uv=$1 wheel=$2 pythons=$3
 shift 3
 
-# The minimums that pyproject.toml states.
-oldest=(numpy==2.2.0 ml_dtypes==0.7.0 threadpoolctl==3.2.0)
+# The minimums that pyproject.toml states. Before 2.2.2, NumPy itself crashes on a comparison that
+# the random formulas make: of a strided integer array with an int outside its dtype's range.
+oldest=(numpy==2.2.2 ml_dtypes==0.7.0 threadpoolctl==3.2.0)
 # Without constraints.txt, so that a release which breaks us shows here first.
 newest=(--upgrade --group ecosystem)
 # Numba holds NumPy back for a while after each release.
