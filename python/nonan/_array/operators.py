@@ -35,7 +35,7 @@ class Keywords(NamedTuple):
     casting: Any = "same_kind"
 
 
-NO_KEYWORDS = Keywords()
+NO_KEYWORDS: Keywords = Keywords()
 
 
 def _as_numpys(*later: str, **idle: object) -> Callable[[Method], Method]:
