@@ -1,6 +1,7 @@
 """The derivatives of indexing and joining, against PyTorch's and JAX's own."""
 
 import io
+import itertools
 import tracemalloc
 from functools import cache, partial
 
@@ -15,6 +16,7 @@ from nonan._autodiff.transforms import vjp
 from nonan._ir.graph import Node
 from nonan._ir.ops import INPUT
 from nonan._trace.interpreter import make_graph
+from nonan._trace.pytorch_readings import check_arrays
 
 jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
 
@@ -58,10 +60,21 @@ def test_functions(host):
         np.testing.assert_array_equal(got, expected, name)
 
 
+def has_two_readings(ndim, key):
+    try:
+        check_arrays(ndim, key)
+    except TypeError:
+        return True
+    return False
+
+
 @pytest.mark.parametrize("name", ["numpy", "replay"])
 def test_random_keys(name):
     for seed in range(40):
         shape, key = indexing.random_key(np.random.default_rng(seed))
+        if name == "replay" and has_two_readings(len(shape), key):
+            # After a leading array, both libraries put the arrays' axes first.
+            shape, key = (1, *shape), (np.array([0]), *key)
         body, arrays = indexing.with_arrays_as_arguments(key)
         if name == "replay":  # To PyTorch an index of bytes is a mask.
             arrays = [it.astype("int16") if it.dtype == "uint8" else it for it in arrays]
@@ -295,7 +308,6 @@ def test_the_gradient_of_many_parts_is_linear_in_their_number():
 
 
 def test_bytes_as_an_index_have_two_readings_in_pytorch():
-    torch = pytest.importorskip("torch")
     x, i = torch.tensor([10.0, 20, 30]), torch.tensor([1, 0, 1], dtype=torch.uint8)
     for body in lambda x, i: x[i], lambda x, i: x[None][:, i]:
         with pytest.raises(TypeError, match="is a mask in PyTorch"):
@@ -311,3 +323,36 @@ def test_an_index_that_jax_would_wrap_around_is_refused():
         assert gather(x, np.array([1])).tolist() == [20]
         with pytest.raises(OverflowError, match="wrap these integers"):
             gather(x, np.array([2**32 + 1]))
+
+
+def test_an_index_gives_pytorchs_result_or_is_refused_where_numpys_differs():
+    x = np.arange(16.0).reshape(2, 2, 2, 2)
+    items = 1, slice(None), None, ..., [1, 0], np.array([[0, 1], [1, 1]])
+    refused = 0
+    for key in (it for count in (2, 3, 4) for it in itertools.product(items, repeat=count)):
+        try:
+            by_numpy = x[key].tolist()
+        except IndexError:
+            continue
+        by_pytorch = torch.tensor(x)[key].tolist()
+        fused = nonan.torch.fuse(lambda x, key=key: x[key])
+        if by_numpy == by_pytorch:
+            assert fused(torch.tensor(x)).tolist() == by_pytorch, key
+        else:
+            refused += 1
+            with pytest.raises(TypeError, match="order the axes"):
+                fused(torch.tensor(x))
+    assert refused
+
+
+def test_the_advice_for_an_index_with_two_readings_gives_pytorchs():
+    x, i = torch.arange(8.0).reshape(2, 2, 2), torch.tensor([1, 0])
+    with pytest.raises(TypeError, match=r"x\[0\]\[:, i\]"):
+        nonan.torch.fuse(lambda x, i: x[0, :, i])(x, i)
+    assert nonan.torch.fuse(lambda x, i: x[0][:, i])(x, i).equal(x[0, :, i])
+
+    lists = [[0, 1], [1, 0]]
+    with pytest.raises(TypeError, match="list of lists"):
+        nonan.torch.fuse(lambda x: x[lists])(x)
+    assert nonan.torch.fuse(lambda x: x[tuple(lists)])(x).equal(x[tuple(lists)])
+    assert nonan.torch.fuse(lambda x: x[np.array(lists)])(x).equal(x[torch.tensor(lists)])

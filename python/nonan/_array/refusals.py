@@ -26,7 +26,7 @@ ALTERNATIVES = {
     "cov": "nonan.covariance_matrix(x.T, ddof=1)",
     "corrcoef": "nonan.correlation_matrix(x.T, fill=np.nan)",
     "outer": "x.ravel()[:, None] * y.ravel()",
-    "diff": "x[..., 1:] - x[..., :-1]",
+    "diff": "x[..., 1:] - x[..., :-1], with the slices on the axis that you want",
     "round": "np.rint(x), which rounds to whole numbers",
     "around": "np.rint(x), which rounds to whole numbers",
     "flip": "x[::-1], with a slice for each axis",

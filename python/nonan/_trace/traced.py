@@ -324,6 +324,7 @@ class Traced(ArrayOperators):
             pytorch_readings.check_index(key)
         if self.trace.is_pytorchs:
             pytorch_readings.check_bytes(key)
+            pytorch_readings.check_arrays(self.ndim, key)
         if probe := self.trace.probe:
             items = key if isinstance(key, tuple) else (key,)
             if all(views.is_basic_index(it) or probe.is_symbolic(it) for it in items):
