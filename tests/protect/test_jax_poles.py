@@ -54,6 +54,10 @@ def kinds_of_sites(function):
         lambda x: (jnp.sqrt(x * x) + jnp.sign(x)) ** 2 - jnp.sign(x) ** 2,
         lambda x: jnp.copysign(jnp.sqrt(x * x), x),
         lambda x: jnp.copysign(1.0, x) * jnp.sqrt(x * x),
+        lambda x: jnp.where(x < 0, -(r := jnp.sqrt(x * x)), r),
+        lambda x: jnp.where(x < 0, x, jnp.sqrt(x * x)),
+        lambda x: jnp.where(x < 0, jnp.exp(-(r := jnp.sqrt(x * x))), jnp.exp(r)),
+        lambda x: lax.map(lambda r: jnp.where(x < 0, -r, r), jnp.sqrt(x * x)[None])[0],
         lambda x: jnp.ceil(x) * jnp.exp(jnp.log(x)),
         lambda x: lax.map(lambda it: (2 * jnp.floor(it) + 1) * jnp.sqrt(it * it), x[None])[0],
     ],
@@ -167,6 +171,9 @@ def test_a_true_zero_before_a_pole_wins(probabilities):
         (lambda x: (jnp.sign(x) * x + jnp.sqrt(x * x)).sum(), [0, 2], [0, 2]),
         (lambda x: jnp.cos(jnp.linalg.norm(jnp.sign(x) * x)), [0, 0], [0, 0]),
         (lambda x: jnp.linalg.norm(x, 3), [0, 0], [0, 0]),
+        (lambda x: jnp.where((r := jnp.sqrt(x * x)) < 1, r, (r * r + 1) / 2).sum(), [0, 2], [0, 2]),
+        (lambda x: jnp.where(x > 0, jnp.sqrt(x * x), -x).sum(), [0, 2], [-1, 1]),
+        (lambda x: jax.nn.leaky_relu(jax.nn.elu(2 * jnp.sqrt(x * x))).sum(), [0, 2], [0, 2]),
     ],
 )
 @pytest.mark.sweep(3)

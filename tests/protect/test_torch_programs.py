@@ -13,6 +13,9 @@ from protect.test_torch_protect import (  # noqa: E402
     CURED,
     LAYERS,
     NOT_INVENTED,
+    huber,
+    modulus,
+    signed,
     gradient,
     parameter_gradients,
     spoiled,
@@ -118,12 +121,12 @@ def test_a_compiled_region_sees_a_jump(name, compiled):
     assert gradient(compiled(f, fullgraph=True), x)[0].isnan()
 
 
-def modulus(x):
-    return (x * x).sqrt()
-
-
 def masked(x, y):
     return torch.where(x > 0, x.sqrt(), 0) * y
+
+
+def with_sign(x, r):
+    return x.sign() * r
 
 
 class StraightSign(torch.autograd.Function):
@@ -144,6 +147,11 @@ ACROSS = {
         lambda region, x: region(lambda s, x: s * modulus(x))(StraightSign.apply(x), x),
         torch.nan,
     ),
+    "root passed in": (lambda region, x: region(with_sign)(x, modulus(x)), torch.nan),
+    "root passed through": (lambda region, x: x.sign() * region(torch.sin)(modulus(x)), torch.nan),
+    "choice after": (lambda region, x: signed(x, region(modulus)(x)), torch.nan),
+    "choice inside": (lambda region, x: region(signed)(x, modulus(x)), torch.nan),
+    "choice with no kink": (lambda region, x: region(huber)(modulus(x)), 0),
     "masked": (lambda region, x: region(masked)(x, x.ceil()), 0),
     "added": (lambda region, x: x.sign() + region(modulus)(x), 0),
     "no jump": (lambda region, x: region(modulus)(region(torch.sin)(x)), 0),
@@ -162,6 +170,14 @@ def test_a_jump_is_seen_across_the_edge_of_a_region(kind, name, compiled):
     x = tensor([0]).requires_grad_()
     protect(lambda x: f(region, x).sum())(x).backward()
     assert_close(x.grad, tensor([expected]), equal_nan=True)
+
+
+@pytest.mark.parametrize("f", [with_sign, signed])
+def test_a_jump_is_seen_in_a_checkpoint_within_another(f):
+    inner = partial(checkpoint, f, use_reentrant=True)
+    x = tensor([0]).requires_grad_()
+    protect(checkpoint(inner, x, modulus(x), use_reentrant=True).sum()).backward()
+    assert x.grad.isnan()
 
 
 @pytest.mark.parametrize("kind", ["compiled", "checkpoint"])

@@ -68,6 +68,24 @@ def masked_softmax(x):
     return x.masked_fill(tensor([1, 0]) == 1, -inf).softmax(0)
 
 
+def modulus(x):
+    return (x * x).sqrt()
+
+
+def signed(x, r):
+    return torch.where(x < 0, -r, r)
+
+
+def signed_in_place(is_negative, r):
+    r = r.clone()
+    r[is_negative] *= -1
+    return r
+
+
+def huber(r):
+    return torch.where(r < 1, r * r / 2, r - 0.5)
+
+
 PAIR = [[0.0, 0.0], [3.0, 4.0]]
 CURED = {
     "where": (lambda x: torch.where(x > 0, x.sqrt(), 0).sum(), [-1, 0, 4], [0, 0, 0.25]),
@@ -161,6 +179,14 @@ CURED = {
         [0, 2],
         [1, 1],
     ),
+    "choice without a kink": (lambda x: huber(modulus(x)).sum(), [0, 2], [0, 1]),
+    "choice of a constant": (
+        lambda x: torch.where((r := modulus(x)) < 1, (-r).exp(), 0).sum(),
+        [0, 2],
+        [0, 0],
+    ),
+    "choice after a sum": (lambda x: huber(modulus(x).sum()), [0, 2], [0, 1]),
+    "choice that discards": (lambda x: torch.where(x > 0, modulus(x), -x).sum(), [0, 2], [-1, 1]),
     "tie before a pole": (lambda x: mixture(x.clamp(0, 3)), [0, 2], [0, 0.5]),
     "overflow": (lambda x: (1 / (1 + (-x).exp())).sum(), [-1000, 0], [0, 0.25]),
     "complex": (lambda x: (x * torch.tensor([1j, nan])).exp()[0].imag, [0, 1], [1, 0]),
@@ -257,6 +283,20 @@ NOT_INVENTED = {
     "floor of a quotient": (
         lambda x: ((2 * x.div(2, rounding_mode="floor") + 1) * (x * x).sqrt()).sum(),
         [0],
+    ),
+    "choice of signs": (lambda x: signed(x, modulus(x)).sum(), [0]),
+    "choice of signs in place": (
+        lambda x: signed_in_place(tensor([0, 1]) == 1, modulus(x)).sum(),
+        [0, -1],
+    ),
+    "choice of one branch with no root": (lambda x: torch.where(x < 0, x, modulus(x)).sum(), [0]),
+    "choice that meets at 1": (
+        lambda x: torch.where(x < 0, (-modulus(x)).exp(), modulus(x).exp()).sum(),
+        [0],
+    ),
+    "signed distance": (
+        lambda x: signed(x, modulus(x[:, None] - tensor([0, 5])).amin(1)).sum(),
+        [0, 1],
     ),
     "slope that is infinite": (lambda x: x.sqrt().sum(), [0]),
 }
@@ -367,7 +407,7 @@ def test_a_norm_meets_a_jump_outside_the_protected_graph():
     assert_close(found, tensor([nan, 1]), equal_nan=True)
 
 
-@pytest.mark.parametrize("name", ["signed norm", "polar", "ceil"])
+@pytest.mark.parametrize("name", ["signed norm", "polar", "ceil", "choice of signs"])
 def test_a_jump_in_a_checkpoint(name):
     f, x = NOT_INVENTED[name]
     assert gradient(protect(lambda x: checkpoint(f, x, use_reentrant=False)), x)[0].isnan()

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import torch
@@ -232,10 +232,16 @@ def wrap_engine(wrapper: Callable[..., Any]) -> None:
 
         @functools.wraps(run)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
-            if _SHARES_CONTEXT:
+            if not _SHARES_CONTEXT:
+                with torch.autograd.set_multithreading_enabled(False):
+                    return wrapper(run, *args, **kwargs)
+            enclosing = _context_of_engine()
+            try:
                 return wrapper(run, *args, **kwargs)
-            with torch.autograd.set_multithreading_enabled(False):
-                return wrapper(run, *args, **kwargs)
+            finally:
+                # A pass erases it, also for the hooks of the node that began that pass.
+                if enclosing is not None:
+                    torch._C._stash_obj_in_tls("context", enclosing)
 
         vars(wrapped)["nonan"] = True
         for it in wrapped, wrapper:
@@ -247,10 +253,11 @@ def in_caller_of_engine(variable: ContextVar[T]) -> T | None:
     """Its value in the thread that began this pass. A device's nodes may run in another."""
     if not _SHARES_CONTEXT:
         return variable.get(None)
-    if not torch._C._is_key_in_tls("context"):
-        return None
-    found: T | None = torch._C._get_obj_in_tls("context").get(variable)
-    return found
+    return None if (context := _context_of_engine()) is None else context.get(variable)
+
+
+def _context_of_engine() -> Context | None:
+    return torch._C._get_obj_in_tls("context") if torch._C._is_key_in_tls("context") else None
 
 
 # Transforms

@@ -6,7 +6,8 @@ merely flat there. Only the ops that `facts` cannot clear are watched, and the s
 one of them has a singular element.
 
 A norm has the slope 0 only in a function that is continuous around it. So the search also follows
-each jump, as that of `sign`: `sign(x) * sqrt(x * x)` is `x`.
+each jump, as that of `sign`: `sign(x) * sqrt(x * x)` is `x`. So is `where(x < 0, -norm, norm)`,
+and a norm keeps its NaN wherever it is chosen from two branches that vary and meet.
 """
 
 import itertools
@@ -292,6 +293,8 @@ class _Traced(NamedTuple):
 
 def _complete(traced: _Traced, *, has_jumps: bool = False) -> _Traced:
     value, *signals = traced if has_jumps else traced[:4]
+    if _inexact(value) is None:
+        return _Traced(value)
     return _Traced(value, *(blank(value) if it is None else it for it in signals))
 
 
@@ -361,7 +364,25 @@ def _may_jump(eqn: Any) -> bool:
 
 
 def _has_jumps(closed: Any) -> bool:
-    return any(map(_may_jump, walk.equations(closed.jaxpr)))
+    return any(_may_jump(it) or _is_choice(it) for it in walk.equations(closed.jaxpr))
+
+
+def _is_choice(eqn: Any) -> bool:
+    is_pair = eqn.primitive.name == "select_n" and len(eqn.invars) == 3
+    return is_pair and walk.is_inexact(eqn.outvars[0].aval)
+
+
+def _may_switch(test: _Traced, if_false: _Traced, if_true: _Traced) -> Any:
+    """Where the branch that is not taken moves and meets the other, or `None` for nowhere.
+
+    A choice that tests its own branch, as `elu` does, is a tie like that of `maximum`.
+    """
+    branches = if_false, if_true
+    is_tie = test.shadow is not None and any(test.shadow is it.shadow for it in branches)
+    if is_tie or any(it.moves is None for it in branches):
+        return None
+    moves = jnp.where(test.value, if_false.moves, if_true.moves)
+    return jnp.where(jnp.equal(if_false.value, if_true.value), moves, 0)
 
 
 def _own_jumps(eqn: Any, given: list[_Traced], result: Any, moves: Any) -> Any:
@@ -398,6 +419,8 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
     results = _evaluate(eqn, values)
     if not any(active) or not results:
         return list(map(_Traced, results)), state
+    if eqn.primitive.name in ("lt", "le", "gt", "ge"):  # It tells a choice what it has tested.
+        return [_Traced(results[0], shadow=given[0].shadow)], state
     is_seen = eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED)
     if is_seen or walk.is_copysign(eqn):
         body = walk.inside(eqn) or walk.bodies(eqn)[0]
@@ -429,8 +452,10 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
         own = _own_jumps(eqn, given, result, moves[at])
         for signals in moves, is_flat, jumps:
             signals[at] = _plus(signals[at], own)
-        if jumps[at] is not None and shadows[at] is not None and not _is_linear(eqn, active):
-            has_met[at] = _plus(has_met[at], jnp.where(shadows[at] != 0, jumps[at], 0))
+        met = None if _is_linear(eqn, active) else jumps[at]
+        met = _may_switch(*given) if _is_choice(eqn) and all(active[1:]) else met
+        if met is not None and shadows[at] is not None:
+            has_met[at] = _plus(has_met[at], jnp.where(shadows[at] != 0, met, 0))
     name = eqn.primitive.name
     if state is not None:
         state, masks = list(state), _singular(eqn, values, results, active, is_first)

@@ -136,6 +136,7 @@ class _Pass:
         if not all(_PROTECTED in it.metadata for it in starts):
             protected = nodes.behind((it for it in graph if _PROTECTED in it.metadata), keep)
 
+        self._tell_outer(starts)
         lower = {id(it): it for node in protected if (it := node.metadata.get(_DERIVATIVE))}
         self._has_tangents = any(it.is_tangent for it in lower.values())
         self._derivative.order += max((it.order for it in lower.values()), default=0)
@@ -189,6 +190,14 @@ class _Pass:
             for it in layers:
                 _hook(it, _AFTER)
         self._inherit(lower, is_dual)
+
+    def _tell_outer(self, starts: list[Node]) -> None:
+        """The roots that lie before a reentrant checkpoint need to know what it hides."""
+        this = self
+        while outer := this._outer:
+            if outer._roots:
+                factors.note_inside(this._region, [factors.inside(starts)])
+            this = outer
 
     def _first_edges(self) -> list[tuple[Node, int]]:
         return [
@@ -465,13 +474,16 @@ class _Pass:
         at = -1 if kind_of(node).name == "LinalgSlogdet" else 0
         if (mark := marks[at]) is None or (later := higher[at]) is None:
             return gradients, torch.tensor(False)
+        is_seen = node is internals.inner(node) and not internals.hides_its_op(node)
+
+        def at_zero() -> factors.Mask:
+            return not is_seen or roots.singular(node)
+
         if later is not mark:
-            is_stopped = later & ~mark
-            if node is internals.inner(node) and not internals.hides_its_op(node):
-                is_stopped = is_stopped & roots.singular(node)
-            self._derivative.stops.append(host.any_of(is_stopped))
+            self._derivative.stops.append(host.any_of(later & ~mark & at_zero()))
         policy = self._policy_for(node, cotangents)
         if self._jumps:
+            self._jumps.note_root(node, cotangents[at], at_zero)
             policy = policy.without_factors(self._jumps.meets(node))
         if kind_of(node).name in nodes.DECOMPOSITIONS:
             used = roots.singular(node) & mark

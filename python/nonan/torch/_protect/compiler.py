@@ -16,15 +16,13 @@ from nonan.torch import _internals as internals
 from nonan.torch._protect import backward, factors, nodes
 from nonan.torch._protect.products import tensors_in
 
-#: For each time that the region now being compiled was traced, whether a result may jump.
-_MAY_JUMP = ContextVar[list[bool]]("may_jump")
+#: For each time that the region now being compiled was traced, what it hides.
+_TRACES = ContextVar[list[factors.Inside]]("traces")
 
 
 def _protected(*values: Any) -> tuple[Any, ...]:
     backward.protect_results(tensors := tensors_in(values))
-    graph = nodes.behind(starts := [it.grad_fn for it in tensors if it.grad_fn])
-    jumps = factors.Jumps(graph, factors.Users(graph), graph)
-    _MAY_JUMP.get([]).append(any(map(jumps.reach, starts)))
+    _TRACES.get([]).append(factors.inside([it.grad_fn for it in tensors if it.grad_fn]))
     return values
 
 
@@ -54,12 +52,11 @@ def backend(
     if any(internals.begins_forward_mode(it.target) for it in module.graph.nodes):
         backward.warn("protect cannot guard forward mode within a compiled region")
     guard(module)
-    token = _MAY_JUMP.set(traces := list[bool]())
+    token = _TRACES.set(traces := list[factors.Inside]())
     try:
         compiled = internals.inductor(module, inputs, mode, options)
     finally:
-        _MAY_JUMP.reset(token)
-    may_jump = any(traces) or not traces
+        _TRACES.reset(token)
 
     def run(*args: Any) -> Any:
         first = internals.next_sequence_number()
@@ -71,7 +68,8 @@ def backend(
 
         starts = [it.grad_fn for it in (*results, *args) if isinstance(it, Tensor) and it.grad_fn]
         for node in nodes.behind(filter(is_new, starts), is_new):
-            node.metadata[nodes.COMPILED] = may_jump
+            node.metadata[nodes.COMPILED] = True
+            factors.note_inside(node, traces or [factors.Inside(True, True)])
         return results
 
     return run

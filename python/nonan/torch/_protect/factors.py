@@ -2,7 +2,8 @@
 
 A zero that holds still is a mask. One that varies, as `y` does in `y * sqrt(x)`, discards the root
 from a first derivative but not from a second. One that jumps, as `sign(x)` does, discards nothing.
-Nor has a norm the slope 0 beside a jump, for `sign(x) * sqrt(x * x)` is `x`.
+Nor has a norm the slope 0 beside a jump, for `sign(x) * sqrt(x * x)` is `x`, or before a choice
+between two branches that vary, as in `where(x < 0, -norm, norm)`.
 """
 
 import functools
@@ -21,7 +22,7 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import host, nodes
 from nonan.torch._protect.nodes import kind_of
-from nonan.torch._protect.products import is_dense
+from nonan.torch._protect.products import is_dense, tensors_in
 
 #: For each element, or for all alike.
 Mask: TypeAlias = Tensor | bool
@@ -43,6 +44,7 @@ _MOVES = {
     "Index": ("indices",),
     "T": (),
 }
+_SUMS = {"Sum", "Mean", *nodes.PRODUCTS} - {"Mul", "Div", "Addcmul", "NativeDropout"}
 #: How many ops in a row a mask is followed through.
 _DEPTH = 8
 
@@ -193,9 +195,35 @@ class Outside(NamedTuple):
     has_jump: Mask = False
     #: Whether an argument comes from a function that hides its ops.
     is_hidden: Mask = False
+    #: Whether one of its results goes on to a choice of branches.
+    has_choice: Mask = False
+
+
+class Inside(NamedTuple):
+    """What such a region hides from the pass around it."""
+
+    #: Whether one of its results may jump.
+    has_jump: bool = False
+    #: Whether one of its arguments goes on to a choice of branches.
+    has_choice: bool = False
 
 
 _NOTHING = Outside()
+
+
+def inside(results: list[Node]) -> Inside:
+    graph = nodes.behind(results)
+    jumps = Jumps(graph, Users(graph), graph)
+    has_choice = any(not it.next_functions for it in _before_choices(graph))
+    return Inside(any(map(jumps.reach, results)), has_choice)
+
+
+def note_inside(region: Node, found: Iterable[Inside]) -> None:
+    region.metadata[nodes.INSIDE] = Inside(*map(any, zip(_inside_of(region), *found, strict=True)))
+
+
+def _inside_of(node: Node) -> Inside:
+    return node.metadata.get(nodes.INSIDE, Inside()) if kind_of(node).is_opaque else Inside()
 
 
 class Jumps:
@@ -223,6 +251,7 @@ class Jumps:
             if it is not None and self._is_beside(node, at)
         )
         self._met: dict[Node, Mask] = dict.fromkeys(nodes.behind(beside), self._is_any)
+        self._chosen = _before_choices(graph)
 
     def reach(self, node: Node) -> bool:
         return node in self._after
@@ -231,7 +260,18 @@ class Jumps:
         sources = {it for it, _ in region.next_functions if it is not None}
         is_given = not self._after.isdisjoint(sources) and self._is_any
         is_hidden = (self._is_hidden(it) for it in sources if nodes.COMPILED not in it.metadata)
-        return Outside(any_flag([is_given, self.meets(region)]), any_flag(is_hidden))
+        has_jump = any_flag([is_given, self.meets(region)])
+        return Outside(has_jump, any_flag(is_hidden), self._has_choice(region))
+
+    def _has_choice(self, node: Node) -> Mask:
+        return node in self._chosen or self._outer.has_choice
+
+    def note_root(self, node: Node, cotangent: Tensor, at_zero: Callable[[], Mask]) -> None:
+        """Where its cotangent is 0 there is no kink, and 0 is the slope of the branch taken."""
+        if (has_choice := self._has_choice(node)) is not False and is_dense(cotangent):
+            has_kink = host.any_of((cotangent != 0) & at_zero())
+            with internals.without_transforms():
+                self._met[node] = self._met.get(node, False) | has_choice & has_kink
 
     def _is_hidden(self, node: Node) -> Mask:
         """A custom function may be a `sign` with a slope of its own."""
@@ -270,11 +310,15 @@ class Jumps:
     def move(self, node: Node, from_root: Collection[Node], marks: nodes.Cotangents) -> None:
         edges, name = node.next_functions, kind_of(node).name
         is_pair = name in ("Mul", "Div") and node is internals.inner(node) and len(edges) == 2
+        # That of a reentrant checkpoint is known only now that it has run.
+        hidden = _inside_of(node)
+        if hidden.has_choice:
+            self._chosen |= _before_choices([node])
         for at, (operand, _) in enumerate(edges):
             if operand not in from_root or all(it is None for it in marks):
                 continue
             if not is_pair:
-                own = self._is_beside(node, at) and self._is_any
+                own = hidden.has_jump or (self._is_beside(node, at) and self._is_any)
             elif edges[0] == edges[1]:
                 own = False
             else:
@@ -305,8 +349,34 @@ def _is_at_jump(node: Node) -> Mask:
     if kind.name == "Copysign":
         return any(it is not None for it, _ in node.next_functions[1:])
     if kind.is_opaque:
-        return bool(node.metadata.get(nodes.COMPILED))
+        return _inside_of(node).has_jump
     return kind.name in _SIGNS or _is_rounding(node)
+
+
+def _is_choice(node: Node) -> bool:
+    """Whether a mask chooses between two branches that both vary."""
+    name = kind_of(node).name
+    if name == "IndexPut":
+        indices = tensors_in(internals.stored(internals.inner(node), ["indices"])[0])
+        if indices and all(it.dtype is not torch.bool for it in indices):
+            return False
+    elif name not in ("Where", "MaskedScatter"):
+        return _inside_of(node).has_choice
+    return sum(it is not None for it, _ in node.next_functions) > 1
+
+
+def _before_choices(graph: list[Node]) -> set[Node]:
+    """The nodes whose elements reach a choice without being summed.
+
+    A node saves nothing that tells whether two branches meet. A choice that is made later, as by
+    an activation or a loss, has no reason to switch just where one term of a sum is zero.
+    """
+
+    def keeps_elements(node: Node) -> bool:
+        name = kind_of(node).name
+        return name not in _SUMS
+
+    return set(nodes.behind(filter(_is_choice, graph), keeps_elements))
 
 
 def _forms(graph: list[Node]) -> dict[Node, int]:

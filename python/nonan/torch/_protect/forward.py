@@ -3,7 +3,7 @@
 A `where` or an index drops a discarded tangent by itself. For rule 3, two kinds of zero must not
 win: a factor that depends on a root at its zero, and a tangent that was *lost* to a flat step or
 to cancellation, though its value varies. A lost tangent wins only in a norm, and that norm gets
-its NaN back if it meets a jump, as in `sign(x) * sqrt(x * x)`.
+its NaN back if it meets a jump, as in `sign(x) * sqrt(x * x)`, or a choice of branches that meet.
 """
 
 import re
@@ -144,6 +144,15 @@ def _may_hold(mask: Tensor) -> bool:
     return _flag(mask) is not False
 
 
+def _may_switch(name: str, args: Sequence[Any]) -> Tensor | bool:
+    """Whether a mask may choose between two branches where they meet."""
+    if name == "where":
+        return _flag(args[1] == args[2])
+    is_put = name in ("indexput", "indexputimpl")
+    is_masked = is_put and any(it.dtype is torch.bool for it in tensors_in(args[1]))
+    return is_masked or name == "maskedscatter"
+
+
 class _Tangents(ZeroWins):
     """Guards one call of a function of PyTorch's."""
 
@@ -191,6 +200,8 @@ class _Tangents(ZeroWins):
             result = internals.out_of_place(op)(*args, **kwargs)
             is_at_zero = jumps = _flag(_JUMPS[name](result, *args, **kwargs))
             self._jumps = name not in ("atan2", "copysign") and jumps
+        if len(known) > 1:
+            self._meets_jump = self._meets_jump | _may_switch(name, args)
         results = op(*args, **kwargs)
         made = list(filter(_is_tracked, tensors_in([results])))
         is_modulus = flats.MODULI.get(name) == 1

@@ -29,8 +29,8 @@ DECOMPOSITIONS = {
 }
 #: The names that `views` gives to ops that it cannot tell, and the key under which it keeps a kind.
 UNKNOWN, UNKNOWN_POINTWISE, KIND = "Unknown", "UnknownPointwise", "nonan.kind"
-#: A key of the metadata of a region of our backend. Its value is whether a result may jump.
-COMPILED = "nonan.compiled"
+#: Keys of metadata: that it is a region of our backend, and what is known of a region's inside.
+COMPILED, INSIDE = "nonan.compiled", "nonan.inside"
 #: These save tensors, but only to choose where their cotangent goes.
 _SELECTIONS = re.compile("Relu|Threshold|Where|MaskedFill|Embedding|Index|Gather|MaxPool.*Indices")
 #: These make a NaN only from an operand that is not finite. They are where the time goes.
