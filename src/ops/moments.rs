@@ -51,7 +51,8 @@ pub struct MomentsIn<P, const PAIRS: bool>(PhantomData<P>);
 impl<P: Precision, const PAIRS: bool> Aggregation for MomentsIn<P, PAIRS> {
     type State<S: Simd> = Moments<S, P, PAIRS>;
     type Scaled = MomentsIn<InScaled, true>;
-    const WORDS: usize = 3 + P::Exact::WORDS + P::WORDS * (2 + PAIRS as usize);
+    const WORDS: usize =
+        2 + (1 + P::Exact::WORDS) * !P::HAS_MASK as usize + P::WORDS * (2 + PAIRS as usize);
 }
 
 #[derive(Clone, Copy)]
@@ -154,16 +155,20 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
 
     #[inline(always)]
     fn read(simd: S, words: &mut Iter<'_, Word>) -> Self {
+        let zero = f64x8::splat(simd, 0.0);
         Self {
             centre: read(simd, words),
-            count: read(simd, words),
+            count: if P::HAS_MASK { zero } else { read(simd, words) },
             rank: read(simd, words),
-            weight: Extended::read(simd, words),
+            weight: match P::HAS_MASK {
+                true => Extended::of(zero),
+                false => Extended::read(simd, words),
+            },
             drift: Extended::read(simd, words),
             squares: Extended::read(simd, words),
             pairs: match PAIRS {
                 true => Extended::read(simd, words),
-                false => Extended::of(f64x8::splat(simd, 0.0)),
+                false => Extended::of(zero),
             },
         }
     }
@@ -171,14 +176,27 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
     #[inline(always)]
     fn write(self, words: &mut IterMut<'_, Word>) {
         write(self.centre, words);
-        write(self.count, words);
+        if !P::HAS_MASK {
+            write(self.count, words);
+        }
         write(self.rank, words);
-        self.weight.write(words);
+        if !P::HAS_MASK {
+            self.weight.write(words);
+        }
         self.drift.write(words);
         self.squares.write(words);
         if PAIRS {
             self.pairs.write(words);
         }
+    }
+
+    #[inline(always)]
+    fn with_count(mut self, count: f64x8<S>) -> Self {
+        if P::HAS_MASK {
+            self.count = count;
+            self.weight = Extended::of(count * count.constant(pow2(P::RAISED)));
+        }
+        self
     }
 
     #[inline(always)]

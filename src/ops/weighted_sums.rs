@@ -54,7 +54,8 @@ pub struct SumsIn<P, const IS_MEAN: bool>(PhantomData<P>);
 impl<P: Precision, const IS_MEAN: bool> Aggregation for SumsIn<P, IS_MEAN> {
     type State<S: Simd> = Sums<S, P, IS_MEAN>;
     type Scaled = SumsIn<InScaled, IS_MEAN>;
-    const WORDS: usize = P::WORDS * (1 + IS_MEAN as usize) + P::MAY_LEAVE_RANGE as usize;
+    const WORDS: usize =
+        P::WORDS * (1 + (IS_MEAN && !P::HAS_MASK) as usize) + P::MAY_LEAVE_RANGE as usize;
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +72,7 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
     #[inline(always)]
     fn read(simd: S, words: &mut Iter<'_, Word>) -> Self {
         let sum = Extended::read(simd, words);
-        let weight = if IS_MEAN {
+        let weight = if IS_MEAN && !P::HAS_MASK {
             Extended::read(simd, words)
         } else {
             sum
@@ -86,12 +87,20 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
     #[inline(always)]
     fn write(self, words: &mut IterMut<'_, Word>) {
         self.sum.write(words);
-        if IS_MEAN {
+        if IS_MEAN && !P::HAS_MASK {
             self.weight.write(words);
         }
         if P::MAY_LEAVE_RANGE {
             write(self.size, words);
         }
+    }
+
+    #[inline(always)]
+    fn with_count(mut self, count: f64x8<S>) -> Self {
+        if P::HAS_MASK {
+            self.weight = Extended::of(count * count.constant(pow2(P::RAISED)));
+        }
+        self
     }
 
     #[inline(always)]

@@ -13,11 +13,11 @@ from protect.test_torch_protect import (  # noqa: E402
     CURED,
     LAYERS,
     NOT_INVENTED,
+    gradient,
     huber,
     modulus,
-    signed,
-    gradient,
     parameter_gradients,
+    signed,
     spoiled,
     tensor,
 )

@@ -106,7 +106,7 @@ impl<S: Simd, T: State<S>, const QUICK: bool> Counted<S, T, QUICK> {
         step!(simd, {
             let words = &mut words.iter();
             let (count, merged) = (read(simd, words), read(simd, words));
-            let state = T::read(simd, words);
+            let state = T::read(simd, words).with_count(count);
             Self {
                 state,
                 count,
@@ -158,9 +158,10 @@ impl<S: Simd, T: State<S>, const QUICK: bool> Counted<S, T, QUICK> {
                 let is_tame = x.abs().below(TAME) & y.abs().below(TAME) & w.abs().below(TAME);
                 merged = is_tame.select(merged, x.constant(f64::NAN));
             }
+            let count = self.count + x.constant(1.0).zero_where(is_removed);
             Self {
-                state: self.state.add_pair(x, y, w, options),
-                count: self.count + x.constant(1.0).zero_where(is_removed),
+                state: self.state.add_pair(x, y, w, options).with_count(count),
+                count,
                 merged,
             }
         })

@@ -48,6 +48,12 @@ pub trait State<S: Simd>: Copy {
     fn read(simd: S, words: &mut Iter<'_, Word>) -> Self;
     fn write(self, words: &mut IterMut<'_, Word>);
 
+    /// After `read`, for a state whose words leave out what the number of its elements tells.
+    #[inline(always)]
+    fn with_count(self, _count: f64x8<S>) -> Self {
+        self
+    }
+
     /// `x` is 0 where `w` is, and the state must then stay as it is.
     fn add(self, x: f64x8<S>, w: f64x8<S>, options: &Options) -> Self;
 
