@@ -10,6 +10,7 @@ from nonan._array.operands import Refused
 from nonan._compile.executables import plain_calls, run_fused
 from nonan._compile.explain import explain
 from nonan._nonan import make_room
+from nonan._trace.aliases import watched
 from nonan._trace.call import RefusedArgument, end, run_body
 from nonan._trace.containers import adapter_for
 from nonan._trace.pytrees import items_of
@@ -34,7 +35,7 @@ class Fused(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: Any = plain_calls.run(self.__wrapped__, args, kwargs)
         if result is plain_calls:
-            result = _run(self.__wrapped__, args, kwargs)
+            result = _run(functools.partial(watched, self.__wrapped__), args, kwargs)
         return result  # type: ignore[no-any-return]
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:

@@ -19,6 +19,7 @@ from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import BROADCAST
 from nonan._ir.simplify import cut, needed
 from nonan._nonan import make_room
+from nonan._trace.aliases import watched
 from nonan._trace.call import RefusedArgument, run_body, run_inside, trace_among
 from nonan._trace.context import call_with
 from nonan._trace.interpreter import make_graph, record
@@ -42,9 +43,8 @@ class _Call:
         self._varied = [args[place] for place in self._places]
         if (trace := trace_among(items_of(self._varied))) is None:
             raise TypeError(f"{self._function.name} has no array to take a gradient for")
-        returned = call_with(
-            differentiated_trace, trace, lambda: self._function.__wrapped__(*args, **kwargs)
-        )
+        body = functools.partial(watched, self._function.__wrapped__, *args, **kwargs)
+        returned = call_with(differentiated_trace, trace, body)
         self._value = self._checked(trace, returned)
         if not self._is_inner:
             return None

@@ -8,6 +8,7 @@ from typing_extensions import disjoint_base
 from nonan._ufunc_types import Binary, BinaryToComplex, Modulus, Ternary, Unary
 
 __version__: str
+SAMPLE_BYTES: int
 LARGE: int
 ROUNDING_OF_WEIGHTS: float
 SHORTEST_SYMBOL: int
@@ -187,7 +188,10 @@ class Cache:
 @final
 class PlainCalls:
     def __new__(
-        cls, new_trace: Callable[[], object], finish: Callable[[Any, Any], Any]
+        cls,
+        new_trace: Callable[[], object],
+        with_watch: Callable[[Any], Any],
+        finish: Callable[[Any, Any], Any],
     ) -> PlainCalls: ...
     def run(
         self, body: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any], /

@@ -57,6 +57,11 @@ pub fn with_sample(array: &Bound<'_, PyUntypedArray>, visit: impl FnMut(&[u8])) 
     }
 }
 
+#[inline]
+pub fn exceeds_sample(array: &Bound<'_, PyUntypedArray>) -> bool {
+    array.len() * array.dtype().itemsize() > SAMPLE_BYTES
+}
+
 /// Keeps an array read-only for as long as this lives, which must end with the GIL held.
 pub struct ReadOnly(Py<PyUntypedArray>);
 
@@ -66,8 +71,7 @@ impl ReadOnly {
     pub fn unless_sampled_whole(array: &Bound<'_, PyUntypedArray>) -> Option<Self> {
         // SAFETY: a live array, and the GIL.
         let flags = unsafe { &mut (*array.as_array_ptr()).fields.flags };
-        let is_large = || array.len() * array.dtype().itemsize() > SAMPLE_BYTES;
-        (*flags & NPY_ARRAY_WRITEABLE != 0 && is_large()).then(|| {
+        (*flags & NPY_ARRAY_WRITEABLE != 0 && exceeds_sample(array)).then(|| {
             *flags &= !NPY_ARRAY_WRITEABLE;
             Self(array.clone().unbind())
         })

@@ -26,6 +26,7 @@ fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     #[cfg(feature = "gpu")]
     gpu::register(module)?;
+    module.add("SAMPLE_BYTES", crate::cpu::fingerprint::SAMPLE_BYTES)?;
     module.add_function(wrap_pyfunction!(arrays::fingerprint, module)?)?;
     module.add_function(wrap_pyfunction!(arrays::sample, module)?)?;
     module.add_function(wrap_pyfunction!(table::op_table, module)?)?;

@@ -10,6 +10,7 @@ import nonan
 import numpy as np
 import pytest
 from fuse.support import assert_is_its_body
+from nonan._trace import watch
 from nonan.testing import assert_same_bits
 from ops_table import BFLOAT16, INTEGER
 
@@ -129,6 +130,94 @@ def test_or_by_way_of_an_earlier_view():
     half = state[: 1 << 19]
     with pytest.raises(ValueError, match="was written to"):
         nonan.fuse(lambda x: (x * 2, half.fill(0)))(state)
+
+
+class Holder:
+    def __init__(self, view):
+        self.view, self.scale = view, 2.0
+
+    def clear(self):
+        self.view[777] = 0
+
+    def formula(self, x):
+        return x * self.scale, self.clear()
+
+    fused = nonan.fuse(formula)
+
+    @nonan.fuse
+    def scaled(self, x):
+        return x * self.scale
+
+
+def in_a_module(view):
+    module = types.ModuleType("settings")
+    module.view = view
+    return lambda x: (x * 2, module.view.put(777, 0))
+
+
+def in_a_global(view):
+    scope = {"view": view}
+    exec("def helper(): view[777] = 0\ndef formula(x): return x * 2, helper()", scope)
+    return scope["formula"]
+
+
+#: Each makes a body that clears one element which no sample has.
+WRITERS = {
+    "closure": lambda view: lambda x: (x * 2, view.put(777, 0)),
+    "global of a helper": in_a_global,
+    "module": in_a_module,
+    "method": lambda view: Holder(view).formula,
+    "default": lambda view: lambda x, held=(view,): (x * 2, held[0].put(777, 0)),
+    "bound method of the array": lambda view: lambda x, put=view.put: (x * 2, put(777, 0)),
+    "ufunc": lambda view: lambda x: (x * 2, np.subtract.at(view, 777, 1)),
+    "memoryview": lambda view: lambda x, it=view.data: (x * 2, operator.setitem(it, 777, 0.0)),
+    "iterator": lambda view: lambda x, it=view.flat: (x * 2, operator.setitem(it, 777, 0)),
+    "base": lambda view: lambda x, it=view[:0]: (x * 2, it.base.put(777, 0)),
+    "long list": lambda view: lambda x, it=[*range(999), view]: (x * 2, it[-1].put(777, 0)),
+}
+
+
+@pytest.mark.parametrize("size", [5000, 1 << 20])
+@pytest.mark.parametrize("name", WRITERS)
+def test_one_element_of_an_argument_by_way_of_another_array(name, size):
+    state = np.ones(size)
+    body = WRITERS[name](state[:])
+    for function in nonan.fuse(body), nonan.grad(lambda x: body(x)[0].sum()):
+        with pytest.raises(ValueError, match="was written to"):
+            function(state[:])
+        state[...] = 1
+    assert_same_bits(nonan.fuse(body)(state.copy())[0], np.full(size, 2.0))
+
+
+def test_or_by_way_of_self_or_of_another_argument():
+    state = np.ones(1 << 20)
+    holder = Holder(state[:])
+    for call in holder.fused, lambda x: nonan.fuse(Holder.formula)(holder, x):
+        with pytest.raises(ValueError, match="was written to"):
+            call(state)
+        state[...] = 1
+
+
+@pytest.mark.parametrize(("library", "kind"), [("xarray", "DataArray"), ("pandas", "Series")])
+def test_or_of_a_labelled_argument(library, kind):
+    state = np.ones(1 << 20)
+    options = {"copy": False} if library == "pandas" else {}
+    labelled = getattr(pytest.importorskip(library), kind)(state, **options)
+    with pytest.raises(ValueError, match="was written to"):
+        nonan.fuse(WRITERS["closure"](state))(labelled)
+
+
+def test_an_argument_that_the_body_cannot_reach_is_not_hashed(monkeypatch):
+    x, other, scale = np.ones(1 << 20), np.ones(1), 2.0
+    hashed, fingerprint = [], watch.fingerprint
+    monkeypatch.setattr(watch, "fingerprint", lambda it: hashed.append(it.size) or fingerprint(it))
+    inner = nonan.fuse(lambda x: np.sqrt(x) * scale)
+    for function in inner, nonan.fuse(lambda x: inner(x) * other), Holder(other).scaled:
+        function(x)
+    nonan.grad(lambda x: inner(x).sum())(x)
+    assert x.size not in hashed
+    nonan.fuse(lambda it: it * len(x))(x)
+    assert hashed.count(x.size) == 2
 
 
 def test_an_argument_is_left_as_writeable_as_it_was():

@@ -29,6 +29,7 @@ from nonan._ir.resize import outline_of
 from nonan._ir.simplify import cut
 from nonan._nonan import Cache
 from nonan._stats import STATISTICS
+from nonan._trace.aliases import watched
 from nonan._trace.call import end, filled, run_body, trace_among
 from nonan._trace.context import call_with
 from nonan._trace.pytrees import items_of
@@ -85,7 +86,8 @@ def _record(
         trace = started[0] if is_own else differentiated_trace.get()
         try:
             with framework.watching(started[0]) if is_own else nullcontext():
-                return call_with(differentiated_trace, trace, lambda: body(*args, **kwargs))
+                run = functools.partial(watched, body, *args, **kwargs)
+                return call_with(differentiated_trace, trace, run)
         except (TypeError, AttributeError, RuntimeError, IndexError) as error:
             if advice := _advice(framework, error):
                 raise TypeError(advice) from error

@@ -27,6 +27,7 @@ from nonan._ir.views import is_basic_index
 from nonan._stats import products
 from nonan._stats.matrices import Matrix
 from nonan._stats.request import Request
+from nonan._trace.aliases import Reach
 from nonan._trace.call import trace_among
 from nonan._trace.context import call_with
 from nonan._trace.pytrees import items_of, map_nested
@@ -78,13 +79,15 @@ class _Step:
 class Scope:
     """The deferred arrays of one call of a fused function."""
 
-    def __init__(self, arguments: Sequence[Any]) -> None:
+    def __init__(self, body: Function, arguments: Sequence[Any]) -> None:
         self.is_open = True
         #: Whether the body may have got hold of an array's memory, and so could write to it.
         self.is_exposed = False
         #: Whatever has to live until the recorded steps have read their arrays.
         self.held: list[Any] = []
         self._arguments = {id(it) for it in arguments}
+        # The body gets copies of the labelled ones, which hide their memory.
+        self._reach = Reach([body, *(it for it in arguments if not _is_labelled(it))])
         #: Only these are stored. The steps that nothing but other steps refer to are fused away.
         self._in_use: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
         self._watch, self._lock = Watch(), threading.RLock()
@@ -135,7 +138,7 @@ class Scope:
             return step
         if self.is_exposed or not (is_own or id(operand) in self._arguments):
             return self._watch.leaf_for(step.array, step.array, _Step)
-        self._watch.borrow(step.array)
+        self._watch.borrow(step.array, whole=self._reach.may_write(step.array))
         return step
 
     def compute(self) -> None:
@@ -185,12 +188,18 @@ def _compute(results: Sequence[_Step]) -> None:
         step.settle(array)
 
 
-def deferring(args: Sequence[Any], kwargs: Mapping[str, Any], run: Callable[[Scope], Any]) -> Any:
-    """What `run` gives, which calls a body with these arguments. Its steps are then computed."""
+def _is_labelled(value: Any) -> bool:
+    return hasattr(type(value), "attrs")
+
+
+def deferring(
+    body: Function, args: Sequence[Any], kwargs: Mapping[str, Any], run: Callable[[Scope], Any]
+) -> Any:
+    """What `run` gives, which calls the body with these arguments. Its steps are then computed."""
     arguments = items_of((args, kwargs))
     if trace_among(arguments):
-        raise Refused(next(type(it) for it in arguments if hasattr(type(it), "attrs")))
-    scope = Scope(arguments)
+        raise Refused(next(type(it) for it in arguments if _is_labelled(it)))
+    scope = Scope(body, arguments)
 
     def quietly() -> Any:
         with np.errstate(all="ignore"):

@@ -54,12 +54,14 @@ class Watch:
     __slots__ = ("_borrowed", "_room", "_uses")
 
     def __init__(self) -> None:
-        self._borrowed: list[tuple[Any, bool, object]] = []
+        self._borrowed: dict[tuple[int, bool], tuple[Any, object]] = {}
         self._room = _ROOM_BYTES
         self._uses: dict[int, _Use] = {}
 
-    def borrow(self, array: Any) -> None:
-        self._borrowed.append((array, False, _mark_of(array, False)))
+    def borrow(self, array: Any, *, whole: bool = False) -> None:
+        whole = whole and not _is_mapped_or_frozen(array)
+        if (id(array), whole) not in self._borrowed:
+            self._borrowed[id(array), whole] = array, _mark_of(array, whole)
 
     def leaf_for(self, operand: object, array: Any, new_leaf: Callable[[Any], Leaf]) -> Leaf:
         """For a closed-over `operand`, whose `array` it keeps as it is now."""
@@ -75,7 +77,7 @@ class Watch:
                 copy = array.copy("K") if isinstance(array, np.ndarray) else array.copy()
                 use = _Use(operand, state, None, new_leaf(copy))
             else:
-                self._borrowed.append((array, whole, mark))
+                self._borrowed.setdefault((id(array), whole), (array, mark))
                 use = _Use(operand, state, array, new_leaf(array))
             self._uses[id(operand)] = use
         leaf: Leaf = use.leaf
@@ -83,6 +85,6 @@ class Watch:
 
     def check(self) -> None:
         """Raises if a borrowed array was written to."""
-        for array, whole, mark in self._borrowed:
+        for (_, whole), (array, mark) in self._borrowed.items():
             if _mark_of(array, whole) != mark:
                 raise overwritten_error(array)

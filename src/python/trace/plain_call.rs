@@ -11,6 +11,7 @@ use super::gil_cell::GilCell;
 use super::state::TraceBase;
 use super::traced::{Traced, new_input};
 use crate::python::arguments::plain_scalar;
+use crate::python::arrays::exceeds_sample;
 use crate::python::exit;
 
 /// The memory of a larger record is not kept for the next.
@@ -19,6 +20,8 @@ const SPARE_NODES: usize = 256;
 #[pyclass(frozen, module = "nonan._nonan")]
 pub struct PlainCalls {
     new_trace: Py<PyAny>,
+    /// Gives what to run in place of a body that has an argument too large for its sample.
+    with_watch: Py<PyAny>,
     /// Takes over with the trace and what the body returned, whether that is sealed or not.
     finish: Py<PyAny>,
     spare: GilCell<Option<Py<TraceBase>>>,
@@ -27,10 +30,11 @@ pub struct PlainCalls {
 #[pymethods]
 impl PlainCalls {
     #[new]
-    fn new(new_trace: Py<PyAny>, finish: Py<PyAny>) -> Self {
+    fn new(new_trace: Py<PyAny>, with_watch: Py<PyAny>, finish: Py<PyAny>) -> Self {
         let spare = GilCell::default();
         Self {
             new_trace,
+            with_watch,
             finish,
             spare,
         }
@@ -45,10 +49,18 @@ impl PlainCalls {
         keywords: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, own) = (body.py(), calls.get());
-        let mut values = args.iter().chain(keywords.iter().map(|it| it.1));
-        if !values.all(|it| it.is_exact_instance_of::<PyUntypedArray>() || is_inert(&it)) {
-            return Ok(calls.clone().into_any());
+        let mut has_large = false;
+        for value in args.iter().chain(keywords.iter().map(|it| it.1)) {
+            match value.cast_exact::<PyUntypedArray>() {
+                Ok(array) => has_large |= exceeds_sample(array),
+                Err(_) if is_inert(&value) => {}
+                Err(_) => return Ok(calls.clone().into_any()),
+            }
         }
+        let body = &match has_large {
+            true => exit::call(own.with_watch.bind(py), [body])?,
+            false => body.clone(),
+        };
         let spare = own.spare.write(py)?.take().map(|it| it.into_bound(py));
         let trace = match spare {
             Some(trace) => trace.get().begin(py).map(|()| trace)?,

@@ -222,7 +222,7 @@ def call(body: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         given, keywords = map_nested((args, kwargs), opened)
         return body(*given, **keywords)
 
-    returned = deferring(args, kwargs, run)
+    returned = deferring(body, args, kwargs, run)
     for it in list(in_use.values()):
         _fill_in(it)
         object.__setattr__(it, "__class__", _BASES[type(it)])

@@ -80,7 +80,7 @@ def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
         copies.extend((it, _parts(it)) for it in items_of(opened) if isinstance(it, LABELLED))
         return body(*opened[0], **opened[1])
 
-    returned = deferring(args, kwargs, run)
+    returned = deferring(body, args, kwargs, run)
     for copy, parts in copies:
         if list(map(id, parts)) != list(map(id, _parts(copy))):
             raise TypeError(
