@@ -151,6 +151,12 @@ ACROSS = {
     "root passed through": (lambda region, x: x.sign() * region(torch.sin)(modulus(x)), torch.nan),
     "choice after": (lambda region, x: signed(x, region(modulus)(x)), torch.nan),
     "choice inside": (lambda region, x: region(signed)(x, modulus(x)), torch.nan),
+    "choice in another": (lambda region, x: region(signed)(x, region(modulus)(x)), torch.nan),
+    "sign in another": (lambda region, x: region(with_sign)(x, region(modulus)(x)), torch.nan),
+    "choice after self-distances": (
+        lambda region, x: huber(2 + region(lambda x: modulus(x[:, None] - x))(x)),
+        0,
+    ),
     "choice with no kink": (lambda region, x: region(huber)(modulus(x)), 0),
     "masked": (lambda region, x: region(masked)(x, x.ceil()), 0),
     "added": (lambda region, x: x.sign() + region(modulus)(x), 0),

@@ -185,7 +185,26 @@ CURED = {
         [0, 2],
         [0, 0],
     ),
-    "choice after a sum": (lambda x: huber(modulus(x).sum()), [0, 2], [0, 1]),
+    "choice after self-distances": (
+        lambda x: huber(2 + modulus(x[:, None] - x)).sum(),
+        [0, 2],
+        [-2, 2],
+    ),
+    "choice after self-loops": (
+        lambda x: huber(modulus(x[[0, 1]] - x[[0, 0]]).sum()),
+        [0, 2],
+        [-1, 1],
+    ),
+    "choice after periodic distances": (
+        lambda x: huber(2 + modulus((d := x[:, None] - x) - 9 * (d / 9).round())).sum(),
+        [0, 2],
+        [-2, 2],
+    ),
+    "choice after scaled data": (
+        lambda x: huber(2 + modulus(tensor([0, 1]) / x)).sum(),
+        [1],
+        [-1],
+    ),
     "choice that discards": (lambda x: torch.where(x > 0, modulus(x), -x).sum(), [0, 2], [-1, 1]),
     "tie before a pole": (lambda x: mixture(x.clamp(0, 3)), [0, 2], [0, 0.5]),
     "overflow": (lambda x: (1 / (1 + (-x).exp())).sum(), [-1000, 0], [0, 0.25]),
@@ -292,6 +311,15 @@ NOT_INVENTED = {
     "choice of one branch with no root": (lambda x: torch.where(x < 0, x, modulus(x)).sum(), [0]),
     "choice that meets at 1": (
         lambda x: torch.where(x < 0, (-modulus(x)).exp(), modulus(x).exp()).sum(),
+        [0],
+    ),
+    "choice after a sum": (lambda x: signed(x, modulus(x).sum()).sum(), [0]),
+    "choice after a difference of two elements": (
+        lambda x: signed(x[0] - x[1], modulus(x[0] - x[1])),
+        [1, 1],
+    ),
+    "choice that meets but for rounding": (
+        lambda x: torch.where(x < 0, 0.1 + 0.2 - modulus(x), 0.3 + modulus(x)).sum(),
         [0],
     ),
     "signed distance": (

@@ -22,7 +22,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from nonan.jax import _internals as internals
-from nonan.jax._protect import calls, dependence, facts, walk
+from nonan.jax._protect import calls, choices, dependence, facts, walk
 from nonan.jax._protect.dependence import Operand, blank, is_opaque
 from nonan.jax._protect.facts import Fact
 from nonan.jax._protect.guards import AUXILIARY, DEAD, LIVE
@@ -341,6 +341,7 @@ def _tracing(is_first: bool, closed: Any) -> Walk:
         lambda it: it.value,
         complete,
         is_one_step=lambda it: walk.is_while(it) or walk.is_copysign(it),
+        after_cond=_after_branches,
     )
 
 
@@ -364,25 +365,26 @@ def _may_jump(eqn: Any) -> bool:
 
 
 def _has_jumps(closed: Any) -> bool:
-    return any(_may_jump(it) or _is_choice(it) for it in walk.equations(closed.jaxpr))
+    return any(_may_jump(it) or choices.is_choice(it) for it in walk.equations(closed.jaxpr))
 
 
-def _is_choice(eqn: Any) -> bool:
-    is_pair = eqn.primitive.name == "select_n" and len(eqn.invars) == 3
-    return is_pair and walk.is_inexact(eqn.outvars[0].aval)
+def _is_tie(test: _Traced, *branches: _Traced) -> bool:
+    """Whether a choice compares its own branch with a constant, as `elu` does."""
+    return test.shadow is not None and any(test.shadow is it.shadow for it in branches)
 
 
-def _may_switch(test: _Traced, if_false: _Traced, if_true: _Traced) -> Any:
-    """Where the branch that is not taken moves and meets the other, or `None` for nowhere.
-
-    A choice that tests its own branch, as `elu` does, is a tie like that of `maximum`.
-    """
-    branches = if_false, if_true
-    is_tie = test.shadow is not None and any(test.shadow is it.shadow for it in branches)
-    if is_tie or any(it.moves is None for it in branches):
-        return None
-    moves = jnp.where(test.value, if_false.moves, if_true.moves)
-    return jnp.where(jnp.equal(if_false.value, if_true.value), moves, 0)
+def _after_branches(eqn: Any, given: list[_Traced], active: Activity, found: Any) -> Any:
+    """The results of a `cond`, which is a choice too."""
+    if all(it.shadow is None for it in found):
+        return found
+    values = [it.value for it in given[1:]], [it.value for it in found]
+    meets = choices.meet_in_cond(eqn, active[1:], *values, results_of)
+    return [
+        it
+        if met is None or it.shadow is None
+        else it._replace(has_met=_plus(it.has_met, jnp.where(it.shadow != 0, met, 0)))
+        for it, met in zip(found, meets, strict=True)
+    ]
 
 
 def _own_jumps(eqn: Any, given: list[_Traced], result: Any, moves: Any) -> Any:
@@ -415,12 +417,12 @@ def _is_linear(eqn: Any, active: Activity) -> bool:
 
 
 def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, state: Any) -> Any:
-    values = [it.value for it in given]
+    name, values = eqn.primitive.name, [it.value for it in given]
     results = _evaluate(eqn, values)
     if not any(active) or not results:
         return list(map(_Traced, results)), state
-    if eqn.primitive.name in ("lt", "le", "gt", "ge"):  # It tells a choice what it has tested.
-        return [_Traced(results[0], shadow=given[0].shadow)], state
+    if name in ("lt", "le", "gt", "ge"):  # It tells a choice what it has tested.
+        return [_Traced(results[0], shadow=None if active[1] else given[0].shadow)], state
     is_seen = eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED)
     if is_seen or walk.is_copysign(eqn):
         body = walk.inside(eqn) or walk.bodies(eqn)[0]
@@ -440,7 +442,7 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
             return dependence.spread(eqn, operands, results)
 
         moves = spread([it.moves for it in given], constant)
-        if eqn.primitive.name == "add" and all(it.moves is not None for it in given):
+        if name == "add" and all(it.moves is not None for it in given):
             # Written so, XLA sees that a bias moves every element, and drops the search before it.
             moves = [blank(results[0]) + ((given[0].moves != 0) | (given[1].moves != 0))]
         is_flat = spread([it.is_flat for it in given], constant)
@@ -453,10 +455,10 @@ def _trace(is_first: bool, eqn: Any, given: list[_Traced], active: Activity, sta
         for signals in moves, is_flat, jumps:
             signals[at] = _plus(signals[at], own)
         met = None if _is_linear(eqn, active) else jumps[at]
-        met = _may_switch(*given) if _is_choice(eqn) and all(active[1:]) else met
+        if name == "select_n" and sum(active) > 1 and not _is_tie(*given):
+            met = choices.meet(result, itertools.compress(values, active))
         if met is not None and shadows[at] is not None:
             has_met[at] = _plus(has_met[at], jnp.where(shadows[at] != 0, met, 0))
-    name = eqn.primitive.name
     if state is not None:
         state, masks = list(state), _singular(eqn, values, results, active, is_first)
         if body := _clear_body(eqn):

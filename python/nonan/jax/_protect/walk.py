@@ -187,6 +187,8 @@ class Walk:
     complete: Callable[[Any], Any] = lambda it: it
     #: Which loops and calls are one step. A `while` must be, if the walk is to be transposed.
     is_one_step: Callable[[Any], bool] = lambda _: False
+    #: From a `cond`, its operands, their activity and its results, to the results to keep.
+    after_cond: Callable[..., list[Any]] = lambda *it: it[-1]
     #: Otherwise a `checkpoint` is an ordinary call.
     recomputes: bool = True
     #: Arrays that `step` takes first. A `shard_map` may refuse to close over them.
@@ -248,7 +250,7 @@ class Walk:
             case "cond":
                 branches = [partial(body, at) for at in range(len(inner))]
                 results, states = internals.switch(eqn, self.lower(args[0]), branches, args[1:])
-                return results, states
+                return self.after_cond(eqn, args, active, results), states
             case "scan":
                 return _scan(eqn, partial(body, 0), args, states)
             case "while":

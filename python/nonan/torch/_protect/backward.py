@@ -23,6 +23,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import factors, flats, host, nodes, roots, views
+from nonan.torch._protect.elements import Mask
 from nonan.torch._protect.losses import Continuation
 from nonan.torch._protect.marks import Marks, with_discards
 from nonan.torch._protect.nodes import Cotangents, kind_of
@@ -194,10 +195,10 @@ class _Pass:
     def _tell_outer(self, starts: list[Node]) -> None:
         """The roots that lie before a reentrant checkpoint need to know what it hides."""
         this = self
-        while outer := this._outer:
-            if outer._roots:
-                factors.note_inside(this._region, [factors.inside(starts)])
-            this = outer
+        if self._outer and any(found := factors.inside(starts)):
+            while outer := this._outer:
+                factors.note_inside(this._region, [found])
+                this, outer._all_jumps = outer, None
 
     def _first_edges(self) -> list[tuple[Node, int]]:
         return [
@@ -476,7 +477,7 @@ class _Pass:
             return gradients, torch.tensor(False)
         is_seen = node is internals.inner(node) and not internals.hides_its_op(node)
 
-        def at_zero() -> factors.Mask:
+        def at_zero() -> Mask:
             return not is_seen or roots.singular(node)
 
         if later is not mark:
@@ -549,7 +550,7 @@ _PASS: ContextVar[_Pass] = ContextVar("pass")
 )
 def _ask_pass(cotangent: Tensor, question: str) -> Tensor:
     """Asks the pass that runs a compiled graph. The operand keeps it out of the forward graph."""
-    found: factors.Mask = False
+    found: Mask = False
     if running := internals.in_caller_of_engine(_PASS):
         if question == "overflow":
             found = factors.either(running.overflows())

@@ -2,18 +2,17 @@
 
 A zero that holds still is a mask. One that varies, as `y` does in `y * sqrt(x)`, discards the root
 from a first derivative but not from a second. One that jumps, as `sign(x)` does, discards nothing.
-Nor has a norm the slope 0 beside a jump, for `sign(x) * sqrt(x * x)` is `x`, or before a choice
-between two branches that vary, as in `where(x < 0, -norm, norm)`.
+Nor has a norm the slope 0 beside a jump, for `sign(x) * sqrt(x * x)` is `x`, or before one of
+the `choices`.
 """
 
 import functools
 import graphlib
 import operator
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,30 +20,23 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import host, nodes
+from nonan.torch._protect.choices import is_choice, is_still
+from nonan.torch._protect.elements import (
+    KEEP_ZEROS,
+    MOVES,
+    RESHAPES,
+    Mask,
+    is_pointwise,
+    moved,
+    stored,
+)
 from nonan.torch._protect.nodes import kind_of
-from nonan.torch._protect.products import is_dense, tensors_in
-
-#: For each element, or for all alike.
-Mask: TypeAlias = Tensor | bool
+from nonan.torch._protect.products import is_dense
 
 #: These save nothing that tells whether they are at a jump.
 _SIGNS, _ROUNDINGS = {"Sign", "Sgn"}, {"Floor", "Ceil", "Round", "Trunc"}
 #: These jump where all their operands are zero.
 _ANGLES = {"Atan2", "Angle"}
-_RESHAPES = "Unsqueeze", "Squeeze", "View", "UnsafeView", "ReshapeAlias"
-_KEEP_ZEROS = *_RESHAPES, "Expand", "Neg", "Clone", "ToCopy"
-#: Ops that move or add the elements of one operand, with the names of their other arguments.
-_MOVES = {
-    **dict.fromkeys(("Select", "IndexSelect", "Gather"), ("dim", "index")),
-    **dict.fromkeys(("Sum", "Mean"), ("dim", "keepdim")),
-    **dict.fromkeys(("Triu", "Tril"), ("diagonal",)),
-    "Slice": ("dim", "start", "end", "step"),
-    "Transpose": ("dim0", "dim1"),
-    "Permute": ("dims",),
-    "Index": ("indices",),
-    "T": (),
-}
-_SUMS = {"Sum", "Mean", *nodes.PRODUCTS} - {"Mul", "Div", "Addcmul", "NativeDropout"}
 #: How many ops in a row a mask is followed through.
 _DEPTH = 8
 
@@ -63,15 +55,6 @@ def any_flag(flags: Iterable[Mask]) -> Mask:
         return either(found)
 
 
-def _stored(node: Node, name: str) -> Tensor | None:
-    """None unless it is at hand. Reading a checkpoint's tensor would use it up."""
-    found = internals.stored(node, [name])[0] if name in kind_of(node).saves else []
-    if (it := next(filter(is_dense, found), None)) is None or it.ndim:
-        return it
-    # A saved scalar would reach a dispatch mode as a number, which only a second operand may be.
-    return torch.ones((), dtype=it.dtype, device=it.device) * it
-
-
 @dataclass(frozen=True)
 class _Follower:
     """Finds where a result may follow what moves it. A mask or a `where` holds elements still."""
@@ -87,7 +70,7 @@ class _Follower:
         name, edges = kind_of(node).name, node.next_functions
         each = [self(it, depth - 1) for it, _ in edges]
         first, second, *_ = *each, False
-        if name in _RESHAPES or name in _MOVES:
+        if name in RESHAPES or name in MOVES:
             return (
                 first if isinstance(first, bool) and "Tri" not in name else self._moved(node, first)
             )
@@ -102,54 +85,25 @@ class _Follower:
             return chosen & first | ~chosen & second
         if name == "MaskedFill" and isinstance(filled := self._is_nonzero(node, "mask"), Tensor):
             return ~filled & first | filled & second
-        if (
-            name.startswith("Clamp")
-            and len(edges) == 1
-            and (x := _stored(node, "self")) is not None
-        ):
+        if name.startswith("Clamp") and len(edges) == 1 and (x := stored(node, "self")) is not None:
             for bound, is_beyond in ("min", torch.lt), ("max", torch.gt):
                 if (it := internals.saved(node, bound)) is not None:
                     each[0] = each[0] & ~is_beyond(x, it).to(self.device)
         return either(each)
 
     def _is_nonzero(self, node: Node, name: str) -> Mask:
-        return (it := _stored(node, name)) is None or (it != 0).to(self.device)
+        return (it := stored(node, name)) is None or (it != 0).to(self.device)
 
     def _moved(self, node: Node, mask: Mask) -> Mask:
-        kind, shape = kind_of(node), internals.input_shape(*node.next_functions[0])
-        whole = torch.ones(shape, device=self.device) * mask
-        if kind.name in _RESHAPES:
-            return whole.reshape(internals.input_shape(node, 0)) != 0
-        if any(_stored(node, it) is None for it in kind.saves):
-            return True
-        args = [self._argument(internals.saved(node, it)) for it in _MOVES[kind.name]]
-        return any(it is None for it in args) or _op(kind.name)(whole, *args) != 0
-
-    def _argument(self, it: Any) -> Any:
-        if isinstance(it, tuple):
-            return list(map(self._argument, it))
-        # A node shows a negative number as an unsigned one.
-        is_negative = isinstance(it, int) and it >= 2**63
-        return it.to(self.device) if isinstance(it, Tensor) else it - 2**64 if is_negative else it
-
-
-def _op(name: str) -> Any:
-    return getattr(torch.ops.aten, re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), None)
-
-
-@functools.cache
-def is_pointwise(name: str) -> bool:
-    """`max` and `min` have such an overload, but their nodes are those of the reductions."""
-    op = None if name in ("Max", "Min") else _op(name)
-    overloads = [] if op is None else op.overloads()
-    return any(torch.Tag.pointwise in getattr(op, it).tags for it in overloads)
+        whole = torch.ones(internals.input_shape(*node.next_functions[0]), device=self.device)
+        return (found := moved(node, whole * mask)) is None or found != 0
 
 
 def _is_followed(node: Node) -> bool:
     kind = kind_of(node)
     if kind.is_opaque or node is not internals.inner(node) or _is_rounding(node):
         return False
-    if kind.name in (*_KEEP_ZEROS, *_MOVES, "Softmax", "MaskedFill"):
+    if kind.name in (*KEEP_ZEROS, *MOVES, "Softmax", "MaskedFill"):
         return True
     return kind.name not in (*_SIGNS, *_ANGLES, "Copysign") and is_pointwise(kind.name)
 
@@ -236,7 +190,8 @@ class Jumps:
         flags = {it: flag for it in graph if (flag := _is_at_jump(it)) is not False}
         self._is_any = any_flag(flags.values())
         self._after: set[Node] = set()
-        forms = _forms(graph) if any(map(_is_rounding, flags)) else {}
+        self._forms = functools.cache(functools.partial(_forms, graph))
+        forms = self._forms() if any(map(_is_rounding, flags)) else {}
         for node in flags:
             # Taken from its own operand, a rounding makes a remainder, as for periodic distances.
             before = {forms[it] for it in nodes.behind([node])[1:]} if _is_rounding(node) else ()
@@ -269,7 +224,9 @@ class Jumps:
     def note_root(self, node: Node, cotangent: Tensor, at_zero: Callable[[], Mask]) -> None:
         """Where its cotangent is 0 there is no kink, and 0 is the slope of the branch taken."""
         if (has_choice := self._has_choice(node)) is not False and is_dense(cotangent):
-            has_kink = host.any_of((cotangent != 0) & at_zero())
+            still = is_still(node, self._forms, cotangent.device)
+            moves = ~still if isinstance(still, Tensor) else not still
+            has_kink = host.any_of((cotangent != 0) & at_zero() & moves)
             with internals.without_transforms():
                 self._met[node] = self._met.get(node, False) | has_choice & has_kink
 
@@ -280,7 +237,7 @@ class Jumps:
     def of(self, node: Node, result: Any) -> Mask:
         """Where its result may jump."""
         source = node
-        while kind_of(source).name in _KEEP_ZEROS:
+        while kind_of(source).name in KEEP_ZEROS:
             source = source.next_functions[0][0]
         if source is None or not isinstance(result, Tensor) or not is_dense(result):
             return False
@@ -331,6 +288,8 @@ class Jumps:
         edges = node.next_functions
         if kind_of(node).name in ("Copysign", *_ANGLES):
             return node in self._after
+        if _inside_of(node).has_jump:
+            return True
         return node in self._bent and any(it != edges[at] and it[0] in self._after for it in edges)
 
 
@@ -342,7 +301,7 @@ def _is_rounding(node: Node) -> bool:
 def _is_at_jump(node: Node) -> Mask:
     kind = kind_of(node)
     if kind.name in _ANGLES:
-        each = [_stored(internals.inner(node), it) for it in kind.saves]
+        each = [stored(internals.inner(node), it) for it in kind.saves]
         if not each or any(it is None for it in each):
             return True
         return host.any_of(~torch.as_tensor(either(it != 0 for it in each)))
@@ -353,30 +312,8 @@ def _is_at_jump(node: Node) -> Mask:
     return kind.name in _SIGNS or _is_rounding(node)
 
 
-def _is_choice(node: Node) -> bool:
-    """Whether a mask chooses between two branches that both vary."""
-    name = kind_of(node).name
-    if name == "IndexPut":
-        indices = tensors_in(internals.stored(internals.inner(node), ["indices"])[0])
-        if indices and all(it.dtype is not torch.bool for it in indices):
-            return False
-    elif name not in ("Where", "MaskedScatter"):
-        return _inside_of(node).has_choice
-    return sum(it is not None for it, _ in node.next_functions) > 1
-
-
 def _before_choices(graph: list[Node]) -> set[Node]:
-    """The nodes whose elements reach a choice without being summed.
-
-    A node saves nothing that tells whether two branches meet. A choice that is made later, as by
-    an activation or a loss, has no reason to switch just where one term of a sum is zero.
-    """
-
-    def keeps_elements(node: Node) -> bool:
-        name = kind_of(node).name
-        return name not in _SUMS
-
-    return set(nodes.behind(filter(_is_choice, graph), keeps_elements))
+    return set(nodes.behind(it for it in graph if is_choice(it) or _inside_of(it).has_choice))
 
 
 def _forms(graph: list[Node]) -> dict[Node, int]:

@@ -147,10 +147,11 @@ def _may_hold(mask: Tensor) -> bool:
 def _may_switch(name: str, args: Sequence[Any]) -> Tensor | bool:
     """Whether a mask may choose between two branches where they meet."""
     if name == "where":
-        return _flag(args[1] == args[2])
-    is_put = name in ("indexput", "indexputimpl")
-    is_masked = is_put and any(it.dtype is torch.bool for it in tensors_in(args[1]))
-    return is_masked or name == "maskedscatter"
+        _, x, y = args
+        rounding = 16 * torch.finfo(torch.result_type(x, y)).eps
+        return _flag(abs(x - y) <= rounding * abs(x))
+    is_put = name in ("indexput", "indexputimpl") and not any(args[3:4])
+    return is_put or name == "maskedscatter"
 
 
 class _Tangents(ZeroWins):

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
-from nonan.torch._protect import factors, host, nodes, roots
-from nonan.torch._protect.factors import Jumps, Mask
+from nonan.torch._protect import elements, factors, host, nodes, roots
+from nonan.torch._protect.elements import Mask
+from nonan.torch._protect.factors import Jumps
 from nonan.torch._protect.nodes import Cotangents
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 
@@ -159,7 +160,7 @@ def with_discards(
         return gradients
     if node is not internals.inner(node) or (host.is_plain(mark) and mark.all()):
         return gradients
-    is_pointwise = factors.is_pointwise(name) and len(marks) == 1
+    is_pointwise = elements.is_pointwise(name) and len(marks) == 1
     is_summed = [it is not None and it.shape != mark.shape for it in gradients]
     if is_pointwise and any(is_summed):
         with ZeroWins(policy(), cotangents):  # The mask must precede the sum over a broadcast.

@@ -1,0 +1,93 @@
+"""Rule 3 before a choice of branches: `where(x < 0, -norm, norm)` is `x`, whose slope is not 0.
+
+A node saves nothing that tells whether two branches meet. So a norm at zero keeps its NaN before
+any choice between two that vary, unless it cannot leave zero, as the norm of `x[i] - x[i]` cannot.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nonan.torch import _internals as internals
+from nonan.torch._internals import Node
+from nonan.torch._protect import elements
+from nonan.torch._protect.elements import Mask
+from nonan.torch._protect.nodes import kind_of
+
+#: How many ops in a row are searched for such a difference.
+_DEPTH = 12
+
+
+def is_choice(node: Node) -> bool:
+    name = kind_of(node).name
+    if name == "IndexPut" and internals.saved(internals.inner(node), "accumulate"):
+        return False
+    varying = (it is not None for it, _ in node.next_functions)
+    return name in ("Where", "MaskedScatter", "IndexPut") and sum(varying) > 1
+
+
+def is_still(root: Node, forms: Callable[[], dict[Node, int]], device: torch.device) -> Mask:
+    """Where no input can move its result. `forms` gives equal expressions one number."""
+
+    @functools.cache
+    def still(node: Node, depth: int) -> Mask:
+        if node is None:
+            return True
+        name, edges = kind_of(node).name, node.next_functions
+        is_moved = name in elements.RESHAPES or name in elements.MOVES
+        if not depth or not _is_seen(node) or not (is_moved or _is_pointwise(name)):
+            return False
+        each = [still(it, depth - 1) for it, _ in edges]
+        if is_moved and isinstance(each[0], Tensor):
+            moves = torch.ones(internals.input_shape(*edges[0]), device=device) * ~each[0]
+            return (found := elements.moved(node, moves)) is not None and found == 0
+        found = all(it is not False for it in each) and functools.reduce(lambda x, y: x & y, each)
+        is_constant = [it is None for it, _ in edges]
+        if name == "Sub" and is_constant == [False, False]:
+            return found | _are_the_same(edges, forms, device)
+        if name in ("Mul", "Div") and is_constant in ([True, False], [False, name == "Mul"]):
+            weight = elements.stored(node, "self" if is_constant[0] else "other")
+            if weight is not None and weight.ndim and any(is_constant):
+                return found | (weight == 0)
+        return found
+
+    return still(root, _DEPTH)
+
+
+def _is_seen(node: Node) -> bool:
+    return not kind_of(node).is_opaque and node is internals.inner(node)
+
+
+def _is_pointwise(name: str) -> bool:
+    return name in elements.KEEP_ZEROS or elements.is_pointwise(name)
+
+
+def _are_the_same(
+    edges: list[tuple[Node, int]], forms: Callable[[], dict[Node, int]], device: torch.device
+) -> Mask:
+    """Where both operands are one element of one tensor."""
+    (*first, (one, at)), (*second, (other, other_at)) = map(_picks, edges)
+    shape = internals.input_shape(one, at)
+    if (at, shape) != (other_at, internals.input_shape(other, other_at)) or not (first or second):
+        return False
+    if one is not other and forms()[one] != forms()[other]:
+        return False
+    places = []
+    for picks in first, second:
+        found = torch.arange(math.prod(shape), device=device).reshape(shape)
+        for node, _ in reversed(picks):
+            if (found := elements.moved(node, found)) is None:
+                return False
+        places.append(found)
+    return places[0] == places[1]
+
+
+def _picks(edge: tuple[Node, int]) -> list[tuple[Node, int]]:
+    """The ops that only pick or arrange elements, from the last one back, and then their source."""
+    found = [edge]
+    while _is_seen(node := found[-1][0]) and kind_of(node).name in elements.PICKS:
+        found.append(node.next_functions[0])
+    return found
