@@ -2,9 +2,11 @@
 
 import collections
 import copy
+import functools
 import operator
 import types
 import warnings
+import weakref
 
 import nonan
 import numpy as np
@@ -173,6 +175,9 @@ WRITERS = {
     "memoryview": lambda view: lambda x, it=view.data: (x * 2, operator.setitem(it, 777, 0.0)),
     "iterator": lambda view: lambda x, it=view.flat: (x * 2, operator.setitem(it, 777, 0)),
     "base": lambda view: lambda x, it=view[:0]: (x * 2, it.base.put(777, 0)),
+    "weak reference": lambda view: functools.partial(
+        lambda it, x: (x * 2, it().put(777, 0)), weakref.ref(view.base)
+    ),
     "long list": lambda view: lambda x, it=[*range(999), view]: (x * 2, it[-1].put(777, 0)),
 }
 
@@ -205,6 +210,36 @@ def test_or_of_a_labelled_argument(library, kind):
     labelled = getattr(pytest.importorskip(library), kind)(state, **options)
     with pytest.raises(ValueError, match="was written to"):
         nonan.fuse(WRITERS["closure"](state))(labelled)
+
+
+def test_or_by_a_helper_that_is_defined_anew():
+    scope = {"state": np.ones(1 << 20)}
+    exec("def helper(): pass\ndef formula(x): return x * 2, helper()", scope)
+    fused = nonan.fuse(scope["formula"])
+    fused(scope["state"][:])
+    exec("def helper(): state[777] = 0", scope)
+    with pytest.raises(ValueError, match="was written to"):
+        fused(scope["state"][:])
+
+
+@pytest.mark.parametrize("size", [3, 1 << 20])
+@pytest.mark.parametrize("value", [5, np.ma.masked], ids=["value", "mask"])
+def test_or_of_a_masked_argument(size, value):
+    state = np.ma.array(np.ones(size), mask=False)
+    with pytest.raises(ValueError, match="was written to"):
+        nonan.fuse(lambda x: (x * 2, operator.setitem(state, size // 3, value)))(state)
+
+
+def test_the_search_runs_no_code_of_the_objects_that_a_body_names():
+    def refuse(*_):
+        raise AssertionError
+
+    kind = type("Kind", (type,), {"__eq__": refuse, "__hash__": refuse})
+    proxy = kind("Proxy", (), {"__getattribute__": refuse, "__call__": refuse, "__module__": None})
+    deep = functools.reduce(lambda inner, _: (inner,), range(2000), ())
+    for it in proxy, proxy(), weakref.proxy(Holder(None)), deep:
+        fused = nonan.fuse(lambda x, it=it: x * 2)
+        assert_same_bits(fused(np.ones(1 << 20)), np.full(1 << 20, 2.0))
 
 
 def test_an_argument_that_the_body_cannot_reach_is_not_hashed(monkeypatch):
