@@ -190,7 +190,7 @@ class PlainCalls:
     def __new__(
         cls,
         new_trace: Callable[[], object],
-        with_watch: Callable[[Any], Any],
+        with_watch: Callable[[Any, int], Any],
         finish: Callable[[Any, Any], Any],
     ) -> PlainCalls: ...
     def run(

@@ -57,9 +57,11 @@ pub fn with_sample(array: &Bound<'_, PyUntypedArray>, visit: impl FnMut(&[u8])) 
     }
 }
 
+/// 0 if its sample is all of it.
 #[inline]
-pub fn exceeds_sample(array: &Bound<'_, PyUntypedArray>) -> bool {
-    array.len() * array.dtype().itemsize() > SAMPLE_BYTES
+pub fn bytes_if_large(array: &Bound<'_, PyUntypedArray>) -> usize {
+    let bytes = array.len() * array.dtype().itemsize();
+    if bytes > SAMPLE_BYTES { bytes } else { 0 }
 }
 
 /// Keeps an array read-only for as long as this lives, which must end with the GIL held.
@@ -71,7 +73,7 @@ impl ReadOnly {
     pub fn unless_sampled_whole(array: &Bound<'_, PyUntypedArray>) -> Option<Self> {
         // SAFETY: a live array, and the GIL.
         let flags = unsafe { &mut (*array.as_array_ptr()).fields.flags };
-        (*flags & NPY_ARRAY_WRITEABLE != 0 && exceeds_sample(array)).then(|| {
+        (*flags & NPY_ARRAY_WRITEABLE != 0 && bytes_if_large(array) > 0).then(|| {
             *flags &= !NPY_ARRAY_WRITEABLE;
             Self(array.clone().unbind())
         })

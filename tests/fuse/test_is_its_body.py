@@ -213,10 +213,11 @@ def test_or_of_a_labelled_argument(library, kind):
 
 
 def test_or_by_a_helper_that_is_defined_anew():
-    scope = {"state": np.ones(1 << 20)}
+    scope = {"state": np.ones(1 << 23)}
     exec("def helper(): pass\ndef formula(x): return x * 2, helper()", scope)
     fused = nonan.fuse(scope["formula"])
-    fused(scope["state"][:])
+    for _ in range(5):
+        fused(scope["state"][:])
     exec("def helper(): state[777] = 0", scope)
     with pytest.raises(ValueError, match="was written to"):
         fused(scope["state"][:])
@@ -228,6 +229,26 @@ def test_or_of_a_masked_argument(size, value):
     state = np.ma.array(np.ones(size), mask=False)
     with pytest.raises(ValueError, match="was written to"):
         nonan.fuse(lambda x: (x * 2, operator.setitem(state, size // 3, value)))(state)
+
+
+def test_a_body_that_hides_what_it_holds_is_hashed_ever_more_rarely(monkeypatch):
+    hashed, fingerprint = [], watch.fingerprint
+    monkeypatch.setattr(watch, "fingerprint", lambda it: hashed.append(call) or fingerprint(it))
+    hidden, x = iter([]), np.ones(5000)
+    fused = nonan.fuse(lambda x: x * next(hidden, 2))
+    for call in range(1, 20):  # noqa: B007
+        fused(x)
+    assert hashed[::2] == [1, 2, 4, 8, 16]
+
+
+@pytest.mark.parametrize("size", [5000, 1 << 20])
+def test_a_body_that_reaches_its_argument_is_checked_on_every_call(size):
+    state = np.ones(size)
+    fused = nonan.fuse(lambda x, value: (x * 2, state.put(777, value)))
+    for _ in range(10):
+        fused(state[:], 1)
+    with pytest.raises(ValueError, match="was written to"):
+        fused(state[:], 0)
 
 
 def test_the_search_runs_no_code_of_the_objects_that_a_body_names():

@@ -2,22 +2,24 @@
 
 The recorder compares only a sample of a large argument, since to read all of it twice would take
 longer than the formula. That is enough unless the body can get hold of the same memory. So this
-looks through what the body refers to, and has an argument hashed whole unless that rules it out.
-It goes by the types of objects, so that none of their own code runs.
+looks through what the body refers to, going by the types of objects so that none of their own code
+runs. An argument that it finds is hashed whole. So are all, if it cannot see everything.
+
+To search costs more than a middling formula, and to hash more than any. A body that writes does so
+on most calls, so the costly checks are made on its first call and then ever more rarely.
 """
 
 import dis
 import functools
 import gc
-import sys
 import types
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-import nonan
 from nonan._array.operands import Opaque
 from nonan._nonan import SAMPLE_BYTES
 from nonan._trace.call import trace_among
@@ -39,39 +41,64 @@ _OPEN |= {id(types.CellType), id(types.MethodType), id(types.SimpleNamespace)}
 _IMMUTABLE = 1 << 8
 #: With these a body can reach anything.
 _UNBOUNDED = {"__import__", "eval", "exec", "globals"}
-#: To look at an object takes about as long as to hash so many bytes twice.
-_BYTES_AN_OBJECT = 32 << 10
-#: A search that may look at fewer objects would seldom finish.
-_LEAST_OBJECTS, _MOST_OBJECTS = 8, 256
+_MOST_OBJECTS = 64
 _HIDDEN = [...]
+#: With arguments of so many bytes, a search is a small part of a call.
+_ALWAYS_SEARCHED = 64 << 20
+#: How often each body has been called on large arguments that it was not seen to reach.
+_CALLS: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 
 class Reach:
-    """The arrays that code can get from some values. It looks no longer than hashing would take."""
+    """The arrays that one call of a body can get from it, and from its other arguments."""
 
-    def __init__(self, values: list[Any], nbytes: int = sys.maxsize) -> None:
-        most = min(nbytes // _BYTES_AN_OBJECT, _MOST_OBJECTS)
-        self._arrays = _arrays_behind(values, most) if most >= _LEAST_OBJECTS else None
+    def __init__(self, body: Callable[..., Any], others: list[Any], nbytes: int) -> None:
+        self._key = _key_of(body)
+        self._is_due = _count_call(self._key)
+        is_searched = self._is_due or nbytes >= _ALWAYS_SEARCHED
+        self._arrays, self._is_whole = _search([body, *others] if is_searched else [])
 
     def may_write(self, array: Any) -> bool:
-        return self._arrays is None or any(np.may_share_memory(array, it) for it in self._arrays)
+        if any(np.may_share_memory(array, it) for it in self._arrays):
+            _CALLS.pop(self._key, None)
+            return True
+        return self._is_due and not self._is_whole
 
 
 def watched(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs the body, whose trace then notices a change that it makes to an argument."""
     trace = trace_among(args) or trace_among(items_of((args, kwargs)))
     if trace and (large := _large_arrays(trace.values())):
-        reach = Reach([body, *args, *kwargs.values()], sum(it.nbytes for it in large))
+        reach = Reach(body, [*args, *kwargs.values()], sum(it.nbytes for it in large))
         for array in filter(reach.may_write, large):
             trace.watch_whole(array)
     return body(*args, **kwargs)
 
 
-def with_watch(body: Callable[..., Any]) -> Callable[..., Any]:
-    """For plain arguments. Most bodies refer only to numbers and libraries, and need no search."""
-    if type(body) is types.FunctionType and not _held_by(body):
+def with_watch(body: Callable[..., Any], nbytes: int) -> Callable[..., Any]:
+    """For plain arguments. It spares `watched` to a call that would not be searched."""
+    calls = _CALLS.get(key := _key_of(body), 0)
+    if nbytes >= _ALWAYS_SEARCHED or not calls & (calls + 1):
+        return functools.partial(watched, body)
+    _CALLS[key] = calls + 1
+    return body
+
+
+def _count_call(key: Any) -> bool:
+    """Whether it is the first, second, fourth or such a call."""
+    calls = _CALLS[key] = _CALLS.get(key, 0) + 1
+    return calls.bit_count() == 1
+
+
+def _key_of(body: Any) -> Any:
+    """Something that lasts between calls, and that compares by its identity."""
+    kind = type(body)
+    if kind is types.FunctionType or kind is functools.partial:
         return body
-    return functools.partial(watched, body)
+    if kind is types.MethodType:
+        return _key_of(body.__func__)
+    call = type.__getattribute__(kind, "__call__")
+    return call if type(call) is types.FunctionType else _key_of
 
 
 def _large_arrays(leaves: list[Any]) -> list[Any]:
@@ -79,20 +106,23 @@ def _large_arrays(leaves: list[Any]) -> list[Any]:
     return [it for it in leaves if isinstance(it, np.ndarray) and it.nbytes > SAMPLE_BYTES]
 
 
-def _arrays_behind(values: list[Any], most: int) -> list[Any] | None:
-    """None if there are more objects than that, or one hides what it holds."""
-    seen, arrays = {id(object), id(type)}, []
+def _search(values: list[Any]) -> tuple[list[Any], bool]:
+    """The arrays that they lead to, and whether there can be no others."""
+    seen, arrays, is_whole = {id(object), id(type)}, list[Any](), True
     for value in values:
         if id(kind := type(value)) in _INERT or id(value) in seen:
             continue
+        if len(seen) > _MOST_OBJECTS:
+            return arrays, False
         seen.add(id(value))
-        is_long = id(kind) in _CONTAINERS and len(value) > most
-        if is_long or len(seen) > most or (parts := _parts(value)) is _HIDDEN:
-            return None
         if issubclass(kind, np.ndarray):
             arrays.append(np.asarray(value))
-        values += parts
-    return arrays
+        is_long = id(kind) in _CONTAINERS and len(value) > _MOST_OBJECTS
+        if is_long or (parts := _parts(value)) is _HIDDEN:
+            is_whole = False
+        else:
+            values += parts
+    return arrays, is_whole
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -139,23 +169,17 @@ def _is_of_library(value: Any) -> bool:
 
 
 def _held_by(function: types.FunctionType) -> list[Any]:
-    """What its variables and defaults hold now, but for numbers and the libraries' modules."""
+    """What its variables and defaults hold now."""
     if (names := _globals_of(function.__code__)) is None:
         return _HIDDEN
     variables, found = function.__globals__, []
     for name in names:
-        if (it := variables.get(name)) is np or it is nonan or it is None:
-            continue
-        if type(it) is not types.ModuleType:
+        if type(it := variables.get(name)) is not types.ModuleType:
             found.append(it)
         elif not _is_of_library(it):
             found += (vars(it).get(attribute, it) for attribute in names[name])
-    if cells := function.__closure__:
-        found += gc.get_referents(*cells)
-    if function.__defaults__ or function.__kwdefaults__ or function.__dict__:
-        found += function.__defaults__ or ()
-        found += filter(None, (function.__kwdefaults__, function.__dict__))
-    return found and [it for it in found if id(type(it)) not in _INERT]
+    others = function.__defaults__, function.__kwdefaults__, vars(function)
+    return [*found, *gc.get_referents(*function.__closure__ or ()), *filter(None, others)]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,7 +11,7 @@ use super::gil_cell::GilCell;
 use super::state::TraceBase;
 use super::traced::{Traced, new_input};
 use crate::python::arguments::plain_scalar;
-use crate::python::arrays::exceeds_sample;
+use crate::python::arrays::bytes_if_large;
 use crate::python::exit;
 
 /// The memory of a larger record is not kept for the next.
@@ -20,7 +20,7 @@ const SPARE_NODES: usize = 256;
 #[pyclass(frozen, module = "nonan._nonan")]
 pub struct PlainCalls {
     new_trace: Py<PyAny>,
-    /// Gives what to run in place of a body that has an argument too large for its sample.
+    /// Gives what to run in place of a body whose arguments have so many bytes beyond samples.
     with_watch: Py<PyAny>,
     /// Takes over with the trace and what the body returned, whether that is sealed or not.
     finish: Py<PyAny>,
@@ -49,17 +49,20 @@ impl PlainCalls {
         keywords: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, own) = (body.py(), calls.get());
-        let mut has_large = false;
+        let mut large_bytes = 0_usize;
         for value in args.iter().chain(keywords.iter().map(|it| it.1)) {
             match value.cast_exact::<PyUntypedArray>() {
-                Ok(array) => has_large |= exceeds_sample(array),
+                Ok(array) => large_bytes = large_bytes.saturating_add(bytes_if_large(array)),
                 Err(_) if is_inert(&value) => {}
                 Err(_) => return Ok(calls.clone().into_any()),
             }
         }
-        let body = &match has_large {
-            true => exit::call(own.with_watch.bind(py), [body])?,
-            false => body.clone(),
+        let body = &match large_bytes {
+            0 => body.clone(),
+            bytes => exit::call(
+                own.with_watch.bind(py),
+                [body, PyInt::new(py, bytes).as_any()],
+            )?,
         };
         let spare = own.spare.write(py)?.take().map(|it| it.into_bound(py));
         let trace = match spare {
