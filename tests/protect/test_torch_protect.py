@@ -318,6 +318,10 @@ NOT_INVENTED = {
         lambda x: signed(x[0] - x[1], modulus(x[0] - x[1])),
         [1, 1],
     ),
+    "choice after a difference of two multiples": (
+        lambda x: signed(d := (3 * x)[:, None] - (2 * x)[:, None], modulus(d)).sum(),
+        [0],
+    ),
     "choice that meets but for rounding": (
         lambda x: torch.where(x < 0, 0.1 + 0.2 - modulus(x), 0.3 + modulus(x)).sum(),
         [0],

@@ -6,7 +6,6 @@ any choice between two that vary, unless it cannot leave zero, as the norm of `x
 
 import functools
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -19,6 +18,12 @@ from nonan.torch._protect.nodes import kind_of
 
 #: How many ops in a row are searched for such a difference.
 _DEPTH = 12
+#: By an op and which of its operands are constant, the one whose zeros hold the result still.
+_WEIGHTS: dict[tuple[object, ...], str] = {
+    ("Mul", True, False): "self",
+    ("Mul", False, True): "other",
+    ("Div", True, False): "self",
+}
 
 
 def is_choice(node: Node) -> bool:
@@ -29,8 +34,8 @@ def is_choice(node: Node) -> bool:
     return name in ("Where", "MaskedScatter", "IndexPut") and sum(varying) > 1
 
 
-def is_still(root: Node, forms: Callable[[], dict[Node, int]], device: torch.device) -> Mask:
-    """Where no input can move its result. `forms` gives equal expressions one number."""
+def is_still(root: Node, device: torch.device) -> Mask:
+    """Where no input can move its result."""
 
     @functools.cache
     def still(node: Node, depth: int) -> Mask:
@@ -47,10 +52,10 @@ def is_still(root: Node, forms: Callable[[], dict[Node, int]], device: torch.dev
         found = all(it is not False for it in each) and functools.reduce(lambda x, y: x & y, each)
         is_constant = [it is None for it, _ in edges]
         if name == "Sub" and is_constant == [False, False]:
-            return found | _are_the_same(edges, forms, device)
-        if name in ("Mul", "Div") and is_constant in ([True, False], [False, name == "Mul"]):
-            weight = elements.stored(node, "self" if is_constant[0] else "other")
-            if weight is not None and weight.ndim and any(is_constant):
+            return found | _are_the_same(edges, device)
+        if (name, *is_constant) in _WEIGHTS:
+            weight = elements.stored(node, _WEIGHTS[name, *is_constant])
+            if weight is not None and weight.ndim:
                 return found | (weight == 0)
         return found
 
@@ -65,17 +70,12 @@ def _is_pointwise(name: str) -> bool:
     return name in elements.KEEP_ZEROS or elements.is_pointwise(name)
 
 
-def _are_the_same(
-    edges: list[tuple[Node, int]], forms: Callable[[], dict[Node, int]], device: torch.device
-) -> Mask:
+def _are_the_same(edges: list[tuple[Node, int]], device: torch.device) -> Mask:
     """Where both operands are one element of one tensor."""
-    (*first, (one, at)), (*second, (other, other_at)) = map(_picks, edges)
-    shape = internals.input_shape(one, at)
-    if (at, shape) != (other_at, internals.input_shape(other, other_at)) or not (first or second):
+    (*first, source), (*second, other) = map(_picks, edges)
+    if source != other or not (first or second):
         return False
-    if one is not other and forms()[one] != forms()[other]:
-        return False
-    places = []
+    shape, places = internals.input_shape(*source), []
     for picks in first, second:
         found = torch.arange(math.prod(shape), device=device).reshape(shape)
         for node, _ in reversed(picks):

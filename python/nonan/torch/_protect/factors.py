@@ -168,7 +168,7 @@ _NOTHING = Outside()
 def inside(results: list[Node]) -> Inside:
     graph = nodes.behind(results)
     jumps = Jumps(graph, Users(graph), graph)
-    has_choice = any(not it.next_functions for it in _before_choices(graph))
+    has_choice = any(not it.next_functions for it in jumps._chosen)
     return Inside(any(map(jumps.reach, results)), has_choice)
 
 
@@ -190,8 +190,7 @@ class Jumps:
         flags = {it: flag for it in graph if (flag := _is_at_jump(it)) is not False}
         self._is_any = any_flag(flags.values())
         self._after: set[Node] = set()
-        self._forms = functools.cache(functools.partial(_forms, graph))
-        forms = self._forms() if any(map(_is_rounding, flags)) else {}
+        forms = _forms(graph) if any(map(_is_rounding, flags)) else {}
         for node in flags:
             # Taken from its own operand, a rounding makes a remainder, as for periodic distances.
             before = {forms[it] for it in nodes.behind([node])[1:]} if _is_rounding(node) else ()
@@ -224,7 +223,7 @@ class Jumps:
     def note_root(self, node: Node, cotangent: Tensor, at_zero: Callable[[], Mask]) -> None:
         """Where its cotangent is 0 there is no kink, and 0 is the slope of the branch taken."""
         if (has_choice := self._has_choice(node)) is not False and is_dense(cotangent):
-            still = is_still(node, self._forms, cotangent.device)
+            still = is_still(node, cotangent.device)
             moves = ~still if isinstance(still, Tensor) else not still
             has_kink = host.any_of((cotangent != 0) & at_zero() & moves)
             with internals.without_transforms():
