@@ -12,14 +12,6 @@ use crate::gpu::{self, Error, Fault, Interrupted};
 
 pyo3::import_exception!(nonan.gpu, GpuError);
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(gpu_adapters, module)?)?;
-    module.add_function(wrap_pyfunction!(gpu_needs_opengl, module)?)?;
-    module.add_class::<GpuDevice>()?;
-    module.add_class::<GpuBuffer>()?;
-    module.add_class::<GpuPipeline>()
-}
-
 /// Runs `call` without the GIL. A signal handler that raises, as Ctrl-C's does, ends its waits.
 fn detached<T: Send>(
     py: Python<'_>,
@@ -61,7 +53,7 @@ fn shut_down_at_exit(_attached: Python<'_>) {
 
 /// Any use of the GPU starts here.
 #[pyfunction]
-fn gpu_needs_opengl(py: Python<'_>) -> PyResult<bool> {
+pub fn gpu_needs_opengl(py: Python<'_>) -> PyResult<bool> {
     shut_down_at_exit(py);
     detached(py, |_| gpu::needs_opengl())
 }
@@ -71,7 +63,7 @@ type AdapterFields = (&'static str, &'static str, bool, bool, &'static str);
 
 /// Best first.
 #[pyfunction]
-fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<AdapterFields>> {
+pub fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<AdapterFields>> {
     let describe = |adapter: &'static gpu::Adapter| {
         let info = &adapter.info;
         (
@@ -86,7 +78,7 @@ fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<AdapterFields>> {
 }
 
 #[pyclass(frozen, module = "nonan._nonan")]
-struct GpuBuffer(gpu::Buffer, AtomicU64);
+pub struct GpuBuffer(gpu::Buffer, AtomicU64);
 
 #[pymethods]
 impl GpuBuffer {
@@ -102,10 +94,10 @@ impl GpuBuffer {
 }
 
 #[pyclass(frozen, module = "nonan._nonan")]
-struct GpuPipeline(gpu::Pipeline);
+pub struct GpuPipeline(gpu::Pipeline);
 
 #[pyclass(frozen, module = "nonan._nonan")]
-struct GpuDevice(&'static gpu::Device);
+pub struct GpuDevice(&'static gpu::Device);
 
 #[pymethods]
 impl GpuDevice {

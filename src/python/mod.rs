@@ -18,22 +18,45 @@ mod trace;
 mod type_numbers;
 mod ufunc;
 
-use pyo3::prelude::*;
-
 // The recorder and the promoter count on the GIL.
-#[pymodule(gil_used = true)]
-fn _nonan(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+#[pyo3::pymodule(gil_used = true)]
+mod _nonan {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::arrays::{fingerprint, sample};
     #[cfg(feature = "gpu")]
-    gpu::register(module)?;
-    module.add("SAMPLE_BYTES", crate::cpu::fingerprint::SAMPLE_BYTES)?;
-    module.add_function(wrap_pyfunction!(arrays::fingerprint, module)?)?;
-    module.add_function(wrap_pyfunction!(arrays::sample, module)?)?;
-    module.add_function(wrap_pyfunction!(table::op_table, module)?)?;
-    allocation::prepare(module.py())?;
-    arguments::prepare(module.py())?;
-    trace::register(module)?;
-    settings::register(module)?;
-    runtime::register(module)?;
-    ufunc::register(module)
+    #[pymodule_export]
+    use super::gpu::{GpuBuffer, GpuDevice, GpuPipeline, gpu_adapters, gpu_needs_opengl};
+    #[pymodule_export]
+    use super::runtime::{
+        BorrowedLoop, CpuPlan, CpuStage, SeriesKernel, empty_result, merge_states,
+    };
+    #[pymodule_export]
+    use super::settings::{
+        DefaultFloatModes, get_num_threads, get_simd_level, make_room, set_num_threads,
+        set_simd_level, simd_levels,
+    };
+    #[pymodule_export]
+    use super::trace::{
+        Cache, PlainCalls, TraceBase, keep_call, keep_node, prepare_recorder, repeat_call,
+    };
+    #[pymodule_export]
+    use super::{table::op_table, ufunc::handle_containers_with};
+    use crate::cpu::series::{Array, Codes};
+    use crate::dtype::DType;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("SAMPLE_BYTES", crate::cpu::fingerprint::SAMPLE_BYTES)?;
+        module.add("ROUNDING_OF_WEIGHTS", crate::ops::ROUNDING_OF_WEIGHTS)?;
+        module.add("SERIES_DTYPES", Array::DTYPES.map(DType::name))?;
+        module.add("CODE_DTYPES", Codes::DTYPES.map(DType::name))?;
+        super::allocation::prepare(module.py())?;
+        super::arguments::prepare(module.py())?;
+        super::settings::read_environment()?;
+        super::trace::add_constants(module)?;
+        super::ufunc::add_ufuncs(module)
+    }
 }

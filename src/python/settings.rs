@@ -29,7 +29,7 @@ use crate::cpu::threads::pool;
 /// >>> nonan.set_num_threads(before)
 #[pyfunction]
 #[pyo3(signature = (count, /))]
-fn set_num_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
+pub fn set_num_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
     let count = exit::call(&count.py().import("operator")?.getattr("index")?, [count])?;
     pool::set_thread_count(count.cast::<PyInt>()?.extract().unwrap_or(0))
         .map_err(|error| PyValueError::new_err(format!("{error}, not {count}")))
@@ -46,35 +46,35 @@ fn set_num_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
 /// >>> nonan.get_num_threads() >= 1
 /// True
 #[pyfunction]
-fn get_num_threads() -> usize {
+pub fn get_num_threads() -> usize {
     pool::thread_count()
 }
 
 #[pyfunction]
-fn simd_levels() -> Vec<&'static str> {
+pub fn simd_levels() -> Vec<&'static str> {
     level::available().to_vec()
 }
 
 #[pyfunction]
-fn get_simd_level() -> &'static str {
+pub fn get_simd_level() -> &'static str {
     level::current()
 }
 
 #[pyfunction]
-fn set_simd_level(name: &str) -> PyResult<()> {
+pub fn set_simd_level(name: &str) -> PyResult<()> {
     level::select(name).map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
 /// Gives up the memory kept for reuse, if it stands in the way of arrays that other code makes.
 #[pyfunction]
-fn make_room() {
+pub fn make_room() {
     reuse::release_if_rationed();
 }
 
 /// A `with` block in which subnormals are kept and rounding is to nearest, whatever other code
 /// left set.
 #[pyclass(module = "nonan._nonan")]
-struct DefaultFloatModes(Option<DefaultFloatEnv>);
+pub struct DefaultFloatModes(Option<DefaultFloatEnv>);
 
 #[pymethods]
 impl DefaultFloatModes {
@@ -110,19 +110,12 @@ fn apply<E: ToString>(name: &str, setter: impl Fn(&str) -> Result<(), E>) -> PyR
     }
 }
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+pub fn read_environment() -> PyResult<()> {
     apply("NONAN_SIMD", |name| level::select(&name.to_lowercase()))?;
     apply("NONAN_NUM_THREADS", |count| {
         pool::set_thread_count(count.parse().unwrap_or(0))
     })?;
     apply("NONAN_REUSE_MIB", |mib| {
         reuse::set_limit(mib.parse().unwrap_or(usize::MAX))
-    })?;
-    module.add_class::<DefaultFloatModes>()?;
-    module.add_function(wrap_pyfunction!(make_room, module)?)?;
-    module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
-    module.add_function(wrap_pyfunction!(get_num_threads, module)?)?;
-    module.add_function(wrap_pyfunction!(simd_levels, module)?)?;
-    module.add_function(wrap_pyfunction!(get_simd_level, module)?)?;
-    module.add_function(wrap_pyfunction!(set_simd_level, module)?)
+    })
 }

@@ -8,11 +8,7 @@ mod series;
 mod stage;
 mod views;
 
-use pyo3::prelude::*;
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<borrowed_loop::BorrowedLoop>()?;
-    module.add_class::<plan::CpuPlan>()?;
-    series::register(module)?;
-    stage::register(module)
-}
+pub use borrowed_loop::BorrowedLoop;
+pub use plan::CpuPlan;
+pub use series::{SeriesKernel, empty_result};
+pub use stage::{CpuStage, merge_states};

@@ -74,6 +74,7 @@ impl Leaf {
 }
 
 /// What a stage writes.
+#[derive(FromPyObject)]
 struct Output {
     place: usize,
     dtype: Py<PyArrayDescr>,
@@ -84,22 +85,6 @@ struct Output {
     result: Option<usize>,
     /// Whether it has one element, which only stages read.
     is_scalar: bool,
-}
-
-impl FromPyObject<'_, '_> for Output {
-    type Error = PyErr;
-
-    fn extract(fields: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let (place, dtype, shape, order, result, is_scalar) = fields.extract()?;
-        Ok(Self {
-            place,
-            dtype,
-            shape,
-            order,
-            result,
-            is_scalar,
-        })
-    }
 }
 
 /// The place of a view, that of its source, and its moves.

@@ -22,7 +22,7 @@ type Times<'py> = Bound<'py, PyArray1<i64>>;
 
 /// One result of one kind of state, with its options.
 #[pyclass(frozen, module = "nonan._nonan")]
-struct SeriesKernel {
+pub struct SeriesKernel {
     result: String,
     options: Options,
     decays: bool,
@@ -161,19 +161,10 @@ impl SeriesKernel {
 
 /// As `np.empty` of one axis, in reused memory if it is large.
 #[pyfunction]
-fn empty_result<'py>(len: isize, dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Bound<'py, PyAny>> {
+pub fn empty_result(len: isize, dtype: Bound<'_, PyArrayDescr>) -> PyResult<Bound<'_, PyAny>> {
     let bytes = usize::try_from(len)
         .ok()
         .and_then(|it| it.checked_mul(dtype.itemsize()));
     // SAFETY: it has no strides of its own.
-    unsafe { new_array(dtype, &[len], None, bytes.ok_or(Error::TooLarge)?) }
-}
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let names =
-        |dtypes: &[crate::dtype::DType]| dtypes.iter().map(|it| it.name()).collect::<Vec<_>>();
-    module.add("SERIES_DTYPES", names(&Array::DTYPES))?;
-    module.add("CODE_DTYPES", names(&Codes::DTYPES))?;
-    module.add_function(wrap_pyfunction!(empty_result, module)?)?;
-    module.add_class::<SeriesKernel>()
+    unsafe { new_array(&dtype, &[len], None, bytes.ok_or(Error::TooLarge)?) }
 }

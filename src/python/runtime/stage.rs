@@ -15,7 +15,7 @@ use crate::cpu::stage::{
     Step,
 };
 use crate::dtype::DType;
-use crate::ops::{Code, Kind, Op, ROUNDING_OF_WEIGHTS, TABLE};
+use crate::ops::{Code, Kind, Op, TABLE};
 use crate::python::type_numbers::dtype_of;
 
 /// Shorter calls keep the GIL, since getting it back may take far longer than they do.
@@ -200,7 +200,7 @@ fn statistic(id: usize) -> Result<Statistic, Error> {
 
 /// For each result, `parts` has the words of each of its states, and `merged` takes those of one.
 #[pyfunction]
-fn merge_states(
+pub fn merge_states(
     id: usize,
     parts: &Bound<'_, PyArray1<f64>>,
     merged: &Bound<'_, PyArray1<f64>>,
@@ -213,10 +213,4 @@ fn merge_states(
         parts,
         merged,
     )?)
-}
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("ROUNDING_OF_WEIGHTS", ROUNDING_OF_WEIGHTS)?;
-    module.add_function(wrap_pyfunction!(merge_states, module)?)?;
-    module.add_class::<CpuStage>()
 }

@@ -24,7 +24,11 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyType};
 
+pub use cache::Cache;
+pub use calls::{keep_call, keep_node, repeat_call};
+pub use plain_call::PlainCalls;
 pub use shortcuts::apply_ufunc;
+pub use state::TraceBase;
 pub use traced::is_traced;
 
 use self::hooks::{HOOKS, Hooks};
@@ -33,7 +37,7 @@ use crate::ops::TABLE;
 /// Returns the class of traced values: `base`, with the recorder's state and shortcuts.
 #[pyfunction]
 #[pyo3(signature = (base, ops, loop_for, /))]
-fn prepare_recorder<'py>(
+pub fn prepare_recorder<'py>(
     base: Bound<'py, PyType>,
     ops: Vec<Py<PyAny>>,
     loop_for: Py<PyAny>,
@@ -56,16 +60,9 @@ fn prepare_recorder<'py>(
     }
 }
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<state::TraceBase>()?;
-    module.add_class::<plain_call::PlainCalls>()?;
-    module.add_class::<cache::Cache>()?;
+pub fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("LARGE", key::LARGE)?;
     module.add("SHORTEST_SYMBOL", key::SHORTEST_SYMBOL)?;
     module.add("ZERO_EVERYWHERE", shortcuts::ZERO_EVERYWHERE)?;
-    module.add("ZERO_NOWHERE", shortcuts::ZERO_NOWHERE)?;
-    module.add_function(wrap_pyfunction!(calls::repeat_call, module)?)?;
-    module.add_function(wrap_pyfunction!(calls::keep_call, module)?)?;
-    module.add_function(wrap_pyfunction!(calls::keep_node, module)?)?;
-    module.add_function(wrap_pyfunction!(prepare_recorder, module)?)
+    module.add("ZERO_NOWHERE", shortcuts::ZERO_NOWHERE)
 }

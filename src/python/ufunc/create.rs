@@ -27,7 +27,7 @@ use crate::python::type_numbers::type_numbers;
 /// `PyUFunc_None`: no identity, and a reduction may not be reordered.
 const NO_IDENTITY: c_int = -1;
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+pub fn add_ufuncs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     for op in TABLE {
         let Kind::Function { doc, .. } = op.kind else {
             continue;

@@ -11,12 +11,5 @@ mod numpys_way;
 mod promotion;
 mod registry;
 
-use pyo3::prelude::*;
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(
-        containers::handle_containers_with,
-        module
-    )?)?;
-    create::register(module)
-}
+pub use containers::handle_containers_with;
+pub use create::add_ufuncs;
