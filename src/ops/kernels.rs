@@ -97,13 +97,13 @@ where
     ]
 }
 
-/// Ratios straight from int64, on all threads, where NumPy would cast in small pieces on one.
 pub const fn of_counts<F: Closed<f64, 2>>() -> [Kernel; 1] {
     [Kernel::of::<F, [Count; 2], f64>()]
 }
 
-pub const fn of_small_counts<F: Closed<f64, 2>>() -> [Kernel; 4] {
+pub const fn of_any_counts<F: Closed<f64, 2>>() -> [Kernel; 5] {
     [
+        of_counts::<F>()[0],
         Kernel::of::<F, Widened<u8>, f64>(),
         Kernel::of::<F, Widened<i16>, f64>(),
         Kernel::of::<F, Widened<u16>, f64>(),

@@ -51,7 +51,7 @@ mod table;
 mod weighted_sums;
 
 pub use moments::ROUNDING_OF_WEIGHTS;
-pub use row::{Accuracy, Code, ComplexOperands, Kind, Op, Promotion, Reduction, Terms};
+pub use row::{Accuracy, Code, ComplexOperands, Kind, Op, Terms};
 #[cfg(feature = "python")]
 pub use series::method as series_method;
 pub use table::TABLE;

@@ -16,25 +16,28 @@ pub struct Op {
     pub code: Code,
     /// What the machine does for it, where it keeps values in registers between steps.
     pub opcode: Option<Opcode>,
+    /// Of a counterpart: where its ufunc is.
+    pub module: Option<&'static str>,
+    /// The rest are a function's. This NumPy ufunc says which dtype the operands have in common:
+    /// with one operand as in `1 / x`, and with three as in `x / y / z`. The function then works in
+    /// the narrowest of its own dtypes that holds that one.
+    pub promotion: &'static str,
+    pub doc: &'static str,
+    /// Kernels that give what a cast and then another kernel would, in one go. NumPy is not told.
+    pub mixed: &'static [Kernel],
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// One of nonan's ufuncs.
-    Function {
-        promotion: Promotion,
-        doc: &'static str,
-        /// Kernels that give what a cast and then another kernel would, in one go.
-        shortcuts: &'static [Kernel],
-        /// More of those, of which NumPy is not told.
-        mixed: &'static [Kernel],
-    },
+    Function,
     /// NumPy's ufunc of this name, with its dtypes. NumPy's loop runs where we have no kernel.
     Plain,
     /// A `Plain` op whose operands need not fit one dtype.
     Comparison,
-    /// What the GPU does for the ufunc of this name in that module. On the CPU the ufunc is foreign
+    /// What the GPU does for the ufunc of this name in its module. On the CPU the ufunc is foreign
     /// like any other, and keeps its bits.
-    Counterpart { module: &'static str },
+    Counterpart,
     /// An element-wise op that is no ufunc.
     Step,
     /// NumPy's reduction of this name, if it has one.
@@ -45,24 +48,6 @@ pub enum Kind {
     Leaf,
     /// The same values in other places.
     Layout,
-}
-
-/// The NumPy ufunc that says which dtype the operands have in common. The function then works in
-/// the narrowest of its own dtypes that holds that one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Promotion {
-    Multiply,
-    /// With one operand as `1 / x`, and with three as `x / y / z`.
-    Divide,
-}
-
-impl Promotion {
-    pub fn numpy_name(self) -> &'static str {
-        match self {
-            Self::Multiply => "multiply",
-            Self::Divide => "divide",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,19 +89,16 @@ pub enum Code {
     /// Kernels of one more operand, the first, which is 1.
     WithFactorOne(Kernels),
     Conversion(fn(from: DType, to: DType) -> Option<Map>),
-    Reduction(Reduction),
+    Reduction {
+        /// The name of its identity and merge, which those that differ only in the finish share.
+        fold: &'static str,
+        terms: Terms,
+        reducer: FindReducer,
+    },
     State(Statistic),
 }
 
-#[derive(Clone, Copy)]
-pub struct Reduction {
-    /// The name of its identity and merge, which reductions that differ only in the finish share.
-    pub fold: &'static str,
-    pub terms: Terms,
-    /// Whether it has a result for no terms.
-    pub takes_empty: bool,
-    pub reducer: fn(DType) -> Option<Reducer>,
-}
+type FindReducer = fn(DType) -> Option<Reducer>;
 
 /// What a reduction casts its operand to, and returns.
 #[derive(Clone, Copy, Debug)]
@@ -140,22 +122,25 @@ impl Op {
             guard: None,
             code: Code::Kernels(&[]),
             opcode: None,
+            module: None,
+            promotion: "",
+            doc: "",
+            mixed: &[],
         }
     }
 
     pub(super) const fn function(
         name: &'static str,
         doc: &'static str,
-        promotion: Promotion,
+        promotion: &'static str,
         kernels: Kernels,
     ) -> Self {
-        let kind = Kind::Function {
+        let op = Self::new(name, Kind::Function, kernels[0][0].inputs().len()).kernels(kernels);
+        Self {
             promotion,
             doc,
-            shortcuts: &[],
-            mixed: &[],
-        };
-        Self::new(name, kind, kernels[0][0].inputs().len()).kernels(kernels)
+            ..op
+        }
     }
 
     pub(super) const fn plain(name: &'static str, arity: usize) -> Self {
@@ -167,21 +152,35 @@ impl Op {
     }
 
     pub(super) const fn of_numpy(name: &'static str, arity: usize) -> Self {
-        let kind = Kind::Counterpart { module: "numpy" };
-        Self::new(name, kind, arity).complex(ComplexOperands::LeftToNumpy)
+        let op = Self::new(name, Kind::Counterpart, arity).complex(ComplexOperands::LeftToNumpy);
+        let module = Some("numpy");
+        Self { module, ..op }
     }
 
     pub(super) const fn of_scipy(name: &'static str, arity: usize) -> Self {
-        let module = "scipy.special";
-        Self::new(name, Kind::Counterpart { module }, arity).complex(ComplexOperands::LeftToNumpy)
+        let (op, module) = (Self::of_numpy(name, arity), Some("scipy.special"));
+        Self { module, ..op }
     }
 
     pub(super) const fn step(name: &'static str, arity: usize) -> Self {
         Self::new(name, Kind::Step, arity)
     }
 
-    pub(super) const fn reduction(name: &'static str, reduction: Reduction) -> Self {
-        Self::new(name, Kind::Reduction, 1).code(Code::Reduction(reduction))
+    pub(super) const fn sum(name: &'static str, terms: Terms, reducer: FindReducer) -> Self {
+        Self::reduction(name, "sum", terms, reducer).accuracy(Accuracy::WideSum)
+    }
+
+    pub(super) const fn reduction(
+        name: &'static str,
+        fold: &'static str,
+        terms: Terms,
+        reducer: FindReducer,
+    ) -> Self {
+        Self::new(name, Kind::Reduction, 1).code(Code::Reduction {
+            fold,
+            terms,
+            reducer,
+        })
     }
 
     /// Its third operand is the `fill`.
@@ -205,20 +204,8 @@ impl Op {
         self.code(Code::Kernels(kernels))
     }
 
-    pub(super) const fn shortcuts(mut self, kernels: &'static [Kernel]) -> Self {
-        let Kind::Function { shortcuts, .. } = &mut self.kind else {
-            panic!("only a ufunc has shortcuts")
-        };
-        *shortcuts = kernels;
-        self
-    }
-
-    pub(super) const fn mixed(mut self, kernels: &'static [Kernel]) -> Self {
-        let Kind::Function { mixed, .. } = &mut self.kind else {
-            panic!("only a ufunc has mixed kernels")
-        };
-        *mixed = kernels;
-        self
+    pub(super) const fn mixed(self, mixed: &'static [Kernel]) -> Self {
+        Self { mixed, ..self }
     }
 
     pub(super) const fn opcode(self, opcode: Opcode) -> Self {
@@ -248,27 +235,6 @@ impl Op {
         groups.iter().copied().flatten()
     }
 
-    pub fn shortcut_kernels(&self) -> &'static [Kernel] {
-        match self.kind {
-            Kind::Function { shortcuts, .. } => shortcuts,
-            _ => &[],
-        }
-    }
-
-    pub fn mixed_kernels(&self) -> &'static [Kernel] {
-        match self.kind {
-            Kind::Function { mixed, .. } => mixed,
-            _ => &[],
-        }
-    }
-
-    pub fn promotion(&self) -> Option<Promotion> {
-        match self.kind {
-            Kind::Function { promotion, .. } => Some(promotion),
-            _ => None,
-        }
-    }
-
     /// The kernel for operands that have this dtype in common.
     pub fn kernel_holding(&self, dtype: DType) -> Option<&'static Kernel> {
         let input = |kernel: &Kernel| kernel.inputs()[0];
@@ -296,7 +262,7 @@ impl Op {
     /// How it reduces terms of `dtype`, if it does.
     pub fn reducer(&self, dtype: DType) -> Option<Reducer> {
         match self.code {
-            Code::Reduction(reduction) => (reduction.reducer)(dtype),
+            Code::Reduction { reducer, .. } => reducer(dtype),
             _ => None,
         }
     }

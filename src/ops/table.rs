@@ -1,14 +1,15 @@
 //! The one table of ops. Python's ops are made from it, and the tests' lists.
 
-use super::Accuracy::{ExactIfReal, Faithful, FourUlp, Gamma, Prescribed, TwoUlp, WideSum};
+use super::Accuracy::{ExactIfReal, Faithful, FourUlp, Gamma, Prescribed, TwoUlp};
 use super::ComplexOperands::{Defined, LeftToNumpy, Refused};
+use super::Terms::{Inexact, Truths, Unchanged, Widened};
 use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
 use super::chain_rule::{ChainProduct, ChainQuotient, LogOfRatio};
 use super::complex::{ComplexAbs, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
-use super::extremes::{self, End};
+use super::extremes::{self, End::Greatest, End::Least};
 use super::guarded::{DivNoNan, DivOr, MulNoNan, ReciprocalNoNan, Xdivy};
 use super::kernels::{
-    complex, complex_to_real, double, flagged, masked, of_counts, of_small_counts, real,
+    complex, complex_to_real, double, flagged, masked, of_any_counts, of_counts, real,
     real_to_complex, widening, working, wrapping,
 };
 use super::logs::{Entr, KlDiv, RelEntr, Xlog1py, Xlogy};
@@ -18,15 +19,15 @@ use super::select::Select;
 use super::statistics::{ExpBelow, Exponent, Ldexp, ProductError, SkipNan, WeightedSquare};
 use super::sums::{self, Finish};
 use super::weighted_sums::{MEAN, SUM};
-use super::{Code, Op, Promotion, Reduction, Terms};
+use super::{Code, Op};
 use crate::cpu::memory::cast;
 use crate::cpu::stage::Opcode;
 
 /// A ufunc, whose docstring is the file of its name.
 macro_rules! function {
-    ($name:literal, $promotion:ident, $kernels:expr) => {{
+    ($name:literal, $promotion:literal, $kernels:expr) => {{
         let doc = include_str!(concat!("docstrings/", $name, ".txt"));
-        Op::function($name, doc, Promotion::$promotion, $kernels)
+        Op::function($name, doc, $promotion, $kernels)
     }};
 }
 
@@ -36,35 +37,6 @@ macro_rules! floating {
             &real::<$function, $arity>(),
             &complex::<$function, $arity>(),
         ]
-    };
-}
-
-macro_rules! sum {
-    ($name:literal, $terms:ident, $reducer:expr) => {
-        Op::reduction(
-            $name,
-            Reduction {
-                fold: "sum",
-                terms: Terms::$terms,
-                takes_empty: true,
-                reducer: $reducer,
-            },
-        )
-        .accuracy(WideSum)
-    };
-}
-
-macro_rules! extreme {
-    ($name:literal, $fold:literal, $terms:ident, $end:ident) => {
-        Op::reduction(
-            $name,
-            Reduction {
-                fold: $fold,
-                terms: Terms::$terms,
-                takes_empty: matches!(Terms::$terms, Terms::Truths),
-                reducer: |dtype| extremes::reducer(End::$end, dtype),
-            },
-        )
     };
 }
 
@@ -79,24 +51,24 @@ const MODULI: Kernels = &[&complex_to_real::<ComplexAbs>()];
 
 #[rustfmt::skip]
 pub static TABLE: &[Op] = &[
-    function!("mul_no_nan", Multiply, PRODUCTS).guard(1, "multiply")
+    function!("mul_no_nan", "multiply", PRODUCTS).guard(1, "multiply")
         .mixed(&masked::<MulNoNan>()).opcode(Opcode::MulNoNan),
-    function!("div_no_nan", Divide, floating!(DivNoNan, 2)).guard(1, "divide")
-        .shortcuts(&of_counts::<DivNoNan>()).mixed(&of_small_counts::<DivNoNan>())
-        .opcode(Opcode::DivNoNan),
-    function!("div_or", Divide, floating!(DivOr, 3)).guard(1, "divide").opcode(Opcode::DivOr),
-    function!("reciprocal_no_nan", Divide, floating!(ReciprocalNoNan, 1)).guard(0, "divide"),
-    function!("xdivy", Divide, floating!(Xdivy, 2)).guard(0, "divide")
-        .shortcuts(&of_counts::<Xdivy>()).opcode(Opcode::Xdivy),
-    function!("xlogy", Divide, LOGS).guard(0, "times_log").accuracy(Faithful),
-    function!("xlog1py", Divide, LOGS_OF_ONE_PLUS).guard(0, "times_log1p").accuracy(Faithful),
-    function!("complex_div", Divide, &[&complex::<Divide, 2>()]),
-    function!("complex_div_smith", Divide, &[&complex::<ComplexDivSmith, 2>()]).accuracy(Prescribed),
-    function!("complex_abs", Divide, MODULI).accuracy(Faithful),
-    function!("complex_from_parts", Divide, &[&real_to_complex::<FromParts>()]).complex(Refused),
-    function!("entr", Divide, &[&real::<Entr, 1>()]).complex(Refused).accuracy(Faithful),
-    function!("rel_entr", Divide, &[&real::<RelEntr, 2>()]).complex(Refused).accuracy(TwoUlp),
-    function!("kl_div", Divide, &[&real::<KlDiv, 2>()]).complex(Refused).accuracy(FourUlp),
+    function!("div_no_nan", "divide", floating!(DivNoNan, 2)).guard(1, "divide")
+        .mixed(&of_any_counts::<DivNoNan>()).opcode(Opcode::DivNoNan),
+    function!("div_or", "divide", floating!(DivOr, 3)).guard(1, "divide").opcode(Opcode::DivOr),
+    function!("reciprocal_no_nan", "divide", floating!(ReciprocalNoNan, 1)).guard(0, "divide"),
+    function!("xdivy", "divide", floating!(Xdivy, 2)).guard(0, "divide")
+        .mixed(&of_counts::<Xdivy>()).opcode(Opcode::Xdivy),
+    function!("xlogy", "divide", LOGS).guard(0, "times_log").accuracy(Faithful),
+    function!("xlog1py", "divide", LOGS_OF_ONE_PLUS).guard(0, "times_log1p").accuracy(Faithful),
+    function!("complex_div", "divide", &[&complex::<Divide, 2>()]),
+    function!("complex_div_smith", "divide", &[&complex::<ComplexDivSmith, 2>()])
+        .accuracy(Prescribed),
+    function!("complex_abs", "divide", MODULI).accuracy(Faithful),
+    function!("complex_from_parts", "divide", &[&real_to_complex::<FromParts>()]).complex(Refused),
+    function!("entr", "divide", &[&real::<Entr, 1>()]).complex(Refused).accuracy(Faithful),
+    function!("rel_entr", "divide", &[&real::<RelEntr, 2>()]).complex(Refused).accuracy(TwoUlp),
+    function!("kl_div", "divide", &[&real::<KlDiv, 2>()]).complex(Refused).accuracy(FourUlp),
 
     Op::plain("add", 2).kernels(&[&real::<Add, 2>()]).opcode(Opcode::Add),
     Op::plain("subtract", 2).kernels(&[&real::<Subtract, 2>()]).opcode(Opcode::Subtract),
@@ -190,17 +162,19 @@ pub static TABLE: &[Op] = &[
     Op::step("product_error", 2).kernels(&[&double::<ProductError, 2>()]),
     Op::step("weighted_square", 3).kernels(&[&double::<WeightedSquare, 3>()]).accuracy(Faithful),
 
-    sum!("sum", Widened, |dtype| sums::reducer(Finish::Sum, dtype)),
-    sum!("mean", Inexact, |dtype| sums::reducer(Finish::Mean, dtype)),
-    sum!("residual", Unchanged, |dtype| sums::reducer(Finish::Residual, dtype)),
+    Op::sum("sum", Widened, |dtype| sums::reducer(Finish::Sum, dtype)),
+    Op::sum("mean", Inexact, |dtype| sums::reducer(Finish::Mean, dtype)),
+    Op::sum("residual", Unchanged, |dtype| sums::reducer(Finish::Residual, dtype)),
     // Only the GPU's statistics take these. The CPU's have states.
-    sum!("rough_sum", Unchanged, |_| None),
-    sum!("loose_sum", Unchanged, |_| None),
-    sum!("loose_residual", Unchanged, |_| None),
-    extreme!("max", "max", Unchanged, Greatest).complex(Refused),
-    extreme!("min", "min", Unchanged, Least).complex(Refused),
-    extreme!("any", "max", Truths, Greatest),
-    extreme!("all", "min", Truths, Least),
+    Op::sum("rough_sum", Unchanged, |_| None),
+    Op::sum("loose_sum", Unchanged, |_| None),
+    Op::sum("loose_residual", Unchanged, |_| None),
+    Op::reduction("max", "max", Unchanged, |dtype| extremes::reducer(Greatest, dtype))
+        .complex(Refused),
+    Op::reduction("min", "min", Unchanged, |dtype| extremes::reducer(Least, dtype))
+        .complex(Refused),
+    Op::reduction("any", "max", Truths, |dtype| extremes::reducer(Greatest, dtype)),
+    Op::reduction("all", "min", Truths, |dtype| extremes::reducer(Least, dtype)),
 
     Op::statistic("sum_of_products", SUM),
     Op::statistic("mean_of_products", MEAN),

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::ops::{Code, Kind, Op, Promotion, TABLE};
+use crate::ops::{Code, Op, TABLE, Terms};
 
 #[pyfunction]
 pub fn op_table(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyDict>>> {
@@ -11,28 +11,15 @@ pub fn op_table(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyDict>>> {
 }
 
 fn row<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
-    let kind = match op.kind {
-        Kind::Function { .. } => "Function",
-        Kind::Plain => "Plain",
-        Kind::Comparison => "Comparison",
-        Kind::Counterpart { .. } => "Counterpart",
-        Kind::Step => "Step",
-        Kind::Reduction => "Reduction",
-        Kind::State => "State",
-        Kind::Leaf => "Leaf",
-        Kind::Layout => "Layout",
-    };
-    let module = match op.kind {
-        Kind::Counterpart { module } => Some(module),
-        _ => None,
-    };
-    let promotion = op.promotion().map(Promotion::numpy_name);
     let signatures = op.own_kernels().map(|kernel| {
         let inputs: Vec<_> = kernel.inputs().iter().map(|it| it.name()).collect();
         (inputs, kernel.output.name())
     });
-    let reduction = match &op.code {
-        Code::Reduction(it) => Some((it.fold, format!("{:?}", it.terms), it.takes_empty)),
+    let reduction = match op.code {
+        Code::Reduction { fold, terms, .. } => {
+            let takes_empty = fold == "sum" || matches!(terms, Terms::Truths);
+            Some((fold, format!("{terms:?}"), takes_empty))
+        }
         _ => None,
     };
     let state = match &op.code {
@@ -42,10 +29,9 @@ fn row<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
     let row = PyDict::new(py);
     row.set_item("state", state)?;
     row.set_item("name", op.name)?;
-    row.set_item("kind", kind)?;
-    row.set_item("module", module)?;
+    row.set_item("kind", format!("{:?}", op.kind))?;
+    row.set_item("module", op.module)?;
     row.set_item("arity", op.arity)?;
-    row.set_item("promotion", promotion)?;
     row.set_item("complex", format!("{:?}", op.complex))?;
     row.set_item("accuracy", format!("{:?}", op.accuracy))?;
     row.set_item("guard", op.guard.map(|it| (it.operand, it.unguarded)))?;

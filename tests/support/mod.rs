@@ -19,7 +19,7 @@ pub fn label(name: &str, dtypes: &[DType]) -> String {
 
 pub fn kernels() -> impl Iterator<Item = (String, &'static Kernel)> {
     TABLE.iter().flat_map(|op| {
-        let kernels = (op.own_kernels().chain(op.shortcut_kernels())).chain(op.mixed_kernels());
+        let kernels = op.own_kernels().chain(op.mixed);
         kernels.map(|kernel| (label(op.name, kernel.inputs()), kernel))
     })
 }

@@ -147,7 +147,7 @@ fn make_program(
         let op = id.map(op).transpose()?;
         let routine: Option<Box<dyn Routine>> = match (borrowed.as_ref().map(Bound::get), op) {
             (Some(it), _) if it.suits(&inputs, dtype) => Some(Box::new(it.clone())),
-            (None, Some(op)) if matches!(op.kind, Kind::Leaf) => None,
+            (None, Some(op)) if op.kind == Kind::Leaf => None,
             (None, Some(op)) => Some(op.routine(&inputs, dtype).ok_or(missing)?),
             _ => return Err(missing),
         };

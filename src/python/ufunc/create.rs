@@ -28,11 +28,8 @@ use crate::python::type_numbers::type_numbers;
 const NO_IDENTITY: c_int = -1;
 
 pub fn add_ufuncs(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    for op in TABLE {
-        let Kind::Function { doc, .. } = op.kind else {
-            continue;
-        };
-        let ufunc = create(module.py(), op, doc)?;
+    for op in TABLE.iter().filter(|op| op.kind == Kind::Function) {
+        let ufunc = create(module.py(), op)?;
         add_promoter(&ufunc, op.arity, promoter)?;
         // Pickles name the function by this module, so it must never change.
         ufunc.setattr("__module__", "nonan")?;
@@ -44,8 +41,8 @@ pub fn add_ufuncs(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// The ufunc is made empty and given NumPy 2's kind of loops, which cost less to call. Its table
 /// of the older kind is filled in afterwards, as `ufunc.types` and other libraries read that.
-fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'py, PyAny>> {
-    let (name, doc) = (CString::new(op.name)?, CString::new(doc)?);
+fn create<'py>(py: Python<'py>, op: &'static Op) -> PyResult<Bound<'py, PyAny>> {
+    let (name, doc) = (CString::new(op.name)?, CString::new(op.doc)?);
     // SAFETY: there are no loops to describe. NumPy keeps the strings, so they are leaked.
     let ufunc = unsafe {
         let (nin, name, doc) = (op.arity as c_int, name.into_raw(), doc.into_raw());
@@ -80,9 +77,6 @@ fn create<'py>(py: Python<'py>, op: &'static Op, doc: &str) -> PyResult<Bound<'p
             kernels.push(ptr::from_ref(kernel).cast_mut().cast::<c_void>());
             types.extend(numbers.iter().map(|&number| number as c_char));
         }
-    }
-    for numbers in op.shortcut_kernels().iter().flat_map(signatures) {
-        add(&numbers)?;
     }
     // SAFETY: the ufunc is given its `Function` below.
     let fast_path = unsafe { fast_path::install(ufunc.as_ptr().cast(), op.arity) };

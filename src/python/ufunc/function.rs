@@ -38,7 +38,7 @@ impl Function {
             clone: Some(share),
             reserved: [ptr::null_mut(); 2],
         };
-        let kernels = op.own_kernels().chain(op.shortcut_kernels());
+        let kernels = op.own_kernels();
         let loops = kernels.map(|kernel| LoopData { header, kernel }).collect();
         Self {
             op,

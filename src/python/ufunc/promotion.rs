@@ -10,7 +10,7 @@ use pyo3::types::{PyComplex, PyFloat, PyInt, PyTuple, PyType};
 
 use crate::cpu::Kernel;
 use crate::dtype::DType;
-use crate::ops::{Op, Promotion};
+use crate::ops::Op;
 use crate::python::type_numbers::dtype_of;
 
 /// The kernel for a call, with the dtypes of its inputs and then of its output.
@@ -29,7 +29,7 @@ pub fn choose<'py>(
     let operands = (operands.iter().map(operand_dtype)).collect::<PyResult<Vec<_>>>()?;
     let asked: Bound<'py, PyArrayDescr> = match fixed {
         Some(class) => operand_dtype(class)?.cast_into()?,
-        None => common_dtype(op.promotion().unwrap_or(Promotion::Divide), &operands)?,
+        None => common_dtype(op.promotion, &operands)?,
     };
     let dtype = dtype_of(&asked);
     let kernel = dtype.and_then(|dtype| match fixed {
@@ -68,11 +68,11 @@ fn operand_dtype<'py>(class: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyAny>>
 }
 
 fn common_dtype<'py>(
-    promotion: Promotion,
+    promotion: &str,
     operands: &[Bound<'py, PyAny>],
 ) -> PyResult<Bound<'py, PyArrayDescr>> {
     let py = operands[0].py();
-    let like = py.import("numpy")?.getattr(promotion.numpy_name())?;
+    let like = py.import("numpy")?.getattr(promotion)?;
     let (mut common, rest) = match operands {
         [_] => (py.get_type::<PyInt>().into_any(), operands),
         _ => (operands[0].clone(), &operands[1..]),

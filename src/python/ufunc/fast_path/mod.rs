@@ -153,11 +153,7 @@ impl<'py> Call<'py> {
         let given = PyTuple::new(self.py, given)?;
         let found = exit::call(&bound(ufunc).getattr("resolve_dtypes")?, [given.as_any()])?;
         let found: Vec<Bound<'_, PyArrayDescr>> = found.extract()?;
-        let mut kernels = function
-            .op
-            .own_kernels()
-            .chain(function.op.shortcut_kernels());
-        let kernel = kernels.find(|kernel| {
+        let kernel = function.op.own_kernels().find(|kernel| {
             let dtypes = kernel.inputs().iter().chain([&kernel.output]);
             dtypes
                 .map(|&dtype| Some(dtype))
@@ -166,7 +162,7 @@ impl<'py> Call<'py> {
         let as_given = || arguments.iter().flatten().map(Argument::dtype);
         let kernel = kernel.map(|usual| {
             let takes_them = |it: &&Kernel| it.inputs().iter().copied().eq(as_given());
-            let mut mixed = function.op.mixed_kernels().iter().filter(takes_them);
+            let mut mixed = function.op.mixed.iter().filter(takes_them);
             mixed.find(|it| it.output == usual.output).unwrap_or(usual)
         });
         let result = PyArrayDescr::new(self.py, found[found.len() - 1].typeobj())?;
