@@ -14,7 +14,7 @@ use pyo3::sync::PyOnceLock;
 
 use super::arrays::array_class;
 use super::exit;
-use super::numpy_api::array_api;
+use super::numpy_api::{ARRAY_API, entry};
 use crate::cpu::memory::reuse::{self, Block};
 
 const SET_HANDLER: usize = 304;
@@ -113,7 +113,7 @@ pub fn prepare(py: Python<'_>) -> PyResult<()> {
             let handler = ptr::from_ref(handler).cast_mut().cast::<c_void>();
             Bound::from_owned_ptr_or_err(py, PyCapsule_New(handler, name, None)).map(Bound::unbind)
         };
-        let default: *const *mut PyObject = array_api(py, DEFAULT_HANDLER)?;
+        let default: *const *mut PyObject = entry(py, ARRAY_API, DEFAULT_HANDLER)?;
         let numpys = PyCapsule_GetPointer(*default, name).cast::<Handler>();
         let numpys = *numpys.as_ref().ok_or_else(|| PyErr::fetch(py))?;
         Handlers {
@@ -124,8 +124,8 @@ pub fn prepare(py: Python<'_>) -> PyResult<()> {
                 ..numpys
             }))?,
             default: Bound::from_borrowed_ptr(py, *default).unbind(),
-            get: array_api(py, GET_HANDLER)?,
-            set: array_api(py, SET_HANDLER)?,
+            get: entry(py, ARRAY_API, GET_HANDLER)?,
+            set: entry(py, ARRAY_API, SET_HANDLER)?,
         }
     };
     HANDLERS.get_or_init(py, || handlers);

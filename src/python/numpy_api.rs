@@ -6,25 +6,14 @@ use std::ptr::NonNull;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+pub const ARRAY_API: &str = "_ARRAY_API";
+pub const UFUNC_API: &str = "_UFUNC_API";
+
 /// # Safety
 /// `F` must be the type of the pointer at this index of the table.
-unsafe fn entry<F: Copy>(py: Python<'_>, table: &str, index: usize) -> PyResult<F> {
+pub unsafe fn entry<F: Copy>(py: Python<'_>, table: &str, index: usize) -> PyResult<F> {
     let api = py.import("numpy._core._multiarray_umath")?.getattr(table)?;
     let table: NonNull<F> = api.cast::<PyCapsule>()?.pointer_checked(None)?.cast();
     // SAFETY: the `_core` package exists from NumPy 2, whose tables have the indices that we use.
     Ok(unsafe { table.add(index).read() })
-}
-
-/// # Safety
-/// As for [`entry`].
-pub unsafe fn array_api<F: Copy>(py: Python<'_>, index: usize) -> PyResult<F> {
-    // SAFETY: the caller's conditions.
-    unsafe { entry(py, "_ARRAY_API", index) }
-}
-
-/// # Safety
-/// As for [`entry`].
-pub unsafe fn ufunc_api<F: Copy>(py: Python<'_>, index: usize) -> PyResult<F> {
-    // SAFETY: the caller's conditions.
-    unsafe { entry(py, "_UFUNC_API", index) }
 }

@@ -14,7 +14,7 @@ use pyo3::types::PyType;
 
 use super::entry_points::legacy_loop;
 use super::function::Function;
-use super::promotion::{self, Choice};
+use super::promotion::choose;
 use super::registry::{add_loop, add_promoter};
 use super::{fast_path, methods};
 use crate::cpu::Kernel;
@@ -63,17 +63,13 @@ fn create<'py>(py: Python<'py>, op: &'static Op) -> PyResult<Bound<'py, PyAny>> 
         Bound::from_owned_ptr_or_err(py, ufunc)?
     };
 
-    let add = |numbers: &[c_int]| {
-        let classes = numbers
-            .iter()
-            .map(|&it| Ok(dtype_numbered(py, it)?.get_type()));
-        // SAFETY: the numbers are those of a kernel of the op that the ufunc is given below.
-        unsafe { add_loop(&ufunc, &classes.collect::<PyResult<Vec<_>>>()?) }
-    };
     let (mut kernels, mut types) = (Vec::new(), Vec::new());
     for kernel in op.own_kernels() {
         for numbers in signatures(kernel) {
-            add(&numbers)?;
+            let class = |&it: &c_int| Ok(dtype_numbered(py, it)?.get_type());
+            let classes: Vec<_> = numbers.iter().map(class).collect::<PyResult<_>>()?;
+            // SAFETY: the numbers are those of a kernel of the op that the ufunc is given below.
+            unsafe { add_loop(&ufunc, &classes)? };
             kernels.push(ptr::from_ref(kernel).cast_mut().cast::<c_void>());
             types.extend(numbers.iter().map(|&number| number as c_char));
         }
@@ -90,7 +86,14 @@ fn create<'py>(py: Python<'py>, op: &'static Op) -> PyResult<Bound<'py, PyAny>> 
     fields.functions = loops.leak().as_mut_ptr();
     fields.data = kernels.leak().as_mut_ptr();
     fields.types = types.leak().as_mut_ptr();
-    fields.ptr = Box::into_raw(Box::new(Function::new(op, fast_path, methods))).cast();
+    let kernels = DType::ALL.map(|dtype| op.own_kernels().find(|it| it.inputs()[0] == dtype));
+    let function = Function {
+        op,
+        fast_path,
+        methods,
+        kernels,
+    };
+    fields.ptr = Box::into_raw(Box::new(function)).cast();
     Ok(ufunc)
 }
 
@@ -146,7 +149,7 @@ fn promote<'py>(
     // A reduction leaves the first input out.
     let known = operands[..arity].iter().flatten().cloned();
     let inputs: Vec<_> = known.cycle().take(arity).collect();
-    let Choice { kernel, dtypes } = promotion::choose(op, &inputs, signature[arity].as_ref())?;
+    let (kernel, dtypes) = choose(op, &inputs, signature[arity].as_ref())?;
 
     // NumPy has no bfloat16 of its own, so that loop is added when the dtype is first seen. It is
     // of the older kind, which NumPy also finds when the signature leaves nothing to promote.

@@ -3,12 +3,11 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr;
 
-use numpy::npyffi::{NPY_ARRAYMETHOD_FLAGS, PyArray_Descr, npy_intp};
+use numpy::npyffi::{PyArray_Descr, npy_intp};
 use pyo3::prelude::*;
 
-use super::function::{Function, LoopData};
+use super::function::Function;
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::kernel::serial::{Indices, Series};
 use crate::cpu::{Kernel, MAX_INPUTS, Operand, Operands};
@@ -26,12 +25,11 @@ pub struct Context {
 impl Context {
     /// # Safety
     /// It must be that of a call of one of our ufuncs.
-    unsafe fn loop_data(&self) -> Option<&'static LoopData> {
+    unsafe fn kernel(&self) -> Option<&'static Kernel> {
         // SAFETY: the caller's conditions.
         unsafe {
-            let dtype = built_in_dtype((**self.descriptors).fields.type_num);
-            let mut loops = Function::of(self.ufunc).loops.iter();
-            loops.find(|it| Some(it.kernel.inputs()[0]) == dtype)
+            let dtype = built_in_dtype((**self.descriptors).fields.type_num)?;
+            Function::of(self.ufunc).kernels[dtype as usize]
         }
     }
 }
@@ -47,7 +45,7 @@ pub unsafe extern "C" fn indexed_loop(
 ) -> c_int {
     // SAFETY: NumPy's arguments, with indices that it has checked.
     unsafe {
-        let Some(data) = (*context).loop_data() else {
+        let Some(kernel) = (*context).kernel() else {
             return raise_internal_error();
         };
         let operand = |i| Operand {
@@ -66,42 +64,26 @@ pub unsafe extern "C" fn indexed_loop(
             }),
         };
         let _environment = DefaultFloatEnv::enter();
-        let outcome = catch_unwind(AssertUnwindSafe(|| data.kernel.call_serially(&series)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| kernel.call_serially(&series)));
         outcome.map_or_else(|_| raise_internal_error(), |()| 0)
     }
 }
 
-/// NumPy's `PyArrayMethod_GetLoop`, for the built-in dtypes.
-pub unsafe extern "C" fn get_loop(
+/// NumPy's `PyArrayMethod_StridedLoop`, for the built-in dtypes.
+pub unsafe extern "C" fn strided_loop(
     context: *const Context,
-    _aligned: c_int,
-    _move_references: c_int,
-    _strides: *const npy_intp,
-    out_loop: *mut *const c_void,
-    out_data: *mut *const c_void,
-    flags: *mut NPY_ARRAYMETHOD_FLAGS,
-) -> c_int {
-    // SAFETY: NumPy's arguments, for a call of the ufunc that this was registered with.
-    unsafe {
-        let Some(data) = (*context).loop_data() else {
-            return raise_internal_error();
-        };
-        *out_loop = strided_loop as *const c_void;
-        *out_data = ptr::from_ref(data).cast();
-        *flags = NPY_ARRAYMETHOD_FLAGS::NPY_METH_NO_FLOATINGPOINT_ERRORS;
-    }
-    0
-}
-
-unsafe extern "C" fn strided_loop(
-    _: *const Context,
     args: *mut *mut c_char,
     dimensions: *mut npy_intp,
     steps: *mut npy_intp,
-    data: *const LoopData,
+    _: *const c_void,
 ) -> c_int {
-    // SAFETY: NumPy's arguments, with the data that `get_loop` chose for their dtypes.
-    unsafe { run((*data).kernel, args, dimensions, steps) }
+    // SAFETY: NumPy's arguments, for a call of the ufunc that this was registered with.
+    unsafe {
+        match (*context).kernel() {
+            Some(kernel) => run(kernel, args, dimensions, steps),
+            None => raise_internal_error(),
+        }
+    }
 }
 
 /// The older kind of loop, for bfloat16 and for libraries that read a ufunc's table. `data` is the

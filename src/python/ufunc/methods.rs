@@ -12,7 +12,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::function::{Function, Methods};
+use super::function::Function;
 use super::numpys_way;
 use crate::python::errors::{check, into_raw};
 use crate::python::exit;
@@ -27,7 +27,7 @@ const METHODS: [(&str, ffi::PyCFunctionWithKeywords); 5] = [
 
 /// # Safety
 /// The ufunc must point to a [`Function`] with the result before anything calls a method.
-pub unsafe fn install(ufunc: &Bound<'_, PyAny>) -> PyResult<Methods> {
+pub unsafe fn install(ufunc: &Bound<'_, PyAny>) -> PyResult<Vec<Py<PyAny>>> {
     let py = ufunc.py();
     let class = py
         .import("nonan._ufunc_attributes")?
@@ -55,9 +55,7 @@ pub unsafe fn install(ufunc: &Bound<'_, PyAny>) -> PyResult<Methods> {
         ufunc.setattr(name, method)?;
         Ok(numpys.unbind())
     };
-    Ok(Methods(
-        METHODS.into_iter().map(replace).collect::<PyResult<_>>()?,
-    ))
+    METHODS.into_iter().map(replace).collect()
 }
 
 /// In the form from which Python reads both a built-in's signature and its docstring.
@@ -76,7 +74,7 @@ unsafe extern "C" fn call<const WHICH: usize>(
     // SAFETY: Python passes the ufunc that the method was made for, a tuple, and a dict or null.
     unsafe {
         let py = Python::assume_attached();
-        let numpys = Function::of(ufunc).methods.0[WHICH].bind(py);
+        let numpys = Function::of(ufunc).methods[WHICH].bind(py);
         let args = Borrowed::from_ptr(py, args).cast_unchecked::<PyTuple>();
         let keywords = Borrowed::from_ptr_or_opt(py, keywords).map(|it| it.cast_unchecked());
         let keywords: Option<&Bound<'_, PyDict>> = keywords.as_deref();

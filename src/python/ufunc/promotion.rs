@@ -14,17 +14,13 @@ use crate::ops::Op;
 use crate::python::type_numbers::dtype_of;
 
 /// The kernel for a call, with the dtypes of its inputs and then of its output.
-pub struct Choice<'py> {
-    pub kernel: &'static Kernel,
-    pub dtypes: Vec<Bound<'py, PyArrayDescr>>,
-}
-
+///
 /// `operands` are the DType classes of the inputs; `fixed` is the one that `dtype=` asks for.
 pub fn choose<'py>(
     op: &'static Op,
     operands: &[Bound<'py, PyType>],
     fixed: Option<&Bound<'py, PyType>>,
-) -> PyResult<Choice<'py>> {
+) -> PyResult<(&'static Kernel, Vec<Bound<'py, PyArrayDescr>>)> {
     let py = operands[0].py();
     let operands = (operands.iter().map(operand_dtype)).collect::<PyResult<Vec<_>>>()?;
     let asked: Bound<'py, PyArrayDescr> = match fixed {
@@ -43,10 +39,7 @@ pub fn choose<'py>(
         false => PyArrayDescr::new(py, wanted.name()),
     };
     let dtypes = kernel.inputs().iter().chain([&kernel.output]).map(descr);
-    Ok(Choice {
-        kernel,
-        dtypes: dtypes.collect::<PyResult<_>>()?,
-    })
+    Ok((kernel, dtypes.collect::<PyResult<_>>()?))
 }
 
 /// What `ufunc.resolve_dtypes` takes for a DType class: a dtype, or a Python scalar's type.

@@ -9,13 +9,13 @@ use pyo3::ffi::{PyCapsule_New, PyObject, PyType_Slot};
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
 
-use super::entry_points::{get_loop, indexed_loop};
+use super::entry_points::{indexed_loop, strided_loop};
 use crate::python::errors::check;
-use crate::python::numpy_api::ufunc_api;
+use crate::python::numpy_api::{UFUNC_API, entry};
 
 const ADD_LOOP_FROM_SPEC: usize = 43;
 const ADD_PROMOTER: usize = 44;
-const GET_LOOP_SLOT: c_int = 3;
+const STRIDED_LOOP_SLOT: c_int = 5;
 const INDEXED_LOOP_SLOT: c_int = 9;
 
 /// NumPy's `PyArrayMethod_PromoterFunction`.
@@ -36,20 +36,13 @@ pub unsafe fn add_loop(ufunc: &Bound<'_, PyAny>, classes: &[Bound<'_, PyType>]) 
     let mut dtypes: Vec<_> = classes.iter().map(|class| class.as_ptr().cast()).collect();
     // Only then can `ufunc.at` work in place.
     let is_closed = classes.len() == 3 && classes.iter().all(|class| class.is(&classes[0]));
-    let mut slots = [
-        PyType_Slot {
-            slot: GET_LOOP_SLOT,
-            pfunc: get_loop as *mut c_void,
-        },
-        PyType_Slot {
-            slot: if is_closed { INDEXED_LOOP_SLOT } else { 0 },
-            pfunc: indexed_loop as *mut c_void,
-        },
-        PyType_Slot {
-            slot: 0,
-            pfunc: ptr::null_mut(),
-        },
+    let indexed = if is_closed { INDEXED_LOOP_SLOT } else { 0 };
+    let slots = [
+        (STRIDED_LOOP_SLOT, strided_loop as *mut c_void),
+        (indexed, indexed_loop as *mut c_void),
+        (0, ptr::null_mut()),
     ];
+    let mut slots = slots.map(|(slot, pfunc)| PyType_Slot { slot, pfunc });
     let mut spec = PyArrayMethod_Spec {
         name: c"nonan".as_ptr(),
         nin: classes.len() as c_int - 1,
@@ -60,10 +53,10 @@ pub unsafe fn add_loop(ufunc: &Bound<'_, PyAny>, classes: &[Bound<'_, PyType>]) 
         slots: slots.as_mut_ptr(),
     };
     // SAFETY: NumPy copies what it keeps of the spec.
-    let status = unsafe {
-        ufunc_api::<AddLoop>(ufunc.py(), ADD_LOOP_FROM_SPEC)?(ufunc.as_ptr(), &raw mut spec)
-    };
-    check(ufunc.py(), status)
+    unsafe {
+        let add: AddLoop = entry(ufunc.py(), UFUNC_API, ADD_LOOP_FROM_SPEC)?;
+        check(ufunc.py(), add(ufunc.as_ptr(), &raw mut spec))
+    }
 }
 
 /// Has NumPy ask `promoter` about all DTypes that no loop matches exactly.
@@ -72,18 +65,11 @@ pub fn add_promoter(ufunc: &Bound<'_, PyAny>, arity: usize, promoter: Promoter) 
     let py = ufunc.py();
     let any_dtypes = PyTuple::new(py, (0..arity + 1).map(|_| py.None()))?;
     // SAFETY: a capsule of this name must hold a `Promoter`.
-    let status = unsafe {
-        let capsule = PyCapsule_New(
-            promoter as *mut c_void,
-            c"numpy._ufunc_promoter".as_ptr(),
-            None,
-        );
-        let capsule = Bound::from_owned_ptr_or_err(py, capsule)?;
-        ufunc_api::<AddPromoter>(py, ADD_PROMOTER)?(
-            ufunc.as_ptr(),
-            any_dtypes.as_ptr(),
-            capsule.as_ptr(),
-        )
-    };
-    check(py, status)
+    unsafe {
+        let name = c"numpy._ufunc_promoter".as_ptr();
+        let capsule = Bound::from_owned_ptr_or_err(py, PyCapsule_New(promoter as _, name, None))?;
+        let add: AddPromoter = entry(py, UFUNC_API, ADD_PROMOTER)?;
+        let status = add(ufunc.as_ptr(), any_dtypes.as_ptr(), capsule.as_ptr());
+        check(py, status)
+    }
 }
