@@ -13,7 +13,7 @@ use super::key::Key;
 use super::shortcuts::{Outcome, axes_named, or_decline};
 use super::state::TraceBase;
 use super::traced::{Traced, new_traced};
-use super::types::{Plain, Shape, Type, broadcast, memory_order};
+use super::types::{Plain, Shape, Type, broadcast, memory_order, reduced};
 use crate::ops::TABLE;
 use crate::python::runtime::plan::Leaf;
 
@@ -139,11 +139,11 @@ fn record_again<'py>(call: &Bound<'py, PyTuple>, trace: &Bound<'py, TraceBase>) 
     else {
         return Ok(None);
     };
-    let left = |(axis, &len)| match !known.keeps_shape && axes.contains(&axis) {
-        true => keepdims.then_some(1),
-        false => Some(len),
-    };
-    let shape: Shape = whole.iter().enumerate().filter_map(left).collect();
+    let shape = reduced(
+        &whole,
+        if known.keeps_shape { &[] } else { &axes },
+        keepdims,
+    );
     let record = &mut trace.get().open(call.py())?.record;
     let form = (Type::Plain(known.dtype), record.place_of_shape(&shape));
     let op = record.push_foreign_op(known.op.clone_ref(call.py()));

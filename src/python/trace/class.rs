@@ -101,54 +101,29 @@ unsafe extern "C" fn subscript(value: *mut PyObject, key: *mut PyObject) -> *mut
     }
 }
 
-/// A method whose shortcut is given the value with the other arguments, and the keywords' names.
-macro_rules! method {
-    ($name:literal, |$args:ident, $keywords:ident| $shortcut:expr) => {{
-        unsafe extern "C" fn function(
-            value: *mut PyObject,
-            args: *const *mut PyObject,
-            count: isize,
-            names: *mut PyObject,
-        ) -> *mut PyObject {
-            // SAFETY: Python's arguments.
-            unsafe {
-                call_method($name, value, args, count, names, |$args, $keywords| {
-                    $shortcut
-                })
-            }
-        }
-        let name = CStr::from_bytes_with_nul(concat!($name, "\0").as_bytes());
-        ffi::PyMethodDef {
-            ml_name: name.map_or(null(), CStr::as_ptr),
-            ml_meth: ffi::PyMethodDefPointer {
-                PyCFunctionFastWithKeywords: function,
-            },
-            ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
-            ml_doc: null(),
-        }
-    }};
-}
-
-macro_rules! reduction {
-    ($name:literal) => {
-        method!($name, |args, keywords| reduce(
-            const { op_id($name) },
-            args,
-            keywords
-        ))
-    };
-}
-
+/// It is given the value with the other arguments, and the keywords' names.
 type Shortcut = for<'py> fn(&[Object<'_, 'py>], &[Object<'_, 'py>]) -> Outcome<'py>;
 
-unsafe fn call_method(
-    name: &str,
+/// Each C function is told the place of its own row.
+const METHODS: [(&CStr, Shortcut, ffi::PyCFunctionFastWithKeywords); 9] = [
+    (c"__array_ufunc__", array_ufunc, method::<0>),
+    (c"__array_function__", array_function, method::<1>),
+    (c"astype", cast, method::<2>),
+    (c"sum", reduce::<{ op_id("sum") }>, method::<3>),
+    (c"mean", reduce::<{ op_id("mean") }>, method::<4>),
+    (c"max", reduce::<{ op_id("max") }>, method::<5>),
+    (c"min", reduce::<{ op_id("min") }>, method::<6>),
+    (c"any", reduce::<{ op_id("any") }>, method::<7>),
+    (c"all", reduce::<{ op_id("all") }>, method::<8>),
+];
+
+unsafe extern "C" fn method<const WHICH: usize>(
     value: *mut PyObject,
     args: *const *mut PyObject,
     count: isize,
     names: *mut PyObject,
-    shortcut: Shortcut,
 ) -> *mut PyObject {
+    let (name, shortcut, _) = METHODS[WHICH];
     // SAFETY: the arguments of a vectorcall: `count` objects, and one more for each name.
     unsafe {
         answer(|py| {
@@ -162,7 +137,8 @@ unsafe fn call_method(
                     all.push(Borrowed::from_ptr(py, arg));
                 }
             }
-            shortcut(&all, &keywords)?.map_or_else(|| in_general(name, &all, &keywords), Ok)
+            shortcut(&all, &keywords)?
+                .map_or_else(|| in_general(&name.to_string_lossy(), &all, &keywords), Ok)
         })
     }
 }
@@ -178,7 +154,7 @@ fn array_ufunc<'py>(args: &[Object<'_, 'py>], keywords: &[Object<'_, 'py>]) -> O
     }
 }
 
-fn array_function<'py>(args: &[Object<'_, 'py>]) -> Outcome<'py> {
+fn array_function<'py>(args: &[Object<'_, 'py>], _: &[Object<'_, 'py>]) -> Outcome<'py> {
     if let [_, function, _, given, _] = args
         && function.is(&hooks(function.py())?.numpys_where)
         && let Ok(given) = given.cast::<PyTuple>()
@@ -234,29 +210,16 @@ pub fn extend<'py>(base: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyType>> {
         reason = "it stays in the stable ABI, and nothing else reads null as None"
     )]
     let (object, boolean) = (ffi::_Py_T_OBJECT, ffi::Py_T_BOOL);
+    let (size, long, fixed) = (ffi::Py_T_PYSSIZET, ffi::Py_T_LONGLONG, ffi::Py_READONLY);
+    let weak_references = offset_of!(Traced, weak_references);
     let members = [
-        (
-            c"trace",
-            object,
-            offset_of!(Traced, trace),
-            ffi::Py_READONLY,
-        ),
-        (c"node", ffi::Py_T_PYSSIZET, offset_of!(Traced, node), 0),
-        (
-            c"lineage",
-            ffi::Py_T_LONGLONG,
-            offset_of!(Traced, lineage),
-            0,
-        ),
+        (c"trace", object, offset_of!(Traced, trace), fixed),
+        (c"node", size, offset_of!(Traced, node), 0),
+        (c"lineage", long, offset_of!(Traced, lineage), 0),
         (c"constant", object, offset_of!(Traced, constant), 0),
         (c"writable", boolean, offset_of!(Traced, writable), 0),
         (c"_is_scalar", boolean, offset_of!(Traced, is_scalar), 0),
-        (
-            c"__weaklistoffset__",
-            ffi::Py_T_PYSSIZET,
-            offset_of!(Traced, weak_references),
-            ffi::Py_READONLY,
-        ),
+        (c"__weaklistoffset__", size, weak_references, fixed),
     ];
     let members = members.map(|(name, type_code, offset, flags)| ffi::PyMemberDef {
         name: name.as_ptr(),
@@ -272,19 +235,14 @@ pub fn extend<'py>(base: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyType>> {
         doc: null(),
         closure: std::ptr::without_provenance_mut(which),
     });
-    let methods = [
-        method!("__array_ufunc__", |args, keywords| array_ufunc(
-            args, keywords
-        )),
-        method!("__array_function__", |args, _keywords| array_function(args)),
-        method!("astype", |args, keywords| cast(args, keywords)),
-        reduction!("sum"),
-        reduction!("mean"),
-        reduction!("max"),
-        reduction!("min"),
-        reduction!("any"),
-        reduction!("all"),
-    ];
+    let methods = METHODS.map(|(name, _, function)| ffi::PyMethodDef {
+        ml_name: name.as_ptr(),
+        ml_meth: ffi::PyMethodDefPointer {
+            PyCFunctionFastWithKeywords: function,
+        },
+        ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
+        ml_doc: null(),
+    });
     let slots = [
         operator!(Py_nb_add, "add", "add", x, y),
         operator!(Py_nb_subtract, "subtract", "sub", x, y),

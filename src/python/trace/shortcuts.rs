@@ -19,7 +19,7 @@ use super::loops::{Function, loop_for};
 use super::record::{NO_AXES, Record, Value};
 use super::state::TraceBase;
 use super::traced::{Traced, new_input, new_traced};
-use super::types::{Plain, Shape, Type, broadcast};
+use super::types::{Plain, Shape, Type, broadcast, reduced};
 use crate::cpu::MAX_INPUTS;
 use crate::dtype::DType;
 use crate::python::arguments::{Class, convert_scalar, plain_scalar};
@@ -307,34 +307,29 @@ fn reduction_arguments<'a, 'py>(
     Some((axis, keepdims))
 }
 
-/// The method for the reduction `op`. The keywords' values end the arguments.
-pub fn reduce<'py>(
-    op: usize,
+/// The method for the reduction `OP`. The keywords' values end the arguments.
+pub fn reduce<'py, const OP: usize>(
     args: &[Object<'_, 'py>],
     keywords: &[Object<'_, 'py>],
 ) -> Outcome<'py> {
     let (py, traced) = (args[0].py(), or_decline!(Traced::of(&args[0])));
     let (value, class) = or_decline!(plain_value(py, traced));
     let (axis, keepdims) = or_decline!(reduction_arguments(&args[1..], keywords));
-    let (_, found) = or_decline!(loop_for(py, Function::Table(op), &args[..1], class)?);
+    let (_, found) = or_decline!(loop_for(py, Function::Table(OP), &args[..1], class)?);
 
     let trace = traced.trace(py);
     if has_own_promotion(py, trace.get())? {
         or_decline!(all_promote_alike([(value.dtype, found.result)].into_iter()).then_some(()));
         // PyTorch's methods give these with their indices, so Python watches what becomes of them.
-        let is_extreme = op == const { op_id("max") } || op == const { op_id("min") };
+        let is_extreme = OP == const { op_id("max") } || OP == const { op_id("min") };
         or_decline!((!is_extreme || keepdims || axis.is_none()).then_some(()));
     }
     let record = &mut trace.get().open(py)?.record;
     let whole = record.shape(value.shape);
     let axes = or_decline!(axes_named(axis, whole.len()).filter(|_| !whole.contains(&0)));
-    let left = |(axis, &len)| match axes.contains(&axis) {
-        true => keepdims.then_some(1),
-        false => Some(len),
-    };
-    let shape: Shape = whole.iter().enumerate().filter_map(left).collect();
+    let shape = reduced(whole, &axes, keepdims);
     let form = (Type::Plain(found.result), record.place_of_shape(&shape));
     let terms = converted(record, value, found.result)?;
-    let lineage = derived_lineage(op, traced);
-    new_traced(&trace, record.push(op, form, &[terms], &axes)?, lineage).map(Some)
+    let lineage = derived_lineage(OP, traced);
+    new_traced(&trace, record.push(OP, form, &[terms], &axes)?, lineage).map(Some)
 }

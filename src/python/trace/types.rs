@@ -83,6 +83,15 @@ pub fn broadcast(shape: &mut Shape, other: &[usize]) -> Option<()> {
     Some(())
 }
 
+#[inline]
+pub fn reduced(shape: &[usize], axes: &[usize], keepdims: bool) -> Shape {
+    let left = |(axis, &len)| match axes.contains(&axis) {
+        true => keepdims.then_some(1),
+        false => Some(len),
+    };
+    shape.iter().enumerate().filter_map(left).collect()
+}
+
 /// The axes from the outermost in memory to the innermost, or none for C order. Those that do not
 /// move through memory stay where they are.
 #[inline]
