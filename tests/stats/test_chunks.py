@@ -41,3 +41,17 @@ def test_one_read_and_a_few_chunks(reduction):
     assert found == pytest.approx(reduction(*whole.reshape(2, -1)), 1e-14)
     assert len(reads) == len(set(reads))
     assert max(most) <= 16
+
+
+@pytest.mark.parametrize("light", [slice(8), slice(8, None)])
+@pytest.mark.parametrize("weight", [1e-60, 3e-60, 3e-70, 6e-70])
+def test_groups_merge_about_their_heaviest_part_at_each_level_of_the_tree(light, weight):
+    (x, y), w, by = np.random.default_rng(0).normal(size=(2, 16)), np.full(16, 0.25), [0] * 16
+    x[light], y[light], w[light] = 1e30, -1e30, weight
+    lazy = da.from_array(x, 1)
+    assert nonan.weighted_var(lazy, w, by=by).compute() == pytest.approx(
+        [nonan.weighted_var(x, w)], 1e-14
+    )
+    assert nonan.weighted_cov(lazy, y, w, by=by).compute() == pytest.approx(
+        [nonan.weighted_cov(x, y, w)], 1e-14
+    )

@@ -393,13 +393,19 @@ pub(super) struct Widen<'a> {
 impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Widen<'_>, A, Q, D> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Counted { state, count, .. } = Counted::<S, A::State<S>, Q>::read(simd, self.0.state);
-        let (state, merged) = (state.normalized().widened(), count.constant(0.0));
-        Counted::<S, _, false> {
+        let mut own = Counted::<S, A::State<S>, Q>::read(simd, self.0.state);
+        let (count, merged) = (own.count, own.count.constant(0.0));
+        // Widening works out afresh what only a scaled state knows, such as its centre's weight.
+        if !Q {
+            own.state = own.state.canonical();
+            return own.write(self.0.scaled);
+        }
+        let state = own.state.normalized().widened();
+        let scaled = Counted::<S, _, false> {
             state,
             count,
             merged,
-        }
-        .write(self.0.scaled);
+        };
+        scaled.write(self.0.scaled);
     }
 }

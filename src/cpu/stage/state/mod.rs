@@ -89,6 +89,7 @@ pub trait State<S: Simd>: Copy {
         self.size().below(0.0)
     }
 
+    /// Only of a plain state.
     fn widened(self) -> Self::Scaled;
 
     /// The same, in the form in which its words are handed out.
