@@ -29,9 +29,7 @@ mod _nonan {
     #[pymodule_export]
     use super::gpu::{GpuBuffer, GpuDevice, GpuPipeline, gpu_adapters, gpu_needs_opengl};
     #[pymodule_export]
-    use super::runtime::{
-        BorrowedLoop, CpuPlan, CpuStage, SeriesKernel, empty_result, merge_states,
-    };
+    use super::runtime::{BorrowedLoop, CpuPlan, CpuStage, SeriesKernel, empty_result};
     #[pymodule_export]
     use super::settings::{
         DefaultFloatModes, get_num_threads, get_simd_level, make_room, set_num_threads,

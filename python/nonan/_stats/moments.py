@@ -73,7 +73,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        return merged(_STATE, parts)
+        return merged("variance", parts)
 
     def spread(self) -> Total:
         """`Σ w·(x − mean)²`. No value is nearer to the true mean than the rounded one is, so the

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.point import greatest_along
 from nonan._ir.ops import TABLE, Op, Target
-from nonan._nonan import merge_states
+from nonan._nonan import SeriesKernel
 from nonan._stats.groups import Groups, Rows
 from nonan._stats.scaling import (
     exponent_like,
@@ -87,15 +87,18 @@ class Total(NamedTuple):
     @classmethod
     def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
         each = np.split(parts, parts.shape[-1] // len(cls._fields), axis=-1)
-        return np.concatenate([merged(TABLE["sum_of_products"], it) for it in each], axis=-1)
+        return np.concatenate([merged("sum", it) for it in each], axis=-1)
 
 
-def merged(state: Op, parts: NDArray[np.float64]) -> NDArray[np.float64]:
-    """As `State.merge`, for one of the CPU's."""
-    assert state.id is not None
-    words = np.empty((*parts.shape[:-2], parts.shape[-1]))
-    merge_states(state.id, parts.flatten(), words.reshape(-1))
-    return words
+def merged(result: str, parts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """As `State.merge`, for the CPU's state that has this result."""
+    kernel = SeriesKernel(result, (False, 0.0, False, 0.0), is_narrow=False, decays=False)
+    rows, count, own = parts.shape
+    # The states of groups start with counts of their own, which no merge depends on.
+    padded = np.pad(parts, [(0, 0), (0, 0), (kernel.words - own, 0)])
+    words = np.empty((kernel.words, rows, 1))
+    kernel.merge_parts(padded.reshape(rows, count * kernel.words), list(words))
+    return words[-own:, :, 0].T
 
 
 def one(beside: Traced) -> Traced:

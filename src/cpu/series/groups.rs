@@ -390,6 +390,7 @@ fn fill_within(
 pub fn merge_parts(call: &Call<'_>, outputs: &[Array<'_>]) -> Result<(), Error> {
     let (kernels, series) = (call.method.scaled, call.series());
     require([1, kernels.words].contains(&outputs.len()), "bad outputs")?;
+    require(call.len().is_multiple_of(kernels.words), "bad states")?;
     let sweep = Sweep {
         call,
         kernels,

@@ -34,7 +34,7 @@ pub use routine::{Conversion, FactorOne, Routine};
 pub(super) use run::run_tasks;
 pub use sizes::Sizes;
 pub use space::{Producer, Source, Stage};
-pub use state::{Aggregation, Kernels, Options, State, Statistic, merge_states};
+pub use state::{Aggregation, Kernels, Options, State, Statistic};
 
 /// One for each axis, or the like: so few that a small call need not allocate for them.
 type Few<T> = smallvec::SmallVec<[T; 4]>;

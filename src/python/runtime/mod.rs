@@ -11,4 +11,4 @@ mod views;
 pub use borrowed_loop::BorrowedLoop;
 pub use plan::CpuPlan;
 pub use series::{SeriesKernel, empty_result};
-pub use stage::{CpuStage, merge_states};
+pub use stage::CpuStage;

@@ -3,16 +3,14 @@
 
 use std::sync::Arc;
 
-use numpy::{PyArray1, PyArrayDescr, PyArrayMethods};
+use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 
 use super::borrowed_loop::BorrowedLoop;
 use super::interpreter::Interpreter;
-use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::stage::Error::{self, Inconsistent};
 use crate::cpu::stage::{
-    Binding, Options, Output, Producer, Program, Reducer, Routine, Sizes, Source, Stage, Statistic,
-    Step,
+    Binding, Options, Output, Producer, Program, Reducer, Routine, Sizes, Source, Stage, Step,
 };
 use crate::dtype::DType;
 use crate::ops::{Code, Kind, Op, TABLE};
@@ -131,15 +129,16 @@ fn op(id: usize) -> Result<&'static Op, Error> {
     TABLE.get(id).ok_or(Inconsistent("no such op"))
 }
 
+fn known(descr: &Bound<'_, PyArrayDescr>) -> Result<DType, Error> {
+    dtype_of(descr).ok_or(Inconsistent("no such dtype"))
+}
+
 fn make_program(
     steps: &[StepFields<'_>],
     outputs: &[OutputFields<'_>],
     sizes: Sizes,
 ) -> Result<Program, Error> {
-    let dtype = |step: usize| {
-        let step = steps.get(step).ok_or(Inconsistent("no such step"))?;
-        dtype_of(&step.2).ok_or(Inconsistent("no such dtype"))
-    };
+    let dtype = |step: usize| known(&steps.get(step).ok_or(Inconsistent("no such step"))?.2);
     let make_step = |(position, (id, borrowed, _, args)): (usize, &StepFields<'_>)| {
         let inputs = args.iter().map(|&arg| dtype(arg));
         let (inputs, dtype) = (inputs.collect::<Result<Vec<_>, _>>()?, dtype(position)?);
@@ -175,13 +174,12 @@ fn make_program(
                 is_narrow: dtype(steps.first().copied().unwrap_or(usize::MAX))? == DType::Float32,
                 fill: 0.0,
             };
-            let wanted = wanted
-                .iter()
-                .map(|(result, descr)| Some((*result, dtype_of(descr)?)));
-            let wanted: Vec<_> = wanted
-                .collect::<Option<_>>()
-                .ok_or(Inconsistent("no such dtype"))?;
-            let reducer = Some(Reducer::of_states(statistic(id)?, options, &wanted)?);
+            let typed = |it: &(usize, _)| Ok((it.0, known(&it.1)?));
+            let wanted: Vec<_> = wanted.iter().map(typed).collect::<Result<_, _>>()?;
+            let Code::State(statistic) = op(id)?.code else {
+                return Err(Inconsistent("no such state"));
+            };
+            let reducer = Some(Reducer::of_states(statistic, options, &wanted)?);
             let steps = steps.clone();
             Ok(Output { steps, reducer })
         }
@@ -189,28 +187,4 @@ fn make_program(
     let made = steps.iter().enumerate().map(make_step);
     let outputs = outputs.iter().map(make_output).collect::<Result<_, _>>()?;
     Program::new(made.collect::<Result<_, _>>()?, outputs, sizes)
-}
-
-fn statistic(id: usize) -> Result<Statistic, Error> {
-    match op(id)?.code {
-        Code::State(statistic) => Ok(statistic),
-        _ => Err(Inconsistent("no such state")),
-    }
-}
-
-/// For each result, `parts` has the words of each of its states, and `merged` takes those of one.
-#[pyfunction]
-pub fn merge_states(
-    id: usize,
-    parts: &Bound<'_, PyArray1<f64>>,
-    merged: &Bound<'_, PyArray1<f64>>,
-) -> PyResult<()> {
-    // SAFETY: the caller has made both for this call, and the GIL is held.
-    let (parts, merged) = unsafe { (parts.as_slice()?, merged.as_slice_mut()?) };
-    let _environment = DefaultFloatEnv::enter();
-    Ok(crate::cpu::stage::merge_states(
-        statistic(id)?,
-        parts,
-        merged,
-    )?)
 }

@@ -3,7 +3,7 @@
 //! Each lane of a vector holds one state. `layout` deals a tile's elements out to the lanes, and
 //! `kernels` loops over them. A unit's results are first worked out in plain arithmetic. Those that
 //! it cannot hold are *hard*, and only they take a second sweep, in scaled arithmetic. Segments of a
-//! row, and the chunks of a dask array, then merge their states in that arithmetic too.
+//! row then merge their states in that arithmetic too.
 
 mod accumulator;
 mod kernels;
@@ -13,7 +13,6 @@ use std::slice::{Iter, IterMut};
 
 use fearless_simd::{f64x8, mask64x8, prelude::*};
 
-pub use accumulator::merge_states;
 pub use kernels::Kernels;
 
 use crate::math::extended::{Scaled, Word};
