@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::defaults;
-use super::kernels::{Factors, MAX_WORDS, Merge, RowKernels};
+use super::kernels::{MAX_WORDS, Merge, RowKernels};
 use super::windows::{Pass, Side, Vector, of_ages};
 use crate::cpu::stage::Error;
 use crate::lock;
@@ -24,20 +24,18 @@ impl States {
         Ok(Self { bits, words })
     }
 
+    fn of(&self, item: usize) -> &[AtomicU64] {
+        &self.bits[item * self.words..][..self.words]
+    }
+
     pub fn put(&self, item: usize, state: &[Word], lane: usize) {
-        for (bits, word) in self.bits[item * self.words..][..self.words]
-            .iter()
-            .zip(state)
-        {
+        for (bits, word) in self.of(item).iter().zip(state) {
             bits.store(word[lane].to_bits(), Relaxed);
         }
     }
 
     fn get(&self, item: usize, state: &mut [Word], lane: usize) {
-        for (bits, word) in self.bits[item * self.words..][..self.words]
-            .iter()
-            .zip(state)
-        {
+        for (bits, word) in self.of(item).iter().zip(state) {
             word[lane] = f64::from_bits(bits.load(Relaxed));
         }
     }
@@ -114,15 +112,11 @@ impl Carries {
         state: &mut [Word; MAX_WORDS],
     ) {
         let (round, width, words) = (pass.round, pass.width, kernels.words);
-        let lanes: Vec<_> = (chains.iter())
-            .map(|&it| {
-                (
-                    round.long[it / width].clone(),
-                    it % width,
-                    side == Side::Entering && is_shared(it),
-                )
-            })
-            .collect();
+        let chain = |&it: &usize| {
+            let is_shared = side == Side::Entering && is_shared(it);
+            (round.long[it / width].clone(), it % width, is_shared)
+        };
+        let lanes: Vec<_> = chains.iter().map(chain).collect();
         let mut total = [[0.0; LANES]; MAX_WORDS];
         for turn in 0..lanes.iter().map(|it| it.0.len()).max().unwrap_or(0) {
             let mut factor = [[[0.0; LANES]; 3]];
@@ -151,12 +145,12 @@ impl Carries {
                     };
                 }
             }
-            let mut factors = Factors::default();
+            let mut factors = &[][..];
             if let Some(halflife) = pass.window.halflife {
                 of_ages(&mut factor, halflife.length);
                 // A merge keeps the first centre, which should be the one that has not decayed.
                 state[..words].swap_with_slice(&mut total[..words]);
-                factors = Factors(&factor);
+                factors = &factor;
             }
             (kernels.merge)(Merge {
                 states: &mut state[..words],

@@ -1,10 +1,12 @@
 //! Deals the elements of one series out to rows, by a counting sort on their codes.
 
 use super::Call;
-use super::kernels::{RowKernels, Runs};
+use super::groups::Memory;
+use super::kernels::Runs;
 use super::rows::{Ahead, Operands};
+use super::tables::Sweep;
 use crate::cpu::stage::{Error, resize};
-use crate::math::extended::{LANES, Word};
+use crate::math::extended::LANES;
 
 /// How a table holds the states of its groups.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,33 +27,16 @@ impl Layout {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Dealer {
-    pub sorter: Sorter,
-    runs: Vec<(u32, u32)>,
-    dealt: Operands,
-}
-
-/// Some elements, with a code for each. The code `groups` removes its element.
-pub(super) struct Tile<'a> {
-    pub operands: &'a Operands,
-    pub codes: &'a [u32],
-    pub groups: usize,
-    /// The next tile.
-    pub ahead: &'a [Ahead],
-}
-
-impl Dealer {
-    pub fn add(
+impl Memory {
+    /// Adds its elements to its table, but those with the code `groups`. `ahead` is the next tile.
+    pub fn deal(
         &mut self,
-        call: &Call<'_>,
-        kernels: RowKernels,
-        tile: Tile<'_>,
+        Sweep { call, kernels, .. }: &Sweep<'_>,
+        groups: usize,
         layout: Layout,
-        table: &mut [Word],
+        ahead: &[Ahead],
     ) -> Result<(), Error> {
-        let Tile { codes, groups, .. } = tile;
-        let mut rows = tile.operands.rows();
+        let codes = &self.codes[..];
         self.runs.clear();
         let is_one_run = layout == Layout::Vectors
             && codes.len().is_multiple_of(LANES)
@@ -61,23 +46,31 @@ impl Dealer {
             let run = codes.first().filter(|&&it| it as usize != groups);
             (self.runs).extend(run.map(|&it| (it, (codes.len() / LANES) as u32)));
         } else {
-            self.sort(call, tile, layout)?;
-            rows = self.dealt.rows();
+            self.sort(call, groups, layout, ahead)?;
         }
+        let rows = if is_one_run {
+            &self.operands
+        } else {
+            &self.dealt
+        };
         (kernels.add_runs)(Runs {
-            table,
+            table: &mut self.table,
             runs: &self.runs,
-            rows,
+            rows: rows.rows(),
             options: &call.options,
         });
         Ok(())
     }
 
-    fn sort(&mut self, call: &Call<'_>, tile: Tile<'_>, layout: Layout) -> Result<(), Error> {
-        let Tile { codes, groups, .. } = tile;
-        let starts = self
-            .sorter
-            .count(codes, (groups + 1).next_multiple_of(LANES), tile.ahead)?;
+    fn sort(
+        &mut self,
+        call: &Call<'_>,
+        groups: usize,
+        layout: Layout,
+        ahead: &[Ahead],
+    ) -> Result<(), Error> {
+        let keys = (groups + 1).next_multiple_of(LANES);
+        let starts = self.sorter.count(&self.codes, keys, ahead)?;
         let (removed, mut rows) = (std::mem::take(&mut starts[groups]), 0);
         let mut add_run = |vector: usize, len: u32| {
             if len > 0 {
@@ -102,8 +95,7 @@ impl Dealer {
         let spare = (removed * step).div_ceil(LANES as u32);
         self.dealt.resize(call, (rows + spare) as usize)?;
         self.dealt.w[..rows as usize].fill([0.0; LANES]);
-        self.sorter
-            .scatter(codes, step, tile.operands, &mut self.dealt);
+        (self.sorter).scatter(&self.codes, step, &self.operands, &mut self.dealt);
         Ok(())
     }
 }

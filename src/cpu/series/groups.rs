@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::deal::{Dealer, Layout, Tile};
+use super::deal::{Layout, Sorter};
 use super::kernels::{MAX_WORDS, Runs};
 use super::rows::{Ahead, Lanes, Operands, PANEL, Words};
 use super::tables::{Hard, Sweep};
@@ -129,10 +129,12 @@ pub(super) struct Memory {
     pub operands: Operands,
     pub codes: Vec<u32>,
     pub keys: Vec<u32>,
-    pub dealer: Dealer,
+    pub sorter: Sorter,
+    /// The operands, once they are sorted into rows.
+    pub dealt: Operands,
     pub table: Words,
     pub rows: Words,
-    runs: Vec<(u32, u32)>,
+    pub runs: Vec<(u32, u32)>,
 }
 
 /// Writes the one output of results, or an output for each word of the scaled states.
@@ -345,25 +347,14 @@ fn fill_within(
     };
     memory.table.zeros(layout.vectors(groups) * words)?;
     for start in range.clone().step_by(len) {
-        load_tile(
-            sweep,
-            codes,
-            series,
-            start..range.end.min(start + len),
-            memory,
-        )?;
+        let tile = start..range.end.min(start + len);
+        load_tile(sweep, codes, series, tile, memory)?;
         let next = Lanes::within(series, start + len..start + 2 * len);
         let operands = sweep.call.operands().map(|it| it.ahead(&next));
         let ahead: smallvec::SmallVec<[_; 4]> = operands
             .chain([Ahead::along(codes.rest(start + len))])
             .collect();
-        let tile = Tile {
-            ahead: &ahead,
-            operands: &memory.operands,
-            codes: &memory.codes,
-            groups,
-        };
-        (memory.dealer).add(sweep.call, sweep.kernels, tile, layout, &mut memory.table)?;
+        memory.deal(sweep, groups, layout, &ahead)?;
     }
     if layout == Layout::Lanes {
         return Ok(());

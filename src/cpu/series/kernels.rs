@@ -70,8 +70,7 @@ impl Rows<'_> {
 }
 
 /// One for each row, or one for all; or none, where nothing decays.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Factors<'a>(pub &'a [Factor]);
+type Factors<'a> = &'a [Factor];
 
 /// A state, with the number of its elements, and the sizes of the states that were merged into it.
 #[derive(Clone, Copy)]
@@ -170,7 +169,7 @@ impl<S: Simd, T: State<S>, const QUICK: bool> Counted<S, T, QUICK> {
     #[inline(always)]
     fn decayed(self, simd: S, factors: Factors<'_>, row: usize) -> Self {
         step!(simd, {
-            let words = &factors.0[row.min(factors.0.len() - 1)];
+            let words = &factors[row.min(factors.len() - 1)];
             let factor = Scaled::read(simd, &mut words.iter());
             Self {
                 state: self.state.decayed(factor),
@@ -271,7 +270,7 @@ impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Scan<'
         align_stack();
         let (work, words) = (self.0, A::WORDS + 2);
         let (len, options) = (work.cuts.len(), *work.options);
-        let (rows, decays) = (work.rows.part(0, len), D && !work.factors.0.is_empty());
+        let (rows, decays) = (work.rows.part(0, len), D && !work.factors.is_empty());
         let mut state = Counted::<S, A::State<S>, Q>::read(simd, &work.state[..words]);
         let mut cut = 0;
         for turn in 0..len {
@@ -325,7 +324,7 @@ impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Slide<
         align_stack();
         let (work, words) = (self.0, A::WORDS + 2);
         let (options, run) = (*work.options, work.run as f64);
-        let decays = D && !work.factors.0.is_empty();
+        let decays = D && !work.factors.is_empty();
         let mut state = Counted::<S, A::State<S>, Q>::read(simd, &work.state[..words]);
         for (row, (output, hard)) in work.output.iter_mut().zip(work.hard).enumerate() {
             work.ahead.iter().for_each(|it| it.fetch(row));
@@ -376,7 +375,7 @@ impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Merge<
         let others = work.others.chunks_exact(words);
         for (own, other) in work.states.chunks_exact_mut(words).zip(others) {
             let mut other = Counted::<S, A::State<S>, Q>::read(simd, other);
-            if D && !work.factors.0.is_empty() {
+            if D && !work.factors.is_empty() {
                 other = other.decayed(simd, work.factors, 0);
             }
             Counted::<S, _, Q>::read(simd, own).merge(other).write(own);

@@ -5,7 +5,7 @@
 
 use std::sync::{Mutex, RwLock};
 
-use super::deal::{Layout, Tile};
+use super::deal::Layout;
 use super::groups::{Codes, Memory, load_tile};
 use super::rows::{Operands, Words};
 use super::tables::Sweep;
@@ -88,7 +88,7 @@ pub(super) fn by_buckets(
 
 fn sort(sweep: &Sweep<'_>, memory: &mut Memory, sorted: &mut Sorted) -> Result<(), Error> {
     let (codes, groups) = (&memory.codes[..], sweep.groups as u32);
-    let (buckets, sorter) = (groups.div_ceil(BUCKET as u32), &mut memory.dealer.sorter);
+    let (buckets, sorter) = (groups.div_ceil(BUCKET as u32), &mut memory.sorter);
     memory.keys.clear();
     (memory.keys).extend(codes.iter().map(|&it| {
         if it == groups {
@@ -146,19 +146,7 @@ fn add_bucket(
             }
             (memory.codes).extend(it.codes[part(it)].iter().map(|&it| u32::from(it)));
         }
-        let tile = Tile {
-            ahead: &[],
-            operands: &memory.operands,
-            codes: &memory.codes,
-            groups,
-        };
-        (memory.dealer).add(
-            sweep.call,
-            sweep.kernels,
-            tile,
-            Layout::Lanes,
-            &mut memory.table,
-        )?;
+        memory.deal(sweep, groups, Layout::Lanes, &[])?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use super::kernels::{Factors, MAX_WORDS, Merge, RowKernels, Rows, Slide, Widen};
+use super::kernels::{MAX_WORDS, Merge, RowKernels, Rows, Slide, Widen};
 use super::rows::{Lanes, Words};
 use super::{Array, Call, defaults};
 use crate::cpu::stage::Error;
@@ -59,7 +59,7 @@ impl Sweep<'_> {
     }
 
     pub fn merge(&self, states: &mut [Word], others: &[Word]) {
-        let factors = Factors::default();
+        let factors = &[];
         (self.kernels.merge)(Merge {
             states,
             others,
@@ -100,9 +100,9 @@ impl Sweep<'_> {
                     state: &[[0.0; LANES]; MAX_WORDS],
                     rows: Rows::default(),
                     cuts: &[],
-                    factors: Factors::default(),
+                    factors: &[],
                     stack: states,
-                    across: Factors::default(),
+                    across: &[],
                     run: self.run(counts.fold(0, |most, it| most.max(it.to_bits()))),
                     result: self.call.method.result,
                     min_count: 0.0,

@@ -12,7 +12,7 @@ use fearless_simd::{f64x8, prelude::*};
 use smallvec::SmallVec;
 
 use super::carries::{Carries, States};
-use super::kernels::{Factor, Factors, MAX_WORDS, RowKernels, Rows, Scan, Slide};
+use super::kernels::{Factor, MAX_WORDS, RowKernels, Rows, Scan, Slide};
 use super::rows::{Ahead, Lanes, Operands, PANEL, Words};
 use super::steps::{CUT, Course, EMITS, ENTERS, Extent, Halflife, LEAVES, PIECE, Piece, Round};
 use super::{Array, Call};
@@ -353,7 +353,7 @@ impl<'a> Pass<'a> {
                 state: &mut state,
                 rows: self.by_step(vector, side, rows, &mut memory.spread[0])?,
                 cuts: &memory.cuts,
-                factors: Factors(&memory.factors[side as usize]),
+                factors: &memory.factors[side as usize],
                 is_backward: side == Side::Leaving,
                 stack: &mut [],
                 ahead: &self.ahead(next.get(place), side),
@@ -431,7 +431,7 @@ impl<'a> Pass<'a> {
                         state: &mut state,
                         rows: leaving,
                         cuts: &memory.cuts,
-                        factors: Factors(&memory.factors[0]),
+                        factors: &memory.factors[0],
                         is_backward: true,
                         stack,
                         ahead: &self.ahead(next.get(place).filter(|_| !are_shared), Side::Leaving),
@@ -444,9 +444,9 @@ impl<'a> Pass<'a> {
                     state: &state,
                     rows: entering,
                     cuts: &memory.cuts,
-                    factors: Factors(&memory.factors[1]),
+                    factors: &memory.factors[1],
                     stack,
-                    across: Factors(&memory.factors[2]),
+                    across: &memory.factors[2],
                     run: self.run(steps, parts),
                     result: self.call.method.result,
                     min_count: self.window.min_count as f64,
