@@ -120,7 +120,10 @@ pub trait Extended<S: Simd>: Copy {
     fn of(value: f64x8<S>) -> Self;
     fn of_exact(value: Self::Exact) -> Self;
     fn difference(a: f64x8<S>, b: f64x8<S>) -> Self;
-    fn product(a: f64x8<S>, b: f64x8<S>) -> Self;
+    #[inline(always)]
+    fn product(a: f64x8<S>, b: f64x8<S>) -> Self {
+        Self::of(a).scaled_by(b)
+    }
     fn plus(self, other: Self) -> Self;
     /// The sum; in fewer steps if both are counts, and so one word each.
     #[inline(always)]
@@ -132,15 +135,24 @@ pub trait Extended<S: Simd>: Copy {
     }
     fn negated(self) -> Self;
     /// As the next four need it after a `plus`: with the leading word the rounded value.
-    fn normalized(self) -> Self;
+    #[inline(always)]
+    fn normalized(self) -> Self {
+        self
+    }
     fn times(self, other: Self) -> Self;
-    fn scaled_by(self, factor: f64x8<S>) -> Self;
+    #[inline(always)]
+    fn scaled_by(self, factor: f64x8<S>) -> Self {
+        self.times(Self::of(factor))
+    }
     fn over(self, divisor: Self) -> Self;
     /// Only to the digits of one word.
     fn root(self) -> Self;
     /// It has the number's sign, and is zero or not finite where that is.
     fn leading(self) -> f64x8<S>;
-    fn rounded(self) -> f64x8<S>;
+    #[inline(always)]
+    fn rounded(self) -> f64x8<S> {
+        self.leading()
+    }
     /// As `rounded`, of a finite number that need not be normalized.
     #[inline(always)]
     fn estimate(self) -> f64x8<S> {
@@ -189,11 +201,6 @@ impl<S: Simd> Extended<S> for Single<S> {
     }
 
     #[inline(always)]
-    fn product(a: f64x8<S>, b: f64x8<S>) -> Self {
-        Self(a * b)
-    }
-
-    #[inline(always)]
     fn plus(self, other: Self) -> Self {
         Self(self.0 + other.0)
     }
@@ -204,18 +211,8 @@ impl<S: Simd> Extended<S> for Single<S> {
     }
 
     #[inline(always)]
-    fn normalized(self) -> Self {
-        self
-    }
-
-    #[inline(always)]
     fn times(self, other: Self) -> Self {
         Self(self.0 * other.0)
-    }
-
-    #[inline(always)]
-    fn scaled_by(self, factor: f64x8<S>) -> Self {
-        Self(self.0 * factor)
     }
 
     #[inline(always)]
@@ -230,11 +227,6 @@ impl<S: Simd> Extended<S> for Single<S> {
 
     #[inline(always)]
     fn leading(self) -> f64x8<S> {
-        self.0
-    }
-
-    #[inline(always)]
-    fn rounded(self) -> f64x8<S> {
         self.0
     }
 
@@ -359,11 +351,6 @@ impl<S: Simd> Extended<S> for Double<S> {
 
     #[inline(always)]
     fn leading(self) -> f64x8<S> {
-        self.high
-    }
-
-    #[inline(always)]
-    fn rounded(self) -> f64x8<S> {
         self.high
     }
 
@@ -503,11 +490,6 @@ impl<S: Simd> Extended<S> for Scaled<S> {
     }
 
     #[inline(always)]
-    fn product(a: f64x8<S>, b: f64x8<S>) -> Self {
-        Self::of(a).scaled_by(b)
-    }
-
-    #[inline(always)]
     fn plus(self, other: Self) -> Self {
         let simd = self.exponent.token();
         inline_if_fast(
@@ -528,19 +510,9 @@ impl<S: Simd> Extended<S> for Scaled<S> {
     }
 
     #[inline(always)]
-    fn normalized(self) -> Self {
-        self
-    }
-
-    #[inline(always)]
     fn times(self, other: Self) -> Self {
         let exponent = self.exponent + other.exponent;
         Self::new(self.digits.times(other.digits), exponent)
-    }
-
-    #[inline(always)]
-    fn scaled_by(self, factor: f64x8<S>) -> Self {
-        self.times(Self::of(factor))
     }
 
     #[inline(always)]

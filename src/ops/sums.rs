@@ -41,11 +41,6 @@ impl Fold for OneWordSum {
     }
 
     #[inline(always)]
-    fn identity(self) -> f64 {
-        0.0
-    }
-
-    #[inline(always)]
     fn add(self, total: Total<Self>, term: f32) -> Total<Self> {
         (total.0 + f64::from(term), 0.0)
     }
@@ -81,11 +76,6 @@ impl Fold for DoubleWordSum {
 
     fn dtypes(self) -> (DType, DType) {
         (DType::Float64, DType::Float64)
-    }
-
-    #[inline(always)]
-    fn identity(self) -> f64 {
-        0.0
     }
 
     #[inline(always)]
@@ -148,11 +138,6 @@ impl Fold for WrappingSum {
 
     fn dtypes(self) -> (DType, DType) {
         (DType::Int64, DType::Int64)
-    }
-
-    #[inline(always)]
-    fn identity(self) -> i64 {
-        0
     }
 
     #[inline(always)]

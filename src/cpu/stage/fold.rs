@@ -1,6 +1,6 @@
 //! What a reduction is: an identity, a merge and a finish.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 use crate::dtype::DType;
 
@@ -22,7 +22,10 @@ pub trait Fold: Copy + Send + Sync + 'static {
     /// The dtype of `Term`, which values are cast to, and of `Result`, which is cast to theirs.
     fn dtypes(self) -> (DType, DType);
 
-    fn identity(self) -> Self::Word;
+    #[inline(always)]
+    fn identity(self) -> Self::Word {
+        Self::Word::zeroed()
+    }
 
     /// Merges one term into a total.
     fn add(self, total: Total<Self>, term: Self::Term) -> Total<Self>;
