@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use fearless_simd::{f32x8, f32x16, f64x8, i64x8, prelude::*, u8x32, u8x64, u32x8};
+use fearless_simd::{f32x8, f32x16, prelude::*, u8x32, u8x64, u32x8};
 use half::{bf16, f16};
 
 use crate::dtype::DType;
@@ -67,26 +67,6 @@ impl Storage for bf16 {
     }
 }
 
-/// A signed 64-bit integer that is worked in `f64`, converted as NumPy's cast would.
-pub struct Count;
-
-impl Storage for Count {
-    const DTYPE: DType = DType::Int64;
-    type Compute = f64;
-
-    #[inline(always)]
-    fn load<S: Simd>(simd: S, bytes: &[u8]) -> f64x8<S> {
-        u8x64::from_slice(simd, bytes)
-            .bitcast::<i64x8<S>>()
-            .to_float()
-    }
-
-    #[inline(always)]
-    fn store<S: Simd>(lanes: f64x8<S>, bytes: &mut [u8]) {
-        lanes.to_int::<i64x8<S>>().to_bytes().store_slice(bytes);
-    }
-}
-
 /// Types whose lanes are their bytes.
 macro_rules! stored_as_computed {
     ($($element:ty => $dtype:expr),*) => {$(
@@ -114,7 +94,12 @@ stored_as_computed!(
     u32 => DType::UInt32,
     u64 => DType::UInt64,
     f32 => DType::Float32,
-    f64 => DType::Float64
+    f64 => DType::Float64,
+    Bits<u8> => DType::UInt8,
+    Bits<u16> => DType::UInt16,
+    Bits<u32> => DType::UInt32,
+    Bits<u64> => DType::UInt64,
+    Bits<u128> => DType::Complex128
 );
 
 impl Vectorized for Bool {
@@ -125,61 +110,10 @@ impl Vectorized for Bool {
 /// An element of `size_of::<T>()` bytes that is only moved.
 pub struct Bits<T>(PhantomData<T>);
 
-/// A boolean in the lanes of [`Bits`]: all ones if it is true.
-pub struct Flag<T>(PhantomData<T>);
-
 impl<T> Vectorized for Bits<T> {
     type Lanes<S: Simd> = u8x64<S>;
     const LANES: usize = VECTOR_BYTES / size_of::<T>();
 }
-
-macro_rules! bits_and_flags {
-    ($($word:ty => $dtype:expr),*) => {$(
-        impl Storage for Bits<$word> {
-            const DTYPE: DType = $dtype;
-            type Compute = Self;
-
-            #[inline(always)]
-            fn load<S: Simd>(simd: S, bytes: &[u8]) -> u8x64<S> {
-                u8x64::from_slice(simd, bytes)
-            }
-
-            #[inline(always)]
-            fn store<S: Simd>(lanes: u8x64<S>, bytes: &mut [u8]) {
-                lanes.store_slice(bytes);
-            }
-        }
-
-        impl Storage for Flag<$word> {
-            const DTYPE: DType = DType::Bool;
-            type Compute = Bits<$word>;
-
-            #[inline(always)]
-            fn load<S: Simd>(simd: S, bytes: &[u8]) -> u8x64<S> {
-                let mut words: [$word; Bits::<$word>::LANES] = [0; _];
-                for (word, &byte) in words.iter_mut().zip(bytes) {
-                    *word = <$word>::from(byte != 0).wrapping_neg();
-                }
-                u8x64::from_slice(simd, bytes_of(&words))
-            }
-
-            #[inline(always)]
-            fn store<S: Simd>(lanes: u8x64<S>, bytes: &mut [u8]) {
-                for (i, byte) in bytes.iter_mut().enumerate() {
-                    *byte = lanes[i * size_of::<$word>()] & 1;
-                }
-            }
-        }
-    )*};
-}
-
-bits_and_flags!(
-    u8 => DType::UInt8,
-    u16 => DType::UInt16,
-    u32 => DType::UInt32,
-    u64 => DType::UInt64,
-    u128 => DType::Complex128
-);
 
 impl<R: Real> Storage for Complex<R> {
     const DTYPE: DType = match size_of::<R>() {

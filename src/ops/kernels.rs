@@ -2,11 +2,11 @@
 
 use half::{bf16, f16};
 
-use crate::cpu::kernel::mixed::{Masked, Widened};
+use crate::cpu::kernel::mixed::{Counts, Flagged, Masked, Widened};
 use crate::cpu::{Kernel, LaneFunction};
 use crate::dtype::DType;
 use crate::math::{Complex, Part, Vectorized};
-use crate::storage::{Bits, Bool, Count, Flag};
+use crate::storage::{Bits, Bool};
 
 type Complex64 = Complex<f32>;
 type Complex128 = Complex<f64>;
@@ -98,7 +98,7 @@ where
 }
 
 pub const fn of_counts<F: Closed<f64, 2>>() -> [Kernel; 1] {
-    [Kernel::of::<F, [Count; 2], f64>()]
+    [Kernel::of::<F, Counts, f64>()]
 }
 
 pub const fn of_any_counts<F: Closed<f64, 2>>() -> [Kernel; 5] {
@@ -134,13 +134,12 @@ where
     F: Closed<Bits<u8>, 3> + Closed<Bits<u16>, 3> + Closed<Bits<u32>, 3>,
     F: Closed<Bits<u64>, 3> + Closed<Bits<u128>, 3>,
 {
-    type Inputs<T> = (Flag<T>, Bits<T>, Bits<T>);
     let by_size = [
-        Kernel::of::<F, Inputs<u8>, Bits<u8>>(),
-        Kernel::of::<F, Inputs<u16>, Bits<u16>>(),
-        Kernel::of::<F, Inputs<u32>, Bits<u32>>(),
-        Kernel::of::<F, Inputs<u64>, Bits<u64>>(),
-        Kernel::of::<F, Inputs<u128>, Bits<u128>>(),
+        Kernel::of::<F, Flagged<u8>, Bits<u8>>(),
+        Kernel::of::<F, Flagged<u16>, Bits<u16>>(),
+        Kernel::of::<F, Flagged<u32>, Bits<u32>>(),
+        Kernel::of::<F, Flagged<u64>, Bits<u64>>(),
+        Kernel::of::<F, Flagged<u128>, Bits<u128>>(),
     ];
     let (mut kernels, mut i) = ([by_size[0]; DType::COUNT], 0);
     while i < DType::COUNT {

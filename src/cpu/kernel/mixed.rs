@@ -7,13 +7,14 @@ use std::marker::PhantomData;
 use std::slice;
 
 use bytemuck::{Pod, bytes_of};
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x8, i64x8, prelude::*, u8x64};
 
+use super::vectors::load;
 use crate::cpu::{Inputs, MAX_INPUTS};
 use crate::dtype::DType;
 use crate::math::{Complex, Part, Vectorized};
 use crate::simd::{Floats, Real};
-use crate::storage::{Lanes, Storage};
+use crate::storage::{Bits, Lanes, Storage};
 
 /// Two numbers that an `f64` holds exactly, worked in that.
 pub struct Widened<I>(PhantomData<I>);
@@ -45,6 +46,50 @@ unsafe fn widen<S: Simd, I: Pod + Into<f64>>(simd: S, start: *const u8) -> f64x8
     }
     values.simd_into(simd)
 }
+
+/// Two signed 64-bit integers that are worked in `f64`, converted as NumPy's cast would.
+pub struct Counts;
+
+impl Inputs for Counts {
+    const DTYPES: &[DType] = &[DType::Int64; 2];
+    type Compute = [f64; 2];
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, starts: &[*const u8; MAX_INPUTS]) -> [f64x8<S>; 2] {
+        // SAFETY: the caller's conditions.
+        let [x, y] = unsafe { <[u64; 2]>::load(simd, starts) };
+        let (x, y): (i64x8<S>, i64x8<S>) = (x.bitcast(), y.bitcast());
+        [x.to_float(), y.to_float()]
+    }
+}
+
+/// A boolean, as all ones if it is true, and two words that are only moved.
+pub struct Flagged<W>(PhantomData<W>);
+
+macro_rules! flagged {
+    ($($word:ty),*) => {$(
+        impl Inputs for Flagged<$word> {
+            const DTYPES: &[DType] = &[DType::Bool, Bits::<$word>::DTYPE, Bits::<$word>::DTYPE];
+            type Compute = [Bits<$word>; 3];
+
+            #[inline(always)]
+            unsafe fn load<S: Simd>(simd: S, starts: &[*const u8; MAX_INPUTS]) -> [u8x64<S>; 3] {
+                let [flags, x, y] = *starts;
+                let mut words: [$word; Bits::<$word>::LANES] = [0; _];
+                // SAFETY: the caller's conditions.
+                unsafe {
+                    for (i, word) in words.iter_mut().enumerate() {
+                        *word = <$word>::from(flags.add(i).read() != 0).wrapping_neg();
+                    }
+                    let flags = u8x64::from_slice(simd, bytes_of(&words));
+                    [flags, load::<Bits<$word>, S>(simd, x), load::<Bits<$word>, S>(simd, y)]
+                }
+            }
+        }
+    )*};
+}
+
+flagged!(u8, u16, u32, u64, u128);
 
 /// A number, and a boolean that is worked as 0 or 1.
 pub struct Masked<T>(PhantomData<T>);

@@ -43,7 +43,7 @@ pub trait LaneFunction<In: Vectorized> {
     ) -> Result<<Self::Output as Vectorized>::Lanes<S>, P::GaveUp>;
 }
 
-/// How a kernel's operands are stored: an array of one storage type, or a tuple of several.
+/// How a kernel's operands are stored: an array of one storage type, or one of the `mixed` ones.
 pub trait Inputs {
     const DTYPES: &[DType];
     type Compute: Vectorized;
@@ -57,7 +57,7 @@ pub trait Inputs {
 }
 
 #[inline(always)]
-unsafe fn load<T: Storage, S: Simd>(simd: S, start: *const u8) -> Lanes<T, S> {
+pub(super) unsafe fn load<T: Storage, S: Simd>(simd: S, start: *const u8) -> Lanes<T, S> {
     let bytes = T::Compute::LANES * T::DTYPE.size();
     // SAFETY: the caller's pointer. The borrow ends before any output is written.
     T::load(simd, unsafe {
@@ -79,29 +79,6 @@ impl<T: Storage, const N: usize> Inputs for [T; N] {
                 operands[i] = load::<T, S>(simd, starts[i]);
             }
             operands
-        }
-    }
-}
-
-/// Operands of different dtypes that are worked in one.
-impl<A, B, C> Inputs for (A, B, C)
-where
-    A: Storage,
-    B: Storage<Compute = A::Compute>,
-    C: Storage<Compute = A::Compute>,
-{
-    const DTYPES: &[DType] = &[A::DTYPE, B::DTYPE, C::DTYPE];
-    type Compute = [A::Compute; 3];
-
-    #[inline(always)]
-    unsafe fn load<S: Simd>(simd: S, &[a, b, c]: &[*const u8; MAX_INPUTS]) -> [Lanes<A, S>; 3] {
-        // SAFETY: the caller's conditions.
-        unsafe {
-            [
-                load::<A, S>(simd, a),
-                load::<B, S>(simd, b),
-                load::<C, S>(simd, c),
-            ]
         }
     }
 }
