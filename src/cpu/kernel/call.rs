@@ -51,27 +51,10 @@ impl Kernel {
     /// As for [`Self::call`].
     #[inline(always)]
     pub unsafe fn call_on(&self, threads: usize, operands: &Operands) {
-        if operands.len > 0 {
-            let sequence = operands.sequence(self.inputs(), self.output);
-            // SAFETY: the caller's conditions.
-            unsafe { self.call_as(sequence, threads, operands) }
+        if operands.len == 0 {
+            return;
         }
-    }
-
-    /// As [`Self::call`], with no look for overlap.
-    ///
-    /// # Safety
-    /// As for [`Self::call`], but the output must be apart from the inputs, and the length not zero.
-    #[inline(always)]
-    pub unsafe fn call_apart(&self, operands: &Operands) {
-        debug_assert!(operands.sequence(self.inputs(), self.output) == Sequence::Any);
-        let threads = threads_for(operands.len, self.picoseconds);
-        // SAFETY: the caller's conditions.
-        unsafe { self.call_as(Sequence::Any, threads, operands) }
-    }
-
-    #[inline(always)]
-    unsafe fn call_as(&self, sequence: Sequence, threads: usize, operands: &Operands) {
+        let sequence = operands.sequence(self.inputs(), self.output);
         let _environment = DefaultFloatEnv::enter();
         let small = threads == 1 && operands.len * self.output.size() < ALIGNED_FROM_BYTES;
         // SAFETY: the caller's conditions, and the sequence is checked or passed on.

@@ -12,7 +12,7 @@ use super::call::{CACHE_BYTES, CHUNKS_PER_THREAD, threads_for};
 use super::tiles;
 use crate::cpu::float_env::{self, DefaultFloatEnv};
 use crate::cpu::memory::axes::{ARRAYS, Axes, MASK, OUTPUT, SharedAxis};
-use crate::cpu::memory::gather::{self, Axis, OVERRUN_BYTES};
+use crate::cpu::memory::gather::{self, OVERRUN_BYTES, Rectangle, Shape};
 use crate::cpu::memory::transpose::Transposition;
 use crate::cpu::memory::{cast, pages, streaming};
 use crate::cpu::threads::pool;
@@ -54,40 +54,6 @@ pub enum GaveUp {
     LeftToNumpy,
     OutOfMemory,
 }
-
-/// An operand within a patch.
-#[derive(Clone, Copy)]
-struct Rectangle {
-    first_row: Operand,
-    between_rows: isize,
-}
-
-impl Rectangle {
-    #[inline(always)]
-    fn row(self, index: usize) -> Operand {
-        Operand {
-            start: (self.first_row.start).wrapping_offset(index as isize * self.between_rows),
-            ..self.first_row
-        }
-    }
-
-    #[inline(always)]
-    fn is_one_run(self, (rows, columns): Shape) -> bool {
-        rows == 1 || self.between_rows == self.first_row.stride * columns as isize
-    }
-
-    /// Packed from `start` on, with a stride of 0 along an axis of length 1.
-    #[inline(always)]
-    fn packed(start: *mut u8, size: usize, (rows, columns): Shape) -> Self {
-        Self {
-            first_row: Operand::packed(start, size * usize::from(columns > 1)),
-            between_rows: (size * columns * usize::from(rows > 1)) as isize,
-        }
-    }
-}
-
-/// Rows and columns.
-type Shape = (usize, usize);
 
 /// How the planes are cut into patches.
 struct Patches {
@@ -430,28 +396,20 @@ fn spaced(row_bytes: usize) -> usize {
 unsafe fn transpose(
     source: Rectangle,
     dtype: DType,
-    (rows, columns): Shape,
+    shape: Shape,
     with_gaps: bool,
     buffer: *mut u8,
 ) -> Rectangle {
-    let mut target = Rectangle::packed(buffer, dtype.size(), (rows, columns));
+    let size = dtype.size();
+    let mut target = Rectangle::packed(buffer, size, shape);
     if with_gaps {
-        target.between_rows = spaced(columns * dtype.size()) as isize;
+        target.between_rows = spaced(shape.1 * size) as isize;
     }
     let transposition = Transposition {
-        first_column: Operand {
-            stride: source.between_rows,
-            ..source.first_row
-        },
-        columns: Axis {
-            len: columns,
-            stride: source.first_row.stride,
-        },
-        first_row: Operand::packed(buffer, dtype.size()),
-        rows: Axis {
-            len: rows,
-            stride: target.between_rows,
-        },
+        source,
+        target,
+        shape,
+        size,
     };
     // SAFETY: the caller's rectangle has this shape, and the buffer room for it with gaps.
     unsafe { transposition.run() };
@@ -469,12 +427,8 @@ fn is_packed(source: Rectangle, dtype: DType, (rows, columns): Shape) -> bool {
 
 #[inline(always)]
 unsafe fn pack(source: Rectangle, dtype: DType, shape: Shape, buffer: *mut u8) -> Rectangle {
-    let rows = Axis {
-        len: shape.0,
-        stride: source.between_rows,
-    };
     let tile = Operand::packed(buffer, dtype.size());
     // SAFETY: the caller's rectangle has this shape, and the buffer room for it and the overrun.
-    unsafe { gather::pack_rows(source.first_row, shape.1, rows, tile) };
+    unsafe { gather::pack_rows(source, shape, tile) };
     Rectangle::packed(buffer, dtype.size(), shape)
 }

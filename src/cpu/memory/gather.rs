@@ -11,11 +11,39 @@ use crate::storage::MAX_VECTOR_BYTES;
 /// How far past its last row [`pack_rows`] may write.
 pub const OVERRUN_BYTES: usize = 64;
 
+/// Rows of elements.
 #[derive(Clone, Copy)]
-pub struct Axis {
-    pub len: usize,
-    pub stride: isize,
+pub struct Rectangle {
+    pub first_row: Operand,
+    pub between_rows: isize,
 }
+
+impl Rectangle {
+    #[inline(always)]
+    pub fn row(self, index: usize) -> Operand {
+        Operand {
+            start: (self.first_row.start).wrapping_offset(index as isize * self.between_rows),
+            ..self.first_row
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_one_run(self, (rows, columns): Shape) -> bool {
+        rows == 1 || self.between_rows == self.first_row.stride * columns as isize
+    }
+
+    /// Packed from `start` on, with a stride of 0 along an axis of length 1.
+    #[inline(always)]
+    pub fn packed(start: *mut u8, size: usize, (rows, columns): Shape) -> Self {
+        Self {
+            first_row: Operand::packed(start, size * usize::from(columns > 1)),
+            between_rows: (size * columns * usize::from(rows > 1)) as isize,
+        }
+    }
+}
+
+/// Rows and columns.
+pub type Shape = (usize, usize);
 
 /// Evaluates an expression that is generic over an integer type of this many bytes.
 macro_rules! by_size {
@@ -101,48 +129,42 @@ pub unsafe fn repeat(element: *const u8, tile: Operand) {
     })
 }
 
-/// Packs `rows.len` rows, of which `first` is the first.
-///
 /// # Safety
 /// As for [`pack`]; with several rows, the tile must have [`OVERRUN_BYTES`] to spare.
-pub unsafe fn pack_rows(first: Operand, row_len: usize, rows: Axis, tile: Operand) {
+pub unsafe fn pack_rows(source: Rectangle, shape: Shape, tile: Operand) {
     by_size!(tile.stride, |T| {
         const WIDE: usize = if size_of::<T>() < 8 { 16 } else { 32 } / size_of::<T>();
         // SAFETY: the caller's conditions.
-        unsafe { copy_rows::<T, WIDE>(first, row_len, rows, tile.start.cast()) }
+        unsafe { copy_rows::<T, WIDE>(source, shape, tile.start.cast()) }
     })
 }
 
 /// `WIDE` elements are stored at a time where a row repeats one.
 unsafe fn copy_rows<T: Copy, const WIDE: usize>(
-    first: Operand,
-    row_len: usize,
-    rows: Axis,
+    source: Rectangle,
+    (rows, row_len): Shape,
     target: *mut T,
 ) {
     const { assert!(size_of::<[T; WIDE]>() <= OVERRUN_BYTES) };
-    let row = |index: usize| Operand {
-        start: first.start.wrapping_offset(index as isize * rows.stride),
-        ..first
-    };
+    let first = source.first_row;
     // SAFETY: the caller's conditions.
     unsafe {
-        if rows.len > 1 && rows.stride == 0 {
+        if rows > 1 && source.between_rows == 0 {
             copy_row(first, target, row_len);
-            repeat_start(target, row_len, row_len * rows.len);
-        } else if rows.len > 1 && first.stride == 0 {
+            repeat_start(target, row_len, row_len * rows);
+        } else if rows > 1 && first.stride == 0 {
             let fill = |index: usize, parts: usize| {
-                let values = [row(index).start.cast::<T>().read_unaligned(); WIDE];
+                let values = [source.row(index).start.cast::<T>().read_unaligned(); WIDE];
                 let place = target.add(index * row_len).cast::<[T; WIDE]>();
                 (0..parts).for_each(|part| place.add(part).write_unaligned(values));
             };
             match row_len.div_ceil(WIDE) {
-                1 => (0..rows.len).for_each(|index| fill(index, 1)),
-                parts => (0..rows.len).for_each(|index| fill(index, parts)),
+                1 => (0..rows).for_each(|index| fill(index, 1)),
+                parts => (0..rows).for_each(|index| fill(index, parts)),
             }
         } else {
-            for index in 0..rows.len {
-                copy_row(row(index), target.add(index * row_len), row_len);
+            for index in 0..rows {
+                copy_row(source.row(index), target.add(index * row_len), row_len);
             }
         }
     }

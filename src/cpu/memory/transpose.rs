@@ -3,9 +3,8 @@
 
 use fearless_simd::{prelude::*, u8x16, u16x8, u32x4, u64x2};
 
-use super::gather::{Axis, by_size};
+use super::gather::{Rectangle, Shape, by_size};
 use super::streaming;
-use crate::cpu::Operand;
 use crate::cpu::level::{self, Multiversioned};
 
 /// Every level has these, and wider ones gained under a tenth.
@@ -17,37 +16,37 @@ const AHEAD: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Transposition {
-    pub first_column: Operand,
-    pub columns: Axis,
-    /// Packed; its stride gives the size of an element.
-    pub first_row: Operand,
-    pub rows: Axis,
+    pub source: Rectangle,
+    /// Its rows are packed.
+    pub target: Rectangle,
+    pub shape: Shape,
+    /// Of an element.
+    pub size: usize,
 }
 
 impl Transposition {
     /// # Safety
-    /// The columns must be readable, and the rows writable and apart from them.
+    /// The source must be readable, and the target writable and apart from it.
     pub unsafe fn run(&self) {
         level::dispatch_below_avx512(Checked(self));
     }
 
     #[inline(always)]
     fn source(&self, row: usize, column: usize) -> *const u8 {
-        (self.first_column.element(row)).wrapping_offset(column as isize * self.columns.stride)
+        self.source.row(row).element(column)
     }
 
     #[inline(always)]
     fn target<T>(&self, row: usize, column: usize) -> *mut T {
-        let start = (self.first_row.start).wrapping_offset(row as isize * self.rows.stride);
-        start.cast::<T>().wrapping_add(column)
+        self.target.row(row).start.cast::<T>().wrapping_add(column)
     }
 
     /// `SIDE` elements fill a register.
     #[inline(always)]
     unsafe fn run_as<S: Simd, T: Copy, const SIDE: usize>(self, simd: S) {
-        let is_packed = self.first_column.stride == size_of::<T>() as isize;
-        let (width, height) = (ABREAST.max(SIDE), self.rows.len);
-        let grouped = self.columns.len - self.columns.len % width;
+        let is_packed = self.source.between_rows == size_of::<T>() as isize;
+        let (width, (height, columns)) = (ABREAST.max(SIDE), self.shape);
+        let grouped = columns - columns % width;
         let in_squares = if is_packed { height - height % SIDE } else { 0 };
         // SAFETY: the caller's conditions; every place is within the rows and the columns.
         unsafe {
@@ -72,7 +71,7 @@ impl Transposition {
                     (0..width).for_each(|column| copy(row, left + column));
                 }
             }
-            for column in grouped..self.columns.len {
+            for column in grouped..columns {
                 (0..height).for_each(|row| copy(row, column));
             }
         }
@@ -125,7 +124,7 @@ impl Multiversioned for Checked<'_> {
         // A copy, which the compiler knows that no store changes.
         let own = *self.0;
         // SAFETY: the conditions of `Transposition::run`.
-        by_size!(own.first_row.stride, |T| unsafe {
+        by_size!(own.size, |T| unsafe {
             own.run_as::<S, T, { REGISTER_BYTES / size_of::<T>() }>(simd)
         })
     }

@@ -1,9 +1,15 @@
 //! Reads a block of a strided input, a tile at a time.
 #![allow(unsafe_code)]
 
-use super::gather::{self, Axis};
+use super::gather::{self, Rectangle};
 use crate::cpu::Operand;
 use crate::dtype::DType;
+
+#[derive(Clone, Copy)]
+struct Axis {
+    len: usize,
+    stride: isize,
+}
 
 /// The elements of a block in order, as rows with one stride each.
 pub struct Walk {
@@ -108,19 +114,20 @@ impl Walk {
     unsafe fn gather(&self, first: usize, len: usize, buffer: Operand) {
         let mut done = 0;
         while done < len {
-            let (source, column) = self.locate(first + done);
+            let (first_row, column) = self.locate(first + done);
             let row_len = (self.row.len - column).min(len - done);
-            let mut rows = Axis { len: 1, stride: 0 };
+            let (mut rows, mut between_rows) = (1, 0);
             if let Some(outer) = self.outer.first().filter(|_| row_len == self.row.len) {
                 let left = outer.len - (first + done) / row_len % outer.len;
-                rows = Axis {
-                    len: left.min((len - done) / row_len),
-                    ..*outer
-                };
+                (rows, between_rows) = (left.min((len - done) / row_len), outer.stride);
             }
+            let source = Rectangle {
+                first_row,
+                between_rows,
+            };
             // SAFETY: the caller's conditions; the rows end within the block and the tile.
-            unsafe { gather::pack_rows(source, row_len, rows, buffer.skip(done)) };
-            done += rows.len * row_len;
+            unsafe { gather::pack_rows(source, (rows, row_len), buffer.skip(done)) };
+            done += rows * row_len;
         }
     }
 }

@@ -53,9 +53,8 @@ impl<'py> Call<'py> {
                 output,
                 len,
             };
-            // SAFETY: the caller holds the arrays, which have `len` elements of the kernel's dtypes,
-            // and the output is new.
-            let run = || unsafe { kernel.call_apart(operands) };
+            // SAFETY: the caller holds the arrays, which have `len` elements of the right dtypes.
+            let run = || unsafe { kernel.call(operands) };
             if len > ELEMENTS_WITH_GIL {
                 self.py.detach(run)
             } else {
