@@ -56,6 +56,7 @@ pub(super) struct Instruction {
     pub reductions: Vec<usize>,
 }
 
+#[derive(Default)]
 pub struct Program {
     pub(super) instructions: Vec<Instruction>,
     pub(super) inputs: Vec<DType>,
@@ -78,18 +79,10 @@ impl Program {
     /// all the outputs are reduced, or none.
     pub fn new(steps: Vec<Step>, mut outputs: Vec<Output>, sizes: Sizes) -> Result<Self, Error> {
         let mut program = Self {
-            instructions: Vec::new(),
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            reductions: Vec::new(),
-            registers: 0,
             widest: 1,
-            tile_len: 0,
-            picoseconds: 0,
-            has_external: false,
-            is_direct: false,
             evaluations: steps.iter().filter(|it| it.routine.is_some()).count() + outputs.len(),
             sizes,
+            ..Self::default()
         };
         let looks_back = |(position, step): (_, &Step)| step.args.iter().all(|&arg| arg < position);
         require(steps.iter().enumerate().all(looks_back), "a later step")?;

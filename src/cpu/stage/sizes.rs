@@ -1,6 +1,6 @@
 //! The thresholds of the executor.
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Sizes {
     /// The widest value's share of a tile. It is less where more than two are computed at once, so
     /// that together they fit the first-level cache.

@@ -23,6 +23,7 @@ pub enum Source {
 }
 
 /// Another stage, computed piece by piece as this one needs it.
+#[derive(Clone)]
 pub struct Producer {
     pub stage: Arc<Stage>,
     /// For each axis of its results that is longer than 1, the axis of the reader that it is.
@@ -43,6 +44,7 @@ impl Producer {
 /// The *dimensions* of a stage are its axes longer or shorter than 1, in the order in which they
 /// are walked: the outer kept ones, the reduced ones, and the inner kept ones. Results are packed in
 /// the order of the kept dimensions.
+#[derive(Clone)]
 pub struct Stage {
     pub(super) program: Arc<Program>,
     pub(super) sources: Arc<[Source]>,
@@ -105,25 +107,13 @@ impl Stage {
             (self.shape.iter().zip(&shape)).all(|(&old, &new)| (old == 1) == (new == 1));
         require(keeps_ones, "a length of 1 came or went")?;
         check_size(&shape)?;
-        let producer = |producer: &Producer| {
-            Ok(Producer {
-                stage: Arc::new(producer.stage.resized(resize)?),
-                follows: producer.follows.clone(),
-            })
-        };
-        Ok(Self {
-            program: Arc::clone(&self.program),
-            sources: Arc::clone(&self.sources),
-            producers: self
-                .producers
-                .iter()
-                .map(producer)
-                .collect::<Result<_, _>>()?,
-            lens: self.axes.iter().map(|&axis| shape[axis]).collect(),
-            reduced: self.reduced.clone(),
-            axes: self.axes.clone(),
-            shape,
-        })
+        let mut stage = self.clone();
+        for producer in &mut stage.producers {
+            producer.stage = Arc::new(producer.stage.resized(resize)?);
+        }
+        stage.lens = self.axes.iter().map(|&axis| shape[axis]).collect();
+        stage.shape = shape;
+        Ok(stage)
     }
 
     fn attach(&self, Producer { stage, follows }: Producer) -> Result<Producer, Error> {

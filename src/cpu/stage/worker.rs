@@ -220,7 +220,7 @@ impl<'a> Worker<'a> {
             let row_end = block_len.min(row_start + row);
             let mut first = row_start;
             while first < row_end {
-                let len = self.pace.limit(longest.min(row_end - first));
+                let len = self.pace.tile_len.min(longest).min(row_end - first);
                 self.run_tile(job, unit, first, len)?;
                 first += len;
                 if self.pace.after_tile(program, len) {

@@ -29,34 +29,27 @@ impl Reducer {
             !wanted.is_empty() && wanted.iter().all(exists),
             "no such result",
         )?;
-        let (wanted, results): (Vec<_>, Vec<_>) = wanted
-            .iter()
-            .map(|&(it, dtype)| ((it, half_of_least(dtype)), dtype))
-            .unzip();
         let (quick, scaled) = (statistic.kernels)(&options);
+        let results = Vec::from_iter(wanted.iter().map(|it| it.1));
         let task = Arc::new(Task {
             quick,
             scaled,
             results: statistic.results.len(),
-            wanted,
+            wanted: wanted
+                .iter()
+                .map(|it| (it.0, half_of_least(it.1)))
+                .collect(),
             dtypes: results.clone(),
         });
-        let start = move || -> Box<dyn Accumulate> {
-            match options.is_narrow {
-                true => Box::new(States::<f32>::new(Arc::clone(&task), options)),
-                false => Box::new(States::<f64>::new(Arc::clone(&task), options)),
-            }
-        };
-        let terms = if options.is_narrow {
-            DType::Float32
-        } else {
-            DType::Float64
+        let (terms, new): (_, fn(_, _) -> _) = match options.is_narrow {
+            true => (DType::Float32, States::<f32>::boxed),
+            false => (DType::Float64, States::<f64>::boxed),
         };
         Ok(Self {
             operands: vec![terms, terms, DType::Float64],
             results,
             has_states: true,
-            start: Arc::new(start),
+            start: Arc::new(move || new(Arc::clone(&task), options)),
         })
     }
 }
@@ -97,8 +90,8 @@ fn reset<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error
 }
 
 impl<R: Real + Send> States<R> {
-    fn new(task: Arc<Task>, options: Options) -> Self {
-        Self {
+    fn boxed(task: Arc<Task>, options: Options) -> Box<dyn Accumulate> {
+        Box::new(Self {
             task,
             options,
             layout: Layout::default(),
@@ -113,7 +106,7 @@ impl<R: Real + Send> States<R> {
             has_hard_lanes: Vec::new(),
             output: Vec::new(),
             segments: 1,
-        }
+        })
     }
 
     fn kernels(&self) -> Kernels {
@@ -130,7 +123,7 @@ impl<R: Real + Send> States<R> {
     }
 
     fn group_by_result(&mut self, words: usize) -> Result<(), Error> {
-        let (parts, step) = (self.layout.parts, self.layout.part_step());
+        let (parts, step) = (self.layout.parts, self.layout.columns);
         reset(
             &mut self.by_result,
             self.layout.result_vectors() * parts * words,
@@ -159,7 +152,7 @@ impl<R: Real + Send> States<R> {
         for (result, first) in self.layout.first_lanes().enumerate() {
             if self.hard[result / LANES] >> (result % LANES) & 1 == 1 {
                 for part in 0..self.layout.parts {
-                    self.has_hard_lanes[(first + part * self.layout.part_step()) / LANES] = true;
+                    self.has_hard_lanes[(first + part * self.layout.columns) / LANES] = true;
                 }
             }
         }

@@ -51,7 +51,7 @@ pub struct Run {
 pub struct Layout {
     count: usize,
     rows: usize,
-    columns: usize,
+    pub columns: usize,
     pub parts: usize,
     is_abreast: bool,
 }
@@ -104,7 +104,7 @@ impl Layout {
     }
 
     /// Where there are several parts: for each result in turn, the lane of its first part among
-    /// those of all states. Each further part is `self.part_step()` lanes on.
+    /// those of all states. Each further part is `columns` lanes on.
     pub fn first_lanes(&self) -> impl Iterator<Item = usize> + use<> {
         let columns = self.columns;
         (0..self.count)
@@ -115,10 +115,6 @@ impl Layout {
     pub fn has_few_rows(&self, tile_len: usize) -> Option<bool> {
         (self.parts == 1 && !self.is_abreast && tile_len == self.columns)
             .then_some(self.rows <= LANES)
-    }
-
-    pub fn part_step(&self) -> usize {
-        self.columns
     }
 
     /// The vectors of states that some elements of the unit may go to.
