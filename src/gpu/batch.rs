@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use wgpu::{BufferSize, BufferUsages, CommandEncoder, ComputePass, SubmissionIndex};
+use wgpu::{BufferUsages, CommandEncoder, ComputePass, SubmissionIndex};
 
 use super::ledger::{self, NUMBER_BYTES};
 use super::memory::Memory;
@@ -38,9 +38,9 @@ pub enum Fault {
 
 /// A place in a buffer, and the bytes from there on that a command uses.
 pub struct Region {
-    pub buffer: Handle<wgpu::Buffer>,
+    pub(super) buffer: Handle<wgpu::Buffer>,
     pub offset: u64,
-    pub size: BufferSize,
+    pub size: u64,
 }
 
 pub enum Command {
@@ -68,7 +68,7 @@ impl Command {
         match self {
             Self::Dispatch(dispatch) => dispatch.cost,
             Self::Write { target } | Self::Copy { target, .. } => {
-                target.size.get() * COST_OF_A_COPIED_BYTE
+                target.size * COST_OF_A_COPIED_BYTE
             }
         }
     }
@@ -126,7 +126,7 @@ impl Batch {
     ) -> Option<Submission> {
         let (raw, queue, ledger) = (device.raw.get(), device.queue.get(), &device.ledger);
         let payload = |(offset, _): Span, size| device.payloads.region(offset, size);
-        let uniform = |span: Span| payload(span, BufferSize::new(span.1).unwrap_or(NUMBER_BYTES));
+        let uniform = |span: Span| payload(span, span.1.max(NUMBER_BYTES));
         let check = Dispatch {
             compiled: ledger.shader.clone(),
             storage: vec![ledger.whole()],
@@ -192,5 +192,5 @@ impl Dispatch {
 
 fn copy(encoder: &mut CommandEncoder, from: &Region, to: &Region) {
     let (source, target) = (from.buffer.get(), to.buffer.get());
-    encoder.copy_buffer_to_buffer(&source, from.offset, &target, to.offset, to.size.get());
+    encoder.copy_buffer_to_buffer(&source, from.offset, &target, to.offset, to.size);
 }

@@ -6,19 +6,19 @@
 //! and if the copies between the two have left their stamp. A download brings back the number of the
 //! last one passed, and any other than the expected one shows that something did not run.
 
-use wgpu::{BufferSize, BufferUsages};
+use wgpu::BufferUsages;
 
 use super::batch::Region;
 use super::memory::Memory;
 use super::pipeline::Compiled;
 use super::{Handle, pipeline};
 
-pub const NUMBER_BYTES: BufferSize = BufferSize::new(4).unwrap();
+pub const NUMBER_BYTES: u64 = 4;
 
 /// The fields of the shader's `Ledger`.
 const PASSED_OFFSET: u64 = 0;
 const STAMP_OFFSET: u64 = 4;
-const LEDGER_BYTES: BufferSize = BufferSize::new(16).unwrap();
+const LEDGER_BYTES: u64 = 16;
 
 pub struct Ledger {
     pub shader: Handle<Compiled>,
@@ -31,7 +31,7 @@ impl Ledger {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         Self {
             shader: pipeline::compile(device, include_str!("ledger.wgsl"), &[true]),
-            memory: Memory::new(device, LEDGER_BYTES.get(), usage),
+            memory: Memory::new(device, LEDGER_BYTES, usage),
         }
     }
 

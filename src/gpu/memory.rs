@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use wgpu::{BufferSize, BufferUsages};
+use wgpu::BufferUsages;
 
 use super::batch::Region;
 use super::{Device, Error, Handle, Interrupted, Result, process};
@@ -35,7 +35,7 @@ impl Memory {
         Self { raw, size }
     }
 
-    pub fn region(&self, offset: u64, size: BufferSize) -> Region {
+    pub fn region(&self, offset: u64, size: u64) -> Region {
         Region {
             buffer: self.raw.clone(),
             offset,
@@ -52,8 +52,9 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub(super) fn memory(&self) -> &Memory {
-        self.memory.as_ref().expect("present until the drop")
+    pub fn region(&self, offset: u64, size: u64) -> Region {
+        let memory = self.memory.as_ref().expect("present until the drop");
+        memory.region(offset, size)
     }
 }
 

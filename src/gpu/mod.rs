@@ -18,7 +18,7 @@ pub use batch::Fault;
 pub use device::{Device, Interrupted};
 use handle::Handle;
 pub use memory::Buffer;
-pub use pipeline::{Pipeline, Window};
+pub use pipeline::Pipeline;
 pub use process::shut_down;
 
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@
 use wgpu::{BufferBinding, BufferBindingType};
 
 use super::batch::{Command, Dispatch, Region};
-use super::{Buffer, Device, Handle, Interrupted, Result};
+use super::{Device, Handle, Interrupted, Result};
 
 pub struct Pipeline {
     device: &'static Device,
@@ -43,7 +43,7 @@ impl Compiled {
                 resource: wgpu::BindingResource::Buffer(BufferBinding {
                     buffer,
                     offset: region.offset,
-                    size: Some(region.size),
+                    size: wgpu::BufferSize::new(region.size),
                 }),
             })
             .collect();
@@ -119,13 +119,6 @@ fn binding_layout(device: &wgpu::Device, writable: &[bool]) -> wgpu::BindGroupLa
     })
 }
 
-/// The bytes of a buffer that one binding shows.
-pub struct Window<'a> {
-    pub buffer: &'a Buffer,
-    pub offset: u64,
-    pub size: wgpu::BufferSize,
-}
-
 impl Device {
     /// Compiles WGSL whose loops all end. `writable` has an entry for each storage binding.
     pub fn compile(&'static self, source: &str, writable: &[bool]) -> Result<Pipeline> {
@@ -137,22 +130,21 @@ impl Device {
     }
 
     /// Queues at least `workgroups` workgroups, in rows if one dimension cannot hold them.
-    /// `cost` is their work, in the units of `max_cost`.
+    /// `cost` is their work, in the units of `max_cost`. No region may be empty.
     pub fn dispatch(
         &self,
         pipeline: &Pipeline,
         parameters: &[u8],
-        windows: &[Window],
+        storage: Vec<Region>,
         workgroups: u32,
         cost: u64,
         interrupted: Interrupted,
     ) -> Result<()> {
         let rows = workgroups.div_ceil(self.limits.max_compute_workgroups_per_dimension);
         let columns = workgroups.div_ceil(rows.max(1));
-        let storage = (windows.iter()).map(|it| it.buffer.memory().region(it.offset, it.size));
         let command = Command::Dispatch(Dispatch {
             compiled: pipeline.compiled.clone().expect("present until the drop"),
-            storage: storage.collect(),
+            storage,
             grid: [columns, rows],
             cost,
         });

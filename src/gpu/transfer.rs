@@ -6,9 +6,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use wgpu::{BufferSize, BufferUsages, COPY_BUFFER_ALIGNMENT, MapMode};
+use wgpu::{BufferUsages, COPY_BUFFER_ALIGNMENT, MapMode};
 
-use super::batch::{Command, Receipt, Region, Submission};
+use super::batch::{Command, Receipt, Submission};
 use super::ledger::NUMBER_BYTES;
 use super::memory::Memory;
 use super::{Buffer, Device, Error, Interrupted, Result};
@@ -87,21 +87,15 @@ fn padded(bytes: usize) -> u64 {
     (bytes as u64).next_multiple_of(COPY_BUFFER_ALIGNMENT)
 }
 
-/// `None` if it would be empty.
-fn region(memory: &Memory, offset: u64, bytes: usize) -> Option<Region> {
-    Some(memory.region(offset, BufferSize::new(padded(bytes))?))
-}
-
 impl Device {
     /// Writes `data` at the start of `target`, and may overwrite the rest of its last word.
     pub fn upload(&self, target: &Buffer, data: &[u8], interrupted: Interrupted) -> Result<()> {
-        if data.len() <= SMALL_UPLOAD {
-            return match region(target.memory(), 0, data.len()) {
-                Some(target) => self
-                    .enqueue(Command::Write { target }, data, interrupted)
-                    .map(drop),
-                None => self.check_usable(),
-            };
+        if data.is_empty() {
+            return self.check_usable();
+        } else if data.len() <= SMALL_UPLOAD {
+            let target = target.region(0, padded(data.len()));
+            let command = Command::Write { target };
+            return self.enqueue(command, data, interrupted).map(drop);
         }
         for (chunk, offset) in data.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
             let mut staging = self.staging.up.take(self)?;
@@ -116,9 +110,12 @@ impl Device {
                 buffer.unmap();
                 Ok(())
             })?;
-            let source = region(&staging.memory, 0, chunk.len());
-            let target = region(target.memory(), offset, chunk.len());
-            staging.last_use = self.enqueue_copy(source, target, None, interrupted)?;
+            let command = Command::Copy {
+                source: staging.memory.region(0, size),
+                target: target.region(offset, size),
+                proof: None,
+            };
+            staging.last_use = Some(self.enqueue(command, &[], interrupted)?);
             self.staging.up.put(staging);
         }
         Ok(())
@@ -136,10 +133,12 @@ impl Device {
         let mut previous = None;
         for (chunk, offset) in data.chunks_mut(CHUNK).zip((offset..).step_by(CHUNK)) {
             let mut staging = self.staging.down.take(self)?;
-            let source = region(source.memory(), offset, chunk.len());
-            let target = region(&staging.memory, HEADER as u64, chunk.len());
-            let proof = Some(staging.memory.region(0, NUMBER_BYTES));
-            staging.last_use = self.enqueue_copy(source, target, proof, interrupted)?;
+            let command = Command::Copy {
+                source: source.region(offset, padded(chunk.len())),
+                target: staging.memory.region(HEADER as u64, padded(chunk.len())),
+                proof: Some(staging.memory.region(0, NUMBER_BYTES)),
+            };
+            staging.last_use = Some(self.enqueue(command, &[], interrupted)?);
             if let Some((staging, chunk)) = previous.replace((staging, chunk)) {
                 self.read_out(staging, chunk, interrupted)?;
             }
@@ -158,26 +157,15 @@ impl Device {
         bytes: usize,
         interrupted: Interrupted,
     ) -> Result<()> {
-        let [source, target] = [source, target].map(|it| region(it.memory(), 0, bytes));
-        self.enqueue_copy(source, target, None, interrupted)
-            .map(drop)
-    }
-
-    fn enqueue_copy(
-        &self,
-        source: Option<Region>,
-        target: Option<Region>,
-        proof: Option<Region>,
-        interrupted: Interrupted,
-    ) -> Result<Option<Receipt>> {
-        let command = source.zip(target).map(|(source, target)| Command::Copy {
-            source,
-            target,
-            proof,
-        });
-        command
-            .map(|it| self.enqueue(it, &[], interrupted))
-            .transpose()
+        if bytes == 0 {
+            return Ok(());
+        }
+        let command = Command::Copy {
+            source: source.region(0, padded(bytes)),
+            target: target.region(0, padded(bytes)),
+            proof: None,
+        };
+        self.enqueue(command, &[], interrupted).map(drop)
     }
 
     fn read_out(&self, staging: Staging, chunk: &mut [u8], interrupted: Interrupted) -> Result<()> {

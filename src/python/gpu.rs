@@ -195,18 +195,14 @@ impl GpuDevice {
         workgroups: u32,
         cost: u64,
     ) -> PyResult<()> {
-        let windows: Vec<_> = std::iter::zip(&buffers, extents)
-            .map(|(buffer, (offset, size))| gpu::Window {
-                buffer: &buffer.get().0,
-                offset,
-                size,
-            })
+        let storage = std::iter::zip(&buffers, extents)
+            .map(|(buffer, (offset, size))| buffer.get().0.region(offset, size.get()))
             .collect();
         detached(py, |interrupted| {
-            self.0.dispatch(
+            (self.0).dispatch(
                 &pipeline.0,
                 parameters,
-                &windows,
+                storage,
                 workgroups,
                 cost,
                 interrupted,
