@@ -55,3 +55,11 @@ def test_groups_merge_about_their_heaviest_part_at_each_level_of_the_tree(light,
     assert nonan.weighted_cov(lazy, y, w, by=by).compute() == pytest.approx(
         [nonan.weighted_cov(x, y, w)], 1e-14
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("count", [2, 3, 12])
+def test_infinities_in_many_chunks_add_up_to_infinity(count, dtype):
+    lazy = da.from_array(np.full(count, np.inf, dtype), 1)
+    for reduction in nonan.weighted_sum, nonan.weighted_mean, nonan.fuse(lambda x: x.sum()):
+        assert reduction(lazy).compute() == np.inf

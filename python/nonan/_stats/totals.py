@@ -27,8 +27,9 @@ from nonan._trace.traced import Traced, step
 
 #: By the size of a part, the exponent of the greatest scaled term: it leaves room for the sum.
 _CEILINGS = {4: 64, 8: 896}
-#: An infinite total merges as the greatest.
-_BEYOND_ALL = 2.0**20
+#: An infinite total merges as the greatest. Beside any other exponent than `END` in
+#: `src/math/extended.rs`, one of two infinities would be scaled by zero.
+_BEYOND_ALL = 2.0**48
 
 
 class Summation(enum.Enum):
