@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nonan._array.operands import Refused, is_array_like
-from nonan._autodiff.markers import STOP_GRADIENT, marked
+from nonan._autodiff.linear import STOP_GRADIENT, marked
 from nonan._autodiff.transforms import vjp
 from nonan._compile.executables import compute
 from nonan._fuse import pickled_by_name

@@ -13,14 +13,24 @@ import numpy as np
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.dependence import DIVIDING, MODULI
-from nonan._autodiff.linear import cast, product, reshaped, spread, unless, working
-from nonan._autodiff.markers import STOP_GRADIENT, marked
-from nonan._autodiff.point import Point, Rule
+from nonan._autodiff.linear import (
+    STOP_GRADIENT,
+    Auxiliary,
+    cast,
+    emit,
+    marked,
+    product,
+    reshaped,
+    spread,
+    unless,
+    working,
+)
+from nonan._autodiff.point import Point
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import LITERAL, OPS, SCALAR, Composite, Target
+from nonan._ir.ops import LITERAL, OPS, SCALAR
 from nonan._trace.interpreter import make_graph, record_all
 from nonan._trace.traced import Traced
 
@@ -74,22 +84,18 @@ def _over_greatest(terms: Sequence[Traced]) -> tuple[list[Traced], Traced, Trace
     return shares, xp.sqrt(reduce(xp.add, (it * it for it in shares))), greatest
 
 
-class _Euclidean(Composite):
+def _euclidean(_: Node, *terms: Traced) -> Traced:
     """`hypot` of several real numbers, in ops that every back end has."""
-
-    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
-        _, norm, greatest = _over_greatest(operands)
-        return norm * greatest
-
-    def rules(self) -> list[Rule]:
-        def tangent(place: int, t: Traced, p: Point) -> Traced:
-            shares, norm, _ = _over_greatest(p.operands)
-            return product(t, ufuncs.xdivy(shares[place], norm))
-
-        return [partial(tangent, place) for place in range(_TERMS)]
+    _shares, norm, greatest = _over_greatest(terms)
+    return norm * greatest
 
 
-_EUCLIDEAN = _Euclidean("euclidean")
+def _of_term(place: int, t: Traced, p: Point) -> Traced:
+    shares, norm, _ = _over_greatest(p.operands)
+    return product(t, ufuncs.xdivy(shares[place], norm))
+
+
+_EUCLIDEAN = Auxiliary("euclidean", _euclidean, [partial(_of_term, it) for it in range(_TERMS)])
 
 
 class _Rewriter:
@@ -152,8 +158,8 @@ class _Rewriter:
                 terms.remove(sums[0])
                 terms += self._nodes[sums[0]].args
             roots = [root for it in terms if (root := self._root(it, depth // 2)) is not None]
-            whole = Node(_EUCLIDEAN, working(node.dtype), node.shape)
-            return roots[0].trace.node_like(whole, roots) if len(roots) == len(terms) else None
+            is_whole = len(roots) == len(terms)
+            return emit(_EUCLIDEAN, working(node.dtype), node.shape, roots) if is_whole else None
         axes = node.params["axes"] if name in _SUMS else ()
         if not axes or (x := self._root(node.args[0], depth - 1)) is None:
             return None

@@ -6,7 +6,7 @@ direction of steepest ascent.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from nonan._ir.shapes import Shape, padded, reduced
 from nonan._ir.views import Move, Reshape, Selection, with_source_axes
 from nonan._trace.traced import Traced
 
+if TYPE_CHECKING:
+    from nonan._autodiff.point import Rule
+
 
 def working(dtype: DType) -> DType:
     """The dtype of a value's tangent. The 16-bit types lack the range and the digits."""
@@ -26,6 +29,11 @@ def working(dtype: DType) -> DType:
 
 def cast(x: Traced, dtype: DType) -> Traced:
     return (x if dtype.kind == "c" else x.real).astype(dtype, copy=False)
+
+
+def emit(op: Op, dtype: DType, shape: Shape, args: Sequence[Traced], /, **params: Any) -> Traced:
+    """Records an op that has no ufunc, and so no rules for its dtype and shape."""
+    return args[0].trace.node_like(Node(op, dtype, shape, (), Params(**params)), args)
 
 
 def _chain(op: Op, t: Traced, factor: Traced) -> Traced:
@@ -77,26 +85,39 @@ class Part(NamedTuple):
     selection: Selection
 
 
+Transpose: TypeAlias = Callable[..., Traced | Part]
+
+
 def add_at(total: Traced, part: Part) -> Traced:
-    node = Node(ADD_AT, total.dtype, total.shape, (), Params(selection=part.selection))
-    return total.trace.node_like(node, [total, cast(part.values, total.dtype)])
+    operands = [total, cast(part.values, total.dtype)]
+    return emit(ADD_AT, total.dtype, total.shape, operands, selection=part.selection)
 
 
-class _Unknown(Composite):
-    """The tangent of an op that has no rule. It raises only once something needs it."""
+class Auxiliary(Composite):
+    """An op in which derivatives are written, and which every back end lowers alike.
 
-    def lower(self, node: Node, operands: list[Traced], target: Target) -> NoReturn:
-        _refuse_unknown(node)
+    `formula` takes the node and its operands. `transposes` are as in `TRANSPOSES`.
+    """
 
-    def rules(self) -> list[Callable[..., Traced]]:
-        return [lambda t, p: t.trace.node_like(p.node, [t])]
+    def __init__(
+        self,
+        name: str,
+        formula: Callable[..., Traced],
+        rules: "Sequence[Rule | None]",
+        transposes: Sequence[Transpose | None] = (),
+    ) -> None:
+        super().__init__(name)
+        self._formula, self._rules, TRANSPOSES[name] = formula, rules, transposes
 
+    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
+        return self._formula(node, *operands)
 
-UNKNOWN = _Unknown("unknown")
+    def rules(self) -> "Sequence[Rule | None]":
+        return self._rules
 
 
 def unknown(t: Traced, name: str, dtype: DType, shape: Shape) -> Traced:
-    return t.trace.node_like(Node(UNKNOWN, dtype, shape, (), Params(of=name)), [t])
+    return emit(UNKNOWN, dtype, shape, [t], of=name)
 
 
 def _refuse_unknown(node: Node, *_: object) -> NoReturn:
@@ -106,21 +127,15 @@ def _refuse_unknown(node: Node, *_: object) -> NoReturn:
     )
 
 
-class _Half(Composite):
-    """The share of one side of a tie. An infinite slope that meets a constant bound gives 0."""
-
-    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
-        return unless(abs(operands[0]) == math.inf, operands[0] / 2)
-
-    def rules(self) -> list[Callable[..., Traced]]:
-        return [lambda t, p: unless(abs(p.x) == math.inf, finite_half(t))]
-
-
-_HALF = _Half("finite_half")
-
-
 def finite_half(t: Traced) -> Traced:
-    return t.trace.node_like(Node(_HALF, t.dtype, t.shape), [t])
+    return emit(_HALF, t.dtype, t.shape, [t])
+
+
+def marked(op: Op, x: Traced) -> Traced:
+    """The same value, with an op that tells a transformation what to do with it."""
+    value = emit(op, x.dtype, x.shape, [x])
+    value._is_scalar = x._is_scalar
+    return value
 
 
 def _of_view(node: Node, g: Traced, x: Traced) -> Traced | Part:
@@ -150,7 +165,7 @@ def _same(_: Node, g: Traced, *operands: Traced) -> Traced:
 
 #: For each operand in which an op is linear: its cotangent, from the node, the node's cotangent
 #: and the operands. It is then summed to the operand's shape, and cast to its dtype.
-TRANSPOSES: dict[str, Sequence[Callable[..., Traced | Part] | None]] = {
+TRANSPOSES: dict[str, Sequence[Transpose | None]] = {
     "add": (_same, _same),
     "subtract": (_same, lambda _, g, x, y: -g),
     "negative": (lambda _, g, x: -g,),
@@ -170,7 +185,21 @@ TRANSPOSES: dict[str, Sequence[Callable[..., Traced | Part] | None]] = {
     "add_at": (_same, lambda node, g, total, part: moved(g, node.params["selection"])),
     "sum": (_of_sum,),
     "mean": (_of_mean,),
-    "finite_half": (lambda _, g, x: finite_half(g),),
-    "residual_value": (_same,),
-    "unknown": (_refuse_unknown,),
 }
+
+STOP_GRADIENT = Auxiliary("stop_gradient", _same, [None])
+#: A value that a backward pass needs, and that the forward pass has anyway.
+RESIDUAL = Auxiliary("residual_value", _same, [lambda t, p: t], [_same])
+#: A sum whose second term is 0, and so takes no step.
+PLUS_LATENT = Auxiliary("plus_latent", _same, [lambda t, p: t] * 2, TRANSPOSES["add"])
+#: The tangent of an op that has no rule. It raises only once something needs it.
+UNKNOWN = Auxiliary(
+    "unknown", _refuse_unknown, [lambda t, p: t.trace.node_like(p.node, [t])], [_refuse_unknown]
+)
+#: The share of one side of a tie. An infinite slope that meets a constant bound gives 0.
+_HALF = Auxiliary(
+    "finite_half",
+    lambda _, t: unless(abs(t) == math.inf, t / 2),
+    [lambda t, p: unless(abs(p.x) == math.inf, finite_half(t))],
+    [lambda _, g, t: finite_half(g)],
+)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import TRANSPOSES, cast, unless, working
-from nonan._ir.graph import Node, Params
+from nonan._autodiff.linear import TRANSPOSES, cast, emit, unless, working
+from nonan._ir.graph import Node
 from nonan._ir.ops import MATMUL
 from nonan._ir.shapes import broadcast
 from nonan._trace.traced import Traced
@@ -17,8 +17,7 @@ def matrix_product(
     shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if 0 in shape or not a.shape[-1]:
         return a.trace.zeros(a.dtype, shape)
-    params = Params(zero_wins=zero_wins, is_chain=is_chain)
-    return a.trace.node_like(Node(MATMUL, a.dtype, shape, (), params), [a, b])
+    return emit(MATMUL, a.dtype, shape, [a, b], zero_wins=zero_wins, is_chain=is_chain)
 
 
 def chain_product(a: Traced, b: Traced) -> Traced:

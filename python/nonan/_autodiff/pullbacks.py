@@ -7,8 +7,7 @@ the forward pass saved. To be differentiated again, it gives way to the statisti
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn, TypeAlias
 
-from nonan._autodiff.linear import TRANSPOSES, working
-from nonan._autodiff.markers import RESIDUAL, marked
+from nonan._autodiff.linear import RESIDUAL, TRANSPOSES, marked, working
 from nonan._autodiff.point import Point, Rule
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import CAST, Composite, Target

@@ -4,7 +4,7 @@ That is each softmax, and for the rest of its family two numbers of each row, wh
 more passes. The rest costs less to compute again than to store.
 """
 
-from nonan._autodiff.markers import RESIDUAL
+from nonan._autodiff.linear import RESIDUAL
 from nonan._autodiff.point import Point
 from nonan._autodiff.pullbacks import Saves, saved_by
 from nonan._autodiff.transforms import Places, vjp

@@ -12,17 +12,18 @@ import numpy as np
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import (
+    STOP_GRADIENT,
     Part,
     add_at,
     cast,
     finite_half,
+    marked,
     product,
     quotient,
     spread,
     unknown,
     unless,
 )
-from nonan._autodiff.markers import STOP_GRADIENT, marked
 from nonan._autodiff.point import (
     Point,
     Rule,

@@ -22,7 +22,6 @@ from nonan._autodiff.taints import (
     CUSP,
     LATENT_IN,
     LATENT_OUT,
-    PLUS_LATENT,
     SPOIL,
     STEEPEN,
     cusp,
@@ -66,7 +65,7 @@ _LOGARITHMS = {"log", "log2", "log10", "log1p", "xlogy", "xlog1py"}
 _LOGARITHMS |= {"cross_entropy", "rel_entr", "kl_div"}
 #: These are flat only where they discard: always, or if just one operand varies, or just the first.
 _LINEAR = {"subtract", "negative", "where", "gather", "add_at", "scatter_add", *ADDING}
-_LINEAR |= {PLUS_LATENT.name}
+_LINEAR |= {"plus_latent"}
 _LINEAR_IN_FIRST = {"chain_quotient", "weighted_sum", "weighted_mean", *DIVIDING}
 
 

@@ -170,7 +170,7 @@ def _sources(node: Node) -> tuple[int, ...]:
 
 def _transpose(node: Node, place: int) -> Callable[..., Traced | Part]:
     rules = TRANSPOSES.get(node.op.name)
-    if rules is None or (rule := rules[place]) is None:
+    if not rules or (rule := rules[place]) is None:
         raise TypeError(f"nonan cannot transpose {node.op}; take its gradient instead")
     return rule
 

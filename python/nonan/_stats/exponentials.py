@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import product, quotient, unless
-from nonan._autodiff.markers import RESIDUAL, STOP_GRADIENT, marked
+from nonan._autodiff.linear import RESIDUAL, STOP_GRADIENT, marked, product, quotient, unless
 from nonan._autodiff.point import Point, Rule, finite_where
 from nonan._ir.graph import Node
 from nonan._ir.shapes import Axis

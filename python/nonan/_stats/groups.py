@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import reshaped, spread
-from nonan._autodiff.markers import STOP_GRADIENT, marked
+from nonan._autodiff.linear import STOP_GRADIENT, emit, marked, reshaped, spread
 from nonan._autodiff.point import Point
 from nonan._ir.gathers import gathered_shape
 from nonan._ir.graph import Node, Params
@@ -48,30 +47,27 @@ class Groups(NamedTuple):
         shape = gathered_shape(results.shape, along, [index])
         if not (results.size and index.size):
             return results.trace.zeros(results.dtype, shape)
-        node = Node(GATHER, results.dtype, shape, (), Params(along=along, of_groups=True))
-        return results.trace.node_like(node, [results, index])
+        return emit(GATHER, results.dtype, shape, [results, index], along=along, of_groups=True)
 
     def total(self, terms: Traced) -> Traced:
+        shape, operands = self.shape_of(terms.shape), [terms, self.codes, self.slots]
         params = PLAIN.replace(axes=self.axes, by=True)
-        node = Node(OPS["weighted_sum"], terms.dtype, self.shape_of(terms.shape), (), params)
-        return terms.trace.node_like(node, [terms, self.codes, self.slots])
+        return emit(OPS["weighted_sum"], terms.dtype, shape, operands, **params)
 
     def scattered(self, terms: Traced) -> Traced:
         """The total, in the ops that every framework has."""
         terms, shape = xp.where(self.is_member, terms, 0), self.shape_of(terms.shape)
         if not (terms.size and math.prod(shape)):
             return terms.trace.zeros(terms.dtype, shape)
-        node = Node(
-            SCATTER_ADD, terms.dtype, shape, (), Params(along=self.axes[:1], of_groups=True)
-        )
-        return terms.trace.node_like(node, [terms, self._index(terms.ndim)])
+        operands = [terms, self._index(terms.ndim)]
+        return emit(SCATTER_ADD, terms.dtype, shape, operands, along=self.axes[:1], of_groups=True)
 
     def greatest(self, values: Traced) -> Traced:
         """Of nothing, it is `-inf`. It passes no gradient."""
-        values, trace = marked(STOP_GRADIENT, values), values.trace
+        fill = values.trace.number(0, np.dtype(float))
+        operands = [marked(STOP_GRADIENT, values), self.codes, fill]
         params = PLAIN.replace(axes=self.axes, result="max", operands="x")
-        node = Node(BY_GROUPS, values.dtype, self.shape_of(values.shape), (), params)
-        return trace.node_like(node, [values, self.codes, trace.number(0, np.dtype(float))])
+        return emit(BY_GROUPS, values.dtype, self.shape_of(values.shape), operands, **params)
 
     def or_nan(self, value: Traced) -> Traced:
         """Where a code beyond the groups cannot raise, it must not pass for a negative one."""

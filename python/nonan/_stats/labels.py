@@ -3,7 +3,7 @@
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._ir.graph import Node, Params
+from nonan._autodiff.linear import emit
 from nonan._ir.ops import ARANGE, CHECK_LABELS
 from nonan._ir.shapes import Shape
 from nonan._trace.traced import Traced
@@ -21,8 +21,8 @@ def count_of(labels: Traced, shape: Shape, axis: int) -> Traced:
 
 def checked(labels: Traced, count: Traced, ignore_index: int | None) -> Traced:
     """With -1 for those that are ignored. Where values can be seen, one out of range raises."""
-    node = Node(CHECK_LABELS, labels.dtype, labels.shape, (), Params(ignore_index=ignore_index))
-    labels = labels.trace.node_like(node, [labels, count])
+    operands = [labels, count]
+    labels = emit(CHECK_LABELS, labels.dtype, labels.shape, operands, ignore_index=ignore_index)
     return xp.where(is_ignored(labels, ignore_index), -1, labels.astype(np.int64, copy=False))
 
 
@@ -35,6 +35,6 @@ def one_hot(labels: Traced, shape: Shape, axis: int, ignore_index: int | None) -
     """For logits of this shape. The labels have the length 1 along its axis of classes."""
     count = count_of(labels, shape, axis)
     dtype = np.dtype(np.int32 if shape[axis] < 2**31 else np.int64)
-    classes = labels.trace.node_like(Node(ARANGE, dtype, (shape[axis],)), [count])
+    classes = emit(ARANGE, dtype, (shape[axis],), [count])
     classes = classes[(slice(None), *[None] * (len(shape) - axis - 1))]
     return checked(labels, count, ignore_index).astype(dtype) == classes

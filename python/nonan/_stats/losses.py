@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import product, unless
-from nonan._autodiff.markers import RESIDUAL, marked
+from nonan._autodiff.linear import RESIDUAL, marked, product, unless
 from nonan._autodiff.point import Point, Rule, finite_where
 from nonan._ir.shapes import Axis, broadcast_all
 from nonan._stats import labels as class_labels

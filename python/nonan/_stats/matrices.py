@@ -15,14 +15,13 @@ from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
 from nonan._array.operands import as_array
-from nonan._autodiff.linear import spread, unless, working
-from nonan._autodiff.markers import STOP_GRADIENT, marked
+from nonan._autodiff.linear import STOP_GRADIENT, emit, marked, spread, unless, working
 from nonan._autodiff.point import Rule
 from nonan._autodiff.products import matrix_product
 from nonan._compile.calls import KERNELS
 from nonan._compile.executables import run_fused
 from nonan._ir.cache import memoized
-from nonan._ir.graph import Graph, Node, Params
+from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import ARANGE, INPUT, Composite, Kind, Target, primitive
 from nonan._ir.shapes import Mismatch, Shape
 from nonan._stats.covariance import weighted_corr, weighted_cov, within_one
@@ -113,8 +112,8 @@ class Matrix(NamedTuple):
 def _graph_of(call: Matrix, forms: tuple[Node, ...]) -> Graph:
     def checked(fill: Traced, x: Traced, is_kept: Traced, *w: Traced) -> list[Traced]:
         value, kept = _Sums(call, x, is_kept, *w).finish(fill)
-        node = Node(_CHECKED, value.dtype, value.shape, (), Params(**call._asdict()))
-        return [x.trace.node_like(node, [value, kept, fill, x, is_kept, *w])]
+        operands = [value, kept, fill, x, is_kept, *w]
+        return [emit(_CHECKED, value.dtype, value.shape, operands, **call._asdict())]
 
     return make_graph(checked, forms)
 
@@ -213,7 +212,7 @@ def _times(w: Traced, x: Traced) -> Traced:
 
 def _is_diagonal(matrix: Traced) -> Traced:
     count = matrix.trace.size_of(matrix.shape, (matrix.ndim - 1,), np.dtype(np.int64))
-    places = matrix.trace.node_like(Node(ARANGE, np.dtype(np.int32), matrix.shape[-1:]), [count])
+    places = emit(ARANGE, np.dtype(np.int32), matrix.shape[-1:], [count])
     return places[:, None] == places
 
 

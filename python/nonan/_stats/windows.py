@@ -6,13 +6,22 @@ sum over each window, and that sum with an exponential for each pair of an eleme
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import TRANSPOSES, cast, product, quotient, spread, unknown, unless
-from nonan._autodiff.markers import STOP_GRADIENT, marked
+from nonan._autodiff.linear import (
+    STOP_GRADIENT,
+    TRANSPOSES,
+    cast,
+    emit,
+    marked,
+    product,
+    quotient,
+    spread,
+    unknown,
+    unless,
+)
 from nonan._autodiff.point import Point, Rule
 from nonan._ir.graph import Node, Params
 from nonan._ir.ops import IN_WINDOWS, OPS, Composite, Target
@@ -23,11 +32,10 @@ from nonan._stats.scaling import on_parts
 from nonan._trace.traced import Traced
 
 
-def _in_windows(name: str, like: Node, extent: Extent, *operands: Traced) -> Traced:
+def _in_windows(name: str, like: Node, extent: Extent, x: Traced, *w: Traced) -> Traced:
     """The statistic of this name along the node's axis, with no other option."""
     params = PLAIN.replace(axes=like.params["axes"], window=extent._replace(min_count=0))
-    node = Node(OPS[name], operands[0].dtype, like.shape, (), params)
-    return operands[0].trace.node_like(node, [spread(operands[0], like.shape), *operands[1:]])
+    return emit(OPS[name], x.dtype, like.shape, [spread(x, like.shape), *w], **params)
 
 
 def transposed_total(node: Node, g: Traced, *_: Traced) -> Traced:
@@ -101,8 +109,7 @@ _EXPONENTIALS = _Exponentials("exponentials_in_windows")
 def _exponentials(like: Node, t: Traced, a: Traced, b: Traced, *, flips: bool = False) -> Traced:
     extent = Extent.of(like)._replace(min_count=0)
     params = Params(axes=like.params["axes"], window=extent.transposed() if flips else extent)
-    node = Node(_EXPONENTIALS, t.dtype, like.shape, (), params)
-    return t.trace.node_like(node, [spread(t, like.shape), a, b])
+    return emit(_EXPONENTIALS, t.dtype, like.shape, [spread(t, like.shape), a, b], **params)
 
 
 TRANSPOSES[_EXPONENTIALS.name] = (
@@ -147,8 +154,7 @@ def of_logsumexp(t: Traced, p: Point, w: Traced) -> Traced:
 
 def by_framework(result: str, node: Node, *operands: Traced) -> Traced:
     """A node that the replayer runs, on operands from which nothing is left to remove."""
-    extent: Any = Extent.of(node)._replace(min_count=0)
-    params = Params(axes=node.params["axes"], window=extent, result=result)
+    axes, extent = node.params["axes"], Extent.of(node)._replace(min_count=0)
     shape = broadcast_all([node.shape, *(it.shape for it in operands)])
-    call = Node(IN_WINDOWS, operands[0].dtype, shape, (), params)
-    return operands[0].trace.node_like(call, [spread(it, shape) for it in operands])
+    whole = [spread(it, shape) for it in operands]
+    return emit(IN_WINDOWS, whole[0].dtype, shape, whole, axes=axes, window=extent, result=result)
