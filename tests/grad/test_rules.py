@@ -46,7 +46,7 @@ def gives_floats(op):
 def test_each_floating_op_has_a_rule_or_a_reason():
     names = {op.name for op in TABLE.values() if gives_floats(op)}
     assert names - RULES.keys() == EXCUSED
-    assert RULES.keys() - names == {"add_at"}
+    assert RULES.keys() - names == {"add_at", "gather", "scatter_add", "matmul"}
     assert all(len(it.rules()) == len(it.operand_names) for it in STATISTICS.values())
 
 

@@ -10,15 +10,14 @@ from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from nonan._array.functions import xp
-from nonan._autodiff.joint import JOINT_RULES
-from nonan._autodiff.linear import spread, unless
+from nonan._autodiff.linear import joined, spread, unless
 from nonan._autodiff.point import Point
 from nonan._autodiff.products import chain_product
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._autodiff.taints import TAINT
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Node
-from nonan._ir.ops import MATMUL, Composite
+from nonan._ir.ops import CONCATENATE, MATMUL, Composite
 from nonan._trace.traced import Traced
 
 #: By the position of a node. One that is absent is 0.
@@ -35,7 +34,7 @@ _GUARDS = {
     **dict.fromkeys(("entr", "rel_entr", "kl_div", "log_of_ratio"), 0),
 }
 #: The rules of these hold for a taint too.
-_REARRANGING = {"view", "add_at", "sum", "mean"}
+_REARRANGING = {"view", "add_at", "gather", "scatter_add", "sum", "mean"}
 ADDING = {"add", "sum", "mean", "view", "broadcast", "cast", "concatenate"}
 #: These can overflow, without being exponentials; and the others hand such an infinity on.
 _GROWING = {"multiply", "mul_no_nan", "square", "power", "sum", "weighted_sum", "weighted_var"}
@@ -155,8 +154,8 @@ class Dependence:
         p, plain, terms = self.point(at), node._replace(dtype=TAINT), []
         if node.op is MATMUL:
             return self._through_matrix_product(at, own, doubts)
-        if joint := JOINT_RULES.get(node.op):
-            return joint(plain, p.given, own)
+        if node.op is CONCATENATE:
+            return joined(plain, p.given, own)
         for place, taint in ((place, it) for place, it in enumerate(own) if it is not None):
             if self.names[at] in _REARRANGING:
                 terms.append(_rule(node, place)(taint, Point(plain, p.given, taint)))
@@ -227,7 +226,7 @@ def _rule(node: Node, place: int) -> Callable[[Traced, Point], Traced]:
 
 def _passes(node: Node, place: int) -> bool:
     """Whether a derivative can go from this operand to the node."""
-    rules = None if node.op in JOINT_RULES else rules_of(node.op)
+    rules = rules_of(node.op)
     return rules is None or (place < len(rules) and rules[place] is not None)
 
 

@@ -5,17 +5,28 @@ direction of steepest ascent.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
 from nonan._ir.dtypes import DType, is_inexact, native
+from nonan._ir.gathers import gathered_shape
 from nonan._ir.graph import Node, Params
-from nonan._ir.ops import ADD_AT, BROADCAST, CHAIN_PRODUCT, CHAIN_QUOTIENT, Composite, Op, Target
+from nonan._ir.ops import (
+    ADD_AT,
+    BROADCAST,
+    CHAIN_PRODUCT,
+    CHAIN_QUOTIENT,
+    GATHER,
+    SCATTER_ADD,
+    Composite,
+    Op,
+    Target,
+)
 from nonan._ir.shapes import Shape, padded, reduced
-from nonan._ir.views import Move, Reshape, Selection, with_source_axes
+from nonan._ir.views import Move, Reshape, Selection, transposing, with_source_axes
 from nonan._trace.traced import Traced
 
 if TYPE_CHECKING:
@@ -159,6 +170,35 @@ def _of_mean(node: Node, g: Traced, x: Traced) -> Traced:
     return _of_sum(node, g / count if x.size else g, x)
 
 
+def _of_gather(node: Node, g: Traced, x: Traced, *indices: Traced) -> Part:
+    """As a part, which is added in place: many gathers from one array then hold few like it."""
+    total = emit(SCATTER_ADD, g.dtype, x.shape, [g, *indices], **node.params)
+    return Part(total, transposing(x.shape, range(x.ndim)))
+
+
+def _of_scatter_add(node: Node, g: Traced, _: Traced, *indices: Traced) -> Traced:
+    shape = gathered_shape(g.shape, node.params["along"], indices)
+    return emit(GATHER, g.dtype, shape, [g, *indices], **node.params)
+
+
+def joined(node: Node, parts: Sequence[Traced], tangents: Sequence[Traced | None]) -> Traced:
+    """The tangent of a concatenation. A rule for each part would make a whole array of each."""
+    trace, dtype = parts[0].trace, working(node.dtype)
+    pairs = zip(parts, tangents, strict=True)
+    filled = [trace.zeros(dtype, x.shape) if t is None else t for x, t in pairs]
+    return trace.node_like(node._replace(dtype=dtype), filled)
+
+
+def split_up(node: Node, g: Traced, parts: Sequence[Traced]) -> Iterator[Traced]:
+    """The transpose of `joined`."""
+    axis, picks, start = node.params["axis"], list(map(range, g.shape)), 0
+    # Where a part starts depends on the lengths of those before it.
+    g.trace.pin([it.shape[axis] for it in parts[:-1]])
+    for part in parts:
+        picks[axis] = range(start, start := start + part.shape[axis])
+        yield moved(g, Selection(g.shape, tuple(picks), tuple(range(g.ndim))))
+
+
 def _same(_: Node, g: Traced, *operands: Traced) -> Traced:
     return g
 
@@ -183,6 +223,8 @@ TRANSPOSES: dict[str, Sequence[Transpose | None]] = {
     "broadcast": (_same,),
     "view": (_of_view,),
     "add_at": (_same, lambda node, g, total, part: moved(g, node.params["selection"])),
+    "gather": (_of_gather,),
+    "scatter_add": (_of_scatter_add,),
     "sum": (_of_sum,),
     "mean": (_of_mean,),
 }

@@ -1,10 +1,8 @@
 """The rules of a matrix product. In its derivatives a zero wins, whether it does in its value."""
 
-from collections.abc import Sequence
-
 from nonan._array.functions import xp
-from nonan._autodiff.linear import TRANSPOSES, cast, emit, unless, working
-from nonan._ir.graph import Node
+from nonan._autodiff.linear import TRANSPOSES, emit, unless
+from nonan._autodiff.point import Point
 from nonan._ir.ops import MATMUL
 from nonan._ir.shapes import broadcast
 from nonan._trace.traced import Traced
@@ -24,23 +22,17 @@ def chain_product(a: Traced, b: Traced) -> Traced:
     return matrix_product(a, b, is_chain=True)
 
 
-def tangent(node: Node, operands: Sequence[Traced], tangents: Sequence[Traced | None]) -> Traced:
-    dtype, terms = working(node.dtype), []
-    factors = [cast(it, dtype) for it in operands]
-    for place, t in (
-        (place, cast(it, dtype)) for place, it in enumerate(tangents) if it is not None
-    ):
-        own, other = factors[place], factors[1 - place]
-        pairs = [(t, other)]
-        if node.params["zero_wins"] and not node.params["is_chain"]:
-            # Where a term's guard fires, a derivative that is not finite is 0.
-            is_finite = xp.isfinite(other)
-            pairs = [
-                (t, xp.where(is_finite, other, 0)),
-                (unless(own == 0, t), unless(is_finite, other)),
-            ]
-        terms += [chain_product(*(it[::-1] if place else it)) for it in pairs]
-    return sum(terms[1:], terms[0])
+def of_factor(place: int, t: Traced, p: Point) -> Traced:
+    def times(t: Traced, other: Traced) -> Traced:
+        return chain_product(other, t) if place else chain_product(t, other)
+
+    own, other = p.operands[place], p.operands[1 - place]
+    if p.node.params["is_chain"] or not p.node.params["zero_wins"]:
+        return times(t, other)
+    # Where a term's guard fires, a derivative that is not finite is 0.
+    is_finite = xp.isfinite(other)
+    finite, rest = xp.where(is_finite, other, 0), unless(is_finite, other)
+    return times(t, finite) + times(unless(own == 0, t), rest)
 
 
 TRANSPOSES[MATMUL.name] = (

@@ -7,6 +7,7 @@ the `linear` ops, so that it can be transposed, and each of its products is zero
 import importlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from nonan._autodiff.linear import (
     add_at,
     cast,
     finite_half,
+    joined,
     marked,
     product,
     quotient,
@@ -32,7 +34,8 @@ from nonan._autodiff.point import (
     from_above,
     shares_of_extreme,
 )
-from nonan._ir.ops import Composite, Foreign, Op
+from nonan._autodiff.products import of_factor
+from nonan._ir.ops import CONCATENATE, Composite, Foreign, Op
 from nonan._trace.traced import Traced, step
 
 
@@ -151,7 +154,8 @@ def _of_part(t: Traced, p: Point) -> Traced:
 
 
 def _itself(t: Traced, p: Point) -> Traced:
-    return t.trace.node_like(p.node._replace(dtype=t.dtype), [t])
+    """An op that only moves and adds elements is its own derivative, with the same indices."""
+    return t.trace.node_like(p.node._replace(dtype=t.dtype), [t, *p.given[1:]])
 
 
 _QUOTIENT = (lambda t, p: quotient(t, p.y), _of_quotient)
@@ -258,6 +262,9 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "broadcast": (_same, None),
     "view": (_itself,),
     "add_at": (_same, _of_part),
+    "gather": (_itself,),
+    "scatter_add": (_itself,),
+    "matmul": (partial(of_factor, 0), partial(of_factor, 1)),
     "sum": (_itself,),
     "mean": (_itself,),
     "max": (_of_extreme,),
@@ -297,6 +304,8 @@ def rules_of(op: Op) -> Sequence[Rule | None] | None:
 
 def tangent_of(point: Point, of_operands: Sequence[Traced | None]) -> Traced | None:
     node, rules, total = point.node, rules_of(point.node.op), None
+    if node.op is CONCATENATE:
+        return joined(node, point.given, of_operands)
     point.has_constant = any(it is None for it in of_operands)
     for place, t in enumerate(of_operands):
         if t is None:

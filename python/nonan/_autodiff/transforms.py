@@ -1,18 +1,18 @@
 """Graphs made from graphs: JVPs, transposes and VJPs."""
 
-from collections.abc import Callable
 from functools import reduce
 
 from nonan._array.functions import xp
 from nonan._autodiff.compositions import with_true_slopes
 from nonan._autodiff.dependence import Dependence
-from nonan._autodiff.joint import JOINT_RULES, JOINT_TRANSPOSES
 from nonan._autodiff.linear import (
     TRANSPOSES,
     Part,
+    Transpose,
     add_at,
     cast,
     product,
+    split_up,
     spread,
     summed_to,
     unless,
@@ -26,7 +26,7 @@ from nonan._autodiff.taints import LATENT_IN, plus_latent
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Graph, Node, Params
-from nonan._ir.ops import BROADCAST, INPUT, OPS, Composite
+from nonan._ir.ops import BROADCAST, CONCATENATE, INPUT, OPS, Composite
 from nonan._ir.shapes import reduced
 from nonan._trace.interpreter import make_graph, record, record_all, rewritten
 from nonan._trace.traced import Traced
@@ -56,14 +56,12 @@ def jvp(graph: Graph, varied: Places, results: Places, saves: Saves | None = Non
         seams = seams_of(dependence)
         for position, node in enumerate(graph.nodes):
             if is_inexact(node.dtype) and any(arg in known for arg in node.args):
-                operands, own = [values[it] for it in node.args], list(map(known.get, node.args))
+                own = list(map(known.get, node.args))
                 if position in held and (t := own[held[position][0]]) is not None:
                     own[held[position][0]] = unless(held[position][1], t)
                 first, *others = own
                 rows = saves(node, [graph.nodes[it] for it in node.args]) if saves else None
-                if joint := JOINT_RULES.get(node.op):
-                    known[position] = joint(node, operands, own)
-                elif rows is not None and first is not None and all(it is None for it in others):
+                if rows is not None and first is not None and all(it is None for it in others):
                     known[position] = pushforward(first, dependence.point(position), rows)
                 elif (tangent := tangent_of(dependence.for_rules(position), own)) is not None:
                     for seam in seams.get(position, ()):
@@ -144,16 +142,13 @@ def transposed(graph: Graph, linear: Places, results: Places) -> Graph:
         for result, seed in zip(results, given[len(others) :], strict=True):
             add(graph.results[result], seed)
         for position, node in reversed(list(enumerate(graph.nodes))):
-            total = cotangent(position) if node.args else None
-            if total is not None and (joint := JOINT_TRANSPOSES.get(node.op)):
-                terms = joint(node, total, [values[it] for it in node.args])
-                for arg, term in zip(node.args, terms, strict=False):
-                    if arg in is_linear:
-                        add(arg, term)
+            if not node.args or (total := cotangent(position)) is None:
                 continue
-            for place, arg in enumerate(() if total is None else _sources(node)):
+            operands = [values[it] for it in node.args]
+            pieces = list(split_up(node, total, operands)) if node.op is CONCATENATE else None
+            for place, arg in enumerate(_sources(node)):
                 if arg in is_linear:
-                    g = _transpose(node, place)(node, total, *(values[it] for it in node.args))
+                    g = pieces[place] if pieces else _transpose(node, place)(node, total, *operands)
                     if node.op is LATENT_IN and isinstance(g, Traced):
                         latents.setdefault(arg, []).append(g)
                     else:
@@ -168,7 +163,7 @@ def _sources(node: Node) -> tuple[int, ...]:
     return node.args[:1] if node.op is BROADCAST else node.args
 
 
-def _transpose(node: Node, place: int) -> Callable[..., Traced | Part]:
+def _transpose(node: Node, place: int) -> Transpose:
     rules = TRANSPOSES.get(node.op.name)
     if not rules or (rule := rules[place]) is None:
         raise TypeError(f"nonan cannot transpose {node.op}; take its gradient instead")
