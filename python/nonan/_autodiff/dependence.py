@@ -7,7 +7,7 @@ a `where`, an index, a guard, a zero weight, an extreme, or a product with a zer
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from nonan._array.functions import xp
 from nonan._autodiff.linear import joined, spread, unless
@@ -42,15 +42,6 @@ _GROWING |= {"reciprocal", "reciprocal_no_nan", *DIVIDING}
 _GROWING |= {"matmul", "weighted_cov", "by_groups", "in_windows", "scatter_add"}
 _UNBOUNDED = {"subtract", "negative", "where", "gather", "real", "maximum", "minimum", "max"}
 _UNBOUNDED |= {"sqrt", "weighted_mean", *ADDING, *MODULI}
-
-
-class Kink(NamedTuple):
-    """Where a node has a slope in an earlier one, but no curvature that the rules could give."""
-
-    source: int
-    is_at: Traced
-    #: It is zero there, and varies with the source.
-    gap: Traced
 
 
 class Dependence:
@@ -198,13 +189,13 @@ class Dependence:
         if name == "sign":
             return p.x != 0
         if name in PRODUCTS:
-            return stays(1 - place, _is_zero)
+            return stays(1 - place, is_zero)
         if name in _QUOTIENTS:
-            return stays(0, _is_zero) if place else stays(1, _is_infinite)
+            return stays(0, is_zero) if place else stays(1, _is_infinite)
         if name in ("add", "subtract"):
             return stays(1 - place, _is_infinite)
         if name == "power":
-            return stays(0, lambda it: (it == 0) | (it == 1)) if place else stays(1, _is_zero)
+            return stays(0, lambda it: (it == 0) | (it == 1)) if place else stays(1, is_zero)
         if name not in _GUARDS:
             return None
         fires = p.operands[_GUARDS[name]] == 0
@@ -212,7 +203,7 @@ class Dependence:
         return ~fires if place == 2 else fires & (slope == 0)
 
 
-def _is_zero(x: Traced) -> Traced:
+def is_zero(x: Traced) -> Traced:
     return x == 0
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._autodiff.dependence import MODULI, PRODUCTS, Dependence, Kink
+from nonan._autodiff.dependence import MODULI, PRODUCTS, Dependence
 from nonan._autodiff.linear import cast, unless, working
 from nonan._autodiff.point import Point
 from nonan._autodiff.rules import rules_of, tangent_of
@@ -45,8 +45,13 @@ _REACH = 64
 
 
 class Seam(NamedTuple):
-    kink: Kink
-    #: What the conventions lack of the slope in the kink's source; 0 away from the seam.
+    """Where a node has a slope in an earlier one, but no curvature that the rules could give."""
+
+    source: int
+    is_at: Traced
+    #: It is zero there, and varies with the source.
+    gap: Traced
+    #: What the conventions lack of the slope in the source; 0 away from the seam.
     lack: Traced
     #: The nodes that were followed.
     region: Container[int]
@@ -167,8 +172,8 @@ def _seams(
                 is_smooth = is_smooth & _agree(side.values[at], on.values[at])
             lack = xp.where(is_smooth, lack, 0)
             on.slopes[at] = on.slopes[at] + lack
-            kink = Kink(source, (x == point) & is_smooth, x - point)
-            yield at, Seam(kink, unless(x != point, lack), region)
+            is_at = (x == point) & is_smooth
+            yield at, Seam(source, is_at, x - point, unless(x != point, lack), region)
 
 
 def _agree(x: Traced, y: Traced) -> Traced:

@@ -15,7 +15,15 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from nonan._array.functions import xp
-from nonan._autodiff.dependence import ADDING, DIVIDING, MODULI, PRODUCTS, Dependence, Kink, Taints
+from nonan._autodiff.dependence import (
+    ADDING,
+    DIVIDING,
+    MODULI,
+    PRODUCTS,
+    Dependence,
+    Taints,
+    is_zero,
+)
 from nonan._autodiff.linear import spread, unless, working
 from nonan._autodiff.seams import Seam, beyond_jumps
 from nonan._autodiff.taints import (
@@ -25,15 +33,12 @@ from nonan._autodiff.taints import (
     SPOIL,
     STEEPEN,
     cusp,
+    plus_latent,
     taint_where,
     tainted,
 )
 from nonan._ir.ops import LITERAL, SCALAR, Composite, Op
 from nonan._trace.traced import Traced
-
-
-def _is_zero(x: Traced) -> Traced:
-    return x == 0
 
 
 def _is_unit(x: Traced) -> Traced:
@@ -43,12 +48,12 @@ def _is_unit(x: Traced) -> Traced:
 #: By the name of an op, the place of the operand at which it can be singular, and a test of that.
 _Tests = dict[str, tuple[int, Callable[[Traced], Traced]]]
 _ROOTS: _Tests = {
-    **dict.fromkeys(("sqrt", "power"), (0, _is_zero)),
+    **dict.fromkeys(("sqrt", "power"), (0, is_zero)),
     **dict.fromkeys(("arcsin", "arccos", "arccosh"), (0, _is_unit)),
 }
 _POLES: _Tests = {
-    **dict.fromkeys(("log", "log2", "log10", "reciprocal"), (0, _is_zero)),
-    **dict.fromkeys(("divide", "xdivy", "xlogy"), (1, _is_zero)),
+    **dict.fromkeys(("log", "log2", "log10", "reciprocal"), (0, is_zero)),
+    **dict.fromkeys(("divide", "xdivy", "xlogy"), (1, is_zero)),
     "log1p": (0, lambda x: x == -1),
     "arctanh": (0, _is_unit),
 }
@@ -80,6 +85,9 @@ class _Site(NamedTuple):
     #: The operand that must come of a singular element for it to be sharp.
     factor: int | None = None
 
+    def or_sharp(self, more: Traced) -> "_Site":
+        return self._replace(is_sharp=more if self.is_sharp is None else self.is_sharp | more)
+
 
 _Held = Mapping[int, tuple[int, Traced]]
 _Seams = Mapping[int, list[Seam]]
@@ -95,22 +103,20 @@ def held_by_bounds(d: Dependence) -> dict[int, tuple[int, Traced]]:
     }
 
 
-class Taint(NamedTuple):
-    """What to add to the tangent of a node."""
-
-    at: int
-    term: Traced
-    #: Whether it is 0, and matters only once it is differentiated.
-    is_latent: bool
-
-
 def spoiled(
     d: Dependence, tangents: Mapping[int, Traced], wanted: list[int], held: _Held, seams: _Seams
-) -> list[Taint]:
-    wanted = list(dict.fromkeys(wanted))
-    taints = _of_sites(d, tangents, wanted, _sites(d, seams))
-    kinks = {at: [it.kink for it in own] for at, own in seams.items()}
-    return taints + _of_kinks(d, tangents, wanted, kinks, held)
+) -> dict[int, Traced]:
+    """The tangents, with the taints that reach the wanted nodes added to theirs."""
+    of_sites = _of_sites(d, tangents, _sites(d, seams))
+    of_kinks = _of_kinks(d, tangents, seams, held), LATENT_OUT
+    found = dict(tangents)
+    for leaving, last in of_sites, of_kinks:
+        # A latent taint is 0, and matters only once it is differentiated.
+        plus = plus_latent if last is LATENT_OUT else xp.add
+        for at in sorted(leaving.keys() & wanted):
+            taint = tainted(last, leaving[at], working(d.nodes[at].dtype))
+            found[at] = plus(found[at], taint) if at in found else taint
+    return found
 
 
 def _reaching(
@@ -128,42 +134,29 @@ def _reaching(
     return reaching, motion
 
 
-def _of_kinks(
-    d: Dependence,
-    tangents: Mapping[int, Traced],
-    wanted: list[int],
-    kinks: Mapping[int, list[Kink]],
-    held: _Held,
-) -> list[Taint]:
+def _of_kinks(d: Dependence, tangents: Mapping[int, Traced], seams: _Seams, held: _Held) -> Taints:
     """Apart from the others, so that no first derivative computes any of them."""
-    if not kinks:
-        return []
-    reaching, _ = _reaching(d, tangents, kinks, LATENT_IN)
+    if not seams:
+        return {}
+    reaching, _ = _reaching(d, tangents, seams, LATENT_IN)
     leaving: dict[int, Traced] = {}
     for at in d.varied:
         shape, taint = d.nodes[at].shape, d.pushed(at, leaving, {})
         terms = [] if taint is None else [unless(held[at][1], taint) if at in held else taint]
-        for source, is_at, gap in (it for it in kinks.get(at, ()) if it.source in reaching):
-            own = xp.where(is_at, reaching[source], 0)
-            terms.append(cusp(spread(own, shape), spread(gap, shape)))
+        for seam in (it for it in seams.get(at, ()) if it.source in reaching):
+            own = xp.where(seam.is_at, reaching[seam.source], 0)
+            terms.append(cusp(spread(own, shape), spread(seam.gap, shape)))
         if terms:
             leaving[at] = reduce(xp.add, terms)
-    return _ends(d, leaving, wanted, LATENT_OUT)
-
-
-def _ends(d: Dependence, leaving: Taints, wanted: list[int], last: Op) -> list[Taint]:
-    return [
-        Taint(at, tainted(last, leaving[at], working(d.nodes[at].dtype)), last is LATENT_OUT)
-        for at in wanted
-        if at in leaving
-    ]
+    return leaving
 
 
 def _of_sites(
-    d: Dependence, tangents: Mapping[int, Traced], wanted: list[int], sites: Mapping[int, _Site]
-) -> list[Taint]:
+    d: Dependence, tangents: Mapping[int, Traced], sites: Mapping[int, _Site]
+) -> tuple[Taints, Op]:
+    """The taints that have left a singular element, and the op that makes tangents of them."""
     if not sites:
-        return []
+        return {}, SPOIL
     is_latent = all(it.is_sharp is None and it.radicand is None for it in sites.values())
     first, last = (LATENT_IN, LATENT_OUT) if is_latent else (SPOIL, SPOIL)
     (reaching, motion), bounded = _reaching(d, tangents, sites, first), d.after(d.is_bounded)
@@ -194,13 +187,13 @@ def _of_sites(
         for taints, given in ((descent, sources), (leaving, terms)):
             if found := [it for it in given if it is not None]:
                 taints[at] = spread(reduce(xp.add, found), d.nodes[at].shape)
-    return _ends(d, leaving, wanted, last)
+    return leaving, last
 
 
 def _singular(d: Dependence, at: int) -> tuple[int, Traced] | None:
     """For a root or a pole, the place of its operand, and where that is singular."""
     name = d.names[at]
-    place, test = _ROOTS.get(name) or _POLES.get(name) or (-1, _is_zero)
+    place, test = _ROOTS.get(name) or _POLES.get(name) or (-1, is_zero)
     if place not in d.varied[at]:
         return None
     p = d.point(at)
@@ -249,16 +242,13 @@ def _sites(d: Dependence, seams: _Seams) -> dict[int, _Site]:
         elif at in (near_curve if name in _ROOTS else saturated) and (own := _singular(d, at)):
             sites[at] = orders.site_of(at, own[1])
     for at in _after_lost_range(d):
-        site, is_lost = sites.get(at, _Site(None)), abs(d.values[at]) == math.inf
-        is_sharp = is_lost if site.is_sharp is None else site.is_sharp | is_lost
-        sites[at] = site._replace(is_sharp=is_sharp)
+        sites[at] = sites.get(at, _Site(None)).or_sharp(abs(d.values[at]) == math.inf)
     for at, site in sites.items():
         # The rule of a root says so too, but a flat step after it would win over that.
         if d.names[at] in ("sqrt", "power") and d.follows_overflow(at):
             p = d.point(at)
             is_lost = p.x == (math.inf if d.names[at] == "sqrt" else _inf_for_roots(p.y))
-            is_sharp = is_lost if site.is_sharp is None else site.is_sharp | is_lost
-            sites[at] = site._replace(is_sharp=is_sharp)
+            sites[at] = site.or_sharp(is_lost)
     return sites | _switched_norms(d, sites) | _signed_norms(d, sites, seams)
 
 

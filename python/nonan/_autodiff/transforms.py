@@ -2,7 +2,6 @@
 
 from functools import reduce
 
-from nonan._array.functions import xp
 from nonan._autodiff.compositions import with_true_slopes
 from nonan._autodiff.dependence import Dependence
 from nonan._autodiff.linear import (
@@ -65,13 +64,10 @@ def jvp(graph: Graph, varied: Places, results: Places, saves: Saves | None = Non
                     known[position] = pushforward(first, dependence.point(position), rows)
                 elif (tangent := tangent_of(dependence.for_rules(position), own)) is not None:
                     for seam in seams.get(position, ()):
-                        t = cast(known[seam.kink.source], tangent.dtype)
+                        t = cast(known[seam.source], tangent.dtype)
                         tangent = tangent + product(t, cast(seam.lack, t.dtype))
                     known[position] = tangent
-        taints = spoiled(dependence, known, wanted, held, seams)
-        for at, taint, is_latent in taints:
-            plus = plus_latent if is_latent else xp.add
-            known[at] = plus(known[at], taint) if at in known else taint
+        known = spoiled(dependence, known, wanted, held, seams)
         return [_or_zeros(known.get(it), values[it]) for it in wanted]
 
     return make_graph(push, [*graph.inputs, *(graph.inputs[it] for it in varied)])
