@@ -9,15 +9,11 @@ from nonan._autodiff.point import Point
 from nonan._autodiff.pullbacks import Saves, saved_by
 from nonan._autodiff.transforms import Places, vjp
 from nonan._ir.cache import memoized
-from nonan._ir.graph import Graph, Node
+from nonan._ir.graph import Graph
 from nonan._ir.ops import Composite
 from nonan._ir.simplify import cut
 from nonan._trace.interpreter import make_graph, record, record_all
 from nonan._trace.traced import Traced
-
-
-def _is_residual(node: Node) -> bool:
-    return node.op is RESIDUAL
 
 
 @memoized
@@ -42,7 +38,7 @@ def with_residuals(graph: Graph, saves: Saves | None = None) -> Graph:
 def residuals_of(graph: Graph) -> Places:
     """Among its results."""
     places = {position: place for place, position in enumerate(graph.results)}
-    return tuple(place for at, place in places.items() if _is_residual(graph.nodes[at]))
+    return tuple(place for at, place in places.items() if graph.nodes[at].op is RESIDUAL)
 
 
 @memoized

@@ -54,16 +54,14 @@ def _complex(terms: Sequence[Traced]) -> Traced:
 
 
 class _Covariance(_OfPairs):
-    def of_series(self, r: Reduction, node: Node, x: Traced, y: Traced, w: Traced | None) -> Traced:
+    def on_cpu(self, r: Reduction, node: Node, x: Traced, y: Traced, w: Traced | None) -> Traced:
         if r.dtype.kind != "c":
-            return r.of_series("covariance", node, x, y, w)
+            return r.of_state("covariance", node, x, w, y)
         w, r = _both_remaining(r, x, y, w), r._replace(skipna=False)
         fills = [r.fill.real, 0.0, r.fill.imag, 0.0]
         pairs = [(a, b) for a in parts_of(r.worked(x)) for b in parts_of(r.worked(y))]
-        each = zip(fills, pairs, strict=True)
-        return _complex(
-            [r._replace(fill=it).of_series("covariance", node, *ab, w) for it, ab in each]
-        )
+        each = zip((r._replace(fill=it) for it in fills), pairs, strict=True)
+        return _complex([own.of_state("covariance", node, a, w, b) for own, (a, b) in each])
 
     def portable(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
         scaled = portable_weights(r, x, w)
@@ -92,14 +90,12 @@ class _Covariance(_OfPairs):
 
 
 class _Correlation(_OfPairs):
-    def of_series(self, r: Reduction, node: Node, x: Traced, y: Traced, w: Traced | None) -> Traced:
+    def on_cpu(self, r: Reduction, node: Node, x: Traced, y: Traced, w: Traced | None) -> Traced:
         if r.dtype.kind != "c":
-            return r.of_series("correlation", node, x, y, w)
+            return r.of_state("correlation", node, x, w, y)
         w, plain = _both_remaining(r, x, y, w), r._replace(skipna=False, fill=0.0)
         parts = [parts_of(r.worked(it)) for it in (x, y)]
-        deviations = [
-            [plain.of_series("deviation", node, it, None, w) for it in own] for own in parts
-        ]
+        deviations = [[plain.of_state("deviation", node, it, w) for it in own] for own in parts]
         sizes = [ufuncs.complex_abs(ufuncs.complex_from_parts(*it)) for it in deviations]
         shares = [
             [(part, ufuncs.xdivy(it, size)) for part, it in zip(own, each, strict=True)]
@@ -107,7 +103,7 @@ class _Correlation(_OfPairs):
         ]
         value = _complex(
             [
-                plain.of_series("correlation", node, a, b, w) * of_a * of_b
+                plain.of_state("correlation", node, a, w, b) * of_a * of_b
                 for a, of_a in shares[0]
                 for b, of_b in shares[1]
             ]

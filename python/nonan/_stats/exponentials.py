@@ -23,7 +23,7 @@ from nonan._stats.options import Window
 from nonan._stats.public import public
 from nonan._stats.request import reduce
 from nonan._stats.scaling import ldexp
-from nonan._stats.statistic import FusedState, Reduction, State, Statistic
+from nonan._stats.statistic import FusedState, Reduction, State, Statistic, is_split
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask, weights_at
 from nonan._trace.traced import Traced, step
@@ -182,9 +182,6 @@ class SoftmaxFamily(Statistic):
     def states(self, r: Reduction, /, *operands: Any) -> Sequence[State]:
         return [state_for_logs(r, *operands)]
 
-    def of_series(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
-        return self.finish(r, self.states(r, *operands), *operands)
-
     def residuals(self, p: Point) -> list[Traced]:
         return [] if "window" in p.node.params else _at(p).residuals
 
@@ -207,8 +204,8 @@ def portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Tr
 class _Logsumexp(SoftmaxFamily):
     has_portable_windows = True
 
-    def of_series(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
-        return r.of_series("logsumexp", node, operands[0], None, operands[1])
+    def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
+        return r.of_state("logsumexp", node, x, w) if is_split(node) else None
 
     def portable_groups(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
         return super().portable_groups(r._replace(fill=-math.inf), node, *operands)

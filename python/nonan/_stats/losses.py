@@ -16,8 +16,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import RESIDUAL, marked, product, unless
+from nonan._autodiff.linear import RESIDUAL, marked, product, reshaped, unless
 from nonan._autodiff.point import Point, Rule, finite_where
+from nonan._ir.graph import Node
+from nonan._ir.ops import Target
 from nonan._ir.shapes import Axis, broadcast_all
 from nonan._stats import labels as class_labels
 from nonan._stats import readings
@@ -184,7 +186,11 @@ class _CrossEntropyOfLabels(_CrossEntropy):
 
     takes_labels = True
 
-    def value(self, r: Reduction, x: Traced, labels: Traced, w: Traced | None) -> Traced:
+    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
+        r, given = self.unpacked(node, operands, target)
+        return reshaped(r.rounded(self._loss(r, *given)), node.shape)
+
+    def _loss(self, r: Reduction, x: Any, labels: Any, w: Traced | None) -> Traced:
         x, (axis,) = _whole(r.worked(x), labels, w), r.axes
         chosen = class_labels.one_hot(labels, x.shape, axis, r.ignore_index)
         if is_mask(w):

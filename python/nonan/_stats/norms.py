@@ -153,9 +153,11 @@ class _Normalize(_OfNorm):
     keeps_shape = True
 
     def on_cpu(self, r: Reduction, node: Node, x: Traced) -> Traced | None:
+        x = r.worked(x)
+        if r.groups:
+            return r.rounded(self.portable(r, x))
         if r.dtype.kind == "c":
             return None
-        x = r.worked(x)
         norm, scale = _scaled_on_cpu(r, node, x)
         fill = cast(r.fill, x.dtype) if isinstance(r.fill, Traced) else r.fill
         return r.rounded(ufuncs.div_or(x if scale is None else x * scale, norm, fill))
@@ -182,9 +184,6 @@ class _Normalize(_OfNorm):
         # Lowering comes last, so that no small element is lost on the way.
         value = on_parts(xp.multiply, x, xp.maximum(scale, 1)) / norm
         return r.or_fill(norm == 0, on_parts(xp.multiply, value, xp.minimum(scale, 1)))
-
-    def of_series(self, r: Reduction, node: Node, x: Traced) -> Traced:
-        return r.rounded(self.portable(r, r.worked(x)))
 
     def discards(self, place: int, p: Point) -> Traced:
         return p.total(p.x if p.node.params["ord"] is None else p.x != 0) == 0

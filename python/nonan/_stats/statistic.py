@@ -28,6 +28,13 @@ from nonan._trace.traced import Traced
 STATISTICS: dict[str, "Statistic"] = {}
 #: The `fill` of a node whose last operand it is, so that one plan serves every value.
 FILL_OPERAND = "operand"
+#: By the name of a result, the CPU's state that gives it along plain axes.
+_STATES = {"sum": "sum_of_products", "mean": "mean_of_products"}
+_STATES |= dict.fromkeys(("variance", "deviation", "divisor"), "moments")
+
+
+def is_split(node: Node) -> bool:
+    return "by" in node.params or "window" in node.params
 
 
 class State(Protocol):
@@ -129,13 +136,16 @@ class Reduction(NamedTuple):
         node = like or Node(TABLE[state], wide, shape)
         return x.trace.node_like(node._replace(op=TABLE[state], params=params), operands)
 
-    def of_series(
-        self, result: str, node: Node, x: Traced, y: Traced | None, w: Traced | None
+    def of_state(
+        self, result: str, node: Node, x: Traced, w: Traced | None, y: Traced | None = None
     ) -> Traced:
-        """A result of one of the CPU's states for each group or window, of real operands.
+        """A result of one of the CPU's states for each row, group or window, of real operands.
 
-        With neither, each row is one group.
+        The state of pairs is only in the kernels for groups, of which a row is then one.
         """
+        assert isinstance(node.op, Statistic)
+        if not node.op.needs_series(node):
+            return self.by_kernel(_STATES[result], result, x, w, node)
         part, wide, trace = np.finfo(self.working).dtype, np.dtype(float), x.trace
 
         def readable(it: Traced) -> Traced:
@@ -208,16 +218,11 @@ class Statistic(Composite):
         """With the axes kept, in the ops that every framework has, on operands of one shape."""
 
     def on_cpu(self, r: Reduction, node: Node, /, *operands: Any) -> Traced | None:
-        """The node's value, where one of the CPU's states finishes it too."""
-        return None
+        """The node's value, where one of the CPU's states finishes it too.
 
-    def value(self, r: Reduction, /, *operands: Any) -> Traced | None:
-        """With the axes kept, where one formula serves every back end."""
+        Groups and windows need it, unless `states` go by `Reduction.rows`.
+        """
         return None
-
-    def of_series(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
-        """On the CPU, the value for each group or window."""
-        return self.portable(r, *self._in_common(r, *operands))
 
     def portable_groups(self, r: Reduction, node: Node, /, *operands: Any) -> Traced:
         """As `portable`, which gives each element the value of its group."""
@@ -277,7 +282,7 @@ class Statistic(Composite):
 
     def needs_series(self, node: Node) -> bool:
         """Whether the CPU lowers it to the kernels for groups and windows."""
-        return "by" in node.params or "window" in node.params or not self.has_states
+        return is_split(node) or not self.has_states
 
     def _lower_split(self, r: Reduction, node: Node, given: list[Traced | None]) -> Traced:
         if r.target is Target.GPU:
@@ -296,24 +301,21 @@ class Statistic(Composite):
 
     def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
         r, given = self.unpacked(node, operands, target)
-        if (value := self.value(r, *given)) is not None:
-            return reshaped(r.rounded(value), node.shape)
-        if target is Target.CPU and self.needs_series(node):
-            value = self.of_series(r, node, *given)
-            return value if value.dtype == node.dtype else r.rounded(value)
-        if "by" in node.params or "window" in node.params:
+        if target is Target.CPU:
+            # A state is given `fill` with its elements.
+            may_finish = self.needs_series(node) or all(it.size for it in operands)
+            if may_finish and (value := self.on_cpu(r, node, *given)) is not None:
+                value = reshaped(value, node.shape)
+                return value if value.dtype == node.dtype else r.rounded(value)
+        elif is_split(node):
             return spread(cast(self._lower_split(r, node, given), node.dtype), node.shape)
-        if target is Target.GPU and not self.has_states:
-            r = r._replace(dtype=np.promote_types(r.dtype, float))
-            return reshaped(r.rounded(self.portable(r, *self._in_common(r, *given))), node.shape)
         if target is Target.FRAMEWORK:
-            value = self.portable(r, *self._in_common(r, *given))
-            return reshaped(cast(value, node.dtype), node.shape)
-        # A state is given `fill` with its elements.
-        has_elements = all(it.size for it in operands)
-        value = self.on_cpu(r, node, *given) if target is Target.CPU and has_elements else None
-        if value is None:
+            value = cast(self.portable(r, *self._in_common(r, *given)), node.dtype)
+        elif self.has_states:
             value = self.finish(r, self.states(r, *given), *given * self.keeps_shape)
+        else:
+            r = r._replace(dtype=np.promote_types(r.dtype, float))
+            value = r.rounded(self.portable(r, *self._in_common(r, *given)))
         return reshaped(value, node.shape)
 
     def _in_common(self, r: Reduction, x: Any, *others: Traced | None) -> list[Traced | None]:

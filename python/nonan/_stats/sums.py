@@ -5,7 +5,7 @@ or leaves the range. Those of 64 bits are scaled, and their totals kept in two w
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -32,7 +32,7 @@ from nonan._stats.scaling import (
     split_parts,
     split_unless,
 )
-from nonan._stats.statistic import Reduction, Statistic
+from nonan._stats.statistic import Reduction, Statistic, is_split
 from nonan._stats.totals import (
     Summation,
     Terms,
@@ -93,35 +93,15 @@ def mean_totals(r: Reduction, x: Traced, w: Traced, *, of_mask: bool) -> tuple[T
     return weight, total_of(r, Terms(Summation.ROUGH, products))
 
 
-def _each_part(
-    of_real: Callable[[Reduction, Traced, Traced], Traced],
-    r: Reduction,
-    x: Traced,
-    w: Traced | None,
-) -> Traced:
+def _by_parts(result: str, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
     """The real and the imaginary parts have states of their own, for real weights."""
+    if r.dtype.kind != "c":
+        return r.of_state(result, node, x, w)
     x, w = remaining(r, x, w)
+    r, like = r._replace(skipna=False), node._replace(dtype=w.dtype)
     pairs = zip((r.fill.real, r.fill.imag), parts_of(x), strict=True)
-    parts = (of_real(r._replace(fill=fill, skipna=False), part, w) for fill, part in pairs)
+    parts = (r._replace(fill=fill).of_state(result, like, part, w) for fill, part in pairs)
     return ufuncs.complex_from_parts(*parts)
-
-
-def _by_parts(
-    state: str, result: str, r: Reduction, node: Node, x: Traced, w: Traced | None
-) -> Traced | None:
-    if r.dtype.kind != "c":
-        return r.by_kernel(state, result, x, w, node)
-    if w is not None and w.dtype.kind == "c":
-        return None
-    like = node._replace(dtype=np.finfo(r.working).dtype)
-    return _each_part(lambda r, x, w: r.by_kernel(state, result, x, w, like), r, x, w)
-
-
-def _series_by_parts(result: str, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
-    """For real weights."""
-    if r.dtype.kind != "c":
-        return r.of_series(result, node, x, None, w)
-    return _each_part(lambda r, x, w: r.of_series(result, node, x, None, w), r, x, w)
 
 
 def _transposed_sum(node: Node, g: Traced, *operands: Traced) -> Traced:
@@ -140,17 +120,18 @@ TRANSPOSES["weighted_sum"] = (_transposed_sum, _transposed_sum)
 class _WeightedSum(Statistic):
     takes_skipna = has_portable_windows = True
 
-    def of_series(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+    def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
         if w is None or w.dtype.kind != "c":
-            return _series_by_parts("sum", r, node, x, w)
+            return _by_parts("sum", r, node, x, w)
+        if not is_split(node):
+            return None
         x, w = remaining(r, x, w)
         turned, r = ufuncs.complex_from_parts(-x.imag, x.real), r._replace(skipna=False)
         if "window" in node.params and Extent.of(node).min_count:
             raise TypeError(
                 "weighted_sum takes no complex weights with a min_count; pass w * x as x"
             )
-        of_real = _series_by_parts("sum", r, node, x, w.real)
-        return of_real + _series_by_parts("sum", r, node, turned, w.imag)
+        return _by_parts("sum", r, node, x, w.real) + _by_parts("sum", r, node, turned, w.imag)
 
     def portable_groups(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
         assert r.groups
@@ -158,9 +139,6 @@ class _WeightedSum(Statistic):
 
     def portable_windows(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
         return on_parts(partial(windows.by_framework, "sum", node), portable_terms(x, w))
-
-    def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
-        return _by_parts("sum_of_products", "sum", r, node, x, w)
 
     def states(self, r: Reduction, x: Traced, w: Traced | None) -> list[Total]:
         return [_products(r, Summation.SCALED, *remaining(r, x, w), of_mask=is_mask(w))]
@@ -192,9 +170,11 @@ class _WeightedMean(Statistic):
                 "weighted_sum of x by that of w"
             )
 
-    def of_series(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
+    def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
+        if w is not None and w.dtype.kind == "c" and not is_split(node):
+            return None
         self._refuse_complex(w)
-        return _series_by_parts("mean", r, node, x, w)
+        return _by_parts("mean", r, node, x, w)
 
     def portable_windows(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
         self._refuse_complex(w)
@@ -210,9 +190,6 @@ class _WeightedMean(Statistic):
         is_signed, weight = total(xp.where(w < 0, real.type(1), 0)) != 0, total(w)
         signed = on_parts(lambda it: total(it) / weight, portable_terms(x, w))
         return r.or_fill(is_empty | (is_signed & (weight == 0)), xp.where(is_signed, signed, mean))
-
-    def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
-        return _by_parts("mean_of_products", "mean", r, node, x, w)
 
     def states(self, r: Reduction, x: Traced, w: Traced | None) -> Sequence[Total]:
         return mean_totals(r, *remaining(r, x, w), of_mask=is_mask(w))

@@ -19,7 +19,7 @@ from nonan._stats.options import Window
 from nonan._stats.public import public
 from nonan._stats.request import reduce
 from nonan._stats.scaling import exponent_of, ldexp, parts_of, root, scale_for
-from nonan._stats.statistic import Reduction, Statistic
+from nonan._stats.statistic import Reduction, Statistic, is_split
 from nonan._stats.sums import deviations_at, shares_at
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import (
@@ -47,18 +47,14 @@ class _Variance(Statistic):
         self._is_root = is_root
 
     def on_cpu(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced | None:
-        if r.dtype.kind == "c":
-            return None
-        result = "deviation" if self._is_root else "variance"
-        return r.by_kernel("moments", result, x, w, node)
-
-    def of_series(self, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
         result = "deviation" if self._is_root else "variance"
         if r.dtype.kind != "c":
-            return r.of_series(result, node, x, None, w)
+            return r.of_state(result, node, x, w)
+        if not is_split(node):
+            return None
         (x, w), r = remaining(r, x, w), r._replace(skipna=False)
-        real = r.of_series(result, node, x.real, None, w)
-        imag = r._replace(fill=0.0).of_series(result, node, x.imag, None, w)
+        real = r.of_state(result, node, x.real, w)
+        imag = r._replace(fill=0.0).of_state(result, node, x.imag, w)
         if not self._is_root:
             return real + imag
         size = ufuncs.complex_abs(ufuncs.complex_from_parts(real, imag))
@@ -198,10 +194,7 @@ class _Divisor(Statistic):
     operand_names = ("weights",)
 
     def on_cpu(self, r: Reduction, node: Node, w: Traced) -> Traced:
-        return r.by_kernel("moments", "divisor", w.trace.zeros(w.dtype, ()), w, node)
-
-    def of_series(self, r: Reduction, node: Node, w: Traced) -> Traced:
-        return r.of_series("divisor", node, w.trace.zeros(w.dtype, ()), None, w)
+        return r.of_state("divisor", node, w.trace.zeros(w.dtype, ()), w)
 
     def states(self, r: Reduction, w: Traced) -> list[Moments]:
         return [Moments.of(r, w.trace.zeros(r.working, ()), r.worked(w), of_mask=False)]
