@@ -25,7 +25,7 @@ from nonan._ir.ops import (
     Op,
     Target,
 )
-from nonan._ir.shapes import Shape, padded, reduced
+from nonan._ir.shapes import Shape, broadcast, padded, reduced
 from nonan._ir.views import Move, Reshape, Selection, transposing, with_source_axes
 from nonan._trace.traced import Traced
 
@@ -71,6 +71,14 @@ def spread(x: Traced, shape: Shape) -> Traced:
     if x.shape == shape:
         return x
     return trace.record(BROADCAST, x.dtype, shape, (trace.node_of(x),), (), 0)
+
+
+def whole(x: Traced, *others: Traced | None) -> Traced:
+    """In the shape that an op on all of them would have."""
+    for other in others:
+        if other is not None and broadcast(x.shape, other.shape) != x.shape:
+            x = x.broadcast_against(other)
+    return x
 
 
 def moved(x: Traced, move: Move) -> Traced:

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import cast, reshaped, working
+from nonan._autodiff.linear import cast, reshaped, whole, working
 from nonan._ir.graph import Node
 from nonan._ir.ops import TABLE, Composite
-from nonan._ir.shapes import broadcast, broadcast_all, reduced
+from nonan._ir.shapes import broadcast_all, reduced
 from nonan._ir.views import transposing
 from nonan._trace.traced import Traced
 
@@ -99,10 +99,7 @@ class Point:
         return broadcast_all(it.shape for it in self.operands)
 
     def whole(self, terms: Traced) -> Traced:
-        for operand in self.operands:
-            if broadcast(terms.shape, operand.shape) != terms.shape:
-                terms = terms.broadcast_against(operand)
-        return terms
+        return whole(terms, *self.operands)
 
 
 def greatest_along(values: Traced, axes: tuple[int, ...]) -> Traced:

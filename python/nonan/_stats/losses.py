@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import RESIDUAL, marked, product, reshaped, unless
+from nonan._autodiff.linear import RESIDUAL, marked, product, reshaped, unless, whole
 from nonan._autodiff.point import Point, Rule, finite_where
 from nonan._ir.graph import Node
 from nonan._ir.ops import Target
-from nonan._ir.shapes import Axis, broadcast_all
+from nonan._ir.shapes import Axis
 from nonan._stats import labels as class_labels
 from nonan._stats import readings
 from nonan._stats.exponentials import (
@@ -50,13 +50,6 @@ from nonan._trace.traced import Traced
 #: By the size of a number, the terms of `_exp_beyond_line` that its digits need.
 _TERMS = {4: 6, 8: 12}
 _NEAR = 0.5
-
-
-def _whole(x: Traced, *others: Traced | None) -> Traced:
-    for other in others:
-        if other is not None and broadcast_all([x.shape, other.shape]) != x.shape:
-            x = x.broadcast_against(other)
-    return x
 
 
 def _size_of(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
@@ -92,15 +85,12 @@ class _Loss(SoftmaxFamily):
     def finish(self, r: Reduction, states: Sequence[Any]) -> Traced:
         return r.rounded(states[0].loss)
 
-    def discards(self, place: int, p: Point) -> Traced | None:
-        return p.operands[2] == 0 if place == 0 and len(p.operands) == 3 else None
-
 
 class _CrossEntropy(_Loss):
     operand_names = ("logits", "target", "w")
 
     def states(self, r: Reduction, x: Traced, target: Traced, w: Traced | None) -> list[Any]:
-        x, target = _whole(r.worked(x), target), _whole(target, x, w)
+        x, target = whole(r.worked(x), target), whole(target, x, w)
         loss = self.portable(r, x, target, w)
         return [_CrossEntropyState(*_size_of(r, x, w), r.sum(r.worked(target)), loss)]
 
@@ -191,7 +181,7 @@ class _CrossEntropyOfLabels(_CrossEntropy):
         return reshaped(r.rounded(self._loss(r, *given)), node.shape)
 
     def _loss(self, r: Reduction, x: Any, labels: Any, w: Traced | None) -> Traced:
-        x, (axis,) = _whole(r.worked(x), labels, w), r.axes
+        x, (axis,) = whole(r.worked(x), labels, w), r.axes
         chosen = class_labels.one_hot(labels, x.shape, axis, r.ignore_index)
         if is_mask(w):
             # The label's logit is found in the same sweep as the greatest.
@@ -291,7 +281,7 @@ class _Divergence(_Loss):
     operand_names = ("p_logits", "q_logits", "w")
 
     def states(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> list[Any]:
-        x, y = _whole(r.worked(x), y), _whole(r.worked(y), x)
+        x, y = whole(r.worked(x), y), whole(r.worked(y), x)
         loss = self._in_one_sweep(r, logits_of(r, x, w), logits_of(r, y, w), w)
         return [_DivergenceState(*_size_of(r, x, w), *_size_of(r, y, w), loss)]
 
@@ -309,9 +299,6 @@ class _Divergence(_Loss):
         d = xp.where(abs(gap := other_top - top) <= 1, (y - x) - gap, other - own)
         d = xp.where(own == -math.inf, math.inf, d)
         return _divergence(r, xp.exp(own), xp.exp(other), d)
-
-    def discards(self, place: int, p: Point) -> Traced | None:
-        return super().discards(0, p) if place < 2 else None
 
     def _sides(self, p: Point) -> tuple[SoftmaxAt, SoftmaxAt, Traced]:
         own, other = (SoftmaxAt(p, it, self.weights(p)) for it in p.operands[:2])

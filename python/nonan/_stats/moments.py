@@ -16,7 +16,6 @@ from nonan._stats.statistic import Reduction
 from nonan._stats.sums import mean_totals
 from nonan._stats.totals import (
     Summation,
-    Terms,
     Total,
     less_a_part,
     merged,
@@ -51,10 +50,10 @@ class Moments(NamedTuple):
             return cls.of_words([r.by_kernel(_STATE.name, it, x, w) for it in _STATE.words])
         weight, products = mean_totals(r, x, w, of_mask=of_mask)
         centre = ratio(products, weight).astype(x.dtype, copy=False)
-        drift, squares = (total_of(r, it) for it in _deviations(r, x, centre, w))
+        drift, squares = _of_deviations(r, x, centre, w)
         w = w.broadcast_against(x)
         pairs = _pairs(r, w, weight) if r.reliability else None
-        count = weight if of_mask else total_of(r, Terms(Summation.ROUGH, (w != 0).astype(float)))
+        count = weight if of_mask else total_of(r, Summation.ROUGH, (w != 0).astype(float))
         return cls(centre, count.value(), None, weight, drift, squares, pairs)
 
     def words(self) -> list[Traced]:
@@ -121,21 +120,19 @@ def are_not_counts(divisor: Traced, count: Traced, ddof: float, dtype: DType) ->
     return (count > ddof) & (divisor <= xp.minimum((count - ddof) / 2, rounding))
 
 
-def _deviations(r: Reduction, x: Traced, centre: Traced, w: Traced) -> list[Terms]:
-    """The weighted deviations, and their weighted squares."""
+def _of_deviations(r: Reduction, x: Traced, centre: Traced, w: Traced) -> list[Total]:
+    """The totals of the weighted deviations, and of their weighted squares."""
     if r.is_narrow:
         deviation = x.astype(float) - centre
         weighted = ufuncs.mul_no_nan(deviation, w.astype(float))
-        return [
-            Terms(Summation.ROUGH, it) for it in (weighted, ufuncs.mul_no_nan(deviation, weighted))
-        ]
+        squares = ufuncs.mul_no_nan(deviation, weighted)
+        return [total_of(r, Summation.ROUGH, it) for it in (weighted, squares)]
     exponent, (w, of_w) = xp.maximum(exponent_of(x), exponent_of(centre)), split(w)
     x, centre = ldexp(x, -exponent), ldexp(centre, -exponent)
+    weighted, squares = ufuncs.mul_no_nan(x - centre, w), step("weighted_square", x, centre, w)
     return [
-        Terms(Summation.TWO_WORDS, ufuncs.mul_no_nan(x - centre, w), exponent + of_w),
-        Terms(
-            Summation.TWO_WORDS, step("weighted_square", x, centre, w), exponent + exponent + of_w
-        ),
+        total_of(r, Summation.TWO_WORDS, weighted, exponent + of_w),
+        total_of(r, Summation.TWO_WORDS, squares, exponent + exponent + of_w),
     ]
 
 
@@ -151,13 +148,12 @@ def _pairs(r: Reduction, w: Traced, weight: Total) -> Total:
     if r.ddof == 1:
         rest = xp.where((own == weight.high) & has_lost_the_rest, 0, rest)
     if r.is_narrow:
-        pairs = total_of(r, Terms(Summation.ROUGH, ufuncs.mul_no_nan(rest, w)))
+        pairs = total_of(r, Summation.ROUGH, ufuncs.mul_no_nan(rest, w))
         share = pairs.high / weight.high
     else:
         errors = step("product_error", rest, w)
         products = ufuncs.mul_no_nan(rest, w)
-        terms = Terms(Summation.TWO_WORDS, products, exponent + weight.exponent, errors)
-        pairs = total_of(r, terms)
+        pairs = total_of(r, Summation.TWO_WORDS, products, exponent + weight.exponent, errors)
         share = ldexp(pairs.high / weight.high, pairs.exponent - weight.exponent - weight.exponent)
     if r.ddof != 1:
         return pairs

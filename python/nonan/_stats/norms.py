@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce as fold
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
 from nonan._array.operators import FUNCTIONS
@@ -29,41 +30,24 @@ from nonan._stats.scaling import (
     split,
     squared_modulus,
 )
-from nonan._stats.statistic import Reduction, Statistic
-from nonan._stats.totals import (
-    Summation,
-    Terms,
-    Total,
-    added,
-    greatest_of,
-    one,
-    sum_by_kernel,
-    total_of,
-)
+from nonan._stats.statistic import FusedState, Reduction, Statistic
+from nonan._stats.totals import Summation, Total, added, greatest_of, one, sum_by_kernel, total_of
 from nonan._stats.weights import over_total
 from nonan._trace.traced import Traced
 
 
-class _Greatest(NamedTuple):
+@dataclass
+class _Greatest(FusedState):
     """`size · 2^exponent`, since a modulus may overflow where no part does."""
 
     size: Traced
     exponent: Traced
 
-    def words(self) -> Sequence[Traced]:
-        return self
-
-    @classmethod
-    def of_words(cls, words: Sequence[Traced]) -> "_Greatest":
-        return cls(*words)
-
-    @classmethod
-    def merge(cls, parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        sizes, exponents = np.moveaxis(parts, -1, 0)
-        top = exponents.max(-1, keepdims=True)
-        with np.errstate(all="ignore"):
-            lowered = np.ldexp(sizes, np.nan_to_num(exponents - top).clip(-(2**16)).astype(np.intc))
-        return np.concatenate([lowered.max(-1, keepdims=True), top], axis=-1)
+    def merged(self) -> "_Greatest":
+        axes = (self.size.ndim - 1,)
+        top = greatest_of(self.exponent, axes)
+        lowering = unless(self.exponent == top, self.exponent - top)
+        return _Greatest(greatest_of(ldexp(self.size, lowering), axes), top)
 
 
 def _scaled_on_cpu(r: Reduction, node: Node, x: Traced) -> tuple[Traced, Traced | None]:
@@ -104,7 +88,7 @@ class _OfNorm(Statistic):
     def states(self, r: Reduction, x: Traced) -> list[Total | _Greatest]:
         x = r.worked(x)
         if r.ord is None:
-            return [total_of(r, Terms(Summation.SCALED, x))]
+            return [total_of(r, Summation.SCALED, x)]
         if r.ord == math.inf and x.dtype.kind != "c":
             return [_Greatest(*split(greatest_of(abs(x), r.axes)))]
         if r.ord == math.inf:
@@ -120,8 +104,8 @@ class _OfNorm(Statistic):
             return [sum_by_kernel(r, abs(on_parts(xp.multiply, x, scale)), 1 / scale)]
         x, exponent = split(x)
         if r.ord == 1:
-            return [total_of(r, Terms(Summation.SCALED, abs(x), exponent))]
-        return [total_of(r, Terms(Summation.SCALED, squared_modulus(x), exponent + exponent))]
+            return [total_of(r, Summation.SCALED, abs(x), exponent)]
+        return [total_of(r, Summation.SCALED, squared_modulus(x), exponent + exponent)]
 
 
 class _Norm(_OfNorm):

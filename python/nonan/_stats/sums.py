@@ -33,15 +33,7 @@ from nonan._stats.scaling import (
     split_unless,
 )
 from nonan._stats.statistic import Reduction, Statistic, is_split
-from nonan._stats.totals import (
-    Summation,
-    Terms,
-    Total,
-    ratio,
-    sum_by_kernel,
-    total_of,
-    with_one_exponent,
-)
+from nonan._stats.totals import Summation, Total, ratio, sum_by_kernel, total_of, with_one_exponent
 from nonan._stats.weights import (
     is_mask,
     of_weight,
@@ -71,9 +63,7 @@ def _products(r: Reduction, summation: Summation, x: Traced, w: Traced, *, of_ma
         return step("product_error", part, w)
 
     errors = on_parts(error, x) if summation.low and not of_mask else None
-    return total_of(
-        r, Terms(summation, ufuncs.mul_no_nan(x, w), on_parts(xp.add, of_x, of_w), errors)
-    )
+    return total_of(r, summation, ufuncs.mul_no_nan(x, w), on_parts(xp.add, of_x, of_w), errors)
 
 
 def mean_totals(r: Reduction, x: Traced, w: Traced, *, of_mask: bool) -> tuple[Total, Total]:
@@ -81,16 +71,16 @@ def mean_totals(r: Reduction, x: Traced, w: Traced, *, of_mask: bool) -> tuple[T
     weights = w.broadcast_against(x)
     if w.dtype.kind == "c":
         summation = Summation.SCALED
-        return total_of(r, Terms(summation, weights)), _products(r, summation, x, w, of_mask=False)
+        return total_of(r, summation, weights), _products(r, summation, x, w, of_mask=False)
     # Taking `ddof` away may leave only the last digits of the weights.
     may_cancel = r.ddof and not of_mask
     if r.target is Target.CPU or not r.is_narrow:
-        terms = Terms(Summation.TIGHT if may_cancel else Summation.TWO_WORDS, weights)
-        return total_of(r, terms), _products(r, Summation.TWO_WORDS, x, w, of_mask=of_mask)
+        weight = total_of(r, Summation.TIGHT if may_cancel else Summation.TWO_WORDS, weights)
+        return weight, _products(r, Summation.TWO_WORDS, x, w, of_mask=of_mask)
     summation = Summation.TWO_WORDS_UNSCALED if may_cancel else Summation.ROUGH
     products = on_parts(lambda part: step("wide_product", part, w), x)
-    weight = total_of(r, Terms(summation, weights.astype(float)))
-    return weight, total_of(r, Terms(Summation.ROUGH, products))
+    weight = total_of(r, summation, weights.astype(float))
+    return weight, total_of(r, Summation.ROUGH, products)
 
 
 def _by_parts(result: str, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
@@ -258,7 +248,7 @@ class _CrossEntropy(Statistic):
             return [sum_by_kernel(r, xp.log(q), p)]
         else:
             p, exponent = split(p)
-        return [total_of(r, Terms(Summation.SCALED, ufuncs.xlogy(p, q), exponent))]
+        return [total_of(r, Summation.SCALED, ufuncs.xlogy(p, q), exponent)]
 
     def finish(self, r: Reduction, states: Sequence[Total]) -> Traced:
         return r.rounded(states[0]._replace(high=-states[0].high).value())

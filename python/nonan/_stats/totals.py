@@ -47,15 +47,6 @@ class Summation(enum.Enum):
         self.high, self.low, self.is_scaled = high, low, is_scaled
 
 
-class Terms(NamedTuple):
-    """`(values + errors) · 2^exponent`."""
-
-    summation: Summation
-    values: Traced
-    exponent: Traced | None = None
-    errors: Traced | None = None
-
-
 class Total(NamedTuple):
     """`(high + low) · 2^exponent`. The last two are None where its summation needs none."""
 
@@ -136,9 +127,17 @@ def greatest_of(values: Traced, rows: Rows) -> Traced:
     return greatest_along(values, rows)
 
 
-def total_of(r: Reduction, terms: Terms) -> Total:
-    """In steps and folds: for the GPU, and for the terms that no state of the CPU's takes."""
-    summation, values, exponent, errors = terms
+def total_of(
+    r: Reduction,
+    summation: Summation,
+    values: Traced,
+    exponent: Traced | None = None,
+    errors: Traced | None = None,
+) -> Total:
+    """`Σ (values + errors) · 2^exponent`, in steps and folds.
+
+    That is for the GPU, and for the terms that no state of the CPU's takes.
+    """
     if r.target is Target.CPU and exponent is None and errors is None:
         return sum_by_kernel(r._replace(skipna=False, dtype=values.dtype), values, one(values))
     top = None

@@ -46,23 +46,18 @@ def portable_sum(r: Reduction, x: Traced, w: Traced | None) -> Traced:
     return r.sum(portable_terms(x, w))
 
 
-def portable_weight(r: Reduction, x: Traced, w: Traced | None) -> Traced:
-    if w is None and r.groups:
-        return r.sum(r.groups.is_member)
-    if w is None:
-        return x.trace.size_of(x.shape, r.axes, x.real.dtype)
-    return r.sum(w).astype(x.real.dtype) if w.dtype.kind == "b" else r.sum(w)
-
-
 def portable_weights(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced | None, Traced]:
     """In proportion to `w`, such that their sum and its reciprocal are in range; and that sum."""
-    if not is_mask(w):
-        assert w is not None
-        top, ends = greatest_of(abs(w), r.rows), np.finfo(w.dtype).maxexp
-        raised = xp.where(top < 2.0 ** -(ends // 4), 2.0 ** (ends // 2), top.dtype.type(1))
-        scale = xp.where(top > 2.0 ** (ends // 2), 2.0 ** -(ends // 2), raised)
-        w = on_parts(xp.multiply, w, scale)
-    return w, portable_weight(r, x, w)
+    if w is None and r.groups:
+        return w, r.sum(r.groups.is_member)
+    if w is None:
+        return w, x.trace.size_of(x.shape, r.axes, x.real.dtype)
+    if is_mask(w):
+        return w, r.sum(w).astype(x.real.dtype)
+    top, ends = greatest_of(abs(w), r.rows), np.finfo(w.dtype).maxexp
+    raised = xp.where(top < 2.0 ** -(ends // 4), 2.0 ** (ends // 2), top.dtype.type(1))
+    w = on_parts(xp.multiply, w, xp.where(top > 2.0 ** (ends // 2), 2.0 ** -(ends // 2), raised))
+    return w, r.sum(w)
 
 
 def portable_mean(r: Reduction, x: Traced, w: Traced | None, weight: Traced) -> Traced:
