@@ -8,7 +8,7 @@ from nonan._compile.order import order_of_node
 from nonan._compile.push_views import push_views
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import NO_PARAMS, Graph, Node, Zeros, literal
-from nonan._ir.ops import BROADCAST, CAST, SWAP_BYTES, TABLE, VIEW, Guard
+from nonan._ir.ops import BROADCAST, CAST, SWAP_BYTES, TABLE, VIEW
 from nonan._ir.simplify import simplify
 
 
@@ -24,11 +24,8 @@ class Rewritten(NamedTuple):
 
 def rewrite(given: Graph, *, use_rules: bool = True) -> Rewritten:
     """Without `use_rules`, only what no result needs is dropped."""
-    rewriter = _Rewriter(use_rules)
-    for origin, node in enumerate(given.nodes):
-        rewriter.visit(origin, node)
-    positions, notes = rewriter.positions, rewriter.notes
-    whole = Graph(given.inputs, tuple(rewriter.nodes), tuple(positions[it] for it in given.results))
+    ordered, positions, notes = _ordered(given, use_rules)
+    whole = Graph(given.inputs, tuple(ordered), tuple(positions[it] for it in given.results))
     graph, moved = simplify(whole, share=use_rules)
     origins: list[int | None] = [None] * len(graph.nodes)
     for origin, position in enumerate(positions):
@@ -52,52 +49,42 @@ def rewrite(given: Graph, *, use_rules: bool = True) -> Rewritten:
     return Rewritten(Graph(given.inputs, tuple(nodes), tuple(results)), tuple(origins), notes)
 
 
-class _Rewriter:
-    """Gives each node its order, and applies the rules for constants."""
+def _ordered(given: Graph, use_rules: bool) -> tuple[list[Node], list[int], list[tuple[int, str]]]:
+    """The nodes with their orders, after the rules for constants; where each given one now is;
+    and the notes of those rules."""
+    nodes: list[Node] = []
+    positions: list[int] = []
+    notes, all_zero = [], set()
 
-    def __init__(self, use_rules: bool) -> None:
-        self._use_rules = use_rules
-        self._all_zero: set[int] = set()
-        self.nodes: list[Node] = []
-        #: Where each given node now is.
-        self.positions: list[int] = []
-        self.notes: list[tuple[int, str]] = []
+    def number(value: int, dtype: DType) -> int:
+        if value == 0:
+            all_zero.add(len(nodes))
+        nodes.append(literal(np.asarray(value, dtype)))
+        return len(nodes) - 1
 
-    def visit(self, origin: int, node: Node) -> None:
-        op, args = node.op, tuple(self.positions[arg] for arg in node.args)
-        order = order_of_node(node, [self.nodes[arg] for arg in args])
+    for origin, node in enumerate(given.nodes):
+        op, args, params = node.op, tuple(positions[arg] for arg in node.args), node.params
+        order = order_of_node(node, [nodes[arg] for arg in args])
         if op is BROADCAST:
             args = args[:1]
         elif op.ufunc is np.square and node.dtype.kind == "f":
             # What `x**2` calls. As a product it has the same bits, and can join a chain.
             op, args = TABLE["multiply"], args * 2
-        node = Node(op, node.dtype, node.shape, args, node.params, order)
-        if self._use_rules and op.guard:
-            node = self._apply_constant_rules(origin, node, op.guard)
-        if node.op in (BROADCAST, CAST, SWAP_BYTES, VIEW) and node.args[0] in self._all_zero:
-            self._all_zero.add(len(self.nodes))
-        self.positions.append(len(self.nodes))
-        self.nodes.append(node)
-
-    def _apply_constant_rules(self, origin: int, node: Node, guard: Guard) -> Node:
-        is_zero = node.args[guard.operand] in self._all_zero
-        zeros = Zeros.EVERYWHERE if is_zero else node.params.get("zeros")
-        node = node._replace(params=NO_PARAMS)
-        if zeros is Zeros.EVERYWHERE:
-            fill = node.args[2:] or (self._literal(0, node.dtype),)
-            becomes = "its fill" if node.args[2:] else "+0"
-            self.notes.append((origin, f"is guarded by all zeros, and becomes {becomes}"))
-            return node._replace(op=BROADCAST, args=fill)
-        if zeros is Zeros.NOWHERE:
-            self.notes.append((origin, "is guarded by no zero: the guard is dropped"))
-            dividend = (self._literal(1, node.dtype),) if len(node.args) == 1 else ()
-            return node._replace(op=guard.unguarded, args=dividend + node.args[:2])
-        if zeros is Zeros.IN_PLACES:
-            self.notes.append((origin, "is guarded by some zeros: the guard stays"))
-        return node
-
-    def _literal(self, value: int, dtype: DType) -> int:
-        if value == 0:
-            self._all_zero.add(len(self.nodes))
-        self.nodes.append(literal(np.asarray(value, dtype)))
-        return len(self.nodes) - 1
+        elif use_rules and (guard := op.guard):
+            zeros = Zeros.EVERYWHERE if args[guard.operand] in all_zero else params.get("zeros")
+            params = NO_PARAMS
+            if zeros is Zeros.EVERYWHERE:
+                becomes = "its fill" if args[2:] else "+0"
+                notes.append((origin, f"is guarded by all zeros, and becomes {becomes}"))
+                op, args = BROADCAST, args[2:] or (number(0, node.dtype),)
+            elif zeros is Zeros.NOWHERE:
+                notes.append((origin, "is guarded by no zero: the guard is dropped"))
+                dividend = (number(1, node.dtype),) if len(args) == 1 else ()
+                op, args = guard.unguarded, dividend + args[:2]
+            elif zeros is Zeros.IN_PLACES:
+                notes.append((origin, "is guarded by some zeros: the guard stays"))
+        if op in (BROADCAST, CAST, SWAP_BYTES, VIEW) and args[0] in all_zero:
+            all_zero.add(len(nodes))
+        positions.append(len(nodes))
+        nodes.append(Node(op, node.dtype, node.shape, args, params, order))
+    return nodes, positions, notes
