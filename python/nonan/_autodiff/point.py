@@ -19,12 +19,14 @@ class Point:
     """A node's operands `x` and `y` and its value `z`, in the precision of its tangent."""
 
     def __init__(self, node: Node, operands: list[Traced], value: Traced) -> None:
-        self.node, self.dtype = node, working(node.dtype)
+        self.node: Node = node
+        self.dtype = working(node.dtype)
         count = node.op.count_variables(node) if isinstance(node.op, Composite) else len(operands)
         self.operands, self._options = list(map(self.worked, operands[:count])), operands[count:]
         #: The operands in their own dtypes.
         self.given = operands
-        self.x, self.has_y = self.operands[0], count > 1
+        self.x: Traced = self.operands[0]
+        self.has_y = count > 1
         #: Whether the derivative is for only some of the operands.
         self.has_constant = False
         #: Whether an infinite operand may stand for a number beyond the range.
