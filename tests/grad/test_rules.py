@@ -17,7 +17,7 @@ from grad.support import (
     to_scalar,
     uniform,
 )
-from nonan._autodiff.rules import NUMPYS_RULES, RULES, WITHOUT_RULES
+from nonan._autodiff.rules import RULES, WITHOUT_RULES
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.ops import TABLE, ComplexOperands, Kind, Terms
 from nonan._stats import STATISTICS
@@ -27,6 +27,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from verify.gpu_functions import ufunc_of
 
 NUMPYS = (Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON, Kind.COUNTERPART)
+NUMPYS_OTHERS = ("fabs", "hypot", "logaddexp")
 EXCUSED = {name for names in WITHOUT_RULES.values() for name in names}
 
 
@@ -46,7 +47,7 @@ def gives_floats(op):
 def test_each_floating_op_has_a_rule_or_a_reason():
     names = {op.name for op in TABLE.values() if gives_floats(op)}
     assert names - RULES.keys() == EXCUSED
-    assert RULES.keys() - names == {"add_at", "gather", "scatter_add", "matmul"}
+    assert RULES.keys() - names == {"add_at", "gather", "scatter_add", "matmul", *NUMPYS_OTHERS}
     assert all(len(it.rules()) == len(it.operand_names) for it in STATISTICS.values())
 
 
@@ -72,7 +73,7 @@ def test_an_op_at_ordinary_points(op, dtype):
         check_two_orders(function_of(op), *arrays)
 
 
-@pytest.mark.parametrize("name", NUMPYS_RULES)
+@pytest.mark.parametrize("name", NUMPYS_OTHERS)
 def test_numpys_other_ufuncs(name):
     ufunc, x = getattr(np, name), np.array([0.3, -1.5, 2])
     check_two_orders(ufunc, *[x, x[::-1, None]][: ufunc.nin])
@@ -253,11 +254,25 @@ def test_a_broadcast_operand_gets_a_wide_sum():
 @pytest.mark.parametrize("name", ["digamma", "cbrt", "erf"])
 def test_an_op_with_no_rule_is_named_only_if_a_gradient_passes(name):
     x, function = np.array([1.5, 2.5]), getattr(np, name, None) or getattr(scipy.special, name)
-    with pytest.raises(TypeError, match=f"no derivative for {name}"):
+    shown = "another library's erf" if name == "erf" else name
+    with pytest.raises(TypeError, match=f"no derivative for {shown}"):
         nonan.grad(lambda x: function(x).sum())(x)
     assert_array_equal(nonan.grad(lambda x, y: (x * function(y)).sum())(x, x), function(x))
     assert_array_equal(nonan.grad(lambda x: (x * (function(x) > 0.5)).sum())(x), function(x) > 0.5)
     assert_array_equal(nonan.grad(lambda x: (x + np.floor(function(x))).sum())(x), 1)
+
+
+@pytest.mark.parametrize("name", ["euclidean", "hypot", "norm"])
+def test_a_namesake_of_a_norm_is_not_rewritten_as_one(name):
+    numba = pytest.importorskip("numba")
+
+    def distance(x, y):
+        return abs(x - y)
+
+    distance.__name__ = name
+    ufunc = numba.vectorize(distance)
+    with pytest.raises(TypeError, match=f"no derivative for another library's {name}"):
+        nonan.grad(lambda x: (ufunc(x, 3 * x) ** 2).sum())(np.array([1.0, 2.0]))
 
 
 def test_a_namesake_and_a_complex_sign_have_no_rule():

@@ -271,10 +271,7 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "min": (_of_extreme,),
     "floor_divide": (None, None),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), (None,)),
-}
-
-#: For ufuncs of NumPy's that are not among the ops.
-NUMPYS_RULES: dict[str, Sequence[Rule | None]] = {
+    # Ufuncs of NumPy's that are not among the ops.
     "fabs": (_of_modulus,),
     "hypot": (lambda t, p: _of_hypot(t, p, np.real), lambda t, p: _of_hypot(t, p, np.imag)),
     "logaddexp": (lambda t, p: _of_logit(t, p.x, p.y), lambda t, p: _of_logit(t, p.y, p.x)),
@@ -294,12 +291,7 @@ WITHOUT_RULES = {
 
 
 def rules_of(op: Op) -> Sequence[Rule | None] | None:
-    """A namesake from another library has none."""
-    if isinstance(op, Composite):
-        return op.rules()
-    if isinstance(op, Foreign) and not op.counterpart:
-        return None if op.is_external else NUMPYS_RULES.get(op.name)
-    return RULES.get(name_of(op))
+    return op.rules() if isinstance(op, Composite) else RULES.get(name_of(op))
 
 
 def tangent_of(point: Point, of_operands: Sequence[Traced | None]) -> Traced | None:
@@ -318,9 +310,9 @@ def tangent_of(point: Point, of_operands: Sequence[Traced | None]) -> Traced | N
 
 
 def name_of(op: Op) -> str:
-    """SciPy's `digamma` calls itself `psi`, and its `xlogy` is not ours."""
+    """SciPy's `digamma` calls itself `psi`, and a user's `norm` must not pass for ours."""
     if not isinstance(op, Foreign):
         return op.name
     if op.counterpart:
         return op.counterpart.name
-    return f"another library's {op.name}" if op.name in RULES else op.name
+    return f"another library's {op.name}" if op.is_external else op.name
