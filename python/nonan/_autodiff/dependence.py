@@ -7,18 +7,17 @@ a `where`, an index, a guard, a zero weight, an extreme, or a product with a zer
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from nonan._array.functions import xp
-from nonan._autodiff.joint import JOINT_RULES
-from nonan._autodiff.linear import spread, unless
+from nonan._autodiff.linear import joined, spread, unless
 from nonan._autodiff.point import Point
 from nonan._autodiff.products import chain_product
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._autodiff.taints import TAINT
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Node
-from nonan._ir.ops import MATMUL, Composite
+from nonan._ir.ops import CONCATENATE, MATMUL, Composite
 from nonan._trace.traced import Traced
 
 #: By the position of a node. One that is absent is 0.
@@ -35,7 +34,7 @@ _GUARDS = {
     **dict.fromkeys(("entr", "rel_entr", "kl_div", "log_of_ratio"), 0),
 }
 #: The rules of these hold for a taint too.
-_REARRANGING = {"view", "add_at", "sum", "mean"}
+_REARRANGING = {"view", "add_at", "gather", "scatter_add", "sum", "mean"}
 ADDING = {"add", "sum", "mean", "view", "broadcast", "cast", "concatenate"}
 #: These can overflow, without being exponentials; and the others hand such an infinity on.
 _GROWING = {"multiply", "mul_no_nan", "square", "power", "sum", "weighted_sum", "weighted_var"}
@@ -43,15 +42,6 @@ _GROWING |= {"reciprocal", "reciprocal_no_nan", *DIVIDING}
 _GROWING |= {"matmul", "weighted_cov", "by_groups", "in_windows", "scatter_add"}
 _UNBOUNDED = {"subtract", "negative", "where", "gather", "real", "maximum", "minimum", "max"}
 _UNBOUNDED |= {"sqrt", "weighted_mean", *ADDING, *MODULI}
-
-
-class Kink(NamedTuple):
-    """Where a node has a slope in an earlier one, but no curvature that the rules could give."""
-
-    source: int
-    is_at: Traced
-    #: It is zero there, and varies with the source.
-    gap: Traced
 
 
 class Dependence:
@@ -155,8 +145,8 @@ class Dependence:
         p, plain, terms = self.point(at), node._replace(dtype=TAINT), []
         if node.op is MATMUL:
             return self._through_matrix_product(at, own, doubts)
-        if joint := JOINT_RULES.get(node.op):
-            return joint(plain, p.given, own)
+        if node.op is CONCATENATE:
+            return joined(plain, p.given, own)
         for place, taint in ((place, it) for place, it in enumerate(own) if it is not None):
             if self.names[at] in _REARRANGING:
                 terms.append(_rule(node, place)(taint, Point(plain, p.given, taint)))
@@ -199,13 +189,13 @@ class Dependence:
         if name == "sign":
             return p.x != 0
         if name in PRODUCTS:
-            return stays(1 - place, _is_zero)
+            return stays(1 - place, is_zero)
         if name in _QUOTIENTS:
-            return stays(0, _is_zero) if place else stays(1, _is_infinite)
+            return stays(0, is_zero) if place else stays(1, _is_infinite)
         if name in ("add", "subtract"):
             return stays(1 - place, _is_infinite)
         if name == "power":
-            return stays(0, lambda it: (it == 0) | (it == 1)) if place else stays(1, _is_zero)
+            return stays(0, lambda it: (it == 0) | (it == 1)) if place else stays(1, is_zero)
         if name not in _GUARDS:
             return None
         fires = p.operands[_GUARDS[name]] == 0
@@ -213,7 +203,7 @@ class Dependence:
         return ~fires if place == 2 else fires & (slope == 0)
 
 
-def _is_zero(x: Traced) -> Traced:
+def is_zero(x: Traced) -> Traced:
     return x == 0
 
 
@@ -227,7 +217,7 @@ def _rule(node: Node, place: int) -> Callable[[Traced, Point], Traced]:
 
 def _passes(node: Node, place: int) -> bool:
     """Whether a derivative can go from this operand to the node."""
-    rules = None if node.op in JOINT_RULES else rules_of(node.op)
+    rules = rules_of(node.op)
     return rules is None or (place < len(rules) and rules[place] is not None)
 
 

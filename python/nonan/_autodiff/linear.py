@@ -5,18 +5,32 @@ direction of steepest ascent.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
 from nonan._ir.dtypes import DType, is_inexact, native
+from nonan._ir.gathers import gathered_shape
 from nonan._ir.graph import Node, Params
-from nonan._ir.ops import ADD_AT, BROADCAST, CHAIN_PRODUCT, CHAIN_QUOTIENT, Composite, Op, Target
-from nonan._ir.shapes import Shape, padded, reduced
-from nonan._ir.views import Move, Reshape, Selection, with_source_axes
+from nonan._ir.ops import (
+    ADD_AT,
+    BROADCAST,
+    CHAIN_PRODUCT,
+    CHAIN_QUOTIENT,
+    GATHER,
+    SCATTER_ADD,
+    Composite,
+    Op,
+    Target,
+)
+from nonan._ir.shapes import Shape, broadcast, padded, reduced
+from nonan._ir.views import Move, Reshape, Selection, transposing, with_source_axes
 from nonan._trace.traced import Traced
+
+if TYPE_CHECKING:
+    from nonan._autodiff.point import Rule
 
 
 def working(dtype: DType) -> DType:
@@ -26,6 +40,11 @@ def working(dtype: DType) -> DType:
 
 def cast(x: Traced, dtype: DType) -> Traced:
     return (x if dtype.kind == "c" else x.real).astype(dtype, copy=False)
+
+
+def emit(op: Op, dtype: DType, shape: Shape, args: Sequence[Traced], /, **params: Any) -> Traced:
+    """Records an op that has no ufunc, and so no rules for its dtype and shape."""
+    return args[0].trace.node_like(Node(op, dtype, shape, (), Params(**params)), args)
 
 
 def _chain(op: Op, t: Traced, factor: Traced) -> Traced:
@@ -54,6 +73,14 @@ def spread(x: Traced, shape: Shape) -> Traced:
     return trace.record(BROADCAST, x.dtype, shape, (trace.node_of(x),), (), 0)
 
 
+def whole(x: Traced, *others: Traced | None) -> Traced:
+    """In the shape that an op on all of them would have."""
+    for other in others:
+        if other is not None and broadcast(x.shape, other.shape) != x.shape:
+            x = x.broadcast_against(other)
+    return x
+
+
 def moved(x: Traced, move: Move) -> Traced:
     return x if move.is_identity() else x._move(move)
 
@@ -77,26 +104,39 @@ class Part(NamedTuple):
     selection: Selection
 
 
+Transpose: TypeAlias = Callable[..., Traced | Part]
+
+
 def add_at(total: Traced, part: Part) -> Traced:
-    node = Node(ADD_AT, total.dtype, total.shape, (), Params(selection=part.selection))
-    return total.trace.node_like(node, [total, cast(part.values, total.dtype)])
+    operands = [total, cast(part.values, total.dtype)]
+    return emit(ADD_AT, total.dtype, total.shape, operands, selection=part.selection)
 
 
-class _Unknown(Composite):
-    """The tangent of an op that has no rule. It raises only once something needs it."""
+class Auxiliary(Composite):
+    """An op in which derivatives are written, and which every back end lowers alike.
 
-    def lower(self, node: Node, operands: list[Traced], target: Target) -> NoReturn:
-        _refuse_unknown(node)
+    `formula` takes the node and its operands. `transposes` are as in `TRANSPOSES`.
+    """
 
-    def rules(self) -> list[Callable[..., Traced]]:
-        return [lambda t, p: t.trace.node_like(p.node, [t])]
+    def __init__(
+        self,
+        name: str,
+        formula: Callable[..., Traced],
+        rules: "Sequence[Rule | None]",
+        transposes: Sequence[Transpose | None] = (),
+    ) -> None:
+        super().__init__(name)
+        self._formula, self._rules, TRANSPOSES[name] = formula, rules, transposes
 
+    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
+        return self._formula(node, *operands)
 
-UNKNOWN = _Unknown("unknown")
+    def rules(self) -> "Sequence[Rule | None]":
+        return self._rules
 
 
 def unknown(t: Traced, name: str, dtype: DType, shape: Shape) -> Traced:
-    return t.trace.node_like(Node(UNKNOWN, dtype, shape, (), Params(of=name)), [t])
+    return emit(UNKNOWN, dtype, shape, [t], of=name)
 
 
 def _refuse_unknown(node: Node, *_: object) -> NoReturn:
@@ -106,21 +146,15 @@ def _refuse_unknown(node: Node, *_: object) -> NoReturn:
     )
 
 
-class _Half(Composite):
-    """The share of one side of a tie. An infinite slope that meets a constant bound gives 0."""
-
-    def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
-        return unless(abs(operands[0]) == math.inf, operands[0] / 2)
-
-    def rules(self) -> list[Callable[..., Traced]]:
-        return [lambda t, p: unless(abs(p.x) == math.inf, finite_half(t))]
-
-
-_HALF = _Half("finite_half")
-
-
 def finite_half(t: Traced) -> Traced:
-    return t.trace.node_like(Node(_HALF, t.dtype, t.shape), [t])
+    return emit(_HALF, t.dtype, t.shape, [t])
+
+
+def marked(op: Op, x: Traced) -> Traced:
+    """The same value, with an op that tells a transformation what to do with it."""
+    value = emit(op, x.dtype, x.shape, [x])
+    value._is_scalar = x._is_scalar
+    return value
 
 
 def _of_view(node: Node, g: Traced, x: Traced) -> Traced | Part:
@@ -144,13 +178,42 @@ def _of_mean(node: Node, g: Traced, x: Traced) -> Traced:
     return _of_sum(node, g / count if x.size else g, x)
 
 
+def _of_gather(node: Node, g: Traced, x: Traced, *indices: Traced) -> Part:
+    """As a part, which is added in place: many gathers from one array then hold few like it."""
+    total = emit(SCATTER_ADD, g.dtype, x.shape, [g, *indices], **node.params)
+    return Part(total, transposing(x.shape, range(x.ndim)))
+
+
+def _of_scatter_add(node: Node, g: Traced, _: Traced, *indices: Traced) -> Traced:
+    shape = gathered_shape(g.shape, node.params["along"], indices)
+    return emit(GATHER, g.dtype, shape, [g, *indices], **node.params)
+
+
+def joined(node: Node, parts: Sequence[Traced], tangents: Sequence[Traced | None]) -> Traced:
+    """The tangent of a concatenation. A rule for each part would make a whole array of each."""
+    trace, dtype = parts[0].trace, working(node.dtype)
+    pairs = zip(parts, tangents, strict=True)
+    filled = [trace.zeros(dtype, x.shape) if t is None else t for x, t in pairs]
+    return trace.node_like(node._replace(dtype=dtype), filled)
+
+
+def split_up(node: Node, g: Traced, parts: Sequence[Traced]) -> Iterator[Traced]:
+    """The transpose of `joined`."""
+    axis, picks, start = node.params["axis"], list(map(range, g.shape)), 0
+    # Where a part starts depends on the lengths of those before it.
+    g.trace.pin([it.shape[axis] for it in parts[:-1]])
+    for part in parts:
+        picks[axis] = range(start, start := start + part.shape[axis])
+        yield moved(g, Selection(g.shape, tuple(picks), tuple(range(g.ndim))))
+
+
 def _same(_: Node, g: Traced, *operands: Traced) -> Traced:
     return g
 
 
 #: For each operand in which an op is linear: its cotangent, from the node, the node's cotangent
 #: and the operands. It is then summed to the operand's shape, and cast to its dtype.
-TRANSPOSES: dict[str, Sequence[Callable[..., Traced | Part] | None]] = {
+TRANSPOSES: dict[str, Sequence[Transpose | None]] = {
     "add": (_same, _same),
     "subtract": (_same, lambda _, g, x, y: -g),
     "negative": (lambda _, g, x: -g,),
@@ -168,9 +231,25 @@ TRANSPOSES: dict[str, Sequence[Callable[..., Traced | Part] | None]] = {
     "broadcast": (_same,),
     "view": (_of_view,),
     "add_at": (_same, lambda node, g, total, part: moved(g, node.params["selection"])),
+    "gather": (_of_gather,),
+    "scatter_add": (_of_scatter_add,),
     "sum": (_of_sum,),
     "mean": (_of_mean,),
-    "finite_half": (lambda _, g, x: finite_half(g),),
-    "residual_value": (_same,),
-    "unknown": (_refuse_unknown,),
 }
+
+STOP_GRADIENT = Auxiliary("stop_gradient", _same, [None])
+#: A value that a backward pass needs, and that the forward pass has anyway.
+RESIDUAL = Auxiliary("residual_value", _same, [lambda t, p: t], [_same])
+#: A sum whose second term is 0, and so takes no step.
+PLUS_LATENT = Auxiliary("plus_latent", _same, [lambda t, p: t] * 2, TRANSPOSES["add"])
+#: The tangent of an op that has no rule. It raises only once something needs it.
+UNKNOWN = Auxiliary(
+    "unknown", _refuse_unknown, [lambda t, p: t.trace.node_like(p.node, [t])], [_refuse_unknown]
+)
+#: The share of one side of a tie. An infinite slope that meets a constant bound gives 0.
+_HALF = Auxiliary(
+    "finite_half",
+    lambda _, t: unless(abs(t) == math.inf, t / 2),
+    [lambda t, p: unless(abs(p.x) == math.inf, finite_half(t))],
+    [lambda _, g, t: finite_half(g)],
+)

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import cast, reshaped, working
+from nonan._autodiff.linear import cast, reshaped, whole, working
 from nonan._ir.graph import Node
 from nonan._ir.ops import TABLE, Composite
-from nonan._ir.shapes import broadcast, broadcast_all, reduced
+from nonan._ir.shapes import broadcast_all, reduced
 from nonan._ir.views import transposing
 from nonan._trace.traced import Traced
 
@@ -19,12 +19,14 @@ class Point:
     """A node's operands `x` and `y` and its value `z`, in the precision of its tangent."""
 
     def __init__(self, node: Node, operands: list[Traced], value: Traced) -> None:
-        self.node, self.dtype = node, working(node.dtype)
+        self.node: Node = node
+        self.dtype = working(node.dtype)
         count = node.op.count_variables(node) if isinstance(node.op, Composite) else len(operands)
         self.operands, self._options = list(map(self.worked, operands[:count])), operands[count:]
         #: The operands in their own dtypes.
         self.given = operands
-        self.x, self.has_y = self.operands[0], count > 1
+        self.x: Traced = self.operands[0]
+        self.has_y = count > 1
         #: Whether the derivative is for only some of the operands.
         self.has_constant = False
         #: Whether an infinite operand may stand for a number beyond the range.
@@ -99,10 +101,7 @@ class Point:
         return broadcast_all(it.shape for it in self.operands)
 
     def whole(self, terms: Traced) -> Traced:
-        for operand in self.operands:
-            if broadcast(terms.shape, operand.shape) != terms.shape:
-                terms = terms.broadcast_against(operand)
-        return terms
+        return whole(terms, *self.operands)
 
 
 def greatest_along(values: Traced, axes: tuple[int, ...]) -> Traced:

@@ -7,22 +7,25 @@ the `linear` ops, so that it can be transposed, and each of its products is zero
 import importlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import (
+    STOP_GRADIENT,
     Part,
     add_at,
     cast,
     finite_half,
+    joined,
+    marked,
     product,
     quotient,
     spread,
     unknown,
     unless,
 )
-from nonan._autodiff.markers import STOP_GRADIENT, marked
 from nonan._autodiff.point import (
     Point,
     Rule,
@@ -31,7 +34,8 @@ from nonan._autodiff.point import (
     from_above,
     shares_of_extreme,
 )
-from nonan._ir.ops import Composite, Foreign, Op
+from nonan._autodiff.products import of_factor
+from nonan._ir.ops import CONCATENATE, Composite, Foreign, Op
 from nonan._trace.traced import Traced, step
 
 
@@ -150,7 +154,8 @@ def _of_part(t: Traced, p: Point) -> Traced:
 
 
 def _itself(t: Traced, p: Point) -> Traced:
-    return t.trace.node_like(p.node._replace(dtype=t.dtype), [t])
+    """An op that only moves and adds elements is its own derivative, with the same indices."""
+    return t.trace.node_like(p.node._replace(dtype=t.dtype), [t, *p.given[1:]])
 
 
 _QUOTIENT = (lambda t, p: quotient(t, p.y), _of_quotient)
@@ -257,16 +262,16 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "broadcast": (_same, None),
     "view": (_itself,),
     "add_at": (_same, _of_part),
+    "gather": (_itself,),
+    "scatter_add": (_itself,),
+    "matmul": (partial(of_factor, 0), partial(of_factor, 1)),
     "sum": (_itself,),
     "mean": (_itself,),
     "max": (_of_extreme,),
     "min": (_of_extreme,),
     "floor_divide": (None, None),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), (None,)),
-}
-
-#: For ufuncs of NumPy's that are not among the ops.
-NUMPYS_RULES: dict[str, Sequence[Rule | None]] = {
+    # Ufuncs of NumPy's that are not among the ops.
     "fabs": (_of_modulus,),
     "hypot": (lambda t, p: _of_hypot(t, p, np.real), lambda t, p: _of_hypot(t, p, np.imag)),
     "logaddexp": (lambda t, p: _of_logit(t, p.x, p.y), lambda t, p: _of_logit(t, p.y, p.x)),
@@ -286,16 +291,13 @@ WITHOUT_RULES = {
 
 
 def rules_of(op: Op) -> Sequence[Rule | None] | None:
-    """A namesake from another library has none."""
-    if isinstance(op, Composite):
-        return op.rules()
-    if isinstance(op, Foreign) and not op.counterpart:
-        return None if op.is_external else NUMPYS_RULES.get(op.name)
-    return RULES.get(name_of(op))
+    return op.rules() if isinstance(op, Composite) else RULES.get(name_of(op))
 
 
 def tangent_of(point: Point, of_operands: Sequence[Traced | None]) -> Traced | None:
     node, rules, total = point.node, rules_of(point.node.op), None
+    if node.op is CONCATENATE:
+        return joined(node, point.given, of_operands)
     point.has_constant = any(it is None for it in of_operands)
     for place, t in enumerate(of_operands):
         if t is None:
@@ -308,9 +310,9 @@ def tangent_of(point: Point, of_operands: Sequence[Traced | None]) -> Traced | N
 
 
 def name_of(op: Op) -> str:
-    """SciPy's `digamma` calls itself `psi`, and its `xlogy` is not ours."""
+    """SciPy's `digamma` calls itself `psi`, and a user's `norm` must not pass for ours."""
     if not isinstance(op, Foreign):
         return op.name
     if op.counterpart:
         return op.counterpart.name
-    return f"another library's {op.name}" if op.name in RULES else op.name
+    return f"another library's {op.name}" if op.is_external else op.name
