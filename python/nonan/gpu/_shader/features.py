@@ -24,9 +24,9 @@ def offered(by_device: Collection[str]) -> Features:
     return frozenset(name for name, needs in _REQUIREMENTS.items() if needs.issubset(by_device))
 
 
-def instance(feature: str) -> tuple[str, Values]:
+def instance(feature: str) -> tuple[list[str], Values]:
     """The template of a feature, and the values that it is filled with."""
     if feature == "int64":
-        return "native/int64", {}
+        return ["native/int64"], {}
     there, back = ("to_u64", "from_u64") if feature == "float64" else ("", "")
-    return "native/float", float_values(feature) | {"to_scalar": there, "from_scalar": back}
+    return ["native/float"], float_values(feature) | {"to_scalar": there, "from_scalar": back}

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
-from itertools import chain
 from string import Template
 
-from nonan.gpu._shader import counterparts, features, parameters
+from nonan.gpu._shader import features, parameters
 
 _COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
 _DEFINITION_START = re.compile(r"^(?=(?:fn|struct|const|alias) )", re.MULTILINE)
@@ -20,7 +19,7 @@ _WORDS_A_TURN = 30
 @cache
 def definitions() -> dict[str, str]:
     """The text of each top-level definition, by name, for a device with no features."""
-    return _filled(chain(parameters.instances(), counterparts.instances()))
+    return _filled(parameters.instances())
 
 
 @cache
@@ -64,8 +63,8 @@ def _mentions(source: str, known: Mapping[str, str]) -> list[str]:
     return [word for word in _WORD.findall(source) if word in known]
 
 
-def _filled(instances: Iterable[tuple[str, parameters.Values]]) -> dict[str, str]:
-    texts = (_template(name).substitute(values) for name, values in instances)
+def _filled(instances: Iterable[tuple[list[str], parameters.Values]]) -> dict[str, str]:
+    texts = (_template(name).substitute(values) for names, values in instances for name in names)
     pieces = (piece.strip() for text in texts for piece in _DEFINITION_START.split(text)[1:])
     return {_WORD.findall(piece)[1]: piece for piece in pieces}
 

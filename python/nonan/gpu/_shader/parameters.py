@@ -9,6 +9,8 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 
+from nonan._ir.ops import TABLE, Accuracy, Kind
+
 Values = dict[str, object]
 
 #: The bits of the significand, with the hidden one, and of the exponent.
@@ -28,49 +30,63 @@ _QUOTIENTS = {32: (2, 30), 64: (3, 54), 128: (5, 90)}
 # By width: the places below its leading bit to which `near_ratio` can be trusted.
 _SURE_PLACES = {64: 51, 128: 69}
 _ROOT_STEPS = {32: 1, 64: 3}
-
-_COMPLEX_TEMPLATES = (
-    "complex_number",
-    "complex",
-    "complex_quick",
-    "complex_logarithm",
-    "smith",
-    "inexact",
-)
+# The bits of a digit in `fmod`.
+_DIGIT_BITS = 18
 
 
-def instances() -> Iterator[tuple[str, Values]]:
-    """Each template's name, once for each set of values that it is filled with."""
-    for template in ("word", "estimates", "kinds", "truths", "near_one", "series", "near_ratio"):
-        yield template, {}
+def instances() -> Iterator[tuple[list[str], Values]]:
+    """The names of some templates, and a set of values that they are filled with."""
+    yield ["word", "estimates", "kinds", "truths", "near_one", "series", "near_ratio"], {}
+    yield ["counterparts/constants", "counterparts/division", "counterparts/wide"], {}
+    yield ["statistics/double"], {}
     for width in (64, 128):
-        yield "multiword", widths(width)
-        yield "total", widths(width) | {"count_bits": COUNT_BITS}
+        yield ["multiword", "total"], _widths(width) | {"count_bits": COUNT_BITS}
     for width, (steps, places) in _QUOTIENTS.items():
-        yield "number", widths(width) | {"quotient_steps": steps, "quotient_places": places}
+        values = _widths(width) | {"quotient_steps": steps, "quotient_places": places}
+        yield ["number", "counterparts/polynomial"], values
     for width, steps in _ROOT_STEPS.items():
-        yield "product", widths(width) | {"root_steps": steps}
-        yield from ((template, _constants(width)) for template in ("logarithm", "argument"))
-    families = (
-        (FLOATS, float_values, ("float", "float_sum", "inexact", "real")),
-        (COMPLEXES, complex_values, _COMPLEX_TEMPLATES),
-        (INTEGERS, integer_values, ("integer", "integer_sum", "real")),
-    )
-    for names, values_of, templates in families:
-        for values in map(values_of, names):
-            yield from ((template, values) for template in (*templates, "any_type"))
-            if names is not COMPLEXES:
-                for fold, opposite in ("max", "lowest"), ("min", "highest"):
-                    own = {"fold": fold, "opposite": opposite, "identity": values[opposite]}
-                    yield "extreme", values | own
-    yield "statistics/double", {}
-    for width in (32, 64):
-        yield "statistics/divergence", widths(width)
-        yield "statistics/steps", float_values(f"float{width}")
-    yield from (("statistics/entropy", float_values(name)) for name in FLOATS)
+        values = _constants(width) | {"root_steps": steps}
+        yield ["product", "logarithm", "argument", "statistics/divergence"], values
+        yield ["counterparts/reduction", "counterparts/exponential"], values
+        yield ["counterparts/circular", "counterparts/gamma"], values
+    for name in FLOATS:
+        values = float_values(name)
+        yield from _of_any_real(values)
+        yield ["float", "float_sum", "inexact", "counterparts/float_exact"], values
+        yield ["statistics/entropy"], values
+        if name.endswith("16"):
+            yield ["counterparts/floor_divide_16"], values
+        else:
+            yield ["counterparts/floor_divide", "statistics/steps"], values
+        yield from ((["counterparts/rounded"], values | it) for it in _inexact_functions(values))
+    for values in map(_integer_values, INTEGERS):
+        yield from _of_any_real(values)
+        yield ["integer", "integer_sum", "counterparts/integer_exact"], values
+    for values in map(_complex_values, COMPLEXES):
+        yield ["any_type", "counterparts/logical", "inexact", "smith"], values
+        yield ["complex_number", "complex", "complex_quick", "complex_logarithm"], values
+        yield ["counterparts/complex_powers"], values
 
 
-def widths(width: int) -> Values:
+def _of_any_real(values: Values) -> Iterator[tuple[list[str], Values]]:
+    yield ["any_type", "counterparts/logical", "real"], values
+    for fold, opposite in ("max", "lowest"), ("min", "highest"):
+        own = {"fold": fold, "opposite": opposite, "identity": values[opposite]}
+        yield ["extreme"], values | own
+
+
+def _inexact_functions(values: Values) -> Iterator[Values]:
+    for op in TABLE.values():
+        if op.kind is Kind.COUNTERPART and op.accuracy is not Accuracy.EXACT:
+            names = "xy"[: op.arity]
+            yield {
+                "function": op.name,
+                "parameters": ", ".join(f"{name}: {values['T']}" for name in names),
+                "arguments": ", ".join(f"unpack_{values['t']}({name})" for name in names),
+            }
+
+
+def _widths(width: int) -> Values:
     return {"w": width, "h": width // 2, "W": width * 2}
 
 
@@ -81,7 +97,7 @@ def literal(value: int, width: int) -> str:
 
 def _real(name: str, bits: int, signed: bool) -> Values:
     width = max(bits, 32)
-    return widths(width) | {
+    return _widths(width) | {
         "t": name,
         "T": f"U{width}",
         "sign": literal(signed << (bits - 1), width),
@@ -98,13 +114,14 @@ def float_values(name: str) -> Values:
     precision, exponent_bits = FLOATS[name]
     width = max(precision + exponent_bits, 32)
     top_field = (1 << exponent_bits) - 1
-    fraction_bits = precision - 1
+    bias, fraction_bits = top_field // 2, precision - 1
     return _real(name, precision + exponent_bits, signed=True) | {
         "precision": precision,
-        "bias": top_field // 2,
+        "bias": bias,
         "top_field": top_field,
         "field_shift": fraction_bits % 32,
         "one": literal(_one(name), width),
+        "half": literal((bias - 1) << fraction_bits, width),
         "infinity": literal(top_field << fraction_bits, width),
         "nan": literal((2 * top_field + 1) << (fraction_bits - 1), width),
         "lowest": f"INFINITY_{name} | SIGN_{name}",
@@ -112,10 +129,13 @@ def float_values(name: str) -> Values:
         "count_in_total_width": "count" if width == 32 else "U128(count, 0u, 0u)",
         "to_number64": "widened_32" if width == 32 else "",
         "from_number64": "narrowed_64" if width == 32 else "",
+        "most_digits": (2 * bias + precision) // _DIGIT_BITS + 1,
+        # ml_dtypes keeps the sign of a zero, and NumPy drops it.
+        "sign_of_zero": "x" if name == "bfloat16" else "(x ^ x)",
     }
 
 
-def complex_values(name: str) -> Values:
+def _complex_values(name: str) -> Values:
     bits = 2 * sum(FLOATS[COMPLEXES[name]])
     return float_values(COMPLEXES[name]) | {
         "t": name,
@@ -127,9 +147,10 @@ def complex_values(name: str) -> Values:
     }
 
 
-def integer_values(name: str) -> Values:
+def _integer_values(name: str) -> Values:
     bits = INTEGERS[name]
     return _real(name, bits, signed=name.startswith("int")) | {
+        "bits": bits,
         "lowest": f"SIGN_{name}",
         "highest": f"MASK_{name} ^ SIGN_{name}",
         "addition": "x | y" if name == "bool" else f"add_{max(bits, 32)}(x, y) & MASK_{name}",
@@ -147,7 +168,7 @@ def _constants(width: int) -> Values:
         return sum(terms, Fraction(0))
 
     root_two = Fraction(math.isqrt(2 << 128), 1 << 64)
-    return widths(width) | {
+    return _widths(width) | {
         "log_two": fixed(Fraction(decimal.Context(prec=40).ln(2)), width),
         "quarter_pi": fixed(4 * arccot(5) - arccot(239), width),  # Machin's formula
         "root_two": literal(int(root_two * 2**31), 32),
