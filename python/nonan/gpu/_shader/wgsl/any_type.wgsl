@@ -8,6 +8,8 @@ fn mul_no_nan_$t(x: $T, y: $T) -> $T {
     return multiply_$t(x, y);
 }
 
+fn square_$t(x: $T) -> $T { return multiply_$t(x, x); }
+
 fn isfinite_$t(x: $T) -> u32 { return 1u ^ (isnan_$t(x) | isinf_$t(x)); }
 
 fn not_equal_$t(x: $T, y: $T) -> u32 { return 1u ^ equal_$t(x, y); }

@@ -2,6 +2,8 @@
 
 fn subtract_$t(x: $T, y: $T) -> $T { return add_$t(x, negative_$t(y)); }
 
+fn reciprocal_$t(x: $T) -> $T { return divide_$t(ONE_$t, x); }
+
 fn log_$t(y: $T) -> $T { return times_log_$t(ONE_$t, y); }
 
 fn log1p_$t(y: $T) -> $T { return times_log1p_$t(ONE_$t, y); }

@@ -1,9 +1,5 @@
 // Exponentials, roots and powers of $t. The special values of the first two are those of C.
 
-fn square_$t(z: $T) -> $T { return multiply_$t(z, z); }
-
-fn reciprocal_$t(z: $T) -> $T { return divide_$t(ONE_$t, z); }
-
 // The modulus is not rounded to the format, so it may overflow where a part does not.
 fn exp_$t(bits: $T) -> $T {
     let z = unpack_$t(bits);

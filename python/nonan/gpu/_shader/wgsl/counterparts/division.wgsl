@@ -17,9 +17,3 @@ fn whole_quotient_64(a: U64, b: U64) -> U64 {
     }
     return add_64(quotient, from_word_64(u32(!less_64(remainder, b))));
 }
-
-// 2^bits · remainder / divisor, from their top words, low by 1 to 15 parts in 2^23.
-fn estimate_digit(remainder: u32, divisor: u32, bits: u32) -> u32 {
-    let low_radix = f32(1u << bits) * (1.0 - 0x1p-20f);
-    return u32(estimate_ratio(f32(remainder), f32(divisor)) * low_radix);
-}

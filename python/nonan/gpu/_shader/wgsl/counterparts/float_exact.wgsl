@@ -1,9 +1,5 @@
 // The ops on $t that have NumPy's bits.
 
-fn square_$t(x: U$w) -> U$w { return multiply_$t(x, x); }
-
-fn reciprocal_$t(x: U$w) -> U$w { return divide_$t(ONE_$t, x); }
-
 fn sign_$t(x: U$w) -> U$w {
     let of_number = select(ONE_$t | (x & SIGN_$t), $sign_of_zero, is_zero_$t(x));
     return select(of_number, x, isnan_$t(x) == 1u);
@@ -58,7 +54,7 @@ fn fmod_$t(x: U$w, y: U$w) -> U$w {
     var places = u32(a.exponent - b.exponent);
     for (var i = 0u; i < ${most_digits}u && places > 0u; i++) {
         let bits = min(places, 18u);
-        let digit = estimate_digit(top_word_$w(remainder), top_word_$w(divisor), bits);
+        let digit = estimate_scaled(top_word_$w(remainder), estimate_digit_scale(top_word_$w(divisor), bits));
         remainder = sub_$w(shl_$w(remainder, bits), mul_low_$w(divisor, from_word_$w(digit)));
         places -= bits;
     }

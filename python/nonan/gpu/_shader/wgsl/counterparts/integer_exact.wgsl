@@ -6,8 +6,6 @@ fn ceil_$t(x: U$w) -> U$w { return x; }
 
 fn trunc_$t(x: U$w) -> U$w { return x; }
 
-fn square_$t(x: U$w) -> U$w { return multiply_$t(x, x); }
-
 fn sign_$t(x: U$w) -> U$w {
     return select(from_word_$w(u32(!is_zero_$w(x))), MASK_$t, is_negative_$t(x));
 }
