@@ -32,26 +32,25 @@ def matmul(replayer: "Replayer", node: Node, a: Any, b: Any) -> Any:
 
 
 def _with_special_terms(replayer: "Replayer", a: Any, b: Any, *, is_complex: bool) -> Any:
-    names = ("where", "isfinite", "isinf", "complex_from_parts")
-    where, isfinite, isinf, from_parts = map(replayer.function, names)
-    assert where and isfinite and isinf and from_parts
+    xp = replayer.xp
 
     def both_ways(special: Callable[[Any], Any], x: Any, y: Any, of_a: Any, of_b: Any) -> Any:
         """Those of each operand's special entries with the other's marks, in one product."""
         left = [replayer.cast(it, _COUNTS) for it in (special(x), of_a)]
         right = [replayer.cast(it, _COUNTS) for it in (of_b, special(y))]
-        return replayer.concatenate(left, -1) @ replayer.concatenate(right, -2)
+        return xp.concatenate(left, -1) @ xp.concatenate(right, -2)
 
     def sign(x: Any) -> Any:
         return replayer.cast(x > 0, _COUNTS) - replayer.cast(x < 0, _COUNTS)
 
     def special_terms(x: Any, y: Any) -> Any:
-        count = both_ways(lambda it: ~isfinite(it), x, y, a != 0, b != 0)
-        signs = both_ways(lambda it: where(isinf(it), sign(it), 0), x, y, sign(x), sign(y))
-        return where(count == 0, 0, where(abs(signs) == count, signs * math.inf, math.nan))
+        count = both_ways(lambda it: ~xp.isfinite(it), x, y, a != 0, b != 0)
+        signs = both_ways(lambda it: xp.where(xp.isinf(it), sign(it), 0), x, y, sign(x), sign(y))
+        return xp.where(count == 0, 0, xp.where(abs(signs) == count, signs * math.inf, math.nan))
 
-    product = where(isfinite(a), a, 0) @ where(isfinite(b), b, 0)
+    product = xp.where(xp.isfinite(a), a, 0) @ xp.where(xp.isfinite(b), b, 0)
     if not is_complex:
         return product + special_terms(a, b)
     real = special_terms(a.real, b.real) - special_terms(a.imag, b.imag)
-    return product + from_parts(real, special_terms(a.real, b.imag) + special_terms(a.imag, b.real))
+    imag = special_terms(a.real, b.imag) + special_terms(a.imag, b.real)
+    return product + xp.complex_from_parts(real, imag)

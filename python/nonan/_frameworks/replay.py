@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -29,7 +30,6 @@ from nonan._ir.ops import (
     SCATTER_ADD,
     SIZE,
     VIEW,
-    Composite,
     Foreign,
 )
 from nonan._ir.resize import renumbering
@@ -52,19 +52,13 @@ class Replayer(ABC):
 
     #: What messages call the framework.
     name: str
+    #: Its functions, by the names that NumPy and the table of ops give them.
+    xp: SimpleNamespace
 
     def __init__(self, formula: Formula, saves: Saves | None = None) -> None:
-        """`saves` tells the statistics that are left to `fused`."""
+        """`saves` tells the statistics that are left to the framework's own fused ops."""
         self._graph = with_late_broadcasts(portable(formula.graph, saves))
         self._lengths = renumbering(formula.by_stand_in())
-
-    def fused(self, node: Node, operands: Sequence[Any]) -> Any:
-        """A statistic, or one of its passes, by the framework's own fused ops."""
-        raise TypeError(f"{self.name} has no fused op for {node.op}")
-
-    @abstractmethod
-    def function(self, name: str) -> Callable[..., Any] | None:
-        """What does the same as the element-wise op of this name."""
 
     @abstractmethod
     def literal(self, value: NDArray[Any]) -> Any: ...
@@ -76,15 +70,8 @@ class Replayer(ABC):
     def cast(self, x: Any, dtype: DType) -> Any: ...
 
     @abstractmethod
-    def broadcast(self, x: Any, shape: Shape) -> Any: ...
-
-    @abstractmethod
     def select(self, x: Any, picks: Sequence[Pick | None], order: Sequence[int]) -> Any:
         """These indices along each axis, or all, and then the axes in this order."""
-
-    @abstractmethod
-    def reduce(self, name: str, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-        """Over at least one axis."""
 
     @abstractmethod
     def add_at(self, total: Any, picks: Sequence[Pick | None], part: Any) -> Any:
@@ -104,9 +91,6 @@ class Replayer(ABC):
     @abstractmethod
     def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Any, is_wide: bool) -> Any:
         """The transpose of `gather`; if wide, in as wide a dtype as the device has."""
-
-    @abstractmethod
-    def concatenate(self, parts: Sequence[Any], axis: int) -> Any: ...
 
     def sum_by_groups(self, shape: Shape, key: tuple[Any, ...], values: Any) -> Any:
         """As `scatter_add`, where a place may get most of the values."""
@@ -136,8 +120,6 @@ class Replayer(ABC):
 
     def _step(self, node: Node, operands: list[Any]) -> Any:
         op, x, shape = node.op, operands[0], self._lengths(node.shape)
-        if isinstance(op, Composite):
-            return self.fused(node, operands)
         if op is ADD_AT:
             return self.add_at(x, self._picks(node.params["selection"]), operands[1])
         if op is GATHER:
@@ -157,24 +139,24 @@ class Replayer(ABC):
         if op is MATMUL:
             return matmul(self, node, *operands)
         if op is CONCATENATE:
-            return self.concatenate(operands, node.params["axis"])
+            return self.xp.concatenate(operands, node.params["axis"])
         if op is ARANGE:
             return self.arange(*shape)
         if op is CAST:
             return x
         if op is BROADCAST:
-            return self.broadcast(x, shape)
+            return self.xp.broadcast_to(x, shape)
         if op is VIEW:
             (move,) = node.params["moves"]
             return x.reshape(shape) if isinstance(move, Reshape) else self._selected(x, move)
         if op.reduction:
-            axes = node.params["axes"]
-            return self.reduce(op.name, x, axes, len(shape) == x.ndim) if axes else x
+            axes, reduce = node.params["axes"], getattr(self.xp, op.name)
+            return reduce(x, axes, keepdims=len(shape) == x.ndim) if axes else x
         name = op.name
         if isinstance(op, Foreign):
             is_numpys = not op.is_external and op.ufunc.nout == 1
             name = op.counterpart.name if op.counterpart else name if is_numpys else ""
-        if not (name and (function := self.function(name))):
+        if (function := getattr(self.xp, name, None)) is None:
             raise TypeError(
                 f"{self.name} has no op that nonan can run in place of {op}; apply it before the "
                 "formula, or write it with other ops"
@@ -182,11 +164,9 @@ class Replayer(ABC):
         return function(*operands)
 
     def _greatest(self, shape: Shape, along: Sequence[int], values: Any, codes: Any) -> Any:
-        where = self.function("where")
-        assert where
         codes = codes[(None,) * (values.ndim - codes.ndim)]
-        key = self._key(shape, along, [where(codes < 0, 0, codes)])
-        return self.scatter_max(shape, key, where(codes < 0, -math.inf, values))
+        key = self._key(shape, along, [self.xp.where(codes < 0, 0, codes)])
+        return self.scatter_max(shape, key, self.xp.where(codes < 0, -math.inf, values))
 
     def _key(self, shape: Shape, along: Sequence[int], given: Sequence[Any]) -> tuple[Any, ...]:
         indices = [self.index(it, shape[axis]) for axis, it in zip(along, given, strict=True)]

@@ -5,7 +5,7 @@ with at most one newer element and two older ones.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from nonan._ir.graph import Node
@@ -22,38 +22,33 @@ _EMPTY = {"sum": [0.0], "logsumexp": [-math.inf], "mean": [0.0, -math.inf]}
 
 
 class _Windows:
-    def __init__(self, replayer: "Replayer", node: Node) -> None:
-        self._replayer, self._result = replayer, node.params["result"]
+    def __init__(self, xp: Any, node: Node) -> None:
+        self._xp, self._result = xp, node.params["result"]
         self._rate = math.log(2) / (Extent.of(node).halflife or math.inf)
         self._empty = _EMPTY[self._result]
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = self._replayer.function(name)
-        assert function
-        return function
-
     def _merge(self, older: State, newer: State, age: int) -> State:
-        lost = age * self._rate
+        xp, lost = self._xp, age * self._rate
         if self._result == "logsumexp":
-            return [self.logaddexp(older[0] - lost, newer[0])]
+            return [xp.logaddexp(older[0] - lost, newer[0])]
         if self._result == "sum":
             (first,), root = older, math.exp(-lost / 2)
-            first = self.where(self.isfinite(first), first * root * root, first) if lost else first
+            first = xp.where(xp.isfinite(first), first * root * root, first) if lost else first
             return [first + newer[0]]
         (first, of_first), (second, of_second) = (older[0], older[1] - lost), newer
-        weight, leads = self.logaddexp(of_first, of_second), of_first > of_second
-        base, other = self.where(leads, first, second), self.where(leads, second, first)
-        share = self.exp(self.minimum(of_first, of_second) - weight)
+        weight, leads = xp.logaddexp(of_first, of_second), of_first > of_second
+        base, other = xp.where(leads, first, second), xp.where(leads, second, first)
+        share = xp.exp(xp.minimum(of_first, of_second) - weight)
         # From the heavier one, so that equal values stay so, and a spike cancels nothing.
         mean = base + (other * share - base * share)
-        mean = self.where(self.isfinite(first) & self.isfinite(second), mean, first + second)
-        return [self.where(weight == -math.inf, 0, mean), weight]
+        mean = xp.where(xp.isfinite(first) & xp.isfinite(second), mean, first + second)
+        return [xp.where(weight == -math.inf, 0, mean), weight]
 
     def padded(self, state: State, before: Any, after: Any) -> State:
         def pad(x: Any, value: float) -> Any:
-            one = self.full_like(x[..., :1], value)
-            ends = (self._replayer.broadcast(one, (*x.shape[:-1], n)) for n in (before, after))
-            return self._replayer.concatenate([next(ends), x, next(ends)], -1)
+            one = self._xp.full_like(x[..., :1], value)
+            ends = (self._xp.broadcast_to(one, (*x.shape[:-1], n)) for n in (before, after))
+            return self._xp.concatenate([next(ends), x, next(ends)], -1)
 
         return list(map(pad, state, self._empty))
 
@@ -79,19 +74,19 @@ class _Windows:
             at_even = self._merge(self._earlier(odd, pairs + 1), at_even, (size - 1) * stride)
             at_odd = self._merge(self._earlier(even, pairs), at_odd, (size - 1) * stride)
         joined = (
-            self._replayer.concatenate([first[..., None], second[..., None]], -1)
+            self._xp.concatenate([first[..., None], second[..., None]], -1)
             for first, second in zip(at_even, at_odd, strict=True)
         )
         return [it.reshape(*it.shape[:-2], 2 * half)[..., :length] for it in joined]
 
 
 def in_windows(replayer: "Replayer", node: Node, operands: Sequence[Any]) -> Any:
-    extent, (axis,), windows = Extent.of(node), node.params["axes"], _Windows(replayer, node)
+    extent, (axis,), windows = Extent.of(node), node.params["axes"], _Windows(replayer.xp, node)
     if not node.size:
         return operands[0]
 
     def flipped(x: Any) -> Any:
-        return windows.flip(x, (-1,)) if extent.is_reversed else x
+        return replayer.xp.flip(x, (-1,)) if extent.is_reversed else x
 
     state: State = [flipped(it.swapaxes(axis, -1)) for it in operands]
     length, before, after = state[0].shape[-1], extent.before, extent.after or 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -56,9 +57,7 @@ def _in_runs(places: Any, size: Any) -> tuple[Any, Any, Any]:
 
 class _JaxReplayer(Replayer):
     name = "JAX"
-
-    def function(self, name: str) -> Callable[..., Any] | None:
-        return _OTHERWISE.get(name) or getattr(jnp, name, None)
+    xp = SimpleNamespace(**vars(jnp) | _OTHERWISE)
 
     def literal(self, value: NDArray[Any]) -> Any:
         return jnp.asarray(value)
@@ -69,9 +68,6 @@ class _JaxReplayer(Replayer):
     def cast(self, x: Any, dtype: DType) -> Any:
         x = x if dtype.kind in "bc" or x.dtype.kind != "c" else x.real
         return jax.lax.convert_element_type(x, jax.dtypes.canonicalize_dtype(dtype))
-
-    def broadcast(self, x: Any, shape: Shape) -> Any:
-        return jnp.broadcast_to(x, shape)
 
     def select(self, x: Any, picks: Sequence[Pick | None], order: Sequence[int]) -> Any:
         backwards = [axis for axis, it in enumerate(picks) if it and it.is_reversed]
@@ -130,12 +126,6 @@ class _JaxReplayer(Replayer):
                 "it a size that is at least the greatest length"
             )
         return length
-
-    def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
-        return jnp.concatenate(parts, axis)
-
-    def reduce(self, name: str, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-        return getattr(jnp, name)(x, axes, keepdims=keepdims)
 
 
 def replay(formula: Formula, *inputs: Any) -> list[Any]:

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from nonan._frameworks.formula import Formula
 from nonan._frameworks.replay import Pick, Replayer
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node
+from nonan._ir.ops import Composite
 from nonan._ir.shapes import Shape
 from nonan.torch import _internals as internals
 from nonan.torch._fused_ops import FusedOps, saves_for
@@ -30,7 +32,9 @@ def _from_parts(*parts: torch.Tensor) -> torch.Tensor:
 
 #: Where PyTorch has another name than NumPy's, or means something else by that.
 _OTHERWISE: dict[str, Callable[..., Any]] = {
+    "broadcast_to": lambda x, shape: x.expand(shape),
     "complex_from_parts": _from_parts,
+    "concatenate": torch.cat,
     "conjugate": torch.conj_physical,
     "equal": torch.eq,
     "expit": torch.sigmoid,
@@ -38,6 +42,8 @@ _OTHERWISE: dict[str, Callable[..., Any]] = {
     "gammaln": torch.lgamma,
     "invert": torch.bitwise_not,
     "left_shift": torch.bitwise_left_shift,
+    "max": torch.amax,
+    "min": torch.amin,
     "power": torch.pow,
     "right_shift": torch.bitwise_right_shift,
     "rint": torch.round,
@@ -45,8 +51,6 @@ _OTHERWISE: dict[str, Callable[..., Any]] = {
 }
 #: From so many terms on, waiting for the device takes less than four more matrix products do.
 _WORTH_A_WAIT = 2**28
-_REDUCTIONS = {"max": "amax", "min": "amin"}
-
 
 #: These take a Python number, which saves filling a tensor. CUDA would divide by its reciprocal.
 _WITH_A_NUMBER: dict[str, Callable[..., Any]] = {
@@ -72,17 +76,12 @@ class _TorchReplayer(Replayer):
     """A literal stays in NumPy until an op needs it as a tensor."""
 
     name = "PyTorch"
+    xp = SimpleNamespace(**vars(torch) | _OTHERWISE)
 
     def __init__(self, formula: Formula, tensors: Sequence[torch.Tensor]) -> None:
         super().__init__(formula, saves := saves_for(tensors))
         self._is_eager = saves is not None
         self._device, self._fused_ops = tensors[0].device, FusedOps()
-
-    def fused(self, node: Node, operands: Sequence[Any]) -> Any:
-        return self._fused_ops.run(node, operands)
-
-    def function(self, name: str) -> Callable[..., Any] | None:
-        return _OTHERWISE.get(name) or getattr(torch, name, None)
 
     def literal(self, value: NDArray[Any]) -> Any:
         return value
@@ -100,15 +99,15 @@ class _TorchReplayer(Replayer):
             if not number.shape and number.dtype.kind in "fiV":
                 given = (number.item() if it is number else it for it in operands)
                 return _WITH_A_NUMBER[node.op.name](*given)
-        return super()._step(node, list(map(self.as_tensor, operands)) if literals else operands)
+        operands = list(map(self.as_tensor, operands)) if literals else operands
+        if isinstance(node.op, Composite):
+            return self._fused_ops.run(node, operands)
+        return super()._step(node, operands)
 
     def cast(self, x: Any, dtype: DType) -> Any:
         if x.dtype is (wanted := TORCH_DTYPES[dtype]):
             return x
         return (x.real if x.is_complex() and dtype.kind not in "bc" else x).to(wanted)
-
-    def broadcast(self, x: Any, shape: Shape) -> Any:
-        return x.expand(shape)
 
     def select(self, x: Any, picks: Sequence[Pick | None], order: Sequence[int]) -> Any:
         for axis, pick in enumerate(picks):
@@ -160,12 +159,6 @@ class _TorchReplayer(Replayer):
 
     def fixed(self, length: Any) -> int:
         return int(length)
-
-    def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
-        return torch.cat(list(parts), axis)
-
-    def reduce(self, name: str, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-        return getattr(torch, _REDUCTIONS.get(name, name))(x, axes, keepdims)
 
 
 def _own(result: torch.Tensor, taken: Sequence[torch.Tensor]) -> torch.Tensor:
