@@ -10,7 +10,6 @@ import numpy as np
 from nonan._array.functions import xp
 from nonan._array.operands import A_FORMULA, Opaque, Refused, as_array
 from nonan._compile.executables import run_fused
-from nonan._interop.capture import Capture, capture
 from nonan._interop.missing import Mask, any_of, missing_results, without
 from nonan._interop.missing import of_columns as of_columns_with_gaps
 from nonan._ir.graph import Graph, Node
@@ -18,6 +17,7 @@ from nonan._ir.ops import SCALAR, VIEW, WHERE, Kind
 from nonan._stats import products
 from nonan._stats.matrices import Matrix
 from nonan._stats.request import Request
+from nonan._trace.call import end, filled, run_body
 from nonan._trace.interpreter import record_all
 from nonan._trace.pytrees import map_nested
 from nonan._trace.trace import Trace
@@ -83,15 +83,14 @@ def matmul(a: Any, b: Any, skipna: bool) -> Any:
     """A masked factor drops its term. As in `np.ma.dot`, an entry with no term left is masked."""
     (a, of_a), (b, of_b) = _values(a), _values(b)
     product = products.matmul(a, b, skipna=skipna)
-    marks = (
-        it != 0
-        if products.is_sparse(it)
-        else np.ones(np.shape(it), bool)
-        if mask is None
-        else ~mask
-        for it, mask in ((a, of_a), (b, of_b))
-    )
-    return _masked(product, products.matmul(*(it.astype(np.float32) for it in marks)) == 0)
+    counts = products.matmul(_present(a, of_a), _present(b, of_b))
+    return _masked(product, counts == 0)
+
+
+def _present(factor: Any, mask: Mask) -> Any:
+    if products.is_sparse(factor):
+        return (factor != 0).astype(np.float32)
+    return np.ones(np.shape(factor), np.float32) if mask is None else (~mask).astype(np.float32)
 
 
 def of_columns(matrix: Matrix, x: Any, w: Any) -> Any:
@@ -101,8 +100,10 @@ def of_columns(matrix: Matrix, x: Any, w: Any) -> Any:
 class _MaskedTrace(Trace):
     __slots__ = ("powers",)
     hides_masks = True
-    #: The nodes that `**` gave. It masks whatever is not finite.
-    powers: set[int]
+
+    def __init__(self) -> None:
+        #: The nodes that `**` gave. It masks whatever is not finite.
+        self.powers: set[int] = set()
 
     def note_power(self, value: Any) -> Any:
         self.powers.add(self.node_of(value))
@@ -110,24 +111,20 @@ class _MaskedTrace(Trace):
 
 
 def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    args, kwargs = map_nested((args, kwargs), _opened)
-    powers: set[int] = set()
+    given, keywords = map_nested((args, kwargs), _opened)
+    return run_body(body, given, keywords, _with_masks, _MaskedTrace)
 
-    def new_trace() -> Trace:
-        trace = _MaskedTrace()
-        trace.powers = powers
-        return trace
 
-    captured = capture(body, args, kwargs, new_trace)
-    all_sources = _sources(captured)
-    are_masked = list(map(bool, all_sources))
-    computed = run_fused(
-        partial(_with_domains, captured.graph, are_masked, powers), captured.values(), {}
-    )
-    pairs = zip(computed, (all_sources[it] for it in captured.graph.results), strict=True)
-    return captured.with_results(
-        [_like(it, outside, sources) if sources else it for (it, outside), sources in pairs]
-    )
+def _with_masks(trace: Any, returned: Any) -> Any:
+    """What the body returned, computed."""
+    end(trace, returned)
+    graph, leaves = trace.graph(), trace.values()
+    sources = _sources(graph.nodes, leaves)
+    formula = partial(_with_domains, graph, list(map(bool, sources)), trace.powers)
+    computed = run_fused(formula, [it.values if type(it) is Opaque else it for it in leaves], {})
+    pairs = zip(computed, (sources[it] for it in graph.results), strict=True)
+    results = [_like(it, outside, own) if own else it for (it, outside), own in pairs]
+    return filled(returned, results)
 
 
 def _with_domains(
@@ -162,13 +159,13 @@ def _like(result: Any, outside: Mask, sources: Collection[Opaque]) -> Any:
     return masked
 
 
-def _sources(captured: Capture) -> list[dict[Opaque, None]]:
+def _sources(nodes: Sequence[Node], leaves: Sequence[Any]) -> list[dict[Opaque, None]]:
     """The masked arrays that each node comes of. Raises TypeError unless that is element-wise."""
     sources: list[dict[Opaque, None]] = []
-    nodes = captured.graph.nodes
-    for position, node in enumerate(nodes):
-        own = captured.opaque(position)
-        found = dict.fromkeys([own] if own else (it for arg in node.args for it in sources[arg]))
+    for node in nodes:
+        found = dict.fromkeys(it for arg in node.args for it in sources[arg])
+        if node.is_input and type(leaf := leaves[node.params["index"]]) is Opaque:
+            found[leaf] = None
         if found and (node.op.has_axes or node.op is VIEW or node.op.kind is Kind.CALL):
             raise TypeError(
                 "a fused formula on a MaskedArray must be element-wise, and this one "

@@ -14,7 +14,6 @@ from dask.delayed import delayed
 from nonan._array.functions import xp
 from nonan._array.operands import Opaque, as_array
 from nonan._compile.lower import lowered_node
-from nonan._interop.capture import Capture, capture
 from nonan._interop.dask import blocks, groups, windows
 from nonan._ir.graph import Graph, Node
 from nonan._ir.ops import (
@@ -44,8 +43,10 @@ from nonan._stats.request import Request
 from nonan._stats.scaling import on_parts
 from nonan._stats.statistic import STATISTICS, Reduction, State, Statistic
 from nonan._stats.totals import Total, fold, near_one, one, ratio, sum_by_kernel
+from nonan._trace.call import end, filled, run_body
 from nonan._trace.interpreter import interpret, rewritten
 from nonan._trace.pytrees import map_nested
+from nonan._trace.trace import Trace
 from nonan._trace.traced import Traced
 
 da: Any = dask.array
@@ -124,13 +125,17 @@ def _opened(operand: Any) -> Any:
 
 
 def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    captured = capture(body, *map_nested((args, kwargs), _opened))
-    return captured.with_results(_compute(captured))
+    given, keywords = map_nested((args, kwargs), _opened)
+    return run_body(body, given, keywords, _lazily)
 
 
-def _compute(captured: Capture) -> list[Any]:
-    """The results, still lazy."""
-    graph, leaves = captured.graph, captured.values()
+def _lazily(trace: Trace, returned: Any) -> Any:
+    """What the body returned, with dask's arrays in place of its traced values."""
+    end(trace, returned)
+    graph, leaves = (
+        trace.graph(),
+        [it.values if type(it) is Opaque else it for it in trace.values()],
+    )
     while any(map(_is_for_kernels, graph.nodes)):
         graph = rewritten(graph, _lowered)
     nodes = graph.nodes
@@ -186,7 +191,7 @@ def _compute(captured: Capture) -> list[Any]:
         elif node.op.reduction:
             terms = nodes[node.args[0]]
             arrays[position] = _reduction(node, terms, *_piece(nodes, node.args, arrays))
-    return [copy.copy(whole(result)) for result in graph.results]
+    return filled(returned, [copy.copy(whole(result)) for result in graph.results])
 
 
 def _only_adds_axes(move: Move) -> bool:
