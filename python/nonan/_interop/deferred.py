@@ -229,14 +229,6 @@ def _eagerly(function: Function, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def _in_place(name: str) -> Function:
-    def write(self: "Deferred", other: Any) -> Any:
-        result = _eagerly(getattr(operator, name), self, other)
-        return self if result is self.step.array else result
-
-    return write
-
-
 def _view_attribute(name: str) -> property:
     return property(lambda self: self._apply(operator.attrgetter(name), self, _is_view=True))
 
@@ -251,23 +243,20 @@ class Deferred(NDArrayOperatorsMixin):
 
     def _apply(self, function: Function, *args: Any, _is_view: bool = False, **kwargs: Any) -> Any:
         """The arrays among the positional arguments are its operands."""
-        result = NotImplemented
-        if not any(map(is_array_like, items_of(kwargs))):
-            is_operand = [is_array_like(it) for it in args]
-            others = [
-                None if chosen else (it,) for it, chosen in zip(args, is_operand, strict=True)
-            ]
-            operands = [it for it, chosen in zip(args, is_operand, strict=True) if chosen]
-            is_hidden = any(map(is_array_like, items_of(others)))
-            if operands and not is_hidden and (args[0] is self or not _is_view):
-                bound = partial(_with_others, FUNCTIONS.get(function, function), others, kwargs)
-                result = self.scope.record(bound, operands, is_view=_is_view)
+        result, operands = NotImplemented, [it for it in args if is_array_like(it)]
+        others = [None if is_array_like(it) else (it,) for it in args]
+        is_hidden = any(map(is_array_like, items_of((others, kwargs))))
+        if operands and not is_hidden and (args[0] is self or not _is_view):
+            bound = partial(_with_others, FUNCTIONS.get(function, function), others, kwargs)
+            result = self.scope.record(bound, operands, is_view=_is_view)
         return _eagerly(function, *args, **kwargs) if result is NotImplemented else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
             return _eagerly(getattr(ufunc, method), *inputs, **options)
-        return self._apply(ufunc, *inputs, **options)
+        result = self._apply(ufunc, *inputs, **options)
+        # After `x += y`, which arrives with `out=x`, later steps on `x` are still deferred.
+        return self if result is self.step.array else result
 
     def __array_function__(
         self, function: Function, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -315,10 +304,9 @@ class Deferred(NDArrayOperatorsMixin):
     def __rpow__(self, base: Any, /) -> Any:
         return self._apply(operator.pow, base, self)
 
-    __iadd__, __isub__, __imul__ = map(_in_place, ["iadd", "isub", "imul"])
-    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, ["itruediv", "ifloordiv", "imod"])
-    __ipow__, __ilshift__, __irshift__ = map(_in_place, ["ipow", "ilshift", "irshift"])
-    __iand__, __ior__, __ixor__ = map(_in_place, ["iand", "ior", "ixor"])
+    def __ipow__(self, exponent: Any, /) -> Any:
+        result = _eagerly(operator.ipow, self, exponent)
+        return self if result is self.step.array else result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(computed(self), dtype, copy=copy)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from nonan._stats import weighted_mean
-from nonan._trace.traced import Traced
 
 
 def _nansum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
@@ -42,13 +41,6 @@ def _full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
     return traced.broadcast_against(x)
 
 
-def _broadcast_to(x: Any, shape: Any, subok: bool = False) -> Any:
-    if type(x) is not Traced:
-        return np.broadcast_to(x, shape)
-    shape = np.broadcast_to(np.broadcast_to(False, x.shape), shape).shape
-    return x.broadcast_against(x.trace.zeros(np.dtype(bool), shape))
-
-
 FUNCTIONS: dict[object, Callable[..., Any]] = {
     np.mean: _mean,
     np.nansum: _nansum,
@@ -58,7 +50,6 @@ FUNCTIONS: dict[object, Callable[..., Any]] = {
     np.full_like: _full_like,
     np.zeros_like: lambda x, dtype=None: _full_like(x, 0, dtype),
     np.ones_like: lambda x, dtype=None: _full_like(x, 1, dtype),
-    np.broadcast_to: _broadcast_to,
 }
 #: Those whose result shares its operand's memory.
 VIEWS: set[object] = {np.broadcast_to, np.expand_dims, np.moveaxis, np.swapaxes, np.transpose}
