@@ -58,6 +58,14 @@ def test_reductions_skip_nan_and_slices_are_aligned():
     assert check(lambda x: x[1:] - x[:-1], xr.DataArray([1, 2, 4], {"t": [0, 1, 2]})) == [0]
 
 
+def test_a_broadcast_keeps_the_order_in_memory():
+    def body(x):
+        return (x + 1).expand_dims(k=2, axis=1) * 2
+
+    x = xr.DataArray(np.ones((3, 4), order="F"), dims=["i", "j"])
+    assert check(body, x).values.strides == body(x).values.strides
+
+
 def test_xarrays_options_hold():
     x, y = xr.DataArray([1, 2], {"t": [0, 1]}, attrs={"a": 1}), xr.DataArray([3, 4], {"t": [1, 2]})
     with xr.set_options(arithmetic_join="outer", keep_attrs=False):
