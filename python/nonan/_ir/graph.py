@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,24 +27,41 @@ class Zeros(enum.IntEnum):
     IN_PLACES = enum.auto()
 
 
-class Params(dict[str, Any]):
-    """The named parameters of a node. They must not change, since a node is hashed."""
+class Params(Mapping[str, Any]):
+    """The named parameters of a node. They cannot change, so that a node can be hashed."""
 
-    __slots__ = ("_hash",)
+    __slots__ = ("_hash", "_items")
 
     def __init__(self, **items: Any) -> None:
-        super().__init__(items)
-        self._hash = hash(frozenset(items.items()))
+        self._items, self._hash = items, hash(frozenset(items.items()))
 
-    def __hash__(self) -> int:  # type: ignore[override]
+    def __getitem__(self, name: str) -> Any:
+        return self._items[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
         return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Params) and self._items == other._items
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For dask's workers, where strings have other hashes."""
-        return partial(Params, **self), ()
+        return partial(Params, **self._items), ()
+
+    def __repr__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self._items.items())
 
     def replace(self, **changes: Any) -> "Params":
-        return Params(**{**self, **changes})
+        return Params(**{**self._items, **changes})
 
 
 NO_PARAMS = Params()
