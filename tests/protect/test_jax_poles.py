@@ -7,7 +7,7 @@ jax = pytest.importorskip("jax")
 
 from jax.scipy import special  # noqa: E402
 from nonan.jax import protect  # noqa: E402
-from nonan.jax._protect import roots  # noqa: E402
+from nonan.jax._protect import sites  # noqa: E402
 from protect import jax_roots, smooth  # noqa: E402
 from protect.jax_support import assert_close  # noqa: E402
 
@@ -30,7 +30,7 @@ straight_sign.defjvps(lambda tangent, *_: tangent)
 
 def kinds_of_sites(function):
     closed = jax.make_jaxpr(function)(SCORES)
-    return [it.kind for it in jax.tree.leaves(roots._sites(closed, (True,)))]
+    return [it.kind for it in jax.tree.leaves(sites.layout(closed, (True,)))]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,73 @@ def kinds_of_sites(function):
 @pytest.mark.sweep(4)
 def test_no_slope_is_invented(function):
     assert not np.isfinite(both_modes(function, 0)).any()
+
+
+def modulus(x):
+    return jnp.sqrt(x * x)
+
+
+def unit(x, r):
+    return jnp.where(r > 0, x / r, 0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, r: jnp.where(x < 0, -1, 1) * r,
+        lambda x, r: unit(x, r) * jnp.sin(r),
+        lambda x, r: ((x > 0) * 2 - 1) * r,
+        lambda x, r: (1 - 2 * jnp.signbit(x)) * r,
+        lambda x, r: (-1.0) ** (x**3 < 0).astype(int) * r,
+        lambda x, r: jnp.where(x >= 0, r, 0) + jnp.where(x < 0, -r, 0),
+        lambda x, r: jnp.stack([r, -r])[(x < 0).astype(int)],
+        lambda x, r: lax.cond(x < 0, lambda: -1.0, lambda: 1.0) * r,
+        lambda x, r: lax.map(lambda it: jnp.where(it, -1, 1) * r, x[None] < 0)[0],
+        lambda x, r: lax.cond(r > 0, lambda: x / r, lambda: 0.0) * r,
+        lambda x, r: jnp.nan_to_num(x / r) * r,
+        lambda x, r: jnp.where(jnp.isfinite(x / r), x / r, 0) * r,
+        lambda x, r: jnp.where(r > 0, 1 / r, 0) * x * r,
+        lambda x, r: x * (jnp.tanh(r) / jnp.where(r == 0, 1, r)),
+        lambda x, r: unit(x, r)[None] @ r[None],
+        lambda x, _: jnp.real(unit(x + 0j, abs(x + 0j)) * abs(x + 0j)),
+    ],
+)
+@pytest.mark.sweep(2)
+def test_a_norm_keeps_its_nan_beside_a_comparison_that_switches(function):
+    assert np.isnan(both_modes(lambda x: function(x, modulus(x)), 0)).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, r: x * jnp.where(r > 0, jnp.sin(r) / r, 1), 1),
+        (lambda x, r: jnp.where(r > 0, jnp.sin(r) / r, 1 - r * r / 6), 0),
+        (lambda x, r: (r > 0) * r, 0),
+        (lambda x, r: jnp.tanh(unit(x, r) + r), 0),
+        (lambda x, r: unit(x, r) * r * (r > 0), 0),
+        (lambda x, r: jnp.where(r > 0, r * r * jnp.log(r), 0), 0),
+        (lambda x, r: jnp.where(x < 0, -1, 1) + r, 0),
+        (lambda x, r: lax.stop_gradient(jnp.where(x < 0, -1.0, 1.0)) * r, 0),
+        (lambda x, _: x * jnp.where(x > 0, jnp.log(x), 0), 0),
+    ],
+)
+@pytest.mark.sweep(2)
+def test_a_comparison_that_hides_no_slope_is_held_fixed(function, expected):
+    assert_close(both_modes(lambda x: function(x, modulus(x)), 0), [np.float32(expected)] * 2)
+
+
+@pytest.mark.parametrize(
+    "differences",
+    [lambda x: x[:, None] - x, lambda x: x[np.int32([0, 0, 1])] - x.take(np.int32([0, 1, 0]))],
+)
+def test_a_distance_from_a_point_to_itself_cannot_move(differences):
+    def function(x):
+        r = modulus(d := differences(x))
+        return (unit(d, r) * r * d + jnp.where(d >= 0, r * r, 0)).sum()
+
+    ours = protect(function)
+    found = jax.jit(lambda x: [jax.grad(ours)(x), jax.hessian(ours)(x)])(np.float32([0, 1]))
+    assert_close(found, [np.float32([-6, 6]), np.float32([[6, -6], [-6, 6]])])
 
 
 @pytest.mark.parametrize("seed", [1, 12])
@@ -251,5 +318,5 @@ NOT_NORMS = [
 
 
 def test_a_root_counts_as_a_norm_only_if_it_is_one():
-    assert [kinds_of_sites(it)[-1] for it in NORMS] == [roots.NORM] * len(NORMS)
-    assert [kinds_of_sites(it)[-1] for it in NOT_NORMS] == [roots.WILD] * len(NOT_NORMS)
+    assert [kinds_of_sites(it)[-1] for it in NORMS] == [sites.NORM] * len(NORMS)
+    assert [kinds_of_sites(it)[-1] for it in NOT_NORMS] == [sites.WILD] * len(NOT_NORMS)

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -74,9 +74,37 @@ class Operand:
     yields: Any = True
 
 
-def blank(like: Any) -> Any:
-    """No signal, for a value."""
-    return lax.full_like(like, 0, jnp.float32) if is_inexact(jax.typeof(like)) else None
+class Traced(NamedTuple):
+    """A value with its signals, each of which is `None` if it would be zero throughout."""
+
+    value: Any
+    #: That an input can move it, and that its zeros discard nothing.
+    moves: Any = None
+    is_flat: Any = None
+    #: A linear function of the state, whose transpose tells what reaches the result.
+    shadow: Any = None
+    #: That it jumps at this point, that it follows a patch, and that it follows a modulus at zero.
+    jumps: Any = None
+    patches: Any = None
+    kinks: Any = None
+    #: That it follows a live element which has met a jump or a patch.
+    has_met: Any = None
+
+
+def blank(like: Any, *, of_integers: bool = False) -> Any:
+    """No signal, for a value that can have one."""
+    dtype = getattr(jax.typeof(like), "dtype", object)
+    kinds = (jnp.number, jnp.bool_) if of_integers else (jnp.inexact,)
+    is_number = any(jnp.issubdtype(dtype, it) for it in kinds)
+    return lax.full_like(like, 0, jnp.float32) if is_number else None
+
+
+def is_zero(signal: Any) -> Any:
+    return True if signal is None else signal == 0
+
+
+def plus(first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else first + second
 
 
 def is_opaque(eqn: Any) -> bool:
@@ -214,6 +242,14 @@ def _through_product(eqn: Any, operands: Sequence[Operand], at: int) -> Any:
 
     terms = [] if x.signal is None else [product(x.signal, _is_kept_by(y))]
     return sum(terms if y.signal is None else [*terms, product(_is_kept_by(x), y.signal)])
+
+
+def overlap(eqn: Any, given: Sequence[Traced], masks: Sequence[Any]) -> Any:
+    """Where a product has a term with a chosen element of each of its two factors."""
+    if eqn.primitive.name not in PRODUCTS:
+        return masks[0] & masks[1]
+    values = [it.value for it in given]
+    return as_function(eqn, values, [0, 1])(*map(_cast, masks, values))[0] != 0
 
 
 def _by_derivative(eqn: Any, operands: Sequence[Operand]) -> list[Any]:

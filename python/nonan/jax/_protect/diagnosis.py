@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nonan._frameworks.report import Finding, Report
-from nonan.jax._protect import guards, places, roots, transform, walk
+from nonan.jax._protect import guards, places, roots, sites, transform, walk
 from nonan.jax._protect.blame import Blame, staging
 from nonan.jax._protect.walk import replaced
 
@@ -65,7 +65,7 @@ def _report(closed: Any, names: list[str], values: list[Any], active: walk.Activ
         left, uncured = [~jnp.isfinite(it) for it in protected], {}
         if any(map(jnp.any, left)):
             marks = staging(closed)(lambda it: roots.find(closed, it, active))(values)
-            if marks.highest[roots.WILD] <= guards.DEAD:
+            if marks.highest[sites.WILD] <= guards.DEAD:
                 uncured = Blame(program, values, zeros_win=True).of(left)
             uncured = uncured or blame.of(left)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from nonan.jax import _internals as internals
-from nonan.jax._protect import dependence, guards, roots
+from nonan.jax._protect import dependence, guards, roots, sites
 from nonan.jax._protect.guards import DEAD
 from nonan.jax._protect.rewrite import zero_tangent
 from nonan.jax._protect.walk import Activity, Walk, typed_as
@@ -30,12 +30,12 @@ def gated(closed: Any, args: Sequence[Any], varied: Activity, first: Any, higher
 
 def _gate_step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any:
     name = eqn.primitive.name
-    marks = state[0] if name in roots.POINTS and state else None
+    marks = state[0] if name in sites.POINTS and state else None
     given = [values[0], _marked(values[1], marks)] if marks and name == "div" else values
     results = _unzipped(eqn, given) if name in _ZIPPED else internals.bind(eqn, given)
     if state:
         first, higher = zip(*state, strict=True)
-        masks = roots.probe(eqn, values, results, active, first, is_first=True)
+        masks = sites.probe(eqn, values, results, active, first, is_first=True)
         state = list(zip(masks, higher, strict=True))
     if marks and name != "div":
         results = [_marked(results[0], marks)]

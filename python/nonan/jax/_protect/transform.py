@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from nonan.jax import _internals as internals
-from nonan.jax._protect import calls, gates, guards, nnx, roots, walk
+from nonan.jax._protect import calls, gates, guards, nnx, roots, sites, walk
 from nonan.jax._protect.rewrite import guarded, zero_tangent
 from nonan.jax._protect.walk import Activity, replaced
 
@@ -185,7 +185,7 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
 
 
 def _in_higher(marks: roots.Marks) -> Any:
-    return jnp.where(marks.highest[roots.NORM] > guards.DEAD, 0, jnp.int32(guards.HIGHER))
+    return jnp.where(marks.highest[sites.NORM] > guards.DEAD, 0, jnp.int32(guards.HIGHER))
 
 
 def _when_differentiated(
@@ -197,7 +197,7 @@ def _when_differentiated(
         if later is None:
             return nothing
         found = roots.find(closed, args, varied, later)
-        loss = _moving(closed, varied, roots.results_of(closed, args))
+        loss = _moving(closed, varied, sites.results_of(closed, args))
         highest = [jnp.where(_is_bad_loss(loss), guards.LIVE, it) for it in found.highest]
         return found._replace(highest=highest)
 
@@ -227,7 +227,7 @@ def _wins(values: Sequence[Any], marks: roots.Marks, live: int) -> Any:
     is_spoiled = walk.anywhere([~jnp.isfinite(it) for it in values])
     is_live = [it >= live for it in marks.highest]
     # Going forwards, a root's infinite slope must get past the flat steps that follow it.
-    wins = jnp.where(is_live[roots.NORM] | is_spoiled, guards.TANGENT, guards.BOTH)
+    wins = jnp.where(is_live[sites.NORM] | is_spoiled, guards.TANGENT, guards.BOTH)
     # And a zero tangent may come from a flat step outside the function, which only a norm allows.
-    wins = jnp.where(_is_bad_loss(values) | is_live[roots.LINEAR], 0, wins) | guards.BACK
-    return jnp.where(is_live[roots.WILD], 0, wins).astype(jnp.int32)
+    wins = jnp.where(_is_bad_loss(values) | is_live[sites.LINEAR], 0, wins) | guards.BACK
+    return jnp.where(is_live[sites.WILD], 0, wins).astype(jnp.int32)
