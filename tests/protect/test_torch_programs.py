@@ -129,6 +129,10 @@ def with_sign(x, r):
     return x.sign() * r
 
 
+def through_unit(x):
+    return torch.where((r := modulus(x)) > 0, x / r, 0) * r
+
+
 class StraightSign(torch.autograd.Function):
     forward = staticmethod(lambda _, x: x.sign())
     backward = staticmethod(lambda _, cotangent: cotangent)
@@ -157,6 +161,7 @@ ACROSS = {
         lambda region, x: huber(2 + region(lambda x: modulus(x[:, None] - x))(x)),
         0,
     ),
+    "patch inside": (lambda region, x: region(through_unit)(x), torch.nan),
     "choice with no kink": (lambda region, x: region(huber)(modulus(x)), 0),
     "masked": (lambda region, x: region(masked)(x, x.ceil()), 0),
     "added": (lambda region, x: x.sign() + region(modulus)(x), 0),

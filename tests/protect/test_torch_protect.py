@@ -153,11 +153,6 @@ CURED = {
     ),
     "masked sign": (lambda x: (x.sign() * x.abs().sqrt() * (x != 0)).sum(), [0, 4], [0, 0.25]),
     "comparison": (lambda x: ((x > 0) * x.log().exp()).sum(), [0, 4], [0, 1]),
-    "guarded quotient": (
-        lambda x: (torch.where(x != 0, x / x.abs(), 0) * (x * x).sqrt()).sum(),
-        [0, 4],
-        [0, 1],
-    ),
     "norm and a sign that is not zero": (
         lambda x: x[0].sign() * (x[1] * x[1]).sqrt() + x[0],
         [-2, 0],
@@ -326,6 +321,10 @@ NOT_INVENTED = {
         lambda x: torch.where(x < 0, 0.1 + 0.2 - modulus(x), 0.3 + modulus(x)).sum(),
         [0],
     ),
+    "guarded quotient": (
+        lambda x: (torch.where(x != 0, x / x.abs(), 0) * modulus(x)).sum(),
+        [0, 4],
+    ),
     "signed distance": (
         lambda x: signed(x, modulus(x[:, None] - tensor([0, 5])).amin(1)).sum(),
         [0, 1],
@@ -417,6 +416,95 @@ def test_a_loss_on_forces_with_masked_unit_vectors(mask):
 
     expected = tensor([[0, 0], [-0.663552, 0.446464], [-5.12, -3.9936]])
     assert_close(gradient(protect(loss), [[0, 0], [3, 4], [1, 0]]), expected)
+
+
+def unit_in_place(x, r):
+    found, is_kept = torch.zeros_like(x), r[:, 0] > 0
+    found[is_kept] = x[is_kept] / r[is_kept]
+    return found
+
+
+LENGTHS = {
+    "written": lambda x: (x * x).sum(-1, keepdim=True).sqrt(),
+    "power": lambda x: (x**2).sum(-1, keepdim=True) ** 0.5,
+    "norm": lambda x: x.norm(dim=-1, keepdim=True),
+    "abs": lambda x: x[..., :1].abs(),
+    "cdist": lambda x: torch.cdist(x, torch.zeros_like(x[:1])),
+}
+#: Each has the slope of `x` at zero, and that of a constant on the branch that is taken there.
+PATCHED = {
+    "where": lambda x, r: torch.where(r > 0, x / r, 0) * r.sin(),
+    "fill": lambda x, r: r * (x / r).masked_fill(r == 0, 0),
+    "nan_to_num": lambda x, r: (x / r).nan_to_num() * r,
+    "reciprocal": lambda x, r: torch.where(r > 0, 1 / r, 0) * r * x,
+    "safe divisor": lambda x, r: x * (r.tanh() / torch.where(r > 0, r, 1)),
+    "assignment": lambda x, r: unit_in_place(x, r) * r,
+    "matrix product": lambda x, r: r.T @ torch.where(r > 0, x / r, 0),
+}
+ROWS, KEPT = [[0, 0], [3, 4], [1, 2]], torch.tensor([[False], [True], [False]])
+#: In these the zero row has no slope.
+UNPATCHED = {
+    "factor that is not zero": lambda x, r: torch.where(r > 0, x / r, 0) * (-r).exp(),
+    "mask after": lambda x, r: torch.where(r > 0, x / r, 0) * r * KEPT,
+    "mask on the factor": lambda x, r: torch.where(r > 0, x / r, 0) * (r * KEPT),
+    "mask of the data": lambda x, r: torch.where(KEPT, x / r, 0) * r,
+    "two unit vectors": lambda x, r: torch.where(r > 0, x / r, 0) * torch.where(r > 0, x / r, 0),
+    "choice last": lambda x, r: torch.where(r > 0, r * r * r.log(), 0),
+}
+
+
+def ways_to_differentiate(f, length):
+    yield lambda wrap: gradient(wrap(f), ROWS)
+    yield lambda wrap: gradient(wrap(lambda x: checkpoint(f, x, use_reentrant=False)), ROWS)
+    if length != "cdist":  # It has no forward mode.
+        yield lambda wrap: torch.func.jacfwd(wrap(f))(tensor(ROWS))
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("name", PATCHED)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_a_norm_that_multiplies_a_patch_keeps_its_nan(name, length):
+    def f(x):
+        return PATCHED[name](x, LENGTHS[length](x)).sum()
+
+    for way in ways_to_differentiate(f, length):
+        own, found = way(lambda it: it), way(protect)
+        assert found[0, 0].isfinite() == own[0, 0].isfinite()
+        assert_close(found[own.isfinite()], own[own.isfinite()])
+
+
+@pytest.mark.parametrize("length", ["written", "norm"])
+@pytest.mark.parametrize("name", UNPATCHED)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_a_patch_that_hides_no_slope_is_cured(name, length):
+    def f(x):
+        return UNPATCHED[name](x, LENGTHS[length](x)).sum()
+
+    expected = gradient(f, ROWS)
+    expected[0] = 0
+    for way in ways_to_differentiate(f, length):
+        assert_close(way(protect), expected)
+
+
+@pytest.mark.parametrize("length", ["written", "norm", "cdist"])
+def test_a_patch_on_self_distances_is_cured(length):
+    def f(x):
+        d = x[:, None] - x
+        r = torch.cdist(x, x)[..., None] if length == "cdist" else LENGTHS[length](d)
+        return (torch.where(r > 0, d / r, 0) * r * d).sum()
+
+    expected = gradient(lambda x: (x[:, None] - x).square().sum(), ROWS)
+    assert_close(gradient(protect(f), ROWS), expected)
+
+
+def test_a_rotation_from_zero_keeps_its_nan_and_a_series_cures_it():
+    def rotated(w, scaled):
+        return (torch.linalg.cross(scaled(w, w.norm()), tensor([1, 2, 3])))[0]
+
+    by_axis = protect(lambda w: rotated(w, lambda w, t: torch.where(t > 0, w / t, 0) * t.sin()))
+    assert gradient(by_axis, [0, 0, 0]).isnan().all()
+    by_limit = protect(lambda w: rotated(w, lambda w, t: w * torch.where(t > 0, t.sin() / t, 1)))
+    assert_close(gradient(by_limit, [0, 0, 0]), tensor([0, 3, -2]))
 
 
 def test_a_mask_on_a_sign_discards():

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
-from nonan.torch._protect import factors, flats, host, nodes, roots, views
+from nonan.torch._protect import factors, flats, host, nodes, patches, roots, views
 from nonan.torch._protect.elements import Mask
 from nonan.torch._protect.losses import Continuation
 from nonan.torch._protect.marks import Marks, with_discards
@@ -123,6 +123,8 @@ class _Pass:
         self._has_lower = False
         self._jumps: factors.Jumps | None = None
         self._all_jumps: factors.Jumps | None = None
+        self._patches: patches.Patches | None = None
+        self._meetings: patches.Meetings | None = None
         #: The marks for this derivative, and then for a higher one if those may differ.
         self._marks: list[Marks] = []
         self._derivative = Derivative()
@@ -147,7 +149,7 @@ class _Pass:
         is_differentiated, is_dual = torch.is_grad_enabled(), internals.is_in_forward_mode()
         with torch.no_grad() if is_differentiated else contextlib.nullcontext():
             layers, others, candidates, norms = self._survey(
-                protected, questions, is_differentiated
+                protected, questions, is_differentiated, has_lower=bool(lower)
             )
             if lower or is_dual:
                 norms = protected
@@ -175,7 +177,9 @@ class _Pass:
         self._roots = set(filter(questions.may_hold, candidates))
         self._has_lower = bool(lower)
         self._norms = set(filter(questions.may_hold, self._norms))
-        if self._roots or self._norms:
+        if self._patches and not any(map(questions.may_hold, self._patches.norms)):
+            self._patches = None
+        if self._roots or self._norms or self._patches:
             self._plan_marks(graph, questions, is_differentiated and not lower)
         if can_check:
             self._check(others)
@@ -270,16 +274,23 @@ class _Pass:
                 yield is_zero & host.any_of(roots.ties(internals.inner(node)))
 
     def _survey(
-        self, protected: list[Node], questions: host.Questions, is_differentiated: bool
+        self,
+        protected: list[Node],
+        questions: host.Questions,
+        is_differentiated: bool,
+        *,
+        has_lower: bool,
     ) -> tuple[list[Node], list[Node], list[Node], list[Node]]:
         """The layers, other nodes that may make a NaN, their roots, and differentiated p-norms."""
         layers: list[Node] = []
         others: list[Node] = []
-        candidates, norms, saved = [], [], {}
+        candidates, norms, shown, saved = [], [], [], {}
         for node in protected:
             if internals.hides_its_op(node) and self._sort(node, questions):
                 candidates.append(node)
             kind = kind_of(node)
+            if kind.name in patches.OPS:
+                shown.append(node)
             if kind.is_opaque:
                 _warn_if_unguarded(node)
                 others.append(node)
@@ -302,7 +313,11 @@ class _Pass:
             elif self._has_tangents and kind.name == "Mul" and node is internals.inner(node):
                 candidates.append(node)
         questions.is_not_finite("saved", saved.values())
-        for node in dict.fromkeys([*candidates, *self._norms]):
+        # The graph of a derivative has choices that only discard.
+        if len(shown) > 1 and not has_lower:
+            self._patches = patches.Patches(shown, protected)
+        beside_patches = self._patches.norms if self._patches else ()
+        for node in dict.fromkeys([*candidates, *self._norms, *beside_patches]):
             if node in self._holders:
                 questions.unknown.add(node)
             elif self._note_holders(node):
@@ -344,6 +359,12 @@ class _Pass:
             Marks(from_root, self._first_edges(), graph, self.protected, jumps, is_for_higher=it)
             for it in orders
         ]
+        if self._patches:
+            after = users.after(self._patches.products, self.protected.__contains__)
+            used = Marks(
+                after, self._first_edges(), graph, self.protected, jumps, is_for_higher=True
+            )
+            self._meetings = patches.Meetings(self._patches, used, jumps)
         self._slopes = flats.Slopes(self._first_edges(), graph, self.protected)
         self._before_poles = roots.before_poles(marked)
         for node in self.protected:
@@ -455,6 +476,11 @@ class _Pass:
                 found = with_discards(node, found, cotangents, higher, moved, policy_of)
             self._jumps.move(node, from_root, marks)
             self._slopes.move(node, cotangents, used, self._jumps.meets(node))
+            kept = self._meetings and self._meetings.move(node, cotangents, self.policy)
+            if isinstance(kept, Tensor):
+                found = patches.with_nans(node, found, cotangents[0], kept)
+                self._derivative.stops.append(is_kept := host.any_of(kept))
+                self._slopes.spoil(node, is_kept)
         if self._off_for is not None and kind.multiplies:
             own = nodes.like(gradients, nodes.run(node, cotangents))
             found = nodes.select(self._off_for, own, found)

@@ -34,15 +34,17 @@ def is_choice(node: Node) -> bool:
     return name in ("Where", "MaskedScatter", "IndexPut") and sum(varying) > 1
 
 
-def is_still(root: Node, device: torch.device) -> Mask:
-    """Where no input can move its result."""
+def can_move(root: Node, device: torch.device) -> Mask:
+    """Where an input may move its result."""
 
     @functools.cache
     def still(node: Node, depth: int) -> Mask:
         if node is None:
             return True
         name, edges = kind_of(node).name, node.next_functions
-        is_moved = name in elements.RESHAPES or name in elements.MOVES
+        if name in ("Cdist", "EuclideanDist") and _is_seen(node):
+            return _of_one_set(node, device)
+        is_moved = name in (*elements.RESHAPES, *elements.MOVES, *elements.LIKE_SUMS)
         if not depth or not _is_seen(node) or not (is_moved or _is_pointwise(name)):
             return False
         each = [still(it, depth - 1) for it, _ in edges]
@@ -52,14 +54,16 @@ def is_still(root: Node, device: torch.device) -> Mask:
         found = all(it is not False for it in each) and functools.reduce(lambda x, y: x & y, each)
         is_constant = [it is None for it, _ in edges]
         if name == "Sub" and is_constant == [False, False]:
-            return found | _are_the_same(edges, device)
+            places = _places(edges, device)
+            return found if places is None else found | (places[0] == places[1])
         if (name, *is_constant) in _WEIGHTS:
             weight = elements.stored(node, _WEIGHTS[name, *is_constant])
             if weight is not None and weight.ndim:
                 return found | (weight == 0)
         return found
 
-    return still(root, _DEPTH)
+    found = still(root, _DEPTH)
+    return ~found if isinstance(found, Tensor) else not found
 
 
 def _is_seen(node: Node) -> bool:
@@ -70,19 +74,26 @@ def _is_pointwise(name: str) -> bool:
     return name in elements.KEEP_ZEROS or elements.is_pointwise(name)
 
 
-def _are_the_same(edges: list[tuple[Node, int]], device: torch.device) -> Mask:
-    """Where both operands are one element of one tensor."""
+def _places(edges: list[tuple[Node, int]], device: torch.device) -> list[Tensor] | None:
+    """If both operands are picked from one tensor, the place in it of each of their elements."""
     (*first, source), (*second, other) = map(_picks, edges)
-    if source != other or not (first or second):
-        return False
+    if source != other or source[0] is None:
+        return None
     shape, places = internals.input_shape(*source), []
     for picks in first, second:
         found = torch.arange(math.prod(shape), device=device).reshape(shape)
         for node, _ in reversed(picks):
             if (found := elements.moved(node, found)) is None:
-                return False
+                return None
         places.append(found)
-    return places[0] == places[1]
+    return places
+
+
+def _of_one_set(distances: Node, device: torch.device) -> Mask:
+    """Where a matrix of distances has that from a point to itself."""
+    if (places := _places(distances.next_functions, device)) is None:
+        return False
+    return places[0][..., :, None, 0] == places[1][..., None, :, 0]
 
 
 def _picks(edge: tuple[Node, int]) -> list[tuple[Node, int]]:

@@ -28,6 +28,8 @@ MOVES = {
     "Index": ("indices",),
     "T": (),
 }
+#: A zero of these stays where those of all its terms do, as that of a sum does.
+LIKE_SUMS = "LinalgVectorNorm", "Norm"
 #: Each element of their results is one of the operand's.
 PICKS = {*RESHAPES, "Expand", *MOVES} - {"Sum", "Mean", "Triu", "Tril"}
 
@@ -44,6 +46,8 @@ def stored(node: Node, name: str) -> Tensor | None:
 def moved(node: Node, x: Tensor) -> Tensor | None:
     """What one of those ops makes of another operand, or None if its arguments are not at hand."""
     kind, shape = kind_of(node), internals.input_shape(node, 0)
+    if kind.name in LIKE_SUMS:
+        return x.sum(_argument(internals.saved(node, "dim"), x.device)).reshape(shape)
     if kind.name not in MOVES:
         return x.expand(shape) if kind.name == "Expand" else x.reshape(shape)
     if any(stored(node, it) is None for it in kind.saves):

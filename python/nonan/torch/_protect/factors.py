@@ -20,7 +20,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import host, nodes
-from nonan.torch._protect.choices import is_choice, is_still
+from nonan.torch._protect.choices import can_move, is_choice
 from nonan.torch._protect.elements import (
     KEEP_ZEROS,
     MOVES,
@@ -223,9 +223,7 @@ class Jumps:
     def note_root(self, node: Node, cotangent: Tensor, at_zero: Callable[[], Mask]) -> None:
         """Where its cotangent is 0 there is no kink, and 0 is the slope of the branch taken."""
         if (has_choice := self._has_choice(node)) is not False and is_dense(cotangent):
-            still = is_still(node, cotangent.device)
-            moves = ~still if isinstance(still, Tensor) else not still
-            has_kink = host.any_of((cotangent != 0) & at_zero() & moves)
+            has_kink = host.any_of((cotangent != 0) & at_zero() & can_move(node, cotangent.device))
             with internals.without_transforms():
                 self._met[node] = self._met.get(node, False) | has_choice & has_kink
 

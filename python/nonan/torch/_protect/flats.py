@@ -131,6 +131,11 @@ class Slopes:
             _greater(self._found[node], steepness) if node in self._found else steepness
         )
 
+    def spoil(self, node: Node, flag: Tensor) -> None:
+        """If so, no flat step before the node wins."""
+        for it in filter(None, (it for it, _ in node.next_functions)):
+            self._add(it, _where(flag, math.inf, 0))
+
     def move(
         self, node: Node, cotangents: Cotangents, used: Tensor | None, meets_jump: Tensor | bool
     ) -> None:

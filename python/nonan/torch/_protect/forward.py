@@ -3,9 +3,12 @@
 A `where` or an index drops a discarded tangent by itself. For rule 3, two kinds of zero must not
 win: a factor that depends on a root at its zero, and a tangent that was *lost* to a flat step or
 to cancellation, though its value varies. A lost tangent wins only in a norm, and that norm gets
-its NaN back if it meets a jump, as in `sign(x) * sqrt(x * x)`, or a choice of branches that meet.
+its NaN back if it meets a jump, as in `sign(x) * sqrt(x * x)`, a choice of branches that meet, or
+one of the `patches`.
 """
 
+import collections
+import itertools
 import re
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,7 +20,7 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
-from nonan.torch._protect import flats, host, roots
+from nonan.torch._protect import flats, host, patches, roots
 from nonan.torch._protect.factors import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
 
@@ -31,6 +34,8 @@ _PRODUCTS = re.compile(
 _SUMS = re.compile(
     "add|(nan)?sum|mean|where|maskedfill|index.*|gather|cat|stack|clone|tocopy|clamp.*"
 )
+_SQUARES = {"pow", "square", "floatpower", "linalgnorm", *flats.MODULI}
+_CHOICES = {"where", "maskedfill", "maskedscatter", "indexput", "indexputimpl", "nantonum"}
 #: Where each op jumps, given its result and its operands.
 _JUMPS: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("sign", "sgn", "angle"), lambda _, x: x == 0),
@@ -56,6 +61,8 @@ class _Value:
     is_saturated: bool = False
     #: Whether one may jump at this point.
     jumps: Tensor | bool = False
+    #: Whether one may follow a choice that picks the zeros of a root.
+    is_patched: Tensor | bool = False
 
 
 class _Masks:
@@ -86,6 +93,9 @@ class _Known:
         self.values: weakref.WeakKeyDictionary[Any, _Value] = weakref.WeakKeyDictionary()
         #: Whether a zero may have won over a NaN or an infinity.
         self.may_have_won: Tensor | bool = False
+        #: Whether a zero that was squared has had a tangent, as that of `x[i] - x[i]` has not.
+        self.has_moving_zero: Tensor | bool = False
+        self.zeros_of_roots = collections.deque[Tensor](maxlen=8)
         self.lost = _Masks()
         #: The tangents that are finite only by the rule for norms.
         self.of_norms = _Masks()
@@ -105,6 +115,15 @@ class _Known:
                 if not is_seed:
                     self.lost.note(it, it == 0)
         self.values[value.untyped_storage()] = _Value(is_steep, may_have_kink=not is_seed)
+
+    def note_zeros(self, factors: list[Tensor]) -> None:
+        """Those of a square, or of a product in which two factors have one."""
+        each = [
+            either(_flag((x == 0) & (it != 0)) for it in internals.tangents(x))
+            for x in filter(is_dense, factors)
+        ]
+        with internals.without_transforms():
+            self.has_moving_zero = self.has_moving_zero | (sum(each) >= min(len(factors), 2))
 
     def has_passing_zero(self, operand: Tensor) -> Tensor | bool:
         """Whether an element may be zero at just this point."""
@@ -163,6 +182,8 @@ class _Tangents(ZeroWins):
         self._known, self._probing = known, probing
         self._is_off: Tensor | bool = False
         self._is_norm = False
+        #: It is a patch whose own formula keeps the NaN of what it replaces.
+        self._hides_nan = False
         #: The function's formula masks its own zero, which discards nothing.
         self._masks_zero: Tensor | bool = False
         #: The function is at a jump, which is no mask and no flat step.
@@ -203,6 +224,13 @@ class _Tangents(ZeroWins):
             self._jumps = name not in ("atan2", "copysign") and jumps
         if len(known) > 1:
             self._meets_jump = self._meets_jump | _may_switch(name, args)
+        if len(known) > 1 and _PRODUCTS.fullmatch(name):
+            jumps = jumps | self._meets_patch(args[-2:])
+        is_patched = either(it.is_patched for it in known)
+        if name in _CHOICES and self._known.zeros_of_roots:
+            masks = patches.masks_among(name, args)
+            is_patched = is_patched | patches.pick_zeros(masks, self._known.zeros_of_roots)
+            self._hides_nan = name == "nantonum"
         results = op(*args, **kwargs)
         made = list(filter(_is_tracked, tensors_in([results])))
         is_modulus = flats.MODULI.get(name) == 1
@@ -229,6 +257,8 @@ class _Tangents(ZeroWins):
             if internals.forward_order() > 1:  # Then no zero is proof, as in `sqrt(x ** 4)`.
                 self._is_off = self._is_off | is_at_zero
         from_root, has_kink = is_at_zero, has_kink or is_at_zero is not False
+        if has_kink and made:
+            self._known.zeros_of_roots.append(made[0] == 0)
         for it in known:
             from_root, has_kink = from_root | it.from_root, has_kink or it.may_have_kink
         older = [it.untyped_storage() for it in operands if is_dense(it)]
@@ -237,9 +267,22 @@ class _Tangents(ZeroWins):
             storage = it.untyped_storage()
             is_whole = it.nbytes == storage.nbytes() or storage not in older
             is_saturated = is_whole and name in roots.UNDERFLOWING
-            value = _Value(from_root, order * is_whole, has_kink, is_saturated, jumps)
+            value = _Value(from_root, order * is_whole, has_kink, is_saturated, jumps, is_patched)
             self._known.values[storage] = value
         return results
+
+    def _meets_patch(self, factors: Sequence[Any]) -> Tensor | bool:
+        """Whether one factor follows a patch, and the other has a zero that follows a kink."""
+        found: Tensor | bool = False
+        for x, y in itertools.permutations(factors):
+            if (
+                (patch := self._known.of(x))
+                and (other := self._known.of(y))
+                and other.may_have_kink
+            ):
+                may_meet = patch.is_patched & self._known.has_moving_zero
+                found = found | (may_meet is not False and may_meet & _flag(y == 0))
+        return found
 
     def _order(self, name: str, args: Sequence[Any], exponent: Any, known: list[_Value]) -> float:
         """That of the op's result, given those of its operands that vary."""
@@ -281,7 +324,7 @@ class _Tangents(ZeroWins):
         reached = self._probe(op, args, kwargs, varies)
         has_norm = any(known.of_norms.of(it) is not None for it in operands)
         by_norm = self._probe(op, args, kwargs, known.of_norms.of) if has_norm else None
-        is_slope = self._is_norm and name in ("mul", "div")
+        is_slope = (self._is_norm or self._hides_nan) and name in ("mul", "div")
         plain = op(*args, **kwargs) if is_slope else None
         results = super().run(op, args, kwargs, operands)
         made = [it for it in tensors_in([results]) if _is_tracked(it)]
@@ -301,7 +344,8 @@ class _Tangents(ZeroWins):
             if self._meets_jump is not False:
                 it.masked_fill_(mask & self._meets_jump, torch.nan)
         if plain is not None and made:
-            known.of_norms.note(made[0], either([zeros[0] & plain.isnan(), *masks]))
+            is_zero = made[0] == 0 if self._hides_nan else zeros[0]
+            known.of_norms.note(made[0], either([is_zero & plain.isnan(), *masks]))
         return results
 
     def _probe(
@@ -353,6 +397,8 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
         for it in varying:
             self._known.meet(it)
+        if name in _SQUARES or (_PRODUCTS.fullmatch(name) and len(varying) > 1):
+            self._known.note_zeros(varying)
         if args and isinstance(args[0], Tensor) and args[0] in self._ties:
             args = [self._without_ties(name, *args[:2]), *args[1:]]
             tangents += internals.tangents(args[0])

@@ -61,9 +61,9 @@ class Marks:
         # What is done with a result outside the guarded graph is not seen.
         outside = (edge for node in graph if node not in guarded for edge in node.next_functions)
         for edge in *starts, *outside:
-            self._add(edge, True)
+            self.add(edge, True)
 
-    def _add(self, edge: tuple[Node, int], marks: Tensor | bool) -> None:
+    def add(self, edge: tuple[Node, int], marks: Tensor | bool) -> None:
         if edge[0] in self.from_root:
             self._marks[edge] = self._marks.get(edge, False) | marks
 
@@ -87,6 +87,14 @@ class Marks:
         return [
             None if it is None else (_dense(it) != 0) | self._marks.pop((node, index), True)
             for index, it in enumerate(cotangents)
+        ]
+
+    def take_added(self, node: Node, cotangents: Cotangents) -> Cotangents:
+        """Only those that were added or moved here, whatever the cotangents are."""
+        each = ((it, self._marks.pop((node, at), None)) for at, it in enumerate(cotangents))
+        return [
+            None if it is None or marks is None else torch.zeros_like(it, dtype=torch.bool) | marks
+            for it, marks in each
         ]
 
     def move(
@@ -117,10 +125,10 @@ class Marks:
                 found[at] = found[at] | marks[0] & moves
         if kind.name == "Mul" and 1 in found and (match := roots.differentiated_norm(node)):
             norm, quotient = match
-            used = _any_to(found[1], internals.input_shape(*edges[1]))
+            used = any_to(found[1], internals.input_shape(*edges[1]))
             used = used.reshape(internals.input_shape(quotient, 0))
-            used = _any_to(used, internals.input_shape(*quotient.next_functions[1]))
-            self._add((norm, 0), used.reshape(internals.input_shape(norm, 0)))
+            used = any_to(used, internals.input_shape(*quotient.next_functions[1]))
+            self.add((norm, 0), used.reshape(internals.input_shape(norm, 0)))
         is_plain = node is internals.inner(node)
         if kind.name in nodes.BOUNDS or kind.name in nodes.CUTS:
             # A tie discards nothing, as a root may go on to leave it at once.
@@ -137,8 +145,8 @@ class Marks:
                 found = {at: it | flat for at, it in found.items()}
         for at, it in found.items():
             if isinstance(it, Tensor):
-                found[at] = _any_to(it, internals.input_shape(*edges[at]))
-            self._add(edges[at], found[at])
+                found[at] = any_to(it, internals.input_shape(*edges[at]))
+            self.add(edges[at], found[at])
         return found
 
 
@@ -238,5 +246,5 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor if tensor.layout is torch.strided or tensor.is_nested else tensor.to_dense()
 
 
-def _any_to(marks: Tensor, shape: list[int]) -> Tensor:
+def any_to(marks: Tensor, shape: list[int]) -> Tensor:
     return marks if list(marks.shape) == shape else marks.sum_to_size(shape) > 0
