@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use fearless_simd::{Level, Simd};
+use fearless_simd::Level;
 
 #[cfg(target_arch = "x86_64")]
 const NAMES: &[&str] = &["baseline", "avx2", "avx512"];
@@ -44,44 +44,50 @@ pub fn select(name: &str) -> Result<(), UnavailableLevel> {
     Ok(())
 }
 
-/// Work that is compiled once for each level.
-pub trait Multiversioned {
-    /// Must be `#[inline(always)]`.
-    fn run<S: Simd>(self, simd: S);
+/// The current level, or the one at the index `most` if that is lower.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) fn token(most: usize) -> Level {
+    let detected = Level::new();
+    #[cfg(target_arch = "x86_64")]
+    return match (
+        LIMIT.load(Relaxed).min(most),
+        detected.as_avx512(),
+        detected.as_avx2(),
+    ) {
+        (2.., Some(simd), _) => Level::Avx512(simd),
+        (1.., _, Some(simd)) => Level::Avx2(simd),
+        _ => Level::Sse2(detected.as_sse2().expect("every x86-64 CPU has SSE2")),
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    detected
 }
 
-/// Runs `work` at the current level.
-#[inline(always)]
-pub fn dispatch(work: impl Multiversioned) {
-    #[cfg(target_arch = "x86_64")]
-    if let (2.., Some(simd)) = (LIMIT.load(Relaxed), Level::new().as_avx512()) {
-        return run_with(simd, work);
-    }
-    dispatch_below_avx512(work)
-}
-
-/// For scalar code that the compiler vectorises: with AVX-512 it picks gathers, which are slower.
-#[inline(always)]
-pub fn dispatch_below_avx512(work: impl Multiversioned) {
-    #[cfg(target_arch = "x86_64")]
-    {
-        let detected = Level::new();
-        match (LIMIT.load(Relaxed), detected.as_avx2(), detected.as_sse2()) {
-            (1.., Some(simd), _) => run_with(simd, work),
-            (.., simd) => run_with(simd.expect("every x86-64 CPU has SSE2"), work),
+/// Calls a `move` closure with the token of the current level, and so compiles it once for each.
+/// All that it calls must be `#[inline(always)]`.
+///
+/// `below_avx512` is for scalar code that the compiler vectorises: with AVX-512 it picks gathers,
+/// which are slower.
+macro_rules! dispatch {
+    (|$simd:ident| $work:expr) => {
+        dispatch!(2, [Avx512 Avx2 Sse2], |$simd| $work)
+    };
+    (below_avx512, |$simd:ident| $work:expr) => {
+        dispatch!(1, [Avx2 Sse2], |$simd| $work)
+    };
+    ($most:literal, [$($level:ident)*], |$simd:ident| $work:expr) => {{
+        // As `simd::apart`, but in the caller's module: modules are compiled side by side.
+        #[inline(never)]
+        fn apart<R>(simd: impl fearless_simd::Simd, work: impl FnOnce() -> R) -> R {
+            simd.vectorize(work)
         }
-    }
-    #[cfg(target_arch = "aarch64")]
-    run_with(
-        Level::new().as_neon().expect("every aarch64 CPU has NEON"),
-        work,
-    )
+        match $crate::cpu::level::token($most) {
+            $(#[cfg(target_arch = "x86_64")]
+            fearless_simd::Level::$level($simd) => apart($simd, #[inline(always)] move || $work),)*
+            #[cfg(target_arch = "aarch64")]
+            fearless_simd::Level::Neon($simd) => apart($simd, #[inline(always)] move || $work),
+            _ => unreachable!(),
+        }
+    }};
 }
-
-#[inline(never)]
-fn run_with(simd: impl Simd, work: impl Multiversioned) {
-    simd.vectorize(
-        #[inline(always)]
-        || work.run(simd),
-    )
-}
+pub(super) use dispatch;

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use fearless_simd::{prelude::*, u32x16, u64x8};
 
 use super::tiles;
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::memory::gather;
 use crate::cpu::{Inputs, Kernel, LaneFunction, Operand, Operands};
 use crate::math::{Thorough, Unpipelined, Vectorized};
@@ -65,25 +65,24 @@ impl Kernel {
     }
 }
 
-pub(super) unsafe fn run_series<F, In: Inputs, Out: Storage>(series: &Series)
-where
-    F: LaneFunction<In::Compute, Output = Out::Compute>,
-{
-    level::dispatch(SerialLoop::<F, In, Out>(series, PhantomData));
-}
-
-/// Made only by `run_series`, under the conditions of [`Kernel::call_serially`].
-struct SerialLoop<'a, F, In, Out>(&'a Series, PhantomData<(F, In, Out)>);
+/// A lane function on given dtypes, looped over a series.
+pub(super) struct SerialLoop<F, In, Out>(PhantomData<(F, In, Out)>);
 
 type Vector = [u8; MAX_VECTOR_BYTES];
 
-impl<F, In: Inputs, Out: Storage> Multiversioned for SerialLoop<'_, F, In, Out>
+impl<F, In: Inputs, Out: Storage> SerialLoop<F, In, Out>
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
+    /// # Safety
+    /// As for [`Kernel::call_serially`].
+    pub unsafe fn run(series: &Series) {
+        // SAFETY: the caller's conditions.
+        unsafe { dispatch!(|simd| Self::run_at(simd, *series)) }
+    }
+
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let series = *self.0;
+    unsafe fn run_at<S: Simd>(simd: S, series: Series) {
         let (first, output) = (series.operands.inputs[0], series.operands.output);
         let is_chain = series.indices.is_none()
             && In::DTYPES[0] == Out::DTYPE
@@ -105,12 +104,7 @@ where
             }
         }
     }
-}
 
-impl<F, In: Inputs, Out: Storage> SerialLoop<'_, F, In, Out>
-where
-    F: LaneFunction<In::Compute, Output = Out::Compute>,
-{
     #[inline(always)]
     unsafe fn input<S: Simd>(simd: S, element: Operands, i: usize) -> Vector {
         match In::DTYPES.get(i) {

@@ -7,9 +7,9 @@ use std::slice;
 
 use fearless_simd::Simd;
 
-use super::serial::{Series, run_series};
+use super::serial::{SerialLoop, Series};
 use crate::cpu::MAX_INPUTS;
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::memory::streaming;
 use crate::dtype::DType;
 use crate::math::{Latch, Pass, Pipeline, Quick, Thorough, Unpipelined, Vectorized};
@@ -110,9 +110,9 @@ impl Kernel {
             output: Out::DTYPE,
             picoseconds: F::PICOSECONDS,
             lanes: In::Compute::LANES,
-            run_block: run_block::<F, In, Out>,
+            run_block: VectorLoop::<F, In, Out>::run,
             run_series: match F::PICOSECONDS <= CHEAP_PICOSECONDS {
-                true => Some(run_series::<F, In, Out>),
+                true => Some(SerialLoop::<F, In, Out>::run),
                 false => None,
             },
         }
@@ -152,14 +152,6 @@ pub(super) struct Block {
     pub stream: bool,
 }
 
-unsafe fn run_block<F, In: Inputs, Out: Storage>(block: &Block)
-where
-    F: LaneFunction<In::Compute, Output = Out::Compute>,
-{
-    debug_assert!(!block.stream || block.output.addr().is_multiple_of(streaming::ALIGNMENT));
-    level::dispatch(VectorLoop::<F, In, Out>(block, PhantomData));
-}
-
 /// Where the next vector of a block is.
 #[derive(Clone, Copy)]
 struct Cursor {
@@ -178,56 +170,51 @@ impl Cursor {
     }
 }
 
-/// Made only by `run_block`, so the conditions of the block hold.
-struct VectorLoop<'a, F, In, Out>(&'a Block, PhantomData<(F, In, Out)>);
+/// A lane function on given dtypes, looped over a block. Each method has the block's conditions.
+struct VectorLoop<F, In, Out>(PhantomData<(F, In, Out)>);
 
-impl<F, In: Inputs, Out: Storage> Multiversioned for VectorLoop<'_, F, In, Out>
+impl<F, In: Inputs, Out: Storage> VectorLoop<F, In, Out>
 where
     F: LaneFunction<In::Compute, Output = Out::Compute>,
 {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let vectors = self.0.len.div_ceil(In::Compute::LANES);
-        let mut done = 0;
-        loop {
-            done = self.pass::<S, Quick>(simd, done, vectors);
-            if done == vectors {
-                return;
-            }
-            done = self.thorough_pass(simd, done, vectors.min(done + THOROUGH_RUN));
+    unsafe fn run(block: &Block) {
+        debug_assert!(!block.stream || block.output.addr().is_multiple_of(streaming::ALIGNMENT));
+        // SAFETY: the caller's conditions, and each pass stays within the block.
+        unsafe {
+            dispatch!(|simd| {
+                let (vectors, mut done) = (block.len.div_ceil(In::Compute::LANES), 0);
+                loop {
+                    done = Self::pass::<_, Quick>(simd, block, done, vectors);
+                    if done == vectors {
+                        return;
+                    }
+                    let end = vectors.min(done + THOROUGH_RUN);
+                    done = Self::thorough_pass(simd, block, done, end);
+                }
+            })
         }
     }
-}
 
-impl<F, In: Inputs, Out: Storage> VectorLoop<'_, F, In, Out>
-where
-    F: LaneFunction<In::Compute, Output = Out::Compute>,
-{
     /// Out of line, so that it takes no registers from the quick pass.
     #[inline(never)]
-    fn thorough_pass<S: Simd>(&self, simd: S, first: usize, end: usize) -> usize {
+    unsafe fn thorough_pass<S: Simd>(simd: S, block: &Block, first: usize, end: usize) -> usize {
         simd.vectorize(
             #[inline(always)]
-            || self.pass::<S, Thorough>(simd, first, end),
+            // SAFETY: the caller's conditions.
+            || unsafe { Self::pass::<S, Thorough>(simd, block, first, end) },
         )
     }
 
     /// Computes the vectors from `first` to `end`, and returns the index at which it stopped.
     #[inline(always)]
-    fn pass<S: Simd, P: Pass>(&self, simd: S, first: usize, end: usize) -> usize {
+    unsafe fn pass<S: Simd, P: Pass>(simd: S, block: &Block, first: usize, end: usize) -> usize {
         let (arity, lanes) = (In::DTYPES.len(), In::Compute::LANES);
         let output_bytes = lanes * Out::DTYPE.size();
         if F::PICOSECONDS > CHEAP_PICOSECONDS {
             align_stack();
         }
-        let Block {
-            mut inputs,
-            repeated,
-            output,
-            stream,
-            ..
-        } = *self.0;
-        let stream = stream && output_bytes.is_multiple_of(streaming::ALIGNMENT);
+        let (mut inputs, repeated, output) = (block.inputs, block.repeated, block.output);
+        let stream = block.stream && output_bytes.is_multiple_of(streaming::ALIGNMENT);
         let mut steps = [0; MAX_INPUTS];
         for i in 0..arity {
             steps[i] = usize::from(!repeated[i]) * lanes * In::DTYPES[i].size();

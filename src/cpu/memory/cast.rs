@@ -1,14 +1,12 @@
 //! Conversions between types, with NumPy's results.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
 use std::slice;
 
-use fearless_simd::Simd;
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use super::gather::by_size;
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::dtype::DType;
 use crate::storage::Bool;
 
@@ -85,16 +83,8 @@ unsafe fn convert<F: Source, T: Target>(input: *const u8, output: *mut u8, len: 
 }
 
 unsafe fn convert_vectorized<F: Source, T: Target>(input: *const u8, output: *mut u8, len: usize) {
-    struct Conversion<F, T>(*const u8, *mut u8, usize, PhantomData<(F, T)>);
-
-    impl<F: Source, T: Target> Multiversioned for Conversion<F, T> {
-        #[inline(always)]
-        fn run<S: Simd>(self, _: S) {
-            // SAFETY: made only below, from the arguments of a `Map`.
-            unsafe { convert::<F, T>(self.0, self.1, self.2) }
-        }
-    }
-    level::dispatch(Conversion::<F, T>(input, output, len, PhantomData));
+    // SAFETY: the conditions of `Map`.
+    unsafe { dispatch!(|_simd| convert::<F, T>(input, output, len)) }
 }
 
 unsafe fn widen_halves(input: *const u8, output: *mut u8, len: usize) {

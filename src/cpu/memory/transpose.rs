@@ -5,7 +5,7 @@ use fearless_simd::{prelude::*, u8x16, u16x8, u32x4, u64x2};
 
 use super::gather::{Rectangle, Shape, by_size};
 use super::streaming;
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 
 /// Every level has these, and wider ones gained under a tenth.
 const REGISTER_BYTES: usize = 16;
@@ -28,7 +28,13 @@ impl Transposition {
     /// # Safety
     /// The source must be readable, and the target writable and apart from it.
     pub unsafe fn run(&self) {
-        level::dispatch_below_avx512(Checked(self));
+        // SAFETY: the caller's conditions. `run_as` has a copy, which the compiler knows that no
+        // store changes.
+        unsafe {
+            dispatch!(below_avx512, |simd| by_size!(self.size, |T| {
+                self.run_as::<_, T, { REGISTER_BYTES / size_of::<T>() }>(simd)
+            }))
+        }
     }
 
     #[inline(always)]
@@ -113,19 +119,4 @@ fn interleave<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(
 ) -> (u8x16<S>, u8x16<S>) {
     let (low, high) = V::from_bytes(first).interleave(V::from_bytes(second));
     (low.to_bytes(), high.to_bytes())
-}
-
-/// Made only by [`Transposition::run`], under its conditions.
-struct Checked<'a>(&'a Transposition);
-
-impl Multiversioned for Checked<'_> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        // A copy, which the compiler knows that no store changes.
-        let own = *self.0;
-        // SAFETY: the conditions of `Transposition::run`.
-        by_size!(own.size, |T| unsafe {
-            own.run_as::<S, T, { REGISTER_BYTES / size_of::<T>() }>(simd)
-        })
-    }
 }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::defaults;
-use super::kernels::{MAX_WORDS, Merge, RowKernels};
+use super::kernels::{MAX_WORDS, RowKernels};
 use super::windows::{Pass, Side, Vector, of_ages};
 use crate::cpu::stage::Error;
 use crate::lock;
@@ -152,11 +152,7 @@ impl Carries {
                 state[..words].swap_with_slice(&mut total[..words]);
                 factors = &factor;
             }
-            (kernels.merge)(Merge {
-                states: &mut state[..words],
-                others: &total[..words],
-                factors,
-            });
+            (kernels.merge)(&mut state[..words], &total[..words], factors);
         }
     }
 

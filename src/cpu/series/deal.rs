@@ -2,7 +2,6 @@
 
 use super::Call;
 use super::groups::Memory;
-use super::kernels::Runs;
 use super::rows::{Ahead, Operands};
 use super::tables::Sweep;
 use crate::cpu::stage::{Error, resize};
@@ -42,23 +41,15 @@ impl Memory {
             && codes.len().is_multiple_of(LANES)
             && codes.first() == codes.last()
             && codes.iter().fold(0, |all, it| all | (it ^ codes[0])) == 0;
-        if is_one_run {
+        let operands = if is_one_run {
             let run = codes.first().filter(|&&it| it as usize != groups);
             (self.runs).extend(run.map(|&it| (it, (codes.len() / LANES) as u32)));
-        } else {
-            self.sort(call, groups, layout, ahead)?;
-        }
-        let rows = if is_one_run {
             &self.operands
         } else {
+            self.sort(call, groups, layout, ahead)?;
             &self.dealt
         };
-        (kernels.add_runs)(Runs {
-            table: &mut self.table,
-            runs: &self.runs,
-            rows: rows.rows(),
-            options: &call.options,
-        });
+        (kernels.add_runs)(&mut self.table, &self.runs, operands.rows(), &call.options);
         Ok(())
     }
 

@@ -9,11 +9,11 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::deal::{Layout, Sorter};
-use super::kernels::{MAX_WORDS, Runs};
+use super::kernels::MAX_WORDS;
 use super::rows::{Ahead, Lanes, Operands, PANEL, Words};
 use super::tables::{Hard, Sweep};
 use super::{Array, Call, partition};
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::stage::{Error, require, resize};
 use crate::cpu::{Operand, Strided};
 use crate::dtype::DType;
@@ -62,66 +62,53 @@ impl<'a> Codes<'a> {
     ) -> Result<(), Error> {
         assert!(range.end <= self.0.shape[0]);
         resize(target, range.len(), 0)?;
-        let mut greatest = -1;
-        level::dispatch(Narrowing {
-            codes: self.rest(range.start),
-            dtype: self.0.dtype,
-            groups: groups as i64,
-            target,
-            greatest: &mut greatest,
-        });
-        match greatest < groups as i64 {
+        let (codes, none) = (self.rest(range.start), groups as i64);
+        // SAFETY: the range is within the codes, which have this type.
+        let greatest = unsafe {
+            match self.0.dtype {
+                DType::Int64 => narrow::<i64>(codes, none, target),
+                DType::Int32 => narrow::<i32>(codes, none, target),
+                DType::Int16 => narrow::<i16>(codes, none, target),
+                _ => narrow::<i8>(codes, none, target),
+            }
+        };
+        match greatest < none {
             true => Ok(()),
             false => Err(Error::NoSuchGroup(greatest, groups)),
         }
     }
 }
 
-/// Made only by [`Codes::read`], for places that it has checked.
-struct Narrowing<'a> {
-    codes: Operand,
-    dtype: DType,
-    groups: i64,
-    target: &'a mut [u32],
-    greatest: &'a mut i64,
-}
-
-impl Narrowing<'_> {
-    #[inline(always)]
-    fn of<T: Into<i64>>(self, stride: isize) {
-        let mut greatest = -1;
-        for (place, target) in self.target.iter_mut().enumerate() {
-            // SAFETY: one of the codes, which have this type.
-            let code: i64 = unsafe {
-                let code = self.codes.start.offset(place as isize * stride);
-                code.cast::<T>().read_unaligned().into()
-            };
-            *target = if code < 0 { self.groups } else { code } as u32;
-            greatest = greatest.max(code);
-        }
-        *self.greatest = greatest;
-    }
-
-    #[inline(always)]
-    fn of_any_stride<T: Into<i64>>(self) {
-        match self.codes.stride {
-            0 => self.of::<T>(0),
-            stride if stride == size_of::<T>() as isize => self.of::<T>(size_of::<T>() as isize),
-            stride => self.of::<T>(stride),
-        }
+/// Fills `target` from as many codes, and gives the greatest.
+unsafe fn narrow<T: Into<i64>>(codes: Operand, none: i64, target: &mut [u32]) -> i64 {
+    // SAFETY: the caller's codes. With a constant stride the compiler uses vector loads.
+    unsafe {
+        dispatch!(|_simd| match codes.stride {
+            0 => narrow_by::<T>(codes.start, 0, none, target),
+            stride if stride == size_of::<T>() as isize => {
+                narrow_by::<T>(codes.start, size_of::<T>() as isize, none, target)
+            }
+            stride => narrow_by::<T>(codes.start, stride, none, target),
+        })
     }
 }
 
-impl Multiversioned for Narrowing<'_> {
-    #[inline(always)]
-    fn run<S: fearless_simd::Simd>(self, _: S) {
-        match self.dtype {
-            DType::Int64 => self.of_any_stride::<i64>(),
-            DType::Int32 => self.of_any_stride::<i32>(),
-            DType::Int16 => self.of_any_stride::<i16>(),
-            _ => self.of_any_stride::<i8>(),
+#[inline(always)]
+unsafe fn narrow_by<T: Into<i64>>(start: *mut u8, by: isize, none: i64, target: &mut [u32]) -> i64 {
+    let mut greatest = -1;
+    for (place, target) in target.iter_mut().enumerate() {
+        // SAFETY: one of the caller's codes.
+        let code: i64 = unsafe {
+            start
+                .offset(place as isize * by)
+                .cast::<T>()
+                .read_unaligned()
         }
+        .into();
+        *target = if code < 0 { none } else { code } as u32;
+        greatest = greatest.max(code);
     }
+    greatest
 }
 
 #[derive(Default)]
@@ -292,12 +279,8 @@ fn fill_across(
         memory.operands.load(call, &lanes, tile.len())?;
         for (place, table) in memory.table.chunks_exact_mut(size).enumerate() {
             if sweep.wants(tables.start + place) {
-                (sweep.kernels.add_runs)(Runs {
-                    table,
-                    runs: &memory.runs,
-                    rows: memory.operands.rows().part(place * tile.len(), tile.len()),
-                    options: &call.options,
-                });
+                let rows = memory.operands.rows().part(place * tile.len(), tile.len());
+                (sweep.kernels.add_runs)(table, &memory.runs, rows, &call.options);
             }
         }
     }

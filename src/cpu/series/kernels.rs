@@ -1,11 +1,9 @@
 //! The loops over rows, compiled for each kind of state and each instruction set.
 
-use std::marker::PhantomData;
-
 use fearless_simd::{f64x8, mask64x8, prelude::*};
 
 use super::rows::Ahead;
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::stage::{Aggregation, Options, State};
 use crate::math::extended::{Extended, LANES, Scaled, Word, read, write};
 use crate::simd::{Floats, align_stack, apart, inline_if_fast, pow2};
@@ -24,11 +22,11 @@ pub struct RowKernels {
     pub words: usize,
     /// Whether they work in plain arithmetic, and so may find some results hard.
     pub(super) is_quick: bool,
-    pub(super) add_runs: fn(Runs<'_>),
+    pub(super) add_runs: fn(&mut [Word], &[Run], Rows<'_>, &Options),
     pub(super) scan: fn(Scan<'_>),
     pub(super) slide: fn(Slide<'_>),
-    pub(super) merge: fn(Merge<'_>),
-    pub(super) widen: fn(Widen<'_>),
+    pub(super) merge: fn(&mut [Word], &[Word], Factors<'_>),
+    pub(super) widen: fn(&[Word], &mut [Word]),
 }
 
 impl RowKernels {
@@ -38,16 +36,21 @@ impl RowKernels {
         Self {
             words: A::WORDS + 2,
             is_quick: QUICK,
-            add_runs: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
-            scan: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
-            slide: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
-            merge: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
-            widen: |it| level::dispatch(For::<_, A, QUICK, DECAYS>(it, PhantomData)),
+            add_runs: |table, runs, rows, options| {
+                dispatch!(|simd| add_runs::<_, A, QUICK>(simd, table, runs, rows, *options))
+            },
+            scan: |work| dispatch!(|simd| scan::<_, A, QUICK, DECAYS>(simd, work)),
+            slide: |work| dispatch!(|simd| slide::<_, A, QUICK, DECAYS>(simd, work)),
+            merge: |states, others, factors| {
+                dispatch!(|simd| merge::<_, A, QUICK, DECAYS>(simd, states, others, factors))
+            },
+            widen: |state, scaled| dispatch!(|simd| widen::<_, A, QUICK>(simd, state, scaled)),
         }
     }
 }
 
-struct For<W, A, const QUICK: bool, const DECAYS: bool>(W, PhantomData<A>);
+/// A vector of states in a table, and the number of rows that go to it.
+type Run = (u32, u32);
 
 /// A lane with no element has the weight 0. Only a covariance reads `y`.
 #[derive(Clone, Copy, Default)]
@@ -222,30 +225,25 @@ impl<S: Simd, T: State<S>, const QUICK: bool> Counted<S, T, QUICK> {
 }
 
 /// Adds runs of rows, one after another, each to a vector of states in a table.
-pub(super) struct Runs<'a> {
-    pub table: &'a mut [Word],
-    /// The vector, and the number of rows.
-    pub runs: &'a [(u32, u32)],
-    pub rows: Rows<'a>,
-    pub options: &'a Options,
-}
-
-impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Runs<'_>, A, Q, D> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        align_stack();
-        let (work, options, mut start) = (&self.0, *self.0.options, 0);
-        let (runs, all) = (work.runs, work.rows);
-        for &(vector, len) in runs {
-            let words = &mut self.0.table[vector as usize * (A::WORDS + 2)..][..A::WORDS + 2];
-            let mut state = Counted::<S, A::State<S>, Q>::read(simd, words);
-            let rows = all.part(start, len as usize);
-            for row in 0..len as usize {
-                state = state.add(simd, rows, row, false, &options);
-            }
-            state.write(words);
-            start += len as usize;
+#[inline(always)]
+fn add_runs<S: Simd, A: Aggregation, const Q: bool>(
+    simd: S,
+    table: &mut [Word],
+    runs: &[Run],
+    all: Rows<'_>,
+    options: Options,
+) {
+    align_stack();
+    let mut start = 0;
+    for &(vector, len) in runs {
+        let words = &mut table[vector as usize * (A::WORDS + 2)..][..A::WORDS + 2];
+        let mut state = Counted::<S, A::State<S>, Q>::read(simd, words);
+        let rows = all.part(start, len as usize);
+        for row in 0..len as usize {
+            state = state.add(simd, rows, row, false, &options);
         }
+        state.write(words);
+        start += len as usize;
     }
 }
 
@@ -264,36 +262,34 @@ pub(super) struct Scan<'a> {
     pub options: &'a Options,
 }
 
-impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Scan<'_>, A, Q, D> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        align_stack();
-        let (work, words) = (self.0, A::WORDS + 2);
-        let (len, options) = (work.cuts.len(), *work.options);
-        let (rows, decays) = (work.rows.part(0, len), D && !work.factors.is_empty());
-        let mut state = Counted::<S, A::State<S>, Q>::read(simd, &work.state[..words]);
-        let mut cut = 0;
-        for turn in 0..len {
-            let row = if work.is_backward {
-                len - 1 - turn
-            } else {
-                turn
-            };
-            work.ahead.iter().for_each(|it| it.fetch(turn));
-            if cut != 0 {
-                state = state.emptied(simd, cut, words);
-            }
-            if !work.stack.is_empty() {
-                state.write(&mut work.stack[row * words..][..words]);
-            }
-            if decays {
-                state = state.decayed(simd, work.factors, row);
-            }
-            state = state.add(simd, rows, row, Q && decays, &options);
-            cut = if work.is_backward { work.cuts[row] } else { 0 };
+#[inline(always)]
+fn scan<S: Simd, A: Aggregation, const Q: bool, const D: bool>(simd: S, work: Scan<'_>) {
+    align_stack();
+    let words = A::WORDS + 2;
+    let (len, options) = (work.cuts.len(), *work.options);
+    let (rows, decays) = (work.rows.part(0, len), D && !work.factors.is_empty());
+    let mut state = Counted::<S, A::State<S>, Q>::read(simd, &work.state[..words]);
+    let mut cut = 0;
+    for turn in 0..len {
+        let row = if work.is_backward {
+            len - 1 - turn
+        } else {
+            turn
+        };
+        work.ahead.iter().for_each(|it| it.fetch(turn));
+        if cut != 0 {
+            state = state.emptied(simd, cut, words);
         }
-        state.write(&mut work.state[..words]);
+        if !work.stack.is_empty() {
+            state.write(&mut work.stack[row * words..][..words]);
+        }
+        if decays {
+            state = state.decayed(simd, work.factors, row);
+        }
+        state = state.add(simd, rows, row, Q && decays, &options);
+        cut = if work.is_backward { work.cuts[row] } else { 0 };
     }
+    state.write(&mut work.state[..words]);
 }
 
 /// Scans forwards, and finishes the state at each row merged with that row's of the stack. There
@@ -318,93 +314,83 @@ pub(super) struct Slide<'a> {
     pub hard: &'a mut [u8],
 }
 
-impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Slide<'_>, A, Q, D> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        align_stack();
-        let (work, words) = (self.0, A::WORDS + 2);
-        let (options, run) = (*work.options, work.run as f64);
-        let decays = D && !work.factors.is_empty();
-        let mut state = Counted::<S, A::State<S>, Q>::read(simd, &work.state[..words]);
-        for (row, (output, hard)) in work.output.iter_mut().zip(work.hard).enumerate() {
-            work.ahead.iter().for_each(|it| it.fetch(row));
-            if let Some(&cut) = work.cuts.get(row) {
-                if cut != 0 {
-                    state = state.emptied(simd, cut, words);
-                }
-                if decays {
-                    state = state.decayed(simd, work.factors, row);
-                }
-                state = state.add(simd, work.rows, row, Q && decays, &options);
+#[inline(always)]
+fn slide<S: Simd, A: Aggregation, const Q: bool, const D: bool>(simd: S, work: Slide<'_>) {
+    align_stack();
+    let words = A::WORDS + 2;
+    let (options, run) = (*work.options, work.run as f64);
+    let decays = D && !work.factors.is_empty();
+    let mut state = Counted::<S, A::State<S>, Q>::read(simd, &work.state[..words]);
+    for (row, (output, hard)) in work.output.iter_mut().zip(work.hard).enumerate() {
+        work.ahead.iter().for_each(|it| it.fetch(row));
+        if let Some(&cut) = work.cuts.get(row) {
+            if cut != 0 {
+                state = state.emptied(simd, cut, words);
             }
-            if !Q && *hard == 0 {
-                continue;
+            if decays {
+                state = state.decayed(simd, work.factors, row);
             }
-            let mut whole = state;
-            if !work.stack.is_empty() {
-                let mut other = Counted::<S, _, Q>::read(simd, &work.stack[row * words..][..words]);
-                if decays {
-                    other = other.decayed(simd, work.across, row);
-                }
-                whole = whole.merge(other);
+            state = state.add(simd, work.rows, row, Q && decays, &options);
+        }
+        if !Q && *hard == 0 {
+            continue;
+        }
+        let mut whole = state;
+        if !work.stack.is_empty() {
+            let mut other = Counted::<S, _, Q>::read(simd, &work.stack[row * words..][..words]);
+            if decays {
+                other = other.decayed(simd, work.across, row);
             }
-            let is_short = whole.count.below(work.min_count);
-            let (value, is_hard) = whole.finish(work.result, run, decays, &options);
-            let value = is_short.select(value.constant(f64::NAN), value);
-            if Q {
-                (*output, *hard) = (value.to_array(), (is_hard & !is_short).to_bitmask() as u8);
-            } else {
-                let lanes = mask64x8::from_bitmask(simd, (*hard).into());
-                *output = (lanes.select(value, f64x8::simd_from(simd, *output))).to_array();
-            }
+            whole = whole.merge(other);
+        }
+        let is_short = whole.count.below(work.min_count);
+        let (value, is_hard) = whole.finish(work.result, run, decays, &options);
+        let value = is_short.select(value.constant(f64::NAN), value);
+        if Q {
+            (*output, *hard) = (value.to_array(), (is_hard & !is_short).to_bitmask() as u8);
+        } else {
+            let lanes = mask64x8::from_bitmask(simd, (*hard).into());
+            *output = (lanes.select(value, f64x8::simd_from(simd, *output))).to_array();
         }
     }
 }
 
 /// Merges each vector of `others`, once it has decayed, into that of `states`.
-pub(super) struct Merge<'a> {
-    pub states: &'a mut [Word],
-    pub others: &'a [Word],
-    pub factors: Factors<'a>,
-}
-
-impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Merge<'_>, A, Q, D> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let (work, words) = (self.0, A::WORDS + 2);
-        let others = work.others.chunks_exact(words);
-        for (own, other) in work.states.chunks_exact_mut(words).zip(others) {
-            let mut other = Counted::<S, A::State<S>, Q>::read(simd, other);
-            if D && !work.factors.is_empty() {
-                other = other.decayed(simd, work.factors, 0);
-            }
-            Counted::<S, _, Q>::read(simd, own).merge(other).write(own);
+#[inline(always)]
+fn merge<S: Simd, A: Aggregation, const Q: bool, const D: bool>(
+    simd: S,
+    states: &mut [Word],
+    others: &[Word],
+    factors: Factors<'_>,
+) {
+    let words = A::WORDS + 2;
+    for (own, other) in states
+        .chunks_exact_mut(words)
+        .zip(others.chunks_exact(words))
+    {
+        let mut other = Counted::<S, A::State<S>, Q>::read(simd, other);
+        if D && !factors.is_empty() {
+            other = other.decayed(simd, factors, 0);
         }
+        Counted::<S, _, Q>::read(simd, own).merge(other).write(own);
     }
 }
 
 /// One vector of states, in scaled arithmetic.
-pub(super) struct Widen<'a> {
-    pub state: &'a [Word],
-    pub scaled: &'a mut [Word],
-}
-
-impl<A: Aggregation, const Q: bool, const D: bool> Multiversioned for For<Widen<'_>, A, Q, D> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let mut own = Counted::<S, A::State<S>, Q>::read(simd, self.0.state);
-        let (count, merged) = (own.count, own.count.constant(0.0));
-        // Widening works out afresh what only a scaled state knows, such as its centre's weight.
-        if !Q {
-            own.state = own.state.canonical();
-            return own.write(self.0.scaled);
-        }
-        let state = own.state.normalized().widened();
-        let scaled = Counted::<S, _, false> {
-            state,
-            count,
-            merged,
-        };
-        scaled.write(self.0.scaled);
+#[inline(always)]
+fn widen<S: Simd, A: Aggregation, const Q: bool>(simd: S, words: &[Word], target: &mut [Word]) {
+    let mut own = Counted::<S, A::State<S>, Q>::read(simd, words);
+    let (count, merged) = (own.count, own.count.constant(0.0));
+    // Widening works out afresh what only a scaled state knows, such as its centre's weight.
+    if !Q {
+        own.state = own.state.canonical();
+        return own.write(target);
     }
+    let state = own.state.normalized().widened();
+    let scaled = Counted::<S, _, false> {
+        state,
+        count,
+        merged,
+    };
+    scaled.write(target);
 }

@@ -1,14 +1,13 @@
 //! Moves elements between strided arrays and rows.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
 use fearless_simd::{f64x8, prelude::*};
 
 use super::Call;
 use super::kernels::Rows;
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::memory::streaming::prefetch_line;
 use crate::cpu::stage::{Error, require, resize};
 use crate::cpu::{Operand, Strided};
@@ -202,25 +201,23 @@ impl<'a> Array<'a> {
 
     /// `rows` has the same number for each vector in turn. An absent element is 0.
     pub(super) fn load(&self, vectors: &[Lanes], rows: &mut [Word]) {
-        let places: Panel = vectors.iter().map(|it| self.places(it)).collect();
-        let work = Transfer::<false>(&places, rows);
+        let places = &Panel::from_iter(vectors.iter().map(|it| self.places(it)))[..];
         match self.array.dtype {
-            DType::Float64 => level::dispatch(As::<_, f64>(work, PhantomData)),
-            DType::Float32 => level::dispatch(As::<_, f32>(work, PhantomData)),
-            DType::Int64 => level::dispatch(As::<_, i64>(work, PhantomData)),
-            DType::Int32 => level::dispatch(As::<_, i32>(work, PhantomData)),
-            _ => level::dispatch(As::<_, u8>(work, PhantomData)),
+            DType::Float64 => dispatch!(|simd| transfer::<_, f64, false>(simd, places, rows)),
+            DType::Float32 => dispatch!(|simd| transfer::<_, f32, false>(simd, places, rows)),
+            DType::Int64 => dispatch!(|simd| transfer::<_, i64, false>(simd, places, rows)),
+            DType::Int32 => dispatch!(|simd| transfer::<_, i32, false>(simd, places, rows)),
+            _ => dispatch!(|simd| transfer::<_, u8, false>(simd, places, rows)),
         }
     }
 
     /// No other thread may be given the same elements. A zero is stored as `+0`.
     pub(super) fn store(&self, vectors: &[Lanes], rows: &mut [Word]) {
         assert!(self.is_writable);
-        let places: Panel = vectors.iter().map(|it| self.places(it)).collect();
-        let work = Transfer::<true>(&places, rows);
+        let places = &Panel::from_iter(vectors.iter().map(|it| self.places(it)))[..];
         match self.array.dtype {
-            DType::Float64 => level::dispatch(As::<_, f64>(work, PhantomData)),
-            _ => level::dispatch(As::<_, f32>(work, PhantomData)),
+            DType::Float64 => dispatch!(|simd| transfer::<_, f64, true>(simd, places, rows)),
+            _ => dispatch!(|simd| transfer::<_, f32, true>(simd, places, rows)),
         }
     }
 }
@@ -333,64 +330,61 @@ fn transposed<S: Simd>(simd: S, words: [Word; LANES]) -> [Word; LANES] {
     words
 }
 
-struct Transfer<'a, const STORES: bool>(&'a [Places], &'a mut [Word]);
-
-struct As<W, T>(W, PhantomData<T>);
-
-impl<T: Element, const STORES: bool> Multiversioned for As<Transfer<'_, STORES>, T> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let Transfer(vectors, all) = self.0;
-        let len = all.len() / vectors.len();
-        let whole = || vectors.iter().filter(|it| it.are_adjacent);
-        let start = whole().map(|it| it.common.start).max().unwrap_or(0);
-        let end = whole().map(|it| it.common.end).min().unwrap_or(0);
-        // SAFETY: every place is a present row of a lane, and only a writable array stores.
-        unsafe {
-            for row in start..end {
-                for (vector, places) in vectors.iter().enumerate().filter(|it| it.1.are_adjacent) {
-                    if places.stride.unsigned_abs() > size_of::<Word>() {
-                        prefetch_line(places.at(0, row + ROWS_AHEAD));
-                    }
-                    match STORES {
-                        true => write::<T>(places.at(0, row), all[vector * len + row]),
-                        false => all[vector * len + row] = read::<T>(places.at(0, row)),
-                    }
+#[inline(always)]
+fn transfer<S: Simd, T: Element, const STORES: bool>(
+    simd: S,
+    vectors: &[Places],
+    all: &mut [Word],
+) {
+    let len = all.len() / vectors.len();
+    let whole = || vectors.iter().filter(|it| it.are_adjacent);
+    let start = whole().map(|it| it.common.start).max().unwrap_or(0);
+    let end = whole().map(|it| it.common.end).min().unwrap_or(0);
+    // SAFETY: every place is a present row of a lane, and only a writable array stores.
+    unsafe {
+        for row in start..end {
+            for (vector, places) in vectors.iter().enumerate().filter(|it| it.1.are_adjacent) {
+                if places.stride.unsigned_abs() > size_of::<Word>() {
+                    prefetch_line(places.at(0, row + ROWS_AHEAD));
+                }
+                match STORES {
+                    true => write::<T>(places.at(0, row), all[vector * len + row]),
+                    false => all[vector * len + row] = read::<T>(places.at(0, row)),
                 }
             }
-            for (places, rows) in vectors.iter().zip(all.chunks_exact_mut(len.max(1))) {
-                let mut done = places.common.start..places.common.start;
-                if places.are_adjacent && start < end {
-                    done = start..end;
-                } else if places.stride == size_of::<T>() as isize {
-                    let (squares, _) = rows[places.common.clone()].as_chunks_mut::<LANES>();
-                    for square in squares {
-                        if STORES {
-                            for (lane, word) in transposed(simd, *square).into_iter().enumerate() {
-                                write::<T>(places.at(lane, done.end), word);
-                            }
-                        } else {
-                            let mut words = [[0.0; LANES]; LANES];
-                            for (lane, word) in words.iter_mut().enumerate() {
-                                *word = read::<T>(places.at(lane, done.end));
-                            }
-                            *square = transposed(simd, words);
+        }
+        for (places, rows) in vectors.iter().zip(all.chunks_exact_mut(len.max(1))) {
+            let mut done = places.common.start..places.common.start;
+            if places.are_adjacent && start < end {
+                done = start..end;
+            } else if places.stride == size_of::<T>() as isize {
+                let (squares, _) = rows[places.common.clone()].as_chunks_mut::<LANES>();
+                for square in squares {
+                    if STORES {
+                        for (lane, word) in transposed(simd, *square).into_iter().enumerate() {
+                            write::<T>(places.at(lane, done.end), word);
                         }
-                        done.end += LANES;
+                    } else {
+                        let mut words = [[0.0; LANES]; LANES];
+                        for (lane, word) in words.iter_mut().enumerate() {
+                            *word = read::<T>(places.at(lane, done.end));
+                        }
+                        *square = transposed(simd, words);
                     }
+                    done.end += LANES;
                 }
-                for rest in [0..done.start, done.end..len] {
-                    if !STORES {
-                        rows[rest.clone()].fill([0.0; LANES]);
-                    }
-                    for (lane, present) in places.present.iter().enumerate() {
-                        let own = rest.start.max(present.start)..rest.end.min(present.end);
-                        for (row, word) in (own.start..).zip(rows.get_mut(own).unwrap_or(&mut [])) {
-                            let place = places.at::<T>(lane, row);
-                            match STORES {
-                                true => place.write_unaligned(T::nearest(word[lane])),
-                                false => word[lane] = place.read_unaligned().widened(),
-                            }
+            }
+            for rest in [0..done.start, done.end..len] {
+                if !STORES {
+                    rows[rest.clone()].fill([0.0; LANES]);
+                }
+                for (lane, present) in places.present.iter().enumerate() {
+                    let own = rest.start.max(present.start)..rest.end.min(present.end);
+                    for (row, word) in (own.start..).zip(rows.get_mut(own).unwrap_or(&mut [])) {
+                        let place = places.at::<T>(lane, row);
+                        match STORES {
+                            true => place.write_unaligned(T::nearest(word[lane])),
+                            false => word[lane] = place.read_unaligned().widened(),
                         }
                     }
                 }

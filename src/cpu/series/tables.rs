@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use super::kernels::{MAX_WORDS, Merge, RowKernels, Rows, Slide, Widen};
+use super::kernels::{MAX_WORDS, RowKernels, Rows, Slide};
 use super::rows::{Lanes, Words};
 use super::{Array, Call, defaults};
 use crate::cpu::stage::Error;
@@ -59,12 +59,7 @@ impl Sweep<'_> {
     }
 
     pub fn merge(&self, states: &mut [Word], others: &[Word]) {
-        let factors = &[];
-        (self.kernels.merge)(Merge {
-            states,
-            others,
-            factors,
-        });
+        (self.kernels.merge)(states, others, &[]);
     }
 
     fn lanes(&self, table: usize, vectors: Range<usize>) -> Lanes {
@@ -142,7 +137,7 @@ impl Sweep<'_> {
         let is_quick = self.kernels.is_quick;
         for (row, state) in states.chunks_exact(self.kernels.words).enumerate() {
             let scaled = &mut scaled[..self.outputs.len()];
-            (self.kernels.widen)(Widen { state, scaled });
+            (self.kernels.widen)(state, scaled);
             for (word, target) in scaled
                 .iter()
                 .zip(rows[row..].iter_mut().step_by(hard.len()))

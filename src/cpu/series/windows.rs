@@ -16,7 +16,7 @@ use super::kernels::{Factor, MAX_WORDS, RowKernels, Rows, Scan, Slide};
 use super::rows::{Ahead, Lanes, Operands, PANEL, Words};
 use super::steps::{CUT, Course, EMITS, ENTERS, Extent, Halflife, LEAVES, PIECE, Piece, Round};
 use super::{Array, Call};
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::stage::{Error, require};
 use crate::math::decay::decay;
 use crate::math::extended::{Extended, LANES, Word};
@@ -493,16 +493,7 @@ impl<'a> Pass<'a> {
 
 /// Turns the ages in the first word of each factor into the factor.
 pub(super) fn of_ages(factors: &mut [Factor], halflife: f64) {
-    struct Ages<'a>(&'a mut [Factor], f64);
-
-    impl Multiversioned for Ages<'_> {
-        #[inline(always)]
-        fn run<S: Simd>(self, simd: S) {
-            for factor in self.0 {
-                decay(f64x8::simd_from(simd, factor[0]), self.1).write(&mut factor.iter_mut());
-            }
-        }
-    }
-
-    level::dispatch(Ages(factors, halflife));
+    dispatch!(|simd| for factor in factors {
+        decay(f64x8::simd_from(simd, factor[0]), halflife).write(&mut factor.iter_mut());
+    })
 }

@@ -15,12 +15,11 @@ use std::slice;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use fearless_simd::Simd;
 
 use super::totals::{Totals, Words};
 use super::{BUNDLE, Error, Fold};
 use crate::cpu::Operand;
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::memory::cast;
 use crate::dtype::DType;
 
@@ -158,12 +157,17 @@ impl<F: Fold> Accumulate for Accumulator<F> {
         debug_assert!(terms.cast::<F::Term>().is_aligned());
         // SAFETY: the caller's conditions.
         let terms = unsafe { slice::from_raw_parts(terms.cast(), len * self.dtype.parts()) };
-        if scaled {
-            let smaller: Vec<_> = terms.iter().map(|&it| self.fold.scaled_down(it)).collect();
-            level::dispatch_below_avx512(&mut Addition(self, &smaller));
-        } else {
-            level::dispatch_below_avx512(&mut Addition(self, terms));
-        }
+        let smaller =
+            scaled.then(|| Vec::from_iter(terms.iter().map(|&it| self.fold.scaled_down(it))));
+        let terms = smaller.as_deref().unwrap_or(terms);
+        dispatch!(below_avx512, |_simd| {
+            self.add_terms(terms);
+            let mut risky = 0;
+            for &term in terms {
+                risky |= u64::from(self.fold.risks_overflow(term));
+            }
+            self.risks_overflow |= risky != 0;
+        });
         Ok(())
     }
 
@@ -242,25 +246,7 @@ impl<F: Fold> Accumulator<F> {
             }
         }
     }
-}
 
-/// Dispatched by reference: copying fields that were just written stalls the processor.
-struct Addition<'a, F: Fold>(&'a mut Accumulator<F>, &'a [F::Term]);
-
-impl<F: Fold> Multiversioned for &mut Addition<'_, F> {
-    #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        let (accumulator, terms) = (&mut *self.0, self.1);
-        accumulator.add_terms(terms);
-        let mut risky = 0;
-        for &term in terms {
-            risky |= u64::from(accumulator.fold.risks_overflow(term));
-        }
-        accumulator.risks_overflow |= risky != 0;
-    }
-}
-
-impl<F: Fold> Accumulator<F> {
     #[inline(always)]
     fn add_terms(&mut self, mut terms: &[F::Term]) {
         let Groups {

@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use std::hint::assert_unchecked;
-use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::slice;
@@ -14,7 +13,7 @@ use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 use fearless_simd::{prelude::*, u8x64};
 
 use super::{Error, Routine};
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::memory::streaming::prefetch_ahead;
 use crate::cpu::{CACHE_LINE_BYTES, Operand};
 use crate::math::{chain_rule, maximum, minimum};
@@ -173,12 +172,10 @@ impl Machine {
                     room(slot).copy_from_nonoverlapping(input.start, bytes);
                 }
             }
-            level::dispatch(&Run::<R> {
-                commands: slice::from_raw_parts(commands.as_ptr().cast(), commands.len()),
-                second: CHUNK_BYTES - output.start.addr() % CACHE_LINE_BYTES,
-                last: bytes.saturating_sub(CHUNK_BYTES),
-                real: PhantomData,
-            });
+            let commands = commands.as_ptr().cast();
+            let second = CHUNK_BYTES - output.start.addr() % CACHE_LINE_BYTES;
+            let last = bytes.saturating_sub(CHUNK_BYTES);
+            dispatch!(|simd| run::<_, R>(simd, commands, second, last));
             if is_short {
                 (output.start).copy_from_nonoverlapping(room(RESULT.into()), bytes);
             }
@@ -186,35 +183,24 @@ impl Machine {
     }
 }
 
-/// Made only by `apply_in`. The output is apart from the inputs, so chunks may overlap: the second
-/// goes back to start on a line of the output, and the last to end with it.
-struct Run<'a, R> {
-    commands: &'a [Bound],
-    /// The offsets of those two, in bytes.
-    second: usize,
-    last: usize,
-    real: PhantomData<R>,
-}
-
-impl<R: Real> Multiversioned for &Run<'_, R> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let mut chunk = [R::Vector::<S>::splat(simd, R::nearest(0.0)); VECTORS];
-        let (first, last) = (self.commands.as_ptr(), self.last);
-        let (mut offset, mut next) = (0, self.second);
-        loop {
-            let mut command = first;
-            // SAFETY: the conditions in `apply_in`. The last command is `Finish`.
-            unsafe {
-                while obey(simd, command, offset, &mut chunk).is_continue() {
-                    command = command.add(1);
-                }
+/// The output is apart from the inputs, so chunks may overlap: the second goes back to start on a
+/// line of the output, and the last to end with it. `second` and `last` are their offsets in bytes.
+#[inline(always)]
+unsafe fn run<S: Simd, R: Real>(simd: S, first: *const Bound, second: usize, last: usize) {
+    let mut chunk = [R::Vector::<S>::splat(simd, R::nearest(0.0)); VECTORS];
+    let (mut offset, mut next) = (0, second);
+    loop {
+        let mut command = first;
+        // SAFETY: the conditions in `apply_in`. The last command is `Finish`.
+        unsafe {
+            while obey(simd, command, offset, &mut chunk).is_continue() {
+                command = command.add(1);
             }
-            if offset == last {
-                return;
-            }
-            (offset, next) = (next.min(last), next + CHUNK_BYTES);
         }
+        if offset == last {
+            return;
+        }
+        (offset, next) = (next.min(last), next + CHUNK_BYTES);
     }
 }
 

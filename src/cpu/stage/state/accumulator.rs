@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::kernels::{Conclusion, Sweep};
+use super::kernels::Conclusion;
 use super::layout::{Layout, Run, Tile};
 use super::{Kernels, Options, Statistic};
 use crate::cpu::Operand;
@@ -198,15 +198,7 @@ impl<R: Real + Send> Accumulate for States<R> {
         });
         let (states, options) = (&mut self.states[..], &self.options);
         // SAFETY: the caller's conditions, by which a tile's runs are readable and of type `R`.
-        let sweep = &mut |run: &Run| unsafe {
-            sweep(&mut Sweep {
-                states,
-                run,
-                wanted,
-                leads,
-                options,
-            });
-        };
+        let sweep = &mut |run: &Run| unsafe { sweep(states, run, wanted, leads, options) };
         let mut tile = Tile {
             layout: self.layout,
             elements,
@@ -231,7 +223,7 @@ impl<R: Real + Send> Accumulate for States<R> {
         };
         resize(&mut self.output, vectors * words, ZEROS)?;
         resize(&mut self.hard, vectors, 0)?;
-        (kernels.conclude)(&mut Conclusion {
+        (kernels.conclude)(Conclusion {
             states: if parts > 1 {
                 &self.by_result
             } else {
@@ -284,7 +276,7 @@ impl<R: Real + Send> Accumulate for States<R> {
         let (task, vectors) = (&*self.task, self.layout.result_vectors());
         if self.keeps_states {
             resize(&mut self.states, vectors * task.wanted.len(), ZEROS)?;
-            (task.scaled.conclude)(&mut Conclusion {
+            (task.scaled.conclude)(Conclusion {
                 states: &self.output,
                 parts: self.segments,
                 run: 0,

@@ -1,13 +1,11 @@
 //! The two loops over states, compiled for each kind of state and each instruction set.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
-
 use fearless_simd::{f64x8, prelude::*};
 
 use super::layout::{Run, Stream};
 use super::{Aggregation, Options, State};
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::memory::streaming::prefetch_ahead;
 use crate::math::extended::{LANES, Word};
 use crate::simd::{Floats, Real};
@@ -20,8 +18,8 @@ pub struct Kernels {
     pub(super) words: usize,
     /// # Safety
     /// The run's streams must be readable, with elements of the type that this was made for.
-    pub(super) sweep: unsafe fn(&mut Sweep<'_>),
-    pub(super) conclude: fn(&mut Conclusion<'_>),
+    pub(super) sweep: unsafe fn(&mut [Word], &Run, &[bool], [isize; 2], &Options),
+    pub(super) conclude: fn(Conclusion<'_>),
 }
 
 impl Kernels {
@@ -34,54 +32,47 @@ impl Kernels {
         const { assert!(A::WORDS <= MAX_WORDS) };
         Self {
             words: A::WORDS,
-            sweep: |it| level::dispatch(Sweeping::<A, R>(it, PhantomData)),
-            conclude: |it| level::dispatch(Concluding::<A, QUICK>(it, PhantomData)),
+            // SAFETY: the conditions of this field.
+            sweep: |states, run, wanted, leads, options| unsafe {
+                dispatch!(|simd| sweep::<_, A, R>(simd, states, *run, wanted, leads, *options))
+            },
+            conclude: |work| dispatch!(|simd| conclude::<_, A, QUICK>(simd, work)),
         }
     }
 }
 
-/// Adds a run of elements to some vectors of states.
-pub(super) struct Sweep<'a> {
-    pub states: &'a mut [Word],
-    pub run: &'a Run,
-    /// Whether each vector of states takes part. All do if it is empty.
-    pub wanted: &'a [bool],
-    /// In bytes, how much further than usual each operand is prefetched.
-    pub leads: [isize; 2],
-    pub options: &'a Options,
-}
-
-struct Sweeping<'a, 'b, A, R>(&'a mut Sweep<'b>, PhantomData<(A, R)>);
-
-impl<A: Aggregation, R: Real> Multiversioned for Sweeping<'_, '_, A, R> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let Sweep {
-            run, wanted, leads, ..
-        } = *self.0;
-        let (run, options) = (*run, *self.0.options);
-        let states = &mut self.0.states[run.first * A::WORDS..][..run.vectors * A::WORDS];
-        for (vector, words) in states.chunks_exact_mut(A::WORDS).enumerate() {
-            if wanted.get(run.first + vector) == Some(&false) {
-                continue;
-            }
-            let mut state = A::State::<S>::read(simd, &mut words.iter());
-            let (mut values, mut weights) = (run.x.at(vector), run.w.at(vector));
-            for _ in 0..run.terms {
-                // SAFETY: the conditions of `Kernels::sweep`.
-                let (x, mut w) = unsafe {
-                    (
-                        next::<S, R>(simd, &mut values, leads[0]),
-                        next::<S, R>(simd, &mut weights, leads[1]),
-                    )
-                };
-                if options.skips_nan {
-                    w = w.zero_where(x.is_nan() | w.is_nan());
-                }
-                state = state.add(x.zero_where(w.is_zero()), w, &options);
-            }
-            state.write(&mut words.iter_mut());
+/// Adds a run of elements to the vectors of states that are `wanted`, or to all if that is empty.
+/// `leads` says in bytes how much further than usual each operand is prefetched.
+#[inline(always)]
+unsafe fn sweep<S: Simd, A: Aggregation, R: Real>(
+    simd: S,
+    states: &mut [Word],
+    run: Run,
+    wanted: &[bool],
+    leads: [isize; 2],
+    options: Options,
+) {
+    let states = &mut states[run.first * A::WORDS..][..run.vectors * A::WORDS];
+    for (vector, words) in states.chunks_exact_mut(A::WORDS).enumerate() {
+        if wanted.get(run.first + vector) == Some(&false) {
+            continue;
         }
+        let mut state = A::State::<S>::read(simd, &mut words.iter());
+        let (mut values, mut weights) = (run.x.at(vector), run.w.at(vector));
+        for _ in 0..run.terms {
+            // SAFETY: the conditions of `Kernels::sweep`.
+            let (x, mut w) = unsafe {
+                (
+                    next::<S, R>(simd, &mut values, leads[0]),
+                    next::<S, R>(simd, &mut weights, leads[1]),
+                )
+            };
+            if options.skips_nan {
+                w = w.zero_where(x.is_nan() | w.is_nan());
+            }
+            state = state.add(x.zero_where(w.is_zero()), w, &options);
+        }
+        state.write(&mut words.iter_mut());
     }
 }
 
@@ -117,66 +108,55 @@ pub(super) struct Conclusion<'a> {
     pub output: &'a mut [Word],
 }
 
-struct Concluding<'a, 'b, A, const QUICK: bool>(&'a mut Conclusion<'b>, PhantomData<A>);
-
-impl<A: Aggregation, const QUICK: bool> Multiversioned for Concluding<'_, '_, A, QUICK> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let Conclusion {
-            states,
-            parts,
-            wanted,
-            results,
-            ..
-        } = *self.0;
-        let (options, run) = (*self.0.options, self.0.run as f64);
-        let (hard, output) = (&mut *self.0.hard, &mut *self.0.output);
-        let vectors = states.len() / (parts * A::WORDS);
-        // Many short rows spend most of their time here.
-        if let (true, 1, &[(result, negligible)]) = (QUICK, parts, wanted) {
-            for ((words, hard), output) in states.chunks_exact(A::WORDS).zip(hard).zip(output) {
-                let state = A::State::<S>::read(simd, &mut words.iter()).normalized();
-                *hard = state.is_hard(state.size(), run, &options).to_bitmask() as u8;
-                *output = without_minus_zero(state.finish(result, &options), negligible);
-            }
-            return;
+#[inline(always)]
+fn conclude<S: Simd, A: Aggregation, const QUICK: bool>(simd: S, work: Conclusion<'_>) {
+    let (states, parts, wanted, results) = (work.states, work.parts, work.wanted, work.results);
+    let (options, run, hard, output) = (*work.options, work.run as f64, work.hard, work.output);
+    let vectors = states.len() / (parts * A::WORDS);
+    // Many short rows spend most of their time here.
+    if let (true, 1, &[(result, negligible)]) = (QUICK, parts, wanted) {
+        for ((words, hard), output) in states.chunks_exact(A::WORDS).zip(hard).zip(output) {
+            let state = A::State::<S>::read(simd, &mut words.iter()).normalized();
+            *hard = state.is_hard(state.size(), run, &options).to_bitmask() as u8;
+            *output = without_minus_zero(state.finish(result, &options), negligible);
         }
-        for (vector, parts) in states.chunks_exact(parts * A::WORDS).enumerate() {
-            let lanes = (hard.get(vector).copied().filter(|_| !QUICK)).unwrap_or(u8::MAX);
-            if lanes == 0 {
-                continue;
+        return;
+    }
+    for (vector, parts) in states.chunks_exact(parts * A::WORDS).enumerate() {
+        let lanes = (hard.get(vector).copied().filter(|_| !QUICK)).unwrap_or(u8::MAX);
+        if lanes == 0 {
+            continue;
+        }
+        let (first, others) = parts.split_at(A::WORDS);
+        let mut state = A::State::<S>::read(simd, &mut first.iter());
+        let mut size = state.size();
+        for part in others.chunks_exact(A::WORDS) {
+            let part = A::State::<S>::read(simd, &mut part.iter());
+            (state, size) = (state.merge(part), size + part.size());
+        }
+        let state = state.normalized();
+        if QUICK {
+            hard[vector] = state.is_hard(size, run, &options).to_bitmask() as u8;
+        }
+        if wanted.is_empty() || (!QUICK && wanted.iter().any(|it| it.0 >= results)) {
+            let mut words = [[0.0; LANES]; MAX_WORDS];
+            match QUICK {
+                true => state.widened().write(&mut words.iter_mut()),
+                false => state.canonical().write(&mut words.iter_mut()),
             }
-            let (first, others) = parts.split_at(A::WORDS);
-            let mut state = A::State::<S>::read(simd, &mut first.iter());
-            let mut size = state.size();
-            for part in others.chunks_exact(A::WORDS) {
-                let part = A::State::<S>::read(simd, &mut part.iter());
-                (state, size) = (state.merge(part), size + part.size());
+            let count = <A::Scaled as Aggregation>::WORDS * usize::from(wanted.is_empty());
+            for (target, word) in output[vector * count..][..count].iter_mut().zip(words) {
+                blend(target, word, lanes);
             }
-            let state = state.normalized();
-            if QUICK {
-                hard[vector] = state.is_hard(size, run, &options).to_bitmask() as u8;
+            for (place, &(it, _)) in wanted.iter().enumerate().filter(|it| it.1.0 >= results) {
+                let word = words[it - results];
+                blend(&mut output[place * vectors + vector], word, lanes);
             }
-            if wanted.is_empty() || (!QUICK && wanted.iter().any(|it| it.0 >= results)) {
-                let mut words = [[0.0; LANES]; MAX_WORDS];
-                match QUICK {
-                    true => state.widened().write(&mut words.iter_mut()),
-                    false => state.canonical().write(&mut words.iter_mut()),
-                }
-                let count = <A::Scaled as Aggregation>::WORDS * usize::from(wanted.is_empty());
-                for (target, word) in output[vector * count..][..count].iter_mut().zip(words) {
-                    blend(target, word, lanes);
-                }
-                for (place, &(it, _)) in wanted.iter().enumerate().filter(|it| it.1.0 >= results) {
-                    let word = words[it - results];
-                    blend(&mut output[place * vectors + vector], word, lanes);
-                }
-            }
-            for (place, &(result, negligible)) in wanted.iter().enumerate() {
-                if result < results {
-                    let value = without_minus_zero(state.finish(result, &options), negligible);
-                    blend(&mut output[place * vectors + vector], value, lanes);
-                }
+        }
+        for (place, &(result, negligible)) in wanted.iter().enumerate() {
+            if result < results {
+                let value = without_minus_zero(state.finish(result, &options), negligible);
+                blend(&mut output[place * vectors + vector], value, lanes);
             }
         }
     }

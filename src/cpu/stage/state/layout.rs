@@ -14,7 +14,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use crate::cpu::Operand;
-use crate::cpu::level::{self, Multiversioned};
+use crate::cpu::level::dispatch;
 use crate::cpu::memory::streaming::prefetch_ahead;
 use crate::cpu::stage::accumulator::Groups;
 use crate::cpu::stage::{Error, resize};
@@ -346,54 +346,41 @@ impl<R: Real> Tile<'_, R> {
 unsafe fn transpose_rows<R: Real>(source: *const R, len: usize, target: &mut [[R; LANES]]) {
     // SAFETY: the caller's source, which has as many elements as the target.
     let source = unsafe { std::slice::from_raw_parts(source, target.len() * LANES) };
-    level::dispatch(&mut Transposition {
-        source,
-        len,
-        target,
-    });
+    dispatch!(|simd| transpose(simd, source, len, target));
 }
 
 /// Rows are transposed so many elements at a time.
 const PIECE: usize = 4;
 
-struct Transposition<'a, R> {
-    source: &'a [R],
-    len: usize,
-    target: &'a mut [[R; LANES]],
-}
-
-impl<R: Real> Multiversioned for &mut Transposition<'_, R> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let (source, len) = (self.source, self.len);
-        for (group, target) in self.target.chunks_exact_mut(len).enumerate() {
-            let rows = &source[group * len * LANES..];
-            // A piece of a shorter row reaches into the next, and so the last ones have none.
-            if rows.len() < (LANES - 1) * len + PIECE {
-                for (index, &value) in rows[..len * LANES].iter().enumerate() {
-                    target[index % len][index / len] = value;
-                }
-                continue;
+#[inline(always)]
+fn transpose<S: Simd, R: Real>(simd: S, source: &[R], len: usize, target: &mut [[R; LANES]]) {
+    for (group, target) in target.chunks_exact_mut(len).enumerate() {
+        let rows = &source[group * len * LANES..];
+        // A piece of a shorter row reaches into the next, and so the last ones have none.
+        if rows.len() < (LANES - 1) * len + PIECE {
+            for (index, &value) in rows[..len * LANES].iter().enumerate() {
+                target[index % len][index / len] = value;
             }
-            for first in (0..len).step_by(PIECE) {
-                let ahead = rows.as_ptr().wrapping_add((2 * len + first) * LANES);
-                prefetch_ahead(ahead.cast(), size_of::<[[R; LANES]; PIECE]>());
-                let first = first.min(len.saturating_sub(PIECE));
-                let mut pieces = [[R::nearest(0.0); PIECE]; LANES];
-                for (lane, piece) in pieces.iter_mut().enumerate() {
-                    // SAFETY: the last piece ends within its row, or else as was just seen to fit.
-                    *piece = unsafe {
-                        rows.as_ptr()
-                            .add(lane * len + first)
-                            .cast::<[R; PIECE]>()
-                            .read()
-                    };
-                }
-                let columns = unshuffled(simd, unshuffled(simd, pieces));
-                for (index, column) in columns.as_flattened().as_chunks().0.iter().enumerate() {
-                    if let Some(vector) = target.get_mut(first + index) {
-                        *vector = *column;
-                    }
+            continue;
+        }
+        for first in (0..len).step_by(PIECE) {
+            let ahead = rows.as_ptr().wrapping_add((2 * len + first) * LANES);
+            prefetch_ahead(ahead.cast(), size_of::<[[R; LANES]; PIECE]>());
+            let first = first.min(len.saturating_sub(PIECE));
+            let mut pieces = [[R::nearest(0.0); PIECE]; LANES];
+            for (lane, piece) in pieces.iter_mut().enumerate() {
+                // SAFETY: the last piece ends within its row, or else as was just seen to fit.
+                *piece = unsafe {
+                    rows.as_ptr()
+                        .add(lane * len + first)
+                        .cast::<[R; PIECE]>()
+                        .read()
+                };
+            }
+            let columns = unshuffled(simd, unshuffled(simd, pieces));
+            for (index, column) in columns.as_flattened().as_chunks().0.iter().enumerate() {
+                if let Some(vector) = target.get_mut(first + index) {
+                    *vector = *column;
                 }
             }
         }
