@@ -12,7 +12,7 @@ use super::transfer::StagingRings;
 use super::{Error, Handle, Result, adapters, batch, process};
 
 /// Asked, with no lock held, between the slices of a wait. `true` abandons the wait.
-pub type Interrupted<'a> = &'a dyn Fn() -> bool;
+type Interrupted = fn() -> bool;
 
 pub(super) const WAIT_SLICE: Duration = Duration::from_millis(50);
 
@@ -45,6 +45,8 @@ pub struct Device {
     pub(super) payloads: Memory,
     pub(super) ledger: Ledger,
     pub(super) queue_depth: usize,
+    /// For the waits of callers.
+    pub(super) interrupted: Interrupted,
     pub limits: wgpu::Limits,
     pub features: Features,
     pub max_cost: u64,
@@ -55,13 +57,14 @@ pub struct Device {
 
 impl Device {
     /// The device, opened on the adapter at `index` unless it is open already.
-    pub fn open(index: usize) -> Result<&'static Self> {
+    pub fn open(index: usize, interrupted: Interrupted) -> Result<&'static Self> {
         let adapter = adapters()?.get(index);
         let adapter = adapter.ok_or_else(|| Error::driver("there is no such adapter"))?;
         let device = match DEVICE.get() {
             Some(device) => device,
             None => {
-                let device = process::enter(false, || Self::request(&adapter.raw.get()))?;
+                let device =
+                    process::enter(false, || Self::request(&adapter.raw.get(), interrupted))?;
                 DEVICE.get_or_init(|| device)
             }
         };
@@ -70,7 +73,7 @@ impl Device {
         Ok(device)
     }
 
-    fn request(adapter: &wgpu::Adapter) -> Result<Self> {
+    fn request(adapter: &wgpu::Adapter, interrupted: Interrupted) -> Result<Self> {
         let (info, limits) = (adapter.get_info(), adapter.limits());
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             required_features: adapter.features() & OPTIONAL_FEATURES,
@@ -98,6 +101,7 @@ impl Device {
             backlog: Backlog::default(),
             payloads,
             ledger,
+            interrupted,
             limits,
             features: raw.features() & OPTIONAL_FEATURES,
             queue_depth: match info.device_type {

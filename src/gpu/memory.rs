@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use wgpu::BufferUsages;
 
 use super::batch::Region;
-use super::{Device, Error, Handle, Interrupted, Result, process};
+use super::{Device, Error, Handle, Result, process};
 use crate::lock;
 
 /// Every buffer is a multiple of this, so a shader may read or write whole vectors at its end.
@@ -137,13 +137,13 @@ fn size_class(bytes: u64, limit: u64) -> Result<u64> {
 }
 
 impl Device {
-    pub fn allocate(&'static self, bytes: u64, interrupted: Interrupted) -> Result<Buffer> {
+    pub fn allocate(&'static self, bytes: u64) -> Result<Buffer> {
         let size = size_class(bytes, self.limits.max_buffer_size)?;
         self.check_usable()?;
         let pooled = lock(&self.pool).take(size);
         let memory = pooled.or_else(|evicted| {
             self.dispose(evicted);
-            self.create_storage(size, interrupted)
+            self.create_storage(size)
         })?;
         Ok(Buffer {
             device: self,
@@ -151,7 +151,7 @@ impl Device {
         })
     }
 
-    fn create_storage(&self, size: u64, interrupted: Interrupted) -> Result<Memory> {
+    fn create_storage(&self, size: u64) -> Result<Memory> {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         let create = || Ok(Memory::new(&self.raw.get(), size, usage));
         match self.guarded(create) {
@@ -159,7 +159,7 @@ impl Device {
                 // Dropped buffers go back to the driver once the work on them is done.
                 let pool = std::mem::take(&mut *lock(&self.pool));
                 self.dispose(pool);
-                self.synchronize(interrupted)?;
+                self.synchronize()?;
                 self.guarded(create)
             }
             first_try => first_try,

@@ -15,7 +15,7 @@ mod transfer;
 
 pub use adapters::{Adapter, adapters, needs_opengl};
 pub use batch::Fault;
-pub use device::{Device, Interrupted};
+pub use device::Device;
 use handle::Handle;
 pub use memory::Buffer;
 pub use pipeline::Pipeline;

@@ -6,7 +6,7 @@
 use wgpu::{BufferBinding, BufferBindingType};
 
 use super::batch::{Command, Dispatch, Region};
-use super::{Device, Handle, Interrupted, Result};
+use super::{Device, Handle, Result};
 
 pub struct Pipeline {
     device: &'static Device,
@@ -138,7 +138,6 @@ impl Device {
         storage: Vec<Region>,
         workgroups: u32,
         cost: u64,
-        interrupted: Interrupted,
     ) -> Result<()> {
         let rows = workgroups.div_ceil(self.limits.max_compute_workgroups_per_dimension);
         let columns = workgroups.div_ceil(rows.max(1));
@@ -148,6 +147,6 @@ impl Device {
             grid: [columns, rows],
             cost,
         });
-        self.enqueue(command, parameters, interrupted).map(drop)
+        self.enqueue(command, parameters).map(drop)
     }
 }

@@ -13,7 +13,7 @@ use wgpu::SubmissionIndex;
 
 use super::batch::{Batch, Command, Fault, Receipt, Submission};
 use super::device::WAIT_SLICE;
-use super::{Device, Error, Interrupted, Result};
+use super::{Device, Error, Result};
 use crate::lock;
 
 /// How far callers may run ahead of the device.
@@ -44,13 +44,8 @@ struct State {
 
 impl Device {
     /// Queues `command`, after a wait if the backlog is full.
-    pub(super) fn enqueue(
-        &self,
-        command: Command,
-        payload: &[u8],
-        interrupted: Interrupted,
-    ) -> Result<Receipt> {
-        let mut state = self.backlog_when(|it| it.batches.len() < MAX_BATCHES, interrupted)?;
+    pub(super) fn enqueue(&self, command: Command, payload: &[u8]) -> Result<Receipt> {
+        let mut state = self.backlog_when(|it| it.batches.len() < MAX_BATCHES)?;
         let newest = state.batches.back_mut();
         if let Some(batch) = newest.filter(|it| it.has_room_for(&command, payload, self.max_cost)) {
             batch.push(command, payload);
@@ -67,22 +62,17 @@ impl Device {
     }
 
     /// Waits for all the work queued so far.
-    pub fn synchronize(&self, interrupted: Interrupted) -> Result<()> {
+    pub fn synchronize(&self) -> Result<()> {
         self.check_usable()?;
         let latest = lock(&self.backlog.state).latest.clone();
-        let submission = latest
-            .as_ref()
-            .map(|it| self.submission_of(it, interrupted));
-        self.wait(submission.transpose()?.map(|it| &it.index), interrupted)
+        let submission = latest.as_ref().map(|it| self.submission_of(it));
+        let index = submission.transpose()?.map(|it| &it.index);
+        self.wait(index, self.interrupted)
     }
 
     /// Waits until the batch has been submitted, not until it has run.
-    pub(super) fn submission_of<'a>(
-        &self,
-        receipt: &'a Receipt,
-        interrupted: Interrupted,
-    ) -> Result<&'a Submission> {
-        drop(self.backlog_when(|_| receipt.get().is_some(), interrupted)?);
+    pub(super) fn submission_of<'a>(&self, receipt: &'a Receipt) -> Result<&'a Submission> {
+        drop(self.backlog_when(|_| receipt.get().is_some())?);
         Ok(receipt.wait())
     }
 
@@ -92,18 +82,14 @@ impl Device {
     }
 
     /// For tests: spoils the first batch of the work that is queued after this.
-    pub fn inject(&self, fault: Fault, interrupted: Interrupted) -> Result<()> {
-        self.synchronize(interrupted)?;
+    pub fn inject(&self, fault: Fault) -> Result<()> {
+        self.synchronize()?;
         lock(&self.backlog.state).fault = Some(fault);
         Ok(())
     }
 
     /// Locks the backlog once `ready` holds, which only a submission can bring about.
-    fn backlog_when(
-        &self,
-        ready: impl Fn(&State) -> bool,
-        interrupted: Interrupted,
-    ) -> Result<MutexGuard<'_, State>> {
+    fn backlog_when(&self, ready: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>> {
         let backlog = &self.backlog;
         loop {
             self.check_usable()?;
@@ -114,7 +100,7 @@ impl Device {
                 return Ok(state);
             }
             drop(state);
-            if interrupted() {
+            if (self.interrupted)() {
                 return Err(Error::Interrupted);
             }
         }
@@ -139,7 +125,7 @@ impl Device {
         loop {
             self.wait_for_work(unfinished.back())?;
             if unfinished.len() == self.queue_depth {
-                self.wait(unfinished.pop_front().as_ref(), &|| false)?;
+                self.wait(unfinished.pop_front().as_ref(), || false)?;
             }
             let mut state = lock(&self.backlog.state);
             let Some(batch) = state.batches.pop_front() else {
@@ -171,7 +157,7 @@ impl Device {
             .is_ok_and(|(_, waited)| waited.timed_out());
         if is_idle {
             // wgpu holds a submission's buffers until it is seen to have finished.
-            self.wait(last, &|| false)?;
+            self.wait(last, || false)?;
             let evicted = lock(&self.pool).rest();
             self.dispose(evicted);
             drop(work_arrived.wait_while(lock(state), is_empty));

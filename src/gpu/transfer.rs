@@ -11,7 +11,7 @@ use wgpu::{BufferUsages, COPY_BUFFER_ALIGNMENT, MapMode};
 use super::batch::{Command, Receipt, Submission};
 use super::ledger::NUMBER_BYTES;
 use super::memory::Memory;
-use super::{Buffer, Device, Error, Interrupted, Result};
+use super::{Buffer, Device, Error, Result};
 use crate::lock;
 
 const CHUNK: usize = 4 << 20;
@@ -89,18 +89,18 @@ fn padded(bytes: usize) -> u64 {
 
 impl Device {
     /// Writes `data` at the start of `target`, and may overwrite the rest of its last word.
-    pub fn upload(&self, target: &Buffer, data: &[u8], interrupted: Interrupted) -> Result<()> {
+    pub fn upload(&self, target: &Buffer, data: &[u8]) -> Result<()> {
         if data.is_empty() {
             return self.check_usable();
         } else if data.len() <= SMALL_UPLOAD {
             let target = target.region(0, padded(data.len()));
             let command = Command::Write { target };
-            return self.enqueue(command, data, interrupted).map(drop);
+            return self.enqueue(command, data).map(drop);
         }
         for (chunk, offset) in data.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
             let mut staging = self.staging.up.take(self)?;
             let size = padded(chunk.len());
-            self.map(&staging, MapMode::Write, size, interrupted)?;
+            self.map(&staging, MapMode::Write, size)?;
             self.guarded(|| {
                 let buffer = staging.memory.raw.get();
                 let view = buffer.get_mapped_range_mut(..size);
@@ -115,7 +115,7 @@ impl Device {
                 target: target.region(offset, size),
                 proof: None,
             };
-            staging.last_use = Some(self.enqueue(command, &[], interrupted)?);
+            staging.last_use = Some(self.enqueue(command, &[])?);
             self.staging.up.put(staging);
         }
         Ok(())
@@ -123,13 +123,7 @@ impl Device {
 
     /// Fills `data` from `source`, starting at `offset`, a multiple of 4. If any earlier work did not
     /// run, it loses the device instead.
-    pub fn download(
-        &self,
-        source: &Buffer,
-        offset: u64,
-        data: &mut [u8],
-        interrupted: Interrupted,
-    ) -> Result<()> {
+    pub fn download(&self, source: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {
         let mut previous = None;
         for (chunk, offset) in data.chunks_mut(CHUNK).zip((offset..).step_by(CHUNK)) {
             let mut staging = self.staging.down.take(self)?;
@@ -138,25 +132,19 @@ impl Device {
                 target: staging.memory.region(HEADER as u64, padded(chunk.len())),
                 proof: Some(staging.memory.region(0, NUMBER_BYTES)),
             };
-            staging.last_use = Some(self.enqueue(command, &[], interrupted)?);
+            staging.last_use = Some(self.enqueue(command, &[])?);
             if let Some((staging, chunk)) = previous.replace((staging, chunk)) {
-                self.read_out(staging, chunk, interrupted)?;
+                self.read_out(staging, chunk)?;
             }
         }
         if let Some((staging, chunk)) = previous {
-            self.read_out(staging, chunk, interrupted)?;
+            self.read_out(staging, chunk)?;
         }
         Ok(())
     }
 
     /// Copies the first `bytes` of `source`, rounded up to a word, to `target`.
-    pub fn copy(
-        &self,
-        source: &Buffer,
-        target: &Buffer,
-        bytes: usize,
-        interrupted: Interrupted,
-    ) -> Result<()> {
+    pub fn copy(&self, source: &Buffer, target: &Buffer, bytes: usize) -> Result<()> {
         if bytes == 0 {
             return Ok(());
         }
@@ -165,12 +153,12 @@ impl Device {
             target: target.region(0, padded(bytes)),
             proof: None,
         };
-        self.enqueue(command, &[], interrupted).map(drop)
+        self.enqueue(command, &[]).map(drop)
     }
 
-    fn read_out(&self, staging: Staging, chunk: &mut [u8], interrupted: Interrupted) -> Result<()> {
+    fn read_out(&self, staging: Staging, chunk: &mut [u8]) -> Result<()> {
         let size = padded(HEADER + chunk.len());
-        let submission = self.map(&staging, MapMode::Read, size, interrupted)?;
+        let submission = self.map(&staging, MapMode::Read, size)?;
         let expected = submission.map(|it| it.checkpoint);
         self.guarded(|| {
             let buffer = staging.memory.raw.get();
@@ -193,13 +181,10 @@ impl Device {
         staging: &'a Staging,
         mode: MapMode,
         size: u64,
-        interrupted: Interrupted,
     ) -> Result<Option<&'a Submission>> {
         // A buffer that is being mapped cannot be submitted.
         let last_use = staging.last_use.as_ref();
-        let last_use = last_use
-            .map(|it| self.submission_of(it, interrupted))
-            .transpose()?;
+        let last_use = last_use.map(|it| self.submission_of(it)).transpose()?;
         let outcome = Arc::new(OnceLock::new());
         let report = Arc::clone(&outcome);
         self.guarded(|| {
@@ -213,12 +198,12 @@ impl Device {
             Ok(())
         })?;
         loop {
-            self.wait(last_use.map(|it| &it.index), interrupted)?;
+            self.wait(last_use.map(|it| &it.index), self.interrupted)?;
             if let Some(result) = outcome.get() {
                 return result.clone().map(|()| last_use).map_err(Error::driver);
             }
             // Another thread's poll has taken the callback, and is about to run it.
-            if interrupted() {
+            if (self.interrupted)() {
                 return Err(Error::Interrupted);
             }
             std::thread::yield_now();

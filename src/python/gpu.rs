@@ -1,6 +1,5 @@
 //! The device layer as Python classes, for `nonan.gpu` alone. Every call releases the GIL.
 
-use std::cell::Cell;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,31 +7,24 @@ use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::gpu::{self, Error, Fault, Interrupted};
+use crate::gpu::{self, Error, Fault};
 
 pyo3::import_exception!(nonan.gpu, GpuError);
 
-/// Runs `call` without the GIL. A signal handler that raises, as Ctrl-C's does, ends its waits.
-fn detached<T: Send>(
-    py: Python<'_>,
-    call: impl Send + FnOnce(Interrupted) -> gpu::Result<T>,
-) -> PyResult<T> {
-    py.detach(|| {
-        let raised = Cell::new(None);
-        let interrupted = || match Python::try_attach(|py| py.check_signals()) {
-            Some(Err(exception)) => {
-                raised.set(Some(exception));
-                true
+/// Whether a signal handler raises, as Ctrl-C's does. The exception stays set on this thread.
+fn is_interrupted() -> bool {
+    let raises = |py: Python<'_>| py.check_signals().map_err(|it| it.restore(py)).is_err();
+    Python::try_attach(raises) == Some(true)
+}
+
+/// Runs `call` without the GIL. If a wait in it was interrupted, that exception is the error.
+fn detached<T: Send>(py: Python<'_>, call: impl Send + FnOnce() -> gpu::Result<T>) -> PyResult<T> {
+    py.detach(call).map_err(|error| {
+        PyErr::take(py).unwrap_or_else(|| match error {
+            Error::OutOfMemory | Error::TooLarge { .. } => {
+                PyMemoryError::new_err(error.to_string())
             }
-            _ => false,
-        };
-        call(&interrupted).map_err(|error| {
-            raised.take().unwrap_or_else(|| match error {
-                Error::OutOfMemory | Error::TooLarge { .. } => {
-                    PyMemoryError::new_err(error.to_string())
-                }
-                _ => GpuError::new_err(error.to_string()),
-            })
+            _ => GpuError::new_err(error.to_string()),
         })
     })
 }
@@ -55,7 +47,7 @@ fn shut_down_at_exit(_attached: Python<'_>) {
 #[pyfunction]
 pub fn gpu_needs_opengl(py: Python<'_>) -> PyResult<bool> {
     shut_down_at_exit(py);
-    detached(py, |_| gpu::needs_opengl())
+    detached(py, gpu::needs_opengl)
 }
 
 /// The fields of `nonan.gpu.Adapter`.
@@ -74,7 +66,7 @@ pub fn gpu_adapters(py: Python<'_>) -> PyResult<Vec<AdapterFields>> {
             adapter.pci_address(),
         )
     };
-    detached(py, |_| Ok(gpu::adapters()?.iter().map(describe).collect()))
+    detached(py, || Ok(gpu::adapters()?.iter().map(describe).collect()))
 }
 
 #[pyclass(frozen, module = "nonan._nonan")]
@@ -103,7 +95,7 @@ pub struct GpuDevice(&'static gpu::Device);
 impl GpuDevice {
     #[new]
     fn new(py: Python<'_>, adapter: usize) -> PyResult<Self> {
-        detached(py, |_| gpu::Device::open(adapter)).map(Self)
+        detached(py, || gpu::Device::open(adapter, is_interrupted)).map(Self)
     }
 
     /// The largest binding in bytes, the alignment of its offset, and how many a shader may have.
@@ -124,12 +116,12 @@ impl GpuDevice {
 
     /// How many batches have gone to the driver.
     fn submissions(&self, py: Python<'_>) -> PyResult<u64> {
-        detached(py, |_| self.0.submissions())
+        detached(py, || self.0.submissions())
     }
 
     /// The freed memory that is kept for reuse.
     fn pooled_bytes(&self, py: Python<'_>) -> PyResult<u64> {
-        detached(py, |_| self.0.pooled_bytes())
+        detached(py, || self.0.pooled_bytes())
     }
 
     /// The optional features that shaders may use, by wgpu's names.
@@ -138,7 +130,7 @@ impl GpuDevice {
     }
 
     fn allocate(&self, py: Python<'_>, bytes: u64) -> PyResult<GpuBuffer> {
-        let buffer = detached(py, |interrupted| self.0.allocate(bytes, interrupted))?;
+        let buffer = detached(py, || self.0.allocate(bytes))?;
         Ok(GpuBuffer(buffer, AtomicU64::new(0)))
     }
 
@@ -149,9 +141,7 @@ impl GpuDevice {
         data: PyReadonlyArray1<u8>,
     ) -> PyResult<()> {
         let data = data.as_slice()?;
-        detached(py, |interrupted| {
-            self.0.upload(&target.0, data, interrupted)
-        })
+        detached(py, || self.0.upload(&target.0, data))
     }
 
     fn download(
@@ -162,9 +152,7 @@ impl GpuDevice {
         mut data: PyReadwriteArray1<u8>,
     ) -> PyResult<()> {
         let data = data.as_slice_mut()?;
-        detached(py, |interrupted| {
-            self.0.download(&source.0, offset, data, interrupted)
-        })
+        detached(py, || self.0.download(&source.0, offset, data))
     }
 
     fn copy(
@@ -174,13 +162,11 @@ impl GpuDevice {
         target: &GpuBuffer,
         bytes: usize,
     ) -> PyResult<()> {
-        detached(py, |interrupted| {
-            self.0.copy(&source.0, &target.0, bytes, interrupted)
-        })
+        detached(py, || self.0.copy(&source.0, &target.0, bytes))
     }
 
     fn compile(&self, py: Python<'_>, source: &str, writable: Vec<bool>) -> PyResult<GpuPipeline> {
-        detached(py, |_| self.0.compile(source, &writable)).map(GpuPipeline)
+        detached(py, || self.0.compile(source, &writable)).map(GpuPipeline)
     }
 
     /// `extents` has the offset and size in bytes of the window on each of `buffers`.
@@ -198,20 +184,13 @@ impl GpuDevice {
         let storage = std::iter::zip(&buffers, extents)
             .map(|(buffer, (offset, size))| buffer.get().0.region(offset, size.get()))
             .collect();
-        detached(py, |interrupted| {
-            (self.0).dispatch(
-                &pipeline.0,
-                parameters,
-                storage,
-                workgroups,
-                cost,
-                interrupted,
-            )
+        detached(py, || {
+            (self.0).dispatch(&pipeline.0, parameters, storage, workgroups, cost)
         })
     }
 
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
-        detached(py, |interrupted| self.0.synchronize(interrupted))
+        detached(py, || self.0.synchronize())
     }
 
     /// For tests: silently leaves `part` out of the next batch.
@@ -222,10 +201,10 @@ impl GpuDevice {
             "payloads" => Fault::Payloads,
             _ => return Err(PyValueError::new_err(format!("a batch has no {part:?}"))),
         };
-        detached(py, |interrupted| self.0.inject(fault, interrupted))
+        detached(py, || self.0.inject(fault))
     }
 
     fn destroy(&self, py: Python<'_>) -> PyResult<()> {
-        detached(py, |_| self.0.destroy())
+        detached(py, || self.0.destroy())
     }
 }
