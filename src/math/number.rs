@@ -1,9 +1,9 @@
 //! The arithmetic that real and complex lanes have in common, so that each op is written once.
 
-use fearless_simd::{f32x16, f64x8, prelude::*, u8x64, u16x32, u32x16, u64x8};
+use fearless_simd::{prelude::*, u8x64, u16x32, u32x16, u64x8};
 
 use super::complex::{self, Complex, Precision};
-use super::{Logarithm, Pass, Pipeline, log};
+use super::{Coefficients, Logarithm, Pass, Pipeline, log};
 use crate::simd::{Floats, Real, VECTOR_BYTES};
 
 /// A type that ops compute in, a vector at a time.
@@ -97,52 +97,56 @@ pub trait Number: Vectorized {
     ) -> Result<Self::Lanes<S>, P::GaveUp>;
 }
 
-macro_rules! real_number {
-    ($($real:ty => $lanes:ty),*) => {$(
-        impl Number for $real {
-            const MULTIPLY_PICOSECONDS: usize = 45 * size_of::<Self>();
-            const DIVIDE_PICOSECONDS: usize = 50 * size_of::<Self>();
-            const LOG_PICOSECONDS: usize = 220 * size_of::<Self>();
+impl<R: Coefficients> Number for R {
+    const MULTIPLY_PICOSECONDS: usize = 45 * size_of::<Self>();
+    const DIVIDE_PICOSECONDS: usize = 50 * size_of::<Self>();
+    const LOG_PICOSECONDS: usize = 220 * size_of::<Self>();
 
-            #[inline(always)]
-            fn splat<S: Simd>(simd: S, value: f64) -> $lanes {
-                <$lanes>::splat(simd, Real::nearest(value))
-            }
+    #[inline(always)]
+    fn splat<S: Simd>(simd: S, value: f64) -> R::Vector<S> {
+        R::Vector::<S>::splat(simd, Real::nearest(value))
+    }
 
-            #[inline(always)]
-            fn zero_guarded<S: Simd>(value: $lanes, guard: $lanes) -> $lanes {
-                value.zero_where(guard.is_zero())
-            }
+    #[inline(always)]
+    fn zero_guarded<S: Simd>(value: R::Vector<S>, guard: R::Vector<S>) -> R::Vector<S> {
+        value.zero_where(guard.is_zero())
+    }
 
-            #[inline(always)]
-            fn guarded<S: Simd>(value: $lanes, guard: $lanes, fill: $lanes) -> $lanes {
-                guard.is_zero().select(fill, value)
-            }
+    #[inline(always)]
+    fn guarded<S: Simd>(
+        value: R::Vector<S>,
+        guard: R::Vector<S>,
+        fill: R::Vector<S>,
+    ) -> R::Vector<S> {
+        guard.is_zero().select(fill, value)
+    }
 
-            #[inline(always)]
-            fn multiply<S: Simd, P: Pass>(x: $lanes, y: $lanes) -> Result<$lanes, P::GaveUp> {
-                Ok(x * y)
-            }
+    #[inline(always)]
+    fn multiply<S: Simd, P: Pass>(
+        x: R::Vector<S>,
+        y: R::Vector<S>,
+    ) -> Result<R::Vector<S>, P::GaveUp> {
+        Ok(x * y)
+    }
 
-            #[inline(always)]
-            fn divide<S: Simd, P: Pass>(x: $lanes, y: $lanes) -> Result<$lanes, P::GaveUp> {
-                Ok(x / y)
-            }
+    #[inline(always)]
+    fn divide<S: Simd, P: Pass>(
+        x: R::Vector<S>,
+        y: R::Vector<S>,
+    ) -> Result<R::Vector<S>, P::GaveUp> {
+        Ok(x / y)
+    }
 
-            #[inline(always)]
-            fn times_log<S: Simd, P: Pass>(
-                x: $lanes,
-                y: $lanes,
-                logarithm: Logarithm,
-                pipeline: impl Pipeline<S>,
-            ) -> Result<$lanes, P::GaveUp> {
-                log::times_log::<S, P, _>(x, y, logarithm, pipeline)
-            }
-        }
-    )*};
+    #[inline(always)]
+    fn times_log<S: Simd, P: Pass>(
+        x: R::Vector<S>,
+        y: R::Vector<S>,
+        logarithm: Logarithm,
+        pipeline: impl Pipeline<S>,
+    ) -> Result<R::Vector<S>, P::GaveUp> {
+        log::times_log::<S, P, _>(x, y, logarithm, pipeline)
+    }
 }
-
-real_number!(f32 => f32x16<S>, f64 => f64x8<S>);
 
 impl<R: Precision> Number for Complex<R> {
     const MULTIPLY_PICOSECONDS: usize = 160 * size_of::<Self>();

@@ -16,23 +16,18 @@ const PRODUCT_RANGE: i32 = 450;
 
 impl Precision for f64 {
     #[inline(always)]
-    fn cheap_product<S: Simd, const TIES: bool>(
+    fn cheap<S: Simd, const QUOTIENT: bool, const TIES: bool>(
         x: Lanes<f64, S>,
         y: Lanes<f64, S>,
     ) -> Estimate<f64, S> {
-        let (re, re_certain) = round_sum::<S, TIES>(two_term::dot(x.re, y.re, -x.im, y.im));
-        let (im, im_certain) = round_sum::<S, TIES>(two_term::dot(x.re, y.im, x.im, y.re));
-        Estimate {
-            value: Complex::new(re, im),
-            certain: re_certain & im_certain & no_tiny_part::<S>(x, y, -PRODUCT_RANGE),
+        if !QUOTIENT {
+            let re = round_sum::<S, TIES>(two_term::dot(x.re, y.re, -x.im, y.im));
+            let im = round_sum::<S, TIES>(two_term::dot(x.re, y.im, x.im, y.re));
+            return Estimate {
+                value: Complex::new(re.0, im.0),
+                certain: re.1 & im.1 & no_tiny_part::<S>(x, y, -PRODUCT_RANGE),
+            };
         }
-    }
-
-    #[inline(always)]
-    fn cheap_quotient<S: Simd, const TIES: bool>(
-        x: Lanes<f64, S>,
-        y: Lanes<f64, S>,
-    ) -> Estimate<f64, S> {
         let (norm, _) = two_term::dot(y.re, y.re, y.im, y.im);
         // Parts this short have exact squares, so the norm is then exact too.
         let last_bits = (y.re.to_bits() | y.im.to_bits() | norm.rounded.to_bits()) << (64 - 27);
@@ -64,13 +59,14 @@ impl Precision for f64 {
     }
 
     #[inline(always)]
-    fn careful_product<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> Estimate<f64, S> {
-        scaled::product(x, y)
-    }
-
-    #[inline(always)]
-    fn careful_quotient<S: Simd>(x: Lanes<f64, S>, y: Lanes<f64, S>) -> Estimate<f64, S> {
-        scaled::quotient(x, y)
+    fn careful<S: Simd, const QUOTIENT: bool>(
+        x: Lanes<f64, S>,
+        y: Lanes<f64, S>,
+    ) -> Estimate<f64, S> {
+        match QUOTIENT {
+            true => scaled::quotient(x, y),
+            false => scaled::product(x, y),
+        }
     }
 }
 

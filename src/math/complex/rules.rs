@@ -26,14 +26,11 @@ pub struct Estimate<R: Real, S: Simd> {
 /// such as `1 + i` a third of the parts are ties. A cheap complex128 quotient then also
 /// survives cancellation.
 pub trait Precision: Real + Coefficients {
-    fn cheap_product<S: Simd, const TIES: bool>(
+    fn cheap<S: Simd, const QUOTIENT: bool, const TIES: bool>(
         x: Lanes<Self, S>,
         y: Lanes<Self, S>,
     ) -> Estimate<Self, S>;
-    fn cheap_quotient<S: Simd, const TIES: bool>(
-        x: Lanes<Self, S>,
-        y: Lanes<Self, S>,
-    ) -> Estimate<Self, S>;
+
     /// The quotient in every lane, if all the divisors are such as `1 + i`.
     fn quotient_by_small<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Option<Lanes<Self, S>>;
 
@@ -43,8 +40,13 @@ pub trait Precision: Real + Coefficients {
         false
     }
 
-    fn careful_product<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
-    fn careful_quotient<S: Simd>(x: Lanes<Self, S>, y: Lanes<Self, S>) -> Estimate<Self, S>;
+    #[inline(always)]
+    fn careful<S: Simd, const QUOTIENT: bool>(
+        x: Lanes<Self, S>,
+        y: Lanes<Self, S>,
+    ) -> Estimate<Self, S> {
+        Self::cheap::<S, QUOTIENT, true>(x, y)
+    }
 }
 
 #[inline(always)]
@@ -58,7 +60,7 @@ pub fn multiply<S: Simd, P: Pass, R: Precision>(
         return Ok(times_real_factor(x, y.re));
     }
     if !P::THOROUGH {
-        let Estimate { value, certain } = R::cheap_product::<S, false>(x, y);
+        let Estimate { value, certain } = R::cheap::<S, false, false>(x, y);
         let by_real = x.times_real(y.re);
         // The exception to the rule for a real factor can only replace a NaN.
         P::give_up_if((certain | (real_factor & !by_real.im.is_nan())).any_false())?;
@@ -92,7 +94,7 @@ pub fn divide<S: Simd, P: Pass, R: Precision>(
             None => beyond_doubt::<S, R, true>(x, y, real_divisor),
         }
     } else {
-        let Estimate { value, certain } = R::cheap_quotient::<S, false>(x, y);
+        let Estimate { value, certain } = R::cheap::<S, true, false>(x, y);
         P::give_up_if((certain | real_divisor).any_false())?;
         // With no guard, scattered zeros would make this branch hard to predict.
         if let Some(ignored) = ignored
@@ -123,11 +125,9 @@ fn beyond_doubt<S: Simd, R: Precision, const QUOTIENT: bool>(
         return settle::<S, R, QUOTIENT>(x, y, !ignored);
     }
     // Ties and NaN seldom come together, so data with either pays only for its own.
-    let Estimate { mut value, certain } = match (QUOTIENT, all_finite) {
-        (true, true) => R::cheap_quotient::<S, true>(x, y),
-        (true, false) => R::cheap_quotient::<S, false>(x, y),
-        (false, true) => R::cheap_product::<S, true>(x, y),
-        (false, false) => R::cheap_product::<S, false>(x, y),
+    let Estimate { mut value, certain } = match all_finite {
+        true => R::cheap::<S, QUOTIENT, true>(x, y),
+        false => R::cheap::<S, QUOTIENT, false>(x, y),
     };
     let doubtful = finite & !(certain | ignored);
     if doubtful.any_true() {
@@ -151,10 +151,7 @@ fn settle<S: Simd, R: Precision, const QUOTIENT: bool>(
         #[inline(always)]
         || {
             align_stack();
-            let Estimate { mut value, certain } = match QUOTIENT {
-                true => R::careful_quotient(x, y),
-                false => R::careful_product(x, y),
-            };
+            let Estimate { mut value, certain } = R::careful::<S, QUOTIENT>(x, y);
             let exactly = if QUOTIENT {
                 exact::quotient
             } else {

@@ -19,26 +19,14 @@ const MARGIN: f64 = pow2(-50);
 
 impl Precision for f32 {
     #[inline(always)]
-    fn cheap_product<S: Simd, const TIES: bool>(
+    fn cheap<S: Simd, const QUOTIENT: bool, const TIES: bool>(
         x: Lanes<f32, S>,
         y: Lanes<f32, S>,
     ) -> Estimate<f32, S> {
         let ([x0, x1], [y0, y1]) = (widen::<S>(x), widen::<S>(y));
         round_ends(
-            product_ends::<S, TIES>(x0, y0),
-            product_ends::<S, TIES>(x1, y1),
-        )
-    }
-
-    #[inline(always)]
-    fn cheap_quotient<S: Simd, const TIES: bool>(
-        x: Lanes<f32, S>,
-        y: Lanes<f32, S>,
-    ) -> Estimate<f32, S> {
-        let ([x0, x1], [y0, y1]) = (widen::<S>(x), widen::<S>(y));
-        round_ends(
-            quotient_ends::<S, TIES>(x0, y0),
-            quotient_ends::<S, TIES>(x1, y1),
+            both_ends::<S, QUOTIENT, TIES>(x0, y0),
+            both_ends::<S, QUOTIENT, TIES>(x1, y1),
         )
     }
 
@@ -48,16 +36,6 @@ impl Precision for f32 {
             true => Some(small_divisor::single(widen::<S>(x), widen::<S>(y))),
             false => None,
         }
-    }
-
-    #[inline(always)]
-    fn careful_product<S: Simd>(x: Lanes<f32, S>, y: Lanes<f32, S>) -> Estimate<f32, S> {
-        Self::cheap_product::<S, true>(x, y)
-    }
-
-    #[inline(always)]
-    fn careful_quotient<S: Simd>(x: Lanes<f32, S>, y: Lanes<f32, S>) -> Estimate<f32, S> {
-        Self::cheap_quotient::<S, true>(x, y)
     }
 }
 
@@ -90,11 +68,6 @@ fn ends<S: Simd>(part: f64x8<S>, margin: f64x8<S>) -> [f64x8<S>; 2] {
     [(-part).fma(margin, part), part.fma(margin, part)]
 }
 
-#[inline(always)]
-fn both_parts<S: Simd>(re: [f64x8<S>; 2], im: [f64x8<S>; 2]) -> [Wide<S>; 2] {
-    [Complex::new(re[0], im[0]), Complex::new(re[1], im[1])]
-}
-
 /// `p·q + r·s`, and the lanes in which that is exact.
 #[inline(always)]
 fn dot<S: Simd>(p: f64x8<S>, q: f64x8<S>, r: f64x8<S>, s: f64x8<S>) -> (f64x8<S>, mask64x8<S>) {
@@ -103,11 +76,21 @@ fn dot<S: Simd>(p: f64x8<S>, q: f64x8<S>, r: f64x8<S>, s: f64x8<S>) -> (f64x8<S>
 }
 
 #[inline(always)]
-fn product_ends<S: Simd, const TIES: bool>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
-    both_parts(
-        sum_ends::<S, TIES>(dot(x.re, y.re, -x.im, y.im)),
-        sum_ends::<S, TIES>(dot(x.re, y.im, x.im, y.re)),
-    )
+fn both_ends<S: Simd, const QUOTIENT: bool, const TIES: bool>(
+    x: Wide<S>,
+    y: Wide<S>,
+) -> [Wide<S>; 2] {
+    let (re, im);
+    if QUOTIENT {
+        let norm = dot(y.re, y.re, y.im, y.im);
+        let inverse = norm.0.recip();
+        re = ratio_ends::<S, TIES>(dot(x.re, y.re, x.im, y.im), norm, inverse);
+        im = ratio_ends::<S, TIES>(dot(x.im, y.re, -x.re, y.im), norm, inverse);
+    } else {
+        re = sum_ends::<S, TIES>(dot(x.re, y.re, -x.im, y.im));
+        im = sum_ends::<S, TIES>(dot(x.re, y.im, x.im, y.re));
+    }
+    [Complex::new(re[0], im[0]), Complex::new(re[1], im[1])]
 }
 
 /// A sum with no error has no margin.
@@ -121,16 +104,6 @@ fn sum_ends<S: Simd, const TIES: bool>((sum, exact): (f64x8<S>, mask64x8<S>)) ->
         } else {
             margin
         },
-    )
-}
-
-#[inline(always)]
-fn quotient_ends<S: Simd, const TIES: bool>(x: Wide<S>, y: Wide<S>) -> [Wide<S>; 2] {
-    let norm = dot(y.re, y.re, y.im, y.im);
-    let inverse = norm.0.recip();
-    both_parts(
-        ratio_ends::<S, TIES>(dot(x.re, y.re, x.im, y.im), norm, inverse),
-        ratio_ends::<S, TIES>(dot(x.im, y.re, -x.re, y.im), norm, inverse),
     )
 }
 
