@@ -112,7 +112,7 @@ pub enum Terms {
 }
 
 impl Op {
-    const fn new(name: &'static str, kind: Kind, arity: usize) -> Self {
+    pub(super) const fn new(name: &'static str, kind: Kind, arity: usize) -> Self {
         Self {
             name,
             kind,
@@ -143,14 +143,6 @@ impl Op {
         }
     }
 
-    pub(super) const fn plain(name: &'static str, arity: usize) -> Self {
-        Self::new(name, Kind::Plain, arity)
-    }
-
-    pub(super) const fn comparison(name: &'static str) -> Self {
-        Self::new(name, Kind::Comparison, 2)
-    }
-
     pub(super) const fn of_numpy(name: &'static str, arity: usize) -> Self {
         let op = Self::new(name, Kind::Counterpart, arity).complex(ComplexOperands::LeftToNumpy);
         let module = Some("numpy");
@@ -160,10 +152,6 @@ impl Op {
     pub(super) const fn of_scipy(name: &'static str, arity: usize) -> Self {
         let (op, module) = (Self::of_numpy(name, arity), Some("scipy.special"));
         Self { module, ..op }
-    }
-
-    pub(super) const fn step(name: &'static str, arity: usize) -> Self {
-        Self::new(name, Kind::Step, arity)
     }
 
     pub(super) const fn sum(name: &'static str, terms: Terms, reducer: FindReducer) -> Self {
@@ -186,14 +174,6 @@ impl Op {
     /// Its third operand is the `fill`.
     pub(super) const fn statistic(name: &'static str, statistic: Statistic) -> Self {
         Self::new(name, Kind::State, 3).code(Code::State(statistic))
-    }
-
-    pub(super) const fn leaf(name: &'static str) -> Self {
-        Self::new(name, Kind::Leaf, 0)
-    }
-
-    pub(super) const fn layout(name: &'static str) -> Self {
-        Self::new(name, Kind::Layout, 1)
     }
 
     pub(super) const fn code(self, code: Code) -> Self {

@@ -2,6 +2,7 @@
 
 use super::Accuracy::{ExactIfReal, Faithful, FourUlp, Gamma, Prescribed, TwoUlp};
 use super::ComplexOperands::{Defined, LeftToNumpy, Refused};
+use super::Kind::{Comparison, Layout, Leaf, Plain, Step};
 use super::Terms::{Inexact, Truths, Unchanged, Widened};
 use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
 use super::chain_rule::{ChainProduct, ChainQuotient, LogOfRatio};
@@ -70,33 +71,33 @@ pub static TABLE: &[Op] = &[
     function!("rel_entr", "divide", &[&real::<RelEntr, 2>()]).complex(Refused).accuracy(TwoUlp),
     function!("kl_div", "divide", &[&real::<KlDiv, 2>()]).complex(Refused).accuracy(FourUlp),
 
-    Op::plain("add", 2).kernels(&[&real::<Add, 2>()]).opcode(Opcode::Add),
-    Op::plain("subtract", 2).kernels(&[&real::<Subtract, 2>()]).opcode(Opcode::Subtract),
-    Op::plain("multiply", 2).kernels(floating!(Multiply, 2)).opcode(Opcode::Multiply),
-    Op::plain("divide", 2).kernels(floating!(Divide, 2)).opcode(Opcode::Divide),
-    Op::plain("negative", 1).opcode(Opcode::Negative),
-    Op::plain("absolute", 1).kernels(MODULI).accuracy(ExactIfReal).opcode(Opcode::Absolute),
-    Op::plain("conjugate", 1),
-    Op::plain("sqrt", 1).opcode(Opcode::Sqrt),
-    Op::plain("log", 1).code(Code::WithFactorOne(LOGS)).accuracy(Faithful),
-    Op::plain("log1p", 1).code(Code::WithFactorOne(LOGS_OF_ONE_PLUS)).accuracy(Faithful),
-    Op::plain("minimum", 2).kernels(&[&real::<Minimum, 2>()]).complex(Refused)
+    Op::new("add", Plain, 2).kernels(&[&real::<Add, 2>()]).opcode(Opcode::Add),
+    Op::new("subtract", Plain, 2).kernels(&[&real::<Subtract, 2>()]).opcode(Opcode::Subtract),
+    Op::new("multiply", Plain, 2).kernels(floating!(Multiply, 2)).opcode(Opcode::Multiply),
+    Op::new("divide", Plain, 2).kernels(floating!(Divide, 2)).opcode(Opcode::Divide),
+    Op::new("negative", Plain, 1).opcode(Opcode::Negative),
+    Op::new("absolute", Plain, 1).kernels(MODULI).accuracy(ExactIfReal).opcode(Opcode::Absolute),
+    Op::new("conjugate", Plain, 1),
+    Op::new("sqrt", Plain, 1).opcode(Opcode::Sqrt),
+    Op::new("log", Plain, 1).code(Code::WithFactorOne(LOGS)).accuracy(Faithful),
+    Op::new("log1p", Plain, 1).code(Code::WithFactorOne(LOGS_OF_ONE_PLUS)).accuracy(Faithful),
+    Op::new("minimum", Plain, 2).kernels(&[&real::<Minimum, 2>()]).complex(Refused)
         .opcode(Opcode::Minimum),
-    Op::plain("maximum", 2).kernels(&[&real::<Maximum, 2>()]).complex(Refused)
+    Op::new("maximum", Plain, 2).kernels(&[&real::<Maximum, 2>()]).complex(Refused)
         .opcode(Opcode::Maximum),
-    Op::plain("bitwise_and", 2),
-    Op::plain("bitwise_or", 2),
-    Op::plain("invert", 1),
-    Op::plain("isnan", 1),
-    Op::plain("isinf", 1),
-    Op::plain("isfinite", 1),
+    Op::new("bitwise_and", Plain, 2),
+    Op::new("bitwise_or", Plain, 2),
+    Op::new("invert", Plain, 1),
+    Op::new("isnan", Plain, 1),
+    Op::new("isinf", Plain, 1),
+    Op::new("isfinite", Plain, 1),
 
-    Op::comparison("equal").opcode(Opcode::Equal),
-    Op::comparison("not_equal").opcode(Opcode::NotEqual),
-    Op::comparison("less").complex(LeftToNumpy).opcode(Opcode::Less),
-    Op::comparison("less_equal").complex(LeftToNumpy).opcode(Opcode::LessEqual),
-    Op::comparison("greater").complex(LeftToNumpy).opcode(Opcode::Greater),
-    Op::comparison("greater_equal").complex(LeftToNumpy).opcode(Opcode::GreaterEqual),
+    Op::new("equal", Comparison, 2).opcode(Opcode::Equal),
+    Op::new("not_equal", Comparison, 2).opcode(Opcode::NotEqual),
+    Op::new("less", Comparison, 2).complex(LeftToNumpy).opcode(Opcode::Less),
+    Op::new("less_equal", Comparison, 2).complex(LeftToNumpy).opcode(Opcode::LessEqual),
+    Op::new("greater", Comparison, 2).complex(LeftToNumpy).opcode(Opcode::Greater),
+    Op::new("greater_equal", Comparison, 2).complex(LeftToNumpy).opcode(Opcode::GreaterEqual),
 
     Op::of_numpy("floor_divide", 2),
     Op::of_numpy("remainder", 2),
@@ -139,28 +140,29 @@ pub static TABLE: &[Op] = &[
     Op::of_scipy("gammaln", 1).accuracy(Gamma),
     Op::of_scipy("digamma", 1).accuracy(Gamma),
 
-    Op::step("where", 3).kernels(&[&flagged::<Select>()]).opcode(Opcode::Where),
-    Op::step("real", 1).kernels(&[&complex_to_real::<RealPart>()]),
-    Op::step("imag", 1).kernels(&[&complex_to_real::<ImaginaryPart>()]),
-    Op::step("cast", 1).code(Code::Conversion(|from, to| Some(cast::between(from, to)))),
-    Op::step("swap_bytes", 1)
+    Op::new("where", Step, 3).kernels(&[&flagged::<Select>()]).opcode(Opcode::Where),
+    Op::new("real", Step, 1).kernels(&[&complex_to_real::<RealPart>()]),
+    Op::new("imag", Step, 1).kernels(&[&complex_to_real::<ImaginaryPart>()]),
+    Op::new("cast", Step, 1).code(Code::Conversion(|from, to| Some(cast::between(from, to)))),
+    Op::new("swap_bytes", Step, 1)
         .code(Code::Conversion(|from, to| (from == to).then(|| cast::swap_bytes(to)))),
-    Op::step("chain_product", 2).kernels(&[&working::<ChainProduct, 2>()])
+    Op::new("chain_product", Step, 2).kernels(&[&working::<ChainProduct, 2>()])
         .opcode(Opcode::ChainProduct),
-    Op::step("chain_quotient", 2).kernels(&[&working::<ChainQuotient, 2>()])
+    Op::new("chain_quotient", Step, 2).kernels(&[&working::<ChainQuotient, 2>()])
         .opcode(Opcode::ChainQuotient),
-    Op::step("log_of_ratio", 2).kernels(&[&working::<LogOfRatio, 2>()]).accuracy(TwoUlp),
+    Op::new("log_of_ratio", Step, 2).kernels(&[&working::<LogOfRatio, 2>()]).accuracy(TwoUlp),
     // The guard is inside these kernels, and never fires where it was dropped.
-    Op::step("times_log", 2).kernels(LOGS).accuracy(Faithful),
-    Op::step("times_log1p", 2).kernels(LOGS_OF_ONE_PLUS).accuracy(Faithful),
+    Op::new("times_log", Step, 2).kernels(LOGS).accuracy(Faithful),
+    Op::new("times_log1p", Step, 2).kernels(LOGS_OF_ONE_PLUS).accuracy(Faithful),
 
-    Op::step("exponent", 1).kernels(&[&working::<Exponent, 1>()]),
-    Op::step("ldexp", 2).kernels(&[&working::<Ldexp, 2>()]),
-    Op::step("exp_below", 3).kernels(&[&working::<ExpBelow, 3>()]).accuracy(TwoUlp),
-    Op::step("skip_nan", 2).kernels(&[&working::<SkipNan, 2>()]),
-    Op::step("wide_product", 2).kernels(&[&widening::<MulNoNan>()]),
-    Op::step("product_error", 2).kernels(&[&double::<ProductError, 2>()]),
-    Op::step("weighted_square", 3).kernels(&[&double::<WeightedSquare, 3>()]).accuracy(Faithful),
+    Op::new("exponent", Step, 1).kernels(&[&working::<Exponent, 1>()]),
+    Op::new("ldexp", Step, 2).kernels(&[&working::<Ldexp, 2>()]),
+    Op::new("exp_below", Step, 3).kernels(&[&working::<ExpBelow, 3>()]).accuracy(TwoUlp),
+    Op::new("skip_nan", Step, 2).kernels(&[&working::<SkipNan, 2>()]),
+    Op::new("wide_product", Step, 2).kernels(&[&widening::<MulNoNan>()]),
+    Op::new("product_error", Step, 2).kernels(&[&double::<ProductError, 2>()]),
+    Op::new("weighted_square", Step, 3).kernels(&[&double::<WeightedSquare, 3>()])
+        .accuracy(Faithful),
 
     Op::sum("sum", Widened, |dtype| sums::reducer(Finish::Sum, dtype)),
     Op::sum("mean", Inexact, |dtype| sums::reducer(Finish::Mean, dtype)),
@@ -180,8 +182,8 @@ pub static TABLE: &[Op] = &[
     Op::statistic("mean_of_products", MEAN),
     Op::statistic("moments", MOMENTS),
 
-    Op::leaf("input"),
-    Op::leaf("scalar"),
-    Op::layout("broadcast"),
-    Op::layout("view"),
+    Op::new("input", Leaf, 0),
+    Op::new("scalar", Leaf, 0),
+    Op::new("broadcast", Layout, 1),
+    Op::new("view", Layout, 1),
 ];
