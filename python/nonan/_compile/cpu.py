@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,11 +144,11 @@ class CpuSchedule(Schedule):
         )
 
 
-def _move(move: Move) -> tuple[Any, ...]:
+def _move(move: Move) -> object:
     """As in `src/python/runtime/views.rs`."""
     if isinstance(move, Selection):
         return [(it.start, it.step if len(it) > 1 else 1, len(it)) for it in move.picks], move.axes
-    return move.shape
+    return methodcaller("reshape", move.shape)
 
 
 def _loop_for(step: Step, steps: Sequence[Step]) -> BorrowedLoop | None:

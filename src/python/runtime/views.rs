@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 
-use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NPY_ORDER, PY_ARRAY_API, PyArray_Dims};
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PY_ARRAY_API};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -11,14 +11,15 @@ use smallvec::SmallVec;
 use crate::cpu::stage::Error;
 use crate::python::allocation::with_more_room;
 use crate::python::arrays::{array_class, start_of};
+use crate::python::exit;
 
 /// As in `nonan._ir.views`.
 #[derive(FromPyObject)]
 pub enum Move {
     /// The first index, the step and the count along each axis; and the axis that each new one is.
     Selection(Vec<(usize, isize, usize)>, Vec<Option<usize>>),
-    /// It copies where no strides will do.
-    Reshape(Vec<isize>),
+    /// The function that does it, and copies where no strides will do.
+    Reshape(Py<PyAny>),
 }
 
 impl Move {
@@ -29,24 +30,9 @@ impl Move {
     ) -> PyResult<Bound<'py, PyAny>> {
         match self {
             Self::Selection(picks, axes) => select(array, picks, axes, resize),
-            Self::Reshape(shape) => {
-                let py = array.py();
-                // SAFETY: a live array. NumPy only reads the shape, and checks it.
-                let reshape = || unsafe {
-                    let mut dims = PyArray_Dims {
-                        ptr: shape.as_ptr().cast_mut(),
-                        len: shape.len() as c_int,
-                    };
-                    let order = NPY_ORDER::NPY_CORDER;
-                    let view = PY_ARRAY_API.PyArray_Newshape(
-                        py,
-                        array.as_array_ptr(),
-                        &raw mut dims,
-                        order,
-                    );
-                    Bound::from_owned_ptr_or_err(py, view)
-                };
-                reshape().or_else(|error| with_more_room(py, error, reshape))
+            Self::Reshape(function) => {
+                let reshape = || exit::call(function.bind(array.py()), [array.as_any()]);
+                reshape().or_else(|error| with_more_room(array.py(), error, reshape))
             }
         }
     }
