@@ -13,7 +13,7 @@ use super::tiles;
 use crate::cpu::float_env::{self, DefaultFloatEnv};
 use crate::cpu::memory::axes::{ARRAYS, Axes, MASK, OUTPUT, SharedAxis};
 use crate::cpu::memory::gather::{self, OVERRUN_BYTES, Rectangle, Shape};
-use crate::cpu::memory::transpose::Transposition;
+use crate::cpu::memory::transpose::transpose;
 use crate::cpu::memory::{cast, pages, streaming};
 use crate::cpu::threads::pool;
 use crate::cpu::{CACHE_LINE_BYTES, Kernel, MAX_INPUTS, Operand, Operands};
@@ -363,8 +363,13 @@ impl WholeCall {
         // other buffer.
         unsafe {
             if by_rows && self.runs_across(input) {
+                let mut target = Rectangle::packed(first, from.size(), shape);
                 // A cast takes its elements as one run.
-                source = transpose(source, from, shape, from == to, first);
+                if from == to {
+                    target.between_rows = spaced(shape.1 * from.size()) as isize;
+                }
+                transpose(source, target, shape, from.size());
+                source = target;
             } else if from != to && !is_packed(source, from, distinct) {
                 source = pack(source, from, distinct, first);
             }
@@ -390,30 +395,6 @@ impl WholeCall {
 /// would crowd into a few sets of the cache.
 fn spaced(row_bytes: usize) -> usize {
     row_bytes.next_multiple_of(CACHE_LINE_BYTES) | CACHE_LINE_BYTES
-}
-
-#[inline(always)]
-unsafe fn transpose(
-    source: Rectangle,
-    dtype: DType,
-    shape: Shape,
-    with_gaps: bool,
-    buffer: *mut u8,
-) -> Rectangle {
-    let size = dtype.size();
-    let mut target = Rectangle::packed(buffer, size, shape);
-    if with_gaps {
-        target.between_rows = spaced(shape.1 * size) as isize;
-    }
-    let transposition = Transposition {
-        source,
-        target,
-        shape,
-        size,
-    };
-    // SAFETY: the caller's rectangle has this shape, and the buffer room for it with gaps.
-    unsafe { transposition.run() };
-    target
 }
 
 /// And aligned, as a cast needs.
