@@ -97,6 +97,11 @@ def unit(x, r):
         lambda x, r: jnp.where(r > 0, 1 / r, 0) * x * r,
         lambda x, r: x * (jnp.tanh(r) / jnp.where(r == 0, 1, r)),
         lambda x, r: unit(x, r)[None] @ r[None],
+        lambda x, r: jnp.tanh(r) * x / jnp.where(r == 0, 1, r),
+        lambda x, r: x * r * jnp.where(r > 0, 1 / r, 0),
+        lambda x, r: x / (r + (r == 0)) * jnp.sin(r),
+        lambda x, r: jnp.where(r > 1e-8, x / r, 0) * jnp.sin(r),
+        lambda x, r: x / jnp.where(r < 1e-8, 1, r) * jnp.sin(r),
         lambda x, _: jnp.real(unit(x + 0j, abs(x + 0j)) * abs(x + 0j)),
     ],
 )
@@ -111,6 +116,8 @@ def test_a_norm_keeps_its_nan_beside_a_comparison_that_switches(function):
         (lambda x, r: x * jnp.where(r > 0, jnp.sin(r) / r, 1), 1),
         (lambda x, r: jnp.where(r > 0, jnp.sin(r) / r, 1 - r * r / 6), 0),
         (lambda x, r: (r > 0) * r, 0),
+        (lambda x, r: jnp.where(r < 4, jnp.cos(r), 0) * r, 0),
+        (lambda x, r: x / (r + 1e-8) * jnp.sin(r), 0),
         (lambda x, r: jnp.tanh(unit(x, r) + r), 0),
         (lambda x, r: unit(x, r) * r * (r > 0), 0),
         (lambda x, r: jnp.where(r > 0, r * r * jnp.log(r), 0), 0),
@@ -126,7 +133,11 @@ def test_a_comparison_that_hides_no_slope_is_held_fixed(function, expected):
 
 @pytest.mark.parametrize(
     "differences",
-    [lambda x: x[:, None] - x, lambda x: x[np.int32([0, 0, 1])] - x.take(np.int32([0, 1, 0]))],
+    [
+        lambda x: x[:, None] - x,
+        lambda x: x[np.int32([0, 0, 1])] - x.take(np.int32([0, 1, 0])),
+        lambda x: x[np.int32([0, 0, 1])] + np.zeros(3, "f4") - x[np.int32([0, 1, 0])],
+    ],
 )
 def test_a_distance_from_a_point_to_itself_cannot_move(differences):
     def function(x):

@@ -440,6 +440,15 @@ PATCHED = {
     "safe divisor": lambda x, r: x * (r.tanh() / torch.where(r > 0, r, 1)),
     "assignment": lambda x, r: unit_in_place(x, r) * r,
     "matrix product": lambda x, r: r.T @ torch.where(r > 0, x / r, 0),
+    "beside a mask of the data": lambda x, r: torch.where((r > 0) & ~KEPT, x / r, 0) * r,
+    "threshold": lambda x, r: torch.where(r > 2.5, x / r, 0) * r,
+    "product first": lambda x, r: r.tanh() * x / torch.where(r == 0, 1, r),
+    "rsqrt": lambda x, r: torch.where(r > 0, x * (r * r).rsqrt(), 0) * r,
+    "later norm": lambda x, r: torch.where(r > 0, x / r, 0) * LENGTHS["written"](x),
+    "addcmul": lambda x, r: torch.addcmul(x, torch.where(r > 0, x / r, 0), r),
+    "addmm": lambda x, r: torch.addmm(x[:1], r.T, torch.where(r > 0, x / r, 0)),
+    "lerp": lambda x, r: torch.lerp(x, torch.where(r > 0, x / r, 0), r.tanh()),
+    "angle": lambda x, r: torch.where(r > 0, x / r, 0) * (1 + r * r).rsqrt().acos(),
 }
 ROWS, KEPT = [[0, 0], [3, 4], [1, 2]], torch.tensor([[False], [True], [False]])
 #: In these the zero row has no slope.
@@ -447,7 +456,10 @@ UNPATCHED = {
     "factor that is not zero": lambda x, r: torch.where(r > 0, x / r, 0) * (-r).exp(),
     "mask after": lambda x, r: torch.where(r > 0, x / r, 0) * r * KEPT,
     "mask on the factor": lambda x, r: torch.where(r > 0, x / r, 0) * (r * KEPT),
-    "mask of the data": lambda x, r: torch.where(KEPT, x / r, 0) * r,
+    "blend": lambda x, r: torch.lerp(torch.where(r > 0, x / r, 0), r, 0.5),
+    "epsilon": lambda x, r: x / (r + 1e-8) * r.sin(),
+    "cutoff": lambda x, r: torch.where(r < 4, r.cos(), 0) * r,
+    "thin-plate spline": lambda x, r: r**2 * torch.where(r > 0, r.log(), 0),
     "two unit vectors": lambda x, r: torch.where(r > 0, x / r, 0) * torch.where(r > 0, x / r, 0),
     "choice last": lambda x, r: torch.where(r > 0, r * r * r.log(), 0),
 }
@@ -495,6 +507,54 @@ def test_a_patch_on_self_distances_is_cured(length):
 
     expected = gradient(lambda x: (x[:, None] - x).square().sum(), ROWS)
     assert_close(gradient(protect(f), ROWS), expected)
+
+
+CELL = [[2, 1], [0.5, 3]]
+#: Differences of which some cannot leave zero.
+STILL = {
+    "cell": lambda x: (x[:, None] - x) @ tensor(CELL),
+    "learned cell": lambda x: (x[:, None] - x) @ x[1:],
+    "learned scale": lambda x: (x[:, None] - x) * x[1, 0],
+    "frames": lambda x: torch.einsum("ijd,ide->ije", x[:, None] - x, tensor([CELL] * 3)),
+    "shifted edges": lambda x: x[[0, 1, 1]] + tensor([[1, 0], [0, 0], [0, 2]]) - x[[2, 1, 1]],
+    "padding under a layer": lambda x: torch.nn.functional.linear(tensor(ROWS), x[1:]),
+}
+
+
+@pytest.mark.parametrize("name", STILL)
+def test_a_patch_on_differences_that_cannot_leave_zero_is_cured(name):
+    def f(x):
+        d = STILL[name](x)
+        r = torch.einsum("...d,...d->...", d, d).sqrt()[..., None]
+        return (torch.where(r > 0, d / r, 0) * r * d).sum()
+
+    expected = gradient(lambda x: STILL[name](x).square().sum(), ROWS)
+    assert_close(gradient(protect(f), ROWS), expected)
+
+
+def test_a_discarded_nan_row_does_not_hide_a_patch():
+    def f(x):
+        return PATCHED["where"](x, LENGTHS["norm"](x))[:2].sum()
+
+    found = gradient(protect(f), [[0, 0], [3, 4], [torch.nan, 1]])
+    assert found[0].isnan().all() and found[1].isfinite().all()
+
+
+@pytest.mark.parametrize("masked", [lambda m, x: torch.where(m, x, 0), torch.mul])
+def test_a_loss_on_forces_follows_a_mask_inside_a_checkpoint(masked):
+    others = ~torch.eye(3, dtype=torch.bool)
+
+    def loss(w, run, shift=0):
+        def energy(x):
+            r = ((x[:, None] - x).square().sum(-1) + shift).sqrt()
+            return ((-w * r).exp() * masked(others, r.cos() + 1)).sum()
+
+        x = tensor(ROWS).requires_grad_()
+        return torch.autograd.grad(run(energy, x), x, create_graph=True)[0].square().sum()
+
+    expected = gradient(lambda w: loss(w, lambda f, x: f(x), ~others), 0.3)
+    in_checkpoint = protect(lambda w: loss(w, lambda f, x: checkpoint(f, x, use_reentrant=False)))
+    assert_close(gradient(in_checkpoint, 0.3), expected)
 
 
 def test_a_rotation_from_zero_keeps_its_nan_and_a_series_cures_it():

@@ -381,6 +381,22 @@ def stored(node: Node, names: Sequence[str]) -> tuple[list[Tensor], list[Any]]:
     return tensors, holders
 
 
+def at_hand(node: Node, name: str) -> Any:
+    """What it has saved, or None if to read that would call a hook or run a checkpoint again."""
+    tensors, holders = stored(node, [name])
+    handles: list[Any] = [getattr(it, "handles", None) for it in holders]
+    task = torch._C._current_graph_task_id()
+    if not (tensors or holders) or not all(isinstance(it, dict) and it.get(task) for it in handles):
+        return None
+    # The engine will report one that was overwritten, if it needs it.
+    with contextlib.suppress(RuntimeError), contextlib.ExitStack() as stack:
+        for holder, own in zip(holders, handles, strict=True):
+            holder.handles = dict(own)  # A checkpoint gives each tensor out only once.
+            stack.callback(setattr, holder, "handles", own)
+        return saved(node, name)
+    return None
+
+
 def _stored_by_reading(node: Node, names: Sequence[str]) -> tuple[list[Tensor], list[Any]]:
     tensors: list[Tensor] = []
     with peeking() as holders:

@@ -83,7 +83,7 @@ class Traced(NamedTuple):
     is_flat: Any = None
     #: A linear function of the state, whose transpose tells what reaches the result.
     shadow: Any = None
-    #: That it jumps at this point, that it follows a patch, and that it follows a modulus at zero.
+    #: That it jumps at this point, that it follows a patch, and that it follows a kink or a pole.
     jumps: Any = None
     patches: Any = None
     kinks: Any = None

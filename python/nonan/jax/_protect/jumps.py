@@ -77,7 +77,13 @@ def follow(
     is_index = any(it.jumps is not None and blank(it.value) is None for it in constants)
     found = _meeting(found, plus(met, passed if is_index or name not in _ADDITIVE else None))
     has_met = plus(found.has_met, _times_patch(eqn, given, result) if sum(active) > 1 else None)
-    return found._replace(jumps=plus(found.jumps, passed), has_met=has_met)
+    patches = found.patches
+    if not any(active) or (name == "add" and found.shadow is not None):  # as in `r + (r == 0)`
+        own = _passed(eqn, [it.patches for it in constants], result)
+        patches = plus(
+            patches, own * (found.shadow != 0) if own is not None and any(active) else own
+        )
+    return found._replace(jumps=plus(found.jumps, passed), patches=patches, has_met=has_met)
 
 
 def _meeting(found: Traced, signal: Any) -> Traced:
@@ -172,9 +178,9 @@ def _times_patch(eqn: Any, given: list[Traced], result: Any) -> Any:
     if name not in ("mul", "div", *dependence.PRODUCTS):
         return None
     for at, (x, y) in enumerate(itertools.permutations(given[:2])):
-        if x.patches is not None and (of_norm := plus(y.shadow, y.kinks)) is not None:
+        if x.patches is not None and y.kinks is not None:
             vanishes = jnp.isinf(y.value) if (name, at) == ("div", 0) else y.value == 0
-            masks = [x.patches != 0, (of_norm != 0) & vanishes][:: -1 if at else 1]
+            masks = [x.patches != 0, (y.kinks != 0) & vanishes][:: -1 if at else 1]
             found = plus(found, blank(result) + dependence.overlap(eqn, given, masks))
     return found
 
@@ -186,6 +192,14 @@ def _after_select(given: list[Traced], active: Activity, found: Traced) -> Trace
     else:
         varying = [it.value for it in itertools.compress(given, active)]
         met = plus(test.jumps, _meet(found.value, varying) if len(varying) > 1 else None)
+    if test.shadow is not None:
+        # A threshold on a norm, as in `where(r > 1e-8, x / r, 0)`, is meant as a patch too.
+        singular = (
+            (it.shadow != 0) & ((it.value == 0) | ~jnp.isfinite(it.value))
+            for it in branches
+            if it.shadow is not None
+        )
+        test = test._replace(patches=plus(test.patches, sum(singular) * (test.shadow != 0)))
     differ = ~_are_close(found.value, [it.value for it in branches], len(branches))
     found = _after_choice(test, found, differ, [it.shadow for it in branches], met)
     constants = (

@@ -176,7 +176,7 @@ def _trace(
         found = _run(is_first, walk.inside(eqn) or walk.bodies(eqn)[0], given, active)[0]
     else:
         found = _spread(is_first, eqn, given, active, results)
-    picks.note(eqn, values, results)
+    picks.note(eqn, values, active, results)
     if eqn.primitive.name == "sub" and (is_still := picks.are_the_same(*values)) is not False:
         found = [_held(found[0], is_still)]
     if not is_seen:
@@ -241,7 +241,8 @@ def _marked(eqn: Any, given: list[Traced], found: Traced, singular: Any, state: 
         has_met = plus(has_met, jnp.where(is_live, jumped, 0))
     full = _complete(found)
     shadow = full.shadow + jnp.where(is_live, typed_as(state, is_live), 0)
+    kinks = plus(found.kinks, blank(found.value) + is_live)
     found = found._replace(
-        is_flat=full.is_flat + is_live, shadow=shadow, jumps=jumped, has_met=has_met
+        is_flat=full.is_flat + is_live, shadow=shadow, jumps=jumped, kinks=kinks, has_met=has_met
     )
     return found, sites.as_state(jnp.where(is_live, LIVE, singular * DEAD), state)

@@ -17,13 +17,15 @@ from nonan.torch._protect.elements import Mask
 from nonan.torch._protect.nodes import kind_of
 
 #: How many ops in a row are searched for such a difference.
-_DEPTH = 12
-#: By an op and which of its operands are constant, the one whose zeros hold the result still.
-_WEIGHTS: dict[tuple[object, ...], str] = {
-    ("Mul", True, False): "self",
-    ("Mul", False, True): "other",
-    ("Div", True, False): "self",
+_DEPTH = 24
+#: The products, with the names of their factors. A zero that holds still holds its terms still.
+_FACTORS = {
+    **dict.fromkeys(("Mul", "Div"), ("self", "other")),
+    **dict.fromkeys(("Mm", "Bmm"), ("self", "mat2")),
+    "Addmm": ("mat1", "mat2"),
 }
+#: These add a constant, if only their first operand varies.
+_SHIFTS = "Add", "Sub"
 
 
 def is_choice(node: Node) -> bool:
@@ -45,25 +47,45 @@ def can_move(root: Node, device: torch.device) -> Mask:
         if name in ("Cdist", "EuclideanDist") and _is_seen(node):
             return _of_one_set(node, device)
         is_moved = name in (*elements.RESHAPES, *elements.MOVES, *elements.LIKE_SUMS)
-        if not depth or not _is_seen(node) or not (is_moved or _is_pointwise(name)):
+        is_followed = is_moved or name in _FACTORS or _is_pointwise(name)
+        if not depth or not _is_seen(node) or not is_followed:
             return False
         each = [still(it, depth - 1) for it, _ in edges]
         if is_moved and isinstance(each[0], Tensor):
             moves = torch.ones(internals.input_shape(*edges[0]), device=device) * ~each[0]
             return (found := elements.moved(node, moves)) is not None and found == 0
-        found = all(it is not False for it in each) and functools.reduce(lambda x, y: x & y, each)
-        is_constant = [it is None for it, _ in edges]
-        if name == "Sub" and is_constant == [False, False]:
-            places = _places(edges, device)
-            return found if places is None else found | (places[0] == places[1])
-        if (name, *is_constant) in _WEIGHTS:
-            weight = elements.stored(node, _WEIGHTS[name, *is_constant])
-            if weight is not None and weight.ndim:
-                return found | (weight == 0)
+        if name in _FACTORS and len(each) > 1:
+            return _both(each[0] if name == "Addmm" else True, _of_product(node, *each[-2:]))
+        found = functools.reduce(_both, each)
+        if name == "Sub" and len(each) == 2 and (places := _places(edges, device)) is not None:
+            return found | (places[0] == places[1])
         return found
 
     found = still(root, _DEPTH)
     return ~found if isinstance(found, Tensor) else not found
+
+
+def _both(x: Mask, y: Mask) -> Mask:
+    return x is not False and y is not False and x & y
+
+
+def _of_product(node: Node, *still: Mask) -> Mask:
+    """Where it holds still, given where its factors do."""
+    name = kind_of(node).name
+    saved = (elements.stored(node, it) for it in _FACTORS[name])
+    zeros = [
+        it is not None and it.ndim > 0 and _both(mask, it == 0)
+        for it, mask in zip(saved, still, strict=True)
+    ]
+    if name == "Div":
+        zeros[1] = False
+    elif name != "Mul":
+        still, zeros = [*map(_all_along, still, (-1, -2))], [*map(_all_along, zeros, (-1, -2))]
+    return _both(*still) | zeros[0] | zeros[1]
+
+
+def _all_along(mask: Mask, axis: int) -> Mask:
+    return torch.atleast_2d(mask).all(axis, keepdim=True) if isinstance(mask, Tensor) else mask
 
 
 def _is_seen(node: Node) -> bool:
@@ -83,7 +105,9 @@ def _places(edges: list[tuple[Node, int]], device: torch.device) -> list[Tensor]
     for picks in first, second:
         found = torch.arange(math.prod(shape), device=device).reshape(shape)
         for node, _ in reversed(picks):
-            if (found := elements.moved(node, found)) is None:
+            if kind_of(node).name in _SHIFTS:
+                found = found.expand(internals.input_shape(node, 0))
+            elif (found := elements.moved(node, found)) is None:
                 return None
         places.append(found)
     return places
@@ -97,8 +121,12 @@ def _of_one_set(distances: Node, device: torch.device) -> Mask:
 
 
 def _picks(edge: tuple[Node, int]) -> list[tuple[Node, int]]:
-    """The ops that only pick or arrange elements, from the last one back, and then their source."""
+    """The ops that only pick, arrange or shift elements, from the last back, and their source."""
     found = [edge]
-    while _is_seen(node := found[-1][0]) and kind_of(node).name in elements.PICKS:
-        found.append(node.next_functions[0])
+    while _is_seen(node := found[-1][0]):
+        name, edges = kind_of(node).name, node.next_functions
+        is_shift = name in _SHIFTS and all(it is None for it, _ in edges[1:])
+        if not is_shift and name not in elements.PICKS:
+            break
+        found.append(edges[0])
     return found

@@ -35,9 +35,11 @@ PICKS = {*RESHAPES, "Expand", *MOVES} - {"Sum", "Mean", "Triu", "Tril"}
 
 
 def stored(node: Node, name: str) -> Tensor | None:
-    """None unless it is at hand. Reading a checkpoint's tensor would use it up."""
-    found = internals.stored(node, [name])[0] if name in kind_of(node).saves else []
-    if (it := next(filter(is_dense, found), None)) is None or it.ndim:
+    """None unless it is at hand."""
+    it: Tensor | None = internals.at_hand(node, name) if name in kind_of(node).saves else None
+    if it is None or not is_dense(it):
+        return None
+    if it.ndim:
         return it
     # A saved scalar would reach a dispatch mode as a number, which only a second operand may be.
     return torch.ones((), dtype=it.dtype, device=it.device) * it
@@ -50,9 +52,10 @@ def moved(node: Node, x: Tensor) -> Tensor | None:
         return x.sum(_argument(internals.saved(node, "dim"), x.device)).reshape(shape)
     if kind.name not in MOVES:
         return x.expand(shape) if kind.name == "Expand" else x.reshape(shape)
-    if any(stored(node, it) is None for it in kind.saves):
-        return None
-    args = [_argument(internals.saved(node, it), x.device) for it in MOVES[kind.name]]
+    args = [
+        _argument((internals.at_hand if it in kind.saves else internals.saved)(node, it), x.device)
+        for it in MOVES[kind.name]
+    ]
     return None if any(it is None for it in args) else _op(kind.name)(x, *args)
 
 

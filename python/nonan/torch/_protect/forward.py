@@ -7,7 +7,6 @@ its NaN back if it meets a jump, as in `sign(x) * sqrt(x * x)`, a choice of bran
 one of the `patches`.
 """
 
-import collections
 import itertools
 import re
 import weakref
@@ -20,7 +19,7 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
-from nonan.torch._protect import flats, host, patches, roots
+from nonan.torch._protect import flats, host, roots
 from nonan.torch._protect.factors import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
 
@@ -36,6 +35,8 @@ _SUMS = re.compile(
 )
 _SQUARES = {"pow", "square", "floatpower", "linalgnorm", *flats.MODULI}
 _CHOICES = {"where", "maskedfill", "maskedscatter", "indexput", "indexputimpl", "nantonum"}
+_QUOTIENTS = {"div", "addcdiv", "reciprocal", "rsqrt"}
+_BILINEAR = {"addcdiv", "addr", "lerp", "linalgcross"}
 #: Where each op jumps, given its result and its operands.
 _JUMPS: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("sign", "sgn", "angle"), lambda _, x: x == 0),
@@ -61,7 +62,9 @@ class _Value:
     is_saturated: bool = False
     #: Whether one may jump at this point.
     jumps: Tensor | bool = False
-    #: Whether one may follow a choice that picks the zeros of a root.
+    #: Whether one may follow a choice after a kink, a division by zero, and one of the `patches`.
+    is_chosen: bool = False
+    has_pole: Tensor | bool = False
     is_patched: Tensor | bool = False
 
 
@@ -95,7 +98,6 @@ class _Known:
         self.may_have_won: Tensor | bool = False
         #: Whether a zero that was squared has had a tangent, as that of `x[i] - x[i]` has not.
         self.has_moving_zero: Tensor | bool = False
-        self.zeros_of_roots = collections.deque[Tensor](maxlen=8)
         self.lost = _Masks()
         #: The tangents that are finite only by the rule for norms.
         self.of_norms = _Masks()
@@ -224,13 +226,19 @@ class _Tangents(ZeroWins):
             self._jumps = name not in ("atan2", "copysign") and jumps
         if len(known) > 1:
             self._meets_jump = self._meets_jump | _may_switch(name, args)
-        if len(known) > 1 and _PRODUCTS.fullmatch(name):
-            jumps = jumps | self._meets_patch(args[-2:])
+        has_pole = either(it.has_pole for it in known)
         is_patched = either(it.is_patched for it in known)
-        if name in _CHOICES and self._known.zeros_of_roots:
-            masks = patches.masks_among(name, args)
-            is_patched = is_patched | patches.pick_zeros(masks, self._known.zeros_of_roots)
-            self._hides_nan = name == "nantonum"
+        chooses = name in (*_CHOICES, "index", "indexselect", "maskedselect")
+        is_chosen = any(it.is_chosen or (chooses and it.may_have_kink) for it in known)
+        is_power = isinstance(exponent, int | float) and exponent < 0
+        divisor = (is_power or name in _QUOTIENTS) and value
+        if divisor:
+            has_pole, is_patched = has_pole | is_at_zero, is_patched | divisor.is_chosen
+        if name in _CHOICES:
+            is_patched = is_patched | has_pole
+            self._hides_nan = name == "nantonum" and has_pole is not False
+        if len(known) > 1 and (_PRODUCTS.fullmatch(name) or name in _BILINEAR):
+            jumps = jumps | self._meets_patch(args, x if divisor and divisor.is_chosen else None)
         results = op(*args, **kwargs)
         made = list(filter(_is_tracked, tensors_in([results])))
         is_modulus = flats.MODULI.get(name) == 1
@@ -257,8 +265,6 @@ class _Tangents(ZeroWins):
             if internals.forward_order() > 1:  # Then no zero is proof, as in `sqrt(x ** 4)`.
                 self._is_off = self._is_off | is_at_zero
         from_root, has_kink = is_at_zero, has_kink or is_at_zero is not False
-        if has_kink and made:
-            self._known.zeros_of_roots.append(made[0] == 0)
         for it in known:
             from_root, has_kink = from_root | it.from_root, has_kink or it.may_have_kink
         older = [it.untyped_storage() for it in operands if is_dense(it)]
@@ -267,20 +273,21 @@ class _Tangents(ZeroWins):
             storage = it.untyped_storage()
             is_whole = it.nbytes == storage.nbytes() or storage not in older
             is_saturated = is_whole and name in roots.UNDERFLOWING
-            value = _Value(from_root, order * is_whole, has_kink, is_saturated, jumps, is_patched)
+            patches = is_chosen, has_pole, is_patched
+            value = _Value(from_root, order * is_whole, has_kink, is_saturated, jumps, *patches)
             self._known.values[storage] = value
         return results
 
-    def _meets_patch(self, factors: Sequence[Any]) -> Tensor | bool:
+    def _meets_patch(self, factors: Sequence[Any], chosen_divisor: object) -> Tensor | bool:
         """Whether one factor follows a patch, and the other has a zero that follows a kink."""
         found: Tensor | bool = False
-        for x, y in itertools.permutations(factors):
+        for x, y in itertools.permutations(factors, 2):
             if (
                 (patch := self._known.of(x))
                 and (other := self._known.of(y))
                 and other.may_have_kink
             ):
-                may_meet = patch.is_patched & self._known.has_moving_zero
+                may_meet = (x is chosen_divisor or patch.is_patched) & self._known.has_moving_zero
                 found = found | (may_meet is not False and may_meet & _flag(y == 0))
         return found
 

@@ -35,7 +35,7 @@ _MASKING_POINTWISE = {
     *("ThresholdBackward", "HardtanhBackward"),
 }
 #: The matrix products, with the names of their factors.
-_MATRICES = {
+MATRICES = {
     **dict.fromkeys(("Mm", "Bmm"), ("self", "mat2")),
     "Addmm": ("mat1", "mat2"),
     "Baddbmm": ("batch1", "batch2"),
@@ -175,7 +175,7 @@ def with_discards(
             terms = zip(nodes.run(node, cotangents), is_summed, strict=True)
         again = [_masked(it, mark) if is_wanted else None for it, is_wanted in terms]
         gradients = _in_place_of(gradients, again)
-    elif name in _MATRICES and len(tensors_in(gradients[-2:])) == 2:
+    elif name in MATRICES and len(tensors_in(gradients[-2:])) == 2:
         with ZeroWins(policy(), cotangents):
             again = _of_used_rows(node, given, mark)
         gradients = *gradients[:-2], *_in_place_of(gradients[-2:], again)
@@ -188,7 +188,7 @@ def with_discards(
 def _of_used_rows(node: Node, given: Tensor, mark: Tensor) -> list[Tensor | None]:
     """The gradients of both factors of a matrix product, without what it discards of the other."""
     name = nodes.kind_of(node).name
-    x, y = (internals.saved(node, it) for it in _MATRICES[name])
+    x, y = (internals.saved(node, it) for it in MATRICES[name])
     if not (is_dense(x) and is_dense(y)):
         return [None, None]
     if (alpha := internals.saved(node, "alpha")) not in (None, 1):

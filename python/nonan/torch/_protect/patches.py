@@ -1,18 +1,16 @@
 """Rule 3 beside a patch: `where(norm > 0, x / norm, 0) * norm` is `x`, whose slope is not 0.
 
-A patch stands in for a singular value at just one point, and says nothing of the values around it.
-So a norm at zero keeps its NaN if it multiplies one. A comparison leaves no trace in the graph,
-but a mask that picks exactly the zeros of a norm is taken to have come from one.
+A patch is a choice that replaces a quotient at its pole, or replaces the divisor. It says nothing
+of the values around that point, so a norm at zero keeps its NaN if it multiplies one. A comparison
+leaves no trace in the graph, so any mask may have come from the norm.
 
 The pass meets the product first, then the choice and any pole, and last the norm. Each is read
 only as it runs, since a checkpoint has put away what the others have saved.
 """
 
 import itertools
-import operator
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -22,44 +20,63 @@ from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots
 from nonan.torch._protect.choices import can_move
 from nonan.torch._protect.elements import Mask
-from nonan.torch._protect.marks import Marks, any_to
+from nonan.torch._protect.marks import MATRICES, Marks, any_to
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, is_dense, tensors_in
 
-#: With the name under which each saves its mask.
-_CHOICES = {"Where": "condition", "IndexPut": "indices", "NanToNum": "self"}
-_CHOICES |= dict.fromkeys(("MaskedFill", "MaskedScatter"), "mask")
+_CHOICES = "Where", "IndexPut", "NanToNum", "MaskedFill", "MaskedScatter"
+_PICKS = "Index", "IndexSelect", "MaskedSelect"
 _DISTANCES = "Cdist", "EuclideanDist"
 #: PyTorch has a slope of its own for these at zero.
 _MODULI = {*nodes.NORMS, *_DISTANCES, "Abs", "Std"}
 #: The ops that `Patches` must be shown.
-OPS = {*_CHOICES, *_MODULI, "Sqrt", "Pow", "Hypot"}
-#: The products, with the names of their factors.
-_FACTORS = {
+OPS = {*_CHOICES, *_MODULI, "Sqrt", "Pow", "Hypot", "Acos", "Acosh", "Asin"}
+#: The products, with the name of each operand that is a factor.
+_POINTWISE = {
     **dict.fromkeys(("Mul", "Div"), ("self", "other")),
-    **dict.fromkeys(("Mm", "Bmm"), ("self", "mat2")),
-    "Mv": ("self", "vec"),
-    "Dot": ("self", "tensor"),
+    **dict.fromkeys(("Addcmul", "Addcdiv"), ("", "tensor1", "tensor2")),
+    "Lerp": ("self", "end", "weight"),
 }
-#: How many nodes behind a choice or a factor are searched for its norm.
-_NEAR = 32
+_FACTORS = {
+    **_POINTWISE,
+    **{name: ("",) * name.startswith(("Add", "Badd")) + it for name, it in MATRICES.items()},
+    "Dot": ("self", "tensor"),
+    "Addr": ("", "vec1", "vec2"),
+    "LinalgCross": ("self", "other"),
+    "Convolution": ("input", "weight"),
+}
+#: How many nodes are searched behind a choice or a factor, and behind a divisor for its choice.
+_NEAR, _BESIDE = 32, 4
 
 
 class Patches:
-    """The choices that follow a norm, and the products of their results with a norm."""
+    """The patches, and the products of their results with a norm."""
 
     def __init__(self, shown: Sequence[Node], guarded: list[Node]) -> None:
         known = set(filter(_is_norm, shown))
         choices = (it for it in shown if kind_of(it).name in _CHOICES and _is_seen(it))
         behind = {it: _near(it) for it in choices} if known else {}
-        self.choices = {it for it, near in behind.items() if not known.isdisjoint(near)}
-        near = {it for choice in self.choices for it in behind[choice]}
-        self.poles = {it for it in near - known if _is_seen(it) and roots.is_root(it)}
+        self.poles = {it for near in behind.values() for it in near if _divisor(it)}
+        patches = {it for it, near in behind.items() if not self.poles.isdisjoint(near)}
+        of_norms = {it for it, near in behind.items() if not known.isdisjoint(near)}
+        divisors = filter(None, map(_divisor, guarded)) if of_norms else ()
+        replaced = of_norms.intersection(it for each in divisors for it in _near(each, _BESIDE))
+        picked = (it for pole in self.poles for it in _near(_divisor(pole), _BESIDE))
+        #: Whether a divisor is kept from its zeros, so that no pole shows the patch.
+        self.has_divisor = bool(replaced) or any(kind_of(it).name in _PICKS for it in picked)
+        near = {it for choice in patches | replaced for it in behind[choice]}
+        #: The poles whose NaN also goes to a numerator, as in `x / r` and `x * r.rsqrt()`.
+        self.quotients = {
+            it
+            for node in near
+            if kind_of(node).name in ("Mul", "Div") and any(_pairs(node))
+            for it in self.poles.intersection(_near(node, _BESIDE))
+        }
         #: For each product, the positions of its factors that may vanish with a norm.
         self.products: dict[Node, list[int]] = defaultdict(list)
         #: The nodes between those factors and their norms.
         self.vanishing: set[Node] = set()
-        patched = factors.Users(guarded).after(self.choices) if self.choices else set()
+        patched = factors.Users(guarded).after(patches | replaced) if near else set()
         for node in filter(_is_seen, patched):
             for at, factor, other in _pairs(node):
                 if other in patched and not known.isdisjoint(before := _near(factor)):
@@ -75,15 +92,13 @@ class Meetings:
         """The `used` marks reach the products, and a zero that varies does not stop them."""
         self._patches, self._used = patches, used
         self._zeros = Marks(patches.vanishing, (), [], (), jumps, is_for_higher=True)
-        self._masks = deque[Tensor](maxlen=_NEAR)
-        self._has_patch: Mask = False
         self._has_factor: Mask = False
         #: Whether a patch hides a pole, and one whose NaN also goes to a numerator.
         self._has_pole: Mask = False
         self._has_quotient: Mask = False
 
     def move(self, node: Node, cotangents: Cotangents, policy: Policy) -> Mask:
-        """Reads a node that has run. Returns where it is a norm whose NaN must stay."""
+        """Reads a node that has run. Returns where it is a norm or a pole whose NaN must stay."""
         if (
             not cotangents
             or cotangents[0] is None
@@ -96,24 +111,25 @@ class Meetings:
             self._used.move(node, marks, cotangents, policy)
             if node in self._patches.products and marks[0] is not None:
                 self._note_product(node, marks[0])
-        if node in self._patches.choices:
-            self._masks += masks_among(roots.plain(name), [saved(node, _CHOICES[name])])
+        kept: Mask = False
         if node in self._patches.poles:
-            found = host.any_of(
-                saved(node, "other") == 0 if name == "Div" else roots.singular(node)
-            )
+            divisor = saved(node, _FACTORS[name][-1]) if name in _FACTORS else None
+            zeros = roots.singular(node) if divisor is None else divisor == 0
+            if self._has_factor is not False:  # The norm of the factor has run already.
+                kept = zeros & can_move(node, zeros.device) & self._has_factor
+            found = host.any_of(zeros)
             self._has_pole = factors.any_flag([self._has_pole, found])
-            if name == "Div" and all(nodes.varying_factors(node)):
+            if node in self._patches.quotients:
                 self._has_quotient = factors.any_flag([self._has_quotient, found])
         vanishing = self._zeros.take_added(node, cotangents)
         self._zeros.move(node, vanishing, cotangents, policy)
-        return node in self._patches.norms and self._of_norm(node, vanishing[0], policy)
+        return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
 
     def _note_product(self, node: Node, marks: Tensor) -> None:
         name = kind_of(node).name
         for at in self._patches.products[node]:
-            if is_dense(factor := saved(node, _FACTORS[name][at])):
-                zeros = (factor == 0) & (marks if name in ("Mul", "Div") else marks.any())
+            if (factor := saved(node, _FACTORS[name][at])) is not None and is_dense(factor):
+                zeros = (factor == 0) & (marks if name in _POINTWISE else marks.any())
                 self._zeros.add(node.next_functions[at], any_to(zeros, list(factor.shape)))
 
     def _of_norm(self, node: Node, vanishing: Tensor | None, policy: Policy) -> Mask:
@@ -121,34 +137,14 @@ class Meetings:
         moving = zeros & can_move(node, zeros.device) & (policy.zero == 0)
         is_factor = vanishing is not None and host.any_of(vanishing & moving)
         self._has_factor = factors.any_flag([self._has_factor, is_factor])
-        self._has_patch = factors.any_flag([self._has_patch, pick_zeros(self._masks, [zeros])])
         # Without a pole, PyTorch's own gradient through a modulus is finite, and so it stays.
         name = kind_of(node).name
-        has_nan = (
-            self._has_quotient if name in _DISTANCES else name not in _MODULI or self._has_pole
-        )
+        has_patch = self._has_quotient if name in _DISTANCES else self._has_pole
+        if name not in _MODULI and self._patches.has_divisor:
+            has_patch = True
         with internals.without_transforms():
-            is_met = self._has_factor & self._has_patch & has_nan
+            is_met = self._has_factor & has_patch
         return is_met is not False and moving & is_met
-
-
-def pick_zeros(masks: Iterable[Tensor], zeros: Iterable[Tensor]) -> Mask:
-    """Whether a mask tells just the zeros of a norm from its other elements."""
-    found = []
-    for mask, each in itertools.product(masks, zeros):
-        if (spread := _spread(each, mask)) is not None:
-            flags = host.any_of(mask == spread), host.any_of(mask != spread)
-            with internals.without_transforms():
-                found.append(flags[0] ^ flags[1])
-    return factors.any_flag(found)
-
-
-def masks_among(name: str, operands: Iterable[Any]) -> list[Tensor]:
-    """Those of the choice of that plain name."""
-    found = filter(is_dense, tensors_in(operands))
-    if name == "nantonum":
-        return [it.isfinite() for it in found]
-    return [it for it in found if it.dtype is torch.bool]
 
 
 def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor) -> Cotangents:
@@ -165,9 +161,23 @@ def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor
 
 def _pairs(node: Node) -> Iterator[tuple[int, Node, Node]]:
     """Each factor of a product, with its position and the other one. A divisor is no factor."""
-    name, operands = kind_of(node).name, [it for it, _ in node.next_functions]
-    if name in _FACTORS and len(operands) == 2 and None not in operands:
-        yield from ((at, operands[at], operands[1 - at]) for at in range(2 - (name == "Div")))
+    name = kind_of(node).name
+    each = zip(_FACTORS.get(name, ()), node.next_functions, strict=False)
+    varying = [(at, it) for at, (factor, (it, _)) in enumerate(each) if factor and it]
+    for (at, factor), (_, other) in itertools.permutations(varying, 2):
+        if name not in ("Div", "Addcdiv") or at < len(node.next_functions) - 1:
+            yield at, factor, other
+
+
+def _divisor(node: Node) -> Node:
+    """The operand that it divides by, if that varies."""
+    name = kind_of(node).name
+    if name == "Pow":
+        is_quotient = isinstance(exponent := roots.exponent_of(node), int | float) and exponent < 0
+    else:
+        is_quotient = name in ("Div", "Addcdiv", "Reciprocal", "Rsqrt")
+    is_pole = is_quotient and _is_seen(node) and roots.is_root(node)
+    return node.next_functions[-1][0] if is_pole else None
 
 
 def _is_seen(node: Node) -> bool:
@@ -181,15 +191,6 @@ def _is_norm(node: Node) -> bool:
     return name not in _CHOICES and _is_seen(node)
 
 
-def _near(start: Node) -> list[Node]:
+def _near(start: Node, most: int = _NEAR) -> list[Node]:
     count = itertools.count()
-    return nodes.behind([start], lambda _: next(count) < _NEAR)
-
-
-def _spread(mask: Tensor, like: Tensor) -> Tensor | None:
-    """A mask over norms, for an array that has some elements for each in its last axes."""
-    sizes = itertools.accumulate(like.shape, operator.mul, initial=1)
-    count = next((at for at, size in enumerate(sizes) if size == mask.numel()), None)
-    if count is None:
-        return None
-    return mask.to(like.device).reshape((*like.shape[:count], *[1] * (like.ndim - count)))
+    return nodes.behind([start], lambda _: next(count) < most)
