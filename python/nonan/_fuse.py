@@ -10,7 +10,7 @@ from nonan._array.operands import Refused
 from nonan._compile.executables import plain_calls, run_fused
 from nonan._compile.explain import explain
 from nonan._nonan import make_room
-from nonan._trace.aliases import watched
+from nonan._trace.aliases import Watcher, watched
 from nonan._trace.call import RefusedArgument, end, run_body
 from nonan._trace.containers import adapter_for
 from nonan._trace.pytrees import items_of
@@ -27,13 +27,17 @@ class _Description(NamedTuple):
 class Fused(Generic[P, R]):
     """What `fuse` returns."""
 
+    # `functools.wraps` copies `__dict__`, and the watcher is this body's alone.
+    __slots__ = ("__dict__", "__weakref__", "_watcher")
+
     __wrapped__: Callable[P, R]
 
     def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function)
+        self._watcher = Watcher(function).body
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: Any = plain_calls.run(self.__wrapped__, args, kwargs)
+        result: Any = plain_calls.run(self.__wrapped__, self._watcher, args, kwargs)
         if result is plain_calls:
             result = _run(functools.partial(watched, self.__wrapped__), args, kwargs)
         return result  # type: ignore[no-any-return]

@@ -187,15 +187,18 @@ class Cache:
 @final
 class PlainCalls:
     def __new__(
-        cls,
-        new_trace: Callable[[], object],
-        with_watch: Callable[[Any, int], Any],
-        finish: Callable[[Any, Any], Any],
+        cls, new_trace: Callable[[], object], finish: Callable[[Any, Any], Any]
     ) -> PlainCalls: ...
     def run(
-        self, body: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any], /
+        self,
+        body: Callable[..., Any],
+        watcher: Callable[[], Callable[..., Any]],
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
+        /,
     ) -> Any: ...
 
+def same_objects(first: list[Any], second: list[Any], /) -> bool: ...
 def prepare_recorder(
     base: _Class, ops: Sequence[object], loop_for: Callable[..., object], /
 ) -> _Class: ...

@@ -57,11 +57,10 @@ pub fn with_sample(array: &Bound<'_, PyUntypedArray>, visit: impl FnMut(&[u8])) 
     }
 }
 
-/// 0 if its sample is all of it.
+/// Whether its sample is only a part of it.
 #[inline]
-pub fn bytes_if_large(array: &Bound<'_, PyUntypedArray>) -> usize {
-    let bytes = array.len() * array.dtype().itemsize();
-    if bytes > SAMPLE_BYTES { bytes } else { 0 }
+pub fn is_large(array: &Bound<'_, PyUntypedArray>) -> bool {
+    array.len() * array.dtype().itemsize() > SAMPLE_BYTES
 }
 
 /// Keeps an array read-only for as long as this lives, which must end with the GIL held.
@@ -73,7 +72,7 @@ impl ReadOnly {
     pub fn unless_sampled_whole(array: &Bound<'_, PyUntypedArray>) -> Option<Self> {
         // SAFETY: a live array, and the GIL.
         let flags = unsafe { &mut (*array.as_array_ptr()).fields.flags };
-        (*flags & NPY_ARRAY_WRITEABLE != 0 && bytes_if_large(array) > 0).then(|| {
+        (*flags & NPY_ARRAY_WRITEABLE != 0 && is_large(array)).then(|| {
             *flags &= !NPY_ARRAY_WRITEABLE;
             Self(array.clone().unbind())
         })

@@ -2,9 +2,14 @@
 
 import collections
 import copy
+import dataclasses
+import enum
 import functools
+import logging
 import operator
+import pathlib
 import types
+import typing
 import warnings
 import weakref
 
@@ -231,14 +236,92 @@ def test_or_of_a_masked_argument(size, value):
         nonan.fuse(lambda x: (x * 2, operator.setitem(state, size // 3, value)))(state)
 
 
-def test_a_body_that_hides_what_it_holds_is_hashed_ever_more_rarely(monkeypatch):
-    hashed, fingerprint = [], watch.fingerprint
-    monkeypatch.setattr(watch, "fingerprint", lambda it: hashed.append(call) or fingerprint(it))
-    hidden, x = iter([]), np.ones(5000)
-    fused = nonan.fuse(lambda x: x * next(hidden, 2))
-    for call in range(1, 20):  # noqa: B007
-        fused(x)
-    assert hashed[::2] == [1, 2, 4, 8, 16]
+@pytest.mark.parametrize("name", WRITERS)
+def test_an_alias_that_is_first_passed_on_a_later_call(name):
+    state = np.ones(5000)
+    fused = nonan.fuse(WRITERS[name](state[:]))
+    for _ in range(9):
+        state[...] = 1
+        with pytest.raises(ValueError, match="was written to"):
+            fused(state[:])
+        assert_same_bits(fused(np.ones(5000))[0], np.full(5000, 2.0))
+
+
+LATE = """
+class Settings:
+    hook = None
+settings, hooks, module = Settings(), [], types.ModuleType("hooks")
+module.hook = variable = None
+def with_cell(hook=None):
+    def formula(x, default=None, *, keyword=None):
+        given = variable, module.hook, settings.hook, hook, default, keyword, *hooks
+        return x * 2, [it() for it in given if it]
+    return formula
+formula = with_cell()
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *("variable = it", "module.hook = it", "settings.hook = it", "hooks.append(it)"),
+        *("Settings.hook = it", "formula.__closure__[0].cell_contents = it"),
+        *("formula.__defaults__ = (it,)", "formula.__kwdefaults__['keyword'] = it"),
+    ],
+)
+def test_a_body_that_gets_hold_of_an_alias_between_calls(change, hashed):
+    state = np.ones(5000)
+    scope = {"types": types, "it": functools.partial(state[:].put, 777, 0).__call__}
+    exec(LATE, scope)
+    fused = nonan.fuse(scope["formula"])
+    for _ in range(4):
+        fused(state)
+    assert not hashed
+    exec(change, scope)
+    with pytest.raises(ValueError, match="was written to"):
+        fused(state)
+
+
+@pytest.fixture
+def hashed(monkeypatch):
+    arrays, fingerprint = [], watch.fingerprint
+    monkeypatch.setattr(watch, "fingerprint", lambda it: arrays.append(it) or fingerprint(it))
+    return arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    scale: float = 2.0
+    names: list[str] = dataclasses.field(default_factory=list)
+
+
+class Pair(typing.NamedTuple):
+    xp: object
+    op: object
+
+
+Mode = enum.Enum("Mode", "FAST EXACT")
+HELD = [
+    *(Options(), Pair(np, nonan.div_no_nan), Mode.FAST, logging.getLogger("model"), slice(1, 2)),
+    *(np.random.default_rng(0), np.finfo(float), np.ones(3), dict.fromkeys(range(200), 1.0)),
+    *(pathlib.PurePath("data"), collections.Counter("aab"), Holder(None), nonan.fuse(np.sum)),
+]
+
+
+@pytest.mark.parametrize("held", HELD, ids=lambda it: type(it).__name__)
+def test_what_bodies_commonly_hold_costs_no_hash(held, hashed):
+    fused = nonan.fuse(lambda x: x * 2 if held is not None else x)
+    for _ in range(2):
+        assert_same_bits(fused(np.ones(5000)), np.full(5000, 2.0))
+    assert not hashed
+
+
+def test_a_search_keeps_no_array_alive():
+    held = [np.ones(3)]
+    array, fused = weakref.ref(held[0]), nonan.fuse(lambda x: x * len(held))
+    fused(np.ones(5000))
+    held.clear()
+    assert array() is None
 
 
 @pytest.mark.parametrize("size", [5000, 1 << 20])

@@ -13,7 +13,6 @@ from nonan._ir.graph import Graph
 from nonan._ir.ops import SIZE, Target
 from nonan._ir.resize import outline_of, resized
 from nonan._nonan import Cache, CpuPlan, PlainCalls, keep_call, repeat_call
-from nonan._trace.aliases import with_watch
 from nonan._trace.call import end, filled, run_body
 from nonan._trace.interpreter import make_graph, record
 from nonan._trace.trace import Trace, nodes_of
@@ -66,7 +65,7 @@ def finish(trace: Trace, returned: Any) -> Any:
 
 
 #: Does what `run_fused` would, in a fraction of the time, unless it returns itself.
-plain_calls = PlainCalls(Trace, with_watch, finish)
+plain_calls = PlainCalls(Trace, finish)
 
 
 def run_fused(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

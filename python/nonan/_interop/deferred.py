@@ -7,7 +7,6 @@ recorded computed as one formula, and then goes to NumPy.
 
 import math
 import operator
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -89,7 +88,7 @@ class Scope:
         self._arguments = {id(it) for it in arguments}
         # The body gets copies of the labelled ones, which hide their memory.
         others = [it for it in arguments if not _is_labelled(it)]
-        self._reach = Reach(body, others, sys.maxsize)
+        self._reach = Reach([body, *others])
         #: Only these are stored. The steps that nothing but other steps refer to are fused away.
         self._in_use: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
         self._watch, self._lock = Watch(), threading.RLock()

@@ -4,101 +4,185 @@ The recorder compares only a sample of a large argument, since to read all of it
 longer than the formula. That is enough unless the body can get hold of the same memory. So this
 looks through what the body refers to, going by the types of objects so that none of their own code
 runs. An argument that it finds is hashed whole. So are all, if it cannot see everything.
-
-To search costs more than a middling formula, and to hash more than any. A body that writes does so
-on most calls, so the costly checks are made on its first call and then ever more rarely.
 """
 
+import collections
 import dis
 import functools
 import gc
+import re
 import types
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nonan._array.operands import Opaque
-from nonan._nonan import SAMPLE_BYTES
+from nonan._nonan import SAMPLE_BYTES, same_objects
 from nonan._trace.call import trace_among
 from nonan._trace.pytrees import items_of
 from nonan._trace.traced import Traced
 
+Body = Callable[..., Any]
+
 #: Their modules, functions and classes keep no array of the caller's.
-_LIBRARIES = {"_operator", "abc", "builtins", "functools", "math", "ml_dtypes", "nonan", "numpy"}
-_LIBRARIES |= {"operator", "pandas", "scipy", "types", "typing", "xarray"}
+_LIBRARIES = {"_operator", "abc", "builtins", "collections", "dataclasses", "enum", "functools"}
+_LIBRARIES |= {"itertools", "logging", "math", "ml_dtypes", "nonan", "numba", "numpy", "operator"}
+_LIBRARIES |= {"pandas", "pathlib", "reprlib", "scipy", "time", "types", "typing", "warnings"}
+_LIBRARIES |= {"xarray"}
+#: Nor do the objects of these classes, which lead on to much of their libraries.
+_TOOLS = {("logging", "Logger"), ("logging", "RootLogger"), ("numba", "DUFunc")}
+_TOOLS |= {("numpy", "Generator"), ("numpy", "RandomState"), ("numpy", "finfo")}
+_TOOLS |= {("collections", "_tuplegetter"), ("_collections", "_tuplegetter")}
 #: The identities of the types that lead nowhere. A class may have its own way to compare.
 _INERT = {*map(id, (Traced, bool, bytes, complex, float, int, str, type(None), *np.ScalarType))}
 _INERT -= {id(memoryview), id(np.object_), id(np.void)}
 _INERT |= {id(types.GetSetDescriptorType), id(types.MemberDescriptorType)}
+_INERT |= {*map(id, (range, re.Pattern, types.EllipsisType))}
 #: The collector sees all that these hold, as it does for a class that is written in Python.
 _CONTAINERS = {*map(id, (dict, frozenset, list, set, tuple))}
+_CONTAINERS |= {*map(id, (collections.defaultdict, collections.deque, collections.OrderedDict))}
 _OPEN = {*map(id, (classmethod, functools.partial, object, property, staticmethod)), *_CONTAINERS}
-_OPEN |= {id(types.CellType), id(types.MethodType), id(types.SimpleNamespace)}
+_OPEN |= {id(slice), id(types.CellType), id(types.MethodType), id(types.SimpleNamespace)}
+#: What a class notes about its fields. Their defaults are also members of the class.
+_NOTES = {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "__orig_bases__"}
 #: The flag of a type that is written in C.
 _IMMUTABLE = 1 << 8
 #: With these a body can reach anything.
 _UNBOUNDED = {"__import__", "eval", "exec", "globals"}
-_MOST_OBJECTS = 64
+#: A search gives up where it would take longer than the hashes that it may save.
+_FEWEST_OBJECTS, _BYTES_PER_OBJECT = 64, 16 << 10
 _HIDDEN = [...]
-#: With arguments of so many bytes, a search is a small part of a call.
-_ALWAYS_SEARCHED = 64 << 20
-#: How often each body has been called on large arguments that it was not seen to reach.
-_CALLS: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 
 class Reach:
-    """The arrays that one call of a body can get from it, and from its other arguments."""
+    """The arrays that a body can get hold of, from itself and from its other arguments."""
 
-    def __init__(self, body: Callable[..., Any], others: list[Any], nbytes: int) -> None:
-        self._key = _key_of(body)
-        self._is_due = _count_call(self._key)
-        is_searched = self._is_due or nbytes >= _ALWAYS_SEARCHED
-        self._arrays, self._is_whole = _search([body, *others] if is_searched else [])
+    def __init__(self, values: list[Any], nbytes: int = 0) -> None:
+        self._room = _FEWEST_OBJECTS + nbytes // _BYTES_PER_OBJECT
+        self._arrays: list[Any] = []
+        #: All that the search has read: what some objects hold, and some variables.
+        self._holders: list[Any] = []
+        self._held: list[Any] = []
+        self._scopes: list[dict[str, Any]] = []
+        self._names: list[str] = []
+        self._variables: list[Any] = []
+        self._is_whole = self._search(values)
 
     def may_write(self, array: Any) -> bool:
-        if any(np.may_share_memory(array, it) for it in self._arrays):
-            _CALLS.pop(self._key, None)
-            return True
-        return self._is_due and not self._is_whole
+        return not self._is_whole or any(np.may_share_memory(array, it) for it in self._arrays)
+
+    def is_empty(self) -> bool:
+        return self._is_whole and not self._arrays
+
+    def is_current(self) -> bool:
+        """Whether another search would read the same, at a small part of its cost."""
+        return same_objects(gc.get_referents(*self._holders), self._held) and same_objects(
+            [*map(dict.get, self._scopes, self._names)], self._variables
+        )
+
+    def _search(self, values: list[Any]) -> bool:
+        """Whether it saw everything."""
+        seen = {id(object), id(type)}
+        for value in values:
+            if id(kind := type(value)) in _INERT or id(value) in seen:
+                continue
+            seen.add(id(value))
+            is_long = id(kind) in _CONTAINERS and len(value) > 8 * self._room
+            if len(seen) > self._room or is_long or (parts := self._parts(value)) is _HIDDEN:
+                return False
+            values += parts
+        return True
+
+    def _open(self, *holders: Any) -> list[Any]:
+        held = gc.get_referents(*holders)
+        self._holders += holders
+        self._held += held
+        return held
+
+    def _look_up(self, scope: dict[str, Any], name: str) -> Any:
+        self._scopes.append(scope)
+        self._names.append(name)
+        self._variables.append(value := dict.get(scope, name))
+        return value
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        if id(kind := type(value)) in _OPEN:
+            return self._open(value)
+        if kind is types.FunctionType:
+            is_own = _home(value.__globals__.get("__name__")) in _LIBRARIES
+            return self._open(*value.__closure__ or ()) if is_own else self._held_by(value)
+        if _is_of_library(value):
+            return ()
+        if issubclass(kind, type):
+            (members,) = gc.get_referents(type.__getattribute__(value, "__dict__"))
+            self._open(value, members)
+            kept = (it for name, it in members.items() if name not in _NOTES)
+            return [kind, *type.__getattribute__(value, "__bases__"), *kept]
+        if issubclass(kind, np.ndarray):
+            self._arrays.append(array := np.asarray(value))
+            return _HIDDEN if array.dtype.hasobject else [array.base, *self._open(value)]
+        home = _home(type.__dict__["__module__"].__get__(kind))
+        if (home, type.__dict__["__name__"].__get__(kind)) in _TOOLS:
+            return ()
+        bases = type.__getattribute__(kind, "__mro__")
+        if not all(id(it) in _OPEN or id(it) in _INERT or _is_in_python(it) for it in bases):
+            return _HIDDEN
+        if home == "nonan" and "__wrapped__" in getattr(value, "__dict__", ()):
+            return [self._look_up(vars(value), "__wrapped__")]
+        return self._open(value)
+
+    def _held_by(self, function: types.FunctionType) -> list[Any]:
+        """What its variables and defaults hold now."""
+        if (names := _globals_of(function.__code__)) is None:
+            return _HIDDEN
+        found = [function.__defaults__, function.__kwdefaults__, vars(function)]
+        self._open(function)
+        for name, attributes in names.items():
+            if type(it := self._look_up(function.__globals__, name)) is not types.ModuleType:
+                found.append(it)
+            elif not _is_of_library(it):
+                if not attributes <= vars(it).keys():
+                    return _HIDDEN
+                found += (self._look_up(vars(it), attribute) for attribute in attributes)
+        return found + self._open(*function.__closure__ or ())
 
 
-def watched(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def watched(body: Body, /, *args: Any, **kwargs: Any) -> Any:
     """Runs the body, whose trace then notices a change that it makes to an argument."""
-    trace = trace_among(args) or trace_among(items_of((args, kwargs)))
-    if trace and (large := _large_arrays(trace.values())):
-        reach = Reach(body, [*args, *kwargs.values()], sum(it.nbytes for it in large))
-        for array in filter(reach.may_write, large):
-            trace.watch_whole(array)
+    _watch(body, args, kwargs)
     return body(*args, **kwargs)
 
 
-def with_watch(body: Callable[..., Any], nbytes: int) -> Callable[..., Any]:
-    """For plain arguments. It spares `watched` to a call that would not be searched."""
-    calls = _CALLS.get(key := _key_of(body), 0)
-    if nbytes >= _ALWAYS_SEARCHED or not calls & (calls + 1):
-        return functools.partial(watched, body)
-    _CALLS[key] = calls + 1
-    return body
+class Watcher:
+    """Watches the calls of one body on plain arguments, and searches it again when it changes."""
+
+    __slots__ = ("_body", "_reach")
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._reach: Reach | None = None
+
+    def body(self) -> Body:
+        """What to run."""
+        return self._body if (reach := self._reach) and reach.is_current() else self._searched
+
+    def _searched(self, /, *args: Any, **kwargs: Any) -> Any:
+        reach = _watch(self._body, args, kwargs)
+        # Any other would keep arrays alive.
+        self._reach = reach if reach and reach.is_empty() else None
+        return self._body(*args, **kwargs)
 
 
-def _count_call(key: Any) -> bool:
-    """Whether it is the first, second, fourth or such a call."""
-    calls = _CALLS[key] = _CALLS.get(key, 0) + 1
-    return calls.bit_count() == 1
-
-
-def _key_of(body: Any) -> Any:
-    """Something that lasts between calls, and that compares by its identity."""
-    kind = type(body)
-    if kind is types.FunctionType or kind is functools.partial:
-        return body
-    if kind is types.MethodType:
-        return _key_of(body.__func__)
-    call = type.__getattribute__(kind, "__call__")
-    return call if type(call) is types.FunctionType else _key_of
+def _watch(body: Body, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reach | None:
+    trace = trace_among(args) or trace_among(items_of((args, kwargs)))
+    if not trace or not (large := _large_arrays(trace.values())):
+        return None
+    reach = Reach([body, *args, *kwargs.values()], sum(it.nbytes for it in large))
+    for array in filter(reach.may_write, large):
+        trace.watch_whole(array)
+    return reach
 
 
 def _large_arrays(leaves: list[Any]) -> list[Any]:
@@ -106,51 +190,12 @@ def _large_arrays(leaves: list[Any]) -> list[Any]:
     return [it for it in leaves if isinstance(it, np.ndarray) and it.nbytes > SAMPLE_BYTES]
 
 
-def _search(values: list[Any]) -> tuple[list[Any], bool]:
-    """The arrays that they lead to, and whether there can be no others."""
-    seen, arrays, is_whole = {id(object), id(type)}, list[Any](), True
-    for value in values:
-        if id(kind := type(value)) in _INERT or id(value) in seen:
-            continue
-        if len(seen) > _MOST_OBJECTS:
-            return arrays, False
-        seen.add(id(value))
-        if issubclass(kind, np.ndarray):
-            arrays.append(np.asarray(value))
-        is_long = id(kind) in _CONTAINERS and len(value) > _MOST_OBJECTS
-        if is_long or (parts := _parts(value)) is _HIDDEN:
-            is_whole = False
-        else:
-            values += parts
-    return arrays, is_whole
-
-
-def _parts(value: Any) -> Iterable[Any]:
-    if id(kind := type(value)) in _OPEN:
-        return gc.get_referents(value)
-    if kind is types.FunctionType:
-        is_own = _home(value.__globals__.get("__name__")) in _LIBRARIES
-        return gc.get_referents(*value.__closure__ or ()) if is_own else _held_by(value)
-    if _is_of_library(value):
-        return ()
-    if issubclass(kind, type):
-        members = type.__getattribute__(value, "__dict__").items()
-        kept = (it for name, it in members if name != "__annotations__")
-        return [kind, *type.__getattribute__(value, "__bases__"), *kept]
-    if issubclass(kind, np.ndarray):
-        array = np.asarray(value)
-        return _HIDDEN if array.dtype.hasobject else [array.base, *gc.get_referents(value)]
-    bases = type.__getattribute__(kind, "__mro__")
-    if not all(id(it) in _OPEN or not it.__flags__ & _IMMUTABLE for it in bases):
-        return _HIDDEN
-    is_fused = _home(type.__getattribute__(kind, "__dict__").get("__module__")) == "nonan"
-    if is_fused and "__wrapped__" in getattr(value, "__dict__", ()):
-        return [value.__wrapped__]
-    return gc.get_referents(value)
-
-
 def _home(name: object) -> object:
     return name.partition(".")[0] if type(name) is str else None
+
+
+def _is_in_python(kind: type) -> bool:
+    return not type.__getattribute__(kind, "__flags__") & _IMMUTABLE
 
 
 def _is_of_library(value: Any) -> bool:
@@ -162,24 +207,9 @@ def _is_of_library(value: Any) -> bool:
     if kind is types.BuiltinFunctionType:
         return type(value.__self__) is types.ModuleType and _is_of_library(value.__self__)
     if issubclass(kind, type):
-        is_in_c = type.__getattribute__(value, "__flags__") & _IMMUTABLE
         home = type.__getattribute__(value, "__dict__").get("__module__")
-        return bool(is_in_c) or _home(home) in _LIBRARIES
+        return not _is_in_python(value) or _home(home) in _LIBRARIES
     return issubclass(kind, np.dtype) or kind is type(np.sum)
-
-
-def _held_by(function: types.FunctionType) -> list[Any]:
-    """What its variables and defaults hold now."""
-    if (names := _globals_of(function.__code__)) is None:
-        return _HIDDEN
-    variables, found = function.__globals__, []
-    for name in names:
-        if type(it := variables.get(name)) is not types.ModuleType:
-            found.append(it)
-        elif not _is_of_library(it):
-            found += (vars(it).get(attribute, it) for attribute in names[name])
-    others = function.__defaults__, function.__kwdefaults__, vars(function)
-    return [*found, *gc.get_referents(*function.__closure__ or ()), *filter(None, others)]
 
 
 @functools.lru_cache(maxsize=1024)

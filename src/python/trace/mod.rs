@@ -26,7 +26,7 @@ use pyo3::types::{PyString, PyType};
 
 pub use cache::Cache;
 pub use calls::{keep_call, keep_node, repeat_call};
-pub use plain_call::PlainCalls;
+pub use plain_call::{PlainCalls, same_objects};
 pub use shortcuts::apply_ufunc;
 pub use state::TraceBase;
 pub use traced::is_traced;

@@ -3,7 +3,7 @@
 
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyInt, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyInt, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use super::cache;
@@ -11,7 +11,7 @@ use super::gil_cell::GilCell;
 use super::state::TraceBase;
 use super::traced::{Traced, new_input};
 use crate::python::arguments::plain_scalar;
-use crate::python::arrays::bytes_if_large;
+use crate::python::arrays::is_large;
 use crate::python::exit;
 
 /// The memory of a larger record is not kept for the next.
@@ -20,8 +20,6 @@ const SPARE_NODES: usize = 256;
 #[pyclass(frozen, module = "nonan._nonan")]
 pub struct PlainCalls {
     new_trace: Py<PyAny>,
-    /// Gives what to run in place of a body whose arguments have so many bytes beyond samples.
-    with_watch: Py<PyAny>,
     /// Takes over with the trace and what the body returned, whether that is sealed or not.
     finish: Py<PyAny>,
     spare: GilCell<Option<Py<TraceBase>>>,
@@ -30,39 +28,37 @@ pub struct PlainCalls {
 #[pymethods]
 impl PlainCalls {
     #[new]
-    fn new(new_trace: Py<PyAny>, with_watch: Py<PyAny>, finish: Py<PyAny>) -> Self {
+    fn new(new_trace: Py<PyAny>, finish: Py<PyAny>) -> Self {
         let spare = GilCell::default();
         Self {
             new_trace,
-            with_watch,
             finish,
             spare,
         }
     }
 
-    /// The result, or `self` if the arguments are not plain.
-    #[pyo3(signature = (body, args, keywords, /))]
+    /// The result, or `self` if the arguments are not plain. `watcher` gives what to run in place
+    /// of a body whose arguments are only sampled.
+    #[pyo3(signature = (body, watcher, args, keywords, /))]
     fn run<'py>(
         calls: &Bound<'py, Self>,
         body: &Bound<'py, PyAny>,
+        watcher: &Bound<'py, PyAny>,
         args: &Bound<'py, PyTuple>,
         keywords: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, own) = (body.py(), calls.get());
-        let mut large_bytes = 0_usize;
+        let mut is_sampled = false;
         for value in args.iter().chain(keywords.iter().map(|it| it.1)) {
             match value.cast_exact::<PyUntypedArray>() {
-                Ok(array) => large_bytes = large_bytes.saturating_add(bytes_if_large(array)),
+                Ok(array) => is_sampled |= is_large(array),
                 Err(_) if is_inert(&value) => {}
                 Err(_) => return Ok(calls.clone().into_any()),
             }
         }
-        let body = &match large_bytes {
-            0 => body.clone(),
-            bytes => exit::call(
-                own.with_watch.bind(py),
-                [body, PyInt::new(py, bytes).as_any()],
-            )?,
+        let body = &match is_sampled {
+            true => exit::call(watcher, [])?,
+            false => body.clone(),
         };
         let spare = own.spare.write(py)?.take().map(|it| it.into_bound(py));
         let trace = match spare {
@@ -77,6 +73,13 @@ impl PlainCalls {
         }
         result
     }
+}
+
+/// Whether two lists hold the very same objects. `==` would run code of theirs.
+#[pyfunction]
+#[pyo3(signature = (first, second, /))]
+pub fn same_objects(first: &Bound<'_, PyList>, second: &Bound<'_, PyList>) -> bool {
+    first.len() == second.len() && first.iter().zip(second).all(|(a, b)| a.is(&b))
 }
 
 /// Whether it plainly reaches the body unchanged: a number, a string, None, or a tuple of axes.
