@@ -14,16 +14,7 @@ from nonan._nonan import ROUNDING_OF_WEIGHTS
 from nonan._stats.scaling import exponent_of, ldexp, split
 from nonan._stats.statistic import Reduction
 from nonan._stats.sums import mean_totals
-from nonan._stats.totals import (
-    Summation,
-    Total,
-    less_a_part,
-    merged,
-    plus,
-    quotient,
-    ratio,
-    total_of,
-)
+from nonan._stats.totals import Total, less_a_part, merged, plus, quotient, ratio, total_of
 from nonan._trace.traced import Traced, step
 
 _STATE = TABLE["moments"]
@@ -53,7 +44,7 @@ class Moments(NamedTuple):
         drift, squares = _of_deviations(r, x, centre, w)
         w = w.broadcast_against(x)
         pairs = _pairs(r, w, weight) if r.reliability else None
-        count = weight if of_mask else total_of(r, Summation.ROUGH, (w != 0).astype(float))
+        count = weight if of_mask else total_of(r, (w != 0).astype(float), is_scaled=False)
         return cls(centre, count.value(), None, weight, drift, squares, pairs)
 
     def words(self) -> list[Traced]:
@@ -126,13 +117,13 @@ def _of_deviations(r: Reduction, x: Traced, centre: Traced, w: Traced) -> list[T
         deviation = x.astype(float) - centre
         weighted = ufuncs.mul_no_nan(deviation, w.astype(float))
         squares = ufuncs.mul_no_nan(deviation, weighted)
-        return [total_of(r, Summation.ROUGH, it) for it in (weighted, squares)]
+        return [total_of(r, it, is_scaled=False) for it in (weighted, squares)]
     exponent, (w, of_w) = xp.maximum(exponent_of(x), exponent_of(centre)), split(w)
     x, centre = ldexp(x, -exponent), ldexp(centre, -exponent)
     weighted, squares = ufuncs.mul_no_nan(x - centre, w), step("weighted_square", x, centre, w)
     return [
-        total_of(r, Summation.TWO_WORDS, weighted, exponent + of_w),
-        total_of(r, Summation.TWO_WORDS, squares, exponent + exponent + of_w),
+        total_of(r, weighted, exponent + of_w, has_low=True),
+        total_of(r, squares, exponent + exponent + of_w, has_low=True),
     ]
 
 
@@ -148,12 +139,12 @@ def _pairs(r: Reduction, w: Traced, weight: Total) -> Total:
     if r.ddof == 1:
         rest = xp.where((own == weight.high) & has_lost_the_rest, 0, rest)
     if r.is_narrow:
-        pairs = total_of(r, Summation.ROUGH, ufuncs.mul_no_nan(rest, w))
+        pairs = total_of(r, ufuncs.mul_no_nan(rest, w), is_scaled=False)
         share = pairs.high / weight.high
     else:
         errors = step("product_error", rest, w)
         products = ufuncs.mul_no_nan(rest, w)
-        pairs = total_of(r, Summation.TWO_WORDS, products, exponent + weight.exponent, errors)
+        pairs = total_of(r, products, exponent + weight.exponent, errors, has_low=True)
         share = ldexp(pairs.high / weight.high, pairs.exponent - weight.exponent - weight.exponent)
     if r.ddof != 1:
         return pairs

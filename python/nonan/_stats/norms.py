@@ -31,7 +31,7 @@ from nonan._stats.scaling import (
     squared_modulus,
 )
 from nonan._stats.statistic import FusedState, Reduction, Statistic
-from nonan._stats.totals import Summation, Total, added, greatest_of, one, sum_by_kernel, total_of
+from nonan._stats.totals import Total, added, greatest_of, one, sum_by_kernel, total_of
 from nonan._stats.weights import over_total
 from nonan._trace.traced import Traced
 
@@ -88,7 +88,7 @@ class _OfNorm(Statistic):
     def states(self, r: Reduction, x: Traced) -> list[Total | _Greatest]:
         x = r.worked(x)
         if r.ord is None:
-            return [total_of(r, Summation.SCALED, x)]
+            return [total_of(r, x)]
         if r.ord == math.inf and x.dtype.kind != "c":
             return [_Greatest(*split(greatest_of(abs(x), r.axes)))]
         if r.ord == math.inf:
@@ -104,8 +104,8 @@ class _OfNorm(Statistic):
             return [sum_by_kernel(r, abs(on_parts(xp.multiply, x, scale)), 1 / scale)]
         x, exponent = split(x)
         if r.ord == 1:
-            return [total_of(r, Summation.SCALED, abs(x), exponent)]
-        return [total_of(r, Summation.SCALED, squared_modulus(x), exponent + exponent)]
+            return [total_of(r, abs(x), exponent)]
+        return [total_of(r, squared_modulus(x), exponent + exponent)]
 
 
 class _Norm(_OfNorm):

@@ -33,7 +33,7 @@ from nonan._stats.scaling import (
     split_unless,
 )
 from nonan._stats.statistic import Reduction, Statistic, is_split
-from nonan._stats.totals import Summation, Total, ratio, sum_by_kernel, total_of, with_one_exponent
+from nonan._stats.totals import Total, ratio, sum_by_kernel, total_of, with_one_exponent
 from nonan._stats.weights import (
     is_mask,
     of_weight,
@@ -49,7 +49,9 @@ from nonan._stats.weights import (
 from nonan._trace.traced import Traced, step
 
 
-def _products(r: Reduction, summation: Summation, x: Traced, w: Traced, *, of_mask: bool) -> Total:
+def _products(
+    r: Reduction, x: Traced, w: Traced, *, has_low: bool = False, of_mask: bool = False
+) -> Total:
     """For what `remaining` gave."""
     if r.target is Target.CPU:
         return sum_by_kernel(r._replace(skipna=False), x, w)
@@ -58,29 +60,25 @@ def _products(r: Reduction, summation: Summation, x: Traced, w: Traced, *, of_ma
         (x, of_x), (w, of_w) = split_unless(fits, x), split_unless(fits, w)
     else:
         (x, of_x), (w, of_w) = split_parts(x), split(w)
-
-    def error(part: Traced) -> Traced:
-        return step("product_error", part, w)
-
-    errors = on_parts(error, x) if summation.low and not of_mask else None
-    return total_of(r, summation, ufuncs.mul_no_nan(x, w), on_parts(xp.add, of_x, of_w), errors)
+    errors = None
+    if has_low and not of_mask:
+        errors = on_parts(lambda part: step("product_error", part, w), x)
+    exponent = on_parts(xp.add, of_x, of_w)
+    return total_of(r, ufuncs.mul_no_nan(x, w), exponent, errors, has_low=has_low)
 
 
 def mean_totals(r: Reduction, x: Traced, w: Traced, *, of_mask: bool) -> tuple[Total, Total]:
     """`Σ w` and `Σ w·x`, for what `remaining` gave."""
     weights = w.broadcast_against(x)
     if w.dtype.kind == "c":
-        summation = Summation.SCALED
-        return total_of(r, summation, weights), _products(r, summation, x, w, of_mask=False)
-    # Taking `ddof` away may leave only the last digits of the weights.
-    may_cancel = r.ddof and not of_mask
+        return total_of(r, weights), _products(r, x, w)
     if r.target is Target.CPU or not r.is_narrow:
-        weight = total_of(r, Summation.TIGHT if may_cancel else Summation.TWO_WORDS, weights)
-        return weight, _products(r, Summation.TWO_WORDS, x, w, of_mask=of_mask)
-    summation = Summation.TWO_WORDS_UNSCALED if may_cancel else Summation.ROUGH
+        return total_of(r, weights, has_low=True), _products(r, x, w, has_low=True, of_mask=of_mask)
     products = on_parts(lambda part: step("wide_product", part, w), x)
-    weight = total_of(r, summation, weights.astype(float))
-    return weight, total_of(r, Summation.ROUGH, products)
+    # Taking `ddof` away may leave only the last digits of the weights.
+    may_cancel = bool(r.ddof) and not of_mask
+    weight = total_of(r, weights.astype(float), is_scaled=False, has_low=may_cancel)
+    return weight, total_of(r, products, is_scaled=False)
 
 
 def _by_parts(result: str, r: Reduction, node: Node, x: Traced, w: Traced | None) -> Traced:
@@ -131,7 +129,7 @@ class _WeightedSum(Statistic):
         return on_parts(partial(windows.by_framework, "sum", node), portable_terms(x, w))
 
     def states(self, r: Reduction, x: Traced, w: Traced | None) -> list[Total]:
-        return [_products(r, Summation.SCALED, *remaining(r, x, w), of_mask=is_mask(w))]
+        return [_products(r, *remaining(r, x, w))]
 
     def finish(self, r: Reduction, states: Sequence[Total]) -> Traced:
         return r.rounded(states[0].value())
@@ -248,7 +246,7 @@ class _CrossEntropy(Statistic):
             return [sum_by_kernel(r, xp.log(q), p)]
         else:
             p, exponent = split(p)
-        return [total_of(r, Summation.SCALED, ufuncs.xlogy(p, q), exponent)]
+        return [total_of(r, ufuncs.xlogy(p, q), exponent)]
 
     def finish(self, r: Reduction, states: Sequence[Total]) -> Traced:
         return r.rounded(states[0]._replace(high=-states[0].high).value())

@@ -1,6 +1,5 @@
 """Sums that neither overflow nor underflow, as states, and arithmetic on them."""
 
-import enum
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -32,24 +31,8 @@ _CEILINGS = {4: 64, 8: 896}
 _BEYOND_ALL = 2.0**48
 
 
-class Summation(enum.Enum):
-    """How steps take a sum: the folds for its two words, and whether it is scaled."""
-
-    #: float64 terms that come of narrower numbers, with range and digits to spare.
-    ROUGH = "rough_sum", None, False
-    SCALED = "sum", None, True
-    #: With what its rounding lost. From here on the terms have 64 bits a part.
-    TWO_WORDS = "loose_sum", "loose_residual", True
-    TWO_WORDS_UNSCALED = "loose_sum", "loose_residual", False
-    #: Within the bound of a plain sum, which a loose one is not.
-    TIGHT = "sum", "residual", True
-
-    def __init__(self, high: str, low: str | None, is_scaled: bool) -> None:
-        self.high, self.low, self.is_scaled = high, low, is_scaled
-
-
 class Total(NamedTuple):
-    """`(high + low) · 2^exponent`. The last two are None where its summation needs none."""
+    """`(high + low) · 2^exponent`. The last two are None where its sum needs none."""
 
     high: Traced
     low: Any = None
@@ -133,37 +116,39 @@ def greatest_of(values: Traced, rows: Rows) -> Traced:
 
 def total_of(
     r: Reduction,
-    summation: Summation,
     values: Traced,
     exponent: Traced | None = None,
     errors: Traced | None = None,
+    *,
+    is_scaled: bool = True,
+    has_low: bool = False,
 ) -> Total:
     """`Σ (values + errors) · 2^exponent`, in steps and folds.
 
-    That is for the GPU, and for the terms that no state of the CPU's takes.
+    That is for the GPU, and for the terms that no state of the CPU's takes. float64 terms that come
+    of narrower numbers have range to spare, and need not be scaled. The low word is what the
+    rounding lost, for terms of 64 bits a part.
     """
     if r.target is Target.CPU and exponent is None and errors is None:
         return sum_by_kernel(r._replace(skipna=False, dtype=values.dtype), values, one(values))
     top = None
-    if summation.is_scaled:
+    if is_scaled:
         exponent = exponent_like(values, 0) if exponent is None else exponent
-        top = on_parts(partial(_exponent_of_total, summation, r.axes), values, exponent)
+        top = on_parts(partial(_exponent_of_total, r.axes), values, exponent)
         lowering = on_parts(xp.subtract, exponent, top)
         values = ldexp(values, lowering)
         errors = None if errors is None else ldexp(errors, lowering)
-    low: Any = fold(TABLE[summation.low], values, r.axes) if summation.low else None
+    low: Any = fold(TABLE["residual"], values, r.axes) if has_low else None
     if errors is not None:
-        low = low + fold(TABLE["rough_sum"], errors, r.axes)
-    return near_one(Total(fold(TABLE[summation.high], values, r.axes), low, top))
+        low = low + errors.sum(r.axes, keepdims=True)
+    return near_one(Total(values.sum(r.axes, keepdims=True), low, top))
 
 
-def _exponent_of_total(
-    summation: Summation, axes: tuple[int, ...], values: Traced, exponent: Traced
-) -> Traced:
+def _exponent_of_total(axes: tuple[int, ...], values: Traced, exponent: Traced) -> Traced:
     """Raising the terms loses nothing. Lowering them may, so only an overflow calls for it."""
     top = fold(TABLE["max" if values.size else "sum"], exponent_of(values) + exponent, axes)
     excess = top - _CEILINGS[values.dtype.itemsize]
-    fits = xp.isfinite(fold(TABLE[summation.high], ldexp(values, exponent), axes))
+    fits = xp.isfinite(ldexp(values, exponent).sum(axes, keepdims=True))
     return xp.where(fits & (excess > 0), 0, excess)
 
 
