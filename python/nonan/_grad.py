@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nonan._array.operands import Refused, is_array_like
-from nonan._autodiff.linear import STOP_GRADIENT, marked
+from nonan._autodiff.linear import STOP_GRADIENT
 from nonan._autodiff.transforms import vjp
 from nonan._compile.executables import compute
 from nonan._fuse import pickled_by_name
@@ -298,7 +298,7 @@ def stop_gradient(x: Any, /) -> Any:
                 home = framework.removesuffix("lib")
                 raise TypeError(f"outside nonan.{home}.fuse, write nonan.{home}.stop_gradient")
             value = trace.closed_over(value)
-        return marked(STOP_GRADIENT, value) if type(value) is Traced else value
+        return value._like_self(STOP_GRADIENT(value)) if type(value) is Traced else value
 
     return map_nested(x, stopped)
 

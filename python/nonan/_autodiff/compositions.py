@@ -18,7 +18,6 @@ from nonan._autodiff.linear import (
     Auxiliary,
     cast,
     emit,
-    marked,
     product,
     reshaped,
     spread,
@@ -79,7 +78,7 @@ def _log_of_sum(x: Traced, y: Traced | float) -> Traced:
 def _over_greatest(terms: Sequence[Traced]) -> tuple[list[Traced], Traced, Traced]:
     """The terms over the greatest, so that their squares are in range; their norm; and that."""
     greatest = reduce(xp.maximum, map(abs, terms))
-    greatest = marked(STOP_GRADIENT, xp.minimum(greatest, float(np.finfo(greatest.dtype).max)))
+    greatest = STOP_GRADIENT(xp.minimum(greatest, float(np.finfo(greatest.dtype).max)))
     shares = [ufuncs.xdivy(it, greatest) for it in terms]
     return shares, xp.sqrt(reduce(xp.add, (it * it for it in shares))), greatest
 

@@ -128,6 +128,10 @@ class Auxiliary(Composite):
         super().__init__(name)
         self._formula, self._rules, TRANSPOSES[name] = formula, rules, transposes
 
+    def __call__(self, x: Traced, *others: Traced, dtype: DType | None = None) -> Traced:
+        """Records it, in the shape of its first operand and by default in that dtype."""
+        return emit(self, x.dtype if dtype is None else dtype, x.shape, [x, *others])
+
     def lower(self, node: Node, operands: list[Traced], target: Target) -> Traced:
         return self._formula(node, *operands)
 
@@ -144,17 +148,6 @@ def _refuse_unknown(node: Node, *_: object) -> NoReturn:
         f"nonan has no derivative for {node.params['of']}; apply it before the formula, to an "
         "argument that needs no gradient, or write it with other ops"
     )
-
-
-def finite_half(t: Traced) -> Traced:
-    return emit(_HALF, t.dtype, t.shape, [t])
-
-
-def marked(op: Op, x: Traced) -> Traced:
-    """The same value, with an op that tells a transformation what to do with it."""
-    value = emit(op, x.dtype, x.shape, [x])
-    value._is_scalar = x._is_scalar
-    return value
 
 
 def _of_view(node: Node, g: Traced, x: Traced) -> Traced | Part:
@@ -247,9 +240,9 @@ UNKNOWN = Auxiliary(
     "unknown", _refuse_unknown, [lambda t, p: t.trace.node_like(p.node, [t])], [_refuse_unknown]
 )
 #: The share of one side of a tie. An infinite slope that meets a constant bound gives 0.
-_HALF = Auxiliary(
+FINITE_HALF: Auxiliary = Auxiliary(
     "finite_half",
     lambda _, t: unless(abs(t) == math.inf, t / 2),
-    [lambda t, p: unless(abs(p.x) == math.inf, finite_half(t))],
-    [lambda _, g, t: finite_half(g)],
+    [lambda t, p: unless(abs(p.x) == math.inf, FINITE_HALF(t))],
+    [lambda _, g, t: FINITE_HALF(g)],
 )

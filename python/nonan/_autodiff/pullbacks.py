@@ -7,10 +7,10 @@ the forward pass saved. To be differentiated again, it gives way to the statisti
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn, TypeAlias
 
-from nonan._autodiff.linear import RESIDUAL, TRANSPOSES, marked, working
-from nonan._autodiff.point import Point, Rule
+from nonan._autodiff.linear import RESIDUAL, Auxiliary, working
+from nonan._autodiff.point import Point
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import CAST, Composite, Target
+from nonan._ir.ops import CAST, Composite
 from nonan._ir.shapes import reduced
 from nonan._trace.interpreter import interpret, make_graph
 from nonan._trace.traced import Traced
@@ -20,17 +20,20 @@ from nonan._trace.traced import Traced
 Saves: TypeAlias = Callable[[Node, Sequence[Node]], int | None]
 
 
-class _Fused(Composite):
+class _Fused(Auxiliary):
     has_axes = True
 
-    def lower(self, node: Node, operands: list[Traced], target: Target) -> NoReturn:
-        raise TypeError(f"only a framework's own ops can run the {self} of {node.params['of']}")
 
-    def rules(self) -> list[Rule | None]:
-        return [None] * 3
+def _refuse(node: Node, *_: Traced) -> NoReturn:
+    raise TypeError(f"only a framework's own ops can run the {node.op} of {node.params['of']}")
 
 
-SAVED, PULLBACK, _PUSHFORWARD = _Fused("saved"), _Fused("pullback"), _Fused("pushforward")
+def _pullback(node: Node, g: Traced, t: Traced, *rest: Traced) -> Traced:
+    return g.trace.node_like(node._replace(op=PULLBACK, shape=t.shape), [g, *rest])
+
+
+SAVED, PULLBACK = (_Fused(it, _refuse, [None] * 3) for it in ("saved", "pullback"))
+_PUSHFORWARD = _Fused("pushforward", _refuse, [None] * 3, [_pullback])
 
 
 def saved_by(p: Point, count: int) -> list[Traced]:
@@ -38,7 +41,7 @@ def saved_by(p: Point, count: int) -> list[Traced]:
     forms = [(node.dtype, p.shape), *[(p.dtype, reduced(p.shape, p.axes, True))] * count]
     params = (node.params.replace(of=node.op.name, which=it) for it in range(count + 1))
     nodes = (Node(SAVED, *form, (), it) for form, it in zip(forms, params, strict=True))
-    return [marked(RESIDUAL, trace.node_like(it, p.given)) for it in nodes]
+    return [RESIDUAL(trace.node_like(it, p.given)) for it in nodes]
 
 
 def pushforward(t: Traced, p: Point, count: int) -> Traced:
@@ -48,13 +51,6 @@ def pushforward(t: Traced, p: Point, count: int) -> Traced:
     params = p.node.params.replace(of=p.node.op.name, count=len(p.given))
     node = Node(_PUSHFORWARD, p.dtype, shape, (), params)
     return p.without_axes(t.trace.node_like(node, [p.whole(t), *p.given, *saved_by(p, count)]))
-
-
-TRANSPOSES[_PUSHFORWARD.name] = (
-    lambda node, g, t, *rest: g.trace.node_like(
-        node._replace(op=PULLBACK, shape=t.shape), [g, *rest]
-    ),
-)
 
 
 class _Value(NamedTuple):

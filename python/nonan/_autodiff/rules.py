@@ -13,13 +13,12 @@ import numpy as np
 
 from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import (
+    FINITE_HALF,
     STOP_GRADIENT,
     Part,
     add_at,
     cast,
-    finite_half,
     joined,
-    marked,
     product,
     quotient,
     spread,
@@ -57,14 +56,14 @@ def _of_quotient(t: Traced, p: Point) -> Traced:
     if not p.may_have_overflowed or p.dtype.kind == "c" or p.x.dtype.kind != "f":
         return _of_divisor(t, p.y, p.z)
     is_lost = (abs(p.y) == math.inf) & (abs(p.x) > math.sqrt(np.finfo(p.dtype).max))
-    divisor = p.y - marked(STOP_GRADIENT, p.y - p.y)
+    divisor = p.y - STOP_GRADIENT(p.y - p.y)
     return _of_divisor(t, divisor, xp.where(is_lost, math.nan, p.z))
 
 
 def _rising(x: Traced, p: Point) -> Traced:
     """`from_above`, in as many steps; but NaN for an overflow, whose slope of 0 would be wrong."""
     if p.may_have_overflowed and x.dtype.kind == "f":
-        return x + marked(STOP_GRADIENT, x - x)
+        return x + STOP_GRADIENT(x - x)
     return from_above(x)
 
 
@@ -112,7 +111,7 @@ def _share(t: Traced, loses: Traced, p: Point) -> Traced:
     is_tie = p.x == p.y
     if not p.has_constant:
         return unless(loses, xp.where(is_tie, t / 2, t))
-    return unless(loses, xp.where(is_tie, finite_half(spread(t, p.node.shape)), t))
+    return unless(loses, xp.where(is_tie, FINITE_HALF(spread(t, p.node.shape)), t))
 
 
 def _of_extreme(t: Traced, p: Point) -> Traced:

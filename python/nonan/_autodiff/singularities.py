@@ -24,7 +24,7 @@ from nonan._autodiff.dependence import (
     Taints,
     is_zero,
 )
-from nonan._autodiff.linear import spread, unless, working
+from nonan._autodiff.linear import PLUS_LATENT, Auxiliary, spread, unless, working
 from nonan._autodiff.seams import Seam, beyond_jumps
 from nonan._autodiff.taints import (
     CUSP,
@@ -32,12 +32,11 @@ from nonan._autodiff.taints import (
     LATENT_OUT,
     SPOIL,
     STEEPEN,
+    TAINT,
     cusp,
-    plus_latent,
     taint_where,
-    tainted,
 )
-from nonan._ir.ops import LITERAL, SCALAR, Composite, Op
+from nonan._ir.ops import LITERAL, SCALAR, Composite
 from nonan._trace.traced import Traced
 
 
@@ -112,15 +111,15 @@ def spoiled(
     found = dict(tangents)
     for leaving, last in of_sites, of_kinks:
         # A latent taint is 0, and matters only once it is differentiated.
-        plus = plus_latent if last is LATENT_OUT else xp.add
+        plus = PLUS_LATENT if last is LATENT_OUT else xp.add
         for at in sorted(leaving.keys() & wanted):
-            taint = tainted(last, leaving[at], working(d.nodes[at].dtype))
+            taint = last(leaving[at], dtype=working(d.nodes[at].dtype))
             found[at] = plus(found[at], taint) if at in found else taint
     return found
 
 
 def _reaching(
-    d: Dependence, tangents: Mapping[int, Traced], ends: Container[int], first: Op
+    d: Dependence, tangents: Mapping[int, Traced], ends: Container[int], first: Auxiliary
 ) -> tuple[Taints, Taints]:
     """Of the nodes before these: their taints from the inputs, and their motion."""
     early = d.before(lambda at, _: at in ends)
@@ -128,7 +127,7 @@ def _reaching(
     reaching: dict[int, Traced] = {}
     for at in early:
         if not d.varied[at]:
-            reaching[at] = tainted(first, tangents[at])
+            reaching[at] = first(tangents[at], dtype=TAINT)
         elif (taint := d.pushed(at, reaching, motion, stops_at_bounds=True)) is not None:
             reaching[at] = taint
     return reaching, motion
@@ -153,7 +152,7 @@ def _of_kinks(d: Dependence, tangents: Mapping[int, Traced], seams: _Seams, held
 
 def _of_sites(
     d: Dependence, tangents: Mapping[int, Traced], sites: Mapping[int, _Site]
-) -> tuple[Taints, Op]:
+) -> tuple[Taints, Auxiliary]:
     """The taints that have left a singular element, and the op that makes tangents of them."""
     if not sites:
         return {}, SPOIL
@@ -181,9 +180,9 @@ def _of_sites(
             if radicand is not None and (slope := tangents.get(radicand)) is not None:
                 if at in bounded:
                     is_free = is_norm & (motion[radicand] != 0)
-                    terms.append(xp.where(is_free, tainted(STEEPEN, slope), 0))
+                    terms.append(xp.where(is_free, STEEPEN(slope, dtype=TAINT), 0))
                 else:
-                    terms.append(xp.where(is_norm, tainted(SPOIL, slope), 0))
+                    terms.append(xp.where(is_norm, SPOIL(slope, dtype=TAINT), 0))
         for taints, given in ((descent, sources), (leaving, terms)):
             if found := [it for it in given if it is not None]:
                 taints[at] = spread(reduce(xp.add, found), d.nodes[at].shape)

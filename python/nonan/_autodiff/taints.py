@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import PLUS_LATENT, Auxiliary, emit
+from nonan._autodiff.linear import Auxiliary, emit
 from nonan._autodiff.point import Point
-from nonan._ir.dtypes import DType
 from nonan._ir.graph import Node
-from nonan._ir.ops import OPS, Op
+from nonan._ir.ops import OPS
 from nonan._trace.traced import Traced
 
 TAINT = np.dtype(np.float32)
@@ -19,15 +18,11 @@ def taint_where(mask: Traced) -> Traced:
     return xp.where(mask, math.nan, TAINT.type(0))
 
 
-def tainted(op: Op, t: Traced, dtype: DType = TAINT) -> Traced:
-    return emit(op, dtype, t.shape, [t])
-
-
 def _zeros(node: Node, t: Traced, *_: Traced) -> Traced:
     return t.trace.zeros(node.dtype, node.shape)
 
 
-def _taint(name: str, transpose: str, value: float = math.nan) -> Op:
+def _taint(name: str, transpose: str, value: float = math.nan) -> Auxiliary:
     """An op that has this value where its operand is not zero."""
 
     def formula(node: Node, t: Traced) -> Traced:
@@ -37,8 +32,8 @@ def _taint(name: str, transpose: str, value: float = math.nan) -> Op:
     return Auxiliary(
         name,
         formula if value else _zeros,
-        [lambda t, p: tainted(p.node.op, t, p.dtype)],
-        [lambda _, g, t: tainted(OPS[transpose], g, t.dtype)],
+        [lambda t, p: emit(p.node.op, p.dtype, t.shape, [t])],
+        [lambda _, g, t: emit(OPS[transpose], t.dtype, g.shape, [g])],
     )
 
 
@@ -47,10 +42,6 @@ SPOIL = _taint("taint", "taint")
 STEEPEN = _taint("infinite_taint", "infinite_taint", math.inf)
 #: The ends of taints that all pass through a `cusp`. The second is 0, so none of them is computed.
 LATENT_IN, LATENT_OUT = _taint("taint_in", "taint_out"), _taint("taint_out", "taint_in", 0)
-
-
-def plus_latent(t: Traced, taint: Traced) -> Traced:
-    return emit(PLUS_LATENT, t.dtype, t.shape, [t, taint])
 
 
 class _Cusp(Auxiliary):

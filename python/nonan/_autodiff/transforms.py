@@ -5,6 +5,7 @@ from functools import reduce
 from nonan._autodiff.compositions import with_true_slopes
 from nonan._autodiff.dependence import Dependence
 from nonan._autodiff.linear import (
+    PLUS_LATENT,
     TRANSPOSES,
     Part,
     Transpose,
@@ -21,7 +22,7 @@ from nonan._autodiff.pullbacks import PULLBACK, Saves, in_own_dtypes, pushforwar
 from nonan._autodiff.rules import tangent_of
 from nonan._autodiff.seams import seams_of
 from nonan._autodiff.singularities import held_by_bounds, spoiled
-from nonan._autodiff.taints import LATENT_IN, plus_latent
+from nonan._autodiff.taints import LATENT_IN
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.graph import Graph, Node, Params
@@ -133,7 +134,7 @@ def transposed(graph: Graph, linear: Places, results: Places) -> Graph:
         def cotangent(position: int) -> Traced | None:
             terms = [it[position] for it in (wholes, parts) if position in it]
             terms = [*([sum(terms[1:], terms[0])] if terms else []), *latents.get(position, ())]
-            return reduce(plus_latent, terms) if terms else None
+            return reduce(PLUS_LATENT, terms) if terms else None
 
         for result, seed in zip(results, given[len(others) :], strict=True):
             add(graph.results[result], seed)

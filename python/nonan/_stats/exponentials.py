@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import RESIDUAL, STOP_GRADIENT, marked, product, quotient, unless
+from nonan._autodiff.linear import RESIDUAL, STOP_GRADIENT, product, quotient, unless
 from nonan._autodiff.point import Point, Rule, finite_where
 from nonan._ir.graph import Node
 from nonan._ir.shapes import Axis
@@ -136,9 +136,9 @@ class SoftmaxAt:
         self.residuals: list[Traced] = []
         if is_mask(w):
             self._logits = _masked(self._x, w)
-            self._top = marked(RESIDUAL, marked(STOP_GRADIENT, p.greatest(self._logits)))
+            self._top = RESIDUAL(STOP_GRADIENT(p.greatest(self._logits)))
             self._terms = step("exp_below", self._logits, self._top, 0)
-            self._total = marked(RESIDUAL, p.total(self._terms))
+            self._total = RESIDUAL(p.total(self._terms))
             self.residuals = [self._top, self._total]
 
     @property
@@ -261,11 +261,11 @@ class _Softmax(SoftmaxFamily):
 
     def residuals(self, p: Point) -> list[Traced]:
         """Its own value, unless that has been rounded to 16 bits."""
-        return [marked(RESIDUAL, p.z)] if p.node.dtype == p.dtype else _at(p).residuals
+        return [RESIDUAL(p.z)] if p.node.dtype == p.dtype else _at(p).residuals
 
     def rules(self) -> list[Rule]:
         def shares(p: Point) -> Traced:
-            return marked(RESIDUAL, p.z) if p.node.dtype == p.dtype else _at(p).shares()
+            return RESIDUAL(p.z) if p.node.dtype == p.dtype else _at(p).shares()
 
         def tangent(terms: Traced, p: Point) -> Traced:
             return terms - product(p.total(terms), shares(p))

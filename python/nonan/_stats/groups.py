@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import STOP_GRADIENT, emit, marked, reshaped, spread
+from nonan._autodiff.linear import STOP_GRADIENT, emit, reshaped, spread
 from nonan._autodiff.point import Point
 from nonan._ir.gathers import gathered_shape
 from nonan._ir.graph import Node, Params
@@ -65,7 +65,7 @@ class Groups(NamedTuple):
     def greatest(self, values: Traced) -> Traced:
         """Of nothing, it is `-inf`. It passes no gradient."""
         fill = values.trace.number(0, np.dtype(float))
-        operands = [marked(STOP_GRADIENT, values), self.codes, fill]
+        operands = [STOP_GRADIENT(values), self.codes, fill]
         params = PLAIN.replace(axes=self.axes, result="max", operands="x")
         return emit(BY_GROUPS, values.dtype, self.shape_of(values.shape), operands, **params)
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import RESIDUAL, marked, product, reshaped, unless, whole
+from nonan._autodiff.linear import RESIDUAL, product, reshaped, unless, whole
 from nonan._autodiff.point import Point, Rule, finite_where
 from nonan._ir.graph import Node
 from nonan._ir.ops import Target
@@ -302,7 +302,7 @@ class _Divergence(_Loss):
 
     def _sides(self, p: Point) -> tuple[SoftmaxAt, SoftmaxAt, Traced]:
         own, other = (SoftmaxAt(p, it, self.weights(p)) for it in p.operands[:2])
-        return own, other, marked(RESIDUAL, p.with_axes(p.z))
+        return own, other, RESIDUAL(p.with_axes(p.z))
 
     def residuals(self, p: Point) -> list[Traced]:
         own, other, loss = self._sides(p)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
 from nonan._array.operands import as_array
-from nonan._autodiff.linear import STOP_GRADIENT, emit, marked, spread, unless, working
+from nonan._autodiff.linear import STOP_GRADIENT, emit, spread, unless, working
 from nonan._autodiff.point import Rule
 from nonan._autodiff.products import matrix_product
 from nonan._compile.calls import KERNELS
@@ -118,10 +118,6 @@ def _graph_of(call: Matrix, forms: tuple[Node, ...]) -> Graph:
     return make_graph(checked, forms)
 
 
-def _constant(x: Traced) -> Traced:
-    return marked(STOP_GRADIENT, x)
-
-
 class _Sums:
     """Over the rows of each pair. Those of one column have it in the row of the matrix."""
 
@@ -131,15 +127,15 @@ class _Sums:
         self._kept, self._top, counts = is_kept.astype(real), trace.number(1, real), is_kept
         if w is not None:
             w = xp.where(w == w, w, 0) if call.skipna else w
-            top = _constant(greatest_of(abs(w), rows))
+            top = STOP_GRADIENT(greatest_of(abs(w), rows))
             self._top, counts = xp.where(top == 0, 1, top), is_kept & (w != 0)
             w = w / self._top
         weighted: Callable[[Traced], Traced] = (lambda it: it) if w is None else partial(_times, w)
         is_used = counts & xp.isfinite(x)
         size = greatest_of(xp.where(is_used, abs(x), 0), rows)
-        self._scale = _constant(scale_for(size))
+        self._scale = STOP_GRADIENT(scale_for(size))
         shares = is_used if w is None else xp.where(is_used, abs(w), 0)
-        centre = _constant(weighted_mean(x, shares, axis=rows, keepdims=True))
+        centre = STOP_GRADIENT(weighted_mean(x, shares, axis=rows, keepdims=True))
         scaled = partial(on_parts, lambda it: it * self._scale)
         d = scaled(x) - scaled(centre)
         d = xp.where(is_kept, d, 0)
@@ -175,7 +171,7 @@ class _Sums:
             is_flat = (is_flat | is_flat.mT) & (spread == spread)
             size = xp.sqrt(xp.where(is_flat, 1, own))
             value = on_parts(lambda it: it / (size * size.mT), spread)
-            value = value + _constant(within_one(value) - value)
+            value = value + STOP_GRADIENT(within_one(value) - value)
             value = xp.where(_is_diagonal(value) & (value == value), 1, value)
             return xp.where(is_flat, fill, value), xp.minimum(kept, kept.mT)
         divisor, is_empty = self._divisor()

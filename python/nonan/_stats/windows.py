@@ -15,7 +15,6 @@ from nonan._autodiff.linear import (
     TRANSPOSES,
     cast,
     emit,
-    marked,
     product,
     quotient,
     spread,
@@ -133,7 +132,7 @@ def over_weights(terms: Traced, p: Point, w: Traced) -> Traced:
         w = w.astype(np.finfo(p.dtype).dtype, copy=False)
         zero = w.trace.zeros(w.dtype, ())
         level = _in_windows("logsumexp", p.node, Extent.of(p.node), zero, abs(w))
-        level = marked(STOP_GRADIENT, xp.where(level == -math.inf, math.inf, level))
+        level = STOP_GRADIENT(xp.where(level == -math.inf, math.inf, level))
         sums, total = (_exponentials(p.node, it, zero, level) for it in (terms, w))
     return unless_short(quotient(unless(total == 0, sums), total), p, w)
 
