@@ -6,7 +6,7 @@ a `where`, an index, a guard, a zero weight, an extreme, or a product with a zer
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeAlias
 
 from nonan._array.functions import xp
@@ -123,16 +123,21 @@ class Dependence:
         """Whether it is the extreme of something that varies and something that does not."""
         return self.names[at] in ("maximum", "minimum") and len(self.varied[at]) == 1
 
-    def motion(self, wanted: Sequence[int]) -> Taints:
-        """Of these nodes, if every input moves. A tie with a constant bound holds its element."""
+    def reaching(
+        self, wanted: Sequence[int], seed: Callable[[int], Traced], doubts: Taints | None = None
+    ) -> Taints:
+        """Of these nodes, from each input's seed. A tie with a constant bound holds its element."""
         taints: dict[int, Traced] = {}
+        inward = partial(self.pushed, doubts=doubts or taints, stops_at_bounds=True)
         for at in wanted:
-            if not self.varied[at]:
-                value = self.values[at]
-                taints[at] = spread(value.trace.number(math.nan, TAINT), value.shape)
-            elif (taint := self.pushed(at, taints, taints, stops_at_bounds=True)) is not None:
+            if (taint := inward(at, taints) if self.varied[at] else seed(at)) is not None:
                 taints[at] = taint
         return taints
+
+    def motion(self, wanted: Sequence[int]) -> Taints:
+        """The same if every input moves."""
+        nan = partial(self.values[0].trace.number, math.nan, TAINT)
+        return self.reaching(wanted, lambda at: spread(nan(), self.nodes[at].shape))
 
     def pushed(
         self, at: int, taints: Taints, doubts: Taints, *, stops_at_bounds: bool = False

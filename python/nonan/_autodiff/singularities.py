@@ -124,13 +124,7 @@ def _reaching(
     """Of the nodes before these: their taints from the inputs, and their motion."""
     early = d.before(lambda at, _: at in ends)
     motion = d.motion(early)
-    reaching: dict[int, Traced] = {}
-    for at in early:
-        if not d.varied[at]:
-            reaching[at] = first(tangents[at], dtype=TAINT)
-        elif (taint := d.pushed(at, reaching, motion, stops_at_bounds=True)) is not None:
-            reaching[at] = taint
-    return reaching, motion
+    return d.reaching(early, lambda at: first(tangents[at], dtype=TAINT), motion), motion
 
 
 def _of_kinks(d: Dependence, tangents: Mapping[int, Traced], seams: _Seams, held: _Held) -> Taints:
