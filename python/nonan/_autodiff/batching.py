@@ -1,7 +1,5 @@
 """A graph over a batch of its inputs, for `vmap`."""
 
-from typing import NamedTuple
-
 from nonan._autodiff.linear import reshaped, spread
 from nonan._ir.cache import memoized
 from nonan._ir.graph import Graph, Node
@@ -12,24 +10,20 @@ from nonan._trace.interpreter import interpret, make_graph
 from nonan._trace.traced import Traced
 
 
-class _Value(NamedTuple):
-    traced: Traced
-    is_batched: bool
-
-
 @memoized
 def batched(graph: Graph, are_batched: tuple[bool, ...], size: int) -> Graph:
     """Those inputs, and every result, have the batch as a first axis."""
 
     def over_batch(*inputs: Traced) -> list[Traced]:
-        def evaluate(node: Node, operands: list[_Value]) -> _Value:
-            if any(it.is_batched for it in operands):
-                return _Value(_over_batch(node, operands, size), True)
-            return _Value(inputs[0].trace.node_like(node, [it.traced for it in operands]), False)
+        def evaluate(node: Node, operands: list[Traced]) -> Traced:
+            ranks = (len(graph.nodes[at].shape) for at in node.args)
+            values = [(it, it.ndim > rank) for it, rank in zip(operands, ranks, strict=True)]
+            if any(has for _, has in values):
+                return _over_batch(node, values, size)
+            return inputs[0].trace.node_like(node, operands)
 
-        results = interpret(graph, list(map(_Value, inputs, are_batched)), evaluate)
-        pairs = zip(results, graph.outputs, strict=True)
-        return [spread(it.traced, (size, *node.shape)) for it, node in pairs]
+        pairs = zip(interpret(graph, inputs, evaluate), graph.outputs, strict=True)
+        return [spread(it, (size, *node.shape)) for it, node in pairs]
 
     pairs = zip(graph.inputs, are_batched, strict=True)
     return make_graph(
@@ -37,8 +31,9 @@ def batched(graph: Graph, are_batched: tuple[bool, ...], size: int) -> Graph:
     )
 
 
-def _over_batch(node: Node, values: list[_Value], size: int) -> Traced:
-    op, params, x, shape = node.op, node.params, values[0].traced, (size, *node.shape)
+def _over_batch(node: Node, values: list[tuple[Traced, bool]], size: int) -> Traced:
+    """Each value is an operand, and whether it has the batch."""
+    op, params, x, shape = node.op, node.params, values[0][0], (size, *node.shape)
     if not size:
         return x.trace.zeros(node.dtype, shape)
     if op is VIEW:

@@ -20,7 +20,7 @@ from nonan._autodiff.linear import cast, unless, working
 from nonan._autodiff.point import Point
 from nonan._autodiff.rules import rules_of, tangent_of
 from nonan._ir.dtypes import is_inexact
-from nonan._ir.ops import Foreign, Kind, foreign
+from nonan._ir.ops import ELEMENT_WISE, Foreign, foreign
 from nonan._ir.shapes import broadcast_all
 from nonan._trace.traced import Traced
 
@@ -39,7 +39,6 @@ _EXTREMES = {"maximum", "minimum"}
 _KINKS = {*MODULI, *_EXTREMES}
 #: With one operand that varies, these are zero where it is.
 _SCALINGS = {"multiply", "divide", "negative", "cast"}
-_ELEMENTWISE = {Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON, Kind.STEP, Kind.FOREIGN}
 #: The most nodes that are followed from a seam, which keeps a gradient's size linear.
 _REACH = 64
 
@@ -87,7 +86,7 @@ def beyond_jumps(d: Dependence, ignored: Container[int]) -> dict[int, Traced]:
 
 
 def _is_elementwise(d: Dependence, at: int) -> bool:
-    return d.nodes[at].op.kind in _ELEMENTWISE or d.names[at] == "broadcast"
+    return d.nodes[at].op.kind in ELEMENT_WISE or d.names[at] == "broadcast"
 
 
 def _steps(d: Dependence) -> dict[int, dict[int, int | None]]:

@@ -3,34 +3,27 @@
 from nonan._autodiff.linear import spread
 from nonan._ir.cache import memoized
 from nonan._ir.graph import Graph, Node
-from nonan._ir.ops import BROADCAST, CAST, WHERE, Foreign, Kind
+from nonan._ir.ops import BROADCAST, ELEMENT_WISE
 from nonan._ir.shapes import broadcast_all
 from nonan._trace.interpreter import interpret, make_graph
 from nonan._trace.traced import Traced
-
-_ELEMENT_WISE = (Kind.PLAIN, Kind.COMPARISON, Kind.COUNTERPART, Kind.STEP, Kind.FUNCTION)
-
-
-def _is_element_wise(node: Node) -> bool:
-    return node.op.kind in _ELEMENT_WISE or node.op in (CAST, WHERE) or type(node.op) is Foreign
 
 
 @memoized
 def with_late_broadcasts(graph: Graph) -> Graph:
     def late(*inputs: Traced) -> list[Traced]:
-        trace = inputs[0].trace
+        # Each value is what varies of a node, and broadcasts to that node's shape.
+        def whole(value: Traced, position: int) -> Traced:
+            return spread(value, graph.nodes[position].shape)
 
-        # Each value is what varies of a node, and the node, whose shape it broadcasts to.
-        def evaluate(node: Node, operands: list[tuple[Traced, Node]]) -> tuple[Traced, Node]:
-            values = [it for it, _ in operands]
+        def evaluate(node: Node, values: list[Traced]) -> Traced:
             if node.op is BROADCAST:
-                return values[0], node
-            if _is_element_wise(node):
+                return values[0]
+            if node.op.kind in ELEMENT_WISE:
                 shape = broadcast_all(it.shape for it in values)
-                return trace.node_like(node._replace(shape=shape), values), node
-            return trace.node_like(node, [spread(it, own.shape) for it, own in operands]), node
+                return values[0].trace.node_like(node._replace(shape=shape), values)
+            return inputs[0].trace.node_like(node, list(map(whole, values, node.args)))
 
-        results = interpret(graph, list(zip(inputs, graph.inputs, strict=True)), evaluate)
-        return [spread(it, node.shape) for it, node in results]
+        return list(map(whole, interpret(graph, inputs, evaluate), graph.results))
 
     return make_graph(late, graph.inputs)

@@ -38,6 +38,9 @@ class Kind(enum.Enum):
     CALL = "Call"
 
 
+ELEMENT_WISE = {Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON, Kind.STEP, Kind.FOREIGN}
+
+
 class Target(enum.Enum):
     """What a composite is lowered for."""
 
