@@ -26,7 +26,6 @@ class Point:
         #: The operands in their own dtypes.
         self.given = operands
         self.x: Traced = self.operands[0]
-        self.has_y = count > 1
         #: Whether the derivative is for only some of the operands.
         self.has_constant = False
         #: Whether an infinite operand may stand for a number beyond the range.

@@ -23,7 +23,7 @@ from nonan._stats.options import Window
 from nonan._stats.public import public
 from nonan._stats.request import reduce
 from nonan._stats.scaling import ldexp
-from nonan._stats.statistic import FusedState, Reduction, State, Statistic, is_split
+from nonan._stats.statistic import FusedState, Reduction, State, Statistic, given_weights, is_split
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask, weights_at
 from nonan._trace.traced import Traced, step
@@ -131,7 +131,8 @@ def state_for_logs(r: Reduction, x: Traced, w: Traced | None) -> Exponentials | 
 class SoftmaxAt:
     """A softmax for the rules of a derivative. For a mask, it takes two residuals of each row."""
 
-    def __init__(self, p: Point, x: Traced, w: Traced | None) -> None:
+    def __init__(self, p: Point, place: int = 0) -> None:
+        x, w = p.operands[place], given_weights(p)
         self._p, self._x, self._w = p, p.whole(x.astype(p.dtype, copy=False)), w
         self.residuals: list[Traced] = []
         if is_mask(w):
@@ -172,10 +173,6 @@ class SoftmaxAt:
         return finite_where(vanishes, xp.where(vanishes, limit, ufuncs.xdivy(shares, w)))
 
 
-def _at(p: Point) -> SoftmaxAt:
-    return SoftmaxAt(p, p.x, p.y if p.has_y else None)
-
-
 class SoftmaxFamily(Statistic):
     real_operands = slice(None)
 
@@ -183,7 +180,7 @@ class SoftmaxFamily(Statistic):
         return [state_for_logs(r, *operands)]
 
     def residuals(self, p: Point) -> list[Traced]:
-        return [] if "window" in p.node.params else _at(p).residuals
+        return [] if "window" in p.node.params else SoftmaxAt(p).residuals
 
 
 def portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
@@ -227,12 +224,12 @@ class _Logsumexp(SoftmaxFamily):
         def in_logits(t: Traced, p: Point) -> Traced:
             if "window" in p.node.params:
                 return windows.of_logsumexp(product(t, weights_at(p)), p, weights_at(p))
-            return p.reduction(product(t, _at(p).shares()))
+            return p.reduction(product(t, SoftmaxAt(p).shares()))
 
         def in_weights(t: Traced, p: Point) -> Traced:
             if "window" in p.node.params:
                 return windows.of_logsumexp(t, p, weights_at(p))
-            return p.reduction(product(t, _at(p).per_weight()))
+            return p.reduction(product(t, SoftmaxAt(p).per_weight()))
 
         return [in_logits, in_weights]
 
@@ -261,18 +258,18 @@ class _Softmax(SoftmaxFamily):
 
     def residuals(self, p: Point) -> list[Traced]:
         """Its own value, unless that has been rounded to 16 bits."""
-        return [RESIDUAL(p.z)] if p.node.dtype == p.dtype else _at(p).residuals
+        return [RESIDUAL(p.z)] if p.node.dtype == p.dtype else SoftmaxAt(p).residuals
 
     def rules(self) -> list[Rule]:
         def shares(p: Point) -> Traced:
-            return RESIDUAL(p.z) if p.node.dtype == p.dtype else _at(p).shares()
+            return RESIDUAL(p.z) if p.node.dtype == p.dtype else SoftmaxAt(p).shares()
 
         def tangent(terms: Traced, p: Point) -> Traced:
             return terms - product(p.total(terms), shares(p))
 
         return [
             lambda t, p: tangent(product(t, shares(p)), p),
-            lambda t, p: tangent(product(t, _at(p).per_weight()), p),
+            lambda t, p: tangent(product(t, SoftmaxAt(p).per_weight()), p),
         ]
 
 
@@ -299,12 +296,12 @@ class _LogSoftmax(SoftmaxFamily):
     def rules(self) -> list[Rule]:
         def tangent(own: Traced, terms: Traced, p: Point) -> Traced:
             """What is removed stays at `-inf`, as does all of a row that has nothing else."""
-            is_fixed = _at(p).is_empty
-            return unless(is_fixed | (p.y == 0) if p.has_y else is_fixed, own - p.total(terms))
+            is_fixed, w = SoftmaxAt(p).is_empty, given_weights(p)
+            return unless(is_fixed if w is None else is_fixed | (w == 0), own - p.total(terms))
 
         return [
-            lambda t, p: tangent(t, product(t, _at(p).shares()), p),
-            lambda t, p: tangent(quotient(t, p.y), product(t, _at(p).per_weight()), p),
+            lambda t, p: tangent(t, product(t, SoftmaxAt(p).shares()), p),
+            lambda t, p: tangent(quotient(t, p.y), product(t, SoftmaxAt(p).per_weight()), p),
         ]
 
 

@@ -40,7 +40,7 @@ from nonan._stats.exponentials import (
 )
 from nonan._stats.public import public
 from nonan._stats.request import reduce
-from nonan._stats.statistic import FusedState, Reduction
+from nonan._stats.statistic import FusedState, Reduction, given_weights
 from nonan._stats.sums import weighted_sum
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask
@@ -100,9 +100,6 @@ class _CrossEntropy(_Loss):
         loss: Traced = 0 - weighted_sum(logs, target, axis=r.axes, keepdims=True)
         return loss
 
-    def residuals(self, p: Point) -> list[Traced]:
-        return SoftmaxAt(p, p.x, self.weights(p)).residuals
-
     def discards(self, place: int, p: Point) -> Traced | None:
         if place:
             return None
@@ -111,8 +108,7 @@ class _CrossEntropy(_Loss):
 
     def rules(self) -> list[Rule | None]:
         def in_target(t: Traced, p: Point) -> Traced:
-            logs = SoftmaxAt(p, p.x, self.weights(p)).logs()
-            return -p.reduction(product(t, finite_where(p.y == 0, logs)))
+            return -p.reduction(product(t, finite_where(p.y == 0, SoftmaxAt(p).logs())))
 
         return [self._in_logits, in_target, self._in_weights]
 
@@ -121,15 +117,14 @@ class _CrossEntropy(_Loss):
 
         A target on a class that is removed makes the loss infinite, whatever the logits are.
         """
-        w, target = self.weights(p), p.whole(p.y).astype(p.dtype)
+        w, target = given_weights(p), p.whole(p.y).astype(p.dtype)
         if w is None:
             return target, p.total(target)
         return unless(w == 0, target), p.total(xp.where((w == 0) & (target != 0), math.nan, target))
 
     def _parts_at(self, p: Point) -> tuple[SoftmaxAt, Traced, Traced]:
         """Between logits that have overflowed the loss has no limit, so no gradient is right."""
-        w = self.weights(p)
-        at, (target, mass) = SoftmaxAt(p, p.x, w), self._target_at(p)
+        at, (target, mass) = SoftmaxAt(p), self._target_at(p)
         if at.residuals:
             top, total = at.residuals
             is_tied = (top == math.inf) & (total > 1)
@@ -203,7 +198,7 @@ class _CrossEntropyOfLabels(_CrossEntropy):
         return [self._in_logits, None, self._in_weights]
 
     def _target_at(self, p: Point) -> tuple[Traced, Traced]:
-        labels, (axis,), w = p.given[1], p.axes, self.weights(p)
+        labels, (axis,), w = p.given[1], p.axes, given_weights(p)
         ignore_index = p.node.params["ignore_index"]
         target = class_labels.one_hot(labels, p.shape, axis, ignore_index)
         mass = (~class_labels.is_ignored(labels, ignore_index)).astype(p.dtype)
@@ -301,8 +296,7 @@ class _Divergence(_Loss):
         return _divergence(r, xp.exp(own), xp.exp(other), d)
 
     def _sides(self, p: Point) -> tuple[SoftmaxAt, SoftmaxAt, Traced]:
-        own, other = (SoftmaxAt(p, it, self.weights(p)) for it in p.operands[:2])
-        return own, other, RESIDUAL(p.with_axes(p.z))
+        return SoftmaxAt(p), SoftmaxAt(p, 1), RESIDUAL(p.with_axes(p.z))
 
     def residuals(self, p: Point) -> list[Traced]:
         own, other, loss = self._sides(p)

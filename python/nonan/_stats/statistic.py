@@ -241,14 +241,10 @@ class Statistic(Composite):
             return WindowedPoint(node, operands, value)
         return GroupedPoint(node, operands, value) if "by" in node.params else None
 
-    def weights(self, p: Point) -> Traced | None:
-        has_weights = self.is_weighted and len(p.operands) == len(self.operand_names)
-        return p.operands[-1] if has_weights else None
-
     def discards(self, place: int, p: Point) -> Traced | None:
         if not self.is_weighted or place == len(self.operand_names) - 1:
             return None
-        masks = [] if (w := self.weights(p)) is None else [w == 0]
+        masks = [] if (w := given_weights(p)) is None else [w == 0]
         masks += [it != it for it in p.operands if p.node.params["skipna"]]
         return reduce(xp.bitwise_or, masks) if masks else None
 
@@ -335,3 +331,10 @@ class Statistic(Composite):
         for it in rest:
             x = x if it is None else x.broadcast_against(it)
         return [x, *(it if it is None else it.broadcast_against(x) for it in rest)]
+
+
+def given_weights(p: Point) -> Traced | None:
+    statistic = p.node.op
+    assert isinstance(statistic, Statistic)
+    has_weights = statistic.is_weighted and len(p.operands) == len(statistic.operand_names)
+    return p.operands[-1] if has_weights else None

@@ -19,12 +19,11 @@ from nonan._stats.options import Window
 from nonan._stats.public import public
 from nonan._stats.request import reduce
 from nonan._stats.scaling import exponent_of, ldexp, parts_of, root, scale_for
-from nonan._stats.statistic import Reduction, Statistic, is_split
+from nonan._stats.statistic import Reduction, Statistic, given_weights, is_split
 from nonan._stats.sums import deviations_at, shares_at
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import (
     HEADROOM,
-    given_weights,
     is_mask,
     of_weight,
     over_total,

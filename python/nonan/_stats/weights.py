@@ -9,7 +9,7 @@ from nonan._array.functions import xp
 from nonan._autodiff.linear import product, quotient, unless
 from nonan._autodiff.point import Point, finite_where
 from nonan._stats.scaling import on_parts
-from nonan._stats.statistic import Reduction, Statistic
+from nonan._stats.statistic import Reduction, given_weights
 from nonan._stats.totals import greatest_of, one
 from nonan._trace.traced import Traced, step
 
@@ -66,26 +66,16 @@ def portable_mean(r: Reduction, x: Traced, w: Traced | None, weight: Traced) -> 
     A rough mean comes of terms that are divided first. The mean of the deviations corrects it.
     """
     share, most = 1 / weight, float(np.finfo(weight.dtype).max)
+    kept = w if w is None or is_mask(w) else w != 0
     # In halves, or roundings could carry the greatest numbers out of range.
-    half = _kept_sum(r, x * (share / 2 if is_mask(w) else w * (share / 2)), w)
+    half = portable_sum(r, x * (share / 2 if is_mask(w) else w * (share / 2)), kept)
     rough = on_parts(lambda it: xp.where(xp.isinf(it), it, xp.clip(it * 2, -most, most)), half)
     # Small deviations would underflow if they were divided first, and large ones overflow if not.
     is_large = abs(rough) > 1
     early = xp.where(is_large, share, 1)
     terms = (x - rough) * (early if is_mask(w) else w * early)
-    mean = rough + _kept_sum(r, terms, w) / xp.where(is_large, 1, weight)
+    mean = rough + portable_sum(r, terms, kept) / xp.where(is_large, 1, weight)
     return xp.where(xp.isfinite(mean), mean, rough)
-
-
-def _kept_sum(r: Reduction, terms: Traced, w: Traced | None) -> Traced:
-    if w is not None:
-        terms = xp.where(w, terms, 0) if is_mask(w) else unless(w == 0, terms)
-    return r.sum(terms)
-
-
-def given_weights(p: Point) -> Traced | None:
-    assert isinstance(p.node.op, Statistic)
-    return p.node.op.weights(p)
 
 
 def _is_kept(p: Point) -> Traced:
