@@ -24,7 +24,7 @@ from nonan._autodiff.linear import (
     unless,
     working,
 )
-from nonan._autodiff.point import Point
+from nonan._autodiff.point import Point, squared_modulus
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
@@ -62,10 +62,6 @@ def with_true_slopes(graph: Graph) -> Graph:
 
 def _wide(x: Traced) -> Traced:
     return x.astype(working(x.dtype) if is_inexact(x.dtype) else x.dtype, copy=False)
-
-
-def _squared_size(x: Traced) -> Traced:
-    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 def _log_of_sum(x: Traced, y: Traced | float) -> Traced:
@@ -231,9 +227,9 @@ class _Rewriter:
             return None
         x, *others = self._operands(at)
         if name in MODULI or name in ("hypot", "euclidean"):
-            return sum(map(_squared_size, others), _squared_size(x))
+            return sum(map(squared_modulus, others), squared_modulus(x))
         if name == "norm":
-            return reshaped(_squared_size(x).sum(node.params["axes"], keepdims=True), node.shape)
+            return reshaped(squared_modulus(x).sum(node.params["axes"], keepdims=True), node.shape)
         if name == "weighted_std":
             operands = [x, *others]
             if node.params["fill"] == "operand":

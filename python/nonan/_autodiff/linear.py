@@ -42,6 +42,12 @@ def cast(x: Traced, dtype: DType) -> Traced:
     return (x if dtype.kind == "c" else x.real).astype(dtype, copy=False)
 
 
+def in_precision(dtype: DType, x: Traced) -> Traced:
+    """In that of the dtype, and still real or complex."""
+    part = np.finfo(dtype).dtype
+    return x.astype(np.result_type(part, 1j) if x.dtype.kind == "c" else part, copy=False)
+
+
 def emit(op: Op, dtype: DType, shape: Shape, args: Sequence[Traced], /, **params: Any) -> Traced:
     """Records an op that has no ufunc, and so no rules for its dtype and shape."""
     return args[0].trace.node_like(Node(op, dtype, shape, (), Params(**params)), args)

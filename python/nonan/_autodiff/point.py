@@ -4,10 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import cast, reshaped, whole, working
+from nonan._autodiff.linear import in_precision, reshaped, whole, working
 from nonan._ir.graph import Node
 from nonan._ir.ops import TABLE, Composite
 from nonan._ir.shapes import broadcast_all, reduced
@@ -54,10 +52,7 @@ class Point:
 
     def worked(self, value: Traced) -> Traced:
         """Still real or complex, as it was, or a mask."""
-        if value.dtype.kind == "b":
-            return value
-        part = np.finfo(self.dtype).dtype
-        return cast(value, np.result_type(part, 1j) if value.dtype.kind == "c" else part)
+        return value if value.dtype.kind == "b" else in_precision(self.dtype, value)
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -124,6 +119,10 @@ def finite_where(guard: Traced, derivative: Traced) -> Traced:
 def from_above(x: Traced) -> Traced:
     """The operand of a logarithm, which rises from -0 as from 0. XLA would drop a plain `+ 0`."""
     return 0 - (0 - x) if x.dtype.kind == "f" else x
+
+
+def squared_modulus(x: Traced) -> Traced:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 def direction(x: Traced) -> Traced:

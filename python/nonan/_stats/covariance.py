@@ -14,12 +14,12 @@ from nonan._ir.shapes import Axis
 from nonan._stats.options import Window
 from nonan._stats.public import public
 from nonan._stats.request import reduce
-from nonan._stats.scaling import on_parts, parts_of
+from nonan._stats.scaling import on_parts, parts_of, times_both
 from nonan._stats.statistic import Reduction, Statistic
 from nonan._stats.sums import deviations_at, per_weight, shares_at
 from nonan._stats.variance import (
-    Deviations,
     over_divisor,
+    portable_deviations,
     tangent_in_values,
     tangent_in_weights,
     weighted_std,
@@ -65,16 +65,8 @@ class _Covariance(_OfPairs):
 
     def portable(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
         scaled = portable_weights(r, x, w)
-        (x, of_x), (y, of_y) = (Deviations.of(r, it, w, scaled) for it in (x, r.worked(y)))
-
-        def restored(value: Traced) -> Traced:
-            # Only scales on either side of 1 have a product that is sure to be in range.
-            def of_part(it: Traced) -> Traced:
-                return xp.where((of_x > 1) != (of_y > 1), it * (of_x * of_y), it * of_x * of_y)
-
-            return on_parts(of_part, value)
-
-        return over_divisor(r, x * y.conj(), w, scaled, restored)
+        (x, of_x), (y, of_y) = (portable_deviations(r, it, w, scaled) for it in (x, r.worked(y)))
+        return over_divisor(r, x * y.conj(), w, scaled, partial(times_both, of_x, of_y))
 
     def rules(self) -> list[Rule]:
         def in_weights(t: Traced, p: Point) -> Traced:
@@ -112,7 +104,7 @@ class _Correlation(_OfPairs):
 
     def portable(self, r: Reduction, x: Traced, y: Traced, w: Traced | None) -> Traced:
         scaled, plain = portable_weights(r, x, w), r._replace(fill=0.0)
-        x, y = (Deviations.of(r, it, w, scaled).values for it in (x, r.worked(y)))
+        x, y = (portable_deviations(r, it, w, scaled)[0] for it in (x, r.worked(y)))
         both, of_x, of_y = (
             over_divisor(plain, it, w, scaled, lambda it: it)
             for it in (x * y.conj(), (x * x.conj()).real, (y * y.conj()).real)

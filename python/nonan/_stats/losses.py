@@ -5,7 +5,6 @@ merges by the chain rule: the loss within each chunk, and the loss between the c
 """
 
 import math
-import numbers
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,6 +37,7 @@ from nonan._stats.exponentials import (
     split_weights,
     state_for_logs,
 )
+from nonan._stats.options import is_integer
 from nonan._stats.public import public
 from nonan._stats.request import reduce
 from nonan._stats.statistic import FusedState, Reduction, given_weights
@@ -376,7 +376,7 @@ def softmax_cross_entropy(
     array([6.93e-01, 1.00e+03, 0.00e+00])
     """
     if ignore_index is not None:
-        if not isinstance(ignore_index, numbers.Integral) or isinstance(ignore_index, bool):
+        if not is_integer(ignore_index):
             raise TypeError(f"ignore_index must be an integer or None, not {ignore_index!r}")
         ignore_index = operator.index(ignore_index)
     if w is not None and (trace := trace_among([logits, target, w])) and trace.is_pytorchs:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from nonan._array.functions import ufuncs, xp
 from nonan._array.operands import as_array
 from nonan._autodiff.linear import STOP_GRADIENT, emit, spread, unless, working
-from nonan._autodiff.point import Rule
+from nonan._autodiff.point import Rule, squared_modulus
 from nonan._autodiff.products import matrix_product
 from nonan._compile.calls import KERNELS
 from nonan._compile.executables import run_fused
@@ -27,7 +27,7 @@ from nonan._ir.shapes import Mismatch, Shape
 from nonan._stats.covariance import weighted_corr, weighted_cov, within_one
 from nonan._stats.moments import are_not_counts, is_used_up
 from nonan._stats.public import public
-from nonan._stats.scaling import on_parts, scale_for, squared_modulus
+from nonan._stats.scaling import on_parts, scale_for, times_both
 from nonan._stats.sums import weighted_mean
 from nonan._stats.totals import greatest_of
 from nonan._trace.call import trace_among
@@ -176,14 +176,9 @@ class _Sums:
             return xp.where(is_flat, fill, value), xp.minimum(kept, kept.mT)
         divisor, is_empty = self._divisor()
         scale = 1 / self._scale
-        is_mixed = (scale > 1) != (scale.mT > 1)
-
-        def restored(part: Traced) -> Traced:
-            part = part / divisor
-            return xp.where(is_mixed, part * (scale * scale.mT), part * scale * scale.mT)
-
+        value = times_both(scale, scale.mT, on_parts(xp.divide, spread, divisor))
         kept = xp.where(self._count > call.ddof, xp.minimum(kept, abs(divisor / weight)), kept)
-        value = xp.where(is_empty, fill, on_parts(restored, spread))
+        value = xp.where(is_empty, fill, value)
         if call.ddof and not call.reliability:
             is_wrong = are_not_counts(divisor * self._top, self._count, call.ddof, own.dtype)
             value = xp.where(is_wrong, math.nan, value)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from nonan._array.functions import ufuncs, xp
 from nonan._array.operators import FUNCTIONS
 from nonan._autodiff.linear import cast, product, unless
-from nonan._autodiff.point import Point, Rule, direction, shares_of_extreme
+from nonan._autodiff.point import Point, Rule, direction, shares_of_extreme, squared_modulus
 from nonan._ir.graph import Node
 from nonan._ir.ops import Target
 from nonan._ir.shapes import Axis, reduced, sorted_axes
@@ -28,7 +28,6 @@ from nonan._stats.scaling import (
     root,
     scale_for,
     split,
-    squared_modulus,
 )
 from nonan._stats.statistic import FusedState, Reduction, Statistic
 from nonan._stats.totals import Total, added, greatest_of, one, sum_by_kernel, total_of

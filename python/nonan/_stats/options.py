@@ -28,7 +28,7 @@ def is_duration(value: object) -> bool:
     return isinstance(value, _DURATIONS) or hasattr(value, "freqstr")
 
 
-def _is_integer(value: object) -> bool:
+def is_integer(value: object) -> bool:
     # PyTorch 2.8 compiles the making of a window, and cannot follow a union of types.
     return isinstance(value, numbers.Integral) and not isinstance(value, (bool, np.timedelta64))
 
@@ -69,20 +69,20 @@ class Window:
 
     def __post_init__(self) -> None:
         size, halflife, min_count = self.size, self.halflife, self.min_count
-        if not (size is None or is_duration(size) or _is_integer(size)):
+        if not (size is None or is_duration(size) or is_integer(size)):
             raise TypeError(
                 f"the size of a window must be a whole number or a duration, not {size!r}"
             )
-        if _is_integer(size) and size < 1:  # type: ignore[operator]
+        if is_integer(size) and size < 1:  # type: ignore[operator]
             raise ValueError(f"the size of a window must be at least 1, not {size}")
         if not (halflife is None or is_duration(halflife)):
             if not isinstance(halflife, numbers.Real) or isinstance(halflife, bool):
                 raise TypeError(f"a halflife must be a number or a duration, not {halflife!r}")
             if not 0 < float(halflife) < math.inf:
                 raise ValueError(f"a halflife must be above 0 and finite, not {halflife}")
-        if not _is_integer(min_count) or min_count < 0:
+        if not is_integer(min_count) or min_count < 0:
             raise ValueError(f"min_count must be a whole number from 0 up, not {min_count!r}")
-        if _is_integer(size) and min_count > size:  # type: ignore[operator]
+        if is_integer(size) and min_count > size:  # type: ignore[operator]
             raise ValueError(f"min_count={min_count} is more than a window of {size} can hold")
         if self.center and (size is None or halflife is not None):
             raise ValueError("center=True needs a window with a size, and with no halflife")
@@ -185,7 +185,7 @@ def count_of_groups(name: str, groups: Any, greatest: int | None, size: int, cod
         return count
     if not getattr(groups, "shape", True) and "int" in str(groups.dtype):
         groups = operator.index(groups)  # An array or a tensor, as from `codes.max() + 1`.
-    if not _is_integer(groups) or not 0 <= groups <= _MOST_GROUPS:
+    if not is_integer(groups) or not 0 <= groups <= _MOST_GROUPS:
         raise ValueError(
             f"groups= of {name} must be a whole number from 0 to {_MOST_GROUPS}, not {groups!r}"
         )

@@ -8,6 +8,7 @@ import numpy as np
 from nonan._array.operands import as_array
 from nonan._ir.dtypes import DType, is_inexact
 from nonan._ir.shapes import Axis, Mismatch, Shape, broadcast, padded, sorted_axes
+from nonan._stats.options import is_integer
 
 
 def refuse_an_axis(name: str, operands: Sequence[Any]) -> None:
@@ -20,7 +21,7 @@ def refuse_an_axis(name: str, operands: Sequence[Any]) -> None:
             f"the {place} argument of {name} is the weights, which for a table is a column itself "
             f"and not its name; to name an axis, write {keyword}={w!r}"
         )
-    if isinstance(w, list) or not items or not all(map(_is_integer, items)):
+    if isinstance(w, list) or not items or not all(map(is_integer, items)):
         return
     ndim = _ndim(x)
     if all(-ndim <= it < ndim for it in items) and len({it % ndim for it in items}) == len(items):
@@ -35,10 +36,6 @@ def _ndim(x: Any) -> int:
     if hasattr(type(x), "dims"):  # A Dataset has no `ndim`.
         return len(x.dims)
     return int((x if hasattr(x, "ndim") else as_array(x)).ndim)
-
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def refuse_class_labels(p: Any, q: Any) -> None:
@@ -82,8 +79,8 @@ def as_class_labels(logits: Any, target: Any, axis: Any, dim: Any) -> Any:
     axes = sorted_axes(axis, ndim)
     if target.ndim == ndim:
         is_column = len(axes) == 1 and target.shape[axes[0]] == 1 != np.shape(logits)[axes[0]]
-        is_integer = getattr(target, "dtype", np.dtype(float)).kind in "iu"
-        return target if is_column and is_integer else None
+        kind = getattr(target, "dtype", np.dtype(float)).kind
+        return target if is_column and kind in "iu" else None
     if target.ndim != ndim - 1 or len(axes) != 1:
         raise ValueError(
             f"the target of softmax_cross_entropy has {target.ndim} axes beside logits with "

@@ -28,11 +28,6 @@ def on_parts(function: Callable[..., Traced], *values: Traced) -> Traced:
     return ufuncs.complex_from_parts(*(function(*(it[at] for it in parts)) for at in (0, -1)))
 
 
-def squared_modulus(x: Traced) -> Traced:
-    first, *others = (it * it for it in parts_of(x))
-    return sum(others, first)
-
-
 def greatest_part(x: Traced) -> Traced:
     """In size. Unlike the modulus, it cannot overflow."""
     return reduce(xp.maximum, map(abs, parts_of(x)))
@@ -82,6 +77,12 @@ def scale_for(size: Traced) -> Traced:
     far, back = 2.0 ** (ends // 4), 2.0 ** (ends * 5 // 8)
     raised = xp.where(size < 1 / far, back * 2.0 ** (ends // 16), size.dtype.type(1))
     return xp.where(size > far, 1 / back, raised)
+
+
+def times_both(first: Traced, second: Traced, x: Traced) -> Traced:
+    """Only scales on either side of 1 have a product that is sure to be in range."""
+    is_mixed = (first > 1) != (second > 1)
+    return on_parts(lambda it: xp.where(is_mixed, it * (first * second), it * first * second), x)
 
 
 def root(x: Traced, exponent: Traced) -> tuple[Traced, Traced]:

@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import cast, reshaped, spread, working
+from nonan._autodiff.linear import cast, in_precision, reshaped, spread, working
 from nonan._autodiff.point import Point
 from nonan._compile.executables import run_fused
 from nonan._ir.dtypes import DType
@@ -316,11 +316,7 @@ class Statistic(Composite):
 
     def _in_common(self, r: Reduction, x: Any, *others: Traced | None) -> list[Traced | None]:
         """In the working precision, still real or masks, in one shape, with `skipna` applied."""
-        part = np.finfo(r.working).dtype
-
-        def worked(it: Traced) -> Traced:
-            return it.astype(np.result_type(part, 1j) if it.dtype.kind == "c" else part, copy=False)
-
+        worked = partial(in_precision, r.working)
         x = worked(x)
         rest = [it if it is None or it.dtype.kind == "b" else worked(it) for it in others]
         if r.skipna:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -85,7 +85,7 @@ class _Variance(Statistic):
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
         scaled = portable_weights(r, x, w)
-        deviations, back = Deviations.of(r, x, w, scaled)
+        deviations, back = portable_deviations(r, x, w, scaled)
         sizes = abs(deviations)
 
         def restored(value: Traced) -> Traced:
@@ -120,24 +120,20 @@ class _Variance(Statistic):
 _Scaled = tuple[Traced | None, Traced]
 
 
-class Deviations(NamedTuple):
-    """From the mean, in plain ops: scaled so that their squares are in range, and the way back."""
-
-    values: Traced
-    back: Traced
-
-    @classmethod
-    def of(cls, r: Reduction, x: Traced, w: Traced | None, scaled: _Scaled) -> "Deviations":
-        mean = portable_mean(r, x, *scaled)
-        # A deviation from a large mean could overflow.
-        half = xp.where(abs(mean) > 1, 0.5, scaled[1].dtype.type(1))
-        x = x * half - mean * half
-        x = x if w is None else xp.where(w == 0, 0, x)
-        scale = scale_for(greatest_of(abs(x), r.rows))
-        x = x * scale
-        # That takes out the rounding of the mean.
-        drift = _over(r, x, *scaled)
-        return cls(x - xp.where(xp.isfinite(drift), drift, 0), 1 / (scale * half))
+def portable_deviations(
+    r: Reduction, x: Traced, w: Traced | None, scaled: _Scaled
+) -> tuple[Traced, Traced]:
+    """From the mean, in plain ops: scaled so that their squares are in range; and the way back."""
+    mean = portable_mean(r, x, *scaled)
+    # A deviation from a large mean could overflow.
+    half = xp.where(abs(mean) > 1, 0.5, scaled[1].dtype.type(1))
+    x = x * half - mean * half
+    x = x if w is None else xp.where(w == 0, 0, x)
+    scale = scale_for(greatest_of(abs(x), r.rows))
+    x = x * scale
+    # That takes out the rounding of the mean.
+    drift = _over(r, x, *scaled)
+    return x - xp.where(xp.isfinite(drift), drift, 0), 1 / (scale * half)
 
 
 def over_divisor(

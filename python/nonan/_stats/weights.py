@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import product, quotient, unless
+from nonan._autodiff.linear import in_precision, product, quotient, unless
 from nonan._autodiff.point import Point, finite_where
 from nonan._stats.scaling import on_parts
 from nonan._stats.statistic import Reduction, given_weights
@@ -24,9 +24,7 @@ def is_mask(w: Traced | None) -> bool:
 def remaining(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
     """In the working precision, still real or complex, with the weight 0 for what is skipped."""
     may_be_nan = w is not None and w.dtype.kind not in "biu"
-    w = one(x) if w is None else w
-    x = r.worked(x)
-    w = w.astype(r.working if w.dtype.kind == "c" else np.finfo(r.working).dtype, copy=False)
+    x, w = r.worked(x), in_precision(r.working, one(x) if w is None else w)
     if r.skipna:
         w = _skip_nan(x, _skip_nan(w, w) if may_be_nan else w)
     return x, w
