@@ -12,7 +12,7 @@ from nonan._autodiff.point import Point, Rule
 from nonan._ir.graph import Node
 from nonan._ir.shapes import Axis
 from nonan._stats.options import Window
-from nonan._stats.public import public
+from nonan._stats.public import public, public_like
 from nonan._stats.request import reduce
 from nonan._stats.scaling import on_parts, parts_of, times_both
 from nonan._stats.statistic import Reduction, Statistic
@@ -204,7 +204,7 @@ def weighted_cov(
     return reduce(_COVARIANCE, (x, y, w), axis, keepdims, dim, fill, options, by, groups, window)
 
 
-@public
+@public_like(weighted_cov)
 def weighted_corr(
     x: ArrayLike,
     y: ArrayLike,
@@ -223,12 +223,6 @@ def weighted_corr(
 
     Parameters
     ----------
-    x, y : array_like
-        The values, broadcast against each other.
-    w : array_like, optional
-        A mask or weights, broadcast against them. A zero removes its pair, whatever that is.
-    skipna : bool, optional
-        Also remove each pair in which a value or the weight is NaN.
     fill : scalar, optional
         The result where nothing is left, or an operand is constant. By default it is 0, but NaN or
         the container's missing value with `skipna`, or for pandas, xarray or masked operands.

@@ -20,7 +20,7 @@ from nonan._ir.shapes import Axis
 from nonan._stats import windows
 from nonan._stats.groups import Rows, sum_of
 from nonan._stats.options import Window
-from nonan._stats.public import public
+from nonan._stats.public import public, public_like
 from nonan._stats.request import reduce
 from nonan._stats.scaling import ldexp
 from nonan._stats.statistic import FusedState, Reduction, State, Statistic, given_weights, is_split
@@ -347,7 +347,7 @@ def logsumexp(
     return reduce(_LOGSUMEXP, (x, w), axis, keepdims, dim, by=by, groups=groups, window=window)
 
 
-@public
+@public_like(logsumexp)
 def softmax(
     x: ArrayLike,
     w: ArrayLike | None = None,
@@ -358,11 +358,6 @@ def softmax(
     groups: int | None = None,
 ) -> Any:
     """Return ``w * exp(x) / sum(w * exp(x))``, which is 0 for each element that is removed.
-
-    Parameters
-    ----------
-    x : array_like
-        Real logits.
 
     Returns
     -------
@@ -385,7 +380,7 @@ def softmax(
     return reduce(_SOFTMAX, (x, w), axis, True, dim, by=by, groups=groups)
 
 
-@public
+@public_like(logsumexp)
 def log_softmax(
     x: ArrayLike,
     w: ArrayLike | None = None,
@@ -396,11 +391,6 @@ def log_softmax(
     groups: int | None = None,
 ) -> Any:
     """Return the logarithm of `softmax`, which is ``-inf`` for what is removed.
-
-    Parameters
-    ----------
-    x : array_like
-        Real logits.
 
     Returns
     -------

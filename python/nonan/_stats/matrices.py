@@ -26,7 +26,7 @@ from nonan._ir.ops import ARANGE, INPUT, Composite, Kind, Target, primitive
 from nonan._ir.shapes import Mismatch, Shape
 from nonan._stats.covariance import weighted_corr, weighted_cov, within_one
 from nonan._stats.moments import are_not_counts, is_used_up
-from nonan._stats.public import public
+from nonan._stats.public import public, public_like
 from nonan._stats.scaling import on_parts, scale_for, times_both
 from nonan._stats.sums import weighted_mean
 from nonan._stats.totals import greatest_of
@@ -290,7 +290,7 @@ def covariance_matrix(
     return Matrix(False, bool(skipna), fill, ddof, bool(reliability)).dispatch(x, w)
 
 
-@public
+@public_like(covariance_matrix)
 def correlation_matrix(
     x: ArrayLike, w: ArrayLike | None = None, *, skipna: bool = False, fill: complex | None = None
 ) -> Any:
@@ -298,10 +298,6 @@ def correlation_matrix(
 
     Parameters
     ----------
-    x : array_like
-        Observations in rows, and variables in columns. Any axes before those are a batch.
-    w : array_like, optional
-        A mask or a weight for each row. A zero removes its row, whatever that holds.
     skipna : bool, optional
         Also remove from each pair the rows in which it has a NaN, as ``DataFrame.corr`` does.
     fill : scalar, optional

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SHARED = """\
+x : array_like
+    The values.
 w : array_like, optional
     A mask or weights, broadcast against `x`. A zero removes its element, whatever that is.
 axis : int, tuple of int or None, optional
@@ -32,27 +34,35 @@ groups : int, optional
 window : int, duration or Window, optional
     Gives one result for each element, of the window along one axis that ends there."""
 
-_PARAMETERS = re.compile(r"^Parameters\n-+\n(.*?)\n\n", re.MULTILINE | re.DOTALL)
+_PARAMETERS = re.compile(r"^(?:Parameters\n-+\n(.*?)\n\n)?(?=Returns$)", re.MULTILINE | re.DOTALL)
+#: The parameters that each function describes itself.
+_OWN: dict[object, dict[str, str]] = {}
 
 
-def public(function: Function) -> Function:
+def public(function: Function, sibling: object = None) -> Function:
     """Its docstring gets the shared text for each parameter that it does not describe itself."""
     # Pickles name the function by this module, so it must never change.
     function.__module__ = "nonan"
     if doc := inspect.getdoc(function):  # There is none under `python -OO`.
-        before, own, after = _PARAMETERS.split(doc)
-        function.__doc__ = f"{before}Parameters\n----------\n{_completed(own, function)}\n\n{after}"
+        before, own, after = _PARAMETERS.split(doc, 1)
+        _OWN[function] = _OWN.get(sibling, {}) | _entries(own or "")
+        function.__doc__ = f"{before}Parameters\n----------\n{_completed(function)}\n\n{after}"
     return function
 
 
-def _completed(own: str, function: Callable[..., Any]) -> str:
+def public_like(sibling: object) -> Callable[[Function], Function]:
+    """As `public`, but what the sibling says of a parameter comes before the shared text."""
+    return lambda function: public(function, sibling)
+
+
+def _completed(function: Callable[..., Any]) -> str:
     parameters = inspect.signature(function).parameters
     takes_last_axis = "axis" in parameters and parameters["axis"].default == -1
     shared = _SHARED.format(
         default_axes="the last" if takes_last_axis else "all",
         with_groups="Gives one result for" if "keepdims" in parameters else "Works within",
     )
-    entries = _entries(shared) | _entries(own)
+    entries = _entries(shared) | _OWN[function]
     return "\n".join(dict.fromkeys(entries[name] for name in parameters))
 
 

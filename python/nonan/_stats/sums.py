@@ -283,11 +283,6 @@ def weighted_sum(
 ) -> Any:
     """Return ``sum(w * x)``, where a zero weight removes even a NaN or an infinity.
 
-    Parameters
-    ----------
-    x : array_like
-        The values.
-
     Returns
     -------
     ndarray or scalar
@@ -324,8 +319,6 @@ def weighted_mean(
 
     Parameters
     ----------
-    x : array_like
-        The values.
     fill : scalar, optional
         The result where the weights add up to zero. By default it is 0, but NaN or the
         container's missing value with `skipna`, or for pandas, xarray or masked operands.

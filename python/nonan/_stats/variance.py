@@ -16,7 +16,7 @@ from nonan._stats import totals
 from nonan._stats.moments import Moments, are_not_counts, is_spent_by, is_used_up
 from nonan._stats.norms import normalize
 from nonan._stats.options import Window
-from nonan._stats.public import public
+from nonan._stats.public import public, public_like
 from nonan._stats.request import reduce
 from nonan._stats.scaling import exponent_of, ldexp, parts_of, root, scale_for
 from nonan._stats.statistic import Reduction, Statistic, given_weights, is_split
@@ -316,8 +316,6 @@ def weighted_var(
 
     Parameters
     ----------
-    x : array_like
-        The values.
     fill : scalar, optional
         The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
         but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
@@ -344,7 +342,7 @@ def weighted_var(
     return reduce(_VARIANCE, (x, w), axis, keepdims, dim, fill, options, by, groups, window)
 
 
-@public
+@public_like(weighted_var)
 def weighted_std(
     x: ArrayLike,
     w: ArrayLike | None = None,
@@ -361,15 +359,6 @@ def weighted_std(
     window: int | str | Window | None = None,
 ) -> Any:
     """Return the root of `weighted_var`, even where that is out of range.
-
-    Parameters
-    ----------
-    x : array_like
-        The values.
-    fill : scalar, optional
-        The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
-        but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
-        operands.
 
     Returns
     -------
