@@ -410,8 +410,6 @@ class ArrayOperators(NDArrayOperatorsMixin):
             if chosen is not NotImplemented:
                 chosen._is_scalar = False
             return chosen
-        if function is np.clip:
-            return _clip(self, *args, **kwargs)
         if function in _OF_ANY_OPERAND:
             return _OF_ANY_OPERAND[function](self, *args, **kwargs)
         if not args and "a" in kwargs:
@@ -471,6 +469,7 @@ def _moveaxis(x: ArrayOperators, /, source: Lengths, destination: Lengths) -> Ar
 
 #: These get the array that NumPy dispatched on, wherever it is among the arguments, and then those.
 _OF_ANY_OPERAND: dict[object, Callable[..., Any]] = {
+    np.clip: _clip,
     np.take_along_axis: indexing.take_along_axis,
     np.concatenate: joining.concatenate,
     np.stack: joining.stack,

@@ -20,7 +20,6 @@ import numpy as np
 from nonan._array.operands import Opaque
 from nonan._frameworks.formula import Formula
 from nonan._frameworks.trace import Framework
-from nonan._ir.graph import Graph
 from nonan._ir.resize import outline_of, renumbering, resized
 from nonan._ir.shapes import Mismatch, Shape
 from nonan._ir.views import slice_of
@@ -36,6 +35,7 @@ _OFFSETS = (0, 0, 1, 1, 0, 0)
 _FIRST_TO_GUARD = 4
 #: Two expressions that are equal at all of these are one length.
 _SAMPLES = (*range(1, 34), 1009, 10**6 + 3, 2**31 - 1)
+_CONTENTS = operator.attrgetter("inputs", "nodes", "results")
 
 
 class Recording(NamedTuple):
@@ -190,7 +190,7 @@ class Probe:
         by_name = {str(it): value for value, it in other.lengths.items()}
         new = {value: by_name.get(str(it), -1) for value, it in self.lengths.items()}
         first, second = own.formula.graph, others.formula.graph
-        if -1 in new.values() or not _are_alike(resized(first, new), second):
+        if -1 in new.values() or _CONTENTS(resized(first, new)) != _CONTENTS(second):
             return False
         later = renumbering(new)(outline_of(first).later_starts)
         # A length such as `n % 4` may be the same in both, and so be taken for a constant.
@@ -206,11 +206,6 @@ class Probe:
         graph = recording.formula.graph
         used = tuple(sorted(outline_of(graph).numbers().intersection(self.lengths)))
         return recording._replace(formula=Formula(graph, used, self.symbolic(used)))
-
-
-def _are_alike(first: Graph, second: Graph) -> bool:
-    parts = operator.attrgetter("inputs", "nodes", "results")
-    return bool(parts(first) == parts(second))
 
 
 def _bytes_of(leaf: Any) -> bytes | None:

@@ -105,10 +105,6 @@ class Node(NamedTuple):
     def is_input(self) -> bool:
         return self.op is INPUT or self.op is SCALAR
 
-    def as_input(self, index: int) -> "Node":
-        op = SCALAR if self.op is SCALAR else INPUT
-        return Node(op, self.dtype, self.shape, (), Params(index=index), self.order)
-
     def value(self) -> NDArray[Any]:
         """Of a literal or a size."""
         if self.op is SIZE:
@@ -121,7 +117,10 @@ def literal(value: NDArray[Any]) -> Node:
 
 
 def as_inputs(nodes: Iterable[Node]) -> tuple[Node, ...]:
-    return tuple(node.as_input(index) for index, node in enumerate(nodes))
+    return tuple(
+        Node(SCALAR if op is SCALAR else INPUT, dtype, shape, (), Params(index=index), order)
+        for index, (op, dtype, shape, _, _, order) in enumerate(nodes)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

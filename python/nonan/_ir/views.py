@@ -32,10 +32,6 @@ class Selection(NamedTuple):
         moved = (n for at, n in enumerate(self.source) if self.axes[at] != at)
         return self.takes_all() and self.shape == self.source and all(n == 1 for n in moved)
 
-    def pinned_lengths(self) -> list[int]:
-        """None: its starts and its steps are among its numbers, and its counts are its shape."""
-        return []
-
     def numbers(self) -> list[int]:
         """What `move_of` takes. The recorder gives the same for a key that it indexes with."""
         numbers = [0 if axis is None else axis + 1 for axis in self.axes]
@@ -81,9 +77,6 @@ class Reshape(NamedTuple):
 
     def is_identity(self) -> bool:
         return self.source == self.shape
-
-    def pinned_lengths(self) -> list[int]:
-        return [*self.source, *self.shape]
 
     def numbers(self) -> list[int]:
         return []

@@ -214,7 +214,9 @@ class Traced(ArrayOperators):
         if 0 in move.shape:
             return self._as_view(self.trace.zeros(self.dtype, move.shape))
         view = self._derive(VIEW, self.dtype, move.shape, move.numbers())
-        self.trace.pin(move.pinned_lengths())
+        # A selection's starts and steps are among its numbers, and its counts are its shape.
+        if isinstance(move, views.Reshape):
+            self.trace.pin([*move.source, *move.shape])
         return self._as_view(view)
 
     def _as_array(self, operand: Any) -> "Traced":
