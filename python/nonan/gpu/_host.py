@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nonan._array.operands import Refused, refuse_containers
+from nonan._ir.dtypes import native
 from nonan._nonan import make_room
 from nonan.gpu._shader.steps import type_name
 from nonan.gpu._storage import HostArray
@@ -19,7 +20,6 @@ def to_host(value: Any, dtype: DTypeLike | None = None) -> HostArray:
         raise Refused(refusal.kind, "the GPU", takes_containers=False) from None
     make_room()
     host = np.asarray(value, dtype)
-    if not host.dtype.isnative:
-        host = host.astype(host.dtype.newbyteorder("="))
+    host = host.astype(native(host.dtype), copy=False)
     type_name(host.dtype)
     return host

@@ -43,10 +43,9 @@ def take(source: View, positions: View) -> View:
         for first in range(0, end, room // size):
             shown = min(room // size, end - first)
             read, _ = _window(first, shown, size, limits.alignment)
-            parameters = shader.Parameters(first, shown, count, output_start, positions_start)
             device.driver.dispatch(
                 _pipeline(size),
-                parameters.to_bytes(),
+                shader.PARAMETERS.pack(first, shown, count, output_start, positions_start),
                 buffers,
                 [written, listed, read],
                 -(-count // WORKGROUP_SIZE),

@@ -4,7 +4,6 @@
 WGSL type that holds its bits.
 """
 
-import decimal
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -160,17 +159,12 @@ def _integer_values(name: str) -> Values:
 
 
 def _constants(width: int) -> Values:
-    def fixed(value: Fraction, places: int) -> str:
-        return literal(round(value * 2**places), width)
+    def fixed(value: str) -> str:
+        return literal(round(Fraction(value) * 2**width), width)
 
-    def arccot(n: int) -> Fraction:
-        terms = (Fraction((-1) ** k, (2 * k + 1) * n ** (2 * k + 1)) for k in range(20))
-        return sum(terms, Fraction(0))
-
-    root_two = Fraction(math.isqrt(2 << 128), 1 << 64)
     return _widths(width) | {
-        "log_two": fixed(Fraction(decimal.Context(prec=40).ln(2)), width),
-        "quarter_pi": fixed(4 * arccot(5) - arccot(239), width),  # Machin's formula
-        "root_two": literal(int(root_two * 2**31), 32),
-        "tan_eighth_pi": literal(int((root_two - 1) * 2**32), 32),
+        "log_two": fixed("0.693147180559945309417232121458"),
+        "quarter_pi": fixed("0.785398163397448309615660845820"),
+        "root_two": literal(int(math.sqrt(2) * 2**31), 32),
+        "tan_eighth_pi": literal(int((math.sqrt(2) - 1) * 2**32), 32),
     }

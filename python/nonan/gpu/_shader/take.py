@@ -1,7 +1,6 @@
 """The shader that copies elements from computed positions."""
 
 import struct
-from typing import NamedTuple
 
 from nonan.gpu._shader import library
 from nonan.gpu._shader.features import NONE
@@ -10,19 +9,9 @@ from nonan.gpu._shader.writer import WORKGROUP_SIZE
 
 POSITION_BYTES = 8
 WRITABLE = [True, False, False]
-
-
-class Parameters(NamedTuple):
-    #: The position of the first item that the source's binding shows, and how many it shows.
-    first: int
-    shown: int
-    #: How many items to write, and where they and their positions start in their bindings.
-    items: int
-    output_start: int
-    positions_start: int
-
-    def to_bytes(self) -> bytes:
-        return struct.pack("<q4I8x", *self)
+#: The position of the first item that the source's binding shows, and how many it shows; how many
+#: items to write, and where they and their positions start in their bindings.
+PARAMETERS = struct.Struct("<q4I8x")
 
 
 def source(size: int) -> str:
