@@ -6,6 +6,7 @@ replay.
 """
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -113,16 +114,9 @@ torch.library.register_autograd(
 _OP = torch.ops.nonan.formula.default
 
 
-class _Held:
-    """`torch.func` would take a tuple apart."""
-
-    def __init__(self, formula: Formula) -> None:
-        self.formula = formula
-
-
 class _Formula(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(held: "_Held", *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(held: SimpleNamespace, *tensors: Tensor) -> tuple[Tensor, ...]:
         graph, stand_ins, lengths = formula = held.formula
         # An exported program has only ops, and would take the gradients of plain ones.
         if _suit_kernels(tensors) or torch.compiler.is_exporting():
@@ -148,7 +142,7 @@ class _Formula(torch.autograd.Function):  # type: ignore[misc]
         return tuple(map(found.get, range(len(graph.results))))
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[int | None], held: _Held, *tensors: Tensor) -> Any:
+    def vmap(info: Any, axes: Sequence[int | None], held: SimpleNamespace, *tensors: Tensor) -> Any:
         pairs = zip(tensors, axes[1:], strict=True)
         moved = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
         are_batched = tuple(it is not None for it in axes[1:])
@@ -180,7 +174,8 @@ def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
     if has_backward:
         saves = None if is_direct else _saves(tensors)
         whole = formula.with_graph(with_residuals(formula.graph, saves))
-    results = (
-        _Direct.apply(whole, *tensors) if is_direct else _Formula.apply(_Held(whole), *tensors)
-    )
+    if is_direct:
+        results = _Direct.apply(whole, *tensors)
+    else:  # `torch.func` would take a tuple apart.
+        results = _Formula.apply(SimpleNamespace(formula=whole), *tensors)
     return results[: len(formula.graph.results)]  # type: ignore[no-any-return]

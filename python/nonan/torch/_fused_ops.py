@@ -55,9 +55,9 @@ def _softmax(dim: int, x: Tensor, mask: Tensor | None = None) -> Sequence[Tensor
     return [_masked(shares, is_live if mask is None else mask & is_live, 0), shares, _wide(top)]
 
 
-def _of_softmax(dim: int, g: Tensor, saved: Sequence[Tensor], *operands: Tensor) -> Tensor:
-    (shares, top), masks = saved, operands[1:]
-    is_kept = shares.logical_and(masks[0]) if masks else shares != 0
+def _of_softmax(dim: int, g: Tensor, saved: Sequence[Tensor], mask: Tensor | None = None) -> Tensor:
+    shares, top = saved
+    is_kept = shares != 0 if mask is None else shares.logical_and(mask)
     g = _masked(g, is_kept, 0)
     slopes = internals.softmax_backward(g, shares.to(g.dtype).expand_as(g), dim, g.dtype)
     return _masked(slopes, is_kept & (g.any(dim, keepdim=True) & (top != -math.inf)), 0)
@@ -80,9 +80,11 @@ def _logsumexp(dim: int, x: Tensor, mask: Tensor | None = None) -> Sequence[Tens
     return [torch.where(top == -math.inf, top, top + log), *saved]
 
 
-def _of_logsumexp(dim: int, g: Tensor, saved: Sequence[Tensor], *operands: Tensor) -> Tensor:
+def _of_logsumexp(
+    dim: int, g: Tensor, saved: Sequence[Tensor], mask: Tensor | None = None
+) -> Tensor:
     terms, share = saved
-    return _unless_removed(_scaled(terms, _times(g, share)), operands[1:])
+    return _masked(_scaled(terms, _times(g, share)), mask, 0)
 
 
 def _scaled(terms: Tensor, factor: Tensor) -> Tensor:
@@ -93,20 +95,17 @@ def _scaled(terms: Tensor, factor: Tensor) -> Tensor:
     return torch.mul(terms, factor, out=terms.new_empty(shape))
 
 
-def _unless_removed(x: Tensor, masks: Sequence[Tensor]) -> Tensor:
-    return _masked(x, masks[0] if masks else None, 0)
-
-
 def _log_softmax(dim: int, x: Tensor, mask: Tensor | None = None) -> Sequence[Tensor]:
     _, lowered, log, *saved = _state(dim, x, mask)
     return [_masked(lowered.sub_(log), mask, -math.inf), *saved]
 
 
-def _of_log_softmax(dim: int, g: Tensor, saved: Sequence[Tensor], *operands: Tensor) -> Tensor:
-    (terms, share), masks = saved, operands[1:]
-    g = _unless_removed(g, masks)
+def _of_log_softmax(
+    dim: int, g: Tensor, saved: Sequence[Tensor], mask: Tensor | None = None
+) -> Tensor:
+    (terms, share), g = saved, _masked(g, mask, 0)
     slopes = g.addcmul(terms, _times(_sum(g, dim), share).to(g.dtype), value=-1)
-    return _masked(slopes, masks[0] & (share != 0) if masks else share != 0, 0)
+    return _masked(slopes, share != 0 if mask is None else mask & (share != 0), 0)
 
 
 class _Labels(NamedTuple):
@@ -148,14 +147,14 @@ def _token_loss(
 
 
 def _of_token_loss(
-    dim: int, ignore_index: int | None, g: Tensor, saved: Sequence[Tensor], *operands: Tensor
+    dim: int, ignore_index: int | None, g: Tensor, saved: Sequence[Tensor], *given: Tensor
 ) -> Tensor:
-    others, share, rest = saved
+    (others, share, rest), (labels, *masks) = saved, given
     factor = _times(g, share)
     slopes = _scaled(others, factor)
-    places = _Labels.of(operands[1], slopes, dim, ignore_index).places
+    places = _Labels.of(labels, slopes, dim, ignore_index).places
     slopes.scatter_(dim, places, (-factor * rest).to(slopes.dtype))
-    return _unless_removed(slopes, operands[2:])
+    return _masked(slopes, masks[0], 0) if masks else slopes
 
 
 class _Passes(NamedTuple):
@@ -203,7 +202,7 @@ class FusedOps:
         options = [axis - ndim, *([params["ignore_index"]] if "ignore_index" in params else [])]
         if node.op is PULLBACK:
             g, count = operands[0], 1 + params["count"]
-            return _PASSES[name].backward(*options, g, operands[count:], *operands[1:count])
+            return _PASSES[name].backward(*options, g, operands[count:], *operands[2:count])
         key = (name, *options, *map(id, operands))
         if key not in self._forward:
             self._forward[key] = _PASSES[name].forward(*options, *operands), operands
