@@ -62,13 +62,23 @@ def instances() -> Iterator[tuple[list[str], Values]]:
         yield from _of_any_real(values)
         yield ["integer", "integer_sum", "counterparts/integer_exact"], values
     for values in map(_complex_values, COMPLEXES):
-        yield ["any_type", "counterparts/logical", "inexact", "smith"], values
+        yield from _of_any_type(values)
+        yield ["inexact", "smith"], values
         yield ["complex_number", "complex", "complex_quick", "complex_logarithm"], values
         yield ["counterparts/complex_powers"], values
 
 
+def _of_any_type(values: Values) -> Iterator[tuple[list[str], Values]]:
+    yield ["any_type", "counterparts/logical"], values
+    for op in [TABLE["mul_no_nan"]] if values["t"] in INTEGERS else TABLE.values():
+        if op.guard and op.arity == 2:
+            guard = {"guarded": "xy"[op.guard.operand], "unguarded": op.guard.unguarded}
+            yield ["guarded"], values | guard | {"function": op}
+
+
 def _of_any_real(values: Values) -> Iterator[tuple[list[str], Values]]:
-    yield ["any_type", "counterparts/logical", "real"], values
+    yield from _of_any_type(values)
+    yield ["real"], values
     for fold, opposite in ("max", "lowest"), ("min", "highest"):
         own = {"fold": fold, "opposite": opposite, "identity": values[opposite]}
         yield ["extreme"], values | own

@@ -1,13 +1,5 @@
 // The ops that every dtype derives alike. A boolean is a u32 that is 0 or 1.
 
-// A branch, so that a masked NaN does not take the threads beside it through the slow path.
-fn mul_no_nan_$t(x: $T, y: $T) -> $T {
-    if is_zero_$t(y) {
-        return $T();
-    }
-    return multiply_$t(x, y);
-}
-
 fn square_$t(x: $T) -> $T { return multiply_$t(x, x); }
 
 fn isfinite_$t(x: $T) -> u32 { return 1u ^ (isnan_$t(x) | isinf_$t(x)); }

@@ -8,7 +8,7 @@ fn log_$t(y: $T) -> $T { return times_log_$t(ONE_$t, y); }
 
 fn log1p_$t(y: $T) -> $T { return times_log1p_$t(ONE_$t, y); }
 
-// The guards are branches, as in `mul_no_nan`.
+// The guards are branches, as in guarded.wgsl.
 fn div_or_$t(x: $T, y: $T, fill: $T) -> $T {
     if is_zero_$t(y) {
         return fill;
@@ -16,30 +16,7 @@ fn div_or_$t(x: $T, y: $T, fill: $T) -> $T {
     return divide_$t(x, y);
 }
 
-fn div_no_nan_$t(x: $T, y: $T) -> $T { return div_or_$t(x, y, $T()); }
-
 fn reciprocal_no_nan_$t(x: $T) -> $T { return div_no_nan_$t(ONE_$t, x); }
-
-fn xdivy_$t(x: $T, y: $T) -> $T {
-    if is_zero_$t(x) {
-        return $T();
-    }
-    return divide_$t(x, y);
-}
-
-fn xlogy_$t(x: $T, y: $T) -> $T {
-    if is_zero_$t(x) {
-        return $T();
-    }
-    return times_log_$t(x, y);
-}
-
-fn xlog1py_$t(x: $T, y: $T) -> $T {
-    if is_zero_$t(x) {
-        return $T();
-    }
-    return times_log1p_$t(x, y);
-}
 
 fn chain_product_$t(x: $T, y: $T) -> $T {
     if is_zero_$t(x) {
