@@ -8,10 +8,7 @@ import pytest
 
 jax = pytest.importorskip("jax")
 
-from nonan.jax import (  # noqa: E402
-    _internals,
-    protect,
-)
+from nonan.jax import _internals, protect  # noqa: E402
 from protect import jax_roots, smooth  # noqa: E402
 from protect.jax_support import assert_close, is_finite, new_ref, normal, spoiled  # noqa: E402
 

@@ -1,11 +1,6 @@
 // Complex multiplication and division, by the rules in docs/functions.md, for x = a + bi and
 // y = c + di with parts of $precision bits. Each part of a result is correct to its sticky bit.
 
-struct Complex$w {
-    re: Number$w,
-    im: Number$w,
-}
-
 fn is_infinite_$w(z: Complex$w) -> bool {
     return (z.re.kind == INFINITE) | (z.im.kind == INFINITE);
 }

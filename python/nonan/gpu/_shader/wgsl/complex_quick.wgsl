@@ -23,17 +23,6 @@ struct Dot$W {
     truncated: bool,
 }
 
-// The bits of a $part and of a $t, which count only if `sure`.
-struct Attempt$w {
-    bits: U$w,
-    sure: bool,
-}
-
-struct ComplexAttempt$w {
-    bits: U$W,
-    sure: bool,
-}
-
 fn factor_$part(x: U$w) -> Factor$w {
     let field = (top_word_$w(x) >> ${field_shift}u) & ${top_field}u;
     let fraction = shl_$w(x, ${w}u - 1u - ${precision}u) & ~from_top_word_$w(0xc0000000u);
@@ -126,18 +115,16 @@ fn rounded_ratio_$part(dot: Dot$W, norm: Wide$W) -> Attempt$w {
     return Attempt$w(up.bits, up.sure & !near_tie & (was_lifted | is_zero_$W(x.digits)));
 }
 
-// Where d is zero, each part is its first term alone. Adding -0 leaves even a zero as it is.
-fn quick_product_$w(a: Factor$w, b: Factor$w, c: Factor$w, d: Factor$w) -> ComplexAttempt$w {
-    let real = d.exponent == EXPONENT_OF_ZERO;
-    let re = rounded_dot_$part(wide_sum_$W(
-        wide_product_$w(a, c, a.negative != c.negative),
-        wide_product_$w(b, d, (b.negative == d.negative) | real),
-    ));
-    let im = rounded_dot_$part(wide_sum_$W(
-        wide_product_$w(b, c, b.negative != c.negative),
-        wide_product_$w(a, d, (a.negative != d.negative) | real),
-    ));
-    return ComplexAttempt$w(U$W(re.bits, im.bits), re.sure & im.sure);
+// ac ± bd. Where d is zero, it is the first term alone. Adding -0 leaves even a zero as it is.
+fn wide_dot_$w(a: Factor$w, c: Factor$w, b: Factor$w, d: Factor$w, minus: bool) -> Dot$W {
+    let negative = ((b.negative != d.negative) != minus) | (d.exponent == EXPONENT_OF_ZERO);
+    return wide_sum_$W(wide_product_$w(a, c, a.negative != c.negative), wide_product_$w(b, d, negative));
+}
+
+fn quick_product_$w(a: Factor$w, b: Factor$w, c: Factor$w, d: Factor$w) -> Attempt$W {
+    let re = rounded_dot_$part(wide_dot_$w(a, c, b, d, true));
+    let im = rounded_dot_$part(wide_dot_$w(b, c, a, d, false));
+    return Attempt$W(U$W(re.bits, im.bits), re.sure & im.sure);
 }
 
 fn multiply_$t(x: U$W, y: U$W) -> U$W {
@@ -158,16 +145,9 @@ fn divide_$t(x: U$W, y: U$W) -> U$W {
     let b = factor_$part(imag_$t(x));
     let c = factor_$part(real_$t(y));
     let d = factor_$part(imag_$t(y));
-    let real = d.exponent == EXPONENT_OF_ZERO;
     let norm = lifted_$W(wide_norm_$w(c, d));
-    let re = rounded_ratio_$part(wide_sum_$W(
-        wide_product_$w(a, c, a.negative != c.negative),
-        wide_product_$w(b, d, (b.negative != d.negative) | real),
-    ), norm);
-    let im = rounded_ratio_$part(wide_sum_$W(
-        wide_product_$w(b, c, b.negative != c.negative),
-        wide_product_$w(a, d, (a.negative == d.negative) | real),
-    ), norm);
+    let re = rounded_ratio_$part(wide_dot_$w(a, c, b, d, false), norm);
+    let im = rounded_ratio_$part(wide_dot_$w(b, c, a, d, true), norm);
     var z = U$W(re.bits, im.bits);
     if !(are_usual_$w(a, b, c, d) & re.sure & im.sure) | is_zero_$t(y) {
         z = pack_$t(complex_quotient_$w(unpack_$t(x), unpack_$t(y)));

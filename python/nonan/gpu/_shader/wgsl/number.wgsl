@@ -12,6 +12,17 @@ struct Number$w {
     significand: U$w,
 }
 
+struct Complex$w {
+    re: Number$w,
+    im: Number$w,
+}
+
+// The bits of a real or complex result, which count only if `sure`.
+struct Attempt$w {
+    bits: U$w,
+    sure: bool,
+}
+
 fn top_bit_$w() -> U$w { return from_top_word_$w(0x80000000u); }
 
 // ±1 if `kind` is ORDINARY, else the zero, infinity or NaN of that sign.

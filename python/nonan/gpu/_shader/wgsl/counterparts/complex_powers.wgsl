@@ -27,34 +27,29 @@ fn sqrt_$t(bits: $T) -> $T {
     return pack_$t(Complex$w(pick_$w(large, small, z.re.negative), im));
 }
 
-struct WideComplex$w {
-    re: Number$W,
-    im: Number$W,
-}
-
 // Good to 2^(5 - $W) in norm. Far beyond every format's range, only the direction is kept, so that
 // no exponent overflows.
-fn wide_complex_product_$w(x: WideComplex$w, y: WideComplex$w) -> WideComplex$w {
+fn wide_complex_product_$w(x: Complex$W, y: Complex$W) -> Complex$W {
     var re = sum_$W(product_$W(x.re, y.re), negated_$W(product_$W(x.im, y.im)));
     var im = sum_$W(product_$W(x.re, y.im), product_$W(x.im, y.re));
     re.exponent = select(re.exponent, im.exponent, re.kind == ZERO);
     im.exponent = select(im.exponent, re.exponent, im.kind == ZERO);
     let top = max(re.exponent, im.exponent);
     let back = clamp(top, -0x100000, 0x100000) - top;
-    return WideComplex$w(scaled_$W(re, back), scaled_$W(im, back));
+    return Complex$W(scaled_$W(re, back), scaled_$W(im, back));
 }
 
 // By repeated squaring at twice the width, for 0 < |n| < 2^30. An infinity is boxed, as in a product.
 fn whole_power_$w(z: Complex$w, n: i32) -> Complex$w {
     let boxed = boxed_if_infinite_$w(z);
-    var base = WideComplex$w(widened_$w(boxed.re), widened_$w(boxed.im));
+    var base = Complex$W(widened_$w(boxed.re), widened_$w(boxed.im));
     if n < 0 {
         let norm = dot_$w(boxed.re, boxed.re, boxed.im, boxed.im);
         // A quotient has too few places for a large power, so Newton's method doubles them.
         let rough = quotient_$W(unit_$W(ORDINARY, false), norm);
         let excess = sum_$W(unit_$W(ORDINARY, false), negated_$W(product_$W(rough, norm)));
         let inverse = sum_$W(rough, product_$W(rough, excess));
-        base = WideComplex$w(product_$W(base.re, inverse), negated_$W(product_$W(base.im, inverse)));
+        base = Complex$W(product_$W(base.re, inverse), negated_$W(product_$W(base.im, inverse)));
     }
     var power = base;
     // Two turns for each bit below the leading one: a squaring, and a product if the bit is set.
@@ -67,7 +62,7 @@ fn whole_power_$w(z: Complex$w, n: i32) -> Complex$w {
         turns--;
         let squares = (turns & 1u) == 1u;
         if squares | (((size >> (turns / 2u)) & 1u) == 1u) {
-            let factor = WideComplex$w(pick_$W(base.re, power.re, squares), pick_$W(base.im, power.im, squares));
+            let factor = Complex$W(pick_$W(base.re, power.re, squares), pick_$W(base.im, power.im, squares));
             power = wide_complex_product_$w(power, factor);
         }
     }
