@@ -1,5 +1,6 @@
 """Runs programs on views of device memory."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -216,27 +217,26 @@ def _launch(
     original_terms: int | None = None,
     is_partial: bool = False,
 ) -> None:
-    device = _device.current()
-    bound = list(outputs)
-    bindings = list(range(len(outputs)))
-    layouts = [view.layout for view in outputs]
-    for view in inputs:
-        # A buffer cannot be bound for reading and for writing at once.
-        if view == outputs[0]:
-            bindings.append(0)
-        else:
-            view = copy(view) if view.buffer is outputs[0].buffer else view
-            bindings.append(len(bound))
-            bound.append(view)
-        layouts.append(view.layout)
-
-    launch = Launch(program, shape, tuple(layouts), tuple(bindings), original_terms, is_partial)
+    device, first = _device.current(), outputs[0]
+    # A buffer cannot be bound for reading and for writing at once.
+    inputs = [copy(it) if it.buffer is first.buffer and it != first else it for it in inputs]
+    bound = outputs + [it for it in inputs if it != first]
+    launch = Launch(program, shape, *places_of(outputs, inputs), original_terms, is_partial)
     dispatches, totals, terms = schedule(launch, device.limits)
     for array, layout in totals.items():
         bound[array] = _storage.allocate(layout)
     queue(device, dispatches, scalars, [view.buffer for view in bound])
     if totals:
         _merge(program, {array: bound[array] for array in totals}, outputs, terms, is_partial)
+
+
+def places_of(
+    outputs: list[View], inputs: list[View]
+) -> tuple[tuple[Layout, ...], tuple[int, ...]]:
+    """Their layouts and bindings. An input that is the first output shares its binding."""
+    free = itertools.count(len(outputs))
+    bindings = *range(len(outputs)), *[0 if it == outputs[0] else next(free) for it in inputs]
+    return tuple([it.layout for it in outputs + inputs]), bindings
 
 
 def queue(

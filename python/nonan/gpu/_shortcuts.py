@@ -58,17 +58,11 @@ def remember(
     segment = _execute.only_segment(program)
     if segment is None:
         return
-    arrays, layouts, bindings = [], [result.layout], [0]
-    for at in segment.inputs:
-        view = views[at]
-        assert view
-        if view != result:
-            if view.buffer is result.buffer:
-                return  # it has to be copied first
-            arrays.append(at)
-        layouts.append(view.layout)
-        bindings.append(0 if view == result else len(arrays))
-    launch = Launch(segment.program, result.layout.shape, tuple(layouts), tuple(bindings))
+    inputs = [view for at in segment.inputs if (view := views[at])]
+    if any(it.buffer is result.buffer and it != result for it in inputs):
+        return  # it has to be copied first
+    arrays = [at for at in segment.inputs if views[at] != result]
+    launch = Launch(segment.program, result.layout.shape, *_execute.places_of([result], inputs))
     dispatches = schedule(launch, _device.current().limits).dispatches
     scalars = [(at, program.steps[at].dtype) for at in segment.scalars]
     if len(known) >= _MAX_KEPT:
