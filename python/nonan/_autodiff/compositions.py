@@ -18,14 +18,13 @@ from nonan._autodiff.linear import (
     Auxiliary,
     cast,
     emit,
-    marked,
     product,
     reshaped,
     spread,
     unless,
     working,
 )
-from nonan._autodiff.point import Point
+from nonan._autodiff.point import Point, squared_modulus
 from nonan._autodiff.rules import name_of, rules_of
 from nonan._ir.cache import memoized
 from nonan._ir.dtypes import is_inexact
@@ -65,10 +64,6 @@ def _wide(x: Traced) -> Traced:
     return x.astype(working(x.dtype) if is_inexact(x.dtype) else x.dtype, copy=False)
 
 
-def _squared_size(x: Traced) -> Traced:
-    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-
-
 def _log_of_sum(x: Traced, y: Traced | float) -> Traced:
     """Of the two exponentials. Each branch is smooth up to the tie, as a `maximum` is not."""
     leads = x > y
@@ -79,7 +74,7 @@ def _log_of_sum(x: Traced, y: Traced | float) -> Traced:
 def _over_greatest(terms: Sequence[Traced]) -> tuple[list[Traced], Traced, Traced]:
     """The terms over the greatest, so that their squares are in range; their norm; and that."""
     greatest = reduce(xp.maximum, map(abs, terms))
-    greatest = marked(STOP_GRADIENT, xp.minimum(greatest, float(np.finfo(greatest.dtype).max)))
+    greatest = STOP_GRADIENT(xp.minimum(greatest, float(np.finfo(greatest.dtype).max)))
     shares = [ufuncs.xdivy(it, greatest) for it in terms]
     return shares, xp.sqrt(reduce(xp.add, (it * it for it in shares))), greatest
 
@@ -232,9 +227,9 @@ class _Rewriter:
             return None
         x, *others = self._operands(at)
         if name in MODULI or name in ("hypot", "euclidean"):
-            return sum(map(_squared_size, others), _squared_size(x))
+            return sum(map(squared_modulus, others), squared_modulus(x))
         if name == "norm":
-            return reshaped(_squared_size(x).sum(node.params["axes"], keepdims=True), node.shape)
+            return reshaped(squared_modulus(x).sum(node.params["axes"], keepdims=True), node.shape)
         if name == "weighted_std":
             operands = [x, *others]
             if node.params["fill"] == "operand":

@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
-from nonan._autodiff.linear import RESIDUAL, STOP_GRADIENT, marked, product, quotient, unless
+from nonan._autodiff.linear import RESIDUAL, STOP_GRADIENT, product, quotient, unless
 from nonan._autodiff.point import Point, Rule, finite_where
 from nonan._ir.graph import Node
 from nonan._ir.shapes import Axis
 from nonan._stats import windows
 from nonan._stats.groups import Rows, sum_of
 from nonan._stats.options import Window
-from nonan._stats.public import public
+from nonan._stats.public import public, public_like
 from nonan._stats.request import reduce
 from nonan._stats.scaling import ldexp
-from nonan._stats.statistic import FusedState, Reduction, State, Statistic, is_split
+from nonan._stats.statistic import FusedState, Reduction, State, Statistic, given_weights, is_split
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import is_mask, weights_at
 from nonan._trace.traced import Traced, step
@@ -131,14 +131,15 @@ def state_for_logs(r: Reduction, x: Traced, w: Traced | None) -> Exponentials | 
 class SoftmaxAt:
     """A softmax for the rules of a derivative. For a mask, it takes two residuals of each row."""
 
-    def __init__(self, p: Point, x: Traced, w: Traced | None) -> None:
+    def __init__(self, p: Point, place: int = 0) -> None:
+        x, w = p.operands[place], given_weights(p)
         self._p, self._x, self._w = p, p.whole(x.astype(p.dtype, copy=False)), w
         self.residuals: list[Traced] = []
         if is_mask(w):
             self._logits = _masked(self._x, w)
-            self._top = marked(RESIDUAL, marked(STOP_GRADIENT, p.greatest(self._logits)))
+            self._top = RESIDUAL(STOP_GRADIENT(p.greatest(self._logits)))
             self._terms = step("exp_below", self._logits, self._top, 0)
-            self._total = marked(RESIDUAL, p.total(self._terms))
+            self._total = RESIDUAL(p.total(self._terms))
             self.residuals = [self._top, self._total]
 
     @property
@@ -172,10 +173,6 @@ class SoftmaxAt:
         return finite_where(vanishes, xp.where(vanishes, limit, ufuncs.xdivy(shares, w)))
 
 
-def _at(p: Point) -> SoftmaxAt:
-    return SoftmaxAt(p, p.x, p.y if p.has_y else None)
-
-
 class SoftmaxFamily(Statistic):
     real_operands = slice(None)
 
@@ -183,7 +180,7 @@ class SoftmaxFamily(Statistic):
         return [state_for_logs(r, *operands)]
 
     def residuals(self, p: Point) -> list[Traced]:
-        return [] if "window" in p.node.params else _at(p).residuals
+        return [] if "window" in p.node.params else SoftmaxAt(p).residuals
 
 
 def portable_logs(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
@@ -227,12 +224,12 @@ class _Logsumexp(SoftmaxFamily):
         def in_logits(t: Traced, p: Point) -> Traced:
             if "window" in p.node.params:
                 return windows.of_logsumexp(product(t, weights_at(p)), p, weights_at(p))
-            return p.reduction(product(t, _at(p).shares()))
+            return p.reduction(product(t, SoftmaxAt(p).shares()))
 
         def in_weights(t: Traced, p: Point) -> Traced:
             if "window" in p.node.params:
                 return windows.of_logsumexp(t, p, weights_at(p))
-            return p.reduction(product(t, _at(p).per_weight()))
+            return p.reduction(product(t, SoftmaxAt(p).per_weight()))
 
         return [in_logits, in_weights]
 
@@ -261,18 +258,18 @@ class _Softmax(SoftmaxFamily):
 
     def residuals(self, p: Point) -> list[Traced]:
         """Its own value, unless that has been rounded to 16 bits."""
-        return [marked(RESIDUAL, p.z)] if p.node.dtype == p.dtype else _at(p).residuals
+        return [RESIDUAL(p.z)] if p.node.dtype == p.dtype else SoftmaxAt(p).residuals
 
     def rules(self) -> list[Rule]:
         def shares(p: Point) -> Traced:
-            return marked(RESIDUAL, p.z) if p.node.dtype == p.dtype else _at(p).shares()
+            return RESIDUAL(p.z) if p.node.dtype == p.dtype else SoftmaxAt(p).shares()
 
         def tangent(terms: Traced, p: Point) -> Traced:
             return terms - product(p.total(terms), shares(p))
 
         return [
             lambda t, p: tangent(product(t, shares(p)), p),
-            lambda t, p: tangent(product(t, _at(p).per_weight()), p),
+            lambda t, p: tangent(product(t, SoftmaxAt(p).per_weight()), p),
         ]
 
 
@@ -299,12 +296,12 @@ class _LogSoftmax(SoftmaxFamily):
     def rules(self) -> list[Rule]:
         def tangent(own: Traced, terms: Traced, p: Point) -> Traced:
             """What is removed stays at `-inf`, as does all of a row that has nothing else."""
-            is_fixed = _at(p).is_empty
-            return unless(is_fixed | (p.y == 0) if p.has_y else is_fixed, own - p.total(terms))
+            is_fixed, w = SoftmaxAt(p).is_empty, given_weights(p)
+            return unless(is_fixed if w is None else is_fixed | (w == 0), own - p.total(terms))
 
         return [
-            lambda t, p: tangent(t, product(t, _at(p).shares()), p),
-            lambda t, p: tangent(quotient(t, p.y), product(t, _at(p).per_weight()), p),
+            lambda t, p: tangent(t, product(t, SoftmaxAt(p).shares()), p),
+            lambda t, p: tangent(quotient(t, p.y), product(t, SoftmaxAt(p).per_weight()), p),
         ]
 
 
@@ -350,7 +347,7 @@ def logsumexp(
     return reduce(_LOGSUMEXP, (x, w), axis, keepdims, dim, by=by, groups=groups, window=window)
 
 
-@public
+@public_like(logsumexp)
 def softmax(
     x: ArrayLike,
     w: ArrayLike | None = None,
@@ -361,11 +358,6 @@ def softmax(
     groups: int | None = None,
 ) -> Any:
     """Return ``w * exp(x) / sum(w * exp(x))``, which is 0 for each element that is removed.
-
-    Parameters
-    ----------
-    x : array_like
-        Real logits.
 
     Returns
     -------
@@ -388,7 +380,7 @@ def softmax(
     return reduce(_SOFTMAX, (x, w), axis, True, dim, by=by, groups=groups)
 
 
-@public
+@public_like(logsumexp)
 def log_softmax(
     x: ArrayLike,
     w: ArrayLike | None = None,
@@ -399,11 +391,6 @@ def log_softmax(
     groups: int | None = None,
 ) -> Any:
     """Return the logarithm of `softmax`, which is ``-inf`` for what is removed.
-
-    Parameters
-    ----------
-    x : array_like
-        Real logits.
 
     Returns
     -------

@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 
 from nonan._array.functions import ufuncs, xp
 from nonan._array.operands import as_array
-from nonan._autodiff.linear import STOP_GRADIENT, emit, marked, spread, unless, working
-from nonan._autodiff.point import Rule
+from nonan._autodiff.linear import STOP_GRADIENT, emit, spread, unless, working
+from nonan._autodiff.point import Rule, squared_modulus
 from nonan._autodiff.products import matrix_product
 from nonan._compile.calls import KERNELS
 from nonan._compile.executables import run_fused
@@ -26,8 +26,8 @@ from nonan._ir.ops import ARANGE, INPUT, Composite, Kind, Target, primitive
 from nonan._ir.shapes import Mismatch, Shape
 from nonan._stats.covariance import weighted_corr, weighted_cov, within_one
 from nonan._stats.moments import are_not_counts, is_used_up
-from nonan._stats.public import public
-from nonan._stats.scaling import on_parts, scale_for, squared_modulus
+from nonan._stats.public import public, public_like
+from nonan._stats.scaling import on_parts, scale_for, times_both
 from nonan._stats.sums import weighted_mean
 from nonan._stats.totals import greatest_of
 from nonan._trace.call import trace_among
@@ -118,10 +118,6 @@ def _graph_of(call: Matrix, forms: tuple[Node, ...]) -> Graph:
     return make_graph(checked, forms)
 
 
-def _constant(x: Traced) -> Traced:
-    return marked(STOP_GRADIENT, x)
-
-
 class _Sums:
     """Over the rows of each pair. Those of one column have it in the row of the matrix."""
 
@@ -131,15 +127,15 @@ class _Sums:
         self._kept, self._top, counts = is_kept.astype(real), trace.number(1, real), is_kept
         if w is not None:
             w = xp.where(w == w, w, 0) if call.skipna else w
-            top = _constant(greatest_of(abs(w), rows))
+            top = STOP_GRADIENT(greatest_of(abs(w), rows))
             self._top, counts = xp.where(top == 0, 1, top), is_kept & (w != 0)
             w = w / self._top
         weighted: Callable[[Traced], Traced] = (lambda it: it) if w is None else partial(_times, w)
         is_used = counts & xp.isfinite(x)
         size = greatest_of(xp.where(is_used, abs(x), 0), rows)
-        self._scale = _constant(scale_for(size))
+        self._scale = STOP_GRADIENT(scale_for(size))
         shares = is_used if w is None else xp.where(is_used, abs(w), 0)
-        centre = _constant(weighted_mean(x, shares, axis=rows, keepdims=True))
+        centre = STOP_GRADIENT(weighted_mean(x, shares, axis=rows, keepdims=True))
         scaled = partial(on_parts, lambda it: it * self._scale)
         d = scaled(x) - scaled(centre)
         d = xp.where(is_kept, d, 0)
@@ -175,19 +171,14 @@ class _Sums:
             is_flat = (is_flat | is_flat.mT) & (spread == spread)
             size = xp.sqrt(xp.where(is_flat, 1, own))
             value = on_parts(lambda it: it / (size * size.mT), spread)
-            value = value + _constant(within_one(value) - value)
+            value = value + STOP_GRADIENT(within_one(value) - value)
             value = xp.where(_is_diagonal(value) & (value == value), 1, value)
             return xp.where(is_flat, fill, value), xp.minimum(kept, kept.mT)
         divisor, is_empty = self._divisor()
         scale = 1 / self._scale
-        is_mixed = (scale > 1) != (scale.mT > 1)
-
-        def restored(part: Traced) -> Traced:
-            part = part / divisor
-            return xp.where(is_mixed, part * (scale * scale.mT), part * scale * scale.mT)
-
+        value = times_both(scale, scale.mT, on_parts(xp.divide, spread, divisor))
         kept = xp.where(self._count > call.ddof, xp.minimum(kept, abs(divisor / weight)), kept)
-        value = xp.where(is_empty, fill, on_parts(restored, spread))
+        value = xp.where(is_empty, fill, value)
         if call.ddof and not call.reliability:
             is_wrong = are_not_counts(divisor * self._top, self._count, call.ddof, own.dtype)
             value = xp.where(is_wrong, math.nan, value)
@@ -299,7 +290,7 @@ def covariance_matrix(
     return Matrix(False, bool(skipna), fill, ddof, bool(reliability)).dispatch(x, w)
 
 
-@public
+@public_like(covariance_matrix)
 def correlation_matrix(
     x: ArrayLike, w: ArrayLike | None = None, *, skipna: bool = False, fill: complex | None = None
 ) -> Any:
@@ -307,10 +298,6 @@ def correlation_matrix(
 
     Parameters
     ----------
-    x : array_like
-        Observations in rows, and variables in columns. Any axes before those are a batch.
-    w : array_like, optional
-        A mask or a weight for each row. A zero removes its row, whatever that holds.
     skipna : bool, optional
         Also remove from each pair the rows in which it has a NaN, as ``DataFrame.corr`` does.
     fill : scalar, optional

@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import cast, reshaped, spread, working
+from nonan._autodiff.linear import cast, in_precision, reshaped, spread, working
 from nonan._autodiff.point import Point
 from nonan._compile.executables import run_fused
 from nonan._ir.dtypes import DType
@@ -241,14 +241,10 @@ class Statistic(Composite):
             return WindowedPoint(node, operands, value)
         return GroupedPoint(node, operands, value) if "by" in node.params else None
 
-    def weights(self, p: Point) -> Traced | None:
-        has_weights = self.is_weighted and len(p.operands) == len(self.operand_names)
-        return p.operands[-1] if has_weights else None
-
     def discards(self, place: int, p: Point) -> Traced | None:
         if not self.is_weighted or place == len(self.operand_names) - 1:
             return None
-        masks = [] if (w := self.weights(p)) is None else [w == 0]
+        masks = [] if (w := given_weights(p)) is None else [w == 0]
         masks += [it != it for it in p.operands if p.node.params["skipna"]]
         return reduce(xp.bitwise_or, masks) if masks else None
 
@@ -320,11 +316,7 @@ class Statistic(Composite):
 
     def _in_common(self, r: Reduction, x: Any, *others: Traced | None) -> list[Traced | None]:
         """In the working precision, still real or masks, in one shape, with `skipna` applied."""
-        part = np.finfo(r.working).dtype
-
-        def worked(it: Traced) -> Traced:
-            return it.astype(np.result_type(part, 1j) if it.dtype.kind == "c" else part, copy=False)
-
+        worked = partial(in_precision, r.working)
         x = worked(x)
         rest = [it if it is None or it.dtype.kind == "b" else worked(it) for it in others]
         if r.skipna:
@@ -335,3 +327,10 @@ class Statistic(Composite):
         for it in rest:
             x = x if it is None else x.broadcast_against(it)
         return [x, *(it if it is None else it.broadcast_against(x) for it in rest)]
+
+
+def given_weights(p: Point) -> Traced | None:
+    statistic = p.node.op
+    assert isinstance(statistic, Statistic)
+    has_weights = statistic.is_weighted and len(p.operands) == len(statistic.operand_names)
+    return p.operands[-1] if has_weights else None

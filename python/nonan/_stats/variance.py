@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,15 +16,14 @@ from nonan._stats import totals
 from nonan._stats.moments import Moments, are_not_counts, is_spent_by, is_used_up
 from nonan._stats.norms import normalize
 from nonan._stats.options import Window
-from nonan._stats.public import public
+from nonan._stats.public import public, public_like
 from nonan._stats.request import reduce
 from nonan._stats.scaling import exponent_of, ldexp, parts_of, root, scale_for
-from nonan._stats.statistic import Reduction, Statistic, is_split
+from nonan._stats.statistic import Reduction, Statistic, given_weights, is_split
 from nonan._stats.sums import deviations_at, shares_at
 from nonan._stats.totals import greatest_of
 from nonan._stats.weights import (
     HEADROOM,
-    given_weights,
     is_mask,
     of_weight,
     over_total,
@@ -86,7 +85,7 @@ class _Variance(Statistic):
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:
         scaled = portable_weights(r, x, w)
-        deviations, back = Deviations.of(r, x, w, scaled)
+        deviations, back = portable_deviations(r, x, w, scaled)
         sizes = abs(deviations)
 
         def restored(value: Traced) -> Traced:
@@ -121,24 +120,20 @@ class _Variance(Statistic):
 _Scaled = tuple[Traced | None, Traced]
 
 
-class Deviations(NamedTuple):
-    """From the mean, in plain ops: scaled so that their squares are in range, and the way back."""
-
-    values: Traced
-    back: Traced
-
-    @classmethod
-    def of(cls, r: Reduction, x: Traced, w: Traced | None, scaled: _Scaled) -> "Deviations":
-        mean = portable_mean(r, x, *scaled)
-        # A deviation from a large mean could overflow.
-        half = xp.where(abs(mean) > 1, 0.5, scaled[1].dtype.type(1))
-        x = x * half - mean * half
-        x = x if w is None else xp.where(w == 0, 0, x)
-        scale = scale_for(greatest_of(abs(x), r.rows))
-        x = x * scale
-        # That takes out the rounding of the mean.
-        drift = _over(r, x, *scaled)
-        return cls(x - xp.where(xp.isfinite(drift), drift, 0), 1 / (scale * half))
+def portable_deviations(
+    r: Reduction, x: Traced, w: Traced | None, scaled: _Scaled
+) -> tuple[Traced, Traced]:
+    """From the mean, in plain ops: scaled so that their squares are in range; and the way back."""
+    mean = portable_mean(r, x, *scaled)
+    # A deviation from a large mean could overflow.
+    half = xp.where(abs(mean) > 1, 0.5, scaled[1].dtype.type(1))
+    x = x * half - mean * half
+    x = x if w is None else xp.where(w == 0, 0, x)
+    scale = scale_for(greatest_of(abs(x), r.rows))
+    x = x * scale
+    # That takes out the rounding of the mean.
+    drift = _over(r, x, *scaled)
+    return x - xp.where(xp.isfinite(drift), drift, 0), 1 / (scale * half)
 
 
 def over_divisor(
@@ -321,8 +316,6 @@ def weighted_var(
 
     Parameters
     ----------
-    x : array_like
-        The values.
     fill : scalar, optional
         The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
         but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
@@ -349,7 +342,7 @@ def weighted_var(
     return reduce(_VARIANCE, (x, w), axis, keepdims, dim, fill, options, by, groups, window)
 
 
-@public
+@public_like(weighted_var)
 def weighted_std(
     x: ArrayLike,
     w: ArrayLike | None = None,
@@ -366,15 +359,6 @@ def weighted_std(
     window: int | str | Window | None = None,
 ) -> Any:
     """Return the root of `weighted_var`, even where that is out of range.
-
-    Parameters
-    ----------
-    x : array_like
-        The values.
-    fill : scalar, optional
-        The result where the weights add up to zero, or `ddof` uses them up. By default it is 0,
-        but NaN or the container's missing value with `skipna`, or for pandas, xarray or masked
-        operands.
 
     Returns
     -------

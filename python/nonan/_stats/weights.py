@@ -6,10 +6,10 @@ from functools import reduce
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._autodiff.linear import product, quotient, unless
+from nonan._autodiff.linear import in_precision, product, quotient, unless
 from nonan._autodiff.point import Point, finite_where
 from nonan._stats.scaling import on_parts
-from nonan._stats.statistic import Reduction, Statistic
+from nonan._stats.statistic import Reduction, given_weights
 from nonan._stats.totals import greatest_of, one
 from nonan._trace.traced import Traced, step
 
@@ -24,9 +24,7 @@ def is_mask(w: Traced | None) -> bool:
 def remaining(r: Reduction, x: Traced, w: Traced | None) -> tuple[Traced, Traced]:
     """In the working precision, still real or complex, with the weight 0 for what is skipped."""
     may_be_nan = w is not None and w.dtype.kind not in "biu"
-    w = one(x) if w is None else w
-    x = r.worked(x)
-    w = w.astype(r.working if w.dtype.kind == "c" else np.finfo(r.working).dtype, copy=False)
+    x, w = r.worked(x), in_precision(r.working, one(x) if w is None else w)
     if r.skipna:
         w = _skip_nan(x, _skip_nan(w, w) if may_be_nan else w)
     return x, w
@@ -66,26 +64,16 @@ def portable_mean(r: Reduction, x: Traced, w: Traced | None, weight: Traced) -> 
     A rough mean comes of terms that are divided first. The mean of the deviations corrects it.
     """
     share, most = 1 / weight, float(np.finfo(weight.dtype).max)
+    kept = w if w is None or is_mask(w) else w != 0
     # In halves, or roundings could carry the greatest numbers out of range.
-    half = _kept_sum(r, x * (share / 2 if is_mask(w) else w * (share / 2)), w)
+    half = portable_sum(r, x * (share / 2 if is_mask(w) else w * (share / 2)), kept)
     rough = on_parts(lambda it: xp.where(xp.isinf(it), it, xp.clip(it * 2, -most, most)), half)
     # Small deviations would underflow if they were divided first, and large ones overflow if not.
     is_large = abs(rough) > 1
     early = xp.where(is_large, share, 1)
     terms = (x - rough) * (early if is_mask(w) else w * early)
-    mean = rough + _kept_sum(r, terms, w) / xp.where(is_large, 1, weight)
+    mean = rough + portable_sum(r, terms, kept) / xp.where(is_large, 1, weight)
     return xp.where(xp.isfinite(mean), mean, rough)
-
-
-def _kept_sum(r: Reduction, terms: Traced, w: Traced | None) -> Traced:
-    if w is not None:
-        terms = xp.where(w, terms, 0) if is_mask(w) else unless(w == 0, terms)
-    return r.sum(terms)
-
-
-def given_weights(p: Point) -> Traced | None:
-    assert isinstance(p.node.op, Statistic)
-    return p.node.op.weights(p)
 
 
 def _is_kept(p: Point) -> Traced:
