@@ -271,7 +271,7 @@ formula = with_cell()
 )
 def test_a_body_that_gets_hold_of_an_alias_between_calls(change, hashed):
     state = np.ones(5000)
-    scope = {"types": types, "it": functools.partial(state[:].put, 777, 0).__call__}
+    scope = {"__name__": "model", "types": types, "it": functools.partial(state[:].put, 777, 0)}
     exec(LATE, scope)
     fused = nonan.fuse(scope["formula"])
     for _ in range(4):

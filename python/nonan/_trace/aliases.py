@@ -39,7 +39,7 @@ _TOOLS |= {("collections", "_tuplegetter"), ("_collections", "_tuplegetter")}
 _INERT = {*map(id, (Traced, bool, bytes, complex, float, int, str, type(None), *np.ScalarType))}
 _INERT -= {id(memoryview), id(np.object_), id(np.void)}
 _INERT |= {id(types.GetSetDescriptorType), id(types.MemberDescriptorType)}
-_INERT |= {*map(id, (range, re.Pattern, types.EllipsisType))}
+_INERT |= {*map(id, (range, re.Pattern, types.EllipsisType, types.WrapperDescriptorType))}
 #: The collector sees all that these hold, as it does for a class that is written in Python.
 _CONTAINERS = {*map(id, (dict, frozenset, list, set, tuple))}
 _CONTAINERS |= {*map(id, (collections.defaultdict, collections.deque, collections.OrderedDict))}
@@ -205,7 +205,8 @@ def _is_of_library(value: Any) -> bool:
     if kind is np.ufunc:  # That of `np.frompyfunc` calls back.
         return not value.__name__.endswith("(vectorized)")
     if kind is types.BuiltinFunctionType:
-        return type(value.__self__) is types.ModuleType and _is_of_library(value.__self__)
+        owner = value.__self__
+        return issubclass(type(owner), type | types.ModuleType) and _is_of_library(owner)
     if issubclass(kind, type):
         home = type.__getattribute__(value, "__dict__").get("__module__")
         return not _is_in_python(value) or _home(home) in _LIBRARIES
