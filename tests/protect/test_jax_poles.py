@@ -102,12 +102,20 @@ def unit(x, r):
         lambda x, r: x / (r + (r == 0)) * jnp.sin(r),
         lambda x, r: jnp.where(r > 1e-8, x / r, 0) * jnp.sin(r),
         lambda x, r: x / jnp.where(r < 1e-8, 1, r) * jnp.sin(r),
-        lambda x, _: jnp.real(unit(x + 0j, abs(x + 0j)) * abs(x + 0j)),
     ],
 )
 @pytest.mark.sweep(2)
 def test_a_norm_keeps_its_nan_beside_a_comparison_that_switches(function):
     assert np.isnan(both_modes(lambda x: function(x, modulus(x)), 0)).all()
+
+
+def test_a_complex_modulus_that_multiplies_a_patch_gets_jaxs_own_slopes():
+    def function(x):
+        return jnp.real(unit(x + 0j, abs(x + 0j)) * abs(x + 0j))
+
+    own = [it(function)(np.float32(0)) for it in (jax.grad, jax.jacfwd)]
+    assert np.isnan(own[0])
+    np.testing.assert_array_equal(both_modes(function, 0), own)
 
 
 @pytest.mark.parametrize(
