@@ -167,10 +167,6 @@ pub static TABLE: &[Op] = &[
     Op::sum("sum", Widened, |dtype| sums::reducer(Finish::Sum, dtype)),
     Op::sum("mean", Inexact, |dtype| sums::reducer(Finish::Mean, dtype)),
     Op::sum("residual", Unchanged, |dtype| sums::reducer(Finish::Residual, dtype)),
-    // Only the GPU's statistics take these. The CPU's have states.
-    Op::sum("rough_sum", Unchanged, |_| None),
-    Op::sum("loose_sum", Unchanged, |_| None),
-    Op::sum("loose_residual", Unchanged, |_| None),
     Op::reduction("max", "max", Unchanged, |dtype| extremes::reducer(Greatest, dtype))
         .complex(Refused),
     Op::reduction("min", "min", Unchanged, |dtype| extremes::reducer(Least, dtype))

@@ -22,7 +22,7 @@ from verify.gpu_functions import ufunc_of
 
 ROOT = Path(__file__).parents[2]
 #: The reductions that only the statistics use, of float64.
-INNER_SUMS = ("residual", "rough_sum", "loose_sum", "loose_residual")
+INNER_SUMS = ("residual",)
 
 
 def every(*kinds):

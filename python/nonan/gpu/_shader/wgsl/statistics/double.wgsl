@@ -22,15 +22,3 @@ fn weighted_square_float64(x: U64, centre: U64, w: U64) -> U64 {
 fn finish_residual_float64(total: Total128, count: U64) -> U64 {
     return residual_128(value_of_total_128(total));
 }
-
-fn finish_rough_sum_float64(total: Total128, count: U64) -> U64 {
-    return finish_sum_float64(total, count);
-}
-
-fn finish_loose_sum_float64(total: Total128, count: U64) -> U64 {
-    return finish_sum_float64(total, count);
-}
-
-fn finish_loose_residual_float64(total: Total128, count: U64) -> U64 {
-    return finish_residual_float64(total, count);
-}
