@@ -80,7 +80,7 @@ def _of_product(node: Node, *still: Mask) -> Mask:
     if name == "Div":
         zeros[1] = False
     elif name != "Mul":
-        still, zeros = [*map(_all_along, still, (-1, -2))], [*map(_all_along, zeros, (-1, -2))]
+        still, zeros = (*map(_all_along, still, (-1, -2)),), [*map(_all_along, zeros, (-1, -2))]
     return _both(*still) | zeros[0] | zeros[1]
 
 
