@@ -33,17 +33,8 @@ pub fn call<'py, const N: usize>(
     function: &Bound<'py, PyAny>,
     args: [&Bound<'py, PyAny>; N],
 ) -> PyResult<Bound<'py, PyAny>> {
-    type Variadic = unsafe extern "C-unwind" fn(*mut PyObject, ...) -> *mut PyObject;
-    const { assert!(N <= 2) };
-    let arg = |i: usize| args.get(i).map_or(std::ptr::null_mut(), |it| it.as_ptr());
-    // SAFETY: the same C function, declared as one that may unwind. Its arguments are live objects
-    // up to the first null, and it returns a new reference or sets an error.
-    unsafe {
-        let call: Variadic = std::mem::transmute(ffi::PyObject_CallFunctionObjArgs as *const ());
-        let call = std::hint::black_box(call);
-        let result = parking_at_exit(|| call(function.as_ptr(), arg(0), arg(1), arg(2)));
-        Bound::from_owned_ptr_or_err(function.py(), result)
-    }
+    let args = without_collection(function.py(), || PyTuple::new(function.py(), args))?;
+    call_with(function, &args, None)
 }
 
 /// `function(*args, **keywords)`.
@@ -55,7 +46,8 @@ pub fn call_with<'py>(
     type Call =
         unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> *mut PyObject;
     let keywords = keywords.map_or(std::ptr::null_mut(), Bound::as_ptr);
-    // SAFETY: as in `call`, with a tuple, and a dict or null.
+    // SAFETY: the same C function, declared as one that may unwind. It takes a tuple, and a dict or
+    // null, and returns a new reference or sets an error.
     unsafe {
         let call: Call = std::mem::transmute(ffi::PyObject_Call as *const ());
         let call = std::hint::black_box(call);
