@@ -1,11 +1,12 @@
-//! The operands that the fast path takes: plain arrays, and scalars that NumPy casts in silence.
+//! The arguments of a vectorcall, and the operands among them that the fast path takes: plain
+//! arrays, and scalars that NumPy casts in silence.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::slice;
 
-use numpy::npyffi::{NPY_TYPES, PY_ARRAY_API, PyArrayObject};
-use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use numpy::npyffi::{NPY_TYPES, PY_ARRAY_API};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -79,49 +80,70 @@ pub fn dtype_numbered(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyArr
     }
 }
 
-/// # Safety
-/// `names` must be null, or a vectorcall's tuple of names.
-#[inline(always)]
-pub unsafe fn keyword_names<'py>(
-    py: Python<'py>,
-    names: *mut PyObject,
-) -> Option<Borrowed<'py, 'py, PyTuple>> {
-    // SAFETY: the caller's conditions.
-    unsafe { Borrowed::from_ptr_or_opt(py, names).map(|it| it.cast_unchecked()) }
+pub type Object<'a, 'py> = Borrowed<'a, 'py, PyAny>;
+
+/// The arguments of a vectorcall.
+#[derive(Clone, Copy)]
+pub struct Given<'py> {
+    /// So many positional ones, and then the values of the keywords.
+    pub all: &'py [Object<'py, 'py>],
+    pub count: usize,
+    names: Option<Borrowed<'py, 'py, PyTuple>>,
+}
+
+impl<'py> Given<'py> {
+    /// # Safety
+    /// They must be those of a vectorcall that outlasts the result, with no flag in `count`.
+    #[inline(always)]
+    pub unsafe fn of(
+        py: Python<'py>,
+        args: *const *mut PyObject,
+        count: usize,
+        names: *mut PyObject,
+    ) -> Self {
+        // SAFETY: null or a tuple; and `count` objects, with one more for each name. A `Borrowed` is
+        // a transparent pointer to one.
+        unsafe {
+            let names = Borrowed::from_ptr_or_opt(py, names).map(|it| it.cast_unchecked());
+            let all = match count + names.map_or(0, |it| PyTupleMethods::len(&*it)) {
+                0 => &[],
+                len => slice::from_raw_parts(args.cast(), len),
+            };
+            Self { all, count, names }
+        }
+    }
+
+    #[inline(always)]
+    pub fn names(&self) -> impl Iterator<Item = Object<'_, 'py>> {
+        self.names.iter().flat_map(|it| it.iter_borrowed())
+    }
+}
+
+/// `name` must be a keyword's.
+pub fn is_named(name: Object<'_, '_>, wanted: &CStr) -> bool {
+    // SAFETY: a live string, and a C one.
+    unsafe { ffi::PyUnicode_CompareWithASCIIString(name.as_ptr(), wanted.as_ptr()) == 0 }
 }
 
 /// An exact `ndarray` in native byte order, with its class and its flags.
-///
-/// # Safety
-/// The object must live, with its shape unchanged, as long as the result is used.
 #[inline(always)]
-pub unsafe fn plain_array<'a>(
-    py: Python<'_>,
-    object: *mut PyObject,
-) -> Option<(Strided<'a>, Class, c_int)> {
-    // SAFETY: the caller's object, which is first seen to be an array.
-    unsafe {
-        is_exact_array(py, object).then_some(())?;
-        let fields = &(*object.cast::<PyArrayObject>()).fields;
-        let descr = Borrowed::from_ptr(py, fields.descr.cast()).cast_unchecked::<PyArrayDescr>();
-        (descr.is_native_byteorder() != Some(false)).then_some(())?;
-        let dtype = dtype_of(&descr)?;
-        let class = Class::of(descr.num(), dtype);
-        let (shape, strides): (&[usize], &[isize]) = match fields.nd as usize {
-            0 => (&[], &[]),
-            ndim => (
-                slice::from_raw_parts(fields.dimensions.cast(), ndim),
-                slice::from_raw_parts(fields.strides, ndim),
-            ),
-        };
-        let array = Strided {
-            start: fields.data.cast(),
-            dtype,
-            shape,
-            strides,
-        };
-        Some((array, class, fields.flags))
-    }
+pub fn plain_array<'a>(object: &'a Bound<'_, PyAny>) -> Option<(Strided<'a>, Class, c_int)> {
+    // SAFETY: a live object, which is first seen to be an array.
+    let (array, fields, descr) = unsafe {
+        is_exact_array(object.py(), object.as_ptr()).then_some(())?;
+        let array = object.cast_unchecked::<PyUntypedArray>();
+        let fields = &(*array.as_array_ptr()).fields;
+        let descr = Borrowed::from_ptr(object.py(), fields.descr.cast());
+        (array, fields, descr.cast_unchecked::<PyArrayDescr>())
+    };
+    (descr.is_native_byteorder() != Some(false)).then_some(())?;
+    let array = Strided {
+        start: fields.data.cast(),
+        dtype: dtype_of(&descr)?,
+        shape: array.shape(),
+        strides: array.strides(),
+    };
+    Some((array, Class::of(descr.num(), array.dtype), fields.flags))
 }
 
 /// A Python or NumPy number, with its class, and as it is held in C.
@@ -179,25 +201,23 @@ unsafe fn value_of(scalar: *mut PyObject, size: usize) -> [u64; 2] {
     }
 }
 
-impl Argument<'_> {
-    /// # Safety
-    /// As for [`plain_array`].
+impl<'a> Argument<'a> {
     #[inline(always)]
-    pub unsafe fn of(py: Python<'_>, object: *mut PyObject) -> Option<Self> {
-        // SAFETY: the caller's conditions.
-        unsafe {
-            if let Some((array, class, _)) = plain_array(py, object) {
-                let value = Value::Array(array);
-                return Some(Self { class, value });
-            }
-            let bfloat16 = || {
+    pub fn of(object: &'a Bound<'_, PyAny>) -> Option<Self> {
+        if let Some((array, class, _)) = plain_array(object) {
+            let value = Value::Array(array);
+            return Some(Self { class, value });
+        }
+        let (py, object) = (object.py(), object.as_ptr());
+        // SAFETY: a live object, whose class is checked before its value is read.
+        let (class, dtype, words) = unsafe {
+            plain_scalar(py, object).or_else(|| {
                 is_bfloat16_class(ffi::Py_TYPE(object))
                     .then(|| (Class::BFLOAT16, DType::BFloat16, value_of(object, 2)))
-            };
-            let (class, dtype, words) = plain_scalar(py, object).or_else(bfloat16)?;
-            let value = Value::Scalar(dtype, words);
-            Some(Self { class, value })
-        }
+            })?
+        };
+        let value = Value::Scalar(dtype, words);
+        Some(Self { class, value })
     }
 
     pub fn dtype(&self) -> DType {

@@ -3,9 +3,7 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::offset_of;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null;
-use std::slice;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, PyObject};
@@ -16,10 +14,10 @@ use smallvec::SmallVec;
 use super::hooks::{hooks, op_id};
 use super::indexing::index;
 use super::loops::Function;
-use super::shortcuts::{Object, Outcome, apply, cast, reduce};
-use super::traced::{Traced, deallocate, is_traced};
-use crate::python::arguments::keyword_names;
-use crate::python::errors::{internal_error, into_raw};
+use super::shortcuts::{Outcome, apply, apply_ufunc, cast, reduce};
+use super::traced::{Traced, deallocate};
+use crate::python::arguments::{Given, Object};
+use crate::python::errors::{into_raw, unless_panic};
 use crate::python::exit;
 
 type Answer<'py> = PyResult<Bound<'py, PyAny>>;
@@ -29,8 +27,7 @@ type Answer<'py> = PyResult<Bound<'py, PyAny>>;
 unsafe fn answer(work: impl FnOnce(Python<'_>) -> Answer<'_>) -> *mut PyObject {
     // SAFETY: Python has called the caller.
     let py = unsafe { Python::assume_attached() };
-    let outcome = catch_unwind(AssertUnwindSafe(|| work(py)));
-    into_raw(py, outcome.unwrap_or_else(|_| Err(internal_error())))
+    into_raw(py, unless_panic(|| work(py)))
 }
 
 /// The base's method of this name. The values of the keywords follow the other arguments.
@@ -57,7 +54,7 @@ unsafe fn operate<const N: usize>(
             let mut objects = operands.map(|it| Borrowed::from_ptr(py, it));
             apply(Function::Table(op), &objects, true)?.map_or_else(
                 || {
-                    let is_reflected = !is_traced(py, operands[0]);
+                    let is_reflected = Traced::of(&objects[0]).is_none();
                     objects.rotate_left(is_reflected.into());
                     in_general(names[usize::from(is_reflected)], &objects, &[])
                 },
@@ -127,16 +124,11 @@ unsafe extern "C" fn method<const WHICH: usize>(
     // SAFETY: the arguments of a vectorcall: `count` objects, and one more for each name.
     unsafe {
         answer(|py| {
-            let names = keyword_names(py, names);
-            let keywords: SmallVec<[_; 2]> =
-                names.iter().flat_map(|it| it.iter_borrowed()).collect();
+            let given = Given::of(py, args, count as usize, names);
+            let keywords: SmallVec<[_; 2]> = given.names().collect();
             let mut all = SmallVec::<[_; 6]>::new();
             all.push(Borrowed::from_ptr(py, value));
-            if let len @ 1.. = count as usize + keywords.len() {
-                for &arg in slice::from_raw_parts(args, len) {
-                    all.push(Borrowed::from_ptr(py, arg));
-                }
-            }
+            all.extend(given.all.iter().copied());
             shortcut(&all, &keywords)?
                 .map_or_else(|| in_general(&name.to_string_lossy(), &all, &keywords), Ok)
         })
@@ -147,9 +139,7 @@ fn array_ufunc<'py>(args: &[Object<'_, 'py>], keywords: &[Object<'_, 'py>]) -> O
     let is_call =
         |method: &Object<'_, 'py>| method.cast::<PyString>().is_ok_and(|it| it == "__call__");
     match (args, keywords) {
-        ([_, ufunc, method, inputs @ ..], []) if is_call(method) => {
-            apply(Function::Ufunc(*ufunc), inputs, true)
-        }
+        ([_, ufunc, method, inputs @ ..], []) if is_call(method) => apply_ufunc(*ufunc, inputs),
         _ => Ok(None),
     }
 }

@@ -5,9 +5,10 @@ use pyo3::types::{PyEllipsis, PyInt, PySlice, PyTuple};
 use smallvec::SmallVec;
 
 use super::hooks::{hooks, op_id};
-use super::shortcuts::{Object, Outcome, derived_lineage, or_decline};
+use super::shortcuts::{Outcome, derived_lineage, or_decline};
 use super::traced::{Traced, new_traced};
 use super::types::Shape;
+use crate::python::arguments::Object;
 
 /// NumPy has its own limit, which is higher.
 const MAX_AXES: usize = 32;

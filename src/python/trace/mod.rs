@@ -29,7 +29,7 @@ pub use calls::{keep_call, keep_node, repeat_call};
 pub use plain_call::PlainCalls;
 pub use shortcuts::apply_ufunc;
 pub use state::TraceBase;
-pub use traced::is_traced;
+pub use traced::Traced;
 
 use self::hooks::{HOOKS, Hooks};
 use crate::ops::TABLE;

@@ -9,7 +9,6 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 use numpy::npyffi::{NPY_ORDER, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyString, PyTuple};
 use smallvec::{SmallVec, smallvec};
@@ -22,7 +21,7 @@ use super::traced::{Traced, new_input, new_traced};
 use super::types::{Plain, Shape, Type, broadcast, reduced};
 use crate::cpu::MAX_INPUTS;
 use crate::dtype::DType;
-use crate::python::arguments::{Class, convert_scalar, plain_scalar};
+use crate::python::arguments::{Class, Object, convert_scalar, plain_scalar};
 use crate::python::exit;
 use crate::python::runtime::plan::Leaf;
 
@@ -34,7 +33,6 @@ pub const ZERO_NOWHERE: usize = 2;
 const COPIED_BYTES: usize = 16 << 10;
 const LEAVES_WITH_COPIES: usize = 32;
 
-pub type Object<'a, 'py> = Borrowed<'a, 'py, PyAny>;
 pub type Outcome<'py> = PyResult<Option<Bound<'py, PyAny>>>;
 
 /// Gives up the shortcut at a None.
@@ -253,22 +251,8 @@ fn is_zero(dtype: DType, words: [u64; 2]) -> bool {
 }
 
 /// A call of the ufunc that is this op, which spares it NumPy's search for `__array_ufunc__`.
-///
-/// # Safety
-/// The objects must be live.
-pub unsafe fn apply_ufunc<'py>(
-    py: Python<'py>,
-    ufunc: *mut PyObject,
-    inputs: &[*mut PyObject],
-) -> Outcome<'py> {
-    // SAFETY: the caller's objects.
-    let borrow = |object| unsafe { Borrowed::from_ptr(py, object) };
-    let objects: [_; MAX_INPUTS] = std::array::from_fn(|i| borrow(inputs[i.min(inputs.len() - 1)]));
-    apply(
-        Function::Ufunc(borrow(ufunc)),
-        &objects[..inputs.len()],
-        true,
-    )
+pub fn apply_ufunc<'py>(ufunc: Object<'_, 'py>, inputs: &[Object<'_, 'py>]) -> Outcome<'py> {
+    apply(Function::Ufunc(ufunc), inputs, true)
 }
 
 /// The axes that a reduction's `axis` names, in order; None unless they are plainly right.

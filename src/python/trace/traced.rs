@@ -34,20 +34,12 @@ pub struct Traced {
     pub(super) is_scalar: Cell<u8>,
 }
 
-/// # Safety
-/// The object must be live.
-#[inline(always)]
-pub unsafe fn is_traced(py: Python<'_>, object: *mut PyObject) -> bool {
-    // SAFETY: the caller's object.
-    let class = unsafe { ffi::Py_TYPE(object) };
-    (HOOKS.get(py)).is_some_and(|it| it.class.as_ptr() == class.cast())
-}
-
 impl Traced {
     #[inline(always)]
     pub fn of<'a>(object: &'a Bound<'_, PyAny>) -> Option<&'a Self> {
-        // SAFETY: a live object. Those of this class are made only by `new_traced`.
-        unsafe { is_traced(object.py(), object.as_ptr()).then(|| &*object.as_ptr().cast()) }
+        let is_traced = object.get_type_ptr().cast() == HOOKS.get(object.py())?.class.as_ptr();
+        // SAFETY: objects of this class are made only by `new_traced`.
+        is_traced.then(|| unsafe { &*object.as_ptr().cast() })
     }
 
     #[inline(always)]

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, null_mut};
 use std::slice;
+use std::sync::OnceLock;
 
 use numpy::PyArrayDescrMethods;
 use numpy::npyffi::{PY_UFUNC_API, PyUFuncGenericFunction, PyUFuncObject};
@@ -13,15 +13,15 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use super::entry_points::legacy_loop;
-use super::function::Function;
+use super::function::{Function, Vectorcall};
 use super::promotion::choose;
 use super::registry::{add_loop, add_promoter};
 use super::{fast_path, methods};
 use crate::cpu::Kernel;
 use crate::dtype::DType;
 use crate::ops::{Kind, Op, TABLE};
-use crate::python::arguments::dtype_numbered;
-use crate::python::errors::{check, internal_error};
+use crate::python::arguments::{Class, dtype_numbered};
+use crate::python::errors::{check, status_of};
 use crate::python::type_numbers::type_numbers;
 
 /// `PyUFunc_None`: no identity, and a reduction may not be reordered.
@@ -75,8 +75,6 @@ fn create<'py>(py: Python<'py>, op: &'static Op) -> PyResult<Bound<'py, PyAny>> 
         }
     }
     // SAFETY: the ufunc is given its `Function` below.
-    let fast_path = unsafe { fast_path::install(ufunc.as_ptr().cast(), op.arity) };
-    // SAFETY: the same.
     let methods = unsafe { methods::install(&ufunc)? };
     let loops: Vec<PyUFuncGenericFunction> = vec![Some(legacy_loop); kernels.len()];
     // SAFETY: these are public fields of a ufunc that nothing else has seen. It is never freed, so
@@ -87,9 +85,16 @@ fn create<'py>(py: Python<'py>, op: &'static Op) -> PyResult<Bound<'py, PyAny>> 
     fields.data = kernels.leak().as_mut_ptr();
     fields.types = types.leak().as_mut_ptr();
     let kernels = DType::ALL.map(|dtype| op.own_kernels().find(|it| it.inputs()[0] == dtype));
+    let rows = Class::COUNT.pow(op.arity as u32 - 1);
     let function = Function {
         op,
-        fast_path,
+        // SAFETY: the field holds a function of this type.
+        numpys: unsafe {
+            (&raw mut fields.vectorcall)
+                .cast::<Vectorcall>()
+                .replace(fast_path::vectorcall)
+        },
+        resolved: (0..rows).map(|_| OnceLock::new()).collect(),
         methods,
         kernels,
     };
@@ -110,46 +115,35 @@ unsafe extern "C" fn promoter(
     signature: *const *mut PyObject,
     promoted: *mut *mut PyObject,
 ) -> c_int {
-    Python::attach(|py| {
-        // SAFETY: each array has a slot for every input and the output. The first two hold
-        // borrowed DType classes or null; the last takes new references.
-        let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
-            let op = Function::of(ufunc).op;
-            let (ufunc, count) = (Bound::from_borrowed_ptr(py, ufunc), op.arity + 1);
-            let classes = |array| -> Vec<Option<Bound<'_, PyType>>> {
-                let class = |&class| Bound::from_borrowed_ptr_or_opt(py, class);
-                let classes = slice::from_raw_parts(array, count).iter().map(class);
-                classes
-                    .map(|class| class.map(|class| class.cast_into_unchecked()))
-                    .collect()
-            };
-            let chosen = promote(op, &ufunc, &classes(operands), &classes(signature))?;
-            for (i, class) in chosen.into_iter().enumerate() {
-                promoted.add(i).write(class.into_ptr());
-            }
-            Ok(0)
-        }));
-        outcome
-            .unwrap_or_else(|_| Err(internal_error()))
-            .unwrap_or_else(|error| {
-                error.restore(py);
-                -1
-            })
-    })
+    // SAFETY: each array has a slot for every input and the output. The first two hold borrowed
+    // DType classes or null, as does a `MaybeClass`; the last takes new references.
+    let answer = |py: Python<'_>| unsafe {
+        let op = Function::of(ufunc).op;
+        let [operands, signature] =
+            [operands, signature].map(|it| slice::from_raw_parts(it.cast(), op.arity + 1));
+        let chosen = promote(op, &Borrowed::from_ptr(py, ufunc), operands, signature)?;
+        for (i, class) in chosen.into_iter().enumerate() {
+            promoted.add(i).write(class.into_ptr());
+        }
+        Ok(())
+    };
+    status_of(|| Python::attach(answer))
 }
+
+type MaybeClass<'a, 'py> = Option<Borrowed<'a, 'py, PyType>>;
 
 /// NumPy itself rejects an answer that goes against `signature`.
 fn promote<'py>(
     op: &'static Op,
     ufunc: &Bound<'py, PyAny>,
-    operands: &[Option<Bound<'py, PyType>>],
-    signature: &[Option<Bound<'py, PyType>>],
+    operands: &[MaybeClass<'_, 'py>],
+    signature: &[MaybeClass<'_, 'py>],
 ) -> PyResult<Vec<Bound<'py, PyType>>> {
     let arity = operands.len() - 1;
     // A reduction leaves the first input out.
-    let known = operands[..arity].iter().flatten().cloned();
+    let known = operands[..arity].iter().flatten().map(|&it| it.to_owned());
     let inputs: Vec<_> = known.cycle().take(arity).collect();
-    let (kernel, dtypes) = choose(op, &inputs, signature[arity].as_ref())?;
+    let (kernel, dtypes) = choose(op, &inputs, signature[arity].as_deref())?;
 
     // NumPy has no bfloat16 of its own, so that loop is added when the dtype is first seen. It is
     // of the older kind, which NumPy also finds when the signature leaves nothing to promote.

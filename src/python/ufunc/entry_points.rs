@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use numpy::npyffi::{PyArray_Descr, npy_intp};
 use pyo3::prelude::*;
@@ -11,7 +10,7 @@ use super::function::Function;
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::kernel::serial::{Indices, Series};
 use crate::cpu::{Kernel, MAX_INPUTS, Operand, Operands};
-use crate::python::errors::internal_error;
+use crate::python::errors::{internal_error, status_of};
 use crate::python::type_numbers::built_in_dtype;
 
 /// The start of NumPy's `PyArrayMethod_Context`.
@@ -25,12 +24,13 @@ pub struct Context {
 impl Context {
     /// # Safety
     /// It must be that of a call of one of our ufuncs.
-    unsafe fn kernel(&self) -> Option<&'static Kernel> {
+    unsafe fn kernel(&self) -> PyResult<&'static Kernel> {
         // SAFETY: the caller's conditions.
-        unsafe {
-            let dtype = built_in_dtype((**self.descriptors).fields.type_num)?;
-            Function::of(self.ufunc).kernels[dtype as usize]
-        }
+        let kernel = unsafe {
+            let dtype = built_in_dtype((**self.descriptors).fields.type_num);
+            dtype.and_then(|it| Function::of(self.ufunc).kernels[it as usize])
+        };
+        kernel.ok_or_else(internal_error)
     }
 }
 
@@ -44,10 +44,7 @@ pub unsafe extern "C" fn indexed_loop(
     _: *const c_void,
 ) -> c_int {
     // SAFETY: NumPy's arguments, with indices that it has checked.
-    unsafe {
-        let Some(kernel) = (*context).kernel() else {
-            return raise_internal_error();
-        };
+    status_of(|| unsafe {
         let operand = |i| Operand {
             start: args.add(i).read(),
             stride: steps.add(i).read(),
@@ -64,9 +61,8 @@ pub unsafe extern "C" fn indexed_loop(
             }),
         };
         let _environment = DefaultFloatEnv::enter();
-        let outcome = catch_unwind(AssertUnwindSafe(|| kernel.call_serially(&series)));
-        outcome.map_or_else(|_| raise_internal_error(), |()| 0)
-    }
+        (*context).kernel().map(|it| it.call_serially(&series))
+    })
 }
 
 /// NumPy's `PyArrayMethod_StridedLoop`, for the built-in dtypes.
@@ -78,12 +74,7 @@ pub unsafe extern "C" fn strided_loop(
     _: *const c_void,
 ) -> c_int {
     // SAFETY: NumPy's arguments, for a call of the ufunc that this was registered with.
-    unsafe {
-        match (*context).kernel() {
-            Some(kernel) => run(kernel, args, dimensions, steps),
-            None => raise_internal_error(),
-        }
-    }
+    status_of(|| unsafe { run((*context).kernel()?, args, dimensions, steps) })
 }
 
 /// The older kind of loop, for bfloat16 and for libraries that read a ufunc's table. `data` is the
@@ -95,7 +86,7 @@ pub unsafe extern "C" fn legacy_loop(
     data: *mut c_void,
 ) {
     // SAFETY: the arguments of a ufunc loop, with the data that stands beside it in the table.
-    unsafe { run(&*data.cast(), args, dimensions, steps) };
+    status_of(|| unsafe { run(&*data.cast(), args, dimensions, steps) });
 }
 
 /// # Safety
@@ -107,9 +98,9 @@ unsafe fn run(
     args: *mut *mut c_char,
     dimensions: *mut npy_intp,
     steps: *mut npy_intp,
-) -> c_int {
+) -> PyResult<()> {
     // SAFETY: the caller's conditions.
-    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
+    unsafe {
         let operand = |i| Operand {
             start: args.add(i).read().cast(),
             stride: steps.add(i).read(),
@@ -123,12 +114,6 @@ unsafe fn run(
             output: operand(kernel.inputs().len()),
             len: *dimensions as usize,
         });
-    }));
-    outcome.map_or_else(|_| raise_internal_error(), |()| 0)
-}
-
-#[cold]
-fn raise_internal_error() -> c_int {
-    Python::attach(|py| internal_error().restore(py));
-    -1
+    }
+    Ok(())
 }

@@ -15,7 +15,11 @@ use crate::ops::Op;
 /// What each of our ufuncs points to.
 pub struct Function {
     pub op: &'static Op,
-    pub fast_path: FastPath,
+    /// The vectorcall that ours has replaced.
+    pub numpys: Vectorcall,
+    /// What NumPy has chosen for the operands seen so far: by their classes, the last varying
+    /// fastest. Rows are made as they are needed.
+    pub resolved: Lazily<Lazily<Option<Resolved>>>,
     /// NumPy's own, bound to this ufunc.
     pub methods: Vec<Py<PyAny>>,
     /// By the dtype of the first input.
@@ -39,14 +43,7 @@ pub type Vectorcall = unsafe extern "C-unwind" fn(
     keywords: *mut PyObject,
 ) -> *mut PyObject;
 
-/// The kernel and the result's dtype that NumPy chooses, if it chooses any.
-pub type Resolved = Option<(&'static Kernel, Py<PyArrayDescr>)>;
+/// The kernel and the result's dtype that NumPy chooses.
+pub type Resolved = (&'static Kernel, Py<PyArrayDescr>);
 
 type Lazily<T> = Box<[OnceLock<T>]>;
-
-/// NumPy's own vectorcall, and what NumPy has chosen for the operands seen so far.
-pub struct FastPath {
-    pub numpys: Vectorcall,
-    /// By the classes of the operands, the last varying fastest. Rows are made as they are needed.
-    pub resolved: Lazily<Lazily<Resolved>>,
-}

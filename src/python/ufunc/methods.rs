@@ -8,16 +8,15 @@ use std::ffi::CString;
 use std::ptr::null_mut;
 
 use pyo3::ffi::{self, PyMethodDef, PyMethodDefPointer, PyObject};
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
 
 use super::function::Function;
 use super::numpys_way;
+use crate::python::arguments::Given;
 use crate::python::errors::{check, into_raw};
 use crate::python::exit;
 
-const METHODS: [(&str, ffi::PyCFunctionWithKeywords); 5] = [
+const METHODS: [(&str, ffi::PyCFunctionFastWithKeywords); 5] = [
     ("accumulate", call::<0>),
     ("at", call::<1>),
     ("outer", call::<2>),
@@ -42,9 +41,9 @@ pub unsafe fn install(ufunc: &Bound<'_, PyAny>) -> PyResult<Vec<Py<PyAny>>> {
         let definition = Box::leak(Box::new(PyMethodDef {
             ml_name: CString::new(name)?.into_raw(),
             ml_meth: PyMethodDefPointer {
-                PyCFunctionWithKeywords: ours,
+                PyCFunctionFastWithKeywords: ours,
             },
-            ml_flags: ffi::METH_VARARGS | ffi::METH_KEYWORDS,
+            ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
             ml_doc: doc_of(name, &numpys)?.into_raw(),
         }));
         // SAFETY: the definition and its strings are leaked, and the flags fit the function.
@@ -68,21 +67,18 @@ fn doc_of(name: &str, method: &Bound<'_, PyAny>) -> PyResult<CString> {
 
 unsafe extern "C" fn call<const WHICH: usize>(
     ufunc: *mut PyObject,
-    args: *mut PyObject,
-    keywords: *mut PyObject,
+    args: *const *mut PyObject,
+    count: isize,
+    names: *mut PyObject,
 ) -> *mut PyObject {
-    // SAFETY: Python passes the ufunc that the method was made for, a tuple, and a dict or null.
+    // SAFETY: Python passes the ufunc that the method was made for, and a vectorcall's arguments.
     unsafe {
         let py = Python::assume_attached();
         let numpys = Function::of(ufunc).methods[WHICH].bind(py);
-        let args = Borrowed::from_ptr(py, args).cast_unchecked::<PyTuple>();
-        let keywords = Borrowed::from_ptr_or_opt(py, keywords).map(|it| it.cast_unchecked());
-        let keywords: Option<&Bound<'_, PyDict>> = keywords.as_deref();
-        let has_mask = keywords.is_some_and(|it| it.contains(intern!(py, "where")).unwrap_or(true));
-        let named = keywords.into_iter().flatten().map(|(_, value)| value);
-        let arguments = args.iter().chain(named).map(|it| it.as_ptr());
-        numpys_way::run(py, arguments, has_mask, || {
-            into_raw(py, exit::call_with(numpys, &args, keywords))
+        let given = Given::of(py, args, count as usize, names);
+        let names = Vec::from_iter(given.names());
+        numpys_way::run(py, given, || {
+            into_raw(py, exit::call_named(numpys, given.all, &names))
         })
     }
 }

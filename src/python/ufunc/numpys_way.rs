@@ -12,8 +12,7 @@ use pyo3::types::{PyString, PyType};
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::cpu::memory::reuse;
 use crate::python::allocation::with_cleared_arrays;
-use crate::python::arguments::Argument;
-use crate::python::arrays::is_exact_array;
+use crate::python::arguments::{Argument, Given, is_named};
 use crate::python::errors::into_raw;
 use crate::python::exit;
 
@@ -24,23 +23,22 @@ const FEW_ELEMENTS: usize = 1 << 16;
 /// runs out of memory, so it is never tried again.
 ///
 /// # Safety
-/// `arguments` must be live, and `call` return a new reference, or null with an error set.
+/// `call` must return a new reference, or null with an error set.
 #[inline(always)]
 pub unsafe fn run(
     py: Python<'_>,
-    arguments: impl Iterator<Item = *mut PyObject>,
-    has_mask: bool,
+    given: Given<'_>,
     call: impl Fn() -> *mut PyObject,
 ) -> *mut PyObject {
     // SAFETY: the caller's conditions.
     unsafe {
-        let sizes = arguments.map(|it| most_elements(&Borrowed::from_ptr(py, it)));
+        let sizes = given.all.iter().map(|it| most_elements(it));
         if reuse::is_keeping() && sizes.fold(1, usize::saturating_mul) > FEW_ELEMENTS {
             reuse::release_if_rationed();
         }
         // So that its casts give what ours do.
         let environment = ManuallyDrop::new(DefaultFloatEnv::enter());
-        let result = if has_mask {
+        let result = if given.names().any(|it| is_named(it, c"where")) {
             // What is skipped in a new array is zero, and not, say, an earlier result.
             let checked = || Bound::from_owned_ptr_or_err(py, exit::parking_at_exit(&call));
             into_raw(py, with_cleared_arrays(py, checked))
@@ -57,19 +55,14 @@ pub unsafe fn run(
 
 /// The most by which an argument can multiply the size of an array that the call makes.
 fn most_elements(argument: &Bound<'_, PyAny>) -> usize {
-    let (py, object) = (argument.py(), argument.as_ptr());
-    // SAFETY: a live object, whose class is checked before the cast.
-    unsafe {
-        if is_exact_array(py, object) {
-            // Reducing the one empty axis of an array gives as many elements as the rest have.
-            let lengths = argument.cast_unchecked::<PyUntypedArray>().shape().iter();
-            return lengths.fold(1, |size, &len| len.max(1).saturating_mul(size));
-        }
-        let is_single = Argument::of(py, object).is_some()
-            || argument.is_none()
-            || argument.is_instance_of::<PyString>()
-            || argument.is_instance_of::<PyType>()
-            || argument.is_instance_of::<PyArrayDescr>();
-        if is_single { 1 } else { usize::MAX }
+    if let Ok(array) = argument.cast_exact::<PyUntypedArray>() {
+        // Reducing the one empty axis of an array gives as many elements as the rest have.
+        return (array.shape().iter()).fold(1, |size, &len| len.max(1).saturating_mul(size));
     }
+    let is_single = Argument::of(argument).is_some()
+        || argument.is_none()
+        || argument.is_instance_of::<PyString>()
+        || argument.is_instance_of::<PyType>()
+        || argument.is_instance_of::<PyArrayDescr>();
+    if is_single { 1 } else { usize::MAX }
 }

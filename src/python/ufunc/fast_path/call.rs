@@ -1,76 +1,52 @@
 //! The arguments of a call, sorted into inputs, `out` and `where`.
-#![allow(unsafe_code)]
 
-use std::ffi::CStr;
 use std::hint::black_box;
-use std::slice;
 
-use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 
+use crate::cpu::MAX_INPUTS;
 use crate::cpu::float_env::DefaultFloatEnv;
 use crate::dtype::DType;
-use crate::python::arguments::{convert_scalar, keyword_names};
+use crate::python::arguments::{Argument, Given, Object, convert_scalar, is_named};
 
 /// As in NumPy.
 pub const ELEMENTS_WITH_GIL: usize = 500;
 
+/// What each input is.
+pub type Arguments<'a> = [Option<Argument<'a>>; MAX_INPUTS];
+
 pub struct Call<'py> {
-    pub py: Python<'py>,
-    pub inputs: &'py [*mut PyObject],
-    pub out: Option<*mut PyObject>,
-    pub mask: Option<*mut PyObject>,
+    pub ufunc: Object<'py, 'py>,
+    pub inputs: &'py [Object<'py, 'py>],
+    pub out: Option<&'py Object<'py, 'py>>,
+    pub mask: Option<&'py Object<'py, 'py>>,
 }
 
 impl<'py> Call<'py> {
     #[inline(always)]
-    pub unsafe fn parse(
-        py: Python<'py>,
-        arity: usize,
-        args: *const *mut PyObject,
-        count: usize,
-        keywords: *mut PyObject,
-    ) -> Option<Self> {
-        (count == arity || count == arity + 1).then_some(())?;
-        // SAFETY: `count` objects, and one more for each name in the tuple of keywords.
-        unsafe {
-            let mut call = Self {
-                py,
-                inputs: slice::from_raw_parts(args, arity),
-                out: (count > arity).then(|| *args.add(arity)),
-                mask: None,
+    pub fn parse(ufunc: Object<'py, 'py>, arity: usize, given: Given<'py>) -> Option<Self> {
+        let (positional, named) = given.all.split_at(given.count);
+        let (inputs, rest) = positional
+            .split_at_checked(arity)
+            .filter(|it| it.1.len() <= 1)?;
+        let (mut out, mut mask) = (rest.first(), None);
+        for (value, name) in named.iter().zip(given.names()) {
+            let slot = match (is_named(name, c"out"), is_named(name, c"where")) {
+                (true, _) => &mut out,
+                (_, true) => &mut mask,
+                _ => return None,
             };
-            let Some(names) = keyword_names(py, keywords) else {
-                return Some(call.without_none());
-            };
-            for (place, name) in names.iter_borrowed().enumerate() {
-                let slot = match (is_named(name, c"out"), is_named(name, c"where")) {
-                    (true, _) => &mut call.out,
-                    (_, true) => &mut call.mask,
-                    _ => return None,
-                };
-                slot.replace(*args.add(count + place))
-                    .is_none()
-                    .then_some(())?;
-            }
-            let call = call.without_none();
-            // Without `out`, a mask leaves elements as they were, which must not be in reused memory.
-            (call.mask.is_none() || call.out.is_some()).then_some(call)
+            slot.replace(value).is_none().then_some(())?;
         }
+        let out = out.filter(|it| !it.is_none());
+        // Without `out`, a mask leaves elements as they were, which must not be in reused memory.
+        (mask.is_none() || out.is_some()).then_some(Self {
+            ufunc,
+            inputs,
+            out,
+            mask,
+        })
     }
-
-    #[inline(always)]
-    fn without_none(self) -> Self {
-        // SAFETY: only its address is taken.
-        let out = self.out.filter(|&it| it != unsafe { ffi::Py_None() });
-        Self { out, ..self }
-    }
-}
-
-/// `name` must be a keyword's.
-pub fn is_named(name: Borrowed<'_, '_, PyAny>, wanted: &CStr) -> bool {
-    // SAFETY: a live string, and a C one.
-    unsafe { ffi::PyUnicode_CompareWithASCIIString(name.as_ptr(), wanted.as_ptr()) == 0 }
 }
 
 /// [`convert_scalar`], whatever floating-point modes other code has left set.

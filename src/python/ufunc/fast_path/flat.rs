@@ -1,35 +1,36 @@
 //! The commonest call: scalars, and C-ordered arrays of one shape that need no cast.
 #![allow(unsafe_code)]
 
-use numpy::PyArrayDescr;
 use numpy::npyffi::{NPY_ARRAY_C_CONTIGUOUS, PyArrayObject};
 use pyo3::prelude::*;
 
-use super::call::{Call, ELEMENTS_WITH_GIL, in_default_modes};
+use super::call::{Arguments, Call, ELEMENTS_WITH_GIL, in_default_modes};
 use crate::cpu::memory::axes::MAX_AXES;
-use crate::cpu::{Kernel, MAX_INPUTS, Operand, Operands};
+use crate::cpu::{MAX_INPUTS, Operand, Operands};
 use crate::python::allocation::new_array;
-use crate::python::arguments::{Argument, Value};
+use crate::python::arguments::Value;
 use crate::python::arrays::start_of;
+use crate::python::ufunc::function::Resolved;
 
 impl<'py> Call<'py> {
     #[inline(always)]
-    pub(super) unsafe fn run_flat(
+    pub(super) fn run_flat(
         &self,
-        kernel: &'static Kernel,
-        result_dtype: &Py<PyArrayDescr>,
-        arguments: &[Option<Argument<'_>>; MAX_INPUTS],
+        (kernel, result_dtype): &Resolved,
+        arguments: &Arguments<'_>,
     ) -> Option<PyResult<Bound<'py, PyAny>>> {
         self.out.is_none().then_some(())?;
+        let py = self.ufunc.py();
         let (mut inputs, mut scalars) = ([Operand::UNUSED; MAX_INPUTS], [[0; 2]; MAX_INPUTS]);
         let mut shape: Option<&[usize]> = None;
         for (i, &dtype) in kernel.inputs().iter().enumerate() {
             inputs[i] = match arguments[i].as_ref()?.value {
                 Value::Array(ref array) => {
                     // SAFETY: it has been seen to be an array.
-                    let flags = unsafe { (*self.inputs[i].cast::<PyArrayObject>()).fields.flags };
+                    let fields =
+                        unsafe { &(*self.inputs[i].as_ptr().cast::<PyArrayObject>()).fields };
                     let fits = array.dtype == dtype
-                        && flags & NPY_ARRAY_C_CONTIGUOUS != 0
+                        && fields.flags & NPY_ARRAY_C_CONTIGUOUS != 0
                         && shape.get_or_insert(array.shape).iter().eq(array.shape);
                     fits.then_some(Operand::packed(array.start, dtype.size()))?
                 }
@@ -42,7 +43,7 @@ impl<'py> Call<'py> {
         let shape = shape.filter(|it| (1..=MAX_AXES).contains(&it.len()))?;
         let (len, size) = (shape.iter().product::<usize>(), kernel.output.size());
         (len > 0).then_some(())?;
-        let (dtype, shape) = (result_dtype.bind(self.py), bytemuck::cast_slice(shape));
+        let (dtype, shape) = (result_dtype.bind(py), bytemuck::cast_slice(shape));
         // SAFETY: NumPy works out the strides.
         let result = unsafe { new_array(dtype, shape, None, len.saturating_mul(size)) };
         Some(result.inspect(|result| {
@@ -56,7 +57,7 @@ impl<'py> Call<'py> {
             // SAFETY: the caller holds the arrays, which have `len` elements of the right dtypes.
             let run = || unsafe { kernel.call(operands) };
             if len > ELEMENTS_WITH_GIL {
-                self.py.detach(run)
+                py.detach(run)
             } else {
                 run()
             }

@@ -9,27 +9,27 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
-use super::call::{Call, ELEMENTS_WITH_GIL, in_default_modes};
+use super::call::{Arguments, Call, ELEMENTS_WITH_GIL, in_default_modes};
+use crate::cpu::MAX_INPUTS;
 use crate::cpu::kernel::whole_call::{GaveUp, WholeCall};
 use crate::cpu::memory::axes::{ARRAYS, Axes, MASK, MAX_AXES, OUTPUT};
-use crate::cpu::{Kernel, MAX_INPUTS};
 use crate::dtype::DType;
 use crate::python::allocation::new_array;
-use crate::python::arguments::{Argument, Value, plain_array};
+use crate::python::arguments::{Value, plain_array};
 use crate::python::arrays::start_of;
+use crate::python::ufunc::function::Resolved;
 
 /// NumPy's private flag on the results of `broadcast_arrays`.
 const WARN_ON_WRITE: c_int = 1 << 31;
 
 impl<'py> Call<'py> {
     #[inline(never)]
-    pub(super) unsafe fn run_on_axes(
+    pub(super) fn run_on_axes(
         &self,
-        kernel: &'static Kernel,
-        result_dtype: &Py<PyArrayDescr>,
-        arguments: &[Option<Argument<'_>>; MAX_INPUTS],
+        (kernel, result_dtype): &Resolved,
+        arguments: &Arguments<'_>,
     ) -> Option<PyResult<Bound<'py, PyAny>>> {
-        let py = self.py;
+        let py = self.ufunc.py();
         let (mut axes, mut scalars) = (Axes::NONE, [[0; 2]; MAX_INPUTS]);
         let (mut starts, mut dtypes) = ([null_mut(); ARRAYS], [DType::Bool; MAX_INPUTS]);
         for (i, (argument, scalar)) in arguments.iter().flatten().zip(&mut scalars).enumerate() {
@@ -43,11 +43,23 @@ impl<'py> Call<'py> {
                 }
             };
         }
-        // SAFETY: the caller's conditions.
-        let given = unsafe { self.include_keywords(kernel.output, &mut axes, &mut starts)? };
+        if let Some(mask) = self.mask {
+            let (mask, ..) = plain_array(mask).filter(|it| it.0.dtype == DType::Bool)?;
+            axes.include(MASK, &mask)?;
+            starts[MASK] = mask.start;
+        }
+        if let Some(out) = self.out {
+            let (array, _, flags) = plain_array(out)?;
+            axes.include(OUTPUT, &array)?;
+            starts[OUTPUT] = array.start;
+            let fits = array.dtype == kernel.output
+                && flags & (NPY_ARRAY_WRITEABLE | WARN_ON_WRITE) == NPY_ARRAY_WRITEABLE
+                && (axes.all().iter().map(|axis| &axis.len)).eq(array.shape.iter().rev());
+            fits.then_some(())?;
+        }
         let (size, order) = (axes.size()?, axes.memory_order());
-        let result = match given {
-            Some(out) => out,
+        let result = match self.out {
+            Some(out) => Bound::clone(out),
             None => {
                 axes.lay_out_output(&order, kernel.output.size());
                 let result = match allocate(result_dtype.bind(py), &axes, size) {
@@ -86,35 +98,6 @@ impl<'py> Call<'py> {
         unsafe {
             let scalar = PY_ARRAY_API.PyArray_Return(py, result.into_ptr().cast());
             Some(Bound::from_owned_ptr_or_err(py, scalar))
-        }
-    }
-
-    /// Adds `where` and `out` to the arrays, and gives the latter.
-    #[inline(always)]
-    unsafe fn include_keywords(
-        &self,
-        dtype: DType,
-        axes: &mut Axes,
-        starts: &mut [*mut u8; ARRAYS],
-    ) -> Option<Option<Bound<'py, PyAny>>> {
-        let Some(out) = self.out else {
-            return Some(None);
-        };
-        // SAFETY: the caller's conditions.
-        unsafe {
-            if let Some(mask) = self.mask {
-                let (mask, ..) =
-                    plain_array(self.py, mask).filter(|it| it.0.dtype == DType::Bool)?;
-                axes.include(MASK, &mask)?;
-                starts[MASK] = mask.start;
-            }
-            let (array, _, flags) = plain_array(self.py, out)?;
-            axes.include(OUTPUT, &array)?;
-            starts[OUTPUT] = array.start;
-            let fits = array.dtype == dtype
-                && flags & (NPY_ARRAY_WRITEABLE | WARN_ON_WRITE) == NPY_ARRAY_WRITEABLE
-                && (axes.all().iter().map(|axis| &axis.len)).eq(array.shape.iter().rev());
-            fits.then(|| Some(Bound::from_borrowed_ptr(self.py, out)))
         }
     }
 }
