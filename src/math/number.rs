@@ -72,20 +72,12 @@ pub trait Number: Vectorized {
         y: Self::Lanes<S>,
     ) -> Result<Self::Lanes<S>, P::GaveUp>;
 
+    /// It may give anything where `guard` is zero.
     fn divide<S: Simd, P: Pass>(
         x: Self::Lanes<S>,
         y: Self::Lanes<S>,
+        guard: Option<Self::Lanes<S>>,
     ) -> Result<Self::Lanes<S>, P::GaveUp>;
-
-    /// As [`Self::divide`], but anything where `guard` is zero.
-    #[inline(always)]
-    fn divide_unless_zero<S: Simd, P: Pass>(
-        x: Self::Lanes<S>,
-        y: Self::Lanes<S>,
-        _guard: Self::Lanes<S>,
-    ) -> Result<Self::Lanes<S>, P::GaveUp> {
-        Self::divide::<S, P>(x, y)
-    }
 
     /// `+0` where `x` is zero, else `x` times the logarithm of `y`. The guard is inside so that
     /// `0 · log(0)`, which is common, does not end the quick pass.
@@ -133,6 +125,7 @@ impl<R: Coefficients> Number for R {
     fn divide<S: Simd, P: Pass>(
         x: R::Vector<S>,
         y: R::Vector<S>,
+        _: Option<R::Vector<S>>,
     ) -> Result<R::Vector<S>, P::GaveUp> {
         Ok(x / y)
     }
@@ -185,17 +178,9 @@ impl<R: Precision> Number for Complex<R> {
     fn divide<S: Simd, P: Pass>(
         x: Self::Lanes<S>,
         y: Self::Lanes<S>,
+        guard: Option<Self::Lanes<S>>,
     ) -> Result<Self::Lanes<S>, P::GaveUp> {
-        complex::divide::<S, P, R>(x, y, None)
-    }
-
-    #[inline(always)]
-    fn divide_unless_zero<S: Simd, P: Pass>(
-        x: Self::Lanes<S>,
-        y: Self::Lanes<S>,
-        guard: Self::Lanes<S>,
-    ) -> Result<Self::Lanes<S>, P::GaveUp> {
-        complex::divide::<S, P, R>(x, y, Some(guard.is_zero()))
+        complex::divide::<S, P, R>(x, y, guard)
     }
 
     #[inline(always)]

@@ -20,7 +20,7 @@ lane_function! {
 
 lane_function! {
     Divide for T: Number, T::DIVIDE_PICOSECONDS,
-    |_, [x, y]: [T; 2]| -> T { T::divide::<S, P>(x, y)? }
+    |_, [x, y]: [T; 2]| -> T { T::divide::<S, P>(x, y, None)? }
 }
 
 lane_function! {

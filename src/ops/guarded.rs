@@ -15,26 +15,24 @@ lane_function! {
 
 lane_function! {
     DivNoNan for T: Number, T::DIVIDE_PICOSECONDS,
-    |_, [x, y]: [T; 2]| -> T { T::zero_guarded(T::divide_unless_zero::<S, P>(x, y, y)?, y) }
+    |_, [x, y]: [T; 2]| -> T { T::zero_guarded(T::divide::<S, P>(x, y, Some(y))?, y) }
 }
 
 lane_function! {
     DivOr for T: Number, T::DIVIDE_PICOSECONDS,
-    |_, [x, y, fill]: [T; 3]| -> T {
-        T::guarded(T::divide_unless_zero::<S, P>(x, y, y)?, y, fill)
-    }
+    |_, [x, y, fill]: [T; 3]| -> T { T::guarded(T::divide::<S, P>(x, y, Some(y))?, y, fill) }
 }
 
 lane_function! {
     ReciprocalNoNan for T: Number, T::DIVIDE_PICOSECONDS,
     |simd, [x]: [T; 1]| -> T {
-        T::zero_guarded(T::divide_unless_zero::<S, P>(T::splat(simd, 1.0), x, x)?, x)
+        T::zero_guarded(T::divide::<S, P>(T::splat(simd, 1.0), x, Some(x))?, x)
     }
 }
 
 lane_function! {
     Xdivy for T: Number, T::DIVIDE_PICOSECONDS,
-    |_, [x, y]: [T; 2]| -> T { T::zero_guarded(T::divide_unless_zero::<S, P>(x, y, x)?, x) }
+    |_, [x, y]: [T; 2]| -> T { T::zero_guarded(T::divide::<S, P>(x, y, Some(x))?, x) }
 }
 
 /// An integer product with zero needs no guard.

@@ -76,12 +76,12 @@ fn times_real_factor<S: Simd, V: Floats<S>>(x: Complex<V>, factor: V) -> Complex
     Complex::new(re, (x.im.is_zero() & !factor.is_finite()).select(x.im, im))
 }
 
-/// The `ignored` lanes, which a guard will replace, may hold anything.
+/// The lanes in which `guard` is zero will be replaced, and may hold anything.
 #[inline(always)]
 pub fn divide<S: Simd, P: Pass, R: Precision>(
     x: Lanes<R, S>,
     y: Lanes<R, S>,
-    ignored: Option<Mask<R, S>>,
+    guard: Option<Lanes<R, S>>,
 ) -> Result<Lanes<R, S>, P::GaveUp> {
     let real_divisor = y.im.is_zero();
     if real_divisor.all_true() {
@@ -97,8 +97,8 @@ pub fn divide<S: Simd, P: Pass, R: Precision>(
         let Estimate { value, certain } = R::cheap::<S, true, false>(x, y);
         P::give_up_if((certain | real_divisor).any_false())?;
         // With no guard, scattered zeros would make this branch hard to predict.
-        if let Some(ignored) = ignored
-            && !(real_divisor & !ignored).any_true()
+        if let Some(guard) = guard
+            && !(real_divisor & !guard.is_zero()).any_true()
         {
             return Ok(value);
         }
