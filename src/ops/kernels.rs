@@ -1,7 +1,10 @@
-//! A lane function's kernels for each dtype of a family.
+//! A lane function's kernels for each dtype of a family, and those that only one function has.
 
 use half::{bf16, f16};
 
+use super::complex::FromParts;
+use super::guarded::{DivNoNan, MulNoNan};
+use super::select::Select;
 use crate::cpu::kernel::mixed::{Counts, Flagged, Masked, Widened};
 use crate::cpu::{Kernel, LaneFunction};
 use crate::dtype::DType;
@@ -15,19 +18,16 @@ type Complex128 = Complex<f64>;
 pub trait Closed<T: Vectorized, const N: usize>: LaneFunction<[T; N], Output = T> {}
 impl<F: LaneFunction<[T; N], Output = T>, T: Vectorized, const N: usize> Closed<T, N> for F {}
 
-/// The function must not depend on signedness.
-pub const fn wrapping<F>() -> [Kernel; 9]
-where
-    F: Closed<Bool, 2> + Closed<u8, 2> + Closed<u16, 2> + Closed<u32, 2> + Closed<u64, 2>,
-{
+/// They do not depend on signedness.
+pub const WRAPPING_PRODUCTS: [Kernel; 9] = {
     let [bytes, shorts, words, longs] = [
-        Kernel::of::<F, [u8; 2], u8>(),
-        Kernel::of::<F, [u16; 2], u16>(),
-        Kernel::of::<F, [u32; 2], u32>(),
-        Kernel::of::<F, [u64; 2], u64>(),
+        Kernel::of::<MulNoNan, [u8; 2], u8>(),
+        Kernel::of::<MulNoNan, [u16; 2], u16>(),
+        Kernel::of::<MulNoNan, [u32; 2], u32>(),
+        Kernel::of::<MulNoNan, [u64; 2], u64>(),
     ];
     [
-        Kernel::of::<F, [Bool; 2], Bool>(),
+        Kernel::of::<MulNoNan, [Bool; 2], Bool>(),
         bytes.reused_for(DType::Int8, 0),
         bytes,
         shorts.reused_for(DType::Int16, 0),
@@ -37,7 +37,7 @@ where
         longs.reused_for(DType::Int64, 0),
         longs,
     ]
-}
+};
 
 /// polars takes the first loop that fits and has no float16, so that comes later.
 pub const fn real<F: Closed<f32, N> + Closed<f64, N>, const N: usize>() -> [Kernel; 4] {
@@ -61,9 +61,7 @@ pub const fn double<F: Closed<f64, N>, const N: usize>() -> [Kernel; 1] {
     [Kernel::of::<F, [f64; N], f64>()]
 }
 
-pub const fn widening<F: Closed<f64, 2>>() -> [Kernel; 1] {
-    [Kernel::of::<F, Widened<f32>, f64>()]
-}
+pub const WIDE_PRODUCT: Kernel = Kernel::of::<MulNoNan, Widened<f32>, f64>();
 
 pub const fn complex<F, const N: usize>() -> [Kernel; 2]
 where
@@ -86,60 +84,40 @@ where
     ]
 }
 
-pub const fn real_to_complex<F>() -> [Kernel; 2]
-where
-    F: LaneFunction<[Part<f32>; 2], Output = Complex64>,
-    F: LaneFunction<[Part<f64>; 2], Output = Complex128>,
-{
-    [
-        Kernel::of::<F, [Part<f32>; 2], Complex64>(),
-        Kernel::of::<F, [Part<f64>; 2], Complex128>(),
-    ]
-}
+pub const FROM_PARTS: [Kernel; 2] = [
+    Kernel::of::<FromParts, [Part<f32>; 2], Complex64>(),
+    Kernel::of::<FromParts, [Part<f64>; 2], Complex128>(),
+];
 
-pub const fn of_counts<F: Closed<f64, 2>>() -> [Kernel; 1] {
-    [Kernel::of::<F, Counts, f64>()]
-}
+pub const QUOTIENTS_OF_COUNTS: [Kernel; 5] = [
+    Kernel::of::<DivNoNan, Counts, f64>(),
+    Kernel::of::<DivNoNan, Widened<u8>, f64>(),
+    Kernel::of::<DivNoNan, Widened<i16>, f64>(),
+    Kernel::of::<DivNoNan, Widened<u16>, f64>(),
+    Kernel::of::<DivNoNan, Widened<i32>, f64>(),
+];
 
-pub const fn of_any_counts<F: Closed<f64, 2>>() -> [Kernel; 5] {
-    [
-        of_counts::<F>()[0],
-        Kernel::of::<F, Widened<u8>, f64>(),
-        Kernel::of::<F, Widened<i16>, f64>(),
-        Kernel::of::<F, Widened<u16>, f64>(),
-        Kernel::of::<F, Widened<i32>, f64>(),
-    ]
-}
+pub const MASKED_PRODUCTS: [Kernel; 4] = [
+    Kernel::of::<MulNoNan, Masked<f32>, f32>(),
+    Kernel::of::<MulNoNan, Masked<f64>, f64>(),
+    cheap(Kernel::of::<MulNoNan, Masked<Complex64>, Complex64>()),
+    cheap(Kernel::of::<MulNoNan, Masked<Complex128>, Complex128>()),
+];
 
-pub const fn masked<F>() -> [Kernel; 4]
-where
-    F: Closed<f32, 2> + Closed<f64, 2> + Closed<Complex64, 2> + Closed<Complex128, 2>,
-{
-    // A product by 0 or 1 needs no more than memory does.
-    const fn cheap(mut kernel: Kernel) -> Kernel {
-        kernel.picoseconds = 45 * kernel.output.size();
-        kernel
-    }
-    [
-        Kernel::of::<F, Masked<f32>, f32>(),
-        Kernel::of::<F, Masked<f64>, f64>(),
-        cheap(Kernel::of::<F, Masked<Complex64>, Complex64>()),
-        cheap(Kernel::of::<F, Masked<Complex128>, Complex128>()),
-    ]
+/// A product by 0 or 1 needs no more than memory does.
+const fn cheap(mut kernel: Kernel) -> Kernel {
+    kernel.picoseconds = 45 * kernel.output.size();
+    kernel
 }
 
 /// For a flag and two values of any dtype, which are only moved.
-pub const fn flagged<F>() -> [Kernel; DType::COUNT]
-where
-    F: Closed<Bits<u8>, 3> + Closed<Bits<u16>, 3> + Closed<Bits<u32>, 3>,
-    F: Closed<Bits<u64>, 3> + Closed<Bits<u128>, 3>,
-{
+pub const SELECTIONS: [Kernel; DType::COUNT] = {
     let by_size = [
-        Kernel::of::<F, Flagged<u8>, Bits<u8>>(),
-        Kernel::of::<F, Flagged<u16>, Bits<u16>>(),
-        Kernel::of::<F, Flagged<u32>, Bits<u32>>(),
-        Kernel::of::<F, Flagged<u64>, Bits<u64>>(),
-        Kernel::of::<F, Flagged<u128>, Bits<u128>>(),
+        Kernel::of::<Select, Flagged<u8>, Bits<u8>>(),
+        Kernel::of::<Select, Flagged<u16>, Bits<u16>>(),
+        Kernel::of::<Select, Flagged<u32>, Bits<u32>>(),
+        Kernel::of::<Select, Flagged<u64>, Bits<u64>>(),
+        Kernel::of::<Select, Flagged<u128>, Bits<u128>>(),
     ];
     let (mut kernels, mut i) = ([by_size[0]; DType::COUNT], 0);
     while i < DType::COUNT {
@@ -148,4 +126,4 @@ where
         i += 1;
     }
     kernels
-}
+};

@@ -6,21 +6,22 @@ use super::Kind::{Comparison, Layout, Leaf, Plain, Step};
 use super::Terms::{Inexact, Truths, Unchanged, Widened};
 use super::arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
 use super::chain_rule::{ChainProduct, ChainQuotient, LogOfRatio};
-use super::complex::{ComplexAbs, ComplexDivSmith, FromParts, ImaginaryPart, RealPart};
+use super::complex::{ComplexAbs, ComplexDivSmith, ImaginaryPart, RealPart};
 use super::extremes::{self, End::Greatest, End::Least};
 use super::guarded::{DivNoNan, DivOr, MulNoNan, ReciprocalNoNan, Xdivy};
 use super::kernels::{
-    complex, complex_to_real, double, flagged, masked, of_any_counts, of_counts, real,
-    real_to_complex, widening, working, wrapping,
+    FROM_PARTS, MASKED_PRODUCTS, QUOTIENTS_OF_COUNTS, SELECTIONS, WIDE_PRODUCT, WRAPPING_PRODUCTS,
+    complex, complex_to_real, double, real, working,
 };
 use super::logs::{Entr, KlDiv, RelEntr, Xlog1py, Xlogy};
 use super::moments::MOMENTS;
 use super::row::Kernels;
-use super::select::Select;
 use super::statistics::{ExpBelow, Exponent, Ldexp, ProductError, SkipNan, WeightedSquare};
 use super::sums::{self, Finish};
 use super::weighted_sums::{MEAN, SUM};
 use super::{Code, Op};
+use crate::cpu::Kernel;
+use crate::cpu::kernel::mixed::Counts;
 use crate::cpu::memory::cast;
 use crate::cpu::stage::Opcode;
 
@@ -42,7 +43,7 @@ macro_rules! floating {
 }
 
 const PRODUCTS: Kernels = &[
-    &wrapping::<MulNoNan>(),
+    &WRAPPING_PRODUCTS,
     &real::<MulNoNan, 2>(),
     &complex::<MulNoNan, 2>(),
 ];
@@ -53,20 +54,20 @@ const MODULI: Kernels = &[&complex_to_real::<ComplexAbs>()];
 #[rustfmt::skip]
 pub static TABLE: &[Op] = &[
     function!("mul_no_nan", "multiply", PRODUCTS).guard(1, "multiply")
-        .mixed(&masked::<MulNoNan>()).opcode(Opcode::MulNoNan),
+        .mixed(&MASKED_PRODUCTS).opcode(Opcode::MulNoNan),
     function!("div_no_nan", "divide", floating!(DivNoNan, 2)).guard(1, "divide")
-        .mixed(&of_any_counts::<DivNoNan>()).opcode(Opcode::DivNoNan),
+        .mixed(&QUOTIENTS_OF_COUNTS).opcode(Opcode::DivNoNan),
     function!("div_or", "divide", floating!(DivOr, 3)).guard(1, "divide").opcode(Opcode::DivOr),
     function!("reciprocal_no_nan", "divide", floating!(ReciprocalNoNan, 1)).guard(0, "divide"),
     function!("xdivy", "divide", floating!(Xdivy, 2)).guard(0, "divide")
-        .mixed(&of_counts::<Xdivy>()).opcode(Opcode::Xdivy),
+        .mixed(&[Kernel::of::<Xdivy, Counts, f64>()]).opcode(Opcode::Xdivy),
     function!("xlogy", "divide", LOGS).guard(0, "times_log").accuracy(Faithful),
     function!("xlog1py", "divide", LOGS_OF_ONE_PLUS).guard(0, "times_log1p").accuracy(Faithful),
     function!("complex_div", "divide", &[&complex::<Divide, 2>()]),
     function!("complex_div_smith", "divide", &[&complex::<ComplexDivSmith, 2>()])
         .accuracy(Prescribed),
     function!("complex_abs", "divide", MODULI).accuracy(Faithful),
-    function!("complex_from_parts", "divide", &[&real_to_complex::<FromParts>()]).complex(Refused),
+    function!("complex_from_parts", "divide", &[&FROM_PARTS]).complex(Refused),
     function!("entr", "divide", &[&real::<Entr, 1>()]).complex(Refused).accuracy(Faithful),
     function!("rel_entr", "divide", &[&real::<RelEntr, 2>()]).complex(Refused).accuracy(TwoUlp),
     function!("kl_div", "divide", &[&real::<KlDiv, 2>()]).complex(Refused).accuracy(FourUlp),
@@ -140,7 +141,7 @@ pub static TABLE: &[Op] = &[
     Op::of_scipy("gammaln", 1).accuracy(Gamma),
     Op::of_scipy("digamma", 1).accuracy(Gamma),
 
-    Op::new("where", Step, 3).kernels(&[&flagged::<Select>()]).opcode(Opcode::Where),
+    Op::new("where", Step, 3).kernels(&[&SELECTIONS]).opcode(Opcode::Where),
     Op::new("real", Step, 1).kernels(&[&complex_to_real::<RealPart>()]),
     Op::new("imag", Step, 1).kernels(&[&complex_to_real::<ImaginaryPart>()]),
     Op::new("cast", Step, 1).code(Code::Conversion(|from, to| Some(cast::between(from, to)))),
@@ -159,7 +160,7 @@ pub static TABLE: &[Op] = &[
     Op::new("ldexp", Step, 2).kernels(&[&working::<Ldexp, 2>()]),
     Op::new("exp_below", Step, 3).kernels(&[&working::<ExpBelow, 3>()]).accuracy(TwoUlp),
     Op::new("skip_nan", Step, 2).kernels(&[&working::<SkipNan, 2>()]),
-    Op::new("wide_product", Step, 2).kernels(&[&widening::<MulNoNan>()]),
+    Op::new("wide_product", Step, 2).kernels(&[&[WIDE_PRODUCT]]),
     Op::new("product_error", Step, 2).kernels(&[&double::<ProductError, 2>()]),
     Op::new("weighted_square", Step, 3).kernels(&[&double::<WeightedSquare, 3>()])
         .accuracy(Faithful),
