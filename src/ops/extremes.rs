@@ -33,7 +33,8 @@ trait Ranked: Pod + Send + Sync {
 
     /// With the bits of `flip` inverted, unless it is NaN.
     fn rank(self, flip: Self::Rank) -> Self::Rank;
-    fn of_rank(rank: Self::Rank) -> Self;
+    /// The bits of the term that has this rank.
+    fn bits_of(rank: Self::Rank) -> Self::Rank;
 }
 
 macro_rules! ranked {
@@ -50,8 +51,8 @@ macro_rules! ranked {
             }
 
             #[inline(always)]
-            fn of_rank($bits: $rank) -> Self {
-                bytemuck::cast($reorder)
+            fn bits_of($bits: $rank) -> $rank {
+                $reorder
             }
         }
     )*};
@@ -83,7 +84,6 @@ impl<T: Ranked> Extreme<T> {
 impl<T: Ranked> Fold for Extreme<T> {
     type Term = T;
     type Word = T::Rank;
-    type Result = T;
 
     fn dtypes(self) -> (DType, DType) {
         match self.terms {
@@ -109,7 +109,7 @@ impl<T: Ranked> Fold for Extreme<T> {
     }
 
     #[inline(always)]
-    fn finish(self, total: Total<Self>, _: usize) -> T {
-        T::of_rank(total.0 ^ self.flip)
+    fn finish(self, total: Total<Self>, _: usize) -> T::Rank {
+        T::bits_of(total.0 ^ self.flip)
     }
 }

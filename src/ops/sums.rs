@@ -34,7 +34,6 @@ struct OneWordSum(Finish);
 impl Fold for OneWordSum {
     type Term = f32;
     type Word = f64;
-    type Result = f64;
 
     fn dtypes(self) -> (DType, DType) {
         (DType::Float32, DType::Float64)
@@ -57,10 +56,6 @@ impl Fold for OneWordSum {
             _ => sum,
         }
     }
-
-    fn as_results(self, high: &[f64]) -> Option<&[f64]> {
-        (self.0 != Finish::Mean).then_some(high)
-    }
 }
 
 /// Each addition errs by at most ε²/2 of the total, which holds only because the words are
@@ -71,7 +66,6 @@ struct DoubleWordSum(Finish);
 impl Fold for DoubleWordSum {
     type Term = f64;
     type Word = f64;
-    type Result = f64;
     const TWO_WORDS: bool = true;
 
     fn dtypes(self) -> (DType, DType) {
@@ -134,7 +128,6 @@ struct WrappingSum;
 impl Fold for WrappingSum {
     type Term = i64;
     type Word = i64;
-    type Result = i64;
 
     fn dtypes(self) -> (DType, DType) {
         (DType::Int64, DType::Int64)

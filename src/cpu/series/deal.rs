@@ -4,7 +4,7 @@ use super::Call;
 use super::groups::Memory;
 use super::rows::{Ahead, Operands};
 use super::tables::Sweep;
-use crate::cpu::stage::{Error, resize};
+use crate::cpu::stage::{Error, reset, resize};
 use crate::math::extended::LANES;
 
 /// How a table holds the states of its groups.
@@ -107,8 +107,7 @@ impl Sorter {
         len: usize,
         ahead: &[Ahead],
     ) -> Result<&mut [u32], Error> {
-        self.starts.clear();
-        resize(&mut self.starts, len, 0)?;
+        reset(&mut self.starts, len, 0)?;
         resize(&mut self.places, keys.len(), 0)?;
         let counts = &mut self.starts[..];
         let mut rank = |(key, rank): (&u32, &mut u32)| {

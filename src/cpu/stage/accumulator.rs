@@ -62,7 +62,7 @@ impl Reducer {
         let (term, result) = fold.dtypes();
         assert_eq!(
             (term.size(), result.size()),
-            (size_of::<F::Term>(), size_of::<F::Result>())
+            (size_of::<F::Term>(), size_of::<F::Word>())
         );
         assert!(dtype.parts() == 1 || term == dtype.part());
         let start = move || -> Box<dyn Accumulate> {
@@ -196,57 +196,38 @@ impl<F: Fold> Accumulate for Accumulator<F> {
         scaled: bool,
         outputs: &[*mut u8],
     ) -> Result<(), Error> {
-        if self.shape.is_partial {
-            let len = self.shape.columns;
-            for from in (len..self.totals.len()).step_by(len) {
-                self.totals.words().merge_down(self.fold, from, len);
-            }
-            self.totals.truncate(len);
+        let (fold, part, result_dtype) = (self.fold, self.dtype.part(), self.fold.dtypes().1);
+        // A result that is narrowed afterwards had range to spare.
+        if scaled && result_dtype != part {
+            return Ok(());
         }
-        // SAFETY: the caller's conditions.
-        unsafe { self.write(terms, scaled, outputs[0]) };
+        let mut totals = self.totals.words();
+        let mut len = totals.high.len();
+        if self.shape.is_partial {
+            len = self.shape.columns;
+            for from in (len..totals.high.len()).step_by(len) {
+                totals.merge_down(fold, from, len);
+            }
+        }
+        let totals = totals.into_slice(0, len);
+        for i in 0..len {
+            totals.high[i] = fold.finish(totals.get(i), terms);
+        }
+        debug_assert!(outputs[0].addr().is_multiple_of(part.size()));
+        // SAFETY: the caller's conditions; if `scaled`, the output has the results' type.
+        unsafe {
+            if scaled {
+                for (i, result) in totals.high.iter_mut().enumerate() {
+                    *result = fold.recovered(outputs[0].cast::<F::Word>().add(i).read(), *result);
+                }
+            }
+            cast::between(result_dtype, part)(totals.high.as_ptr().cast(), outputs[0], len);
+        }
         Ok(())
     }
 }
 
 impl<F: Fold> Accumulator<F> {
-    unsafe fn write(&mut self, terms: usize, scaled: bool, output: *mut u8) {
-        const BATCH: usize = 1024;
-        let (fold, len, part) = (self.fold, self.totals.len(), self.dtype.part());
-        let result_dtype = fold.dtypes().1;
-        // A result that is narrowed afterwards had range to spare.
-        if scaled && result_dtype != part {
-            return;
-        }
-        debug_assert!(output.addr().is_multiple_of(part.size()));
-        let narrow = cast::between(result_dtype, part);
-        if let Some(results) = fold
-            .as_results(self.totals.words().high)
-            .filter(|_| !scaled)
-        {
-            // SAFETY: the caller's conditions.
-            return unsafe { narrow(results.as_ptr().cast(), output, len) };
-        }
-        let mut batch = vec![F::Result::zeroed(); BATCH.min(len)];
-        for first in (0..len).step_by(BATCH) {
-            let results = &mut batch[..BATCH.min(len - first)];
-            let totals = self.totals.words().into_slice(first, results.len());
-            for (i, result) in results.iter_mut().enumerate() {
-                *result = fold.finish(totals.get(i), terms);
-            }
-            // SAFETY: the caller's conditions; if `scaled`, the output has the results' type.
-            unsafe {
-                let target = output.add(first * part.size());
-                if scaled {
-                    for (i, result) in results.iter_mut().enumerate() {
-                        *result = fold.recovered(target.cast::<F::Result>().add(i).read(), *result);
-                    }
-                }
-                narrow(results.as_ptr().cast(), target, results.len());
-            }
-        }
-    }
-
     #[inline(always)]
     fn add_terms(&mut self, mut terms: &[F::Term]) {
         let Groups {

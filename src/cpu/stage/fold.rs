@@ -16,10 +16,9 @@ pub type Total<F> = (<F as Fold>::Word, <F as Fold>::Word);
 pub trait Fold: Copy + Send + Sync + 'static {
     type Term: Pod;
     type Word: Pod + Send;
-    type Result: Pod;
     const TWO_WORDS: bool = false;
 
-    /// The dtype of `Term`, which values are cast to, and of `Result`, which is cast to theirs.
+    /// The dtype of `Term`, which values are cast to, and of a finished `Word`, which is cast to theirs.
     fn dtypes(self) -> (DType, DType);
 
     #[inline(always)]
@@ -32,12 +31,7 @@ pub trait Fold: Copy + Send + Sync + 'static {
 
     fn merge(self, first: Total<Self>, second: Total<Self>) -> Total<Self>;
 
-    fn finish(self, total: Total<Self>, terms: usize) -> Self::Result;
-
-    /// The results of totals with these high words, if finishing would leave each as it is.
-    fn as_results(self, _high: &[Self::Word]) -> Option<&[Self::Result]> {
-        None
-    }
+    fn finish(self, total: Total<Self>, terms: usize) -> Self::Word;
 
     /// If it is true of any term, all are folded a second time, [`Self::scaled_down`].
     #[inline(always)]
@@ -50,7 +44,7 @@ pub trait Fold: Copy + Send + Sync + 'static {
     }
 
     /// The result to keep, of the first and of that from terms that were scaled down.
-    fn recovered(self, first: Self::Result, _scaled: Self::Result) -> Self::Result {
+    fn recovered(self, first: Self::Word, _scaled: Self::Word) -> Self::Word {
         first
     }
 }

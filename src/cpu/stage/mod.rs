@@ -80,3 +80,9 @@ pub(super) fn reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<(), Error> {
 pub(super) fn resize<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
     reserve(vector, len).map(|()| vector.resize(len, value))
 }
+
+/// Makes it `len` copies of `value`.
+pub(super) fn reset<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
+    vector.clear();
+    resize(vector, len, value)
+}

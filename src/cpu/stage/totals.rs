@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Error, Fold, Total, resize};
+use super::{Error, Fold, Total, reset};
 
 pub struct Totals<F: Fold> {
     high: Vec<F::Word>,
@@ -18,22 +18,12 @@ impl<F: Fold> Totals<F> {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.high.len()
-    }
-
     /// Makes it `len` totals of nothing.
     pub fn reset(&mut self, fold: F, len: usize) -> Result<(), Error> {
-        self.truncate(0);
         if F::TWO_WORDS {
-            resize(&mut self.low, len, Zeroable::zeroed())?;
+            reset(&mut self.low, len, Zeroable::zeroed())?;
         }
-        resize(&mut self.high, len, fold.identity())
-    }
-
-    pub fn truncate(&mut self, len: usize) {
-        self.high.truncate(len);
-        self.low.truncate(len);
+        reset(&mut self.high, len, fold.identity())
     }
 
     #[inline(always)]
@@ -46,7 +36,7 @@ impl<F: Fold> Totals<F> {
 
     /// Overwrites the totals from `start` on.
     pub fn copy_from(&mut self, start: usize, source: &Self) {
-        let target = self.words().into_slice(start, source.len());
+        let target = self.words().into_slice(start, source.high.len());
         target.high.copy_from_slice(&source.high);
         target.low.copy_from_slice(&source.low);
     }

@@ -10,7 +10,7 @@ use super::{Kernels, Options, Statistic};
 use crate::cpu::Operand;
 use crate::cpu::memory::cast;
 use crate::cpu::stage::accumulator::{Accumulate, Groups};
-use crate::cpu::stage::{Error, Reducer, require, resize};
+use crate::cpu::stage::{Error, Reducer, require, reset, resize};
 use crate::dtype::DType;
 use crate::math::extended::{LANES, Word};
 use crate::simd::{Real, pow2};
@@ -82,11 +82,6 @@ struct States<R> {
     /// The wanted results, or scaled states; then those of `segments` in turn for each vector.
     output: Vec<Word>,
     segments: usize,
-}
-
-fn reset<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
-    vector.clear();
-    resize(vector, len, value)
 }
 
 impl<R: Real + Send> States<R> {
