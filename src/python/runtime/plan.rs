@@ -154,22 +154,13 @@ pub type Results<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
 
 const MISSING: Error = Error::Inconsistent("a plan reads a value that it does not have");
 
-struct Values<'a> {
-    given: [&'a [Leaf]; 2],
-    made: SmallVec<[Option<Leaf>; 6]>,
-}
+/// By place.
+struct Values(SmallVec<[Option<Leaf>; 12]>);
 
-impl Values<'_> {
+impl Values {
     #[inline]
     fn get(&self, place: usize) -> Option<&Leaf> {
-        let [leaves, literals] = self.given;
-        (leaves.get(place))
-            .or_else(|| literals.get(place - leaves.len()))
-            .or_else(|| {
-                self.made
-                    .get(place - leaves.len() - literals.len())?
-                    .as_ref()
-            })
+        self.0.get(place)?.as_ref()
     }
 
     fn object<'py>(&self, py: Python<'py>, place: usize) -> PyResult<Bound<'py, PyAny>> {
@@ -177,16 +168,8 @@ impl Values<'_> {
     }
 
     #[inline]
-    fn put(&mut self, place: usize, value: Leaf) -> Result<(), Error> {
-        self.made_at(place)
-            .map(|it| *it = Some(value))
-            .ok_or(MISSING)
-    }
-
-    /// None for the place of a leaf or a literal.
-    #[inline]
-    fn made_at(&mut self, place: usize) -> Option<&mut Option<Leaf>> {
-        (self.made).get_mut(place.checked_sub(self.given[0].len() + self.given[1].len())?)
+    fn at(&mut self, place: usize) -> Result<&mut Option<Leaf>, Error> {
+        self.0.get_mut(place).ok_or(MISSING)
     }
 }
 
@@ -196,7 +179,7 @@ impl CpuPlan {
     pub fn run<'py>(
         &self,
         py: Python<'py>,
-        leaves: &[Leaf],
+        leaves: impl Iterator<Item = Leaf>,
         lengths: &[usize],
         result_dtype: &dyn Fn(usize) -> PyResult<Bound<'py, PyArrayDescr>>,
     ) -> PyResult<Option<Results<'py>>> {
@@ -217,13 +200,12 @@ impl CpuPlan {
             }
         }
 
-        let mut values = Values {
-            given: [leaves, &self.literals],
-            made: (0..self.made).map(|_| None).collect(),
-        };
+        let literals = self.literals.iter().map(|it| it.clone_ref(py));
+        let given = leaves.chain(literals).map(Some);
+        let mut values = Values(given.chain((0..self.made).map(|_| None)).collect());
         for (place, descr, factors) in &self.sizes {
             let size = factors.iter().map(|&it| resize(it) as f64).product();
-            values.put(*place, scalar(descr.bind(py), size).ok_or(MISSING)?)?;
+            *values.at(*place)? = scalar(descr.bind(py), size);
         }
         let mut resized = resized.iter();
         for Turn(views, work, spent) in &self.turns {
@@ -232,7 +214,7 @@ impl CpuPlan {
                 for it in moves {
                     view = it.apply(view.cast()?, resize)?;
                 }
-                values.put(*place, Leaf::Object(view.unbind()))?;
+                *values.at(*place)? = Some(Leaf::Object(view.unbind()));
             }
             match work {
                 Work::Call(function, shape, reads, place) => {
@@ -245,7 +227,7 @@ impl CpuPlan {
                     let _environment = DefaultFloatEnv::enter();
                     let call = || exit::call_with(function.bind(py), &args, None);
                     let result = call().or_else(|error| with_more_room(py, error, call))?;
-                    values.put(*place, Leaf::Object(result.unbind()))?;
+                    *values.at(*place)? = Some(Leaf::Object(result.unbind()));
                 }
                 Work::Sweep(planned, outputs) => {
                     let stage = resized.next().unwrap_or(&planned.get().stage);
@@ -257,17 +239,13 @@ impl CpuPlan {
                             None => output.dtype.bind(py).clone(),
                         };
                         let dtype = dtypes.next().filter(|&it| Some(it) == dtype_of(&descr));
-                        values.put(
-                            output.place,
-                            output.allocate(&descr, dtype, stage.result_len(), resize)?,
-                        )?;
+                        let room = output.allocate(&descr, dtype, stage.result_len(), resize)?;
+                        *values.at(output.place)? = Some(room);
                     }
                     for output in outputs {
-                        starts.push(match values.made_at(output.place).ok_or(MISSING)? {
-                            Some(Leaf::Scalar(.., words)) => words.as_mut_ptr().cast(),
-                            other => {
-                                start_of(other.as_ref().and_then(|it| it.array(py)).ok_or(MISSING)?)
-                            }
+                        starts.push(match values.at(output.place)?.as_mut().ok_or(MISSING)? {
+                            Leaf::Scalar(.., words) => words.as_mut_ptr().cast(),
+                            other => start_of(other.array(py).ok_or(MISSING)?),
                         });
                     }
                     dtypes.next().map_or(Ok(()), |_| Err(MISSING))?;
@@ -279,15 +257,12 @@ impl CpuPlan {
                 }
             }
             for &place in spent {
-                values.made_at(place).map(Option::take);
+                *values.at(place)? = None;
             }
         }
 
         let result = |&place: &usize| {
-            let array = values
-                .get(place)
-                .and_then(|it| it.array(py))
-                .ok_or(MISSING)?;
+            let array = (values.get(place).and_then(|it| it.array(py))).ok_or(MISSING)?;
             // SAFETY: takes a reference to an array, and returns one to it or to its scalar.
             unsafe {
                 let returned = PY_ARRAY_API.PyArray_Return(py, array.clone().into_ptr().cast());

@@ -133,6 +133,7 @@ pub fn compute<'py>(
         return Ok(None);
     };
     let dtype = |result: usize| record.descr(py, record.results[result].dtype);
+    let leaves = leaves.iter().map(|it| it.clone_ref(py));
     let results = plan.get().run(py, leaves, &key.lengths, &dtype)?;
     *trace.plan.write(py)? = Some(plan.unbind());
     Ok(results)

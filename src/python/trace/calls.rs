@@ -6,7 +6,6 @@
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyTuple};
-use smallvec::SmallVec;
 
 use super::cache::{self, Entry, KnownCall, KnownNode};
 use super::key::Key;
@@ -118,12 +117,14 @@ pub fn repeat_call<'py>(call: &Bound<'py, PyTuple>) -> Outcome<'py> {
     let Some(Entry::Call(known)) = entry.as_deref() else {
         return Ok(None);
     };
-    let mut leaves = SmallVec::<[_; 8]>::new();
-    leaves.extend((call.iter().skip(SETTINGS)).map(|it| Leaf::Object(it.unbind())));
-    leaves.extend(known.later_leaves.iter().map(|it| it.clone_ref(py)));
+    let operands = call
+        .iter()
+        .skip(SETTINGS)
+        .map(|it| Leaf::Object(it.unbind()));
+    let leaves = operands.chain(known.later_leaves.iter().map(|it| it.clone_ref(py)));
     let dtype = |result: usize| Ok(known.results[result].bind(py).clone());
     let lengths = known.lengths.as_ref().unwrap_or(&key.lengths);
-    let mut results = or_decline!(known.plan.get().run(py, &leaves, lengths, &dtype)?);
+    let mut results = or_decline!(known.plan.get().run(py, leaves, lengths, &dtype)?);
     match reduction {
         Some(_) => Ok(results.pop()),
         None => crate::python::exit::without_collection(py, || {
