@@ -3,7 +3,6 @@
 //! A state is written once, for any [`Extended`] number. It runs in [`Single`] on 32-bit data and in
 //! [`Double`] on 64-bit data, and in [`Scaled`] for the rows that those two cannot hold.
 
-use std::marker::PhantomData;
 use std::ops::{Add, Sub};
 use std::slice::{Iter, IterMut};
 
@@ -57,42 +56,29 @@ pub trait Precision: Copy + Send + Sync + 'static {
 }
 
 #[derive(Clone, Copy)]
-pub struct InSingle;
+pub struct InSingle<const HAS_MASK: bool = false>;
 #[derive(Clone, Copy)]
-pub struct InDouble;
+pub struct InDouble<const HAS_MASK: bool = false>;
 #[derive(Clone, Copy)]
 pub struct InScaled;
-#[derive(Clone, Copy)]
-pub struct Masked<P>(PhantomData<P>);
 
-impl<P: Precision> Precision for Masked<P> {
-    type Number<S: Simd> = P::Number<S>;
-    type Exact = P::Exact;
-    const WORDS: usize = P::WORDS;
-    const MAY_LEAVE_RANGE: bool = P::MAY_LEAVE_RANGE;
-    const HAS_MASK: bool = true;
-    const RAISED: i32 = P::RAISED;
-
-    fn error_of_run(run: f64) -> f64 {
-        P::error_of_run(run)
-    }
-}
-
-impl Precision for InSingle {
+impl<const HAS_MASK: bool> Precision for InSingle<HAS_MASK> {
     type Number<S: Simd> = Single<S>;
     type Exact = InDouble;
     const WORDS: usize = 1;
+    const HAS_MASK: bool = HAS_MASK;
 
     fn error_of_run(run: f64) -> f64 {
         run * pow2(-53 + 26)
     }
 }
 
-impl Precision for InDouble {
+impl<const HAS_MASK: bool> Precision for InDouble<HAS_MASK> {
     type Number<S: Simd> = Double<S>;
-    type Exact = Self;
+    type Exact = InDouble;
     const WORDS: usize = 2;
     const MAY_LEAVE_RANGE: bool = true;
+    const HAS_MASK: bool = HAS_MASK;
     const RAISED: i32 = 256;
 
     fn error_of_run(run: f64) -> f64 {

@@ -80,13 +80,8 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Comoments<S, P, PAIR
     }
 
     #[inline(always)]
-    fn add(self, x: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
-        self.add_pair(x, x, w, options)
-    }
-
-    #[inline(always)]
-    fn add_pair(self, x: f64x8<S>, y: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
-        let (of_x, of_y) = (self.x.add(x, w, options), self.y.add(y, w, options));
+    fn add(self, x: f64x8<S>, y: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
+        let (of_x, of_y) = (self.x.add(x, x, w, options), self.y.add(y, y, w, options));
         let mut products = self.products;
         if P::IS_SCALED && !of_x.rank.simd_eq(self.x.rank).all_true() {
             products = self.products_about(of_x.centre, of_y.centre);

@@ -79,7 +79,7 @@ impl<S: Simd> State<S> for Exponentials<S> {
     }
 
     #[inline(always)]
-    fn add(self, x: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
+    fn add(self, x: f64x8<S>, _: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
         let x = w.at_least(0.0).select(x, x.constant(f64::NAN));
         let is_absent = w.is_zero() | x.simd_eq(x.constant(f64::NEG_INFINITY));
         let Self { top, total } = self.raised(x, is_absent);
@@ -159,7 +159,7 @@ impl<S: Simd> State<S> for Greatest<S> {
     }
 
     #[inline(always)]
-    fn add(self, x: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
+    fn add(self, x: f64x8<S>, _: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
         let wins = (self.weight.is_zero() | x.simd_gt(self.top) | x.is_nan()) & !w.is_zero();
         Self {
             top: wins.select(x, self.top),
@@ -169,7 +169,7 @@ impl<S: Simd> State<S> for Greatest<S> {
 
     #[inline(always)]
     fn merge(self, other: Self) -> Self {
-        self.add(other.top, other.weight, &Options::default())
+        self.add(other.top, other.top, other.weight, &Options::default())
     }
 
     #[inline(always)]

@@ -200,7 +200,7 @@ impl<S: Simd, P: Precision, const PAIRS: bool> State<S> for Moments<S, P, PAIRS>
     }
 
     #[inline(always)]
-    fn add(mut self, x: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
+    fn add(mut self, x: f64x8<S>, _: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
         let (is_removed, w) = (w.is_zero(), w * w.constant(pow2(P::RAISED)));
         if P::IS_SCALED {
             // About the heaviest value, the squares are at most `count` times the spread.

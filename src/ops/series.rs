@@ -6,7 +6,9 @@ use super::moments::{MOMENTS, MomentsIn};
 use super::weighted_sums::SumsIn;
 use crate::cpu::series::{Method, RowKernels};
 use crate::cpu::stage::{Aggregation, Options};
-use crate::math::extended::{InDouble, InSingle, Masked};
+use crate::math::extended::{InDouble, InSingle};
+
+const MASKED: bool = true;
 
 /// `has_mask` says that the weights are Boolean, or absent.
 pub fn method(name: &str, options: &Options, has_mask: bool, decays: bool) -> Option<Method> {
@@ -16,7 +18,7 @@ pub fn method(name: &str, options: &Options, has_mask: bool, decays: bool) -> Op
         "sum" if is_single => plain::<SumsIn<InSingle, false>>(),
         "sum" => decaying::<SumsIn<InDouble, false>>(),
         "mean" if is_single => plain::<SumsIn<InSingle, true>>(),
-        "mean" if has_mask => plain::<SumsIn<Masked<InDouble>, true>>(),
+        "mean" if has_mask => plain::<SumsIn<InDouble<MASKED>, true>>(),
         "mean" => decaying::<SumsIn<InDouble, true>>(),
         "logsumexp" => (None, scaled::<Logsumexp>()),
         "max" => (None, RowKernels::of::<Maximum, false, false>()),
@@ -26,9 +28,9 @@ pub fn method(name: &str, options: &Options, has_mask: bool, decays: bool) -> Op
         },
         _ if MOMENTS.results.contains(&name) => match (options.reliability, is_single, has_mask) {
             (true, ..) => decaying::<MomentsIn<InDouble, true>>(),
-            (_, true, true) => plain::<MomentsIn<Masked<InSingle>, false>>(),
+            (_, true, true) => plain::<MomentsIn<InSingle<MASKED>, false>>(),
             (_, true, false) => plain::<MomentsIn<InSingle, false>>(),
-            (_, false, true) => plain::<MomentsIn<Masked<InDouble>, false>>(),
+            (_, false, true) => plain::<MomentsIn<InDouble<MASKED>, false>>(),
             (_, false, false) => decaying::<MomentsIn<InDouble, false>>(),
         },
         _ => return None,

@@ -104,7 +104,7 @@ impl<S: Simd, P: Precision, const IS_MEAN: bool> State<S> for Sums<S, P, IS_MEAN
     }
 
     #[inline(always)]
-    fn add(self, x: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
+    fn add(self, x: f64x8<S>, _: f64x8<S>, w: f64x8<S>, _: &Options) -> Self {
         let w = w * w.constant(pow2(P::RAISED));
         let (sum, weight) = (P::Number::product(x, w), P::Number::of(w));
         if P::HAS_MASK {

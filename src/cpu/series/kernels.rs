@@ -162,7 +162,7 @@ impl<S: Simd, T: State<S>, const QUICK: bool> Counted<S, T, QUICK> {
             }
             let count = self.count + x.constant(1.0).zero_where(is_removed);
             Self {
-                state: self.state.add_pair(x, y, w, options).with_count(count),
+                state: self.state.add(x, y, w, options).with_count(count),
                 count,
                 merged,
             }

@@ -78,6 +78,7 @@ struct States<R> {
     /// The states again, with the parts of each vector of results together.
     by_result: Vec<Word>,
     hard: Vec<u8>,
+    /// For each vector of states; empty in the first sweep.
     has_hard_lanes: Vec<bool>,
     /// The wanted results, or scaled states; then those of `segments` in turn for each vector.
     output: Vec<Word>,
@@ -165,6 +166,7 @@ impl<R: Real + Send> Accumulate for States<R> {
     fn begin(&mut self, shape: Groups) -> Result<(), Error> {
         let wants_words = self.task.wanted.iter().any(|it| it.0 >= self.task.results);
         (self.layout, self.keeps_states) = (Layout::of(shape), shape.is_partial || wants_words);
+        self.has_hard_lanes.clear();
         self.begin_sweep(false)
     }
 
@@ -173,11 +175,7 @@ impl<R: Real + Send> Accumulate for States<R> {
         self.seen += len;
         // SAFETY: the caller's conditions.
         self.options.fill = unsafe { operands[2].start.cast::<f64>().read() };
-        let wanted = if self.is_second_sweep {
-            &self.has_hard_lanes[..]
-        } else {
-            &[]
-        };
+        let wanted = &self.has_hard_lanes[..];
         if self.is_second_sweep
             && !wanted[self.layout.vectors_for(elements.clone())].contains(&true)
         {

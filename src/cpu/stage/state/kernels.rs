@@ -70,7 +70,8 @@ unsafe fn sweep<S: Simd, A: Aggregation, R: Real>(
             if options.skips_nan {
                 w = w.zero_where(x.is_nan() | w.is_nan());
             }
-            state = state.add(x.zero_where(w.is_zero()), w, &options);
+            let x = x.zero_where(w.is_zero());
+            state = state.add(x, x, w, &options);
         }
         state.write(&mut words.iter_mut());
     }

@@ -53,13 +53,9 @@ pub trait State<S: Simd>: Copy {
         self
     }
 
-    /// `x` is 0 where `w` is, and the state must then stay as it is.
-    fn add(self, x: f64x8<S>, w: f64x8<S>, options: &Options) -> Self;
-
-    #[inline(always)]
-    fn add_pair(self, x: f64x8<S>, _y: f64x8<S>, w: f64x8<S>, options: &Options) -> Self {
-        self.add(x, w, options)
-    }
+    /// `x` and `y` are 0 where `w` is, and the state must then stay as it is. Only a paired one
+    /// reads `y`.
+    fn add(self, x: f64x8<S>, y: f64x8<S>, w: f64x8<S>, options: &Options) -> Self;
 
     fn merge(self, other: Self) -> Self;
 
