@@ -84,27 +84,21 @@ unsafe fn narrow<T: Into<i64>>(codes: Operand, none: i64, target: &mut [u32]) ->
     // SAFETY: the caller's codes. With a constant stride the compiler uses vector loads.
     unsafe {
         dispatch!(|_simd| match codes.stride {
-            0 => narrow_by::<T>(codes.start, 0, none, target),
+            0 => narrow_by::<T>(Operand::packed(codes.start, 0), none, target),
             stride if stride == size_of::<T>() as isize => {
-                narrow_by::<T>(codes.start, size_of::<T>() as isize, none, target)
+                narrow_by::<T>(Operand::packed(codes.start, size_of::<T>()), none, target)
             }
-            stride => narrow_by::<T>(codes.start, stride, none, target),
+            _ => narrow_by::<T>(codes, none, target),
         })
     }
 }
 
 #[inline(always)]
-unsafe fn narrow_by<T: Into<i64>>(start: *mut u8, by: isize, none: i64, target: &mut [u32]) -> i64 {
+unsafe fn narrow_by<T: Into<i64>>(codes: Operand, none: i64, target: &mut [u32]) -> i64 {
     let mut greatest = -1;
     for (place, target) in target.iter_mut().enumerate() {
         // SAFETY: one of the caller's codes.
-        let code: i64 = unsafe {
-            start
-                .offset(place as isize * by)
-                .cast::<T>()
-                .read_unaligned()
-        }
-        .into();
+        let code: i64 = unsafe { codes.element(place).cast::<T>().read_unaligned() }.into();
         *target = if code < 0 { none } else { code } as u32;
         greatest = greatest.max(code);
     }
@@ -126,7 +120,7 @@ pub(super) struct Memory {
 
 /// Writes the one output of results, or an output for each word of the scaled states.
 pub fn by_groups(call: &Call<'_>, codes: Codes<'_>, outputs: &[Array<'_>]) -> Result<(), Error> {
-    let (method, series) = (call.method, call.series());
+    let method = call.method;
     require(
         [1, method.scaled.words].contains(&outputs.len()),
         "bad outputs",
@@ -139,11 +133,8 @@ pub fn by_groups(call: &Call<'_>, codes: Codes<'_>, outputs: &[Array<'_>]) -> Re
     if outputs[0].is_empty() {
         return codes.read(0..call.len(), groups, &mut Vec::new());
     }
-    let is_across = series >= LANES;
-    let hard = match is_across {
-        true => Hard::new(series.div_ceil(LANES), groups)?,
-        false => Hard::new(series, groups.div_ceil(LANES))?,
-    };
+    let is_across = call.series() >= LANES;
+    let hard = Hard::new(tables(call), vectors(call, groups))?;
     let memories = Mutex::new(Vec::new());
     for kernels in method.quick.into_iter().chain([method.scaled]) {
         let hard = method.quick.map(|_| &hard);
@@ -181,6 +172,11 @@ fn tables(call: &Call<'_>) -> usize {
     }
 }
 
+/// Those of a table that hold results.
+fn vectors(call: &Call<'_>, groups: usize) -> usize {
+    groups.div_ceil(if call.series() >= LANES { 1 } else { LANES })
+}
+
 /// Of the axis. There is one if the series alone give the threads enough to do.
 pub(super) fn shares(call: &Call<'_>, groups: usize) -> usize {
     let (len, panel) = (call.len(), panel(call, groups));
@@ -215,9 +211,10 @@ fn by_shares(
     let tables = tables(call);
     let share = call.len().div_ceil(shares).next_multiple_of(LANES);
     let own = |task: usize| task * panel..tables.min((task + 1) * panel);
+    let len = vectors(call, sweep.groups) * sweep.kernels.words;
     let conclude = |task: usize, all: &[Word], rows: &mut Words| {
         let mut each = own(task).zip(all.chunks_exact(all.len() / own(task).len()));
-        each.try_for_each(|(table, states)| sweep.conclude(table, 0, states, rows))
+        each.try_for_each(|(table, states)| sweep.conclude(table, 0, &states[..len], rows))
     };
     let tasks = tables.div_ceil(panel);
     let merging = (0..if shares > 1 { tasks } else { 0 }).map(|_| Mutex::default());
@@ -284,11 +281,7 @@ fn fill_across(
             }
         }
     }
-    let kept = groups * sweep.kernels.words;
-    for place in 1..tables.len() {
-        (memory.table).copy_within(place * size..place * size + kept, place * kept);
-    }
-    memory.table.resize(kept * tables.len()).map(drop)
+    Ok(())
 }
 
 /// Loads some elements of a series, with their codes. Groups that are done already have none.

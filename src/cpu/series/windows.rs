@@ -73,8 +73,18 @@ pub fn in_windows(
     let quick = (call.method.quick).filter(|_| carry.is_none() && !window.is_steep());
     let mut course = Course::new(window.extent, len, carry.is_some());
     let memories = Mutex::new(Vec::new());
+    let are_many = series >= MANY_SERIES;
+    let has_panels = are_many && call.x.has_panels();
     while let Some(round) = course.next_round((ROUND / series).max(16 * PIECE))? {
-        let pass = Pass::new(call, window, &round, course.is_bounded(), &memories);
+        let pass = Pass {
+            call,
+            window,
+            round: &round,
+            is_bounded: course.is_bounded(),
+            memories: &memories,
+            width: series.next_multiple_of(if are_many { LANES } else { 1 }),
+            panel: if has_panels { PANEL } else { 1 },
+        };
         let hard: Vec<_> = (0..pass.tasks()).map(|_| AtomicBool::new(true)).collect();
         let is_hard = |task: usize| hard[task].load(Relaxed);
         let mut layers = Vec::new();
@@ -158,29 +168,6 @@ pub(super) struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn new(
-        call: &'a Call<'a>,
-        window: Window<'a>,
-        round: &'a Round,
-        is_bounded: bool,
-        memories: &'a Mutex<Vec<Memory>>,
-    ) -> Self {
-        let are_many = call.series() >= MANY_SERIES;
-        Self {
-            call,
-            window,
-            round,
-            is_bounded,
-            memories,
-            width: (call.series()).next_multiple_of(if are_many { LANES } else { 1 }),
-            panel: if are_many && call.x.has_panels() {
-                PANEL
-            } else {
-                1
-            },
-        }
-    }
-
     pub fn items(&self) -> usize {
         self.round.pieces.len() * self.width
     }
