@@ -400,8 +400,6 @@ pub(super) struct Operands {
     /// Empty if the call has none.
     pub y: Words,
     pub w: Words,
-    /// So many of the first rows of `w` are known to be all ones.
-    ones: usize,
 }
 
 impl Operands {
@@ -410,14 +408,12 @@ impl Operands {
         self.x.resize(len)?;
         self.y.resize(if call.y.is_some() { len } else { 0 })?;
         self.w.resize(len)?;
-        self.ones = 0;
         Ok(())
     }
 
     /// `len` rows of each vector in turn.
     pub fn load(&mut self, call: &Call<'_>, vectors: &[Lanes], len: usize) -> Result<(), Error> {
-        let (total, ones) = (len * vectors.len(), self.ones);
-        self.resize(call, total)?;
+        self.resize(call, len * vectors.len())?;
         call.x.load(vectors, &mut self.x);
         if let Some(y) = call.y {
             y.load(vectors, &mut self.y);
@@ -426,14 +422,9 @@ impl Operands {
             w.load(vectors, &mut self.w);
             return Ok(());
         }
-        self.ones = total;
-        self.w[if total <= ones { total } else { 0 }..].fill([1.0; LANES]);
+        self.w.fill([1.0; LANES]);
         for (lanes, rows) in vectors.iter().zip(self.w.chunks_exact_mut(len.max(1))) {
             let present = lanes.present(call.len());
-            if present.iter().all(|it| *it == (0..len)) {
-                continue;
-            }
-            self.ones = 0;
             if present.iter().all(|it| *it == present[0]) {
                 rows[..present[0].start].fill([0.0; LANES]);
                 rows[present[0].end..].fill([0.0; LANES]);
