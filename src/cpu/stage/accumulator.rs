@@ -240,15 +240,6 @@ impl<F: Fold> Accumulator<F> {
         debug_assert!(
             self.group * group_len + self.seen + terms.len() <= self.shape.count * group_len
         );
-        // The middle of a long row, which is most tiles of most sums.
-        if (lanes, columns) == (BUNDLE, 1)
-            && (self.seen | terms.len()).is_multiple_of(BUNDLE)
-            && self.seen + terms.len() < group_len
-        {
-            self.seen += terms.len();
-            let lanes = self.lanes.words().into_slice(0, BUNDLE);
-            return add_bundles(fold, lanes, terms.as_chunks().0);
-        }
         while !terms.is_empty() {
             let first = self.group * columns;
             if lanes == 1 && columns < BUNDLE && self.seen == 0 && terms.len() >= group_len {
