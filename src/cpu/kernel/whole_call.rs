@@ -239,7 +239,7 @@ impl WholeCall {
         starts
     }
 
-    unsafe fn run_patches(&self, patches: &Patches, own: Range<usize>) -> Result<(), GaveUp> {
+    unsafe fn run_patches(&self, patches: &Patches, mut own: Range<usize>) -> Result<(), GaveUp> {
         // Two buffers for each input, and one for the output.
         let mut memory = Vec::<u8>::new();
         let bytes = (2 * self.inputs().len() + 1) * patches.buffer_bytes + CACHE_LINE_BYTES;
@@ -250,12 +250,9 @@ impl WholeCall {
         let buffers = buffers.wrapping_add(buffers.addr().wrapping_neg() % CACHE_LINE_BYTES);
 
         let ((row, column), (down, across)) = (self.axes.plane(), patches.counts);
-        let (mut plane, mut i, mut j) = match own.start {
-            0 => (0, 0, 0),
-            first => (first / across / down, first / across % down, first % across),
-        };
-        let (mut starts, mut outcome) = (self.plane_starts(plane), Ok(()));
-        for _ in own {
+        let outcome = own.try_for_each(|patch| {
+            let (band, j) = (patch / across, patch % across);
+            let (starts, i) = (self.plane_starts(band / down), band % down);
             let (top, left) = (i * patches.shape.0, j * patches.shape.1);
             let shape = (
                 patches.shape.0.min(column.len - top),
@@ -270,20 +267,8 @@ impl WholeCall {
                 }
             });
             // SAFETY: the caller's conditions; the patch is within the plane, and fits a buffer.
-            outcome = unsafe { self.run_patch(patches, &rectangles, shape, buffers) };
-            if outcome.is_err() {
-                break;
-            }
-            (i, j) = if j + 1 < across {
-                (i, j + 1)
-            } else {
-                (i + 1, 0)
-            };
-            if i == down {
-                (plane, i) = (plane + 1, 0);
-                starts = self.plane_starts(plane);
-            }
-        }
+            unsafe { self.run_patch(patches, &rectangles, shape, buffers) }
+        });
         if patches.stream {
             streaming::finish();
         }
