@@ -87,13 +87,8 @@ impl DefaultFloatModes {
         self.0 = Some(DefaultFloatEnv::enter());
     }
 
-    #[pyo3(signature = (_kind, _error, _traceback, /))]
-    fn __exit__(
-        &mut self,
-        _kind: &Bound<'_, PyAny>,
-        _error: &Bound<'_, PyAny>,
-        _traceback: &Bound<'_, PyAny>,
-    ) {
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&mut self, _exception: &Bound<'_, PyAny>) {
         self.0 = None;
     }
 }

@@ -209,10 +209,10 @@ class Trace(TraceBase[Traced, Watch]):
 
     def graph(self) -> Graph:
         """Every node so far, with no results until the record has been ended."""
-        recorded, results = self.contents()
+        recorded, results, pinned = self.contents()
         nodes = tuple(nodes_of(recorded))
         inputs = tuple(node for node in nodes if node.is_input)
-        return Graph(inputs, nodes, tuple(results), frozenset(self.pinned_lengths()))
+        return Graph(inputs, nodes, tuple(results), frozenset(pinned))
 
 
 def nodes_of(recorded: Sequence[tuple[Any, DType, Shape, Any, Any]]) -> Iterator[Node]:

@@ -14,15 +14,6 @@ use super::traced::{Traced, new_input, new_traced};
 use crate::python::exit;
 use crate::python::runtime::plan::Leaf;
 
-/// A node's op, dtype, shape, arguments and detail.
-type NodeFields<'py> = (
-    Bound<'py, PyAny>,
-    Bound<'py, PyArrayDescr>,
-    Bound<'py, PyTuple>,
-    Bound<'py, PyTuple>,
-    Bound<'py, PyTuple>,
-);
-
 impl TraceBase {
     fn value_of(trace: &Bound<'_, Self>, value: &Bound<'_, PyAny>) -> PyResult<Value> {
         let value = Traced::of(value).filter(|it| it.trace(trace.py()).is(trace));
@@ -183,18 +174,6 @@ impl TraceBase {
         new_traced(trace, Value { node, dtype, shape }, node as i64)
     }
 
-    /// What was pinned so far.
-    fn pinned_lengths(&self, py: Python<'_>) -> PyResult<Vec<usize>> {
-        Ok(self
-            .state
-            .read(py)?
-            .record
-            .pinned_lengths
-            .iter()
-            .copied()
-            .collect())
-    }
-
     /// A node depends on these lengths, other than through its shape.
     fn pin(&self, py: Python<'_>, lengths: Vec<usize>) -> PyResult<()> {
         self.open(py)
@@ -220,10 +199,10 @@ impl TraceBase {
         Self::seal_with(trace, &results, purpose)
     }
 
-    /// Its nodes so far, and the positions of its results once it is sealed.
+    /// Its nodes so far, the positions of its results once it is sealed, and its pinned lengths.
     fn contents<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let (record, ops) = (&self.state.read(py)?.record, &hooks(py)?.ops);
-        let fields = |node: &Node| -> PyResult<NodeFields<'py>> {
+        let fields = |node: &Node| -> PyResult<_> {
             let op = (ops.get(node.op)).unwrap_or_else(|| &record.foreign_ops[node.op - ops.len()]);
             Ok((
                 op.bind(py).clone(),
@@ -236,7 +215,7 @@ impl TraceBase {
         exit::without_collection(py, || {
             let nodes: Vec<_> = record.nodes.iter().map(fields).collect::<PyResult<_>>()?;
             let results = Vec::from_iter(record.results.iter().map(|it| it.node));
-            (nodes, results).into_pyobject(py)
+            (nodes, results, Vec::from_iter(&record.pinned_lengths)).into_pyobject(py)
         })
     }
 
