@@ -12,7 +12,8 @@ pub struct Op {
     pub arity: usize,
     pub complex: ComplexOperands,
     pub accuracy: Accuracy,
-    pub guard: Option<Guard>,
+    /// The operand that is compared with zero, and the op that is done where it is not zero.
+    pub guard: Option<(usize, &'static str)>,
     pub code: Code,
     /// What the machine does for it, where it keeps values in registers between steps.
     pub opcode: Option<Opcode>,
@@ -72,13 +73,6 @@ pub enum Accuracy {
     FourUlp,
     /// As `docs/gpu.md` says of the gamma functions.
     Gamma,
-}
-
-/// The operand that is compared with zero, and the op that is done where it is not zero.
-#[derive(Clone, Copy)]
-pub struct Guard {
-    pub operand: usize,
-    pub unguarded: &'static str,
 }
 
 pub type Kernels = &'static [&'static [Kernel]];
@@ -194,7 +188,7 @@ impl Op {
     }
 
     pub(super) const fn guard(self, operand: usize, unguarded: &'static str) -> Self {
-        let guard = Some(Guard { operand, unguarded });
+        let guard = Some((operand, unguarded));
         Self { guard, ..self }
     }
 

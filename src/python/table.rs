@@ -34,7 +34,7 @@ fn row<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
     row.set_item("arity", op.arity)?;
     row.set_item("complex", format!("{:?}", op.complex))?;
     row.set_item("accuracy", format!("{:?}", op.accuracy))?;
-    row.set_item("guard", op.guard.map(|it| (it.operand, it.unguarded)))?;
+    row.set_item("guard", op.guard)?;
     row.set_item("signatures", signatures.collect::<Vec<_>>())?;
     row.set_item("reduction", reduction)?;
     Ok(row)
