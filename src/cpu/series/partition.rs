@@ -3,7 +3,7 @@
 //! The elements are first sorted into *buckets* of neighbouring groups, a stretch of the series at a
 //! time. Each bucket then has a table that stays in the cache, and takes its elements in order.
 
-use std::sync::{Mutex, RwLock};
+use std::sync::{Mutex, PoisonError};
 
 use super::deal::Layout;
 use super::groups::{Codes, Memory, load_tile};
@@ -43,24 +43,19 @@ pub(super) fn by_buckets(
         .min(len)
         .div_ceil(chunk)
         .max(1);
-    let sorted: Vec<RwLock<Sorted>> = (0..chunks).map(|_| RwLock::default()).collect();
+    let mut sorted: Vec<Mutex<Sorted>> = (0..chunks).map(|_| Mutex::default()).collect();
     let tables: Vec<Mutex<Words>> = (0..buckets).map(|_| Mutex::default()).collect();
-    let poisoned = Error::Stopped;
     for series in (0..call.series()).filter(|&at| sweep.wants(at)) {
         for start in (0..len.max(1)).step_by(chunks * chunk) {
             let used = (len - start).div_ceil(chunk).min(chunks);
             call.share_out(used, memories, |place, memory| {
                 let first = start + place * chunk;
                 load_tile(sweep, codes, series, first..len.min(first + chunk), memory)?;
-                sort(
-                    sweep,
-                    memory,
-                    &mut *sorted[place].write().or(Err(poisoned))?,
-                )
+                sort(sweep, memory, &mut lock(&sorted[place]))
             })?;
-            let sorted = sorted[..used].iter().map(|it| it.read().or(Err(poisoned)));
-            let sorted = sorted.collect::<Result<Vec<_>, _>>()?;
-            let sorted: Vec<&Sorted> = sorted.iter().map(|it| &**it).collect();
+            let sorted = sorted[..used].iter_mut().map(Mutex::get_mut);
+            let sorted = sorted.map(|it| &*it.unwrap_or_else(PoisonError::into_inner));
+            let sorted: Vec<&Sorted> = sorted.collect();
             call.share_out(buckets, memories, |bucket, memory| {
                 let own = BUCKET.min(groups - bucket * BUCKET);
                 let kept = &mut *lock(&tables[bucket]);

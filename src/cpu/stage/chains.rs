@@ -19,21 +19,13 @@ enum Readers {
 
 /// Steps must read only earlier ones, and outputs existing ones. The outputs are renumbered.
 pub fn join(steps: Vec<Step>, outputs: &mut [&mut usize]) -> Vec<Step> {
-    let chains = find(&steps, outputs);
-    let mut is_inner = vec![false; steps.len()];
-    for chain in &chains {
-        chain
-            .iter()
-            .rev()
-            .skip(1)
-            .for_each(|&it| is_inner[it] = true);
-    }
+    let (chains, ends) = find(&steps, outputs);
     let machines: Vec<_> = (chains.iter())
         .map(|chain| (chain.len() > 1).then(|| compile(&steps, chain)))
         .collect();
     let (mut joined, mut renumbered) = (Vec::new(), vec![0; steps.len()]);
     for (position, (step, machine)) in steps.into_iter().zip(machines).enumerate() {
-        if !is_inner[position] {
+        if ends[position].is_none_or(|end| end == position) {
             let mut step = machine.unwrap_or(step);
             step.args.iter_mut().for_each(|arg| *arg = renumbered[*arg]);
             renumbered[position] = joined.len();
@@ -46,8 +38,8 @@ pub fn join(steps: Vec<Step>, outputs: &mut [&mut usize]) -> Vec<Step> {
     joined
 }
 
-/// For each step, those of the chain that it ends, in order.
-fn find(steps: &[Step], outputs: &[&mut usize]) -> Vec<Vec<usize>> {
+/// For each step, those of the chain that it ends, in order; and the end of its own, if any.
+fn find(steps: &[Step], outputs: &[&mut usize]) -> (Vec<Vec<usize>>, Vec<Option<usize>>) {
     let mut reads = vec![0; steps.len()];
     let mut readers = vec![Readers::None; steps.len()];
     for output in outputs {
@@ -91,7 +83,7 @@ fn find(steps: &[Step], outputs: &[&mut usize]) -> Vec<Vec<usize>> {
         }
     }
     chains.iter_mut().for_each(|it| it.sort_unstable());
-    chains
+    (chains, ends)
 }
 
 fn compile(steps: &[Step], chain: &[usize]) -> Step {
