@@ -44,7 +44,8 @@ pub struct Argument<'a> {
 }
 
 pub enum Value<'a> {
-    Array(Strided<'a>),
+    /// With its flags.
+    Array(Strided<'a>, c_int),
     /// A NumPy scalar, or a Python one as it is held in C.
     Scalar(DType, [u64; 2]),
 }
@@ -204,8 +205,8 @@ unsafe fn value_of(scalar: *mut PyObject, size: usize) -> [u64; 2] {
 impl<'a> Argument<'a> {
     #[inline(always)]
     pub fn of(object: &'a Bound<'_, PyAny>) -> Option<Self> {
-        if let Some((array, class, _)) = plain_array(object) {
-            let value = Value::Array(array);
+        if let Some((array, class, flags)) = plain_array(object) {
+            let value = Value::Array(array, flags);
             return Some(Self { class, value });
         }
         let (py, object) = (object.py(), object.as_ptr());
@@ -222,7 +223,7 @@ impl<'a> Argument<'a> {
 
     pub fn dtype(&self) -> DType {
         match self.value {
-            Value::Array(Strided { dtype, .. }) | Value::Scalar(dtype, _) => dtype,
+            Value::Array(Strided { dtype, .. }, _) | Value::Scalar(dtype, _) => dtype,
         }
     }
 

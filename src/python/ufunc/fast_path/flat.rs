@@ -1,7 +1,7 @@
 //! The commonest call: scalars, and C-ordered arrays of one shape that need no cast.
 #![allow(unsafe_code)]
 
-use numpy::npyffi::{NPY_ARRAY_C_CONTIGUOUS, PyArrayObject};
+use numpy::npyffi::NPY_ARRAY_C_CONTIGUOUS;
 use pyo3::prelude::*;
 
 use super::call::{Arguments, Call, ELEMENTS_WITH_GIL, in_default_modes};
@@ -25,12 +25,9 @@ impl<'py> Call<'py> {
         let mut shape: Option<&[usize]> = None;
         for (i, &dtype) in kernel.inputs().iter().enumerate() {
             inputs[i] = match arguments[i].as_ref()?.value {
-                Value::Array(ref array) => {
-                    // SAFETY: it has been seen to be an array.
-                    let fields =
-                        unsafe { &(*self.inputs[i].as_ptr().cast::<PyArrayObject>()).fields };
+                Value::Array(ref array, flags) => {
                     let fits = array.dtype == dtype
-                        && fields.flags & NPY_ARRAY_C_CONTIGUOUS != 0
+                        && flags & NPY_ARRAY_C_CONTIGUOUS != 0
                         && shape.get_or_insert(array.shape).iter().eq(array.shape);
                     fits.then_some(Operand::packed(array.start, dtype.size()))?
                 }

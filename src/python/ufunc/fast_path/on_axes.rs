@@ -34,7 +34,7 @@ impl<'py> Call<'py> {
         let (mut starts, mut dtypes) = ([null_mut(); ARRAYS], [DType::Bool; MAX_INPUTS]);
         for (i, (argument, scalar)) in arguments.iter().flatten().zip(&mut scalars).enumerate() {
             (starts[i], dtypes[i]) = match argument.value {
-                Value::Array(array) => axes
+                Value::Array(array, _) => axes
                     .include(i, &array)
                     .map(|()| (array.start, array.dtype))?,
                 Value::Scalar(dtype, words) => {
