@@ -10,7 +10,7 @@ use super::{Kernels, Options, Statistic};
 use crate::cpu::Operand;
 use crate::cpu::memory::cast;
 use crate::cpu::stage::accumulator::{Accumulate, Groups};
-use crate::cpu::stage::{Error, Reducer, require, resize};
+use crate::cpu::stage::{Error, Reducer, require, reset, resize};
 use crate::dtype::DType;
 use crate::math::extended::{LANES, Word};
 use crate::simd::{Real, pow2};
@@ -78,15 +78,11 @@ struct States<R> {
     /// The states again, with the parts of each vector of results together.
     by_result: Vec<Word>,
     hard: Vec<u8>,
+    /// For each vector of states; empty in the first sweep.
     has_hard_lanes: Vec<bool>,
     /// The wanted results, or scaled states; then those of `segments` in turn for each vector.
     output: Vec<Word>,
     segments: usize,
-}
-
-fn reset<T: Copy>(vector: &mut Vec<T>, len: usize, value: T) -> Result<(), Error> {
-    vector.clear();
-    resize(vector, len, value)
 }
 
 impl<R: Real + Send> States<R> {
@@ -170,6 +166,7 @@ impl<R: Real + Send> Accumulate for States<R> {
     fn begin(&mut self, shape: Groups) -> Result<(), Error> {
         let wants_words = self.task.wanted.iter().any(|it| it.0 >= self.task.results);
         (self.layout, self.keeps_states) = (Layout::of(shape), shape.is_partial || wants_words);
+        self.has_hard_lanes.clear();
         self.begin_sweep(false)
     }
 
@@ -178,11 +175,7 @@ impl<R: Real + Send> Accumulate for States<R> {
         self.seen += len;
         // SAFETY: the caller's conditions.
         self.options.fill = unsafe { operands[2].start.cast::<f64>().read() };
-        let wanted = if self.is_second_sweep {
-            &self.has_hard_lanes[..]
-        } else {
-            &[]
-        };
+        let wanted = &self.has_hard_lanes[..];
         if self.is_second_sweep
             && !wanted[self.layout.vectors_for(elements.clone())].contains(&true)
         {
