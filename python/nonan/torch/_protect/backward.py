@@ -23,7 +23,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import factors, flats, host, nodes, patches, roots, views
-from nonan.torch._protect.elements import Mask
+from nonan.torch._protect.host import Mask
 from nonan.torch._protect.losses import Continuation
 from nonan.torch._protect.marks import Marks, with_discards
 from nonan.torch._protect.nodes import Cotangents, kind_of
@@ -156,11 +156,11 @@ class _Pass:
             hidden = self._hidden_zeros(norms, lower.values())
             if self.policy.is_higher_order and not lower:
                 hidden = itertools.chain(hidden, self._hidden_ties(others, candidates))
-            overflow = _either([*self.overflows(), *hidden])
-            if overflow is not None:
+            overflow = host.either([*self.overflows(), *hidden])
+            if overflow is not False:
                 questions.is_any("overflow", overflow)
             questions.read()
-        if overflow is not None and questions.may_hold("overflow"):
+        if overflow is not False and questions.may_hold("overflow"):
             if internals.levels(overflow)[-1].ndim:
                 self._off_for = overflow
             elif "overflow" in questions.held:
@@ -243,7 +243,7 @@ class _Pass:
         if self._enclosing:
             return self._enclosing.around(self._region)
         answers = map(self._ask_when_run, factors.Outside._fields)
-        return factors.Outside(*map(factors.either, answers))
+        return factors.Outside(*map(host.either, answers))
 
     def _ask_when_run(self, question: str) -> Iterator[Tensor]:
         """If a compiler traces this pass, the answer of the one that will run its graph."""
@@ -270,7 +270,8 @@ class _Pass:
         for node in (it for it in others if kind_of(it).name in nodes.BOUNDS):
             if any(it in self._holders for it in (node, *norms)):
                 yield torch.tensor(True)
-            elif (is_zero := _either(host.any_of(roots.singular(it)) for it in norms)) is not None:
+            elif norms:
+                is_zero = host.either(host.any_of(roots.singular(it)) for it in norms)
                 yield is_zero & host.any_of(roots.ties(internals.inner(node)))
 
     def _survey(
@@ -579,7 +580,7 @@ def _ask_pass(cotangent: Tensor, question: str) -> Tensor:
     found: Mask = False
     if running := internals.in_caller_of_engine(_PASS):
         if question == "overflow":
-            found = factors.either(running.overflows())
+            found = host.either(running.overflows())
         else:
             found = getattr(running.around(internals.current_node()), question)
     if isinstance(found, Tensor):
@@ -588,11 +589,6 @@ def _ask_pass(cotangent: Tensor, question: str) -> Tensor:
 
 
 _ask_pass.register_fake(lambda cotangent, _: cotangent.new_empty((), dtype=torch.bool))
-
-
-def _either(flags: Iterable[Tensor]) -> Tensor | None:
-    found = list(flags)
-    return functools.reduce(torch.logical_or, found) if found else None
 
 
 def _is_variable(cotangent: Tensor) -> bool:

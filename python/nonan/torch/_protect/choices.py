@@ -13,7 +13,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import elements
-from nonan.torch._protect.elements import Mask
+from nonan.torch._protect.host import Mask
 from nonan.torch._protect.nodes import kind_of
 
 #: How many ops in a row are searched for such a difference.

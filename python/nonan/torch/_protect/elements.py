@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,9 +11,6 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect.nodes import kind_of
 from nonan.torch._protect.products import is_dense
-
-#: For each element, or for all alike.
-Mask: TypeAlias = Tensor | bool
 
 RESHAPES = "Unsqueeze", "Squeeze", "View", "UnsafeView", "ReshapeAlias"
 KEEP_ZEROS = *RESHAPES, "Expand", "Neg", "Clone", "ToCopy"

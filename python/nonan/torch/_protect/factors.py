@@ -8,7 +8,6 @@ the `choices`.
 
 import functools
 import graphlib
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -21,15 +20,8 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import host, nodes
 from nonan.torch._protect.choices import can_move, is_choice
-from nonan.torch._protect.elements import (
-    KEEP_ZEROS,
-    MOVES,
-    RESHAPES,
-    Mask,
-    is_pointwise,
-    moved,
-    stored,
-)
+from nonan.torch._protect.elements import KEEP_ZEROS, MOVES, RESHAPES, is_pointwise, moved, stored
+from nonan.torch._protect.host import Mask, any_flag, either
 from nonan.torch._protect.nodes import kind_of
 from nonan.torch._protect.products import is_dense
 
@@ -39,20 +31,6 @@ _SIGNS, _ROUNDINGS = {"Sign", "Sgn"}, {"Floor", "Ceil", "Round", "Trunc"}
 _ANGLES = {"Atan2", "Angle"}
 #: How many ops in a row a mask is followed through.
 _DEPTH = 8
-
-
-def either(masks: Iterable[Mask]) -> Mask:
-    return functools.reduce(operator.or_, masks, False)
-
-
-def anywhere(mask: Mask) -> Mask:
-    return host.any_of(mask) if isinstance(mask, Tensor) else mask
-
-
-def any_flag(flags: Iterable[Mask]) -> Mask:
-    found = list(flags)
-    with internals.without_transforms():
-        return either(found)
 
 
 @dataclass(frozen=True)
@@ -116,7 +94,7 @@ def varies(factor: Any) -> Mask:
     for it in internals.levels(factor):
         if it.requires_grad:
             moves = _Follower(bool, it.device)(it.grad_fn) if it.grad_fn else True
-            found.append(moves if it.shape == factor.shape else anywhere((it == 0) & moves))
+            found.append(moves if it.shape == factor.shape else host.any_of((it == 0) & moves))
     if internals.is_in_forward_mode():
         found += (it != 0 for it in internals.tangents(factor))
     return either(found)

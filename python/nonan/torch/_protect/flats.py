@@ -5,7 +5,6 @@ at just that point must vanish fast enough: a square does for a square root, and
 but it does not for a fourth root or a pole. So the steepness of each root goes back with its slope.
 """
 
-import functools
 import math
 import re
 from collections.abc import Collection, Iterable
@@ -163,8 +162,8 @@ class Slopes:
 def _is_not_finite(cotangents: Cotangents) -> Tensor:
     given = (internals.levels(it)[-1] for it in tensors_in(cotangents))
     with internals.without_transforms():
-        flags = [host.any_of(~internals.stored_values(it).isfinite()) for it in given]
-        return functools.reduce(torch.logical_or, flags) if flags else torch.tensor(False)
+        flags = (host.any_of(~internals.stored_values(it).isfinite()) for it in given)
+        return torch.as_tensor(host.either(flags))
 
 
 def _where(flag: Tensor, chosen: Order, other: Order) -> Tensor:

@@ -20,7 +20,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
 from nonan.torch._protect import flats, host, roots
-from nonan.torch._protect.factors import either
+from nonan.torch._protect.host import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
 
 # These are plain names of functions, and of ops.
@@ -250,8 +250,7 @@ class _Tangents(ZeroWins):
         elif name == "linalgslogdet" or name in roots.SOLVERS:
             is_at_zero = _flag(~made[name == "linalgslogdet"].isfinite())
         self._has_value = True
-        for it in known:
-            jumps = jumps | it.jumps
+        jumps = either([jumps, *(it.jumps for it in known)])
         is_weighted = _PRODUCTS.fullmatch(name) and len(known) == 1
         is_weighted = is_weighted and not (name == "div" and self._known.of(args[1]))
         if not (is_weighted or _SUMS.fullmatch(name) or name in ("sub", "rsub", "neg")):
@@ -264,9 +263,8 @@ class _Tangents(ZeroWins):
             self._is_norm, jumps = True, False
             if internals.forward_order() > 1:  # Then no zero is proof, as in `sqrt(x ** 4)`.
                 self._is_off = self._is_off | is_at_zero
-        from_root, has_kink = is_at_zero, has_kink or is_at_zero is not False
-        for it in known:
-            from_root, has_kink = from_root | it.from_root, has_kink or it.may_have_kink
+        from_root = either([is_at_zero, *(it.from_root for it in known)])
+        has_kink = has_kink or is_at_zero is not False or any(it.may_have_kink for it in known)
         older = [it.untyped_storage() for it in operands if is_dense(it)]
         for it in made:
             # A new storage may have room to spare, as that of `mse_loss` has in PyTorch 2.8.
@@ -412,10 +410,8 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         with _Tangents(tangents, self._known, self._probing(name, varying)):
             results = function(*args, **kwargs)
         if name in _BOUNDS and len(varying) == 1:
-            tied = False
-            for it in [*args, *kwargs.values()]:
-                if it is not None and it is not varying[0]:
-                    tied = tied | (varying[0] == it)
+            bounds = (it for it in [*args, *kwargs.values()] if it is not varying[0])
+            tied = either(varying[0] == it for it in bounds if it is not None)
             self._ties[results] = tied, internals.version(results)
         return results
 

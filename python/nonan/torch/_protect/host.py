@@ -1,13 +1,18 @@
 """Tests of a tensor's values on the host, which are free on the CPU and a wait anywhere else."""
 
 import cmath
+import functools
+import operator
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from nonan.torch import _internals as internals
+
+#: For each element, or for all alike.
+Mask: TypeAlias = Tensor | bool
 
 #: Tests clear it, to take the path of other devices.
 READS_CPU = True
@@ -49,6 +54,16 @@ def known_finite(values: Iterable[Any]) -> bool:
         ):
             return False
     return True
+
+
+def either(masks: Iterable[Mask]) -> Mask:
+    return functools.reduce(operator.or_, [*masks] or [False])
+
+
+def any_flag(flags: Iterable[Mask]) -> Mask:
+    found = list(flags)
+    with internals.without_transforms():
+        return either(found)
 
 
 def any_of(mask: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from nonan.torch import _internals as internals
-from nonan.torch._protect import factors, host, nodes
+from nonan.torch._protect import host, nodes
 from nonan.torch._protect.products import is_dense, tensors_in
 
 
@@ -53,7 +53,7 @@ class Continuation:
             elif host.known_finite([it]):
                 self.finite.add(id(it))
             else:
-                is_used = factors.either(each != 0 for each in _plain([weights.get(id(it))]))
+                is_used = host.either(each != 0 for each in _plain([weights.get(id(it))]))
                 self._own.append((~it.isfinite() & (is_used is False or is_used)).any())
                 _LOSSES.recent.append((internals.next_sequence_number(), self._own[-1]))
 
@@ -66,7 +66,7 @@ class Continuation:
             leaves = nodes.leaves_of(nodes.behind(it.grad_fn for it in self._results))
             returned = [it.grad for it in leaves if not isinstance(it, torch.nn.Parameter)]
         for it in _storages(returned):
-            flag = factors.either(flag.to(it.device) for flag in flags)
+            flag = host.either(flag.to(it.device) for flag in flags)
             _GRADIENTS[it] = flag, it not in _GRADIENTS
 
 

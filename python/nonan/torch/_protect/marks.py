@@ -15,8 +15,8 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import elements, factors, host, nodes, roots
-from nonan.torch._protect.elements import Mask
 from nonan.torch._protect.factors import Jumps
+from nonan.torch._protect.host import Mask
 from nonan.torch._protect.nodes import Cotangents
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 
@@ -80,7 +80,7 @@ class Marks:
                 test = self._jumps.of if it.grad_fn in self.from_root else self._keeps
                 keeps = test(it.grad_fn, it)
                 found.append(keeps is not False and host.any_of((it == 0) & keeps))
-        return factors.any_flag(found)
+        return host.any_flag(found)
 
     def take(self, node: Node, cotangents: Cotangents) -> Cotangents:
         """Where nothing is known of a cotangent, all of it may be used."""

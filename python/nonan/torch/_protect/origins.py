@@ -261,12 +261,8 @@ class _Call:
         return any(internals.stored_values(it).isinf().any() for it in values)
 
     def inherited(self, shape: torch.Size, place: Place | None = None) -> Tensor | bool:
-        found: Tensor | bool = False
-        for masks in self._masks.values():
-            for key, it in masks.items():
-                if place in (None, key):
-                    found = found | it.expand(shape)
-        return found
+        each = (it for masks in self._masks.values() for it in masks.items())
+        return host.either(it.expand(shape) for key, it in each if place in (None, key))
 
     def again(self, index: int, keep: Place | Literal["infinities"] | None) -> Tensor:
         def operand(tensor: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots
 from nonan.torch._protect.choices import can_move
-from nonan.torch._protect.elements import Mask
+from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import MATRICES, Marks, any_to
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, is_dense, tensors_in
@@ -118,9 +118,9 @@ class Meetings:
             if self._has_factor is not False:  # The norm of the factor has run already.
                 kept = zeros & can_move(node, zeros.device) & self._has_factor
             found = host.any_of(zeros)
-            self._has_pole = factors.any_flag([self._has_pole, found])
+            self._has_pole = host.any_flag([self._has_pole, found])
             if node in self._patches.quotients:
-                self._has_quotient = factors.any_flag([self._has_quotient, found])
+                self._has_quotient = host.any_flag([self._has_quotient, found])
         vanishing = self._zeros.take_added(node, cotangents)
         self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
@@ -136,7 +136,7 @@ class Meetings:
         zeros = roots.singular(node)
         moving = zeros & can_move(node, zeros.device) & (policy.zero == 0)
         is_factor = vanishing is not None and host.any_of(vanishing & moving)
-        self._has_factor = factors.any_flag([self._has_factor, is_factor])
+        self._has_factor = host.any_flag([self._has_factor, is_factor])
         # Without a pole, PyTorch's own gradient through a modulus is finite, and so it stays.
         name = kind_of(node).name
         has_patch = self._has_quotient if name in _DISTANCES else self._has_pole

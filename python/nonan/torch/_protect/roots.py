@@ -16,7 +16,7 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import host, nodes
 from nonan.torch._protect.nodes import Cotangents, kind_of
-from nonan.torch._protect.products import Policy, ZeroWins
+from nonan.torch._protect.products import Policy, ZeroWins, tensors_in
 
 POLES_AT_0 = {
     *("log", "log2", "log10", "xlogy", "rsqrt", "reciprocal", "div", "addcdiv"),
@@ -136,8 +136,8 @@ def singular(node: Node) -> Tensor:
     kind, is_first_constant = kind_of(node), node.next_functions[0][0] is None
     name, node = plain(kind.name), internals.inner(node)
     if name == "mul":
-        factors = [it for it in (saved(node, "self"), saved(node, "other")) if _varies(it)]
-        return functools.reduce(torch.logical_or, map(torch.isinf, factors), torch.tensor(False))
+        factors = tensors_in(saved(node, it) for it in ("self", "other"))
+        return torch.as_tensor(host.either(it.isinf() for it in factors if it.requires_grad))
     if name == "linalgcholeskyex":
         return (saved(node, "L").diagonal(0, -2, -1) == 0)[..., None, :]
     if name == "linalgslogdet":
@@ -166,10 +166,6 @@ def steepness(node: Node) -> Tensor | float:
     if not isinstance(exponent, Tensor):
         return 1 / exponent if exponent > 0 else math.inf
     return 1 / exponent.detach().clamp(min=0) if node is internals.inner(node) else math.inf
-
-
-def _varies(factor: object) -> bool:
-    return isinstance(factor, Tensor) and factor.requires_grad
 
 
 def hides_its_zero(node: Node, *, has_tangents: bool) -> bool:
@@ -261,11 +257,8 @@ def _has_no_slope(node: Node, cotangent: Tensor) -> Tensor:
 def ties(node: Node) -> Any:
     """Where the operand of a `clamp` or the like equals a bound."""
     names = "other", "min", "max", "min_val", "max_val", "threshold"
-    x, found = saved(node, "self"), False
-    for bound in (saved(node, it) for it in names):
-        if bound is not None:
-            found = found | (x == bound)
-    return found
+    x, bounds = saved(node, "self"), (saved(node, it) for it in names)
+    return host.either(x == it for it in bounds if it is not None)
 
 
 def of_used_matrices(gradients: Cotangents, cotangents: Cotangents, policy: Policy) -> Cotangents:
