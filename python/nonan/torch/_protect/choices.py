@@ -14,16 +14,12 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import elements
 from nonan.torch._protect.host import Mask
-from nonan.torch._protect.nodes import kind_of
+from nonan.torch._protect.nodes import FACTORS, kind_of
 
 #: How many ops in a row are searched for such a difference.
 _DEPTH = 24
-#: The products, with the names of their factors. A zero that holds still holds its terms still.
-_FACTORS = {
-    **dict.fromkeys(("Mul", "Div"), ("self", "other")),
-    **dict.fromkeys(("Mm", "Bmm"), ("self", "mat2")),
-    "Addmm": ("mat1", "mat2"),
-}
+#: In these, a zero that holds still holds its terms still.
+_PRODUCTS = "Mul", "Div", "Mm", "Bmm", "Addmm"
 #: These add a constant, if only their first operand varies.
 _SHIFTS = "Add", "Sub"
 
@@ -47,14 +43,14 @@ def can_move(root: Node, device: torch.device) -> Mask:
         if name in ("Cdist", "EuclideanDist") and _is_seen(node):
             return _of_one_set(node, device)
         is_moved = name in (*elements.RESHAPES, *elements.MOVES, *elements.LIKE_SUMS)
-        is_followed = is_moved or name in _FACTORS or _is_pointwise(name)
+        is_followed = is_moved or name in _PRODUCTS or _is_pointwise(name)
         if not depth or not _is_seen(node) or not is_followed:
             return False
         each = [still(it, depth - 1) for it, _ in edges]
         if is_moved and isinstance(each[0], Tensor):
             moves = torch.ones(internals.input_shape(*edges[0]), device=device) * ~each[0]
             return (found := elements.moved(node, moves)) is not None and found == 0
-        if name in _FACTORS and len(each) > 1:
+        if name in _PRODUCTS and len(each) > 1:
             return _both(each[0] if name == "Addmm" else True, _of_product(node, *each[-2:]))
         found = functools.reduce(_both, each)
         if name == "Sub" and len(each) == 2 and (places := _places(edges, device)) is not None:
@@ -72,7 +68,7 @@ def _both(x: Mask, y: Mask) -> Mask:
 def _of_product(node: Node, *still: Mask) -> Mask:
     """Where it holds still, given where its factors do."""
     name = kind_of(node).name
-    saved = (elements.stored(node, it) for it in _FACTORS[name])
+    saved = (elements.stored(node, it) for it in FACTORS[name][-2:])
     zeros = [
         it is not None and it.ndim > 0 and _both(mask, it == 0)
         for it, mask in zip(saved, still, strict=True)

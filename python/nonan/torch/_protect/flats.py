@@ -36,8 +36,8 @@ MODULI = {
     **dict.fromkeys(("cdist", "pdist", "euclideandist"), 1),
     **dict.fromkeys(("var", "varmean", "mseloss", "smoothl1loss", "huberloss"), 2),
 }
-#: The products that `at_double_zeros` sees to, with the name of the second factor.
-PAIRS = {"Mul": "other", "Mm": "mat2", "Bmm": "mat2", "Mv": "vec", "Dot": "tensor"}
+#: The products that `at_double_zeros` sees to.
+PAIRS = {"Mul", "Mm", "Bmm", "Mv", "Dot"}
 
 
 def has_weight(node: Node) -> bool:
@@ -96,7 +96,7 @@ def at_double_zeros(
     with internals.without_transforms():
         if host.known_finite(internals.levels(it)[-1] for it in tensors_in(cotangents)):
             return gradients
-    factors = [saved(node, it) for it in ("self", PAIRS[kind_of(node).name])]
+    factors = [saved(node, it) for it in nodes.FACTORS[kind_of(node).name]]
     if not all(map(is_dense, factors)):
         return gradients
     with ZeroWins(limited(policy, steepness, 2 * SLACK), cotangents):

@@ -34,14 +34,7 @@ _MASKING_POINTWISE = {
     *("Relu", "Hardsigmoid", "Hardswish", "Hardshrink", "Softshrink", "Copysign"),
     *("ThresholdBackward", "HardtanhBackward"),
 }
-#: The matrix products, with the names of their factors.
-MATRICES = {
-    **dict.fromkeys(("Mm", "Bmm"), ("self", "mat2")),
-    "Addmm": ("mat1", "mat2"),
-    "Baddbmm": ("batch1", "batch2"),
-    "Mv": ("self", "vec"),
-    "Addmv": ("mat", "vec"),
-}
+_MATRIX_PRODUCTS = "Mm", "Bmm", "Addmm", "Baddbmm", "Mv", "Addmv"
 
 
 class Marks:
@@ -175,7 +168,7 @@ def with_discards(
             terms = zip(nodes.run(node, cotangents), is_summed, strict=True)
         again = [_masked(it, mark) if is_wanted else None for it, is_wanted in terms]
         gradients = _in_place_of(gradients, again)
-    elif name in MATRICES and len(tensors_in(gradients[-2:])) == 2:
+    elif name in _MATRIX_PRODUCTS and len(tensors_in(gradients[-2:])) == 2:
         with ZeroWins(policy(), cotangents):
             again = _of_used_rows(node, given, mark)
         gradients = *gradients[:-2], *_in_place_of(gradients[-2:], again)
@@ -188,7 +181,7 @@ def with_discards(
 def _of_used_rows(node: Node, given: Tensor, mark: Tensor) -> list[Tensor | None]:
     """The gradients of both factors of a matrix product, without what it discards of the other."""
     name = nodes.kind_of(node).name
-    x, y = (internals.saved(node, it) for it in MATRICES[name])
+    x, y = (internals.saved(node, it) for it in nodes.FACTORS[name][-2:])
     if not (is_dense(x) and is_dense(y)):
         return [None, None]
     if (alpha := internals.saved(node, "alpha")) not in (None, 1):

@@ -22,6 +22,20 @@ PRODUCTS = {
     *("Mul", "Div", "Addcmul", "Mm", "Addmm", "Bmm", "Baddbmm", "Mv", "Addmv", "Dot"),
     *("Convolution", "NativeDropout"),
 }
+#: For a product, the name under which it saves each operand. A bias is no factor, and has none.
+FACTORS = {
+    **dict.fromkeys(("Mul", "Div", "LinalgCross"), ("self", "other")),
+    **dict.fromkeys(("Addcmul", "Addcdiv"), ("", "tensor1", "tensor2")),
+    **dict.fromkeys(("Mm", "Bmm"), ("self", "mat2")),
+    "Addmm": ("", "mat1", "mat2"),
+    "Addmv": ("", "mat", "vec"),
+    "Addr": ("", "vec1", "vec2"),
+    "Baddbmm": ("", "batch1", "batch2"),
+    "Convolution": ("input", "weight"),
+    "Dot": ("self", "tensor"),
+    "Lerp": ("self", "end", "weight"),
+    "Mv": ("self", "vec"),
+}
 #: At equal eigenvalues or a singular matrix their formulas have a 0 / 0 whose limit is not 0.
 DECOMPOSITIONS = {
     *(f"Linalg{it}" for it in ("Eig", "Eigh", "Svd", "Det", "Slogdet", "Qr", "Lu", "LuFactorEx")),

@@ -20,8 +20,8 @@ from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots
 from nonan.torch._protect.choices import can_move
 from nonan.torch._protect.host import Mask
-from nonan.torch._protect.marks import MATRICES, Marks, any_to
-from nonan.torch._protect.nodes import Cotangents, kind_of
+from nonan.torch._protect.marks import Marks, any_to
+from nonan.torch._protect.nodes import FACTORS, Cotangents, kind_of
 from nonan.torch._protect.products import Policy, is_dense, tensors_in
 
 _CHOICES = "Where", "IndexPut", "NanToNum", "MaskedFill", "MaskedScatter"
@@ -31,20 +31,7 @@ _DISTANCES = "Cdist", "EuclideanDist"
 _MODULI = {*nodes.NORMS, *_DISTANCES, "Abs", "Std"}
 #: The ops that `Patches` must be shown.
 OPS = {*_CHOICES, *_MODULI, "Sqrt", "Pow", "Hypot", "Acos", "Acosh", "Asin"}
-#: The products, with the name of each operand that is a factor.
-_POINTWISE = {
-    **dict.fromkeys(("Mul", "Div"), ("self", "other")),
-    **dict.fromkeys(("Addcmul", "Addcdiv"), ("", "tensor1", "tensor2")),
-    "Lerp": ("self", "end", "weight"),
-}
-_FACTORS = {
-    **_POINTWISE,
-    **{name: ("",) * name.startswith(("Add", "Badd")) + it for name, it in MATRICES.items()},
-    "Dot": ("self", "tensor"),
-    "Addr": ("", "vec1", "vec2"),
-    "LinalgCross": ("self", "other"),
-    "Convolution": ("input", "weight"),
-}
+_POINTWISE_PRODUCTS = "Mul", "Div", "Addcmul", "Addcdiv", "Lerp"
 #: How many nodes are searched behind a choice or a factor, and behind a divisor for its choice.
 _NEAR, _BESIDE = 32, 4
 
@@ -113,7 +100,7 @@ class Meetings:
                 self._note_product(node, marks[0])
         kept: Mask = False
         if node in self._patches.poles:
-            divisor = saved(node, _FACTORS[name][-1]) if name in _FACTORS else None
+            divisor = saved(node, FACTORS[name][-1]) if name in FACTORS else None
             zeros = roots.singular(node) if divisor is None else divisor == 0
             if self._has_factor is not False:  # The norm of the factor has run already.
                 kept = zeros & can_move(node, zeros.device) & self._has_factor
@@ -128,8 +115,8 @@ class Meetings:
     def _note_product(self, node: Node, marks: Tensor) -> None:
         name = kind_of(node).name
         for at in self._patches.products[node]:
-            if (factor := saved(node, _FACTORS[name][at])) is not None and is_dense(factor):
-                zeros = (factor == 0) & (marks if name in _POINTWISE else marks.any())
+            if (factor := saved(node, FACTORS[name][at])) is not None and is_dense(factor):
+                zeros = (factor == 0) & (marks if name in _POINTWISE_PRODUCTS else marks.any())
                 self._zeros.add(node.next_functions[at], any_to(zeros, list(factor.shape)))
 
     def _of_norm(self, node: Node, vanishing: Tensor | None, policy: Policy) -> Mask:
@@ -162,7 +149,7 @@ def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor
 def _pairs(node: Node) -> Iterator[tuple[int, Node, Node]]:
     """Each factor of a product, with its position and the other one. A divisor is no factor."""
     name = kind_of(node).name
-    each = zip(_FACTORS.get(name, ()), node.next_functions, strict=False)
+    each = zip(FACTORS.get(name, ()), node.next_functions, strict=False)
     varying = [(at, it) for at, (factor, (it, _)) in enumerate(each) if factor and it]
     for (at, factor), (_, other) in itertools.permutations(varying, 2):
         if name not in ("Div", "Addcdiv") or at < len(node.next_functions) - 1:
