@@ -29,6 +29,15 @@ MOVES = {
 LIKE_SUMS = "LinalgVectorNorm", "Norm"
 #: Each element of their results is one of the operand's.
 PICKS = {*RESHAPES, "Expand", *MOVES} - {"Sum", "Mean", "Triu", "Tril"}
+#: The bytes of a storage to an element of its mask, so that views of any dtype can share it.
+UNIT = 2
+
+
+def view_of(mask: Tensor, tensor: Tensor) -> Tensor:
+    """Its part of the mask of its storage, with a last axis for the parts of one element."""
+    size = tensor.itemsize // UNIT
+    strides = [it * size for it in tensor.stride()]
+    return mask.as_strided((*tensor.shape, size), (*strides, 1), tensor.storage_offset() * size)
 
 
 def stored(node: Node, name: str) -> Tensor | None:

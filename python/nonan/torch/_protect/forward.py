@@ -20,6 +20,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
 from nonan.torch._protect import flats, host, roots
+from nonan.torch._protect.elements import UNIT, view_of
 from nonan.torch._protect.host import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
 
@@ -76,7 +77,7 @@ class _Masks:
 
     def of(self, tangent: Any) -> Tensor | None:
         mask = self._masks.get(tangent.untyped_storage()) if _is_tracked(tangent) else None
-        return None if mask is None else _view(mask, tangent)
+        return None if mask is None else view_of(mask, tangent)[..., 0]
 
     def note(self, tangent: Tensor, mask: Tensor) -> None:
         if not _is_tracked(tangent) or not tangent.numel():
@@ -84,9 +85,9 @@ class _Masks:
         if (storage := tangent.untyped_storage()) not in self._masks:
             if not _may_hold(mask):
                 return
-            self._masks[storage] = mask.new_zeros(storage.nbytes() // _UNIT)
+            self._masks[storage] = mask.new_zeros(storage.nbytes() // UNIT)
         once = tuple(slice(1 if step == 0 else None) for step in tangent.stride())
-        _view(self._masks[storage], tangent)[once] = mask[once]
+        view_of(self._masks[storage], tangent)[..., 0][once] = mask[once]
 
 
 class _Known:
@@ -107,10 +108,10 @@ class _Known:
 
     def meet(self, operand: Tensor) -> None:
         """One that was made out of sight may have come through a root, or through a flat step."""
-        if not _is_tracked(value := _values(operand)) or self.of(value):
+        if not _is_tracked(value := host.values_of(operand)) or self.of(value):
             return
         is_seed, is_steep = internals.is_seed(operand), False
-        tangents = list(filter(_is_tracked, map(_values, internals.tangents(operand))))
+        tangents = list(filter(_is_tracked, map(host.values_of, internals.tangents(operand))))
         with internals.without_transforms(), torch.no_grad():
             for it in tangents:
                 is_steep = is_steep | _flag(~it.isfinite())
@@ -133,27 +134,13 @@ class _Known:
         for it in internals.tangents(operand) if is_dense(operand) else ():
             is_zero, is_passing = _flag(operand == 0), _flag((operand == 0) & (it != 0))
             with internals.without_transforms():
-                lost = self.lost.of(_values(it))
+                lost = self.lost.of(host.values_of(it))
                 found = found | is_passing | (lost is not None and is_zero & _flag(lost))
         return found
 
 
-#: The bytes of a storage to an element of its mask, so that views of any dtype can share it.
-_UNIT = 2
-
-
-def _view(mask: Tensor, tensor: Tensor) -> Tensor:
-    size = tensor.itemsize // _UNIT
-    strides = [it * size for it in tensor.stride()]
-    return mask.as_strided(tensor.shape, strides, tensor.storage_offset() * size)
-
-
-def _values(tensor: Tensor) -> Tensor:
-    return internals.unbatched(internals.levels(tensor)[-1])
-
-
 def _is_tracked(value: Any) -> bool:
-    return host.is_inexact(value) and is_dense(value) and value.itemsize >= _UNIT
+    return host.is_inexact(value) and is_dense(value) and value.itemsize >= UNIT
 
 
 def _flag(mask: Tensor) -> Tensor | bool:

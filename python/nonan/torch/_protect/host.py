@@ -56,6 +56,10 @@ def known_finite(values: Iterable[Any]) -> bool:
     return True
 
 
+def values_of(tensor: Tensor) -> Tensor:
+    return internals.unbatched(internals.levels(tensor)[-1])
+
+
 def either(masks: Iterable[Mask]) -> Mask:
     return functools.reduce(operator.or_, [*masks] or [False])
 
@@ -69,13 +73,13 @@ def any_flag(flags: Iterable[Mask]) -> Mask:
 def any_of(mask: Tensor) -> Tensor:
     """Over the batches of `vmap` too."""
     with internals.without_transforms():
-        return internals.unbatched(internals.levels(mask)[-1]).any()
+        return values_of(mask).any()
 
 
 def largest(values: Tensor) -> Tensor:
     """Of numbers that are not negative, over the batches of `vmap` too."""
     with internals.without_transforms():
-        found = internals.unbatched(internals.levels(values)[-1]).detach()
+        found = values_of(values).detach()
         return found.amax() if found.numel() else found.sum()
 
 

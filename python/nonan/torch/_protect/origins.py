@@ -21,6 +21,7 @@ from nonan._frameworks.report import Location
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, Op
 from nonan.torch._protect import host, nodes
+from nonan.torch._protect.elements import UNIT, view_of
 from nonan.torch._protect.products import is_dense, tensors_in
 
 #: It is in the domain of nearly every op.
@@ -72,7 +73,7 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
             return {}
         masks = self._masks.get(tensor.untyped_storage(), {})
         bad = ~tensor.isfinite() if masks else None
-        found = {place: _view(it, tensor).any(-1) & bad for place, it in masks.items()}
+        found = {place: view_of(it, tensor).any(-1) & bad for place, it in masks.items()}
         return {place: it for place, it in found.items() if it.any()}
 
     def call_of(self, node: Node) -> tuple[str, Location | None]:
@@ -214,9 +215,9 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
             return
         masks = self._masks.setdefault(storage, {})
         for place in found.keys() - masks.keys():
-            masks[place] = tensor.new_zeros(storage.nbytes() // _UNIT, dtype=torch.bool)
+            masks[place] = tensor.new_zeros(storage.nbytes() // UNIT, dtype=torch.bool)
         for place, it in masks.items():
-            view = _view(it, tensor)
+            view = view_of(it, tensor)
             new = found[place][..., None] if place in found else view.new_zeros(())
             # A broadcast tensor has several elements at one address.
             once = tuple(slice(1 if step == 0 else None) for step in view.stride())
@@ -282,20 +283,9 @@ class _Call:
         return internals.stored_values(self._results[keep][index])
 
 
-#: The bytes of a storage to an element of its masks, so that views of any dtype can share them.
-_UNIT = 2
-
-
 def _is_tracked(tensor: Tensor) -> bool:
-    is_float = host.is_inexact(tensor) and tensor.itemsize >= _UNIT
+    is_float = host.is_inexact(tensor) and tensor.itemsize >= UNIT
     return is_float and host.has_values(tensor) and tensor.numel() > 0
-
-
-def _view(mask: Tensor, tensor: Tensor) -> Tensor:
-    """With a last axis for the parts of one element."""
-    size = tensor.itemsize // _UNIT
-    strides = [it * size for it in tensor.stride()]
-    return mask.as_strided((*tensor.shape, size), (*strides, 1), tensor.storage_offset() * size)
 
 
 def _written(op: Op, args: Any, kwargs: Any) -> list[Tensor]:
