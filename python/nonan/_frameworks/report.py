@@ -24,13 +24,17 @@ class Location:
 
 
 @dataclass(frozen=True)
-class Finding:
-    """A place where a NaN or an infinity arises, and reaches the result or a gradient."""
-
+class Place:
     #: The op, or for an argument its name. In the backward pass it is the op being differentiated.
     op: str
     location: Location | None
     phase: Literal["argument", "forward", "backward"]
+
+
+@dataclass(frozen=True)
+class Finding(Place):
+    """A place where a NaN or an infinity arises, and reaches the result or a gradient."""
+
     #: How many elements are not finite, and the value of one of them.
     count: int
     value: complex

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from jax.extend import core
 from jax.interpreters import ad
 
 import nonan
+from nonan._frameworks import report
 from nonan._frameworks.report import Location, OpaqueOp
 from nonan.jax import _internals as internals
 from nonan.jax._protect import calls, dependence, guards, walk
@@ -22,10 +23,7 @@ _LIBRARIES = os.path.dirname(nonan.__file__) + os.sep, "site-packages", "dist-pa
 
 
 @dataclass(frozen=True)
-class Place:
-    op: str
-    location: Location | None
-    phase: Literal["argument", "forward", "backward"]
+class Place(report.Place):
     #: Whether it only marks where an argument or a constant enters.
     is_input: bool = False
     #: For an element-wise op, which operands of the equation the report shows.

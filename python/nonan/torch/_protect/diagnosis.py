@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonan._frameworks.report import Finding, OpaqueOp, Report
+from nonan._frameworks.report import Finding, OpaqueOp, Place, Report
 from nonan.torch import _internals as internals
 from nonan.torch._protect import host, nodes
-from nonan.torch._protect.origins import Origins, Place
+from nonan.torch._protect.origins import Origins
 from nonan.torch._protect.products import tensors_in
 from nonan.torch._protect.state import Effects
 from nonan.torch._protect.wrappers import protect

@@ -17,7 +17,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from nonan._frameworks.report import Location
+from nonan._frameworks.report import Location, Place
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, Op
 from nonan.torch._protect import host, nodes
@@ -29,13 +29,6 @@ _HARMLESS = 0.5
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _FRAMEWORK = (os.path.dirname(torch.__file__) + os.sep, _OURS, "<frozen")
 _LIBRARIES = tuple(sysconfig.get_path(it) + os.sep for it in ("purelib", "platlib", "stdlib"))
-
-
-@dataclass(frozen=True)
-class Place:
-    op: str
-    location: Location | None
-    phase: Literal["argument", "forward", "backward"]
 
 
 @dataclass

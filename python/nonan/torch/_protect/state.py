@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.modules import module as modules
 
+from nonan._frameworks.report import Place
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import nodes
-from nonan.torch._protect.origins import Origins, Place
+from nonan.torch._protect.origins import Origins
 from nonan.torch._protect.products import tensors_in
 
 
