@@ -108,6 +108,7 @@ try:
     proxy_mode = functools.partial(
         torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.PROXY
     )
+    decompositions: Mapping[Op, Callable[..., Any]] = decomposition_table
     leaves = _pytree.tree_leaves
     map_tensors = functools.partial(_pytree.tree_map_only, Tensor)
 
@@ -157,15 +158,6 @@ def keeps_places(op: Op) -> bool:
     """Whether it is pointwise, or one of those by which the node of a view gets at its part."""
     copies = "new_empty_strided", "copy_", "clone", "as_strided", "detach", "scalar_tensor"
     return torch.Tag.pointwise in op.tags or name_of(op) in copies
-
-
-def is_aten(op: Op) -> bool:
-    return getattr(op, "namespace", None) == "aten"
-
-
-def decomposition(op: Op) -> Callable[..., Any] | None:
-    found: Callable[..., Any] | None = decomposition_table.get(op)
-    return found
 
 
 @functools.cache
@@ -269,9 +261,7 @@ def forward_order() -> int:
 
 
 def is_transformed(tensor: Tensor) -> bool:
-    return bool(
-        _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
-    )
+    return bool(_functorch.is_functorch_wrapped_tensor(tensor) or is_legacy_batched(tensor))
 
 
 def unbatched(tensor: Tensor) -> Tensor:
@@ -497,7 +487,8 @@ def is_tracing() -> bool:
 
 def tracing_backend() -> str | None:
     """The name of the backend for which `torch.compile` is reading Python, if it is."""
-    if (output := _traced()) is None:
+    translator = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
+    if (output := getattr(translator, "output", None)) is None:
         return None
     return str(getattr(output.compiler_fn, "_compiler_name", ""))
 
@@ -549,12 +540,7 @@ def never_compile(function: Callable[..., Any]) -> None:
     torch._dynamo.eval_frame.skip_code(function.__code__)
 
 
-def _traced() -> Any:
-    return getattr(getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None), "output", None)
-
-
 def inductor(graph: Any, inputs: Any, mode: str | None, options: Any) -> Callable[..., Any]:
-    compiled: Callable[..., Any] = torch._TorchCompileInductorWrapper(mode, options, None)(
-        graph, inputs
-    )
+    compiler = torch._TorchCompileInductorWrapper(mode, options, None)
+    compiled: Callable[..., Any] = compiler(graph, inputs)
     return compiled

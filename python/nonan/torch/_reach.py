@@ -41,10 +41,8 @@ _KEYS: dict[int, str] = {}
 #: A kind, and then what `rebuilt` needs for that kind.
 Description = tuple[Any, ...]
 
-
-def _constant(function: Callable[..., Any]) -> Any:
-    """Dynamo runs it as it compiles, and does not trace it."""
-    return torch.compiler.assume_constant_result(function)
+#: Dynamo runs such a function as it compiles, and does not trace it.
+_constant: Callable[[Callable[..., Any]], Any] = torch.compiler.assume_constant_result
 
 
 @_constant

@@ -97,11 +97,8 @@ class _Pass:
         self._results, self._cotangents = results, cotangents
         self._enclosing, self._outer = enclosing, outer
         self._region = enclosing and internals.current_node()
-        self.losses = (
-            Continuation((), ())
-            if enclosing or internals.is_tracing()
-            else Continuation(results, cotangents)
-        )
+        is_inner = enclosing or internals.is_tracing()
+        self.losses = Continuation((), ()) if is_inner else Continuation(results, cotangents)
         self._is_partial = bool(inputs)
         self._is_on_cpu = self._has_tangents = False
         self._planning = threading.Lock()
@@ -450,10 +447,8 @@ class _Pass:
             elif node in self._checked and not kind.is_opaque and node not in self._roots:
                 found, is_cured = self._run_again(node, gradients, cotangents), True
         if is_cured and not self._has_lower and kind.name in flats.PAIRS:
-            policy, steepness = (
-                self._policy_for(node, cotangents),
-                self._steepness(node, cotangents),
-            )
+            policy = self._policy_for(node, cotangents)
+            steepness = self._steepness(node, cotangents)
             found = flats.at_double_zeros(node, found, cotangents, policy, steepness)
         if self._jumps and self._slopes:
             from_root, used = self._marks[0].from_root, None
@@ -502,10 +497,9 @@ class _Pass:
         at = -1 if kind_of(node).name == "LinalgSlogdet" else 0
         if (mark := marks[at]) is None or (later := higher[at]) is None:
             return gradients, torch.tensor(False)
-        is_seen = node is internals.inner(node) and not internals.hides_its_op(node)
 
         def at_zero() -> Mask:
-            return not is_seen or roots.singular(node)
+            return not nodes.is_seen(node) or roots.singular(node)
 
         if later is not mark:
             self._derivative.stops.append(host.any_of(later & ~mark & at_zero()))

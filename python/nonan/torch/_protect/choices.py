@@ -14,7 +14,7 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import elements
 from nonan.torch._protect.host import Mask
-from nonan.torch._protect.nodes import FACTORS, kind_of
+from nonan.torch._protect.nodes import FACTORS, is_seen, kind_of
 
 #: How many ops in a row are searched for such a difference.
 _DEPTH = 24
@@ -40,11 +40,13 @@ def can_move(root: Node, device: torch.device) -> Mask:
         if node is None:
             return True
         name, edges = kind_of(node).name, node.next_functions
-        if name in ("Cdist", "EuclideanDist") and _is_seen(node):
+        if kind_of(node).is_opaque or not is_seen(node):
+            return False
+        if name in ("Cdist", "EuclideanDist"):
             return _of_one_set(node, device)
         is_moved = name in (*elements.RESHAPES, *elements.MOVES, *elements.LIKE_SUMS)
-        is_followed = is_moved or name in _PRODUCTS or _is_pointwise(name)
-        if not depth or not _is_seen(node) or not is_followed:
+        is_pointwise = name in elements.KEEP_ZEROS or elements.is_pointwise(name)
+        if not depth or not (is_moved or is_pointwise or name in _PRODUCTS):
             return False
         each = [still(it, depth - 1) for it, _ in edges]
         if is_moved and isinstance(each[0], Tensor):
@@ -84,14 +86,6 @@ def _all_along(mask: Mask, axis: int) -> Mask:
     return torch.atleast_2d(mask).all(axis, keepdim=True) if isinstance(mask, Tensor) else mask
 
 
-def _is_seen(node: Node) -> bool:
-    return not kind_of(node).is_opaque and node is internals.inner(node)
-
-
-def _is_pointwise(name: str) -> bool:
-    return name in elements.KEEP_ZEROS or elements.is_pointwise(name)
-
-
 def _places(edges: list[tuple[Node, int]], device: torch.device) -> list[Tensor] | None:
     """If both operands are picked from one tensor, the place in it of each of their elements."""
     (*first, source), (*second, other) = map(_picks, edges)
@@ -119,7 +113,7 @@ def _of_one_set(distances: Node, device: torch.device) -> Mask:
 def _picks(edge: tuple[Node, int]) -> list[tuple[Node, int]]:
     """The ops that only pick, arrange or shift elements, from the last back, and their source."""
     found = [edge]
-    while _is_seen(node := found[-1][0]):
+    while is_seen(node := found[-1][0]) and not kind_of(node).is_opaque:
         name, edges = kind_of(node).name, node.next_functions
         is_shift = name in _SHIFTS and all(it is None for it, _ in edges[1:])
         if not is_shift and name not in elements.PICKS:

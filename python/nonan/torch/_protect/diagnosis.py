@@ -115,16 +115,13 @@ def _in_gradients(loss: Tensor, origins: Origins, effects: Effects) -> set[Place
     else:
         # A reentrant checkpoint hides its parameters from the graph, and refuses `grad`.
         leaves = list((origins.leaves | {id(it): it for it in leaves}).values())
-        kept = [it.grad for it in leaves]
-        try:
+        with contextlib.ExitStack() as undo:
             for it in leaves:
+                undo.callback(setattr, it, "grad", it.grad)
                 it.grad = None
             with origins:
                 loss.backward(retain_graph=True)
             gradients = [it.grad for it in leaves]
-        finally:
-            for it, gradient in zip(leaves, kept, strict=True):
-                it.grad = gradient
     return effects.in_gradients.union(*map(origins.places_of, tensors_in(gradients)))
 
 

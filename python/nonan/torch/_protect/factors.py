@@ -49,9 +49,8 @@ class _Follower:
         each = [self(it, depth - 1) for it, _ in edges]
         first, second, *_ = *each, False
         if name in RESHAPES or name in MOVES:
-            return (
-                first if isinstance(first, bool) and "Tri" not in name else self._moved(node, first)
-            )
+            is_alike = isinstance(first, bool) and "Tri" not in name
+            return first if is_alike else self._moved(node, first)
         if name in ("Mul", "Div") and len(edges) == 2:
             x, y = self._is_nonzero(node, "self"), name == "Div" or self._is_nonzero(node, "other")
             return first & (y | second) | second & (x | first)
@@ -147,7 +146,7 @@ def inside(results: list[Node]) -> Inside:
     graph = nodes.behind(results)
     jumps = Jumps(graph, Users(graph), graph)
     has_choice = any(not it.next_functions for it in jumps._chosen)
-    return Inside(any(map(jumps.reach, results)), has_choice)
+    return Inside(not jumps._after.isdisjoint(results), has_choice)
 
 
 def note_inside(region: Node, found: Iterable[Inside]) -> None:
@@ -184,9 +183,6 @@ class Jumps:
         )
         self._met: dict[Node, Mask] = dict.fromkeys(nodes.behind(beside), self._is_any)
         self._chosen = _before_choices(graph)
-
-    def reach(self, node: Node) -> bool:
-        return node in self._after
 
     def surround(self, region: Node) -> Outside:
         sources = {it for it, _ in region.next_functions if it is not None}

@@ -56,11 +56,8 @@ def has_weight(node: Node) -> bool:
 def flatness(node: Node, cotangents: Cotangents, policy: Policy) -> float:
     """The greatest steepness over which its zero slopes win."""
     name = kind_of(node).name
-    if (
-        name == "Div"
-        or _is_pair(node, cotangents, policy)
-        or SATURATING.fullmatch(roots.plain(name))
-    ):
+    is_saturating = SATURATING.fullmatch(roots.plain(name))
+    if name == "Div" or is_saturating or _is_pair(node, cotangents, policy):
         return math.inf
     if name in nodes.PRODUCTS:
         return 2 * SLACK
@@ -126,9 +123,8 @@ class Slopes:
         return self._found.get(node, 0)
 
     def _add(self, node: Node, steepness: Order) -> None:
-        self._found[node] = (
-            _greater(self._found[node], steepness) if node in self._found else steepness
-        )
+        old = self._found.get(node)
+        self._found[node] = steepness if old is None else _greater(old, steepness)
 
     def spoil(self, node: Node, flag: Tensor) -> None:
         """If so, no flat step before the node wins."""
@@ -154,9 +150,8 @@ class Slopes:
                 own = _product(own, _where(torch.as_tensor(meets_jump), SLACK**4, 1))
             found = _greater(found, _where(host.any_of(used), _product(own, _greater(found, 1)), 0))
         if isinstance(found, Tensor) or found:
-            for it, _ in node.next_functions:
-                if it is not None:
-                    self._add(it, found)
+            for it in filter(None, (it for it, _ in node.next_functions)):
+                self._add(it, found)
 
 
 def _is_not_finite(cotangents: Cotangents) -> Tensor:

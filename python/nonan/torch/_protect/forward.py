@@ -267,11 +267,8 @@ class _Tangents(ZeroWins):
         """Whether one factor follows a patch, and the other has a zero that follows a kink."""
         found: Tensor | bool = False
         for x, y in itertools.permutations(factors, 2):
-            if (
-                (patch := self._known.of(x))
-                and (other := self._known.of(y))
-                and other.may_have_kink
-            ):
+            patch, other = self._known.of(x), self._known.of(y)
+            if patch and other and other.may_have_kink:
                 may_meet = (x is chosen_divisor or patch.is_patched) & self._known.has_moving_zero
                 found = found | (may_meet is not False and may_meet & _flag(y == 0))
         return found

@@ -91,6 +91,11 @@ def kind_of(node: Node) -> Kind:
     return found
 
 
+def is_seen(node: Node) -> bool:
+    """Whether it is the node of its op, and no wrapper of one that was applied to a view."""
+    return node is internals.inner(node) and not internals.hides_its_op(node)
+
+
 def varying_factors(node: Node) -> list[bool]:
     """For a product, whether each of its factors has a gradient. A bias is no factor."""
     name, varies = kind_of(node).name, [it is not None for it, _ in node.next_functions]

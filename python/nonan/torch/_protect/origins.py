@@ -27,6 +27,7 @@ from nonan.torch._protect.products import is_dense, tensors_in
 #: It is in the domain of nearly every op.
 _HARMLESS = 0.5
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_ENTRY = os.path.join(_OURS, "torch", "_protect", "diagnosis.py")
 _FRAMEWORK = (os.path.dirname(torch.__file__) + os.sep, _OURS, "<frozen")
 _LIBRARIES = tuple(sysconfig.get_path(it) + os.sep for it in ("purelib", "platlib", "stdlib"))
 
@@ -136,9 +137,8 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
                 place = Place("tensor", location, "forward")
             else:
                 shape = ", ".join(map(str, tensor.shape))
-                place = Place(
-                    name or f"of shape ({shape}) that is closed over", location, "argument"
-                )
+                name = name or f"of shape ({shape}) that is closed over"
+                place = Place(name, location, "argument")
             self._record(place, tensor, bad, [])
             self._write(tensor, self.places_of(tensor) | {place: bad})
 
@@ -146,7 +146,8 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
         name = internals.name_of(op)
         node = internals.current_node()
         # A checkpoint runs forward ops again in the backward pass, with gradients on.
-        if node is not None and not (torch.is_grad_enabled() and self._is_recomputing()):
+        files = (it.f_code.co_filename for it in _frames())
+        if node and not (torch.is_grad_enabled() and torch.utils.checkpoint.__file__ in files):
             found = Place(*self.call_of(node), "backward")
             self.has_seen_backward = True
         else:
@@ -155,10 +156,6 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
         if not self._calls or self._calls[-1][0] < number:
             self._calls.append((number, found.op, found.location))
         return found
-
-    @staticmethod
-    def _is_recomputing() -> bool:
-        return any(it.f_code.co_filename == torch.utils.checkpoint.__file__ for it in _frames())
 
     def _explain(self, call: "_Call", index: int, result: Tensor, place: Place) -> Masks:
         if host.total(result).isfinite() or not (bad := ~result.isfinite()).any():
@@ -226,32 +223,30 @@ class _Call:
         self._op, self._args, self._kwargs = op, args, kwargs
         self._before, self._masks = before, masks
         self._results: dict[object, list[Tensor]] = {}
-
-    def _tensors(self) -> list[Tensor]:
-        return tensors_in([*self._args, *self._kwargs.values()])
+        self._tensors = tensors_in([*args, *kwargs.values()])
 
     def sources(self) -> list[Place]:
         return list(dict.fromkeys(place for it in self._masks.values() for place in it))
 
     def operands(self) -> list[Any]:
-        is_pointwise = self.is_pointwise() or not self._tensors()
+        is_pointwise = self.is_pointwise() or not self._tensors
         return [
             internals.stored_values(self._before.get(id(it), it)) if isinstance(it, Tensor) else it
             for it in internals.leaves(self._args)
             if (host.is_inexact(it) and it.numel())
             or isinstance(it, float | complex)
-            or (is_pointwise and self._tensors() and type(it) is int)
+            or (is_pointwise and self._tensors and type(it) is int)
         ]
 
     def is_pointwise(self) -> bool:
-        return torch.Tag.pointwise in self._op.tags and all(map(is_dense, self._tensors()))
+        return torch.Tag.pointwise in self._op.tags and all(map(is_dense, self._tensors))
 
     def has_workspace(self) -> bool:
         """Some kernels keep floats in a tensor of bytes, where no NaN can be made finite."""
         return any(it in ("workspace", "reserve") for it, _ in internals.parameters(self._op))
 
     def has_infinity(self) -> bool:
-        values = (self._before.get(id(it), it) for it in self._tensors() if self._masks[id(it)])
+        values = (self._before.get(id(it), it) for it in self._tensors if self._masks[id(it)])
         return any(internals.stored_values(it).isinf().any() for it in values)
 
     def inherited(self, shape: torch.Size, place: Place | None = None) -> Tensor | bool:
@@ -303,12 +298,9 @@ def _element(operand: Any, shape: torch.Size, index: int) -> complex:
 
 def _frames() -> Iterator[Any]:
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename != os.path.join(_OURS, _ENTRY):
+    while frame and frame.f_code.co_filename != _ENTRY:
         yield frame
         frame = frame.f_back
-
-
-_ENTRY = os.path.join("torch", "_protect", "diagnosis.py")
 
 
 def _user_line() -> Location | None:

@@ -21,7 +21,7 @@ from nonan.torch._protect import factors, host, nodes, roots
 from nonan.torch._protect.choices import can_move
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, any_to
-from nonan.torch._protect.nodes import FACTORS, Cotangents, kind_of
+from nonan.torch._protect.nodes import FACTORS, Cotangents, is_seen, kind_of
 from nonan.torch._protect.products import Policy, is_dense, tensors_in
 
 _CHOICES = "Where", "IndexPut", "NanToNum", "MaskedFill", "MaskedScatter"
@@ -41,7 +41,7 @@ class Patches:
 
     def __init__(self, shown: Sequence[Node], guarded: list[Node]) -> None:
         known = set(filter(_is_norm, shown))
-        choices = (it for it in shown if kind_of(it).name in _CHOICES and _is_seen(it))
+        choices = (it for it in shown if kind_of(it).name in _CHOICES and is_seen(it))
         behind = {it: _near(it) for it in choices} if known else {}
         self.poles = {it for near in behind.values() for it in near if _divisor(it)}
         patches = {it for it, near in behind.items() if not self.poles.isdisjoint(near)}
@@ -64,7 +64,7 @@ class Patches:
         #: The nodes between those factors and their norms.
         self.vanishing: set[Node] = set()
         patched = factors.Users(guarded).after(patches | replaced) if near else set()
-        for node in filter(_is_seen, patched):
+        for node in filter(is_seen, patched):
             for at, factor, other in _pairs(node):
                 if other in patched and not known.isdisjoint(before := _near(factor)):
                     self.products[node].append(at)
@@ -86,11 +86,8 @@ class Meetings:
 
     def move(self, node: Node, cotangents: Cotangents, policy: Policy) -> Mask:
         """Reads a node that has run. Returns where it is a norm or a pole whose NaN must stay."""
-        if (
-            not cotangents
-            or cotangents[0] is None
-            or not all(map(is_dense, tensors_in(cotangents)))
-        ):
+        is_given = bool(cotangents) and cotangents[0] is not None
+        if not is_given or not all(map(is_dense, tensors_in(cotangents))):
             return False
         name = kind_of(node).name
         if node in self._used.from_root:
@@ -163,19 +160,15 @@ def _divisor(node: Node) -> Node:
         is_quotient = isinstance(exponent := roots.exponent_of(node), int | float) and exponent < 0
     else:
         is_quotient = name in ("Div", "Addcdiv", "Reciprocal", "Rsqrt")
-    is_pole = is_quotient and _is_seen(node) and roots.is_root(node)
+    is_pole = is_quotient and is_seen(node) and roots.is_root(node)
     return node.next_functions[-1][0] if is_pole else None
-
-
-def _is_seen(node: Node) -> bool:
-    return node is internals.inner(node) and not internals.hides_its_op(node)
 
 
 def _is_norm(node: Node) -> bool:
     if (name := kind_of(node).name) == "Pow":
         exponent = roots.exponent_of(node)
-        return isinstance(exponent, float) and 0 < exponent < 1 and _is_seen(node)
-    return name not in _CHOICES and _is_seen(node)
+        return isinstance(exponent, float) and 0 < exponent < 1 and is_seen(node)
+    return name not in _CHOICES and is_seen(node)
 
 
 def _near(start: Node, most: int = _NEAR) -> list[Node]:

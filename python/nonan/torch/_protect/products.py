@@ -6,7 +6,6 @@ which tensors come from a cotangent or a tangent, and leaves every other op alon
 
 import functools
 import itertools
-import operator
 import re
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -214,7 +213,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
             return results
         if name in _SUMS_OF_PRODUCTS:
             return _mended(results, self._term_by_term(op, args, kwargs))
-        if _DECOMPOSED.fullmatch(name) and (decomposition := internals.decomposition(op)):
+        if _DECOMPOSED.fullmatch(name) and (decomposition := internals.decompositions.get(op)):
             with self:
                 others = decomposition(*args, **kwargs)
             return _mended(results, others)
@@ -294,11 +293,11 @@ def has_rule(op: Op) -> bool:
 
 @functools.cache
 def _rule_of(op: Op) -> Callable[..., Any] | None:
-    if not internals.is_aten(op):
+    if getattr(op, "namespace", None) != "aten":
         return None
     op = internals.out_of_place(op)
     name, parameters = internals.name_of(op), internals.parameters(op)
-    if any(map(operator.itemgetter(1), parameters)):
+    if any(is_written for _, is_written in parameters):
         return None
     if name in ("mul", "div") and len(parameters) == 2:
         return ZeroWins._multiply

@@ -32,11 +32,8 @@ def protect(target: Any) -> Any:
     if callable(target) and not isinstance(target, type):
         # Unlike a closure, this is copied and pickled with the object that a method is bound to.
         return functools.update_wrapper(functools.partial(_call, target), target, updated=())
-    raise TypeError(f"protect takes a tensor, a function or a module, not {_described(target)}")
-
-
-def _described(value: object) -> str:
-    return f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+    found = f"the class {target.__name__}" if isinstance(target, type) else type(target).__name__
+    raise TypeError(f"protect takes a tensor, a function or a module, not {found}")
 
 
 def tensors_within(value: object) -> list[Tensor]:
