@@ -167,10 +167,6 @@ def is_reference(aval: Any) -> bool:
     return isinstance(aval, AbstractRef)
 
 
-def makes_reference(eqn: Any) -> bool:
-    return any(is_reference(it.aval) for it in eqn.outvars)
-
-
 def op_name(eqn: Any) -> str:
     """That of the primitive, or of the function with its own derivative that it calls."""
     if eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call"):

@@ -161,7 +161,7 @@ def _through(
     if inside := walk.inside(eqn):
 
         def step(inner: Any, given: list[_Traced], *_: Any) -> Any:
-            if not any(map(walk.is_inexact, (it.aval for it in inner.outvars))) or not given:
+            if not walk.any_inexact(inner.outvars) or not given:
                 found = internals.bind(inner, [it.value for it in given]) if inner.outvars else []
                 return [_lift(count, it) for it in found], None
             found = [] if walk.inside(inner) else internals.bind(inner, [it.value for it in given])

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend import core
 
 from nonan.jax import _internals as internals
-from nonan.jax._protect import guards
+from nonan.jax._protect import guards, walk
 from nonan.jax._protect.walk import CUSTOM, bodies, compiled, equations, is_inexact, replaced
 
 
@@ -112,7 +111,7 @@ def is_opaque(eqn: Any) -> bool:
     name = eqn.primitive.name
     if name in _KNOWN or name.startswith("nonan_") or bodies(eqn):
         return False
-    return all(any(is_inexact(it.aval) for it in of) for of in (eqn.invars, eqn.outvars))
+    return walk.any_inexact(eqn.invars) and walk.any_inexact(eqn.outvars)
 
 
 def is_elementwise(eqn: Any) -> bool:
@@ -189,36 +188,26 @@ def _passes_custom(eqn: Any, operands: Sequence[Operand], at: int) -> Any:
     (by_body,) = _through_body(eqn.params["call_jaxpr"], given)
     # If the body ignores the operand, as a term of a series may, even a zero slope depends on it.
     step = jnp.nan if by_body.signal is None else 1
-    _, (slope,) = jax.jvp(
-        lambda x: internals.bind(eqn, [*values[:at], x, *values[at + 1 :]]),
-        [values[at]],
-        [lax.full_like(values[at], step)],
-    )
+    op, x = as_function(eqn, values, [at]), values[at]
+    _, (slope,) = jax.jvp(op, [x], [lax.full_like(x, step)])
     return slope != 0 if by_body.signal is None else (slope != 0) | (by_body.signal != 0)
 
 
 def _through_body(closed: Any, given: Sequence[Operand]) -> list[Operand]:
     """For a body that is element-wise. Its own zeros discard nothing: `sinc` has an `x * 0`."""
-    known = dict(zip(closed.jaxpr.invars, given, strict=True))
-    constants = (Operand(it, None, False, True) for it in closed.consts)
-    known.update(zip(closed.jaxpr.constvars, constants, strict=True))
 
-    def read(atom: Any) -> Operand:
-        return known[atom] if isinstance(atom, core.Var) else Operand(atom.val, None, False, True)
-
-    for eqn in closed.jaxpr.eqns:
-        operands = list(map(read, eqn.invars))
+    def step(eqn: Any, operands: list[Operand], *_: Any) -> Any:
         if inner := bodies(eqn):
-            known.update(zip(eqn.outvars, _through_body(inner[0], operands), strict=True))
-            continue
+            return _through_body(inner[0], operands), None
         results = internals.bind(eqn, [it.value for it in operands])
         is_constant = all(it.is_constant is True for it in operands)
-        signals = spread(eqn, operands, results)
+        signals = (None if is_constant else it for it in spread(eqn, operands, results))
         yields = reduce(operator.and_, (it.yields for it in operands), True)
-        for var, value, signal in zip(eqn.outvars, results, signals, strict=True):
-            kept = None if is_constant else signal
-            known[var] = Operand(value, kept, False, is_constant, yields)
-    return list(map(read, closed.jaxpr.outvars))
+        pairs = zip(results, signals, strict=True)
+        return [Operand(*it, False, is_constant, yields) for it in pairs], None
+
+    each = walk.Walk(step, lambda it: Operand(it, None, False, True), is_one_step=lambda _: True)
+    return each.run(closed, given, (False,) * len(given))[0]
 
 
 def _is_kept_by(factor: Operand) -> Any:

@@ -45,7 +45,7 @@ def are_possible(closed: Any) -> bool:
         if eqn.primitive.name in _ORDERS:
             return walk.is_inexact(eqn.invars[0].aval)
         is_choice = eqn.primitive.name in ("select_n", "cond")
-        return _is_step(eqn) or (is_choice and any(walk.is_inexact(it.aval) for it in eqn.outvars))
+        return _is_step(eqn) or (is_choice and walk.any_inexact(eqn.outvars))
 
     return any(map(may_jump, walk.equations(closed.jaxpr)))
 
@@ -80,9 +80,8 @@ def follow(
     patches = found.patches
     if not any(active) or (name == "add" and found.shadow is not None):  # as in `r + (r == 0)`
         own = _passed(eqn, [it.patches for it in constants], result)
-        patches = plus(
-            patches, own * (found.shadow != 0) if own is not None and any(active) else own
-        )
+        own = own * (found.shadow != 0) if own is not None and any(active) else own
+        patches = plus(patches, own)
     return found._replace(jumps=plus(found.jumps, passed), patches=patches, has_met=has_met)
 
 
@@ -237,7 +236,8 @@ def after_cond(
     for body in walk.bodies(eqn) if any(it.shadow is not None for it in found) else ():
         varies = walk.activity(body.jaxpr, active[1:])(body.jaxpr.outvars)
         # A loop or a callback must not run on a branch that is not taken, so it is taken to meet.
-        is_safe = not any(walk.is_while(it) or _calls_back(it) for it in walk.equations(body.jaxpr))
+        names = (it.primitive.name for it in walk.equations(body.jaxpr))
+        is_safe = not any(it == "while" or "callback" in it for it in names)
         values = run(body, [it.value for it in operands]) if is_safe and any(varies) else results
         for branches, value, is_varied in zip(varying, values, varies, strict=True):
             branches += [value] * is_varied
@@ -250,7 +250,3 @@ def after_cond(
         return _after_choice(test, it, True, shadows, met)
 
     return list(map(one, found, varying))
-
-
-def _calls_back(eqn: Any) -> bool:
-    return "callback" in eqn.primitive.name

@@ -82,9 +82,8 @@ class Labeller:
         if not walk.is_inexact(jax.typeof(value)) or np.isfinite(np.asarray(value)).all():
             return value
         op = self._enclosing[-1].primitive.name if self._enclosing else ""
-        if np.all(
-            np.asarray(value) == {"max": -np.inf, "min": np.inf}.get(op, np.nan)
-        ):  # it changes nothing
+        neutral = {"max": -np.inf, "min": np.inf}.get(op, np.nan)
+        if np.all(np.asarray(value) == neutral):  # it changes nothing
             return value
         place = Place("a constant", location_of(self._enclosing), "forward", is_input=True)
         return _at(place, lambda it: [it], [value])[0]
@@ -104,10 +103,9 @@ class Labeller:
             return list(jax.vjp(op, *(given[it] for it in varied))[0])
 
         def forward(*given: Any) -> list[Any]:
-            place = Place(name, location, "forward", shown=shown)
-            return _at(place, evaluate, given)
+            return _at(Place(name, location, "forward", shown=shown), evaluate, given)
 
-        if not varied or eqn.primitive.name in dependence.FLAT or not _has_floats(eqn):
+        if not varied or eqn.primitive.name in dependence.FLAT or not walk.any_inexact(eqn.outvars):
             return forward(*args), None
 
         def keep(*given: Any) -> Any:
@@ -141,10 +139,6 @@ def _name(eqn: Any) -> str:
     is_ours = eqn.primitive is calls.SEALED or walk.is_call_of(eqn, GUARDED)
     inner = walk.inside(eqn).jaxpr.eqns if is_ours else []
     return _name(inner[-1]) if inner else internals.op_name(eqn)
-
-
-def _has_floats(eqn: Any) -> bool:
-    return any(walk.is_inexact(it.aval) for it in eqn.outvars)
 
 
 def _transposed(eqn: Any, varied: list[int], present: list[int], given: list[Any]) -> Any:

@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from nonan.jax import _internals as internals
 from nonan.jax._protect import calls, dependence, guards
-from nonan.jax._protect.walk import Activity, Walk, activity, is_inexact, replaced
+from nonan.jax._protect.walk import Activity, Walk, activity, any_inexact, is_inexact, replaced
 
 #: The name of the function that stands for one op, and guards its derivative.
 GUARDED = "nonan_guarded"
@@ -53,17 +53,14 @@ def _step(wins: Any, eqn: Any, args: list[Any], is_tangent: Activity, _: Any) ->
         _, tangent, marks = args
         if eqn.params["kind"] == "tie":
             return [guards.scale(wins, tangent, marks, "tie")], None
-        is_live = marks >= jnp.where(wins & guards.OF_LOSS, guards.LIVE, guards.AUXILIARY).astype(
-            marks.dtype
-        )
+        least = jnp.where(wins & guards.OF_LOSS, guards.LIVE, guards.AUXILIARY)
+        is_live = marks >= least.astype(marks.dtype)
         tangent = guards.scale(wins, tangent, (marks != 0) & ~is_live, "cut")
         # Going forwards a zero tangent is true or a norm's, and higher derivatives are unguarded.
         return [guards.scale(wins & guards.BACK, tangent, is_live, "root")], None
     if any(is_tangent):
         return _on_tangents(wins, eqn, args, is_tangent), None
-    is_differentiable = all(
-        any(is_inexact(it.aval) for it in of) for of in (eqn.invars, eqn.outvars)
-    )
+    is_differentiable = any_inexact(eqn.invars) and any_inexact(eqn.outvars)
     name = eqn.primitive.name
     if name in _SAFE or not is_differentiable or name == "io_callback":
         return internals.bind(eqn, args), None
@@ -182,9 +179,7 @@ def _with_guarded_derivative(eqn: Any) -> Any:
         varied = [at for at, it in enumerate(tangents[1:]) if not internals.is_symbolic_zero(it)]
 
         def jvp(args: list[Any], given: list[Any]) -> Any:
-            def op(*chosen: Any) -> list[Any]:
-                return internals.bind(eqn, replaced(args, varied, chosen))
-
+            op = dependence.as_function(eqn, args, varied)
             values, found = jax.jvp(op, [args[it] for it in varied], given)
             return values, [it for it in found if is_inexact(jax.typeof(it))]
 

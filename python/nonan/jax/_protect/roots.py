@@ -191,9 +191,8 @@ def _trace(
     if (limits := _LIMITS.get(internals.op_name(eqn))) and found[0].moves is not None:
         # An overflow or an underflow stays as it is, unless it comes from a live element.
         is_stuck = sum(results[0] == it for it in (*limits, inf)) > 0
-        found = [
-            _held(found[0], is_stuck & is_zero(found[0].is_flat if is_first else found[0].shadow))
-        ]
+        is_stuck &= is_zero(found[0].is_flat if is_first else found[0].shadow)
+        found = [_held(found[0], is_stuck)]
     return found, state
 
 

@@ -83,7 +83,8 @@ def traced(function: Callable[..., Any], *args: Any, folds: bool) -> Any:
             "protect and diagnose cannot follow a value through a jax.Ref from outside the "
             "function; pass its value in as an array, and return the new one"
         )
-    if any(map(internals.makes_reference, walk.equations(closed.jaxpr))):
+    made = (it.aval for eqn in walk.equations(closed.jaxpr) for it in eqn.outvars)
+    if any(map(internals.is_reference, made)):
         return internals.without_references(closed)
     return closed
 
@@ -157,11 +158,10 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
         return results, list(map(zero_tangent, results))
 
     residuals, tree = jax.tree.flatten(linear)
-    operands = [*residuals, *(tangents[it] for it in inputs)]
+    moves = [tangents[it] for it in inputs]
+    operands = [*residuals, *moves]
     is_tangent = (False,) * len(residuals) + (True,) * len(inputs)
-    plain = jax.make_jaxpr(lambda kept, given: tree.unflatten(kept)(*given))(
-        residuals, operands[len(residuals) :]
-    )
+    plain = jax.make_jaxpr(lambda kept, given: tree.unflatten(kept)(*given))(residuals, moves)
     values = [results[it] for it in outputs]
     program = jax.make_jaxpr(lambda wins, given: guarded(plain, given, is_tangent, wins))
     program = program(in_higher, operands)

@@ -51,6 +51,10 @@ def is_inexact(aval: Any) -> bool:
     return hasattr(aval, "dtype") and bool(jnp.issubdtype(aval.dtype, jnp.inexact))
 
 
+def any_inexact(atoms: Sequence[Any]) -> bool:
+    return any(is_inexact(it.aval) for it in atoms)
+
+
 def is_call_of(eqn: Any, name: str) -> bool:
     return eqn.primitive.name in CUSTOM and internals.op_name(eqn) == name
 
