@@ -38,19 +38,8 @@ from nonan._trace.watch import Watch
 Function = Callable[..., Any]
 
 _SCALARS = (int, float, complex, np.generic, type(None))
-_METHODS = {
-    "all",
-    "any",
-    "astype",
-    "clip",
-    "conj",
-    "conjugate",
-    "copy",
-    "max",
-    "mean",
-    "min",
-    "sum",
-}
+_REDUCTIONS = {"all", "any", "max", "mean", "min", "sum"}
+_METHODS = {*_REDUCTIONS, "astype", "clip", "conj", "conjugate", "copy"}
 _VIEW_METHODS = {"ravel", "reshape", "squeeze", "swapaxes", "transpose"}
 
 current_scope: ContextVar["Scope | None"] = ContextVar("current_scope", default=None)
@@ -313,9 +302,6 @@ class Deferred(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self._stand_in())
 
-    def __iter__(self) -> Any:
-        return iter(computed(self))
-
     def __copy__(self) -> Any:
         return self.copy()
 
@@ -325,15 +311,12 @@ class Deferred(NDArrayOperatorsMixin):
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (computed(self), ...)
 
-    def __repr__(self) -> str:
-        return repr(computed(self))
-
 
 def _forwarding(convert: Function) -> Function:
     return lambda self, *args: convert(computed(self), *args)
 
 
-for _convert in bool, int, float, complex, operator.index, format:
+for _convert in bool, int, float, complex, operator.index, format, iter, repr:
     setattr(Deferred, f"__{_convert.__name__}__", _forwarding(_convert))
 
 

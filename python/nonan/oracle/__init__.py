@@ -101,13 +101,13 @@ def complex_from_parts(re: _Scalar, im: _Scalar, /) -> Any:
 def xlogy(x: _Scalar, y: _Scalar, /) -> Any:
     """``+0`` where `x` is zero, else ``x * log(y)``."""
     dtype = _result_dtype(np.divide, x, y)
-    return _rounded(_faithful.xlogy(_cast(x, dtype), _cast(y, dtype), dtype), dtype)
+    return _rounded(_faithful.times_log(_cast(x, dtype), _cast(y, dtype), 0, dtype), dtype)
 
 
 def xlog1py(x: _Scalar, y: _Scalar, /) -> Any:
     """``+0`` where `x` is zero, else ``x * log(1 + y)``."""
     dtype = _result_dtype(np.divide, x, y)
-    return _rounded(_faithful.xlog1py(_cast(x, dtype), _cast(y, dtype), dtype), dtype)
+    return _rounded(_faithful.times_log(_cast(x, dtype), _cast(y, dtype), 1, dtype), dtype)
 
 
 def complex_abs(z: _Scalar, /) -> Any:

@@ -15,14 +15,6 @@ _CONTEXT = Context(prec=80)
 _NEGLIGIBLE = Fraction(1, 2**64)
 
 
-def xlogy(x: Any, y: Any, dtype: np.dtype[Any]) -> Exact | ExactComplex:
-    return _times_log(x, y, 0, dtype)
-
-
-def xlog1py(x: Any, y: Any, dtype: np.dtype[Any]) -> Exact | ExactComplex:
-    return _times_log(x, y, 1, dtype)
-
-
 def entr(x: float) -> Exact:
     if x <= 0:
         return -math.inf if x else 0.0
@@ -60,7 +52,8 @@ def complex_abs(z: complex) -> Exact:
     return Fraction(2 * root + (root * root != square), 2 * scale) or 0.0
 
 
-def _times_log(x: Any, y: Any, offset: int, dtype: np.dtype[Any]) -> Exact | ExactComplex:
+def times_log(x: Any, y: Any, offset: int, dtype: np.dtype[Any]) -> Exact | ExactComplex:
+    """``x * log(y + offset)``."""
     if x == 0:
         return 0.0
     shifted = _real.add(y.real, Fraction(offset)) if offset else y.real
@@ -99,9 +92,8 @@ def _atan(tangent: Fraction) -> Fraction:
         t, halvings = _decimal(tangent), 0
         while t > Decimal("0.01"):
             t, halvings = t / (1 + (1 + t * t).sqrt()), halvings + 1
-        return Fraction(sum((-1) ** k * t ** (2 * k + 1) / (2 * k + 1) for k in range(18))) * (
-            1 << halvings
-        )
+        series = sum((-1) ** k * t ** (2 * k + 1) / (2 * k + 1) for k in range(18))
+        return Fraction(series) * (1 << halvings)
 
 
 _PI = 4 * _atan(Fraction(1))
