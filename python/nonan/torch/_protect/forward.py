@@ -224,7 +224,8 @@ class _Tangents(ZeroWins):
         if name in _CHOICES:
             is_patched = is_patched | has_pole
             self._hides_nan = name == "nantonum" and has_pole is not False
-        if len(known) > 1 and (_PRODUCTS.fullmatch(name) or name in _BILINEAR):
+        is_sum = name == "lerp" and not self._known.of(args[2])
+        if len(known) > 1 and (_PRODUCTS.fullmatch(name) or name in _BILINEAR) and not is_sum:
             jumps = jumps | self._meets_patch(args, x if divisor and divisor.is_chosen else None)
         results = op(*args, **kwargs)
         made = list(filter(_is_tracked, tensors_in([results])))
