@@ -17,7 +17,7 @@ from grad.support import (
     to_scalar,
     uniform,
 )
-from nonan._autodiff.rules import RULES, WITHOUT_RULES
+from nonan._autodiff.rules import RULES
 from nonan._ir.dtypes import is_inexact
 from nonan._ir.ops import TABLE, ComplexOperands, Kind, Terms
 from nonan._stats import STATISTICS
@@ -28,6 +28,16 @@ from verify.gpu_functions import ufunc_of
 
 NUMPYS = (Kind.FUNCTION, Kind.PLAIN, Kind.COMPARISON, Kind.COUNTERPART)
 NUMPYS_OTHERS = ("fabs", "hypot", "logaddexp")
+# Why each other op that can give a floating result has no rule.
+WITHOUT_RULES = {
+    "its derivative is not an op": ("digamma",),
+    "only a rewrite makes it, after the derivative is taken": ("times_log", "times_log1p"),
+    "it is a step of a statistic, whose rule is for the whole": (
+        *("exponent", "ldexp", "wide_product", "product_error", "skip_nan"),
+        *("weighted_square", "residual", "sum_of_products", "mean_of_products", "moments"),
+    ),
+    "it has no operands": ("input", "scalar"),
+}
 EXCUSED = {name for names in WITHOUT_RULES.values() for name in names}
 
 

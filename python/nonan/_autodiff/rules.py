@@ -276,17 +276,6 @@ RULES: dict[str, Sequence[Rule | None]] = {
     "logaddexp": (lambda t, p: _of_logit(t, p.x, p.y), lambda t, p: _of_logit(t, p.y, p.x)),
 }
 
-#: Why each other op that can give a floating result has no rule.
-WITHOUT_RULES = {
-    "its derivative is not an op": ("digamma",),
-    "only a rewrite makes it, after the derivative is taken": ("times_log", "times_log1p"),
-    "it is a step of a statistic, whose rule is for the whole": (
-        *("exponent", "ldexp", "wide_product", "product_error", "skip_nan"),
-        *("weighted_square", "residual", "sum_of_products", "mean_of_products", "moments"),
-    ),
-    "it has no operands": ("input", "scalar"),
-}
-
 
 def rules_of(op: Op) -> Sequence[Rule | None] | None:
     return op.rules() if isinstance(op, Composite) else RULES.get(name_of(op))
