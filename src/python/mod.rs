@@ -38,7 +38,7 @@ mod _nonan {
     #[pymodule_export]
     use super::trace::{
         Cache, PlainCalls, TraceBase, keep_call, keep_node, prepare_recorder, repeat_call,
-        same_objects,
+        still_hold,
     };
     #[pymodule_export]
     use super::{table::op_table, ufunc::handle_containers_with};

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from nonan._array.operands import Opaque
-from nonan._nonan import SAMPLE_BYTES, same_objects
+from nonan._nonan import SAMPLE_BYTES, still_hold
 from nonan._trace.call import trace_among
 from nonan._trace.pytrees import items_of
 from nonan._trace.traced import Traced
@@ -65,9 +65,7 @@ class Reach:
         #: All that the search has read: what some objects hold, and some variables.
         self._holders: list[Any] = []
         self._held: list[Any] = []
-        self._scopes: list[dict[str, Any]] = []
-        self._names: list[str] = []
-        self._variables: list[Any] = []
+        self._variables: list[tuple[dict[str, Any], str, Any]] = []
         self._is_whole = self._search(values)
 
     def may_write(self, array: Any) -> bool:
@@ -76,11 +74,9 @@ class Reach:
     def is_empty(self) -> bool:
         return self._is_whole and not self._arrays
 
-    def is_current(self) -> bool:
-        """Whether another search would read the same, at a small part of its cost."""
-        return same_objects(gc.get_referents(*self._holders), self._held) and same_objects(
-            [*map(dict.get, self._scopes, self._names)], self._variables
-        )
+    def validator(self) -> Callable[[], bool]:
+        """Tells whether another search would read the same, at a small part of its cost."""
+        return functools.partial(still_hold, self._holders, self._held, self._variables)
 
     def _search(self, values: list[Any]) -> bool:
         """Whether it saw everything."""
@@ -102,9 +98,7 @@ class Reach:
         return held
 
     def _look_up(self, scope: dict[str, Any], name: str) -> Any:
-        self._scopes.append(scope)
-        self._names.append(name)
-        self._variables.append(value := dict.get(scope, name))
+        self._variables.append((scope, name, value := dict.get(scope, name)))
         return value
 
     def _parts(self, value: Any) -> Iterable[Any]:
@@ -158,20 +152,20 @@ def watched(body: Body, /, *args: Any, **kwargs: Any) -> Any:
 class Watcher:
     """Watches the calls of one body on plain arguments, and searches it again when it changes."""
 
-    __slots__ = ("_body", "_reach")
+    __slots__ = ("_body", "_is_current")
 
     def __init__(self, body: Body) -> None:
         self._body = body
-        self._reach: Reach | None = None
+        self._is_current: Callable[[], bool] | None = None
 
     def body(self) -> Body:
         """What to run."""
-        return self._body if (reach := self._reach) and reach.is_current() else self._searched
+        return self._body if (is_current := self._is_current) and is_current() else self._searched
 
     def _searched(self, /, *args: Any, **kwargs: Any) -> Any:
         reach = _watch(self._body, args, kwargs)
         # Any other would keep arrays alive.
-        self._reach = reach if reach and reach.is_empty() else None
+        self._is_current = reach.validator() if reach and reach.is_empty() else None
         return self._body(*args, **kwargs)
 
 

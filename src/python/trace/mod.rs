@@ -14,6 +14,7 @@ mod key;
 mod loops;
 mod plain_call;
 mod record;
+mod referents;
 mod shortcuts;
 mod state;
 mod trace_base;
@@ -26,7 +27,8 @@ use pyo3::types::{PyString, PyType};
 
 pub use cache::Cache;
 pub use calls::{keep_call, keep_node, repeat_call};
-pub use plain_call::{PlainCalls, same_objects};
+pub use plain_call::PlainCalls;
+pub use referents::still_hold;
 pub use shortcuts::apply_ufunc;
 pub use state::TraceBase;
 pub use traced::Traced;

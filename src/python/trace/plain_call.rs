@@ -3,7 +3,7 @@
 
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyInt, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use super::cache;
@@ -73,13 +73,6 @@ impl PlainCalls {
         }
         result
     }
-}
-
-/// Whether two lists hold the very same objects. `==` would run code of theirs.
-#[pyfunction]
-#[pyo3(signature = (first, second, /))]
-pub fn same_objects(first: &Bound<'_, PyList>, second: &Bound<'_, PyList>) -> bool {
-    first.len() == second.len() && first.iter().zip(second).all(|(a, b)| a.is(&b))
 }
 
 /// Whether it plainly reaches the body unchanged: a number, a string, None, or a tuple of axes.
