@@ -54,6 +54,7 @@ ALLOWED = {
     "python/trace/class.rs": "the slots and methods of traced values",
     "python/trace/gil_cell.rs": "relies on the GIL",
     "python/trace/plain_call.rs": "reads a reference count",
+    "python/trace/referents.rs": "visits what an object holds, as the collector does",
     "python/trace/shortcuts.rs": "reads scalars through the C API",
     "python/trace/traced.rs": "makes and frees traced values",
     "python/trace/types.rs": "looks for a dtype's metadata",
