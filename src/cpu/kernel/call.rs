@@ -55,6 +55,23 @@ impl Kernel {
             return;
         }
         let sequence = operands.sequence(self.inputs(), self.output);
+        // SAFETY: the caller's conditions.
+        unsafe { self.call_as(sequence, threads, operands) }
+    }
+
+    /// As [`Self::call`], with no look for overlap, which would slow a small call by a tenth.
+    ///
+    /// # Safety
+    /// As for [`Self::call`], but the output must be apart from the inputs, and the length not zero.
+    #[inline(always)]
+    pub unsafe fn call_apart(&self, operands: &Operands) {
+        let threads = threads_for(operands.len, self.picoseconds);
+        // SAFETY: the caller's conditions.
+        unsafe { self.call_as(Sequence::Any, threads, operands) }
+    }
+
+    #[inline(always)]
+    unsafe fn call_as(&self, sequence: Sequence, threads: usize, operands: &Operands) {
         let _environment = DefaultFloatEnv::enter();
         let small = threads == 1 && operands.len * self.output.size() < ALIGNED_FROM_BYTES;
         // SAFETY: the caller's conditions, and the sequence is checked or passed on.

@@ -51,8 +51,8 @@ impl<'py> Call<'py> {
                 output,
                 len,
             };
-            // SAFETY: the caller holds the arrays, which have `len` elements of the right dtypes.
-            let run = || unsafe { kernel.call(operands) };
+            // SAFETY: the caller's arrays have `len` elements of the right dtypes; the output is new.
+            let run = || unsafe { kernel.call_apart(operands) };
             if len > ELEMENTS_WITH_GIL {
                 py.detach(run)
             } else {

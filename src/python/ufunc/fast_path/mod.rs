@@ -21,7 +21,7 @@ use super::function::{Function, Resolved};
 use super::{containers, numpys_way};
 use crate::cpu::{Kernel, MAX_INPUTS};
 use crate::ops::Op;
-use crate::python::arguments::{Argument, Class, Given, Object};
+use crate::python::arguments::{Argument, Class, Given};
 use crate::python::errors::{into_raw, unless_panic};
 use crate::python::exit;
 use crate::python::trace::{Traced, apply_ufunc};
@@ -39,27 +39,33 @@ pub unsafe extern "C-unwind" fn vectorcall(
 ) -> *mut PyObject {
     // SAFETY: the arguments of a vectorcall of one of our ufuncs, on an attached thread.
     unsafe {
-        let (py, function) = (Python::assume_attached(), Function::of(ufunc));
-        let given = Given::of(py, args, count & !ARGUMENTS_OFFSET, keywords);
-        try_call(Borrowed::from_ptr(py, ufunc), function, given).unwrap_or_else(|| {
-            numpys_way::run(py, given, || {
-                (function.numpys)(ufunc, args, count, keywords)
+        let (py, positional) = (Python::assume_attached(), count & !ARGUMENTS_OFFSET);
+        try_call(py, ufunc, args, positional, keywords).unwrap_or_else(|| {
+            numpys_way::run(py, Given::of(py, args, positional, keywords), || {
+                (Function::of(ufunc).numpys)(ufunc, args, count, keywords)
             })
         })
     }
 }
 
-/// None leaves the call to NumPy.
+/// None leaves the call to NumPy. The arguments come in registers: a [`Given`] would stall its load.
 #[inline(never)]
-fn try_call<'py>(
-    ufunc: Object<'py, 'py>,
-    function: &'static Function,
-    given: Given<'py>,
+unsafe fn try_call(
+    py: Python<'_>,
+    ufunc: *mut PyObject,
+    args: *const *mut PyObject,
+    count: usize,
+    keywords: *mut PyObject,
 ) -> Option<*mut PyObject> {
+    // SAFETY: as for `vectorcall`.
+    let (ufunc, function, given) = unsafe {
+        let given = Given::of(py, args, count, keywords);
+        (Borrowed::from_ptr(py, ufunc), Function::of(ufunc), given)
+    };
+    let raw = |result| into_raw(py, result);
     let run = || Call::parse(ufunc, function.op.arity, given)?.run(function);
-    let result = unless_panic(|| run().transpose()).transpose();
-    let result = result.or_else(|| containers::offer(ufunc, given))?;
-    Some(into_raw(ufunc.py(), result))
+    let result = unless_panic(|| Ok(run().map(raw))).unwrap_or_else(|it| Some(raw(Err(it))));
+    result.or_else(|| containers::offer(ufunc, given).map(raw))
 }
 
 impl<'py> Call<'py> {
