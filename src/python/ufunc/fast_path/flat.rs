@@ -42,22 +42,23 @@ impl<'py> Call<'py> {
         (len > 0).then_some(())?;
         let (dtype, shape) = (result_dtype.bind(py), bytemuck::cast_slice(shape));
         // SAFETY: NumPy works out the strides.
-        let result = unsafe { new_array(dtype, shape, None, len.saturating_mul(size)) };
-        Some(result.inspect(|result| {
-            // SAFETY: a new array.
-            let output = Operand::packed(start_of(unsafe { result.cast_unchecked() }), size);
-            let operands = &Operands {
-                inputs,
-                output,
-                len,
-            };
-            // SAFETY: the caller's arrays have `len` elements of the right dtypes; the output is new.
-            let run = || unsafe { kernel.call_apart(operands) };
-            if len > ELEMENTS_WITH_GIL {
-                py.detach(run)
-            } else {
-                run()
-            }
-        }))
+        let result = match unsafe { new_array(dtype, shape, None, len.saturating_mul(size)) } {
+            Ok(result) => result,
+            Err(error) => return Some(Err(error)),
+        };
+        // SAFETY: a new array.
+        let output = Operand::packed(start_of(unsafe { result.cast_unchecked() }), size);
+        let operands = &Operands {
+            inputs,
+            output,
+            len,
+        };
+        // SAFETY: the caller's arrays have `len` elements of the right dtypes; the output is new.
+        let run = || unsafe { kernel.call_apart(operands) };
+        match len > ELEMENTS_WITH_GIL {
+            true => py.detach(run),
+            false => run(),
+        }
+        Some(Ok(result))
     }
 }

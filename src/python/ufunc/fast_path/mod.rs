@@ -64,22 +64,25 @@ unsafe fn try_call(
     };
     let raw = |result| into_raw(py, result);
     let run = || Call::parse(ufunc, function.op.arity, given)?.run(function);
-    let result = unless_panic(|| Ok(run().map(raw))).unwrap_or_else(|it| Some(raw(Err(it))));
+    let result = unless_panic(|| Ok(run())).unwrap_or_else(|it| Some(raw(Err(it))));
     result.or_else(|| containers::offer(ufunc, given).map(raw))
 }
 
 impl<'py> Call<'py> {
+    /// Each result is made raw at once, since a `PyResult` is slow to move.
     #[inline(always)]
-    fn run(&self, function: &'static Function) -> Option<PyResult<Bound<'py, PyAny>>> {
+    fn run(&self, function: &'static Function) -> Option<*mut PyObject> {
+        let raw = |result| into_raw(self.ufunc.py(), result);
         if self.out.is_none() && self.inputs.iter().any(|it| Traced::of(it).is_some()) {
-            return apply_ufunc(self.ufunc, self.inputs).transpose();
+            return apply_ufunc(self.ufunc, self.inputs).transpose().map(raw);
         }
         let mut arguments = [const { None }; MAX_INPUTS];
         for (argument, object) in arguments.iter_mut().zip(self.inputs) {
             *argument = Some(Argument::of(object)?);
         }
         let resolved = self.resolve(function, &arguments)?;
-        (self.run_flat(resolved, &arguments)).or_else(|| self.run_on_axes(resolved, &arguments))
+        (self.run_flat(resolved, &arguments).map(raw))
+            .or_else(|| self.run_on_axes(resolved, &arguments).map(raw))
     }
 
     #[inline(always)]
