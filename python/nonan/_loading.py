@@ -1,11 +1,13 @@
 """Imports the parts of the package that `import nonan` leaves to their first use."""
 
+import functools
 import importlib
 import os
 import threading
 from types import ModuleType
+from typing import Any
 
-from nonan._nonan import make_room
+from nonan._nonan import handle_containers_with, make_room
 
 _LOCK = threading.RLock()
 
@@ -20,3 +22,14 @@ def load(name: str) -> ModuleType:
     make_room()
     with _LOCK:
         return importlib.import_module(f"nonan.{name}")
+
+
+_loaded = functools.cache(load)
+
+
+def _apply_to_containers(*args: Any, **options: Any) -> Any:
+    return _loaded("_trace.containers").apply_ufunc(*args, **options)
+
+
+# A ufunc may be the only part of nonan that a program uses.
+handle_containers_with(_apply_to_containers)

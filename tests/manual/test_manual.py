@@ -39,7 +39,12 @@ def test_page(page):
     for library in OPTIONAL_LIBRARIES:
         if re.search(rf"import .*\b{library}\b", examples_of(page)):
             pytest.importorskip(library)
-    run_examples(examples_of(page), page.name)
+    if re.search(r"import .*\b(jax|torch)\b", examples_of(page)):  # These take long to import.
+        return run_examples(examples_of(page), page.name)
+    # A reader starts a new interpreter, in which no other test has loaded a part of nonan.
+    parse = f"doctest.DocTestParser().get_doctest({examples_of(page)!r}, globals(), '', '', 0)"
+    printed = run_python(f"import doctest; print(doctest.DocTestRunner().run({parse}).failed)")
+    assert printed == "0"
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)

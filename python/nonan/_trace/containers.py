@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from nonan._array.operands import refuse_for_ufunc
-from nonan._nonan import handle_containers_with
 
 #: By the name of an adapter, the module that has its classes, and their names.
 _CLASSES = {
@@ -66,7 +65,7 @@ def _imported(adapter: str) -> ModuleType:
     return importlib.import_module(f"nonan._interop.{adapter}")
 
 
-def _apply_ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
+def apply_ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
     for operand in args[: ufunc.nin]:
         if not hasattr(operand, "__array_ufunc__"):
             refuse_for_ufunc(ufunc.__name__, operand)
@@ -95,6 +94,3 @@ def _library_of(kind: type) -> str | None:
         return None
     packages = [it.__module__.partition(".")[0] for it in kind.__mro__]
     return next((it for it in packages if it in _FILL_IN_NAN), packages[0])
-
-
-handle_containers_with(_apply_ufunc)
