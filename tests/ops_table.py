@@ -66,8 +66,10 @@ def assert_meets_contract(op, arrays, actual):
 
 def unrounded(op, operands):
     """The value of a faithful function, as fractions, or floats where it is special."""
-    dtype = [operands[0].dtype] if op.name.startswith("xlog") else []
-    return getattr(_faithful, op.name)(*(value.item() for value in operands), *dtype)
+    values = [it.item() for it in operands]
+    if op.name.startswith("xlog"):
+        return _faithful.times_log(*values, int(op.name == "xlog1py"), operands[0].dtype)
+    return getattr(_faithful, op.name)(*values)
 
 
 def _within_bound(op, operands, actual):
