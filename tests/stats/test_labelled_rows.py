@@ -409,3 +409,19 @@ def test_a_chunk_has_states_only_for_its_own_groups(monkeypatch):
     lazy = nonan.weighted_var(da.from_array(x, (30, 2)), axis=0, by=days)
     assert_allclose(lazy.compute(scheduler="synchronous"), x.reshape(2, 365, 2).var(0), 1e-13)
     assert sum(sizes) == 730 and max(lazy.chunks[0]) <= 30
+
+
+def test_a_chosen_last_axis_is_not_taken_for_the_default():
+    frame = pd.DataFrame([[1.0, 10], [2, 20]])
+    assert nonan.weighted_sum(frame, window=2, axis=-1).to_numpy().tolist() == [[1, 11], [2, 22]]
+    assert nonan.weighted_sum(frame, window=2).to_numpy().tolist() == [[1, 10], [3, 30]]
+    array = xr.DataArray(frame.to_numpy(), {"key": ("row", [0, 0])}, ["row", "column"])
+    for function in nonan.weighted_sum, nonan.softmax, nonan.log_softmax, nonan.normalize:
+        with pytest.raises(TypeError, match="groups the rows"):
+            function(frame, by=np.zeros(2, int), axis=-1)
+        with pytest.raises(ValueError, match="lies along 'row'"):
+            function(array, by="key", axis=-1)
+        with pytest.raises(TypeError, match="not both"):
+            function(array, dim="row", axis=-1)
+    assert nonan.normalize(frame, by=np.zeros(2, int)).sum().tolist() == pytest.approx([1, 1])
+    assert nonan.normalize(array, by="key").sum("row").values == pytest.approx([1, 1])

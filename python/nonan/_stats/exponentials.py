@@ -21,7 +21,7 @@ from nonan._stats import windows
 from nonan._stats.groups import Rows, sum_of
 from nonan._stats.options import Window
 from nonan._stats.public import public, public_like
-from nonan._stats.request import reduce
+from nonan._stats.request import LAST, reduce
 from nonan._stats.scaling import ldexp
 from nonan._stats.statistic import FusedState, Reduction, State, Statistic, given_weights, is_split
 from nonan._stats.totals import greatest_of
@@ -352,7 +352,7 @@ def softmax(
     x: ArrayLike,
     w: ArrayLike | None = None,
     *,
-    axis: Axis = -1,
+    axis: Axis = LAST,
     dim: Any = None,
     by: Any = None,
     groups: int | None = None,
@@ -385,7 +385,7 @@ def log_softmax(
     x: ArrayLike,
     w: ArrayLike | None = None,
     *,
-    axis: Axis = -1,
+    axis: Axis = LAST,
     dim: Any = None,
     by: Any = None,
     groups: int | None = None,

@@ -39,7 +39,7 @@ from nonan._stats.exponentials import (
 )
 from nonan._stats.options import is_integer
 from nonan._stats.public import public
-from nonan._stats.request import reduce
+from nonan._stats.request import LAST, reduce
 from nonan._stats.statistic import FusedState, Reduction, given_weights
 from nonan._stats.sums import weighted_sum
 from nonan._stats.totals import greatest_of
@@ -334,7 +334,7 @@ def softmax_cross_entropy(
     target: ArrayLike,
     w: ArrayLike | None = None,
     *,
-    axis: Axis = -1,
+    axis: Axis = LAST,
     ignore_index: int | None = None,
     dim: Any = None,
 ) -> Any:
@@ -400,7 +400,7 @@ def softmax_kl_div(
     q_logits: ArrayLike,
     w: ArrayLike | None = None,
     *,
-    axis: Axis = -1,
+    axis: Axis = LAST,
     dim: Any = None,
 ) -> Any:
     """Return ``sum(p * log(p / q))`` for the softmaxes `p` and `q`, one value for each row.

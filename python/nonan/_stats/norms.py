@@ -17,7 +17,7 @@ from nonan._ir.graph import Node
 from nonan._ir.ops import Target
 from nonan._ir.shapes import Axis, reduced, sorted_axes
 from nonan._stats.public import public
-from nonan._stats.request import reduce
+from nonan._stats.request import LAST, reduce
 from nonan._stats.scaling import (
     exponent_like,
     exponent_of,
@@ -200,7 +200,7 @@ _NORM, _NORMALIZE = _Norm("norm"), _Normalize("normalize")
 
 @public
 def norm(
-    x: ArrayLike, *, axis: Axis = -1, ord: float = 2, keepdims: bool = False, dim: Any = None
+    x: ArrayLike, *, axis: Axis = LAST, ord: float = 2, keepdims: bool = False, dim: Any = None
 ) -> Any:
     """Return the norm of each vector, with no square that overflows or underflows.
 
@@ -256,7 +256,7 @@ FUNCTIONS.update({np.linalg.norm: _numpys_norm, np.linalg.vector_norm: _numpys_v
 def normalize(
     x: ArrayLike,
     *,
-    axis: Axis = -1,
+    axis: Axis = LAST,
     ord: float | None = None,
     fill: complex = 0,
     dim: Any = None,

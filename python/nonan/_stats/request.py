@@ -32,6 +32,13 @@ from nonan._trace.traced import Traced
 _MAY_BE_AXES = (int, np.integer, str, tuple, list)
 
 
+class _Default(int):
+    """An axis that the caller has not chosen, and which so yields to `dim=` or to labels."""
+
+
+LAST = _Default(-1)
+
+
 @dataclass(frozen=True, eq=False)
 class Spec:
     """A statistic with its options. Calls that have been traced are kept by its identity."""
@@ -147,6 +154,7 @@ def reduce(
         operands = operands[:-1]
     is_split = by is not None or window is not None or groups is not None
     if dim is None and not is_split:
+        axis = -1 if axis is LAST else axis
         result = repeat_call((spec, axis, keepdims, *operands, *extra))
         if (
             result is None
@@ -163,7 +171,7 @@ def reduce(
             result = repeated_on_series(spec, axis, operands, extra)
         if result is not None:
             return result
-    elif dim is not None and axis is not None and axis != -1:
+    elif dim is not None and axis is not None and axis is not LAST:
         raise TypeError(f"{spec.name} takes axis= or dim=, not both")
     has_weights = statistic.is_weighted and len(operands) == len(statistic.operand_names)
     if has_weights and isinstance(operands[-1], _MAY_BE_AXES):
@@ -214,6 +222,11 @@ class Request(NamedTuple):
         plain = self.plain(operands)
         self.check_operands(plain)
         return self.run(plain)
+
+    @property
+    def has_default_axis(self) -> bool:
+        """For a call with groups or windows."""
+        return self.axis is None or self.axis is LAST
 
     def of_missing_data(self) -> "Request":
         """For containers in which no data is not a measurement of zero."""

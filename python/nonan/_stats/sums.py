@@ -23,7 +23,7 @@ from nonan._stats import groups, windows
 from nonan._stats.norms import normalize
 from nonan._stats.options import Window
 from nonan._stats.public import public
-from nonan._stats.request import reduce
+from nonan._stats.request import LAST, reduce
 from nonan._stats.scaling import (
     needs_no_scaling,
     on_parts,
@@ -346,7 +346,7 @@ def weighted_mean(
 
 @public
 def cross_entropy(
-    p: ArrayLike, q: ArrayLike, *, axis: Axis = -1, keepdims: bool = False, dim: Any = None
+    p: ArrayLike, q: ArrayLike, *, axis: Axis = LAST, keepdims: bool = False, dim: Any = None
 ) -> Any:
     """Return ``-sum(xlogy(p, q))``, in nats: a class with ``p == 0`` adds nothing.
 

@@ -73,7 +73,7 @@ def reduce(request: Request, operands: Sequence[Any]) -> Any:
     if isinstance(axis, str) and axis not in _AXES:
         raise ValueError(f"{name} knows no axis named {axis!r}; pandas has 'index' and 'columns'")
     # Groups and windows lie along the index, as they do in pandas.
-    axis = 0 if request.split and axis in (None, -1) else axis
+    axis = 0 if request.split and request.has_default_axis else axis
     axes = sorted_axes(_AXES[axis] if isinstance(axis, str) else axis, leader.ndim)
     if request.keepdims and not request.spec.statistic.keeps_shape:
         raise TypeError(f"{name} has no label for an axis that keepdims keeps; pass .to_numpy()")

@@ -52,7 +52,7 @@ def _grouped(
     if split.groups is not None or (request.keepdims and not request.spec.statistic.keeps_shape):
         raise TypeError(f"by= of {name} takes no groups= or keepdims= beside xarray's objects")
     grouping = Grouping.of(labelled, split.by, name)
-    is_default = request.dim is None and request.axis in (None, -1)
+    is_default = request.dim is None and request.has_default_axis
     over = grouping.codes.dims if is_default else _reduced_dims(request, dims)
     if lacking := [it for it in grouping.codes.dims if it not in over]:
         raise ValueError(f"by= of {name} lies along {lacking[0]!r}, so dim= must include that")
