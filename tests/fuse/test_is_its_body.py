@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import logging
+import numbers
 import operator
 import pathlib
 import types
@@ -215,6 +216,16 @@ def test_or_of_a_labelled_argument(library, kind):
     labelled = getattr(pytest.importorskip(library), kind)(state, **options)
     with pytest.raises(ValueError, match="was written to"):
         nonan.fuse(WRITERS["closure"](state))(labelled)
+
+
+def test_or_by_an_attribute_of_the_fused_function():
+    state = np.ones(5000)
+    fused = nonan.fuse(lambda x: (x * 2, getattr(fused, "kept", np.ones(999)).put(777, 0))[0])
+    for _ in range(3):
+        fused(state[:])
+    fused.kept = state
+    with pytest.raises(ValueError, match="was written to"):
+        fused(state[:])
 
 
 def test_or_by_a_helper_that_is_defined_anew():
@@ -495,10 +506,70 @@ def test_arrays_are_traced_in_any_sequence_at_any_place(make):
 
 
 @pytest.mark.parametrize(
-    "numbers", [[[]], [[], []], Batch([1, 2]), [[1, 2], (3, 4)], [BFLOAT16.type(1)]], ids=repr
+    "listed", [[[]], [[], []], Batch([1, 2]), [[1, 2], (3, 4)], [BFLOAT16.type(1)]], ids=repr
 )
-def test_a_list_of_numbers_is_an_array(numbers):
-    assert_same_bits(nonan.fuse(lambda x: x * 2)(numbers), np.array(numbers) * 2)
+def test_a_list_of_numbers_is_an_array(listed):
+    assert_same_bits(nonan.fuse(lambda x: x * 2)(listed), np.array(listed) * 2)
+
+
+def wrapped_by(library, x):
+    if library in ("numpy", "numpy.ma"):
+        return x if library == "numpy" else np.ma.array(x)
+    maker = {"pandas": "Series", "xarray": "DataArray", "dask.array": "from_array"}[library]
+    return getattr(pytest.importorskip(library), maker)(x)
+
+
+@pytest.mark.parametrize("library", ["numpy", "numpy.ma", "pandas", "xarray", "dask.array"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda it: it.update(mean=it["mean"] + 1),
+        lambda it: it.update(step=it["step"] + 1),
+        lambda it: it.pop("step"),
+        lambda it: it["past"].append(0),
+    ],
+)
+def test_a_change_to_a_container_of_arrays_is_not_lost(change, library):
+    x = wrapped_by(library, X)
+    state = {"mean": x, "step": 0, "past": [x], "log": []}
+
+    def body(state):
+        state["log"].append("ran")
+        change(state)
+        return state["mean"] * 2
+
+    for call in nonan.fuse(body), lambda it: nonan.fuse(body)(state=it):
+        with pytest.raises(TypeError, match=r"cannot change the (dict|list) of arrays.*copy\(\)"):
+            call(state)
+    advised = nonan.fuse(lambda it: body(it.copy() | {"past": it["past"].copy()}))
+    assert np.asarray(advised(state)).tolist() in ([2, 4, 8], [4, 6, 10])
+    assert (state["step"], len(state["past"]), state["log"]) == (0, 1, ["ran"] * 3)
+
+
+@pytest.mark.parametrize(
+    "holds",
+    [
+        lambda it: isinstance(it, np.ndarray),
+        lambda it: isinstance(it, np.floating | list),
+        lambda it: isinstance(it, float),
+        lambda it: isinstance(it, numbers.Number),
+        np.isscalar,
+    ],
+)
+@pytest.mark.parametrize("derive", [lambda x: x, np.sum, lambda x: x[0], lambda x: x[0, ...]])
+def test_a_value_passes_for_what_it_stands_for(holds, derive):
+    assert_is_its_body(lambda x: x * 2 if holds(derive(x)) else x * 3, X)
+    slopes = nonan.grad(lambda x: (x * 2 if holds(derive(x)) else x * 3).sum())(X)
+    assert slopes.tolist() == [2 if holds(derive(X)) else 3] * 3
+
+
+@pytest.mark.parametrize("library", ["numpy.ma", "dask.array"])
+def test_or_its_class_may_not_be_tested(library):
+    x = wrapped_by(library, X)
+    with pytest.raises(TypeError, match=r"class of an array.*hasattr"):
+        nonan.fuse(lambda x, w: x * w if isinstance(w, np.ndarray) else x)(x, X)
+    advised = nonan.fuse(lambda x, w: x * w if hasattr(w, "shape") else x)
+    assert np.asarray(advised(x, X)).tolist() == [1, 4, 16]
 
 
 def test_an_empty_list_stays_a_list():

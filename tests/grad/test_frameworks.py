@@ -59,6 +59,14 @@ def test_each_function_is_there_under_its_name(framework):
     assert "axis" in inspect.signature(framework.nonan.softmax).parameters
 
 
+@pytest.mark.parametrize(
+    "is_array", [lambda it: isinstance(it, torch.Tensor | jax.Array), torch.is_tensor]
+)
+def test_a_body_may_not_test_the_class_of_an_array(is_array, framework):
+    with pytest.raises(TypeError, match="class of an array"):
+        run(framework, framework.nonan.fuse(lambda x: x * 2 if is_array(x) else x), np.float32([1]))
+
+
 SPECIAL = np.float32([0, -0.0, 0.5, 3, -2, 1e30, 1e-30, inf, -inf, nan])
 
 

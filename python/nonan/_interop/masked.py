@@ -99,7 +99,7 @@ def of_columns(matrix: Matrix, x: Any, w: Any) -> Any:
 
 class _MaskedTrace(Trace):
     __slots__ = ("powers",)
-    hides_masks = True
+    hides_masks, has_only_ndarrays = True, False
 
     def __init__(self) -> None:
         #: The nodes that `**` gave. It masks whatever is not finite.

@@ -93,6 +93,6 @@ def of_columns(matrix: Matrix, x: Any, missing: Mask, w: Any) -> tuple[Any, Mask
 
 def refuse_to_write(name: str) -> TypeError:
     return TypeError(
-        f"{name} cannot keep a missing value beside out= or where=; leave them out and assign "
-        "the result, or fill in what is missing first"
+        f"{name} cannot keep a missing value beside out= or where=, nor align labels; leave them "
+        "out and assign the result, or align the operands and fill in what is missing first"
     )

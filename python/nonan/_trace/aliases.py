@@ -47,6 +47,7 @@ _OPEN = {*map(id, (classmethod, functools.partial, object, property, staticmetho
 _OPEN |= {id(slice), id(types.CellType), id(types.MethodType), id(types.SimpleNamespace)}
 #: What a class notes about its fields. Their defaults are also members of the class.
 _NOTES = {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "__orig_bases__"}
+_NOTES |= {"__annotate__", "__annotate_func__"}
 #: The flag of a type that is written in C.
 _IMMUTABLE = 1 << 8
 #: With these a body can reach anything.
@@ -97,6 +98,10 @@ class Reach:
         self._held += held
         return held
 
+    def _members(self, members: dict[str, Any]) -> list[Any]:
+        self._open(members)
+        return [it for name, it in members.items() if name not in _NOTES]
+
     def _look_up(self, scope: dict[str, Any], name: str) -> Any:
         self._variables.append((scope, name, value := dict.get(scope, name)))
         return value
@@ -111,9 +116,8 @@ class Reach:
             return ()
         if issubclass(kind, type):
             (members,) = gc.get_referents(type.__getattribute__(value, "__dict__"))
-            self._open(value, members)
-            kept = (it for name, it in members.items() if name not in _NOTES)
-            return [kind, *type.__getattribute__(value, "__bases__"), *kept]
+            self._open(value)
+            return [kind, *type.__getattribute__(value, "__bases__"), *self._members(members)]
         if issubclass(kind, np.ndarray):
             self._arrays.append(array := np.asarray(value))
             return _HIDDEN if array.dtype.hasobject else [array.base, *self._open(value)]
@@ -124,7 +128,7 @@ class Reach:
         if not all(id(it) in _OPEN or id(it) in _INERT or _is_in_python(it) for it in bases):
             return _HIDDEN
         if home == "nonan" and "__wrapped__" in getattr(value, "__dict__", ()):
-            return [self._look_up(vars(value), "__wrapped__")]
+            return self._members(vars(value))
         return self._open(value)
 
     def _held_by(self, function: types.FunctionType) -> list[Any]:

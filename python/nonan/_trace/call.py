@@ -1,6 +1,6 @@
 """One call of a formula's body: its arguments become traced values, and its results arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from nonan._array.operands import PLAIN_ARRAYS, Opaque, Refused, is_array_like
 from nonan._array.operators import ArrayOperators
 from nonan._trace.pytrees import (
     can_be_rebuilt,
+    children_of,
     is_list_of_numbers,
     is_pytree,
     items_of,
@@ -20,6 +21,7 @@ from nonan._trace.pytrees import (
 from nonan._trace.trace import Purpose, Trace, differentiated_trace
 from nonan._trace.traced import Traced
 
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 _INERT = (int, float, complex, np.generic, str, bytes, type(None), np.dtype)
 
 
@@ -55,7 +57,7 @@ def run_body(
         raise RefusedArgument(refusal.kind) from None
     else:
         trace.watch_arguments()
-        return conclude(trace, body(*traced, **keywords))
+        return conclude(trace, call_on_copies(body, (traced, keywords), (args, kwargs)))
     finally:
         trace.close()
     return run_inside(outer, body, args, kwargs)
@@ -74,8 +76,34 @@ def run_inside(
     except _InsideAnotherCall as other:
         stray = other.value
     else:
-        return map_nested(body(*traced, **keywords), _as_result)
+        return map_nested(call_on_copies(body, (traced, keywords), (args, kwargs)), _as_result)
     return outer.node_of(stray)  # raises
+
+
+def call_on_copies(body: Callable[..., Any], given: Arguments, originals: Arguments) -> Any:
+    """Raises if the body changes its copy of a container, since that change would be lost."""
+    args, kwargs = given
+    pairs = zip((*args, *kwargs.values()), (*originals[0], *originals[1].values()), strict=True)
+    copies = [(it, _contents(it)) for it in _copies(pairs)]
+    returned = body(*args, **kwargs)
+    for copy, before in copies:
+        if list(map(id, before)) != list(map(id, _contents(copy))):
+            raise TypeError(
+                f"a fused function cannot change the {type(copy).__name__} of arrays that is its "
+                "argument; return the new values, or start from its .copy()"
+            )
+    return returned
+
+
+def _copies(pairs: Iterable[tuple[Any, Any]]) -> Iterator[Any]:
+    for new, old in pairs:
+        if type(new) is not Traced and new is not old and can_be_rebuilt(new):
+            yield new
+            yield from _copies(zip(children_of(new), children_of(old), strict=True))
+
+
+def _contents(tree: Any) -> list[Any]:
+    return [*tree, *children_of(tree), *getattr(tree, "__dict__", {}).values()]
 
 
 def end(trace: Trace, returned: Any, purpose: Purpose = Purpose.VALUE) -> None:
@@ -114,7 +142,7 @@ def _as_result(value: Any) -> Any:
 
 def _arguments(
     trace: Trace, leaf: Callable[[Any], Traced], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Sequence[Any], Mapping[str, Any]]:
+) -> Arguments:
     plain = trace.plain_array
     args = [leaf(it) if type(it) is plain else _argument(trace, leaf, it) for it in args]
     return args, kwargs and {name: _argument(trace, leaf, it) for name, it in kwargs.items()}

@@ -3,7 +3,7 @@
 import array
 import copy
 from collections import ChainMap, UserDict, UserList, UserString, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
@@ -22,7 +22,7 @@ def is_pytree(value: object) -> bool:
 
 
 def can_be_rebuilt(value: object) -> bool:
-    return isinstance(value, _REBUILT)
+    return issubclass(type(value), _REBUILT)
 
 
 def is_list_of_numbers(value: object) -> bool:
@@ -79,8 +79,11 @@ def items_of(value: Any) -> list[Any]:
     """What `map_nested` would apply its function to."""
     if not can_be_rebuilt(value):
         return [value]
-    items = value.values() if isinstance(value, Mapping) else value
-    return [item for inner in items for item in items_of(inner)]
+    return [item for inner in children_of(value) for item in items_of(inner)]
+
+
+def children_of(tree: Any) -> Iterable[Any]:
+    return tree.values() if isinstance(tree, Mapping) else tree  # type: ignore[no-any-return]
 
 
 class _StandIn:

@@ -116,6 +116,10 @@ def _all(*operands: Traced) -> Sequence[Traced]:
     return operands
 
 
+class _LazyTrace(Trace):
+    has_only_ndarrays = False
+
+
 def _opened(operand: Any) -> Any:
     if not isinstance(operand, da.Array):
         return operand
@@ -126,7 +130,7 @@ def _opened(operand: Any) -> Any:
 
 def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     given, keywords = map_nested((args, kwargs), _opened)
-    return run_body(body, given, keywords, _lazily)
+    return run_body(body, given, keywords, _lazily, _LazyTrace)
 
 
 def _lazily(trace: Trace, returned: Any) -> Any:

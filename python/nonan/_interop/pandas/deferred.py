@@ -17,6 +17,7 @@ import pandas as pd
 
 from nonan._interop.deferred import Deferred, Scope, can_defer, current_scope, deferring
 from nonan._interop.pandas.storage import dtypes_of
+from nonan._trace.call import call_on_copies
 from nonan._trace.pytrees import map_nested
 
 Function = Callable[..., Any]
@@ -219,8 +220,7 @@ def call(body: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
     def run(_: Scope) -> Any:
         _in_use.set(in_use)  # In the scope's own context.
-        given, keywords = map_nested((args, kwargs), opened)
-        return body(*given, **keywords)
+        return call_on_copies(body, map_nested((args, kwargs), opened), (args, kwargs))
 
     returned = deferring(body, args, kwargs, run)
     for it in list(in_use.values()):

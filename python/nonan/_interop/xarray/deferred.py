@@ -8,6 +8,7 @@ from typing import Any
 import xarray
 
 from nonan._interop.deferred import Deferred, Scope, can_defer, current_scope, deferring
+from nonan._trace.call import call_on_copies
 from nonan._trace.pytrees import items_of, map_nested
 
 xr: Any = xarray
@@ -78,7 +79,7 @@ def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
     def run(scope: Scope) -> Any:
         opened = map_nested((args, kwargs), lambda it: _opened(scope, it))
         copies.extend((it, _parts(it)) for it in items_of(opened) if isinstance(it, LABELLED))
-        return body(*opened[0], **opened[1])
+        return call_on_copies(body, opened, (args, kwargs))
 
     returned = deferring(body, args, kwargs, run)
     for copy, parts in copies:
