@@ -83,7 +83,7 @@ def items_of(value: Any) -> list[Any]:
 
 
 def children_of(tree: Any) -> Iterable[Any]:
-    return tree.values() if isinstance(tree, Mapping) else tree  # type: ignore[no-any-return]
+    return tree.values() if isinstance(tree, Mapping) else tree
 
 
 class _StandIn:
