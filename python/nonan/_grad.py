@@ -40,8 +40,9 @@ class _Call:
         args = list(given)
         for place in dict.fromkeys(self._places):
             args[place] = map_nested(args[place], self._marked)
-        self._varied = [args[place] for place in self._places]
-        if (trace := trace_among(items_of(self._varied))) is None:
+        # The body may change its own containers, as in JAX, so these are the caller's.
+        self._varied = {place: given[place] for place in self._places}
+        if (trace := trace_among(self._marks)) is None:
             raise TypeError(f"{self._function.name} has no array to take a gradient for")
         body = functools.partial(watched, self._function.__wrapped__, *args, **kwargs)
         returned = call_with(differentiated_trace, trace, body)
@@ -88,8 +89,9 @@ class _Call:
         )
 
     def _arranged(self, results: Sequence[Any]) -> Any:
-        by_mark = {mark.node: it for mark, it in zip(self._marks, results, strict=False)}
-        gradients = tuple(map_nested(self._varied, lambda mark: by_mark[mark.node]))
+        rest = iter(results)
+        trees = {at: map_nested(it, lambda _: next(rest)) for at, it in self._varied.items()}
+        gradients = tuple(trees[place] for place in self._places)
         wanted = gradients if isinstance(self._function.argnums, tuple) else gradients[0]
         return (results[-1], wanted) if self._function.gives_value else wanted
 
