@@ -564,12 +564,55 @@ def test_a_value_passes_for_what_it_stands_for(holds, derive):
 
 
 @pytest.mark.parametrize("library", ["numpy.ma", "dask.array"])
-def test_or_its_class_may_not_be_tested(library):
-    x = wrapped_by(library, X)
-    with pytest.raises(TypeError, match=r"class of an array.*hasattr"):
-        nonan.fuse(lambda x, w: x * w if isinstance(w, np.ndarray) else x)(x, X)
-    advised = nonan.fuse(lambda x, w: x * w if hasattr(w, "shape") else x)
-    assert np.asarray(advised(x, X)).tolist() == [1, 4, 16]
+def test_also_beside_another_librarys_arrays(library):
+    kinds = type(x := wrapped_by(library, X)), np.ndarray
+
+    def body(x, w):
+        seen.append([isinstance(it, kind) for it in (x, w, w * 2, x * w) for kind in kinds])
+        return x * w
+
+    seen = []
+    body(x, X), nonan.fuse(body)(x, X)
+    assert seen[0] == seen[1]
+
+
+def test_a_value_that_outlives_its_call_still_has_a_class():
+    kept = []
+    nonan.fuse(lambda x: kept.append(x) or x * 2)(X)
+    assert not isinstance(kept[0], list)
+
+
+def test_a_container_may_fill_itself_in_as_it_is_read():
+    class Cached(dict):
+        twice = functools.cached_property(lambda self: self["x"] * 2)
+
+    class Computed(collections.UserDict):
+        def __getitem__(self, key):
+            return self.data[key] * 1
+
+    assert nonan.fuse(lambda it: it["x"] + it["y"])(collections.defaultdict(int, x=X))[2] == 4
+    assert nonan.fuse(lambda it: it.twice)(Cached(x=X)).tolist() == [2, 4, 8]
+    assert nonan.fuse(lambda it: it["x"])(Computed(x=X)).tolist() == [1, 2, 4]
+
+
+def test_nor_may_a_container_be_changed_under_another_name():
+    state = {"x": X}
+    with pytest.raises(TypeError, match="cannot change the dict"):
+        nonan.fuse(lambda it: state.update(x=X * 10) or it["x"] * 1)(state)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda p: p.reverse(), [3, 2]),
+        (lambda p: p.__setitem__(1, p[0]), [5, 0]),
+        (lambda p: p.insert(0, p.pop() ** 2), [3, 8]),
+    ],
+)
+def test_a_gradient_is_for_the_arrays_as_they_were_passed(change, expected):
+    gradient = nonan.grad(lambda p: change(p) or (p[0] * 2 + p[1] * 3).sum())
+    for function in gradient, nonan.fuse(gradient):
+        assert np.ravel(function([np.ones(1), np.full(1, 2.0)])).tolist() == expected
 
 
 def test_an_empty_list_stays_a_list():

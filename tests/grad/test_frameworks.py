@@ -59,12 +59,36 @@ def test_each_function_is_there_under_its_name(framework):
     assert "axis" in inspect.signature(framework.nonan.softmax).parameters
 
 
+ARRAYS = torch.Tensor, jax.Array
+
+
+def matches_an_array(x):
+    match x:
+        case torch.Tensor() | jax.Array():
+            return True
+    return False
+
+
 @pytest.mark.parametrize(
-    "is_array", [lambda it: isinstance(it, torch.Tensor | jax.Array), torch.is_tensor]
+    "is_array",
+    [
+        lambda it: isinstance(it, ARRAYS) and not isinstance(it, list | np.ndarray),
+        lambda it: torch.is_tensor(it) or isinstance(it, jax.Array),
+        matches_an_array,
+    ],
 )
-def test_a_body_may_not_test_the_class_of_an_array(is_array, framework):
-    with pytest.raises(TypeError, match="class of an array"):
-        run(framework, framework.nonan.fuse(lambda x: x * 2 if is_array(x) else x), np.float32([1]))
+def test_a_traced_value_passes_for_the_frameworks_array(is_array, framework):
+    fused = framework.nonan.fuse(lambda x: x * 2 if is_array(x) else x)
+    assert run(framework, fused, np.float32([1])) == 2
+
+
+def test_but_not_where_pytorch_would_read_its_memory():
+    def body(x):
+        return torch.relu(x) if isinstance(x, torch.Tensor) else x
+
+    for _ in range(20):  # Python specialises a call that it has often made.
+        with pytest.raises(TypeError):
+            nonan.torch.fuse(body)(torch.ones(2))
 
 
 SPECIAL = np.float32([0, -0.0, 0.5, 3, -2, 1e30, 1e-30, inf, -inf, nan])

@@ -178,7 +178,6 @@ class FrameworkTrace(Trace):
         "plain_array",
         "probe",
     )
-    has_only_ndarrays = False
 
     def start(self, framework: Framework, given: object, probe: Any) -> "FrameworkTrace":
         """`given` are the arguments of the call."""

@@ -99,7 +99,7 @@ def of_columns(matrix: Matrix, x: Any, w: Any) -> Any:
 
 class _MaskedTrace(Trace):
     __slots__ = ("powers",)
-    hides_masks, has_only_ndarrays = True, False
+    hides_masks = True
 
     def __init__(self) -> None:
         #: The nodes that `**` gave. It masks whatever is not finite.

@@ -1,5 +1,6 @@
 """One call of a formula's body: its arguments become traced values, and its results arrays."""
 
+from collections import UserDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from nonan._array.operands import PLAIN_ARRAYS, Opaque, Refused, is_array_like
 from nonan._array.operators import ArrayOperators
+from nonan._ir.dtypes import WEAK
 from nonan._trace.pytrees import (
     can_be_rebuilt,
     children_of,
@@ -81,29 +83,35 @@ def run_inside(
 
 
 def call_on_copies(body: Callable[..., Any], given: Arguments, originals: Arguments) -> Any:
-    """Raises if the body changes its copy of a container, since that change would be lost."""
+    """Raises if the body changes a container that was copied for it, as the two would differ."""
     args, kwargs = given
     pairs = zip((*args, *kwargs.values()), (*originals[0], *originals[1].values()), strict=True)
-    copies = [(it, _contents(it)) for it in _copies(pairs)]
+    watched = [(it, _contents(it), dict(getattr(it, "__dict__", ()))) for it in _copied(pairs)]
     returned = body(*args, **kwargs)
-    for copy, before in copies:
-        if list(map(id, before)) != list(map(id, _contents(copy))):
+    for tree, contents, attributes in watched:
+        is_same = list(map(id, contents)) == list(map(id, _contents(tree)))
+        # A new attribute is most likely a cache.
+        if not is_same or any(vars(tree).get(name) is not it for name, it in attributes.items()):
             raise TypeError(
-                f"a fused function cannot change the {type(copy).__name__} of arrays that is its "
+                f"a fused function cannot change the {type(tree).__name__} of arrays that is its "
                 "argument; return the new values, or start from its .copy()"
             )
     return returned
 
 
-def _copies(pairs: Iterable[tuple[Any, Any]]) -> Iterator[Any]:
+def _copied(pairs: Iterable[tuple[Any, Any]]) -> Iterator[Any]:
+    """Each copy of a container, and its original."""
     for new, old in pairs:
         if type(new) is not Traced and new is not old and can_be_rebuilt(new):
-            yield new
-            yield from _copies(zip(children_of(new), children_of(old), strict=True))
+            yield from (new, old)
+            yield from _copied(zip(children_of(new), children_of(old), strict=True))
 
 
 def _contents(tree: Any) -> list[Any]:
-    return [*tree, *children_of(tree), *getattr(tree, "__dict__", {}).values()]
+    if isinstance(tree, defaultdict):  # A read adds an empty item.
+        tree = {key: it for key, it in tree.items() if type(it) not in (*WEAK, list, dict) or it}
+    tree = tree.data if isinstance(tree, UserDict) else tree
+    return [*tree, *children_of(tree)]
 
 
 def end(trace: Trace, returned: Any, purpose: Purpose = Purpose.VALUE) -> None:

@@ -60,8 +60,6 @@ class Trace(TraceBase[Traced, Watch]):
     as_array = staticmethod(as_array)
     #: Whether a reader of the body may take its methods for those of tensors.
     is_pytorchs = False
-    #: Whether no value stands for another library's array, unless it is on the GPU.
-    has_only_ndarrays = True
     #: Whether some of its values stand for masked arrays.
     hides_masks = False
     #: If its lengths stand in for a compiler's symbols, what translates between the two.

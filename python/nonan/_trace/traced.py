@@ -34,6 +34,7 @@ from nonan._ir.promotion import reduction_dtype, resolve, sample_of, type_of
 from nonan._ir.shapes import Shape
 from nonan._nonan import prepare_recorder
 from nonan._trace import pytorch_readings
+from nonan._trace.classes import apparent_class
 from nonan._trace.pytorch_readings import WITH_INDICES
 
 if TYPE_CHECKING:
@@ -43,9 +44,6 @@ if TYPE_CHECKING:
 Class = TypeVar("Class", bound=type)
 #: Of NumPy's functions that take or give lengths, in their order.
 _PARAMETERS = ("a", "array", "axis", "shape")
-#: These would go on to use the memory of what passes for an array.
-_USE_MEMORY = ("nonan.", "dask.", "jax.", "numba.", "numpy.ma.", "pandas.", "torch.", "xarray.")
-_CLASSES = {"Array", "MaskedArray", "Tensor", "ndarray"}
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Any, Any]:
@@ -135,21 +133,7 @@ class Traced(ArrayOperators):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """`isinstance` in a body must not take another branch than it would for the array."""
-        asker: Any = sys._getframe(1)
-        if (module := asker.f_globals.get("__name__", "")) == "abc":
-            module = (asker := asker.f_back).f_globals.get("__name__", "")
-        if module.startswith(_USE_MEMORY):
-            return type(self)
-        if self.trace.has_only_ndarrays and not self.trace.on_gpu:
-            return self._dtype.type if self._is_scalar else np.ndarray
-        # To pass for a tensor would crash PyTorch, which then reads it as one.
-        if "isinstance" in (names := asker.f_code.co_names) and not _CLASSES.isdisjoint(names):
-            raise TypeError(
-                "a fused function can test the class of an array only if all are NumPy's; "
-                "write `x is not None` or `hasattr(x, 'shape')`"
-            )
-        return type(self)
+        return apparent_class(self, sys._getframe(1))
 
     def __len__(self) -> int:
         length, probe = super().__len__(), self.trace.probe

@@ -116,10 +116,6 @@ def _all(*operands: Traced) -> Sequence[Traced]:
     return operands
 
 
-class _LazyTrace(Trace):
-    has_only_ndarrays = False
-
-
 def _opened(operand: Any) -> Any:
     if not isinstance(operand, da.Array):
         return operand
@@ -130,7 +126,7 @@ def _opened(operand: Any) -> Any:
 
 def call(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     given, keywords = map_nested((args, kwargs), _opened)
-    return run_body(body, given, keywords, _lazily, _LazyTrace)
+    return run_body(body, given, keywords, _lazily)
 
 
 def _lazily(trace: Trace, returned: Any) -> Any:
