@@ -276,7 +276,7 @@ formula = with_cell()
     "change",
     [
         *("variable = it", "module.hook = it", "settings.hook = it", "hooks.append(it)"),
-        *("Settings.hook = it", "formula.__closure__[0].cell_contents = it"),
+        *("Settings.hook = staticmethod(it)", "formula.__closure__[0].cell_contents = it"),
         *("formula.__defaults__ = (it,)", "formula.__kwdefaults__['keyword'] = it"),
     ],
 )

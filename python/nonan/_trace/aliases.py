@@ -47,7 +47,7 @@ _OPEN = {*map(id, (classmethod, functools.partial, object, property, staticmetho
 _OPEN |= {id(slice), id(types.CellType), id(types.MethodType), id(types.SimpleNamespace)}
 #: What a class notes about its fields. Their defaults are also members of the class.
 _NOTES = {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "__orig_bases__"}
-_NOTES |= {"__annotate__", "__annotate_func__"}
+_NOTES |= {"__annotate__", "__annotate_func__", "__annotations_cache__"}
 #: The flag of a type that is written in C.
 _IMMUTABLE = 1 << 8
 #: With these a body can reach anything.
