@@ -40,8 +40,8 @@ class _Call:
         args = list(given)
         for place in dict.fromkeys(self._places):
             args[place] = map_nested(args[place], self._marked)
-        # The body may change its own containers, as in JAX, so these are the caller's.
-        self._varied = {place: given[place] for place in self._places}
+        # The body may change its own containers, as in JAX, so these are others.
+        self._varied = [map_nested(args[place], Traced._copy) for place in self._places]
         if (trace := trace_among(self._marks)) is None:
             raise TypeError(f"{self._function.name} has no array to take a gradient for")
         body = functools.partial(watched, self._function.__wrapped__, *args, **kwargs)
@@ -89,9 +89,13 @@ class _Call:
         )
 
     def _arranged(self, results: Sequence[Any]) -> Any:
-        rest = iter(results)
-        trees = {at: map_nested(it, lambda _: next(rest)) for at, it in self._varied.items()}
-        gradients = tuple(trees[place] for place in self._places)
+        by_mark = {mark.node: it for mark, it in zip(self._marks, results, strict=False)}
+
+        def gradient_of(leaf: Any) -> Any:
+            """An empty container is the body's too, which may have put anything in it."""
+            return by_mark[leaf.node] if type(leaf) is Traced else leaf
+
+        gradients = tuple(map_nested(self._varied, gradient_of))
         wanted = gradients if isinstance(self._function.argnums, tuple) else gradients[0]
         return (results[-1], wanted) if self._function.gives_value else wanted
 

@@ -615,6 +615,12 @@ def test_a_gradient_is_for_the_arrays_as_they_were_passed(change, expected):
         assert np.ravel(function([np.ones(1), np.full(1, 2.0)])).tolist() == expected
 
 
+def test_nor_does_an_item_that_the_body_adds_take_a_gradient():
+    function = nonan.value_and_grad(lambda p: p["log"].append(1) or (p["w"] * 3).sum())
+    value, gradient = function({"log": [], "w": np.ones(2)})
+    assert (value, gradient["w"].tolist()) == (6, [3, 3])
+
+
 def test_an_empty_list_stays_a_list():
     assert_is_its_body(lambda x, more: sum([x, *more]) * sum([2] + more), X, [])  # noqa: RUF005
 
