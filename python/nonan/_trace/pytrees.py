@@ -46,7 +46,7 @@ def _has_only_numbers(items: Any) -> bool:
 def map_items(tree: Any, function: Callable[[Any], Any]) -> Any:
     """A like container with `function` applied to each item; `tree` itself if none changes."""
     is_mapping = isinstance(tree, Mapping)
-    old = list(tree.values() if is_mapping else tree)
+    old = list(children_of(tree))
     new = list(map(function, old))
     if all(after is before for after, before in zip(new, old, strict=True)):
         return tree
