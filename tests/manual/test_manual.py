@@ -43,8 +43,8 @@ def test_page(page):
         return run_examples(examples_of(page), page.name)
     # A reader starts a new interpreter, in which no other test has loaded a part of nonan.
     parse = f"doctest.DocTestParser().get_doctest({examples_of(page)!r}, globals(), '', '', 0)"
-    printed = run_python(f"import doctest; print(doctest.DocTestRunner().run({parse}).failed)")
-    assert printed == "0"
+    code = f"import doctest; failed, attempted = doctest.DocTestRunner().run({parse})"
+    assert run_python(f"{code}; print(failed, attempted > 0)") == "0 True"
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
