@@ -18,7 +18,7 @@ import nonan
 import numpy as np
 import pytest
 from fuse.support import assert_is_its_body
-from nonan._trace import watch
+from nonan._trace.trace import Trace
 from nonan.testing import assert_same_bits
 from ops_table import BFLOAT16, INTEGER
 
@@ -131,6 +131,68 @@ def test_an_argument_that_the_body_rewrites_under_another_name(size):
             function(state)
         state[...] = 1
     assert_same_bits(nonan.fuse(formula)(state.copy()), np.full(size, 2.0))
+
+
+READS = {
+    "itself": lambda x: lambda: x * x,
+    "slice": lambda x: functools.partial(operator.neg, x[1:][1:]),
+    "later slice": lambda x: lambda: -x[1:],
+    "transpose": lambda x: functools.partial(operator.neg, x.reshape(2, -1).T),
+    "broadcast": lambda x: functools.partial(operator.neg, np.broadcast_to(x, (2, *x.shape))),
+    "copy": lambda x: x.copy,
+    "cast": lambda x: lambda: x.astype(np.float32),
+    "sum": lambda x: x.sum,
+    "statistic": lambda x: lambda: nonan.weighted_mean(x, x),
+    "gather": lambda x: lambda: x[[0, len(x) // 3]],
+}
+
+
+def finite_difference(read, target):
+    def formula(x):
+        value = read(x)
+        before = value()
+        target[len(target) // 3] += 1
+        after = value()
+        target[len(target) // 3] -= 1
+        return (after - before).sum()
+
+    return formula
+
+
+@pytest.mark.parametrize("size", [6, 500, 5000])
+@pytest.mark.parametrize("read", READS)
+def test_a_write_to_an_argument_that_the_body_undoes(read, size):
+    state = np.arange(1.0, 1 + size)
+    for target in state[:], state.data:
+        formula = finite_difference(READS[read], target)
+        assert formula(state) != 0
+        for function in 2 * [nonan.fuse(formula), nonan.grad(formula)]:
+            with pytest.raises(ValueError, match="was written to"):
+                function(state)
+        assert nonan.fuse(formula)(state.copy()) == 0
+
+
+@pytest.mark.parametrize("size", [6, 5000])
+@pytest.mark.parametrize("kind", ["masked", "DataArray", "Series"])
+def test_or_to_a_masked_or_labelled_one(kind, size):
+    state = np.ones(size)
+    wrap = {
+        "masked": np.ma.array,
+        "DataArray": lambda it: pytest.importorskip("xarray").DataArray(it),
+        "Series": lambda it: pytest.importorskip("pandas").Series(it, copy=False),
+    }[kind]
+    with pytest.raises(ValueError, match="was written to"):
+        nonan.fuse(finite_difference(READS["itself"], state[:]))(wrap(state))
+
+
+def test_a_write_that_is_undone_before_any_use():
+    def formula(x):
+        state[0] += 1
+        state[0] -= 1
+        return x * 2
+
+    state = np.ones(3)
+    assert_is_its_body(formula, state)
 
 
 def test_or_by_way_of_an_earlier_view():
@@ -295,8 +357,8 @@ def test_a_body_that_gets_hold_of_an_alias_between_calls(change, hashed):
 
 @pytest.fixture
 def hashed(monkeypatch):
-    arrays, fingerprint = [], watch.fingerprint
-    monkeypatch.setattr(watch, "fingerprint", lambda it: arrays.append(it) or fingerprint(it))
+    arrays, watch = [], Trace.watch_whole
+    monkeypatch.setattr(Trace, "watch_whole", lambda *it: arrays.append(it[-1]) or watch(*it))
     return arrays
 
 
@@ -357,17 +419,15 @@ def test_the_search_runs_no_code_of_the_objects_that_a_body_names():
         assert_same_bits(fused(np.ones(1 << 20)), np.full(1 << 20, 2.0))
 
 
-def test_an_argument_that_the_body_cannot_reach_is_not_hashed(monkeypatch):
+def test_an_argument_that_the_body_cannot_reach_is_not_hashed(hashed):
     x, other, scale = np.ones(1 << 20), np.ones(1), 2.0
-    hashed, fingerprint = [], watch.fingerprint
-    monkeypatch.setattr(watch, "fingerprint", lambda it: hashed.append(it.size) or fingerprint(it))
     inner = nonan.fuse(lambda x: np.sqrt(x) * scale)
     for function in inner, nonan.fuse(lambda x: inner(x) * other), Holder(other).scaled:
         function(x)
     nonan.grad(lambda x: inner(x).sum())(x)
-    assert x.size not in hashed
+    assert not hashed
     nonan.fuse(lambda it: it * len(x))(x)
-    assert hashed.count(x.size) == 2
+    assert len(hashed) == 1
 
 
 def test_an_argument_is_left_as_writeable_as_it_was():

@@ -23,6 +23,7 @@ from nonan._nonan import SAMPLE_BYTES, still_hold
 from nonan._trace.call import trace_among
 from nonan._trace.pytrees import items_of
 from nonan._trace.traced import Traced
+from nonan._trace.watch import is_mapped_or_frozen
 
 Body = Callable[..., Any]
 
@@ -175,17 +176,23 @@ class Watcher:
 
 def _watch(body: Body, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reach | None:
     trace = trace_among(args) or trace_among(items_of((args, kwargs)))
-    if not trace or not (large := _large_arrays(trace.values())):
+    if not trace or not (arrays := _unsampled(trace.values())):
         return None
-    reach = Reach([body, *args, *kwargs.values()], sum(it.nbytes for it in large))
-    for array in filter(reach.may_write, large):
-        trace.watch_whole(array)
+    reach = Reach([body, *args, *kwargs.values()], sum(it.nbytes for _, it in arrays))
+    for leaf, array in arrays:
+        if reach.may_write(array) and not is_mapped_or_frozen(array):
+            trace.watch_whole(leaf, array)
     return reach
 
 
-def _large_arrays(leaves: list[Any]) -> list[Any]:
-    leaves += [part for it in leaves if type(it) is Opaque for part in (it.values, it.missing)]
-    return [it for it in leaves if isinstance(it, np.ndarray) and it.nbytes > SAMPLE_BYTES]
+def _unsampled(leaves: list[Any]) -> list[tuple[int, Any]]:
+    """The arrays that the recorder does not compare whole, each with the place of its leaf."""
+    return [
+        (place, it)
+        for place, leaf in enumerate(leaves)
+        for it in ((leaf.values, leaf.missing) if type(leaf) is Opaque else [leaf])
+        if isinstance(it, np.ndarray) and (it is not leaf or it.nbytes > SAMPLE_BYTES)
+    ]
 
 
 def _home(name: object) -> object:

@@ -98,9 +98,6 @@ class Trace(TraceBase[Traced, Watch]):
             self.watch = Watch()
         return self.watch
 
-    def watch_whole(self, argument: Any) -> None:
-        self._watch().borrow(argument, whole=True)
-
     def closed_over(self, operand: Any) -> Traced:
         """A leaf for something from outside, with the values that it has now."""
         return self._watch().leaf_for(operand, as_array(operand), self.input)

@@ -26,7 +26,7 @@ def _mark_of(array: Any, whole: bool) -> object:
     return array._view.buffer.overwrites
 
 
-def _is_mapped_or_frozen(array: Any) -> bool:
+def is_mapped_or_frozen(array: Any) -> bool:
     """Whether it shows a file that is open for reading, or the bytes of a constant."""
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
@@ -59,13 +59,15 @@ class Watch:
         self._uses: dict[int, _Use] = {}
 
     def borrow(self, array: Any, *, whole: bool = False) -> None:
-        whole = whole and not _is_mapped_or_frozen(array)
-        if (id(array), whole) not in self._borrowed:
-            self._borrowed[id(array), whole] = array, _mark_of(array, whole)
+        """Raises if it has changed since an earlier use."""
+        whole = whole and not is_mapped_or_frozen(array)
+        mark = _mark_of(array, whole)
+        if self._borrowed.setdefault((id(array), whole), (array, mark))[1] != mark:
+            raise overwritten_error(array)
 
     def leaf_for(self, operand: object, array: Any, new_leaf: Callable[[Any], Leaf]) -> Leaf:
         """For a closed-over `operand`, whose `array` it keeps as it is now."""
-        whole = array.nbytes <= _COPIED_BYTES or not _is_mapped_or_frozen(array)
+        whole = array.nbytes <= _COPIED_BYTES or not is_mapped_or_frozen(array)
         mark = _mark_of(array, whole)
         state = mark, array.shape, array.dtype
         use = self._uses.get(id(operand))

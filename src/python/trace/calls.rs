@@ -148,7 +148,12 @@ fn record_again<'py>(call: &Bound<'py, PyTuple>, trace: &Bound<'py, TraceBase>) 
     let record = &mut trace.get().open(call.py())?.record;
     let form = (Type::Plain(known.dtype), record.place_of_shape(&shape));
     let op = record.push_foreign_op(known.op.clone_ref(call.py()));
-    new_traced(trace, record.push(op, form, &args, &axes)?, lineage).map(Some)
+    new_traced(
+        trace,
+        record.push(call.py(), op, form, &args, &axes)?,
+        lineage,
+    )
+    .map(Some)
 }
 
 /// The trace must have been computed, and its first leaves be the call's arrays.

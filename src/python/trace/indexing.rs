@@ -111,7 +111,7 @@ pub fn index<'py>(object: Object<'_, 'py>, key: Object<'_, 'py>) -> Outcome<'py>
         Some(part) => part,
         None => {
             let form = (value.dtype, record.place_of_shape(&selection.shape));
-            record.push(op, form, &[value.node], &numbers)?
+            record.push(py, op, form, &[value.node], &numbers)?
         }
     };
     let view = new_traced(&trace, view, derived_lineage(op, traced))?;

@@ -20,6 +20,7 @@ mod state;
 mod trace_base;
 mod traced;
 mod types;
+mod watch;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;

@@ -113,7 +113,7 @@ impl PlainCalls {
             for (name, argument) in keywords {
                 named.push((name, traced(argument)?));
             }
-            record.watch_leaves(py);
+            record.watch.sample(py, &record.leaves);
         }
         let has_keywords = !named.is_empty();
         let keywords =

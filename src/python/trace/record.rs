@@ -10,10 +10,11 @@ use pyo3::prelude::*;
 use super::hooks::op_id;
 use super::key::Key;
 use super::types::{Plain, Type, memory_order};
+use super::watch::Watch;
 use crate::cpu::stage::Error;
 use crate::ops::TABLE;
 use crate::python::arguments::dtype_numbered;
-use crate::python::arrays::{ReadOnly, start_of, with_sample};
+use crate::python::arrays::start_of;
 use crate::python::runtime::plan::Leaf;
 
 const MAX_NODES: usize = 100_000;
@@ -21,6 +22,13 @@ const MAX_NODES: usize = 100_000;
 const RECENT_SHAPES: usize = 8;
 /// The place of the shape with no axes.
 pub const NO_AXES: usize = 0;
+/// The ops whose results are views in NumPy.
+const VIEWS: [usize; 4] = [
+    op_id("view"),
+    op_id("broadcast"),
+    op_id("real"),
+    op_id("imag"),
+];
 
 /// A node as its users see it. The shape is a place among the record's.
 #[derive(Clone, Copy)]
@@ -37,6 +45,8 @@ pub struct Node {
     pub dtype: Type,
     pub shape: usize,
     leaves_before: usize,
+    /// The leaf whose memory it would share in NumPy.
+    shows: Option<usize>,
     pub args: Range<usize>,
     /// In numbers, which `nonan._trace.trace` reads.
     pub detail: Range<usize>,
@@ -63,27 +73,13 @@ pub struct Record {
     parts: HashMap<Vec<usize>, Value>,
     /// The node of each array that has parts, with the address that they were taken from.
     wholes: Vec<(usize, usize)>,
-    /// Of the first leaves, end to end, with where each ends.
-    samples: Vec<u8>,
-    sample_ends: Vec<usize>,
-    /// The leaves that no sample covers, until the body has returned.
-    pub read_only: Vec<ReadOnly>,
-}
-
-/// What follows `run` in `bytes`, if they start with it. Runs are too short to pay for `memcmp`.
-#[inline(always)]
-fn after<'a>(run: &[u8], bytes: &'a [u8]) -> Option<&'a [u8]> {
-    let (start, rest) = bytes.split_at_checked(run.len())?;
-    let ((ours, our_end), (theirs, their_end)) = (start.as_chunks(), run.as_chunks());
-    let differences =
-        (ours.iter().zip(theirs)).map(|(a, b)| u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b));
-    (differences.fold(0, |all, it| all | it) == 0 && our_end.iter().eq(their_end)).then_some(rest)
+    pub watch: Watch,
 }
 
 impl Record {
     /// Lets go of what a stray value should not keep alive. Its shape and dtype can still be read.
     pub fn release(&mut self) {
-        self.read_only.clear();
+        self.watch.clear();
         self.leaves.clear();
         self.scalars.clear();
     }
@@ -101,8 +97,6 @@ impl Record {
         self.wholes.clear();
         self.shapes.clear();
         self.lengths.clear();
-        self.samples.clear();
-        self.sample_ends.clear();
     }
 
     #[inline]
@@ -155,6 +149,7 @@ impl Record {
     #[inline(always)]
     pub fn push(
         &mut self,
+        py: Python<'_>,
         op: usize,
         (dtype, shape): (Type, usize),
         args: &[usize],
@@ -166,6 +161,13 @@ impl Record {
                 "a fused function may have at most 100,000 nodes",
             ));
         }
+        let mut shows = (op == const { op_id("input") }).then_some(self.leaves.len());
+        for &arg in args {
+            match VIEWS.contains(&op) {
+                true => shows = self.nodes.get(arg).and_then(|it| it.shows),
+                false => self.note_use(py, arg),
+            }
+        }
         let counts = (args.len() << 16 | detail.len()) << 8 | usize::from(dtype.code());
         self.key.push(&[op << 32 | shape, counts]);
         let first = self.key.words.len();
@@ -176,6 +178,7 @@ impl Record {
             dtype,
             shape,
             leaves_before: self.leaves.len(),
+            shows,
             args: first..first + args.len(),
             detail: first + args.len()..self.key.words.len(),
         });
@@ -192,7 +195,7 @@ impl Record {
         order: &[usize],
     ) -> PyResult<Value> {
         let form = (self.type_of(dtype), self.place_of_shape(shape));
-        let value = self.push(const { op_id("input") }, form, &[], order)?;
+        let value = self.push(array.py(), const { op_id("input") }, form, &[], order)?;
         self.leaves.push(Leaf::Object(array.clone().unbind()));
         Ok(value)
     }
@@ -229,9 +232,16 @@ impl Record {
         }
         let (start, part) = (start_of(array).addr(), array.get_item(key)?);
         self.wholes.push((whole.node, start));
-        let part = self.push_array(part.cast()?)?;
-        self.parts.insert(name, part);
-        Ok(Some(part))
+        let value = self.push_array(part.cast()?)?;
+        self.parts.insert(name, value);
+        match self.nodes[whole.node].shows {
+            // A loop over the parts must not hash the whole for each.
+            Some(leaf) if self.watch.is_hashed(leaf) => {
+                self.watch.hash(self.leaves.len() - 1, part.cast()?)
+            }
+            leaf => self.nodes[value.node].shows = leaf,
+        }
+        Ok(Some(value))
     }
 
     /// The node of `scalar` as `user` takes it, which repeats of one op on one object share.
@@ -247,26 +257,24 @@ impl Record {
         if let Some(&(node, _)) = self.scalars.get(&key) {
             return Ok(node);
         }
-        let Value { node, .. } =
-            self.push(const { op_id("scalar") }, (dtype, NO_AXES), &[], &[])?;
+        let Value { node, .. } = self.push(
+            scalar.py(),
+            const { op_id("scalar") },
+            (dtype, NO_AXES),
+            &[],
+            &[],
+        )?;
         self.leaves.push(value);
         // Held so that no other takes its identity.
         self.scalars.insert(key, (node, scalar.clone().unbind()));
         Ok(node)
     }
 
-    /// Copies a sample of each leaf so far: reading all would take as long as the formula does.
-    pub fn watch_leaves(&mut self, py: Python<'_>) {
-        for leaf in &self.leaves {
-            if let Some(array) = leaf.array(py) {
-                with_sample(
-                    array,
-                    #[inline(always)]
-                    |run| self.samples.extend_from_slice(run),
-                );
-                self.read_only.extend(ReadOnly::unless_sampled_whole(array));
-            }
-            self.sample_ends.push(self.samples.len());
+    /// The body reads this node now, as NumPy would.
+    #[inline(always)]
+    pub fn note_use(&mut self, py: Python<'_>, node: usize) {
+        if let Some(leaf) = self.nodes.get(node).and_then(|it| it.shows) {
+            self.watch.note_use(py, &self.leaves, leaf);
         }
     }
 
@@ -287,25 +295,6 @@ impl Record {
             true => Err(Error::Changed("place in memory")),
             false => Ok(()),
         }
-    }
-
-    /// The first watched array whose sample has changed.
-    pub fn overwritten<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyUntypedArray>> {
-        let mut start = 0;
-        for (leaf, &end) in self.leaves.iter().zip(&self.sample_ends) {
-            let mut rest = Some(&self.samples[std::mem::replace(&mut start, end)..end]);
-            if let Some(array) = leaf.array(py) {
-                with_sample(
-                    array,
-                    #[inline(always)]
-                    |run| rest = rest.and_then(|it| after(run, it)),
-                );
-                if rest.is_none_or(|it| !it.is_empty()) {
-                    return Some(array.clone());
-                }
-            }
-        }
-        None
     }
 
     /// Completes the key. No node may be added afterwards.

@@ -76,13 +76,13 @@ fn all_promote_alike(mut values: impl Iterator<Item = (Type, Plain)> + Clone) ->
 
 /// The node of a value in the dtype that an op takes.
 #[inline(always)]
-fn converted(record: &mut Record, value: Value, to: Plain) -> PyResult<usize> {
+fn converted(py: Python<'_>, record: &mut Record, value: Value, to: Plain) -> PyResult<usize> {
     if value.dtype.code() == Type::Plain(to).code() {
         return Ok(value.node);
     }
     let form = (Type::Plain(to), value.shape);
     Ok(record
-        .push(const { op_id("cast") }, form, &[value.node], &[])?
+        .push(py, const { op_id("cast") }, form, &[value.node], &[])?
         .node)
 }
 
@@ -164,7 +164,7 @@ pub fn apply<'py>(
     for (i, object) in objects.iter().enumerate() {
         let to = found.operands[i];
         args[i] = match operands[i] {
-            Operand::Traced(value) => converted(record, value, to)?,
+            Operand::Traced(value) => converted(py, record, value, to)?,
             Operand::Scalar(_, words) => {
                 let leaf = Leaf::Scalar(to.number, to.dtype, words);
                 record.share_scalar(lineage, object, Type::Plain(to), leaf)?
@@ -173,7 +173,7 @@ pub fn apply<'py>(
     }
     let op = op.unwrap_or_else(|foreign| record.push_foreign_op(foreign.unbind()));
     let form = (Type::Plain(found.result), shape);
-    let value = record.push(op, form, &args[..objects.len()], zeros.as_slice())?;
+    let value = record.push(py, op, form, &args[..objects.len()], zeros.as_slice())?;
     let result = new_traced(&trace, value, lineage)?;
     if !gives_scalars && let Some(traced) = Traced::of(&result) {
         traced.is_scalar.set(0);
@@ -240,7 +240,7 @@ pub fn cast<'py>(args: &[Object<'_, 'py>], keywords: &[Object<'_, 'py>]) -> Outc
         .get()
         .open(py)?
         .record
-        .push(op, form, &[value.node], &[])?;
+        .push(py, op, form, &[value.node], &[])?;
     let result = new_traced(&trace, value, derived_lineage(op, traced))?;
     (or_decline!(Traced::of(&result)).is_scalar).set(traced.is_scalar.get());
     Ok(Some(result))
@@ -313,7 +313,7 @@ pub fn reduce<'py, const OP: usize>(
     let axes = or_decline!(axes_named(axis, whole.len()).filter(|_| !whole.contains(&0)));
     let shape = reduced(whole, &axes, keepdims);
     let form = (Type::Plain(found.result), record.place_of_shape(&shape));
-    let terms = converted(record, value, found.result)?;
+    let terms = converted(py, record, value, found.result)?;
     let lineage = derived_lineage(OP, traced);
-    new_traced(&trace, record.push(OP, form, &[terms], &axes)?, lineage).map(Some)
+    new_traced(&trace, record.push(py, OP, form, &[terms], &axes)?, lineage).map(Some)
 }

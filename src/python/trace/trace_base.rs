@@ -35,9 +35,9 @@ impl TraceBase {
         let (py, mut state) = (trace.py(), trace.get().open(trace.py())?);
         let purpose = purpose << 1 | usize::from(state.on_gpu);
         let record = &mut state.record;
-        record.read_only.clear();
+        record.watch.read_only.clear();
         record.check_inputs(py)?;
-        if let Some(array) = record.overwritten(py) {
+        if let Some(array) = record.watch.overwritten(py, &record.leaves) {
             return Ok(Some(array.into_any()));
         }
         record.results.clear();
@@ -94,7 +94,15 @@ impl TraceBase {
     }
 
     fn watch_arguments(&self, py: Python<'_>) -> PyResult<()> {
-        self.open(py).map(|mut state| state.record.watch_leaves(py))
+        let record = &mut self.open(py)?.record;
+        record.watch.sample(py, &record.leaves);
+        Ok(())
+    }
+
+    /// Notices any change to this array, which is the leaf at that place or a part of it.
+    fn watch_whole(&self, leaf: usize, array: &Bound<'_, PyUntypedArray>) -> PyResult<()> {
+        self.open(array.py())
+            .map(|mut it| it.record.watch.hash(leaf, array))
     }
 
     fn host_input<'py>(
@@ -145,7 +153,11 @@ impl TraceBase {
         let id = hooks(trace.py())?.ops.iter().position(|it| op.is(it));
         let op = id.unwrap_or_else(|| record.push_foreign_op(op.unbind()));
         let form = (record.type_of(dtype), record.place_of_shape(&shape));
-        new_traced(trace, record.push(op, form, &args, &detail)?, lineage)
+        new_traced(
+            trace,
+            record.push(trace.py(), op, form, &args, &detail)?,
+            lineage,
+        )
     }
 
     /// The element-wise op with this id, if there is a shortcut for these operands.
@@ -164,7 +176,9 @@ impl TraceBase {
         value: &Bound<'py, PyAny>,
         lineage: i64,
     ) -> PyResult<Bound<'py, PyAny>> {
-        new_traced(trace, Self::value_of(trace, value)?, lineage)
+        let value = Self::value_of(trace, value)?;
+        (trace.get().open(trace.py())?.record).note_use(trace.py(), value.node);
+        new_traced(trace, value, lineage)
     }
 
     /// A traced value for a node that has been recorded.
