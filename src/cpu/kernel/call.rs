@@ -59,12 +59,13 @@ impl Kernel {
         unsafe { self.call_as(sequence, threads, operands) }
     }
 
-    /// As [`Self::call`], with no look for overlap, which would slow a small call by a tenth.
+    /// As [`Self::call`], with no look for overlap, for the small calls that cannot have any.
     ///
     /// # Safety
     /// As for [`Self::call`], but the output must be apart from the inputs, and the length not zero.
     #[inline(always)]
     pub unsafe fn call_apart(&self, operands: &Operands) {
+        debug_assert!(operands.sequence(self.inputs(), self.output) == Sequence::Any);
         let threads = threads_for(operands.len, self.picoseconds);
         // SAFETY: the caller's conditions.
         unsafe { self.call_as(Sequence::Any, threads, operands) }
