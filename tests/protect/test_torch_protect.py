@@ -424,6 +424,10 @@ def unit_in_place(x, r):
     return found
 
 
+def clamped_angle(x):
+    return (1 + (x * x).sum(-1, keepdim=True)).rsqrt().clamp(-1, 1).acos()
+
+
 LENGTHS = {
     "written": lambda x: (x * x).sum(-1, keepdim=True).sqrt(),
     "power": lambda x: (x**2).sum(-1, keepdim=True) ** 0.5,
@@ -449,6 +453,9 @@ PATCHED = {
     "addmm": lambda x, r: torch.addmm(x[:1], r.T, torch.where(r > 0, x / r, 0)),
     "lerp": lambda x, r: torch.lerp(x, torch.where(r > 0, x / r, 0), r.tanh()),
     "angle": lambda x, r: torch.where(r > 0, x / r, 0) * (1 + r * r).rsqrt().acos(),
+    "clamped angle": lambda x, r: torch.where(r > 0, x / r, 0) * clamped_angle(x),
+    "shifted divisor": lambda x, r: x / (r + (r == 0)) * r.sin(),
+    "blended divisor": lambda x, r: 1 / (r * (r > 0) + (r <= 0)) * x * r.sin(),
 }
 ROWS, KEPT = [[0, 0], [3, 4], [1, 2]], torch.tensor([[False], [True], [False]])
 #: In these the zero row has no slope.
@@ -458,6 +465,9 @@ UNPATCHED = {
     "mask on the factor": lambda x, r: torch.where(r > 0, x / r, 0) * (r * KEPT),
     "blend": lambda x, r: torch.lerp(torch.where(r > 0, x / r, 0), r, 0.5),
     "epsilon": lambda x, r: x / (r + 1e-8) * r.sin(),
+    "squash": lambda x, r: r**2 / (1 + r**2) * x / (r + 1e-8),
+    "comparison as a mask": lambda x, r: (x > 0) * r,
+    "comparison with the norm": lambda x, r: (1 + (r > 0)) * r,
     "cutoff": lambda x, r: torch.where(r < 4, r.cos(), 0) * r,
     "thin-plate spline": lambda x, r: r**2 * torch.where(r > 0, r.log(), 0),
     "two unit vectors": lambda x, r: torch.where(r > 0, x / r, 0) * torch.where(r > 0, x / r, 0),
@@ -496,6 +506,26 @@ def test_a_patch_that_hides_no_slope_is_cured(name, length):
     expected[0] = 0
     for way in ways_to_differentiate(f, length):
         assert_close(way(protect), expected)
+
+
+def signs_in_place(x):
+    found = torch.ones(x.shape, dtype=x.dtype)
+    found[x < 0] = -1
+    return found
+
+
+SIGNS = [lambda x: torch.where(x < 0, -1, 1), lambda x: 1 - 2 * x.signbit(), signs_in_place]
+
+
+@pytest.mark.parametrize("sign", SIGNS)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_forward_mode_sees_a_comparison_that_switches(sign):
+    def slopes(f):
+        return torch.func.jvp(protect(f), (tensor([0, -2]),), (tensor([1, 1]),))[1]
+
+    assert_close(slopes(lambda x: sign(x) * (x * x).sqrt()), tensor([torch.nan, 1]), equal_nan=True)
+    assert_close(slopes(lambda x: sign(x) + (x * x).sqrt()), tensor([0, -1]))
+    assert_close(slopes(lambda x: sign(x + 1) * (x * x).sqrt()), tensor([0, 1]))
 
 
 @pytest.mark.parametrize("length", ["written", "norm", "cdist"])

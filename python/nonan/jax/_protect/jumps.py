@@ -69,6 +69,11 @@ def follow(
         found = found._replace(**{it: plus(getattr(found, it), own) for it in names})
     if name == "abs" and found.moves is not None:
         found = found._replace(kinks=plus(found.kinks, jnp.where(result == 0, found.moves, 0)))
+    elif name in ("max", "min", "clamp") and sum(active) == 1:
+        x = given[active.index(True)]
+        bounds_met = sum(it.value == x.value for it in given if it is not x) > 0
+        ties = None if x.moves is None else blank(result) + jnp.where(bounds_met, x.moves, 0)
+        found = found._replace(kinks=plus(found.kinks, ties))
     met = None if _is_linear(eqn, active) else found.jumps
     if name == "select_n":
         return _after_select(given, active, found)
@@ -79,9 +84,7 @@ def follow(
     has_met = plus(found.has_met, _times_patch(eqn, given, result) if sum(active) > 1 else None)
     patches = found.patches
     if not any(active) or (name == "add" and found.shadow is not None):  # as in `r + (r == 0)`
-        own = _passed(eqn, [it.patches for it in constants], result)
-        own = own * (found.shadow != 0) if own is not None and any(active) else own
-        patches = plus(patches, own)
+        patches = plus(patches, _passed(eqn, [it.patches for it in constants], result))
     return found._replace(jumps=plus(found.jumps, passed), patches=patches, has_met=has_met)
 
 

@@ -12,7 +12,7 @@ import re
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,6 +37,8 @@ _SUMS = re.compile(
 _SQUARES = {"pow", "square", "floatpower", "linalgnorm", *flats.MODULI}
 _CHOICES = {"where", "maskedfill", "maskedscatter", "indexput", "indexputimpl", "nantonum"}
 _QUOTIENTS = {"div", "addcdiv", "reciprocal", "rsqrt"}
+_ORDERS = {"lt", "le", "gt", "ge", "less", "lessequal", "greater", "greaterequal", "signbit"}
+_COMPARISONS = {*_ORDERS, "eq", "ne", "notequal"}
 _BILINEAR = {"addcdiv", "addr", "lerp", "linalgcross"}
 #: Where each op jumps, given its result and its operands.
 _JUMPS: dict[str, Callable[..., Tensor]] = {
@@ -67,6 +69,14 @@ class _Value:
     is_chosen: bool = False
     has_pole: Tensor | bool = False
     is_patched: Tensor | bool = False
+
+
+class _Switch(NamedTuple):
+    """What is known of a constant that is made from comparisons."""
+
+    #: Whether their operands may part at just this point, and whether their order may change.
+    ties: Tensor | bool = False
+    crosses: Tensor | bool = False
 
 
 class _Masks:
@@ -165,14 +175,24 @@ def _may_switch(name: str, args: Sequence[Any]) -> Tensor | bool:
 class _Tangents(ZeroWins):
     """Guards one call of a function of PyTorch's."""
 
-    def __init__(self, tangents: list[Tensor], known: _Known, probing: Policy) -> None:
-        """Under `probing`, a factor wins only if it is zero all around."""
+    def __init__(
+        self,
+        tangents: list[Tensor],
+        known: _Known,
+        probing: Policy,
+        switch: _Switch,
+        is_tied: bool = False,
+    ) -> None:
+        """Under `probing`, a factor wins only if it is zero all around.
+
+        `switch` is that of the constant operands. A root `is_tied` if a tie has stopped its slope.
+        """
         super().__init__(Policy(may_have_roots=True), tangents)
-        self._known, self._probing = known, probing
+        self._known, self._probing, self._switch = known, probing, switch
         self._is_off: Tensor | bool = False
         self._is_norm = False
-        #: It is a patch whose own formula keeps the NaN of what it replaces.
-        self._hides_nan = False
+        #: Its own formula keeps a NaN that a tie or a patch has put aside.
+        self._hides_nan = is_tied
         #: The function's formula masks its own zero, which discards nothing.
         self._masks_zero: Tensor | bool = False
         #: The function is at a jump, which is no mask and no flat step.
@@ -221,6 +241,8 @@ class _Tangents(ZeroWins):
         divisor = (is_power or name in _QUOTIENTS) and value
         if divisor:
             has_pole, is_patched = has_pole | is_at_zero, is_patched | divisor.is_chosen
+        if name in ("add", "sub") and self._switch.ties is not False:  # As in `r + (r == 0)`.
+            is_chosen = is_chosen or any(it.may_have_kink for it in known)
         if name in _CHOICES:
             is_patched = is_patched | has_pole
             self._hides_nan = name == "nantonum" and has_pole is not False
@@ -331,8 +353,8 @@ class _Tangents(ZeroWins):
         masks = by_norm(self._probing.without_factors(self._meets_jump)) if by_norm else []
         for it, mask in zip(made, masks, strict=False):
             known.of_norms.note(it, mask)
-            if self._meets_jump is not False:
-                it.masked_fill_(mask & self._meets_jump, torch.nan)
+            if (meets := self._meets_jump | self._switch.crosses) is not False:
+                it.masked_fill_(mask & meets, torch.nan)
         if plain is not None and made:
             is_zero = made[0] == 0 if self._hides_nan else zeros[0]
             known.of_norms.note(made[0], either([is_zero & plain.isnan(), *masks]))
@@ -374,6 +396,7 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._known = _Known()
         #: For the result of a `clamp` or the like, where it is tied with a constant bound.
         self._ties = torch.utils.weak.WeakIdKeyDictionary()
+        self._switches = torch.utils.weak.WeakIdKeyDictionary()
 
     def __torch_function__(
         self, function: Callable[..., Any], _: object, args: Sequence[Any] = (), kwargs: Any = None
@@ -382,17 +405,31 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         name = roots.plain(getattr(function, "__name__", ""))
         if name in ("grad", "backward", "get"):
             return function(*args, **kwargs)
-        varying = list(filter(internals.tangents, tensors_in([*args, *kwargs.values()])))
-        if not (tangents := tangents_of(varying)):
-            return function(*args, **kwargs)
+        operands = tensors_in([*args, *kwargs.values()])
+        varying = list(filter(internals.tangents, operands))
+        switches = [self._switches[it] for it in operands if it in self._switches]
+        if varying and name in _COMPARISONS:
+            switches.append(_switch_of(name, *args, *kwargs.values()))
+        with internals.without_transforms():
+            switch = _Switch(*map(either, zip(*switches, strict=True)))
+        if not (tangents := tangents_of(varying)) or name in _COMPARISONS:
+            results = function(*args, **kwargs)
+            changed = tensors_in([args[0] if name == "setitem" else results])
+            for it in changed if switch.ties is not False else ():
+                self._switches[it] = switch
+            return results
         for it in varying:
             self._known.meet(it)
         if name in _SQUARES or (_PRODUCTS.fullmatch(name) and len(varying) > 1):
             self._known.note_zeros(varying)
-        if args and isinstance(args[0], Tensor) and args[0] in self._ties:
+        is_tied = False
+        if args and isinstance(x := args[0], Tensor) and x in self._ties:
             args = [self._without_ties(name, *args[:2]), *args[1:]]
             tangents += internals.tangents(args[0])
-        with _Tangents(tangents, self._known, self._probing(name, varying)):
+            is_tied = args[0] is not x and _may_hold(self._ties[x][0])
+        if not _PRODUCTS.fullmatch(name):
+            switch = _Switch(switch.ties)
+        with _Tangents(tangents, self._known, self._probing(name, varying), switch, is_tied):
             results = function(*args, **kwargs)
         if name in _BOUNDS and len(varying) == 1:
             bounds = (it for it in [*args, *kwargs.values()] if it is not varying[0])
@@ -432,8 +469,18 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         )
         if is_recorded or internals.forward_order() > 1:
             return x
-        with _Tangents(internals.tangents(x), self._known, Policy()):
+        with _Tangents(internals.tangents(x), self._known, Policy(), _Switch()):
             return torch.where(tied & roots.at_zero(name, x), x.detach(), x)
+
+
+def _switch_of(name: str, x: Tensor, y: Tensor | float = 0, *_: object) -> _Switch:
+    """A norm at zero has no tangent, so `norm > 0` ties but does not cross."""
+    is_tied = x == y
+    moving = (it for operand in tensors_in([x, y]) for it in internals.tangents(operand))
+    crosses = [_flag(is_tied & (it != 0)) for it in moving if name in _ORDERS]
+    ties = _flag(is_tied)
+    with internals.without_transforms():
+        return _Switch(ties, either(crosses))
 
 
 def is_guarded() -> bool:

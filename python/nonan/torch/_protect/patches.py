@@ -10,7 +10,7 @@ only as it runs, since a checkpoint has put away what the others have saved.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots
 from nonan.torch._protect.choices import can_move
+from nonan.torch._protect.elements import RESHAPES
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, any_to
 from nonan.torch._protect.nodes import FACTORS, Cotangents, is_seen, kind_of
@@ -26,6 +27,7 @@ from nonan.torch._protect.products import Policy, is_dense, tensors_in
 
 _CHOICES = "Where", "IndexPut", "NanToNum", "MaskedFill", "MaskedScatter"
 _PICKS = "Index", "IndexSelect", "MaskedSelect"
+_AFFINE = {"Add", "Mul", *RESHAPES}
 _DISTANCES = "Cdist", "EuclideanDist"
 #: PyTorch has a slope of its own for these at zero.
 _MODULI = {*nodes.NORMS, *_DISTANCES, "Abs", "Std"}
@@ -39,7 +41,11 @@ _NEAR, _BESIDE = 32, 4
 class Patches:
     """The patches, and the products of their results with a norm."""
 
-    def __init__(self, shown: Sequence[Node], guarded: list[Node]) -> None:
+    def __init__(
+        self, shown: Sequence[Node], guarded: list[Node], shifted: Collection[Node] = ()
+    ) -> None:
+        """The `shifted` are what `shifted_quotients` has found."""
+        self.shifted = shifted
         known = set(filter(_is_norm, shown))
         choices = (it for it in shown if kind_of(it).name in _CHOICES and is_seen(it))
         behind = {it: _near(it) for it in choices} if known else {}
@@ -51,6 +57,8 @@ class Patches:
         picked = (it for pole in self.poles for it in _near(_divisor(pole), _BESIDE))
         #: Whether a divisor is kept from its zeros, so that no pole shows the patch.
         self.has_divisor = bool(replaced) or any(kind_of(it).name in _PICKS for it in picked)
+        behind |= {it: _near(it) for it in shifted}
+        replaced.update(shifted)
         near = {it for choice in patches | replaced for it in behind[choice]}
         #: The poles whose NaN also goes to a numerator, as in `x / r` and `x * r.rsqrt()`.
         self.quotients = {
@@ -83,6 +91,8 @@ class Meetings:
         #: Whether a patch hides a pole, and one whose NaN also goes to a numerator.
         self._has_pole: Mask = False
         self._has_quotient: Mask = False
+        #: Whether one of the shifted divisors is 1, as a comparison makes it.
+        self._has_shift: Mask = False
 
     def move(self, node: Node, cotangents: Cotangents, policy: Policy) -> Mask:
         """Reads a node that has run. Returns where it is a norm or a pole whose NaN must stay."""
@@ -105,6 +115,9 @@ class Meetings:
             self._has_pole = host.any_flag([self._has_pole, found])
             if node in self._patches.quotients:
                 self._has_quotient = host.any_flag([self._has_quotient, found])
+        if node in self._patches.shifted:
+            divisor = saved(node, "other" if name == "Div" else "result")
+            self._has_shift = host.any_flag([self._has_shift, host.any_of(divisor == 1)])
         vanishing = self._zeros.take_added(node, cotangents)
         self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
@@ -124,11 +137,27 @@ class Meetings:
         # Without a pole, PyTorch's own gradient through a modulus is finite, and so it stays.
         name = kind_of(node).name
         has_patch = self._has_quotient if name in _DISTANCES else self._has_pole
-        if name not in _MODULI and self._patches.has_divisor:
-            has_patch = True
+        if name not in _MODULI:
+            has_patch = self._patches.has_divisor or host.any_flag([has_patch, self._has_shift])
         with internals.without_transforms():
             is_met = self._has_factor & has_patch
         return is_met is not False and moving & is_met
+
+
+def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> set[Node]:
+    """Those whose divisor adds a constant to a norm that may be zero, as `r + (r == 0)` does."""
+    norms = {it for it in at_zero if kind_of(it).name in OPS and _is_norm(it)}
+
+    def is_shifted(node: Node) -> bool:
+        names: list[str] = []
+        while node and node not in norms and is_seen(node) and len(names) < _BESIDE:
+            names.append(kind_of(node).name)
+            varying = [it for it, _ in node.next_functions if it is not None]
+            node = varying[0] if len(varying) == 1 and names[-1] in _AFFINE else None
+        return node in norms and "Add" in names
+
+    quotients = (it for it in guarded if kind_of(it).name in ("Div", "Reciprocal") and is_seen(it))
+    return {it for it in quotients if is_shifted(it.next_functions[-1][0])}
 
 
 def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor) -> Cotangents:
