@@ -48,6 +48,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [it for it in items if it not in dropped]
 
 
+def pytest_collection_finish():
+    """The tests and their libraries live to the end, and no collection need visit them again."""
+    gc.freeze()
+
+
 def pytest_sessionfinish(session):
     """With NONAN_REQUIRE_LIBRARIES=1, a test that skipped for want of a library fails the run."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")

@@ -107,7 +107,7 @@ def unit(x, r):
         lambda x, r: x / jnp.where(r < 1e-8, 1, r) * jnp.sin(r),
     ],
 )
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(4)
 def test_a_norm_keeps_its_nan_beside_a_comparison_that_switches(function):
     assert np.isnan(both_modes(lambda x: function(x, modulus(x)), 0)).all()
 
