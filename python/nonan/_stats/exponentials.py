@@ -85,7 +85,7 @@ class WithRest(FusedState):
         return cls(state.top, state.total, sum_of(unless(terms == 1, terms), rows))
 
     def log_total(self) -> Traced:
-        return xp.where(abs(self.total - 1) < 0.5, xp.log1p(self.rest), xp.log(self.total))
+        return xp.log1p(xp.where(abs(excess := self.total - 1) < 0.5, self.rest, excess))
 
     def log_share(self, logits: Traced) -> Traced:
         return xp.where(logits == -math.inf, logits, below(logits, self.top) - self.log_total())

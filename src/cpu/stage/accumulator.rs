@@ -160,14 +160,10 @@ impl<F: Fold> Accumulate for Accumulator<F> {
         let smaller =
             scaled.then(|| Vec::from_iter(terms.iter().map(|&it| self.fold.scaled_down(it))));
         let terms = smaller.as_deref().unwrap_or(terms);
-        dispatch!(below_avx512, |_simd| {
-            self.add_terms(terms);
-            let mut risky = 0;
-            for &term in terms {
-                risky |= u64::from(self.fold.risks_overflow(term));
-            }
-            self.risks_overflow |= risky != 0;
-        });
+        match self.shape.lanes == 1 && self.shape.columns < BUNDLE {
+            true => dispatch!(below_avx512, |_simd| self.add_terms::<true>(terms)),
+            false => dispatch!(|_simd| self.add_terms::<false>(terms)),
+        }
         Ok(())
     }
 
@@ -229,7 +225,12 @@ impl<F: Fold> Accumulate for Accumulator<F> {
 
 impl<F: Fold> Accumulator<F> {
     #[inline(always)]
-    fn add_terms(&mut self, mut terms: &[F::Term]) {
+    fn add_terms<const ARE_SMALL: bool>(&mut self, mut terms: &[F::Term]) {
+        let mut risky = 0;
+        for &term in terms {
+            risky |= u64::from(self.fold.risks_overflow(term));
+        }
+        self.risks_overflow |= risky != 0;
         let Groups {
             rows,
             columns,
@@ -242,7 +243,7 @@ impl<F: Fold> Accumulator<F> {
         );
         while !terms.is_empty() {
             let first = self.group * columns;
-            if lanes == 1 && columns < BUNDLE && self.seen == 0 && terms.len() >= group_len {
+            if ARE_SMALL && self.seen == 0 && terms.len() >= group_len {
                 let count = terms.len() / group_len;
                 let (whole, rest) = terms.split_at(count * group_len);
                 let totals = self.totals.words().into_slice(first, count * columns);
