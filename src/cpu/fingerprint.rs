@@ -1,4 +1,4 @@
-//! A hash or a sample of an array's elements, by which a formula sees that something has written to them.
+//! A hash of an array's elements, by which a formula sees that something has written to them.
 #![allow(unsafe_code)]
 
 use std::slice;
@@ -14,10 +14,6 @@ use super::{Operand, Strided};
 
 const PIECE_BYTES: usize = 16 << 10;
 const PIECES_PER_TASK: usize = 32;
-/// A sample has this many runs of elements, evenly spaced, from the first to the last.
-const SAMPLED_RUNS: usize = 32;
-const RUN_BYTES: usize = 128;
-pub const SAMPLE_BYTES: usize = SAMPLED_RUNS * RUN_BYTES;
 /// The words of a buffer that gathering may overrun into.
 const SPARE: usize = OVERRUN_BYTES / 16;
 
@@ -65,48 +61,17 @@ impl Elements {
         total.into_inner()
     }
 
-    /// Visits runs of elements that take up to 4 KiB in all.
-    #[inline]
-    pub fn sample(&self, mut visit: impl FnMut(&[u8])) {
-        let len = self.walk.len();
-        if self.bytes() <= SAMPLE_BYTES {
-            return self.read::<{ SAMPLE_BYTES / 16 + SPARE }, _>(0, len, visit);
-        }
-        let (run, gaps) = (RUN_BYTES >> self.size.ilog2(), SAMPLED_RUNS - 1);
-        let gap = (len - run) / gaps;
-        let packed = self.walk.packed();
-        for index in 0..SAMPLED_RUNS {
-            let first = if index < gaps { gap * index } else { len - run };
-            match packed {
-                // SAFETY: the run is within the elements.
-                Some(all) => visit(unsafe { slice::from_raw_parts(all.element(first), RUN_BYTES) }),
-                None => self.read::<{ RUN_BYTES / 16 + SPARE }, _>(first, run, &mut visit),
-            }
-        }
-    }
-
     fn hash(&self, first: usize, len: usize) -> u64 {
-        let hash = |bytes: &[u8]| XxHash3_64::oneshot_with_seed(first as u64, bytes);
-        self.read::<{ PIECE_BYTES / 16 + SPARE }, _>(first, len, hash)
-    }
-
-    #[inline(always)]
-    fn read<const WORDS: usize, T>(
-        &self,
-        first: usize,
-        len: usize,
-        visit: impl FnOnce(&[u8]) -> T,
-    ) -> T {
-        debug_assert!(len * self.size <= 16 * (WORDS - SPARE));
         if len == 0 {
-            return visit(&[]);
+            return 0;
         }
-        let mut room = std::mem::MaybeUninit::<[u128; WORDS]>::uninit();
+        let mut room = std::mem::MaybeUninit::<[u128; PIECE_BYTES / 16 + SPARE]>::uninit();
         let buffer = Operand::packed(room.as_mut_ptr().cast(), self.size);
         // SAFETY: the elements exist and fit the buffer. With the repeating axes dropped, a stride
         // of 0 is left only where there is one element.
-        visit(unsafe {
+        let bytes = unsafe {
             slice::from_raw_parts(self.walk.tile(first, len, buffer).start, len * self.size)
-        })
+        };
+        XxHash3_64::oneshot_with_seed(first as u64, bytes)
     }
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PyArrayObject};
-use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::ffi::{Py_TYPE, PyObject, PyTypeObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -10,10 +10,12 @@ use pyo3::types::PyType;
 
 use super::type_numbers::dtype_of;
 use crate::cpu::Strided;
-use crate::cpu::fingerprint::{Elements, SAMPLE_BYTES};
+use crate::cpu::fingerprint::Elements;
 
 /// Hashing less keeps the GIL.
 const BYTES_WITH_GIL: usize = 1 << 20;
+/// To read an argument of this size costs less than to look for other ways to its memory.
+pub const SMALL_BYTES: usize = 4 << 10;
 
 /// `numpy.ndarray`. The `numpy` crate looks it up anew each time, behind a call.
 #[inline(always)]
@@ -48,31 +50,39 @@ pub fn strided<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Option<Strided<'a>> 
     })
 }
 
-/// Visits the runs of a sample of the elements: none for a dtype that nonan cannot compute with.
-#[inline]
-pub fn with_sample(array: &Bound<'_, PyUntypedArray>, visit: impl FnMut(&[u8])) {
-    if let Some(array) = strided(array) {
-        // SAFETY: the array is held until this returns.
-        unsafe { Elements::of(array) }.sample(visit);
-    }
+#[inline(always)]
+fn nbytes(array: &Bound<'_, PyUntypedArray>) -> usize {
+    // SAFETY: a live array, which holds its dtype.
+    let dtype = unsafe {
+        let dtype = (*array.as_array_ptr()).fields.descr;
+        Borrowed::from_ptr(array.py(), dtype.cast()).cast_unchecked::<PyArrayDescr>()
+    };
+    array.len() * dtype.itemsize()
 }
 
-/// Whether its sample is only a part of it.
+/// Its memory, if that is contiguous. No Python code may run while this is borrowed.
+#[inline(always)]
+pub fn bytes_of<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Option<&'a [u8]> {
+    let is_readable = array.is_contiguous() && !start_of(array).is_null();
+    // SAFETY: a live array.
+    is_readable.then(|| unsafe { std::slice::from_raw_parts(start_of(array), nbytes(array)) })
+}
+
 #[inline]
 pub fn is_large(array: &Bound<'_, PyUntypedArray>) -> bool {
-    array.len() * array.dtype().itemsize() > SAMPLE_BYTES
+    nbytes(array) > SMALL_BYTES
 }
 
 /// Keeps an array read-only for as long as this lives, which must end with the GIL held.
 pub struct ReadOnly(Py<PyUntypedArray>);
 
 impl ReadOnly {
-    /// None unless it is writeable, and so large that a write might miss its sample.
+    /// None if it is so already.
     #[inline]
-    pub fn unless_sampled_whole(array: &Bound<'_, PyUntypedArray>) -> Option<Self> {
+    pub fn of(array: &Bound<'_, PyUntypedArray>) -> Option<Self> {
         // SAFETY: a live array, and the GIL.
         let flags = unsafe { &mut (*array.as_array_ptr()).fields.flags };
-        (*flags & NPY_ARRAY_WRITEABLE != 0 && is_large(array)).then(|| {
+        (*flags & NPY_ARRAY_WRITEABLE != 0).then(|| {
             *flags &= !NPY_ARRAY_WRITEABLE;
             Self(array.clone().unbind())
         })
@@ -84,14 +94,6 @@ impl Drop for ReadOnly {
         // SAFETY: the array is still held, and so is the GIL.
         unsafe { (*self.0.as_ptr().cast::<PyArrayObject>()).fields.flags |= NPY_ARRAY_WRITEABLE };
     }
-}
-
-#[pyfunction]
-#[pyo3(signature = (array, /))]
-pub fn sample(array: &Bound<'_, PyUntypedArray>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    with_sample(array, |run| bytes.extend_from_slice(run));
-    bytes
 }
 
 /// A hash of all the elements. It is 0 for a dtype that nonan cannot compute with.

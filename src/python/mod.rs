@@ -24,7 +24,7 @@ mod _nonan {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::arrays::{fingerprint, sample};
+    use super::arrays::fingerprint;
     #[cfg(feature = "gpu")]
     #[pymodule_export]
     use super::gpu::{GpuBuffer, GpuDevice, GpuPipeline, gpu_adapters, gpu_needs_opengl};
@@ -48,7 +48,7 @@ mod _nonan {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-        module.add("SAMPLE_BYTES", crate::cpu::fingerprint::SAMPLE_BYTES)?;
+        module.add("SMALL_BYTES", super::arrays::SMALL_BYTES)?;
         module.add("ROUNDING_OF_WEIGHTS", crate::ops::ROUNDING_OF_WEIGHTS)?;
         module.add("SERIES_DTYPES", Array::DTYPES.map(DType::name))?;
         module.add("CODE_DTYPES", Codes::DTYPES.map(DType::name))?;

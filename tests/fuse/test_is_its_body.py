@@ -231,7 +231,7 @@ def in_a_global(view):
     return scope["formula"]
 
 
-#: Each makes a body that clears one element which no sample has.
+#: Each makes a body that clears one element.
 WRITERS = {
     "closure": lambda view: lambda x: (x * 2, view.put(777, 0)),
     "global of a helper": in_a_global,

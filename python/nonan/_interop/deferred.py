@@ -128,7 +128,8 @@ class Scope:
             return step
         if self.is_exposed or not (is_own or id(operand) in self._arguments):
             return self._watch.leaf_for(step.array, step.array, _Step)
-        self._watch.borrow(step.array, whole=self._reach.may_write(step.array))
+        if self._reach.may_write(step.array):
+            self._watch.borrow(step.array)
         return step
 
     def compute(self) -> None:

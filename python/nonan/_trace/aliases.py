@@ -1,9 +1,9 @@
 """Finds the arguments that a body could write to by way of another array.
 
-The recorder compares only a sample of a large argument, since to read all of it twice would take
-longer than the formula. That is enough unless the body can get hold of the same memory. So this
-looks through what the body refers to, going by the types of objects so that none of their own code
-runs. An argument that it finds is hashed whole. So are all, if it cannot see everything.
+The recorder does not compare a large argument, since to read it again would take longer than the
+formula. That is safe unless the body can get hold of the same memory. So this looks through what
+the body refers to, going by the types of objects so that none of their own code runs. An argument
+that it finds is hashed. So are all, if it cannot see everything.
 """
 
 import collections
@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from nonan._array.operands import Opaque
-from nonan._nonan import SAMPLE_BYTES, still_hold
+from nonan._nonan import SMALL_BYTES, still_hold
 from nonan._trace.call import trace_among
 from nonan._trace.pytrees import items_of
 from nonan._trace.traced import Traced
@@ -67,7 +67,7 @@ class Reach:
         #: All that the search has read: what some objects hold, and some variables.
         self._holders: list[Any] = []
         self._held: list[Any] = []
-        self._variables: list[tuple[dict[str, Any], str, Any]] = []
+        self._variables: list[Any] = []
         self._is_whole = self._search(values)
 
     def may_write(self, array: Any) -> bool:
@@ -78,7 +78,9 @@ class Reach:
 
     def validator(self) -> Callable[[], bool]:
         """Tells whether another search would read the same, at a small part of its cost."""
-        return functools.partial(still_hold, self._holders, self._held, self._variables)
+        return functools.partial(
+            still_hold, *map(tuple, (self._holders, self._held, self._variables))
+        )
 
     def _search(self, values: list[Any]) -> bool:
         """Whether it saw everything."""
@@ -104,7 +106,7 @@ class Reach:
         return [it for name, it in members.items() if name not in _NOTES]
 
     def _look_up(self, scope: dict[str, Any], name: str) -> Any:
-        self._variables.append((scope, name, value := dict.get(scope, name)))
+        self._variables += scope, name, (value := dict.get(scope, name))
         return value
 
     def _parts(self, value: Any) -> Iterable[Any]:
@@ -176,7 +178,7 @@ class Watcher:
 
 def _watch(body: Body, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reach | None:
     trace = trace_among(args) or trace_among(items_of((args, kwargs)))
-    if not trace or not (arrays := _unsampled(trace.values())):
+    if not trace or not (arrays := _unwatched(trace.values())):
         return None
     reach = Reach([body, *args, *kwargs.values()], sum(it.nbytes for _, it in arrays))
     for leaf, array in arrays:
@@ -185,13 +187,13 @@ def _watch(body: Body, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reach |
     return reach
 
 
-def _unsampled(leaves: list[Any]) -> list[tuple[int, Any]]:
-    """The arrays that the recorder does not compare whole, each with the place of its leaf."""
+def _unwatched(leaves: list[Any]) -> list[tuple[int, Any]]:
+    """The arrays that the recorder does not compare by itself, each with the place of its leaf."""
     return [
         (place, it)
         for place, leaf in enumerate(leaves)
         for it in ((leaf.values, leaf.missing) if type(leaf) is Opaque else [leaf])
-        if isinstance(it, np.ndarray) and (it is not leaf or it.nbytes > SAMPLE_BYTES)
+        if isinstance(it, np.ndarray) and (it is not leaf or it.nbytes > SMALL_BYTES)
     ]
 
 

@@ -81,9 +81,6 @@ class Trace(TraceBase[Traced, Watch]):
     def argument(self, array: Any) -> Traced:
         """As `input`. `watch_arguments` sees only to those on the host."""
         if type(array) is Opaque:  # Like a GPU array, it has a shape but no memory here.
-            for it in array.values, array.missing:
-                if isinstance(it, np.ndarray):
-                    self._watch().borrow(it)
             return self.opaque_input(array, array.values.dtype, array.values.shape)
         if not isinstance(array, np.ndarray):
             self._watch().borrow(array)

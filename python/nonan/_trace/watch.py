@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from nonan._nonan import fingerprint, sample
+from nonan._nonan import fingerprint
 from nonan._trace.constant import is_constant
 
 Leaf = TypeVar("Leaf")
@@ -19,11 +19,12 @@ _COPIED_BYTES = 256 << 10
 _ROOM_BYTES = 4 << 20
 
 
-def _mark_of(array: Any, whole: bool) -> object:
-    """Changes when the array does; without `whole`, when a sample of a large one does."""
-    if isinstance(array, np.ndarray):
-        return fingerprint(array) if whole else sample(array)
-    return array._view.buffer.overwrites
+def _mark_of(array: Any) -> object:
+    """Changes when the array does."""
+    if not isinstance(array, np.ndarray):
+        return array._view.buffer.overwrites
+    is_spared = array.nbytes > _COPIED_BYTES and is_mapped_or_frozen(array)
+    return None if is_spared else fingerprint(array)
 
 
 def is_mapped_or_frozen(array: Any) -> bool:
@@ -54,21 +55,19 @@ class Watch:
     __slots__ = ("_borrowed", "_room", "_uses")
 
     def __init__(self) -> None:
-        self._borrowed: dict[tuple[int, bool], tuple[Any, object]] = {}
+        self._borrowed: dict[int, tuple[Any, object]] = {}
         self._room = _ROOM_BYTES
         self._uses: dict[int, _Use] = {}
 
-    def borrow(self, array: Any, *, whole: bool = False) -> None:
+    def borrow(self, array: Any) -> None:
         """Raises if it has changed since an earlier use."""
-        whole = whole and not is_mapped_or_frozen(array)
-        mark = _mark_of(array, whole)
-        if self._borrowed.setdefault((id(array), whole), (array, mark))[1] != mark:
+        mark = _mark_of(array)
+        if self._borrowed.setdefault(id(array), (array, mark))[1] != mark:
             raise overwritten_error(array)
 
     def leaf_for(self, operand: object, array: Any, new_leaf: Callable[[Any], Leaf]) -> Leaf:
         """For a closed-over `operand`, whose `array` it keeps as it is now."""
-        whole = array.nbytes <= _COPIED_BYTES or not is_mapped_or_frozen(array)
-        mark = _mark_of(array, whole)
+        mark = _mark_of(array)
         state = mark, array.shape, array.dtype
         use = self._uses.get(id(operand))
         if use is None or use.state != state:
@@ -79,7 +78,7 @@ class Watch:
                 copy = array.copy("K") if isinstance(array, np.ndarray) else array.copy()
                 use = _Use(operand, state, None, new_leaf(copy))
             else:
-                self._borrowed.setdefault((id(array), whole), (array, mark))
+                self._borrowed.setdefault(id(array), (array, mark))
                 use = _Use(operand, state, array, new_leaf(array))
             self._uses[id(operand)] = use
         leaf: Leaf = use.leaf
@@ -87,6 +86,6 @@ class Watch:
 
     def check(self) -> None:
         """Raises if a borrowed array was written to."""
-        for (_, whole), (array, mark) in self._borrowed.items():
-            if _mark_of(array, whole) != mark:
+        for array, mark in self._borrowed.values():
+            if _mark_of(array) != mark:
                 raise overwritten_error(array)

@@ -66,12 +66,6 @@ impl Walk {
         self.aligned && [0, self.dtype.size() as isize].contains(&self.row.stride)
     }
 
-    /// The whole block, if it is packed.
-    pub fn packed(&self) -> Option<Operand> {
-        let is_packed = self.outer.is_empty() && self.row.stride == self.dtype.size() as isize;
-        is_packed.then(|| self.locate(0).0)
-    }
-
     /// The `len` elements from `first` on, aligned, and packed or with stride 0: where they are if
     /// possible, else in `buffer`.
     ///

@@ -38,7 +38,7 @@ impl PlainCalls {
     }
 
     /// The result, or `self` if the arguments are not plain. `watcher` gives what to run in place
-    /// of a body whose arguments are only sampled.
+    /// of a body that has a large argument.
     #[pyo3(signature = (body, watcher, args, keywords, /))]
     fn run<'py>(
         calls: &Bound<'py, Self>,
@@ -48,15 +48,15 @@ impl PlainCalls {
         keywords: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, own) = (body.py(), calls.get());
-        let mut is_sampled = false;
+        let mut has_large = false;
         for value in args.iter().chain(keywords.iter().map(|it| it.1)) {
             match value.cast_exact::<PyUntypedArray>() {
-                Ok(array) => is_sampled |= is_large(array),
+                Ok(array) => has_large |= is_large(array),
                 Err(_) if is_inert(&value) => {}
                 Err(_) => return Ok(calls.clone().into_any()),
             }
         }
-        let body = &match is_sampled {
+        let body = &match has_large {
             true => exit::call(watcher, [])?,
             false => body.clone(),
         };
@@ -113,7 +113,7 @@ impl PlainCalls {
             for (name, argument) in keywords {
                 named.push((name, traced(argument)?));
             }
-            record.watch.sample(py, &record.leaves);
+            record.watch.arguments(py, &record.leaves);
         }
         let has_keywords = !named.is_empty();
         let keywords =

@@ -274,7 +274,7 @@ impl Record {
     #[inline(always)]
     pub fn note_use(&mut self, py: Python<'_>, node: usize) {
         if let Some(leaf) = self.nodes.get(node).and_then(|it| it.shows) {
-            self.watch.note_use(py, &self.leaves, leaf);
+            self.watch.note_use(py, leaf);
         }
     }
 

@@ -37,7 +37,7 @@ impl TraceBase {
         let record = &mut state.record;
         record.watch.read_only.clear();
         record.check_inputs(py)?;
-        if let Some(array) = record.watch.overwritten(py, &record.leaves) {
+        if let Some(array) = record.watch.overwritten(py) {
             return Ok(Some(array.into_any()));
         }
         record.results.clear();
@@ -95,7 +95,7 @@ impl TraceBase {
 
     fn watch_arguments(&self, py: Python<'_>) -> PyResult<()> {
         let record = &mut self.open(py)?.record;
-        record.watch.sample(py, &record.leaves);
+        record.watch.arguments(py, &record.leaves);
         Ok(())
     }
 
