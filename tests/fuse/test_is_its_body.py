@@ -9,6 +9,7 @@ import logging
 import numbers
 import operator
 import pathlib
+import pickle
 import types
 import typing
 import warnings
@@ -140,6 +141,7 @@ READS = {
     "transpose": lambda x: functools.partial(operator.neg, x.reshape(2, -1).T),
     "broadcast": lambda x: functools.partial(operator.neg, np.broadcast_to(x, (2, *x.shape))),
     "copy": lambda x: x.copy,
+    "reshape that copies": lambda x: x.reshape(2, -1).T.ravel,
     "cast": lambda x: lambda: x.astype(np.float32),
     "sum": lambda x: x.sum,
     "statistic": lambda x: lambda: nonan.weighted_mean(x, x),
@@ -260,6 +262,22 @@ def test_one_element_of_an_argument_by_way_of_another_array(name, size):
             function(state[:])
         state[...] = 1
     assert_same_bits(nonan.fuse(body)(state.copy())[0], np.full(size, 2.0))
+
+
+@pytest.mark.parametrize("source", ["pickle", "r+", "c"])
+def test_or_of_one_that_does_not_own_its_memory(source, tmp_path):
+    np.save(path := tmp_path / "state.npy", np.ones(5000))
+    is_pickled = source == "pickle"
+    state = pickle.loads(pickle.dumps(np.ones(5000))) if is_pickled else np.load(path, source)
+    with pytest.raises(ValueError, match="was written to"):
+        nonan.fuse(WRITERS["closure"](state[:]))(state)
+
+
+def test_what_cannot_change_is_not_hashed(tmp_path, hashed):
+    np.save(path := tmp_path / "state.npy", np.ones(5000))
+    for state in np.load(path, "r")[1:], nonan.constant(np.ones(5000))[1:]:
+        assert nonan.fuse(lambda x, it=state: x.sum() / len(it))(state) == 1
+    assert not hashed
 
 
 def test_or_by_way_of_self_or_of_another_argument():

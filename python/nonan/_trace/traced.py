@@ -222,6 +222,7 @@ class Traced(ArrayOperators):
         # A selection's starts and steps are among its numbers, and its counts are its shape.
         if isinstance(move, views.Reshape):
             self.trace.pin([*move.source, *move.shape])
+            self._copy()  # NumPy may copy it, so this counts as a use of an argument.
         return self._as_view(view)
 
     def _as_array(self, operand: Any) -> "Traced":

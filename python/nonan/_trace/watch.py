@@ -31,8 +31,9 @@ def is_mapped_or_frozen(array: Any) -> bool:
     """Whether it shows a file that is open for reading, or the bytes of a constant."""
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
-    is_host = isinstance(array, np.ndarray)
-    return is_host and not array.flags.writeable and isinstance(array.base, bytes | mmap)
+    # Its own flag tells nothing: a large argument is read-only just while the body runs.
+    base = getattr(array, "base", None)
+    return is_constant(array) or (isinstance(base, mmap) and memoryview(base).readonly)
 
 
 def overwritten_error(array: Any) -> ValueError:
