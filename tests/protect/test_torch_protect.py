@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import gc
 import inspect
 import pickle
@@ -455,6 +456,8 @@ PATCHED = {
     "angle": lambda x, r: torch.where(r > 0, x / r, 0) * (1 + r * r).rsqrt().acos(),
     "clamped angle": lambda x, r: torch.where(r > 0, x / r, 0) * clamped_angle(x),
     "shifted divisor": lambda x, r: x / (r + (r == 0)) * r.sin(),
+    "shifted ratio": lambda x, r: x * (r.sin() / (r + 1 - (r > 0).double())),
+    "shifted power": lambda x, r: x * r.clone().add_(r.logical_not()) ** -1 * r.sin(),
     "blended divisor": lambda x, r: 1 / (r * (r > 0) + (r <= 0)) * x * r.sin(),
 }
 ROWS, KEPT = [[0, 0], [3, 4], [1, 2]], torch.tensor([[False], [True], [False]])
@@ -465,6 +468,8 @@ UNPATCHED = {
     "mask on the factor": lambda x, r: torch.where(r > 0, x / r, 0) * (r * KEPT),
     "blend": lambda x, r: torch.lerp(torch.where(r > 0, x / r, 0), r, 0.5),
     "epsilon": lambda x, r: x / (r + 1e-8) * r.sin(),
+    "soft sign": lambda x, r: x * r / (1 + r),
+    "sparse constant": lambda x, r: r * torch.eye(3).to_sparse().to_dense()[:, 1:],
     "squash": lambda x, r: r**2 / (1 + r**2) * x / (r + 1e-8),
     "comparison as a mask": lambda x, r: (x > 0) * r,
     "comparison with the norm": lambda x, r: (1 + (r > 0)) * r,
@@ -508,6 +513,16 @@ def test_a_patch_that_hides_no_slope_is_cured(name, length):
         assert_close(way(protect), expected)
 
 
+@pytest.mark.parametrize("length", ["written", "power"])
+def test_a_shifted_divisor_where_every_norm_is_zero(length):
+    def slope(f):
+        return gradient(protect(lambda x: f(x, LENGTHS[length](x)).sum()), [0, 0])
+
+    assert slope(lambda x, r: x * (r.sin() / (r + (r == 0)))).isnan().all()
+    assert slope(lambda x, r: x * r.sin() / (r + (r == 0))).isnan().all()
+    assert slope(lambda x, r: r / (1 + r) + (r + r * r) / (1 + r)).tolist() == [0, 0]
+
+
 def signs_in_place(x):
     found = torch.ones(x.shape, dtype=x.dtype)
     found[x < 0] = -1
@@ -526,6 +541,27 @@ def test_forward_mode_sees_a_comparison_that_switches(sign):
     assert_close(slopes(lambda x: sign(x) * (x * x).sqrt()), tensor([torch.nan, 1]), equal_nan=True)
     assert_close(slopes(lambda x: sign(x) + (x * x).sqrt()), tensor([0, -1]))
     assert_close(slopes(lambda x: sign(x + 1) * (x * x).sqrt()), tensor([0, 1]))
+
+
+@pytest.mark.parametrize(
+    "is_kept",
+    [
+        lambda x, r: r <= r.amax(1, keepdim=True),
+        lambda x, r: r > r.mean(),
+        lambda x, r: x[:, None, 1] >= x[:, 1],
+        lambda x, r: x[:, 0] >= 0,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_a_comparison_leaves_self_distances_cured_in_forward_mode(is_kept):
+    def f(x, length):
+        return ((r := length(x[:, None] - x)[..., 0]) * is_kept(x, r)).sum()
+
+    written, own = (functools.partial(f, length=LENGTHS[it]) for it in ("written", "norm"))
+    assert_close(torch.func.jacfwd(protect(written))(tensor(ROWS)), gradient(own, ROWS))
+    smooth = functools.partial(f, length=lambda d: d.square().sum(-1, keepdim=True))
+    found = torch.func.jacfwd(torch.func.jacfwd(protect(smooth)))(tensor(ROWS))
+    assert_close(found, torch.func.hessian(smooth)(tensor(ROWS)))
 
 
 @pytest.mark.parametrize("length", ["written", "norm", "cdist"])

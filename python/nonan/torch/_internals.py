@@ -284,7 +284,9 @@ def levels(tensor: Tensor) -> list[Tensor]:
 def tangents(tensor: Tensor) -> list[Tensor]:
     """Those at every level, and the tangents of those."""
     found: list[Tensor] = []
-    if not (tensor.is_floating_point() or tensor.is_complex()):
+    if tensor.layout is not torch.strided or not (
+        tensor.is_floating_point() or tensor.is_complex()
+    ):
         return found
     with contextlib.ExitStack() as stack:
         stack.enter_context(forward_ad._set_fwd_grad_enabled(True))

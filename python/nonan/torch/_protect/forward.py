@@ -8,6 +8,7 @@ one of the `patches`.
 """
 
 import itertools
+import numbers
 import re
 import weakref
 from collections.abc import Callable, Sequence
@@ -38,7 +39,7 @@ _SQUARES = {"pow", "square", "floatpower", "linalgnorm", *flats.MODULI}
 _CHOICES = {"where", "maskedfill", "maskedscatter", "indexput", "indexputimpl", "nantonum"}
 _QUOTIENTS = {"div", "addcdiv", "reciprocal", "rsqrt"}
 _ORDERS = {"lt", "le", "gt", "ge", "less", "lessequal", "greater", "greaterequal", "signbit"}
-_COMPARISONS = {*_ORDERS, "eq", "ne", "notequal"}
+_COMPARISONS = {*_ORDERS, "eq", "ne", "notequal", "isclose", "logicalnot", "bool"}
 _BILINEAR = {"addcdiv", "addr", "lerp", "linalgcross"}
 #: Where each op jumps, given its result and its operands.
 _JUMPS: dict[str, Callable[..., Tensor]] = {
@@ -315,9 +316,9 @@ class _Tangents(ZeroWins):
             return 0
         # Terms that cancel are zero though their moduli are not.
         constants = [it for it in args if host.is_inexact(it) and not self._known.of(it)]
-        numbers = args[1:2] if name in ("add", "mul", "div") else ()
+        scalars = args[1:2] if name in ("add", "mul", "div") else ()
         if any(it.is_complex() or _may_hold(it < 0) for it in constants) or any(
-            isinstance(it, int | float) and it < 0 for it in numbers
+            isinstance(it, int | float) and it < 0 for it in scalars
         ):
             return 0 if has_kink else min(least, 2)
         return least
@@ -408,8 +409,9 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         operands = tensors_in([*args, *kwargs.values()])
         varying = list(filter(internals.tangents, operands))
         switches = [self._switches[it] for it in operands if it in self._switches]
-        if varying and name in _COMPARISONS:
-            switches.append(_switch_of(name, *args, *kwargs.values()))
+        if varying and name in _COMPARISONS and all(map(is_dense, operands)):
+            given = (it for key, it in kwargs.items() if key in ("input", "other"))
+            switches.append(_switch_of(name, *args, *given))
         with internals.without_transforms():
             switch = _Switch(*map(either, zip(*switches, strict=True)))
         if not (tangents := tangents_of(varying)) or name in _COMPARISONS:
@@ -427,8 +429,11 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args = [self._without_ties(name, *args[:2]), *args[1:]]
             tangents += internals.tangents(args[0])
             is_tied = args[0] is not x and _may_hold(self._ties[x][0])
-        if not _PRODUCTS.fullmatch(name):
-            switch = _Switch(switch.ties)
+        with internals.without_transforms():
+            is_met = (
+                bool(_PRODUCTS.fullmatch(name)) and switch.crosses & self._known.has_moving_zero
+            )
+        switch = switch._replace(crosses=is_met)
         with _Tangents(tangents, self._known, self._probing(name, varying), switch, is_tied):
             results = function(*args, **kwargs)
         if name in _BOUNDS and len(varying) == 1:
@@ -475,10 +480,11 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def _switch_of(name: str, x: Tensor, y: Tensor | float = 0, *_: object) -> _Switch:
     """A norm at zero has no tangent, so `norm > 0` ties but does not cross."""
-    is_tied = x == y
-    moving = (it for operand in tensors_in([x, y]) for it in internals.tangents(operand))
-    crosses = [_flag(is_tied & (it != 0)) for it in moving if name in _ORDERS]
-    ties = _flag(is_tied)
+    if not all(isinstance(it, Tensor | numbers.Number) for it in (x, y)):
+        return _Switch()
+    gap = x * 1 - y * 1  # Booleans cannot be subtracted.
+    crosses = [_flag((gap == 0) & (it != 0)) for it in internals.tangents(gap) if name in _ORDERS]
+    ties = _flag(gap == 0)
     with internals.without_transforms():
         return _Switch(ties, either(crosses))
 

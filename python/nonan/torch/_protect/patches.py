@@ -19,7 +19,7 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots
 from nonan.torch._protect.choices import can_move
-from nonan.torch._protect.elements import RESHAPES
+from nonan.torch._protect.elements import KEEP_ZEROS, RESHAPES
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, any_to
 from nonan.torch._protect.nodes import FACTORS, Cotangents, is_seen, kind_of
@@ -27,7 +27,8 @@ from nonan.torch._protect.products import Policy, is_dense, tensors_in
 
 _CHOICES = "Where", "IndexPut", "NanToNum", "MaskedFill", "MaskedScatter"
 _PICKS = "Index", "IndexSelect", "MaskedSelect"
-_AFFINE = {"Add", "Mul", *RESHAPES}
+_SHIFTS = {"Add", "Sub", "Rsub"}
+_AFFINE = {*_SHIFTS, *RESHAPES, *KEEP_ZEROS, "Mul"}
 _DISTANCES = "Cdist", "EuclideanDist"
 #: PyTorch has a slope of its own for these at zero.
 _MODULI = {*nodes.NORMS, *_DISTANCES, "Abs", "Std"}
@@ -57,8 +58,9 @@ class Patches:
         picked = (it for pole in self.poles for it in _near(_divisor(pole), _BESIDE))
         #: Whether a divisor is kept from its zeros, so that no pole shows the patch.
         self.has_divisor = bool(replaced) or any(kind_of(it).name in _PICKS for it in picked)
-        behind |= {it: _near(it) for it in shifted}
-        replaced.update(shifted)
+        shifts = _shifts(shifted, guarded)
+        behind |= {it: _near(it) for it in shifts}
+        replaced |= shifts
         near = {it for choice in patches | replaced for it in behind[choice]}
         #: The poles whose NaN also goes to a numerator, as in `x / r` and `x * r.rsqrt()`.
         self.quotients = {
@@ -91,8 +93,8 @@ class Meetings:
         #: Whether a patch hides a pole, and one whose NaN also goes to a numerator.
         self._has_pole: Mask = False
         self._has_quotient: Mask = False
-        #: Whether one of the shifted divisors is 1, as a comparison makes it.
-        self._has_shift: Mask = False
+        #: Those of the shifted quotients that have run, by their norms.
+        self._divisors: dict[Node, list[Tensor]] = defaultdict(list)
 
     def move(self, node: Node, cotangents: Cotangents, policy: Policy) -> Mask:
         """Reads a node that has run. Returns where it is a norm or a pole whose NaN must stay."""
@@ -116,8 +118,9 @@ class Meetings:
             if node in self._patches.quotients:
                 self._has_quotient = host.any_flag([self._has_quotient, found])
         if node in self._patches.shifted:
-            divisor = saved(node, "other" if name == "Div" else "result")
-            self._has_shift = host.any_flag([self._has_shift, host.any_of(divisor == 1)])
+            divisor = saved(node, FACTORS[name][-1] if name in FACTORS else kind_of(node).saves[-1])
+            for it in self._patches.norms.intersection(_near(node.next_functions[-1][0])):
+                self._divisors[it].append(divisor)
         vanishing = self._zeros.take_added(node, cotangents)
         self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
@@ -138,7 +141,8 @@ class Meetings:
         name = kind_of(node).name
         has_patch = self._has_quotient if name in _DISTANCES else self._has_pole
         if name not in _MODULI:
-            has_patch = self._patches.has_divisor or host.any_flag([has_patch, self._has_shift])
+            shifts = [_may_be_patched(it, node) for it in self._divisors.pop(node, ())]
+            has_patch = self._patches.has_divisor or host.any_flag([has_patch, *shifts])
         with internals.without_transforms():
             is_met = self._has_factor & has_patch
         return is_met is not False and moving & is_met
@@ -150,14 +154,41 @@ def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> set[Nod
 
     def is_shifted(node: Node) -> bool:
         names: list[str] = []
-        while node and node not in norms and is_seen(node) and len(names) < _BESIDE:
+        while node and node not in norms and is_seen(node) and len(names) < 2 * _BESIDE:
             names.append(kind_of(node).name)
             varying = [it for it, _ in node.next_functions if it is not None]
             node = varying[0] if len(varying) == 1 and names[-1] in _AFFINE else None
-        return node in norms and "Add" in names
+        return node in norms and not _SHIFTS.isdisjoint(names)
 
-    quotients = (it for it in guarded if kind_of(it).name in ("Div", "Reciprocal") and is_seen(it))
-    return {it for it in quotients if is_shifted(it.next_functions[-1][0])}
+    return {it for it in guarded if _is_quotient(it) and is_shifted(it.next_functions[-1][0])}
+
+
+def _shifts(quotients: Collection[Node], guarded: list[Node]) -> set[Node]:
+    """Their patches: each itself, or beside a product its divisor. `r / (1 + r)` alone is safe."""
+    if not quotients:
+        return set()
+    products = {it for it in guarded if kind_of(it).name == "Mul" and _has_two_factors(it)}
+    multiplied = {it for product in products for it in _near(product, _BESIDE)}
+    return {
+        it.next_functions[-1][0] if it in multiplied or products & {*_near(it, _BESIDE)} else it
+        for it in quotients
+    }
+
+
+def _has_two_factors(node: Node) -> bool:
+    return any(factor is not other for _, factor, other in _pairs(node))
+
+
+def _may_be_patched(divisor: Tensor, norm: Node) -> Mask:
+    """Whether it is 1 somewhere, and the other elements do not show that it is just `1 + norm`."""
+    is_power = kind_of(norm).name == "Pow"
+    r = saved(norm, "self") ** roots.exponent_of(norm) if is_power else saved(norm, "result")
+    has_one = host.any_of(divisor == 1)
+    if r is None or r.numel() != divisor.numel():
+        return has_one
+    differs, moves = host.any_of(divisor.flatten() != r.flatten() + 1), host.any_of(r != 0)
+    with internals.without_transforms():
+        return has_one & (differs | ~moves)
 
 
 def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor) -> Cotangents:
@@ -182,15 +213,16 @@ def _pairs(node: Node) -> Iterator[tuple[int, Node, Node]]:
             yield at, factor, other
 
 
+def _is_quotient(node: Node) -> bool:
+    if (name := kind_of(node).name) == "Pow":
+        exponent = roots.exponent_of(node)
+        return isinstance(exponent, int | float) and exponent < 0 and is_seen(node)
+    return name in ("Div", "Addcdiv", "Reciprocal", "Rsqrt") and is_seen(node)
+
+
 def _divisor(node: Node) -> Node:
     """The operand that it divides by, if that varies."""
-    name = kind_of(node).name
-    if name == "Pow":
-        is_quotient = isinstance(exponent := roots.exponent_of(node), int | float) and exponent < 0
-    else:
-        is_quotient = name in ("Div", "Addcdiv", "Reciprocal", "Rsqrt")
-    is_pole = is_quotient and is_seen(node) and roots.is_root(node)
-    return node.next_functions[-1][0] if is_pole else None
+    return node.next_functions[-1][0] if _is_quotient(node) and roots.is_root(node) else None
 
 
 def _is_norm(node: Node) -> bool:
