@@ -183,7 +183,7 @@ def _may_be_patched(divisor: Tensor, norm: Node) -> Mask:
     """Whether it is 1 somewhere, and the other elements do not show that it is just `1 + norm`."""
     is_power = kind_of(norm).name == "Pow"
     r = saved(norm, "self") ** roots.exponent_of(norm) if is_power else saved(norm, "result")
-    has_one = host.any_of(divisor == 1)
+    has_one = host.any_of(divisor.abs() == 1)
     if r is None or r.numel() != divisor.numel():
         return has_one
     differs, moves = host.any_of(divisor.flatten() != r.flatten() + 1), host.any_of(r != 0)
