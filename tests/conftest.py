@@ -50,6 +50,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     """The tests and their libraries live to the end, and no collection need visit them again."""
+    # At its first use Hypothesis looks for references, and cannot see frozen ones.
+    hypothesis.find(hypothesis.strategies.booleans(), bool)
     gc.freeze()
 
 

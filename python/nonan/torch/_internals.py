@@ -284,9 +284,8 @@ def levels(tensor: Tensor) -> list[Tensor]:
 def tangents(tensor: Tensor) -> list[Tensor]:
     """Those at every level, and the tangents of those."""
     found: list[Tensor] = []
-    if tensor.layout is not torch.strided or not (
-        tensor.is_floating_point() or tensor.is_complex()
-    ):
+    is_inexact = tensor.is_floating_point() or tensor.is_complex()
+    if not is_inexact or levels(tensor)[-1].layout is not torch.strided:
         return found
     with contextlib.ExitStack() as stack:
         stack.enter_context(forward_ad._set_fwd_grad_enabled(True))
