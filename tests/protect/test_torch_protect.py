@@ -469,7 +469,6 @@ UNPATCHED = {
     "blend": lambda x, r: torch.lerp(torch.where(r > 0, x / r, 0), r, 0.5),
     "epsilon": lambda x, r: x / (r + 1e-8) * r.sin(),
     "soft sign": lambda x, r: x * r / (1 + r),
-    "sparse constant": lambda x, r: r * torch.eye(3).to_sparse().to_dense()[:, 1:],
     "squash": lambda x, r: r**2 / (1 + r**2) * x / (r + 1e-8),
     "comparison as a mask": lambda x, r: (x > 0) * r,
     "comparison with the norm": lambda x, r: (1 + (r > 0)) * r,
@@ -521,6 +520,15 @@ def test_a_shifted_divisor_where_every_norm_is_zero(length):
     assert slope(lambda x, r: x * (r.sin() / (r + (r == 0)))).isnan().all()
     assert slope(lambda x, r: x * r.sin() / (r + (r == 0))).isnan().all()
     assert slope(lambda x, r: r / (1 + r) + (r + r * r) / (1 + r)).tolist() == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_a_sparse_constant_in_forward_mode():
+    forward_ad, weights = torch.autograd.forward_ad, tensor([0, 3]).to_sparse()
+    with forward_ad.dual_level():
+        x = forward_ad.make_dual(tensor([1, 2]), tensor([1, 1]))
+        found = protect(lambda x: x * weights.to_dense())(x)
+        assert forward_ad.unpack_dual(found).tangent.tolist() == [0, 3]
 
 
 def signs_in_place(x):

@@ -285,7 +285,7 @@ def tangents(tensor: Tensor) -> list[Tensor]:
     """Those at every level, and the tangents of those."""
     found: list[Tensor] = []
     is_inexact = tensor.is_floating_point() or tensor.is_complex()
-    if not is_inexact or levels(tensor)[-1].layout is not torch.strided:
+    if not is_inexact or tensor.layout is not torch.strided:
         return found
     with contextlib.ExitStack() as stack:
         stack.enter_context(forward_ad._set_fwd_grad_enabled(True))

@@ -63,7 +63,7 @@ def _group_norm(given: Arguments, zero: Zero) -> Arguments:
 
 
 def _distances(given: Arguments, zero: Zero) -> Arguments:
-    unused = given["grad_output"] == zero
+    unused = next(iter(given.values())) == zero  # Its name differs between versions.
     if given["x1"].shape[:-2] != given["x2"].shape[:-2]:
         return {}
     return {
