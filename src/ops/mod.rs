@@ -34,6 +34,7 @@ mod chain_rule;
 mod comoments;
 mod complex;
 #[cfg(feature = "python")]
+mod excess;
 mod exponentials;
 mod extremes;
 mod guarded;

@@ -19,7 +19,7 @@ use super::row::Kernels;
 use super::statistics::{ExpBelow, Exponent, Ldexp, ProductError, SkipNan, WeightedSquare};
 use super::sums::{self, Finish};
 use super::weighted_sums::{MEAN, SUM};
-use super::{Code, Op};
+use super::{Code, Op, excess};
 use crate::cpu::Kernel;
 use crate::cpu::kernel::mixed::Counts;
 use crate::cpu::memory::cast;
@@ -168,6 +168,7 @@ pub static TABLE: &[Op] = &[
     Op::sum("sum", Widened, |dtype| sums::reducer(Finish::Sum, dtype)),
     Op::sum("mean", Inexact, |dtype| sums::reducer(Finish::Mean, dtype)),
     Op::sum("residual", Unchanged, |dtype| sums::reducer(Finish::Residual, dtype)),
+    Op::sum("excess", Unchanged, excess::reducer).complex(Refused),
     Op::reduction("max", "max", Unchanged, |dtype| extremes::reducer(Greatest, dtype))
         .complex(Refused),
     Op::reduction("min", "min", Unchanged, |dtype| extremes::reducer(Least, dtype))

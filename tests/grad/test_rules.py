@@ -34,6 +34,7 @@ WITHOUT_RULES = {
     "only a rewrite makes it, after the derivative is taken": ("times_log", "times_log1p"),
     "it is a step of a statistic, whose rule is for the whole": (
         *("exponent", "ldexp", "wide_product", "product_error", "skip_nan"),
+        "excess",
         *("weighted_square", "residual", "sum_of_products", "mean_of_products", "moments"),
     ),
     "it has no operands": ("input", "scalar"),

@@ -22,11 +22,11 @@ from verify.gpu_functions import ufunc_of
 
 ROOT = Path(__file__).parents[2]
 #: The reductions that only the statistics use, of float64.
-INNER_SUMS = ("residual",)
+INNER_SUMS = ("residual", "excess")
 
 
-def every(*kinds):
-    ops = [op for op in TABLE.values() if op.kind in kinds]
+def every(*kinds, but=None):
+    ops = [op for op in TABLE.values() if op.kind in kinds and op.name != but]
     return pytest.mark.parametrize("op", ops, ids=str)
 
 
@@ -137,7 +137,8 @@ def assert_is_whole(linked, available, op):
     assert called <= known, f"{op} lacks some WGSL"
 
 
-@every(Kind.REDUCTION)
+# On the GPU the statistics take two plain sums in place of `excess`.
+@every(Kind.REDUCTION, but="excess")
 def test_a_reduction_has_wgsl_for_each_dtype(op):
     dtypes = [np.dtype(float)] if op.name in INNER_SUMS else ALL_DTYPES
     for dtype in {reduction_dtype(op, it) for it in dtypes if it.kind != "c"}:

@@ -131,3 +131,18 @@ def test_long_rows_on_several_threads(dtype):
 
     assert_within(1, on_cpu, "weighted_mean", x, w)
     assert_within(4, on_cpu, "weighted_var", x, w)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("length", [1, 2, 17, 300_001])
+def test_the_terms_beside_the_greatest_keep_their_digits(dtype, length):
+    """Ties lie at the ends and in the middle, so in several lanes and segments."""
+    x = np.full((4, length), -80, dtype)
+    for row, places in zip(x, ([0], [-1], [0, length // 2, -1], slice(None)), strict=True):
+        row[places] = 0
+    ties = (x == 0).sum(1)
+    small = float(np.exp(x.dtype.type(-80)))
+    expected = np.log1p((ties - 1) + (length - ties) * small)
+    for given, axis in (x, 1), (x.T.copy(), 0):
+        found = nonan.logsumexp(given, axis=axis)
+        np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(dtype).eps)

@@ -16,15 +16,16 @@ from nonan._array.functions import ufuncs, xp
 from nonan._autodiff.linear import RESIDUAL, STOP_GRADIENT, product, quotient, unless
 from nonan._autodiff.point import Point, Rule, finite_where
 from nonan._ir.graph import Node
+from nonan._ir.ops import TABLE, Target
 from nonan._ir.shapes import Axis
 from nonan._stats import windows
-from nonan._stats.groups import Rows, sum_of
+from nonan._stats.groups import Groups, Rows, sum_of
 from nonan._stats.options import Window
 from nonan._stats.public import public, public_like
 from nonan._stats.request import LAST, reduce
 from nonan._stats.scaling import ldexp
 from nonan._stats.statistic import FusedState, Reduction, State, Statistic, given_weights, is_split
-from nonan._stats.totals import greatest_of
+from nonan._stats.totals import fold, greatest_of
 from nonan._stats.weights import is_mask, weights_at
 from nonan._trace.traced import Traced, step
 
@@ -71,30 +72,37 @@ class Exponentials(FusedState):
 
 
 @dataclass
-class WithRest(FusedState):
-    """For a mask. Where one term dominates, the total rounds to 1, so the rest is added apart."""
+class WithExcess(FusedState):
+    """For a mask. Where one term dominates, the total rounds to 1, so this keeps it less 1."""
 
     top: Traced
-    total: Traced
-    rest: Traced
+    excess: Traced
 
     @classmethod
-    def of(cls, logits: Traced, rows: Rows) -> "WithRest":
-        state = Exponentials.of(logits, None, rows)
-        terms = state.terms(logits, None)
-        return cls(state.top, state.total, sum_of(unless(terms == 1, terms), rows))
+    def of(cls, r: Reduction, logits: Traced) -> "WithExcess":
+        top = greatest_of(logits, r.rows)
+        return cls(top, _excess(step("exp_below", logits, top, 0), r.rows, r.target))
 
     def log_total(self) -> Traced:
-        return xp.log1p(xp.where(abs(excess := self.total - 1) < 0.5, self.rest, excess))
+        return xp.log1p(self.excess)
 
     def log_share(self, logits: Traced) -> Traced:
         return xp.where(logits == -math.inf, logits, below(logits, self.top) - self.log_total())
 
-    def merged(self) -> "WithRest":
-        greatest = greatest_of(self.top, (self.top.ndim - 1,))
-        total = self.total * step("exp_below", self.top, greatest, 0)
-        rest = xp.where(self.top == greatest, self.rest, total)
-        return WithRest(greatest, total.sum(-1, keepdims=True), rest.sum(-1, keepdims=True))
+    def merged(self) -> "WithExcess":
+        axes = (self.top.ndim - 1,)
+        scales = step("exp_below", self.top, greatest := greatest_of(self.top, axes), 0)
+        rest = (scales * self.excess).sum(axes, keepdims=True)
+        return WithExcess(greatest, _excess(scales, axes, Target.CPU) + rest)
+
+
+def _excess(terms: Traced, rows: Rows, target: Target) -> Traced:
+    """Their sum less 1. The greatest is 1, unless all are 0."""
+    axes = () if isinstance(rows, Groups) else rows
+    if target is Target.CPU and math.prod(terms.shape[it] for it in axes) > 1:
+        return fold(TABLE["excess"], terms, axes)
+    rounded = sum_of(terms, rows) - 1
+    return xp.where(abs(rounded) < 0.5, sum_of(unless(terms == 1, terms), rows), rounded)
 
 
 def _masked(x: Traced, mask: Traced | None) -> Traced:
@@ -121,10 +129,10 @@ def split_weights(r: Reduction, w: Traced | None) -> Weights:
     return ldexp(w, -exponent), exponent
 
 
-def state_for_logs(r: Reduction, x: Traced, w: Traced | None) -> Exponentials | WithRest:
+def state_for_logs(r: Reduction, x: Traced, w: Traced | None) -> Exponentials | WithExcess:
     logits, weights = logits_of(r, x, w), split_weights(r, w)
     if weights is None:
-        return WithRest.of(logits, r.rows)
+        return WithExcess.of(r, logits)
     return Exponentials.of(logits, weights, r.rows)
 
 
@@ -211,7 +219,7 @@ class _Logsumexp(SoftmaxFamily):
         logs = logits_of(r, x, w) if w is None or is_mask(w) else logits_of(r, x, w) + xp.log(w)
         return windows.by_framework("logsumexp", node, logs)
 
-    def finish(self, r: Reduction, states: Sequence[Exponentials | WithRest]) -> Traced:
+    def finish(self, r: Reduction, states: Sequence[Exponentials | WithExcess]) -> Traced:
         return r.rounded(states[0].top + states[0].log_total())
 
     def portable(self, r: Reduction, x: Traced, w: Traced | None) -> Traced:

@@ -27,7 +27,7 @@ from nonan._stats.exponentials import (
     Exponentials,
     SoftmaxAt,
     SoftmaxFamily,
-    WithRest,
+    WithExcess,
     below,
     log_softmax,
     logits_of,
@@ -182,7 +182,7 @@ class _CrossEntropyOfLabels(_CrossEntropy):
             # The label's logit is found in the same sweep as the greatest.
             logits = logits_of(r, x, w)
             own = greatest_of(xp.where(chosen, logits, -math.inf), r.axes)
-            loss = 0 - WithRest.of(logits, r.axes).log_share(own)
+            loss = 0 - WithExcess.of(r, logits).log_share(own)
             loss = unless(class_labels.is_ignored(labels, r.ignore_index), loss)
         else:
             loss = self.portable(r, x, chosen, w)
