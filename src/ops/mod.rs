@@ -33,8 +33,8 @@ mod chain_rule;
 #[cfg(feature = "python")]
 mod comoments;
 mod complex;
-#[cfg(feature = "python")]
 mod excess;
+#[cfg(feature = "python")]
 mod exponentials;
 mod extremes;
 mod guarded;
