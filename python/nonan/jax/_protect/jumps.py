@@ -83,9 +83,8 @@ def follow(
     found = _meeting(found, plus(met, passed if is_index or name not in _ADDITIVE else None))
     has_met = plus(found.has_met, _times_patch(eqn, given, result) if sum(active) > 1 else None)
     patches = found.patches
-    if not any(active) or (
-        name in ("add", "sub") and found.shadow is not None
-    ):  # as in `r + (r == 0)`
+    is_shifted = name in ("add", "sub") and found.shadow is not None  # as in `r + (r == 0)`
+    if is_shifted or not any(active):
         patches = plus(patches, _passed(eqn, [it.patches for it in constants], result))
     return found._replace(jumps=plus(found.jumps, passed), patches=patches, has_met=has_met)
 

@@ -176,11 +176,8 @@ class _Pass:
         self._norms = set(filter(questions.may_hold, self._norms))
         if self._patches and not any(map(questions.may_hold, self._patches.norms)):
             self._patches = None
-        if (
-            self._roots
-            and not lower
-            and (shifted := patches.shifted_quotients(self._roots, protected))
-        ):
+        may_be_shifted = self._roots and not lower
+        if may_be_shifted and (shifted := patches.shifted_quotients(self._roots, protected)):
             shown = [it for it in protected if kind_of(it).name in patches.OPS]
             self._patches = patches.Patches(shown, protected, shifted)
         if self._roots or self._norms or self._patches:

@@ -19,7 +19,7 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots
 from nonan.torch._protect.choices import can_move
-from nonan.torch._protect.elements import KEEP_ZEROS, RESHAPES
+from nonan.torch._protect.elements import KEEP_ZEROS
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, any_to
 from nonan.torch._protect.nodes import FACTORS, Cotangents, is_seen, kind_of
@@ -28,7 +28,7 @@ from nonan.torch._protect.products import Policy, is_dense, tensors_in
 _CHOICES = "Where", "IndexPut", "NanToNum", "MaskedFill", "MaskedScatter"
 _PICKS = "Index", "IndexSelect", "MaskedSelect"
 _SHIFTS = {"Add", "Sub", "Rsub"}
-_AFFINE = {*_SHIFTS, *RESHAPES, *KEEP_ZEROS, "Mul"}
+_AFFINE = {*_SHIFTS, *KEEP_ZEROS, "Mul"}
 _DISTANCES = "Cdist", "EuclideanDist"
 #: PyTorch has a slope of its own for these at zero.
 _MODULI = {*nodes.NORMS, *_DISTANCES, "Abs", "Std"}
@@ -165,7 +165,7 @@ def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> set[Nod
 
 def _shifts(quotients: Collection[Node], guarded: list[Node]) -> set[Node]:
     """Their patches: each itself, or beside a product its divisor. `r / (1 + r)` alone is safe."""
-    if not quotients:
+    if not quotients:  # As on clean data, where the graph need not be searched.
         return set()
     products = {it for it in guarded if kind_of(it).name == "Mul" and _has_two_factors(it)}
     multiplied = {it for product in products for it in _near(product, _BESIDE)}
