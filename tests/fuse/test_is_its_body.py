@@ -145,7 +145,10 @@ READS = {
     "cast": lambda x: lambda: x.astype(np.float32),
     "sum": lambda x: x.sum,
     "statistic": lambda x: lambda: nonan.weighted_mean(x, x),
+    "statistic with other weights": lambda x: lambda: nonan.weighted_mean(x, np.ones(x.shape)),
     "gather": lambda x: lambda: x[[0, len(x) // 3]],
+    "gather at computed places": lambda x: lambda: x[(x[:2] * 0).astype(int) + len(x) // 3],
+    "gather at a sum": lambda x: lambda: x[(x[:2] * 0).sum().astype(int) + len(x) // 3],
 }
 
 
@@ -185,6 +188,56 @@ def test_or_to_a_masked_or_labelled_one(kind, size):
     }[kind]
     with pytest.raises(ValueError, match="was written to"):
         nonan.fuse(finite_difference(READS["itself"], state[:]))(wrap(state))
+
+
+PARTS = {
+    "row": lambda x, at: x[5],
+    "column": lambda x, at: x.T[7],
+    "new axis": lambda x, at: x[None][0, 5],
+    "reshape": lambda x, at: x.reshape(-1)[400:600],
+    "ravel": lambda x, at: x.ravel()[7::100],
+    "broadcast": lambda x, at: np.broadcast_to(x, (2, 100, 100))[:, 5],
+    "gather": lambda x, at: x[[5]],
+    "gather from a view": lambda x, at: x.T[[7, 8]],
+    "take": lambda x, at: np.take(x, [507]),
+    "indices that are an argument": lambda x, at: x[at[1:], 7],
+    "indices that are computed": lambda x, at: x[(at + 99) % 100],
+    "take_along_axis": lambda x, at: np.take_along_axis(x, at[:1, None] + 1, 1),
+}
+
+
+@pytest.mark.parametrize("wrap", [nonan.fuse, nonan.value_and_grad])
+@pytest.mark.parametrize("part", PARTS)
+def test_the_use_of_a_part_hashes_only_that_part(part, wrap):
+    """So a loop over the parts takes linear time. A hash of the whole would see both writes."""
+
+    def formula(x, at):
+        target[place] += 1
+        found = (PARTS[part](x, at) * 2).sum()
+        target[place] -= 1
+        return found
+
+    state, at, place = np.arange(1e4).reshape(100, 100), np.array([6, 5]), (90, 90)
+    target = state[:]
+    found = wrap(formula)(state, at)
+    assert (found if wrap is nonan.fuse else found[0]) == formula(state, at)
+    place = 5, 7
+    with pytest.raises(ValueError, match="was written to"):
+        wrap(formula)(state, at)
+
+
+@pytest.mark.parametrize("size", [6, 5000])
+def test_a_ravel_that_copies_is_a_use(size):
+    def formula(x):
+        target[0] += 1
+        copied = x[::2].ravel()
+        target[0] -= 1
+        return copied * 2
+
+    state = np.ones(size)
+    target = state[:]
+    with pytest.raises(ValueError, match="was written to"):
+        nonan.fuse(formula)(state)
 
 
 def test_a_write_that_is_undone_before_any_use():

@@ -33,7 +33,7 @@ from nonan._ir.ops import (
 from nonan._ir.promotion import reduction_dtype, resolve, sample_of, type_of
 from nonan._ir.shapes import Shape
 from nonan._nonan import prepare_recorder
-from nonan._trace import pytorch_readings
+from nonan._trace import pytorch_readings, reads
 from nonan._trace.classes import apparent_class
 from nonan._trace.pytorch_readings import WITH_INDICES
 
@@ -222,8 +222,12 @@ class Traced(ArrayOperators):
         # A selection's starts and steps are among its numbers, and its counts are its shape.
         if isinstance(move, views.Reshape):
             self.trace.pin([*move.source, *move.shape])
-            self._copy()  # NumPy may copy it, so this counts as a use of an argument.
+        reads.watch_view(self, view, move)
         return self._as_view(view)
+
+    def _may_be_dense(self) -> bool:
+        reads.note_ravel(self)
+        return True
 
     def _as_array(self, operand: Any) -> "Traced":
         return operand if type(operand) is Traced else self.trace.closed_over(operand)
@@ -238,7 +242,8 @@ class Traced(ArrayOperators):
             return self.trace.zeros(x.dtype, shape)
         own = gathered_shape(x.shape, along, indices)
         node = Node(GATHER, x.dtype, own, (), Params(along=along))
-        gathered = self.trace.node_like(node, [x, *map(self._as_array, indices)])
+        indices = list(map(self._as_array, indices))
+        gathered = self.trace.node_like(node, [reads.watch_gather(x, along, indices), *indices])
         return gathered if own == shape else gathered._reshaped(shape)._copy()
 
     def _concatenate(self, parts: Sequence[Any], axis: int, shape: Shape) -> "Traced":

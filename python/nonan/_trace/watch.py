@@ -53,10 +53,11 @@ class _Use(NamedTuple):
 
 
 class Watch:
-    __slots__ = ("_borrowed", "_room", "_uses")
+    __slots__ = ("_borrowed", "_gathers", "_room", "_uses")
 
     def __init__(self) -> None:
         self._borrowed: dict[int, tuple[Any, object]] = {}
+        self._gathers: list[tuple[Any, Callable[[], object], object]] = []
         self._room = _ROOM_BYTES
         self._uses: dict[int, _Use] = {}
 
@@ -65,6 +66,10 @@ class Watch:
         mark = _mark_of(array)
         if self._borrowed.setdefault(id(array), (array, mark))[1] != mark:
             raise overwritten_error(array)
+
+    def repeat(self, array: Any, read: Callable[[], object], mark: object) -> None:
+        """What is `read` of the array must give this mark again at the end."""
+        self._gathers.append((array, read, mark))
 
     def leaf_for(self, operand: object, array: Any, new_leaf: Callable[[Any], Leaf]) -> Leaf:
         """For a closed-over `operand`, whose `array` it keeps as it is now."""
@@ -89,4 +94,7 @@ class Watch:
         """Raises if a borrowed array was written to."""
         for array, mark in self._borrowed.values():
             if _mark_of(array) != mark:
+                raise overwritten_error(array)
+        for array, read, mark in self._gathers:
+            if read() != mark:
                 raise overwritten_error(array)

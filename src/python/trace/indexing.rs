@@ -109,6 +109,8 @@ pub fn index<'py>(object: Object<'_, 'py>, key: Object<'_, 'py>) -> Outcome<'py>
     };
     let view = match part {
         Some(part) => part,
+        // Python finds what it reads.
+        None if record.costly_owner(py, value.node).is_some() => return Ok(None),
         None => {
             let form = (value.dtype, record.place_of_shape(&selection.shape));
             record.push(py, op, form, &[value.node], &numbers)?

@@ -45,7 +45,7 @@ pub struct Node {
     pub dtype: Type,
     pub shape: usize,
     leaves_before: usize,
-    /// The leaf whose memory it would share in NumPy.
+    /// Among the watched, the owner of the memory that it would share in NumPy.
     shows: Option<usize>,
     pub args: Range<usize>,
     /// In numbers, which `nonan._trace.trace` reads.
@@ -162,11 +162,12 @@ impl Record {
             ));
         }
         let mut shows = (op == const { op_id("input") }).then_some(self.leaves.len());
-        for &arg in args {
-            match VIEWS.contains(&op) {
-                true => shows = self.nodes.get(arg).and_then(|it| it.shows),
-                false => self.note_use(py, arg),
+        match args {
+            // A broadcast takes only the shape of any other operand.
+            [first, ..] if VIEWS.contains(&op) => {
+                shows = self.nodes.get(*first).and_then(|it| it.shows)
             }
+            _ => args.iter().for_each(|&arg| self.note_use(py, arg)),
         }
         let counts = (args.len() << 16 | detail.len()) << 8 | usize::from(dtype.code());
         self.key.push(&[op << 32 | shape, counts]);
@@ -234,12 +235,9 @@ impl Record {
         self.wholes.push((whole.node, start));
         let value = self.push_array(part.cast()?)?;
         self.parts.insert(name, value);
-        match self.nodes[whole.node].shows {
-            // A loop over the parts must not hash the whole for each.
-            Some(leaf) if self.watch.is_hashed(leaf) => {
-                self.watch.hash(self.leaves.len() - 1, part.cast()?)
-            }
-            leaf => self.nodes[value.node].shows = leaf,
+        match self.costly_owner(key.py(), whole.node) {
+            Some(_) => (self.watch).hash_when_used(self.leaves.len() - 1, part.cast()?),
+            None => self.nodes[value.node].shows = self.nodes[whole.node].shows,
         }
         Ok(Some(value))
     }
@@ -270,11 +268,28 @@ impl Record {
         Ok(node)
     }
 
+    /// That of the node's memory, if a loop over its views must not hash the whole for each.
+    pub fn costly_owner(&self, py: Python<'_>, node: usize) -> Option<usize> {
+        (self.nodes.get(node)?.shows).filter(|&it| self.watch.is_costly(py, it))
+    }
+
+    /// The uses of this view now read only these arrays.
+    pub fn watch_view(&mut self, view: usize, arrays: &[Bound<'_, PyUntypedArray>]) {
+        let owner = MAX_NODES + view; // No leaf has this number.
+        self.nodes[view].shows = Some(owner);
+        (arrays.iter()).for_each(|it| self.watch.hash_when_used(owner, it));
+    }
+
+    pub fn leaf_of(&self, node: &Node) -> Option<&Leaf> {
+        let is_leaf = [const { op_id("input") }, const { op_id("scalar") }].contains(&node.op);
+        self.leaves.get(node.leaves_before).filter(|_| is_leaf)
+    }
+
     /// The body reads this node now, as NumPy would.
     #[inline(always)]
     pub fn note_use(&mut self, py: Python<'_>, node: usize) {
-        if let Some(leaf) = self.nodes.get(node).and_then(|it| it.shows) {
-            self.watch.note_use(py, leaf);
+        if let Some(owner) = self.nodes.get(node).and_then(|it| it.shows) {
+            self.watch.note_use(py, owner);
         }
     }
 

@@ -7,7 +7,7 @@ use pyo3::types::PyTuple;
 
 use super::hooks::hooks;
 use super::loops::Function;
-use super::record::{Node, Value};
+use super::record::{Node, Record, Value};
 use super::shortcuts::apply;
 use super::state::{Phase, TraceBase, stray_value};
 use super::traced::{Traced, new_input, new_traced};
@@ -52,6 +52,19 @@ impl TraceBase {
         state.phase = Phase::Sealed;
         Ok(None)
     }
+}
+
+fn fields<'py>(py: Python<'py>, record: &Record, node: &Node) -> PyResult<Bound<'py, PyTuple>> {
+    let ops = &hooks(py)?.ops;
+    let op = (ops.get(node.op)).unwrap_or_else(|| &record.foreign_ops[node.op - ops.len()]);
+    (
+        op,
+        record.descr(py, node.dtype)?,
+        PyTuple::new(py, record.shape(node.shape))?,
+        PyTuple::new(py, &record.key.words[node.args.clone()])?,
+        PyTuple::new(py, &record.key.words[node.detail.clone()])?,
+    )
+        .into_pyobject(py)
 }
 
 #[pymethods]
@@ -103,6 +116,27 @@ impl TraceBase {
     fn watch_whole(&self, leaf: usize, array: &Bound<'_, PyUntypedArray>) -> PyResult<()> {
         self.open(array.py())
             .map(|mut it| it.record.watch.hash(leaf, array))
+    }
+
+    /// The large arrays that a use of this value would hash.
+    fn hashed_for<'py>(
+        trace: &Bound<'py, Self>,
+        value: &Bound<'py, PyAny>,
+    ) -> PyResult<Vec<Bound<'py, PyUntypedArray>>> {
+        let (py, node) = (trace.py(), Self::value_of(trace, value)?.node);
+        let record = &trace.get().open(py)?.record;
+        let owner = record.costly_owner(py, node).into_iter();
+        Ok(owner.flat_map(|it| record.watch.arrays(py, it)).collect())
+    }
+
+    /// Hashes these arrays for each use of a new view, in place of those of its source.
+    fn watch_view(
+        trace: &Bound<'_, Self>,
+        view: &Bound<'_, PyAny>,
+        arrays: Vec<Bound<'_, PyUntypedArray>>,
+    ) -> PyResult<()> {
+        let view = Self::value_of(trace, view)?.node;
+        (trace.get().open(trace.py())).map(|mut it| it.record.watch_view(view, &arrays))
     }
 
     fn host_input<'py>(
@@ -215,21 +249,22 @@ impl TraceBase {
 
     /// Its nodes so far, the positions of its results once it is sealed, and its pinned lengths.
     fn contents<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let (record, ops) = (&self.state.read(py)?.record, &hooks(py)?.ops);
-        let fields = |node: &Node| -> PyResult<_> {
-            let op = (ops.get(node.op)).unwrap_or_else(|| &record.foreign_ops[node.op - ops.len()]);
-            Ok((
-                op.bind(py).clone(),
-                record.descr(py, node.dtype)?,
-                PyTuple::new(py, record.shape(node.shape))?,
-                PyTuple::new(py, &record.key.words[node.args.clone()])?,
-                PyTuple::new(py, &record.key.words[node.detail.clone()])?,
-            ))
-        };
+        let record = &self.state.read(py)?.record;
         exit::without_collection(py, || {
-            let nodes: Vec<_> = record.nodes.iter().map(fields).collect::<PyResult<_>>()?;
+            let nodes = record.nodes.iter().map(|it| fields(py, record, it));
+            let nodes: Vec<_> = nodes.collect::<PyResult<_>>()?;
             let results = Vec::from_iter(record.results.iter().map(|it| it.node));
             (nodes, results, Vec::from_iter(&record.pinned_lengths)).into_pyobject(py)
+        })
+    }
+
+    /// One node as `contents` gives it, and its array if it is a leaf.
+    fn node_at<'py>(&self, py: Python<'py>, node: usize) -> PyResult<Bound<'py, PyTuple>> {
+        let record = &self.state.read(py)?.record;
+        let node = record.nodes.get(node).ok_or_else(stray_value)?;
+        exit::without_collection(py, || {
+            let leaf = record.leaf_of(node).map(|it| it.to_object(py));
+            (fields(py, record, node)?, leaf.transpose()?).into_pyobject(py)
         })
     }
 
