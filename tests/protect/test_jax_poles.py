@@ -106,11 +106,40 @@ def unit(x, r):
         lambda x, r: unit(x, r) * jnp.sqrt(jnp.maximum(x * x, 0)),
         lambda x, r: jnp.where(r > 1e-8, x / r, 0) * jnp.sin(r),
         lambda x, r: x / jnp.where(r < 1e-8, 1, r) * jnp.sin(r),
+        lambda x, r: x / jnp.sqrt(jnp.where(x * x > 0, x * x, 1)) * r,
+        lambda x, r: x * lax.rsqrt(x * x + (x * x == 0)) * r,
+        lambda x, r: jnp.where(lax.stop_gradient(r) > 0, x / r, 0) * r,
     ],
 )
 @pytest.mark.sweep(4)
 def test_a_norm_keeps_its_nan_beside_a_comparison_that_switches(function):
     assert np.isnan(both_modes(lambda x: function(x, modulus(x)), 0)).all()
+
+
+TIED = [
+    lambda x: jnp.sqrt(jnp.clip(x * x, 0)),
+    lambda x: jnp.arccos(jnp.clip(jnp.cos(x), -1, 1)),
+]
+
+
+@pytest.mark.parametrize("tied", TIED)
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, r: jnp.sign(x) * r, np.nan),
+        (lambda x, r: jnp.where(x < 0, -r, r), np.nan),
+        (lambda x, r: jnp.where(x < 0, -1, 1) * r, np.nan),
+        (lambda x, r: unit(x, r) * r, np.nan),
+        (lambda x, r: x / jnp.where(r == 0, 1, r) * r, np.nan),
+        (lambda x, r: x / (r + (r == 0)) * r, np.nan),
+        (lambda x, r: unit(x, r) + jnp.sign(x) + r, 0),
+        (lambda x, r: jnp.where(r < 1, r, r * r), 0),
+        (lambda x, _: jnp.where(x >= 0, jnp.sqrt(jnp.maximum(x, 0)), 0), 0),
+    ],
+)
+@pytest.mark.sweep(6)
+def test_a_root_of_a_tie_is_judged_as_a_norm(function, expected, tied):
+    np.testing.assert_array_equal(both_modes(lambda x: function(x, tied(x)), 0), [expected] * 2)
 
 
 def test_a_complex_modulus_that_multiplies_a_patch_gets_jaxs_own_slopes():

@@ -429,12 +429,25 @@ def clamped_angle(x):
     return (1 + (x * x).sum(-1, keepdim=True)).rsqrt().clamp(-1, 1).acos()
 
 
+def at_least_0(x):
+    return torch.maximum(x, torch.zeros_like(x))
+
+
+def squares(x):
+    return (x * x).sum(-1, keepdim=True)
+
+
 LENGTHS = {
     "written": lambda x: (x * x).sum(-1, keepdim=True).sqrt(),
     "power": lambda x: (x**2).sum(-1, keepdim=True) ** 0.5,
     "norm": lambda x: x.norm(dim=-1, keepdim=True),
     "abs": lambda x: x[..., :1].abs(),
     "cdist": lambda x: torch.cdist(x, torch.zeros_like(x[:1])),
+}
+TIED = {
+    "clamp": lambda x: squares(x).clamp(min=0).sqrt(),
+    "maximum": lambda x: at_least_0(squares(x)).sqrt(),
+    "angle": lambda x: torch.minimum(x[..., :1].cos(), tensor(1)).acos(),
 }
 #: Each has the slope of `x` at zero, and that of a constant on the branch that is taken there.
 PATCHED = {
@@ -459,6 +472,9 @@ PATCHED = {
     "shifted ratio": lambda x, r: x * (r.sin() / (r + 1 - (r > 0).double())),
     "shifted power": lambda x, r: x * r.clone().add_(r.logical_not()) ** -1 * r.sin(),
     "blended divisor": lambda x, r: 1 / (r * (r > 0) + (r <= 0)) * x * r.sin(),
+    "detached mask": lambda x, r: x / (r + (r.detach() == 0)) * r.sin(),
+    "small shift": lambda x, r: x / (r + 1e-6 * (r == 0)) * r.sin(),
+    "safe squares": lambda x, r: x / torch.where((s := squares(x)) > 0, s, 1).sqrt() * r,
 }
 ROWS, KEPT = [[0, 0], [3, 4], [1, 2]], torch.tensor([[False], [True], [False]])
 #: In these the zero row has no slope.
@@ -475,15 +491,16 @@ UNPATCHED = {
     "cutoff": lambda x, r: torch.where(r < 4, r.cos(), 0) * r,
     "thin-plate spline": lambda x, r: r**2 * torch.where(r > 0, r.log(), 0),
     "two unit vectors": lambda x, r: torch.where(r > 0, x / r, 0) * torch.where(r > 0, x / r, 0),
+    "soft sign by a root": lambda x, r: x * (1 + r * r).rsqrt() * r,
     "choice last": lambda x, r: torch.where(r > 0, r * r * r.log(), 0),
 }
 
 
-def ways_to_differentiate(f, length):
-    yield lambda wrap: gradient(wrap(f), ROWS)
-    yield lambda wrap: gradient(wrap(lambda x: checkpoint(f, x, use_reentrant=False)), ROWS)
+def ways_to_differentiate(f, length, rows=ROWS):
+    yield lambda wrap: gradient(wrap(f), rows)
+    yield lambda wrap: gradient(wrap(lambda x: checkpoint(f, x, use_reentrant=False)), rows)
     if length != "cdist":  # It has no forward mode.
-        yield lambda wrap: torch.func.jacfwd(wrap(f))(tensor(ROWS))
+        yield lambda wrap: torch.func.jacfwd(wrap(f))(tensor(rows))
 
 
 @pytest.mark.parametrize("length", LENGTHS)
@@ -519,7 +536,78 @@ def test_a_shifted_divisor_where_every_norm_is_zero(length):
 
     assert slope(lambda x, r: x * (r.sin() / (r + (r == 0)))).isnan().all()
     assert slope(lambda x, r: x * r.sin() / (r + (r == 0))).isnan().all()
+    assert slope(lambda x, r: x * (r * (1 / (r + (r == 0))))).isnan().all()
     assert slope(lambda x, r: r / (1 + r) + (r + r * r) / (1 + r)).tolist() == [0, 0]
+    assert slope(lambda x, r: r * (1 / (1 + r))).tolist() == [0, 0]
+    assert slope(lambda x, r: (1 + x) * (r / (1 + r))).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, s: x / (s + (s == 0)).sqrt() * s.sqrt(),
+        lambda x, s: s.sqrt() * (x * (s + (s == 0)).rsqrt()),
+        lambda x, s: x * s.sqrt() * s.sqrt() / torch.where(s == 0, 1, s),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_a_patch_on_the_squares_of_a_norm(f):
+    for way in ways_to_differentiate(lambda x: f(x, squares(x)).sum(), "written"):
+        assert way(protect)[0].isnan().all()
+
+
+SIGNED = [[0, 0], [-1, 4], [1, 2]]
+#: Each is the same as `x[0]` along that axis.
+MIRRORED = {
+    "sign": lambda x, r: x.sign() * r,
+    "branches": lambda x, r: torch.where(x < 0, -r, r),
+    "constant signs": lambda x, r: torch.where(x < 0, -1, 1) * r,
+    "unit vector": lambda x, r: torch.where(r > 0, x / r, 0) * r,
+    "safe divisor": lambda x, r: x / torch.where(r == 0, 1, r) * r,
+    "shifted divisor": lambda x, r: x / (r + (r == 0)) * r,
+}
+
+
+@pytest.mark.parametrize("length", ["written", *TIED])
+@pytest.mark.parametrize("name", MIRRORED)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_a_root_of_a_tie_keeps_its_nan_as_a_norm_does(name, length):
+    def f(x):
+        return MIRRORED[name](x[:, :1], (LENGTHS | TIED)[length](x)).sum()
+
+    for way in ways_to_differentiate(f, length, SIGNED):
+        own, found = way(lambda it: it), way(protect)
+        assert found[0, 0].isfinite() == own[0, 0].isfinite()
+        assert_close(found[own.isfinite()], own[own.isfinite()])
+
+
+@pytest.mark.parametrize(
+    ("length", "f"),
+    [
+        *((it, lambda x, r: torch.where(~KEPT, r, (9 - r).relu() ** 2)) for it in TIED),
+        *((it, lambda x, r: torch.where(r > 0, x / r, 0) + x.sign() + r) for it in TIED),
+        ("written", lambda x, r: torch.where(KEPT, -1, 1) * (r - 1)),
+        ("written", lambda x, r: torch.where(KEPT, -1, 1) * (-r).exp()),
+        ("written", lambda x, r: torch.where(KEPT, -2, 1) * r),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_ties_and_signs_that_hide_no_slope_are_cured(length, f):
+    def loss(x):
+        return f(x, (LENGTHS | TIED)[length](x)).sum()
+
+    expected = gradient(loss, SIGNED)
+    expected[0] = 0
+    for way in ways_to_differentiate(loss, length, SIGNED):
+        assert_close(way(protect), expected)
+
+
+def test_charges_times_the_distances_from_points_to_themselves():
+    charges = tensor([1, -1])
+    found = gradient(
+        protect(lambda x: (charges * charges[:, None] * distances(x)).sum()), [[0], [2]]
+    )
+    assert found.tolist() == [[2], [-2]]
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")

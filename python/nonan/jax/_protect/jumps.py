@@ -27,7 +27,7 @@ _ADDITIVE = dependence.MOVES | {"add", "add_any", "convert_element_type", "neg",
 _ORDERS = {"lt", "le", "gt", "ge"}
 _LOGIC = {*_ORDERS, "eq", "ne", "and", "or", "not", "xor", "clamp", "is_finite", "floor", "ceil"}
 
-#: By the identity of a comparison, what is known of its operands in each place where it is run.
+#: By the identity of an op, what is known of its operands in each place where it is run.
 Bounds = dict[int, list[list[facts.Fact]]]
 
 
@@ -59,6 +59,8 @@ def follow(
 ) -> Traced:
     """One result of an op, with what the op itself adds to the signals of its active operands."""
     name, result = eqn.primitive.name, found.value
+    if name == "stop_gradient" and given[0].moves is not None:  # A mask may be made from it.
+        return found._replace(patches=jnp.where(result == 0, given[0].moves, 0))
     if name == "stop_gradient" or blank(result, of_integers=True) is None:
         return found
     if not walk.is_inexact(jax.typeof(result)):
@@ -83,10 +85,17 @@ def follow(
     found = _meeting(found, plus(met, passed if is_index or name not in _ADDITIVE else None))
     has_met = plus(found.has_met, _times_patch(eqn, given, result) if sum(active) > 1 else None)
     patches = found.patches
-    is_shifted = name in ("add", "sub") and found.shadow is not None  # as in `r + (r == 0)`
+    is_shifted = name in ("add", "sub") and found.moves is not None  # as in `r + (r == 0)`
     if is_shifted or not any(active):
         patches = plus(patches, _passed(eqn, [it.patches for it in constants], result))
     return found._replace(jumps=plus(found.jumps, passed), patches=patches, has_met=has_met)
+
+
+def may_touch_bound(eqn: Any, given: list[Traced], bounds: Bounds) -> Any:
+    """Where a root follows a tie that its operand may never cross, as in `sqrt(clip(x @ x, 0))`."""
+    at = eqn.primitive.name == "div"
+    is_linear = all(it[at].is_linear for it in bounds.get(id(eqn), ()))
+    return not is_linear and jnp.logical_not(is_zero(given[at].kinks))
 
 
 def _meeting(found: Traced, signal: Any) -> Traced:
@@ -140,7 +149,9 @@ def _of_test(
         ties = x.value == (0 if jnp.result_type(result) == jnp.bool_ else result)
         crosses = ties & (x.value != 0)
     zeros = blank(result, of_integers=True)
-    own = [zeros + jnp.where(it, moves, 0) if it is not False else None for it in (crosses, ties)]
+    # A tied root does not move, but may still be patched.
+    signals = (crosses, moves), (ties, plus(moves, x.kinks))
+    own = [None if it is False else zeros + jnp.where(it, signal, 0) for it, signal in signals]
     # It tells a choice what it has tested.
     tested = x.shadow if name in _ORDERS and not active[1] else None
     return Traced(result, shadow=tested, jumps=plus(jumps, own[0]), patches=own[1])
@@ -204,7 +215,10 @@ def _after_select(given: list[Traced], active: Activity, found: Traced) -> Trace
         )
         test = test._replace(patches=plus(test.patches, sum(singular) * (test.shadow != 0)))
     differ = ~_are_close(found.value, [it.value for it in branches], len(branches))
-    found = _after_choice(test, found, differ, [it.shadow for it in branches], met)
+    # A zero may be replaced before its root is taken, as in `sqrt(where(s > 0, s, 1))`.
+    zeros = (jnp.where(it.value == 0, it.moves, 0) for it in branches if it.moves is not None)
+    replaced = jnp.where(found.value != 0, sum(zeros), 0)
+    found = _after_choice(test, found, differ, [replaced, *(it.shadow for it in branches)], met)
     constants = (
         it.jumps for it, is_active in zip(given[1:], active[1:], strict=True) if not is_active
     )

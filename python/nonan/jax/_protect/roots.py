@@ -186,7 +186,7 @@ def _trace(
         if body := sites.clear_body(eqn):
             pairs = zip(masks, _reached_inside(body, given, active), strict=True)
             masks = [x & y for x, y in pairs]
-        marked = map(partial(_marked, eqn, given), found, masks, state)
+        marked = map(partial(_marked, eqn, given, bounds), found, masks, state)
         found, state = map(list, zip(*marked, strict=True))
     if (limits := _LIMITS.get(internals.op_name(eqn))) and found[0].moves is not None:
         # An overflow or an underflow stays as it is, unless it comes from a live element.
@@ -219,7 +219,9 @@ def _spread(
         operands = map(Operand, (it.value for it in given), kept, discards, constant, plain)
         return dependence.spread(eqn, list(operands), results)
 
-    discards = constant, constant, plain, constant, unpatched, constant, constant
+    # The zero of a tied root is no mask on a jump.
+    rootless = [it & is_zero(x.shadow) for it, x in zip(constant, given, strict=True)]
+    discards = constant, constant, plain, rootless, unpatched, constant, rootless
     moves, *others = map(spread, Traced._fields[1:], discards)
     if eqn.primitive.name == "add" and all(it.moves is not None for it in given):
         # Written so, XLA sees that a bias moves every element, and drops the search before it.
@@ -227,19 +229,23 @@ def _spread(
     return list(map(Traced, results, moves, *others))
 
 
-def _marked(eqn: Any, given: list[Traced], found: Traced, singular: Any, state: Any) -> Any:
+def _marked(
+    eqn: Any, given: list[Traced], bounds: jumps.Bounds, found: Traced, singular: Any, state: Any
+) -> Any:
     """A result at a site, in which each live element starts a shadow, and the site's marks."""
     if found.moves is None:
         return found, sites.as_state(0, state)
     name, jumped, has_met = eqn.primitive.name, found.jumps, found.has_met
     source = given[name == "div"].moves if name in POINTS else found.moves
     is_live = singular & jnp.logical_not(is_zero(source))
+    # A tie leaves it dead, unless it goes on to meet a jump as a norm may.
+    is_tied = name in POINTS and singular & jumps.may_touch_bound(eqn, given, bounds)
     if jumped is not None and name in POINTS:  # One before a norm does not meet it.
-        jumped = jnp.where(is_live, 0, jumped)
+        jumped = jnp.where(is_live | is_tied, 0, jumped)
     elif jumped is not None:  # But it may inside a loop.
         has_met = plus(has_met, jnp.where(is_live, jumped, 0))
     full = _complete(found)
-    shadow = full.shadow + jnp.where(is_live, typed_as(state, is_live), 0)
+    shadow = full.shadow + jnp.where(is_live, typed_as(state, is_live), is_tied)
     kinks = plus(found.kinks, blank(found.value) + is_live)
     found = found._replace(
         is_flat=full.is_flat + is_live, shadow=shadow, jumps=jumped, kinks=kinks, has_met=has_met

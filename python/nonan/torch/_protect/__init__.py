@@ -4,7 +4,8 @@
 - `backward` runs the nodes of a graph in that mode, `forward` the formulas of forward mode, and
   `compiler` the graphs that `torch.compile` traces. `wrappers` is `protect` itself.
 - `nodes` sorts the nodes, and `roots` knows the roots, poles and ties. After a root `marks` finds
-  what is discarded, and before one `flats` says which zero slopes may win.
+  what is discarded, and before one `flats` says which zero slopes may win, and `ties`
+  which infinite ones are stopped.
 - `views` sorts the ops in place on views, where PyTorch does not show their nodes.
 - `origins` follows each NaN from where it arises, and `diagnosis` makes the report of that.
   `state` undoes what the function that it runs has rebound.

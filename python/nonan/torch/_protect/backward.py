@@ -28,6 +28,7 @@ from nonan.torch._protect.losses import Continuation
 from nonan.torch._protect.marks import Marks, with_discards
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
+from nonan.torch._protect.ties import Ties
 
 # Keys of a node's metadata.
 _PROTECTED, _DERIVATIVE = "nonan.protected", "nonan.derivative"
@@ -122,6 +123,7 @@ class _Pass:
         self._all_jumps: factors.Jumps | None = None
         self._patches: patches.Patches | None = None
         self._meetings: patches.Meetings | None = None
+        self._ties = Ties()
         #: The marks for this derivative, and then for a higher one if those may differ.
         self._marks: list[Marks] = []
         self._derivative = Derivative()
@@ -477,10 +479,12 @@ class _Pass:
             self._jumps.move(node, from_root, marks)
             self._slopes.move(node, cotangents, used, self._jumps.meets(node))
             kept = self._meetings and self._meetings.move(node, cotangents, self.policy)
-            if isinstance(kept, Tensor):
+            if self._meetings and isinstance(kept, Tensor):
                 found = patches.with_nans(node, found, cotangents[0], kept)
                 self._derivative.stops.append(is_kept := host.any_of(kept))
                 self._slopes.spoil(node, is_kept)
+                self._ties.let_pass(node, is_kept, must_pass=self._meetings.has_quotient)
+            found = self._ties.move(node, found, cotangents)
         if self._off_for is not None and kind.multiplies:
             own = nodes.like(gradients, nodes.run(node, cotangents))
             found = nodes.select(self._off_for, own, found)
@@ -509,7 +513,7 @@ class _Pass:
             self._derivative.stops.append(host.any_of(later & ~mark & at_zero()))
         policy = self._policy_for(node, cotangents)
         if self._jumps:
-            self._jumps.note_root(node, cotangents[at], at_zero)
+            self._ties.let_pass(node, self._jumps.note_root(node, cotangents[at], at_zero))
             policy = policy.without_factors(self._jumps.meets(node))
         if kind_of(node).name in nodes.DECOMPOSITIONS:
             used = roots.singular(node) & mark
@@ -542,16 +546,10 @@ class _Pass:
         return flats.limited(policy, steepness, flats.flatness(node, cotangents, policy))
 
     def _without_ties(self, node: Node, cotangents: Cotangents) -> Cotangents:
-        """An infinite slope that meets a tie with a constant bound gives 0, at the first order."""
-        is_bound = kind_of(node).name in nodes.BOUNDS and node is internals.inner(node)
-        if not is_bound or self.policy.is_higher_order or (cotangent := cotangents[0]) is None:
-            return cotangents
-        if sum(it is not None for it, _ in node.next_functions) != 1:
-            return cotangents
-        is_steep = roots.ties(node) & ~cotangent.isfinite() & (self.policy.zero == 0)
-        if torch.is_grad_enabled():
-            self._derivative.stops.append(host.any_of(is_steep))
-        return (torch.where(is_steep, 0, cotangent),)
+        found, is_stopped = self._ties.stop(node, cotangents, self.policy)
+        if is_stopped is not None and torch.is_grad_enabled():
+            self._derivative.stops.append(host.any_of(is_stopped))
+        return found
 
     def _run_again(self, node: Node, gradients: Cotangents, cotangents: Cotangents) -> Cotangents:
         cotangents = self._without_ties(node, cotangents)

@@ -2,19 +2,22 @@
 
 A node saves nothing that tells whether two branches meet. So a norm at zero keeps its NaN before
 any choice between two that vary, unless it cannot leave zero, as the norm of `x[i] - x[i]` cannot.
+A product with a constant of both signs is such a choice too.
 """
 
 import functools
 import math
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
-from nonan.torch._protect import elements
+from nonan.torch._protect import elements, host
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.nodes import FACTORS, is_seen, kind_of
+from nonan.torch._protect.products import is_dense
 
 #: How many ops in a row are searched for such a difference.
 _DEPTH = 24
@@ -22,6 +25,8 @@ _DEPTH = 24
 _PRODUCTS = "Mul", "Div", "Mm", "Bmm", "Addmm"
 #: These add a constant, if only their first operand varies.
 _SHIFTS = "Add", "Sub"
+_SCALINGS = {*elements.KEEP_ZEROS, *elements.PICKS, "Mul"}
+_AFFINE = {*_SCALINGS, *_SHIFTS, "Rsub"}
 
 
 def is_choice(node: Node) -> bool:
@@ -30,6 +35,33 @@ def is_choice(node: Node) -> bool:
         return False
     varying = (it is not None for it, _ in node.next_functions)
     return name in ("Where", "MaskedScatter", "IndexPut") and sum(varying) > 1
+
+
+def mirrored(choice: Node) -> Node:
+    """The node that both of its branches only scale or shift, as in `where(x < 0, -r, r)`."""
+    sources = {source_of(it, _AFFINE) for it, _ in choice.next_functions if it is not None}
+    return sources.pop() if len(sources) == 1 else None
+
+
+def source_of(node: Node, skipped: Collection[str] = _SCALINGS) -> Node:
+    """The first node before any of those ops that have one operand which varies."""
+    while kind_of(node).name in skipped and is_seen(node):
+        first, *others = (it for it, _ in node.next_functions if it is not None)
+        if others:
+            break
+        node = first
+    return node
+
+
+def is_sign(constant: object) -> Mask:
+    """Whether it has just the values -1 and 1, as `where(x < 0, -1, 1)` has."""
+    if not isinstance(constant, Tensor) or not is_dense(constant):
+        return False
+    if not constant.ndim or not constant.dtype.is_signed:
+        return False
+    has_other, *has = map(host.any_of, (constant.abs() != 1, constant == 1, constant == -1))
+    with internals.without_transforms():
+        return ~has_other & has[0] & has[1]
 
 
 def can_move(root: Node, device: torch.device) -> Mask:

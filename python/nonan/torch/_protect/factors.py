@@ -18,8 +18,8 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
-from nonan.torch._protect import host, nodes
-from nonan.torch._protect.choices import can_move, is_choice
+from nonan.torch._protect import host, nodes, roots
+from nonan.torch._protect.choices import can_move, is_choice, is_sign, mirrored, source_of
 from nonan.torch._protect.elements import KEEP_ZEROS, MOVES, RESHAPES, is_pointwise, moved, stored
 from nonan.torch._protect.host import Mask, any_flag, either
 from nonan.torch._protect.nodes import kind_of
@@ -183,6 +183,8 @@ class Jumps:
         )
         self._met: dict[Node, Mask] = dict.fromkeys(nodes.behind(beside), self._is_any)
         self._chosen = _before_choices(graph)
+        #: Whether each is chosen with either sign.
+        self._mirrored: dict[Node, Mask] = {mirrored(it): True for it in graph if is_choice(it)}
 
     def surround(self, region: Node) -> Outside:
         sources = {it for it, _ in region.next_functions if it is not None}
@@ -194,12 +196,19 @@ class Jumps:
     def _has_choice(self, node: Node) -> Mask:
         return node in self._chosen or self._outer.has_choice
 
-    def note_root(self, node: Node, cotangent: Tensor, at_zero: Callable[[], Mask]) -> None:
-        """Where its cotangent is 0 there is no kink, and 0 is the slope of the branch taken."""
-        if (has_choice := self._has_choice(node)) is not False and is_dense(cotangent):
-            has_kink = host.any_of((cotangent != 0) & at_zero() & can_move(node, cotangent.device))
-            with internals.without_transforms():
-                self._met[node] = self._met.get(node, False) | has_choice & has_kink
+    def note_root(self, node: Node, cotangent: Tensor, at_zero: Callable[[], Mask]) -> Mask:
+        """Returns whether it meets a jump or a choice of signs, so that no tie may stop its slope.
+
+        Where its cotangent is 0 there is no kink, and 0 is the slope of the branch taken.
+        """
+        has_jump, has_signs = self.meets(node), self._mirrored.get(node, False)
+        has_choice = any_flag([self._has_choice(node), has_signs])
+        if has_choice is False or not is_dense(cotangent):
+            return has_jump
+        has_kink = host.any_of((cotangent != 0) & at_zero() & can_move(node, cotangent.device))
+        with internals.without_transforms():
+            self._met[node] = self._met.get(node, False) | has_choice & has_kink
+            return has_jump | has_signs & has_kink
 
     def _is_hidden(self, node: Node) -> Mask:
         """A custom function may be a `sign` with a slope of its own."""
@@ -250,7 +259,11 @@ class Jumps:
             elif edges[0] == edges[1]:
                 own = False
             else:
-                jumps: Any = self.of(edges[1 - at][0], internals.saved(node, ("other", "self")[at]))
+                source, other = edges[1 - at][0], internals.saved(node, ("other", "self")[at])
+                if source is None and roots.is_root(root := source_of(operand)):
+                    had_signs = self._mirrored.get(root, False)
+                    self._mirrored[root] = any_flag([had_signs, is_sign(other)])
+                jumps: Any = self.of(source, other)
                 own = jumps is not False and host.any_of(marks[0] & jumps)
             met = (self._met.get(it, False) for it in (node, operand))
             self._met[operand] = any_flag([own, *met])

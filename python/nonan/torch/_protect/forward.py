@@ -80,6 +80,15 @@ class _Switch(NamedTuple):
     crosses: Tensor | bool = False
 
 
+class _Tie(NamedTuple):
+    """What is known of the result of a `clamp` or the like, with a constant bound."""
+
+    where: Any
+    version: int
+    #: Whether its operand may only touch the bound, so that a root of it is like a norm.
+    may_touch: Tensor | bool
+
+
 class _Masks:
     """For the storages of some tangents, masks with the same layout."""
 
@@ -138,6 +147,12 @@ class _Known:
         ]
         with internals.without_transforms():
             self.has_moving_zero = self.has_moving_zero | (sum(each) >= min(len(factors), 2))
+
+    def has_lost_tangent(self, operand: Tensor) -> Tensor | bool:
+        tangents = internals.tangents(operand)
+        with internals.without_transforms():
+            masks = (self.lost.of(host.values_of(it)) for it in tangents)
+            return either(_flag(it) for it in masks if it is not None)
 
     def has_passing_zero(self, operand: Tensor) -> Tensor | bool:
         """Whether an element may be zero at just this point."""
@@ -242,8 +257,9 @@ class _Tangents(ZeroWins):
         divisor = (is_power or name in _QUOTIENTS) and value
         if divisor:
             has_pole, is_patched = has_pole | is_at_zero, is_patched | divisor.is_chosen
-        if name in ("add", "sub") and self._switch.ties is not False:  # As in `r + (r == 0)`.
-            is_chosen = is_chosen or any(it.may_have_kink for it in known)
+        # A norm may be patched by a shift, as in `r + (r == 0)`, and before its root is taken.
+        if name in _CHOICES or (name in ("add", "sub") and self._switch.ties is not False):
+            is_chosen = is_chosen or any(it.may_have_kink or it.order > 1 for it in known)
         if name in _CHOICES:
             is_patched = is_patched | has_pole
             self._hides_nan = name == "nantonum" and has_pole is not False
@@ -395,9 +411,10 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._known = _Known()
-        #: For the result of a `clamp` or the like, where it is tied with a constant bound.
         self._ties = torch.utils.weak.WeakIdKeyDictionary()
         self._switches = torch.utils.weak.WeakIdKeyDictionary()
+        #: What each was detached from. A comparison of either is the same.
+        self._attached = torch.utils.weak.WeakIdKeyDictionary()
 
     def __torch_function__(
         self, function: Callable[..., Any], _: object, args: Sequence[Any] = (), kwargs: Any = None
@@ -409,9 +426,11 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         operands = tensors_in([*args, *kwargs.values()])
         varying = list(filter(internals.tangents, operands))
         switches = [self._switches[it] for it in operands if it in self._switches]
-        if varying and name in _COMPARISONS and all(map(is_dense, operands)):
-            given = (it for key, it in kwargs.items() if key in ("input", "other"))
-            switches.append(_switch_of(name, *args, *given))
+        may_switch = name in _COMPARISONS and all(map(is_dense, operands))
+        if may_switch and (varying or any(it in self._attached for it in operands)):
+            given = [*args, *(it for key, it in kwargs.items() if key in ("input", "other"))]
+            attached = internals.map_tensors(lambda it: self._attached.get(it, it), given)
+            switches.append(_switch_of(name, *attached))
         with internals.without_transforms():
             switch = _Switch(*map(either, zip(*switches, strict=True)))
         if not (tangents := tangents_of(varying)) or name in _COMPARISONS:
@@ -428,7 +447,10 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if args and isinstance(x := args[0], Tensor) and x in self._ties:
             args = [self._without_ties(name, *args[:2]), *args[1:]]
             tangents += internals.tangents(args[0])
-            is_tied = args[0] is not x and _may_hold(self._ties[x][0])
+            tied, _, may_touch = self._ties[x]
+            if is_tied := args[0] is not x and _may_hold(tied):
+                with internals.without_transforms():
+                    self._known.has_moving_zero = self._known.has_moving_zero | may_touch
         with internals.without_transforms():
             is_met = (
                 bool(_PRODUCTS.fullmatch(name)) and switch.crosses & self._known.has_moving_zero
@@ -436,10 +458,13 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         switch = switch._replace(crosses=is_met)
         with _Tangents(tangents, self._known, self._probing(name, varying), switch, is_tied):
             results = function(*args, **kwargs)
-        if name in _BOUNDS and len(varying) == 1:
+        if name == "detach" and results is not varying[0]:
+            self._attached[results] = varying[0]
+        elif name in _BOUNDS and len(varying) == 1:
             bounds = (it for it in [*args, *kwargs.values()] if it is not varying[0])
             tied = either(varying[0] == it for it in bounds if it is not None)
-            self._ties[results] = tied, internals.version(results)
+            may_touch = self._known.has_lost_tangent(varying[0])
+            self._ties[results] = _Tie(tied, internals.version(results), may_touch)
         return results
 
     def with_overflow(self, result: Any) -> Any:
@@ -466,7 +491,7 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """An infinite slope that meets a tie with a constant bound gives 0, at the first order."""
         name = name.replace("arc", "a")
         is_steep = name != "pow" or (isinstance(exponent, float) and exponent < 1)
-        tied, version = self._ties[x]
+        tied, version, _ = self._ties[x]
         if not is_steep or roots.operand_of(name, 0.5) != 0 or version != internals.version(x):
             return x
         is_recorded = torch.is_grad_enabled() and any(

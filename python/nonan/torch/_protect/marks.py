@@ -58,7 +58,11 @@ class Marks:
 
     def add(self, edge: tuple[Node, int], marks: Tensor | bool) -> None:
         if edge[0] in self.from_root:
-            self._marks[edge] = self._marks.get(edge, False) | marks
+            self._marks[edge] = self.at(edge) | marks
+
+    def at(self, edge: tuple[Node, int]) -> Mask:
+        """Those that it has so far."""
+        return self._marks.get(edge, False)
 
     def _keeps(self, source: Node, factor: Any) -> Mask:
         """Where a zero of that factor does not discard the other one."""

@@ -18,8 +18,8 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots
-from nonan.torch._protect.choices import can_move
-from nonan.torch._protect.elements import KEEP_ZEROS
+from nonan.torch._protect.choices import can_move, source_of
+from nonan.torch._protect.elements import KEEP_ZEROS, stored
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, any_to
 from nonan.torch._protect.nodes import FACTORS, Cotangents, is_seen, kind_of
@@ -29,6 +29,7 @@ _CHOICES = "Where", "IndexPut", "NanToNum", "MaskedFill", "MaskedScatter"
 _PICKS = "Index", "IndexSelect", "MaskedSelect"
 _SHIFTS = {"Add", "Sub", "Rsub"}
 _AFFINE = {*_SHIFTS, *KEEP_ZEROS, "Mul"}
+_ROOTS = "Sqrt", "Pow"
 _DISTANCES = "Cdist", "EuclideanDist"
 #: PyTorch has a slope of its own for these at zero.
 _MODULI = {*nodes.NORMS, *_DISTANCES, "Abs", "Std"}
@@ -43,22 +44,24 @@ class Patches:
     """The patches, and the products of their results with a norm."""
 
     def __init__(
-        self, shown: Sequence[Node], guarded: list[Node], shifted: Collection[Node] = ()
+        self, shown: Sequence[Node], guarded: list[Node], shifted: dict[Node, Node] | None = None
     ) -> None:
         """The `shifted` are what `shifted_quotients` has found."""
-        self.shifted = shifted
+        self.shifted = shifted or {}
         known = set(filter(_is_norm, shown))
         choices = (it for it in shown if kind_of(it).name in _CHOICES and is_seen(it))
         behind = {it: _near(it) for it in choices} if known else {}
         self.poles = {it for near in behind.values() for it in near if _divisor(it)}
         patches = {it for it, near in behind.items() if not self.poles.isdisjoint(near)}
-        of_norms = {it for it, near in behind.items() if not known.isdisjoint(near)}
+        lengths = known | {it.next_functions[0][0] for it in known if kind_of(it).name in _ROOTS}
+        of_norms = {it for it, near in behind.items() if not lengths.isdisjoint(near)}
         divisors = filter(None, map(_divisor, guarded)) if of_norms else ()
         replaced = of_norms.intersection(it for each in divisors for it in _near(each, _BESIDE))
+        replaced |= _under_roots(behind, guarded)
         picked = (it for pole in self.poles for it in _near(_divisor(pole), _BESIDE))
         #: Whether a divisor is kept from its zeros, so that no pole shows the patch.
         self.has_divisor = bool(replaced) or any(kind_of(it).name in _PICKS for it in picked)
-        shifts = _shifts(shifted, guarded)
+        shifts = _shifts(self.shifted, guarded)
         behind |= {it: _near(it) for it in shifts}
         replaced |= shifts
         near = {it for choice in patches | replaced for it in behind[choice]}
@@ -73,12 +76,16 @@ class Patches:
         self.products: dict[Node, list[int]] = defaultdict(list)
         #: The nodes between those factors and their norms.
         self.vanishing: set[Node] = set()
+        #: The products of two functions of one norm. Those are even, and have no slope themselves.
+        self.even: set[Node] = set()
         patched = factors.Users(guarded).after(patches | replaced) if near else set()
         for node in filter(is_seen, patched):
             for at, factor, other in _pairs(node):
                 if other in patched and not known.isdisjoint(before := _near(factor)):
                     self.products[node].append(at)
                     self.vanishing.update(before)
+                    if _is_of_one_norm(node, known):
+                        self.even.add(node)
         self.norms = known & (near | self.vanishing) if self.products else set()
 
 
@@ -92,9 +99,9 @@ class Meetings:
         self._has_factor: Mask = False
         #: Whether a patch hides a pole, and one whose NaN also goes to a numerator.
         self._has_pole: Mask = False
-        self._has_quotient: Mask = False
-        #: Those of the shifted quotients that have run, by their norms.
-        self._divisors: dict[Node, list[Tensor]] = defaultdict(list)
+        self.has_quotient: Mask = False
+        #: Those of the shifted quotients that have run.
+        self._divisors: dict[Node, Tensor] = {}
 
     def move(self, node: Node, cotangents: Cotangents, policy: Policy) -> Mask:
         """Reads a node that has run. Returns where it is a norm or a pole whose NaN must stay."""
@@ -106,24 +113,31 @@ class Meetings:
             marks = self._used.take(node, cotangents)
             self._used.move(node, marks, cotangents, policy)
             if node in self._patches.products and marks[0] is not None:
-                self._note_product(node, marks[0])
+                # Unless the next step is flat, a patch in an even product would make it jump.
+                is_flat = node not in self._patches.even or cotangents[0] == 0
+                self._note_product(node, marks[0] & is_flat)
         kept: Mask = False
         if node in self._patches.poles:
             divisor = saved(node, FACTORS[name][-1]) if name in FACTORS else None
             zeros = roots.singular(node) if divisor is None else divisor == 0
-            if self._has_factor is not False:  # The norm of the factor has run already.
-                kept = zeros & can_move(node, zeros.device) & self._has_factor
-            found = host.any_of(zeros)
+            # If the factor is known by now, the pole keeps just the NaN that is PyTorch's own.
+            has_factor = host.any_flag([self._has_factor, self._divides_by_factor(node, zeros)])
+            if has_factor is not False:
+                kept = zeros & can_move(node, zeros.device) & has_factor & (policy.zero == 0)
+            found = host.any_of(zeros if kept is False else zeros & ~kept)
             self._has_pole = host.any_flag([self._has_pole, found])
             if node in self._patches.quotients:
-                self._has_quotient = host.any_flag([self._has_quotient, found])
+                self.has_quotient = host.any_flag([self.has_quotient, found])
         if node in self._patches.shifted:
-            divisor = saved(node, FACTORS[name][-1] if name in FACTORS else kind_of(node).saves[-1])
-            for it in self._patches.norms.intersection(_near(node.next_functions[-1][0])):
-                self._divisors[it].append(divisor)
+            self._divisors[node] = saved(node, _name_of_divisor(node))
         vanishing = self._zeros.take_added(node, cotangents)
         self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
+
+    def _divides_by_factor(self, pole: Node, zeros: Tensor) -> Mask:
+        norm = _divisor(pole)
+        marks = self._zeros.at((norm, 0)) if norm in self._patches.norms else False
+        return marks is not False and host.any_of(marks & zeros & can_move(norm, zeros.device))
 
     def _note_product(self, node: Node, marks: Tensor) -> None:
         name = kind_of(node).name
@@ -139,28 +153,50 @@ class Meetings:
         self._has_factor = host.any_flag([self._has_factor, is_factor])
         # Without a pole, PyTorch's own gradient through a modulus is finite, and so it stays.
         name = kind_of(node).name
-        has_patch = self._has_quotient if name in _DISTANCES else self._has_pole
+        has_patch = self.has_quotient if name in _DISTANCES else self._has_pole
         if name not in _MODULI:
-            shifts = [_may_be_patched(it, node) for it in self._divisors.pop(node, ())]
+            shifts = [
+                _may_be_patched(self._divisors.pop(it, None), it, node)
+                for it, norm in self._patches.shifted.items()
+                if norm is node
+            ]
             has_patch = self._patches.has_divisor or host.any_flag([has_patch, *shifts])
         with internals.without_transforms():
             is_met = self._has_factor & has_patch
         return is_met is not False and moving & is_met
 
 
-def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> set[Node]:
-    """Those whose divisor adds a constant to a norm that may be zero, as `r + (r == 0)` does."""
-    norms = {it for it in at_zero if kind_of(it).name in OPS and _is_norm(it)}
+def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> dict[Node, Node]:
+    """Those whose divisor adds a constant to a norm that may be zero, each with that norm.
 
-    def is_shifted(node: Node) -> bool:
+    The constant may be a patch, as in `r + (r == 0)` and `sqrt(squares + (squares == 0))`.
+    """
+    norms = {it: it for it in at_zero if kind_of(it).name in OPS and _is_norm(it)}
+    norms = {it.next_functions[0][0]: it for it in norms if kind_of(it).name in _ROOTS} | norms
+
+    def shifted_norm(node: Node) -> Node:
         names: list[str] = []
-        while node and node not in norms and is_seen(node) and len(names) < 2 * _BESIDE:
+        while node and is_seen(node) and len(names) < 2 * _BESIDE:
+            if node in norms and not _SHIFTS.isdisjoint(names):
+                return norms[node]
             names.append(kind_of(node).name)
             varying = [it for it, _ in node.next_functions if it is not None]
-            node = varying[0] if len(varying) == 1 and names[-1] in _AFFINE else None
-        return node in norms and not _SHIFTS.isdisjoint(names)
+            is_passed = names[-1] in _AFFINE or names[-1] in _ROOTS
+            node = varying[0] if len(varying) == 1 and is_passed else None
+        return None
 
-    return {it for it in guarded if _is_quotient(it) and is_shifted(it.next_functions[-1][0])}
+    found = {it: shifted_norm(it.next_functions[-1][0]) for it in filter(_is_quotient, guarded)}
+    return {it: norm for it, norm in found.items() if norm}
+
+
+def _under_roots(choices: Collection[Node], guarded: list[Node]) -> set[Node]:
+    """Those that replace the squares of a divisor, as in `x / where(s > 0, s, 1).sqrt()`."""
+    found = set()
+    for node in filter(_is_quotient, guarded) if choices else ():
+        root = node if kind_of(node).name in ("Rsqrt", "Pow") else node.next_functions[-1][0]
+        if kind_of(root := source_of(root)).name in (*_ROOTS, "Rsqrt"):
+            found.add(source_of(root.next_functions[0][0]))
+    return found.intersection(choices)
 
 
 def _shifts(quotients: Collection[Node], guarded: list[Node]) -> set[Node]:
@@ -179,16 +215,41 @@ def _has_two_factors(node: Node) -> bool:
     return any(factor is not other for _, factor, other in _pairs(node))
 
 
-def _may_be_patched(divisor: Tensor, norm: Node) -> Mask:
-    """Whether it is 1 somewhere, and the other elements do not show that it is just `1 + norm`."""
-    is_power = kind_of(norm).name == "Pow"
-    r = saved(norm, "self") ** roots.exponent_of(norm) if is_power else saved(norm, "result")
-    has_one = host.any_of(divisor.abs() == 1)
-    if r is None or r.numel() != divisor.numel():
+def _is_of_one_norm(node: Node, norms: set[Node]) -> bool:
+    count = itertools.count()
+    between = nodes.behind([node], lambda it: it not in norms and next(count) < _NEAR)
+    ends = {it for each in between for it, _ in each.next_functions} - {None, *between}
+    return len(ends) == 1 and ends <= norms and all(it.next_functions for it in between)
+
+
+def _name_of_divisor(quotient: Node) -> str:
+    """Of what it saves: the divisor, or else a power of that."""
+    kind = kind_of(quotient)
+    return FACTORS[kind.name][-1] if kind.name in FACTORS else kind.saves[-1]
+
+
+def _may_be_patched(divisor: Tensor | None, quotient: Node, norm: Node) -> Mask:
+    """Whether it shifts only the zeros, or is 1 somewhere and may be more than a plain `1 + norm`.
+
+    The `divisor` is None if the quotient has yet to run.
+    """
+    if divisor is None and (divisor := stored(quotient, _name_of_divisor(quotient))) is None:
+        return True
+    name, has_one = kind_of(norm).name, host.any_of(divisor.abs() == 1)
+    if (r := saved(norm, "result") if name != "Pow" else None) is None:
+        exponent = [roots.exponent_of(norm)] * (name == "Pow")
+        r = getattr(torch, name.lower())(saved(norm, "self"), *exponent)
+    if r.numel() != divisor.numel():
         return has_one
-    differs, moves = host.any_of(divisor.flatten() != r.flatten() + 1), host.any_of(r != 0)
+    divisor, r = divisor.flatten(), r.flatten()
+    sums, rounding = (r + 1, r * r + 1, (r * r + 1).sqrt()), 16 * torch.finfo(r.dtype).eps
+    ratios = (ratio for it in sums for ratio in (divisor / it, divisor * it))
+    differs = host.any_of(~torch.as_tensor(host.either(abs(it - 1) < rounding for it in ratios)))
+    shift = torch.where(r == 0, divisor, 0).sum() / (r == 0).sum()
+    is_partial = host.any_of((divisor == r) & ((r + shift / 2 - r).abs() > 0))
+    moves = host.any_of(r != 0)
     with internals.without_transforms():
-        return has_one & (differs | ~moves)
+        return is_partial | has_one & (differs | ~moves)
 
 
 def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor) -> Cotangents:
