@@ -202,6 +202,8 @@ PARTS = {
     "take": lambda x, at: np.take(x, [507]),
     "indices that are an argument": lambda x, at: x[at[1:], 7],
     "indices that are computed": lambda x, at: x[(at + 99) % 100],
+    "indices that are chosen": lambda x, at: x[np.where(at > 5, 1, at[[1, 1]])],
+    "indices that are joined": lambda x, at: x[np.stack([at[1], at[0]])],
     "take_along_axis": lambda x, at: np.take_along_axis(x, at[:1, None] + 1, 1),
 }
 

@@ -13,6 +13,7 @@ from fuse.indexing import BODIES, I, X, assert_same, numbered
 from fuse.support import new_plans
 from grad.support import CPU_HOSTS, enable_x64
 from nonan._autodiff.transforms import vjp
+from nonan._compile import gathers
 from nonan._ir.graph import Node
 from nonan._ir.ops import INPUT
 from nonan._trace.interpreter import make_graph
@@ -356,3 +357,39 @@ def test_the_advice_for_an_index_with_two_readings_gives_pytorchs():
         nonan.torch.fuse(lambda x: x[lists])(x)
     assert nonan.torch.fuse(lambda x: x[tuple(lists)])(x).equal(x[tuple(lists)])
     assert nonan.torch.fuse(lambda x: x[np.array(lists)])(x).equal(x[torch.tensor(lists)])
+
+
+SMALL_GATHERS = {
+    "rows": lambda x, k, at: x[k[at % 5 : at % 5 + 1 + at % 3]],
+    "one index": lambda x, k, at: x[k[at % 7]],
+    "columns": lambda x, k, at: x[:, [at % 4, -1]],
+    "pairs": lambda x, k, at: x[k[:2], [at % 4]],
+    "outer pairs": lambda x, k, at: x[k[:2, None], [[0, at % 4, 1]]],
+    "along an axis": lambda x, k, at: np.take_along_axis(x, k[None, at % 3 : at % 3 + 4], 0),
+    "mixed dtypes": lambda x, k, at: x[np.array([at, 3], "iu"[at % 2] + "8")],
+}
+
+
+@pytest.mark.parametrize("name", SMALL_GATHERS)
+def test_the_gradient_of_a_loop_of_gathers(name):
+    def loss(x, k):
+        return sum((SMALL_GATHERS[name](x, k, at) ** 3).sum() * at for at in range(40))
+
+    gradient = nonan.grad(loss)
+    curvature = nonan.grad(lambda x, k: gradient(x, k).sum())
+    for rows in 60, 41, 40, 400:
+        x, k = numbered((rows, 4)), np.array([3, -1, 3, 0, 17, 39, 5])
+        counts = np.zeros(x.size)
+        for at in range(40):
+            np.add.at(counts, SMALL_GATHERS[name](np.arange(x.size).reshape(x.shape), k, at), at)
+        assert_same(gradient(x, k), 3 * x**2 * counts.reshape(x.shape))
+        assert_same(curvature(x, k), 6 * x * counts.reshape(x.shape))
+
+
+def test_a_loop_of_small_gathers_makes_one_whole_array_for_its_gradient(monkeypatch):
+    made, scatter_add = [], gathers.scatter_add
+    monkeypatch.setattr(gathers, "scatter_add", lambda *it: made.append(it[0]) or scatter_add(*it))
+    gradient = nonan.grad(lambda x, k: sum((x[k[at : at + 1]] ** 2).sum() for at in range(300)))
+    x = numbered((100, 50))
+    assert_same(gradient(x, np.arange(300) % 100), 6 * x)
+    assert made == [x.shape]

@@ -142,6 +142,14 @@ def test_a_root_of_a_tie_is_judged_as_a_norm(function, expected, tied):
     np.testing.assert_array_equal(both_modes(lambda x: function(x, tied(x)), 0), [expected] * 2)
 
 
+def test_the_diagonal_of_distances_from_a_gram_matrix_cannot_move():
+    def function(x):
+        d = jnp.sqrt(jnp.maximum(x[:, None] ** 2 + x**2 - 2 * jnp.outer(x, x), 0))
+        return (unit(d * d, d) * d + jnp.where(np.eye(2, dtype=bool), d, -d)).sum()
+
+    assert_close(both_modes(function, [0, 2]), [np.float32([-6, 6])] * 2)
+
+
 def test_a_complex_modulus_that_multiplies_a_patch_gets_jaxs_own_slopes():
     def function(x):
         return jnp.real(unit(x + 0j, abs(x + 0j)) * abs(x + 0j))
@@ -165,6 +173,7 @@ def test_a_complex_modulus_that_multiplies_a_patch_gets_jaxs_own_slopes():
         (lambda x, r: jnp.where(x < 0, -1, 1) + r, 0),
         (lambda x, r: lax.stop_gradient(jnp.where(x < 0, -1.0, 1.0)) * r, 0),
         (lambda x, _: x * jnp.where(x > 0, jnp.log(x), 0), 0),
+        (lambda x, r: jax.nn.softmax(jnp.stack([x, -1.0]))[0] * r, 0),
     ],
 )
 @pytest.mark.sweep(2)

@@ -602,6 +602,69 @@ def test_ties_and_signs_that_hide_no_slope_are_cured(length, f):
         assert_close(way(protect), expected)
 
 
+def gram_distances(x):
+    lengths = squares(x)
+    return at_least_0(lengths + lengths.T - 2 * x @ x.T).sqrt()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda d: tensor([1, -1, 1]) * d,
+        lambda d: torch.where(KEPT, d, 2 - d),
+        lambda d: torch.where(d > 0, 1 / d, 0) * d.sin(),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_the_diagonal_of_distances_from_a_gram_matrix_cannot_move(f):
+    expected = gradient(lambda x: f(torch.cdist(x, x).clone().fill_diagonal_(0)).sum(), SIGNED)
+    for way in ways_to_differentiate(lambda x: f(gram_distances(x)).sum(), "written", SIGNED):
+        assert_close(way(protect), expected)
+
+
+@pytest.mark.parametrize("is_angle_first", [False, True])
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_the_logarithm_of_the_identity_quaternion_keeps_its_nan(is_angle_first):
+    def f(q):
+        q = q / q.norm()
+        steps = [lambda: squares(q[1:]).sqrt(), lambda: 2 * q[0].clamp(-1, 1).acos()]
+        order = -1 if is_angle_first else 1
+        sine, angle = [it() for it in steps[::order]][::order]
+        return (q[1:] / torch.where(sine < 1e-8, 1, sine) * angle).sum()
+
+    for way in ways_to_differentiate(f, "written", [1, 0, 0, 0]):
+        assert way(protect)[1:].isnan().all()
+
+
+def test_a_patch_leaves_the_finite_gradient_of_an_earlier_tie():
+    def f(x):
+        y = x * (1 + x[:, 1:].clamp(min=0).sqrt())
+        r = squares(y).sqrt()[:, 0]
+        return (r[:, None].sin() * torch.where(r[:, None] > 0, y / r[:, None], 0)).sum()
+
+    own, found = gradient(f, [[0, 0], [1, 0]]), gradient(protect(f), [[0, 0], [1, 0]])
+    assert found[0, 0].isnan()
+    assert_close(found[own.isfinite()], own[own.isfinite()])
+
+
+@pytest.mark.parametrize("other", [0, 1])
+def test_a_squash_beside_rows_of_length_0_or_1(other):
+    def f(x):
+        r = squares(x).sqrt()
+        return (r**2 / (1 + r**2) * x / (r + 1e-20)).sum()
+
+    assert gradient(protect(f), [[0, 0], [other, 0]])[0].tolist() == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_a_signed_angle_of_pi_keeps_its_nan_in_forward_mode():
+    def f(x):
+        angle = (-x.cos()).clamp(-1, 1).acos()
+        return torch.where(x > 0, -angle, angle).sin()
+
+    assert torch.func.jacfwd(protect(f))(tensor(0)).isnan()
+
+
 def test_charges_times_the_distances_from_points_to_themselves():
     charges = tensor([1, -1])
     found = gradient(

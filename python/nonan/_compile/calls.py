@@ -19,6 +19,7 @@ from nonan._ir.ops import (
     IN_WINDOWS,
     MATMUL,
     SCATTER_ADD,
+    SCATTER_INTO,
     Op,
 )
 from nonan._ir.shapes import Shape
@@ -49,6 +50,18 @@ def _scatter_add(node: Node, _: bool, shape: Shape, values: Any, *indices: Any) 
     from nonan.gpu._gathers import scatter_add
 
     return scatter_add(shape, values, node.params["along"], indices)
+
+
+def _scatter_into(node: Node, may_overwrite: bool, shape: Shape, total: Any, *rest: Any) -> Any:
+    (values, *indices), along = rest, node.params["along"]
+    total = total if may_overwrite else total.copy()
+    with np.errstate(all="ignore"):
+        if isinstance(values, np.ndarray) and gathers.is_sparse(shape, along, indices):
+            places, sums = gathers.sums_by_place(shape, values, along, indices)
+            total.flat[places] += sums
+        else:
+            np.add(total, _scatter_add(node, False, shape, *rest), out=total)
+    return total
 
 
 def _concatenate(node: Node, _: bool, shape: Shape, *parts: Any) -> Any:
@@ -88,6 +101,7 @@ KERNELS: dict[Op, Kernel] = {
     ADD_AT: _add_at,
     GATHER: _gather,
     SCATTER_ADD: _scatter_add,
+    SCATTER_INTO: _scatter_into,
     CONCATENATE: _concatenate,
     MATMUL: _matmul,
     BY_GROUPS: _by_groups,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonan._ir.dtypes import is_inexact
-from nonan._ir.gathers import check_indices, key_of, positions_of, span_of
+from nonan._ir.gathers import check_indices, gathered_shape, key_of, positions_of, span_of
 from nonan._ir.shapes import Shape, dense_strides
 
 Indices = Sequence[NDArray[Any]]
@@ -41,17 +41,40 @@ def scatter_add(
     shape: Shape, values: NDArray[Any], along: Sequence[int], indices: Indices
 ) -> NDArray[Any]:
     """Adds in double precision and in C order, on one thread, so that the bits never vary."""
-    check_indices(shape, along, indices)
-    wide = np.promote_types(values.dtype, np.float64) if is_inexact(values.dtype) else values.dtype
-    positions = positions_of(shape, dense_strides(shape), along, indices)
-    terms = np.broadcast_to(values, positions.shape).astype(wide, order="C", copy=False)
     with np.errstate(all="ignore"):
-        if wide == values.dtype or _SPARSE * positions.size > math.prod(shape):
-            return _totals(shape, positions, terms).astype(values.dtype, copy=False)
-        places, ranks = np.unique(positions, return_inverse=True)
+        if _wide(values) == values.dtype or not is_sparse(shape, along, indices):
+            totals = _totals(shape, *_terms(shape, values, along, indices))
+            return totals.astype(values.dtype, copy=False)
         result = np.zeros(shape, values.dtype)
-        result.reshape(-1)[places] = _totals(places.shape, ranks, terms)
+        places, sums = sums_by_place(shape, values, along, indices)
+        result.reshape(-1)[places] = sums
         return result
+
+
+def is_sparse(shape: Shape, along: Sequence[int], indices: Indices) -> bool:
+    return _SPARSE * math.prod(gathered_shape(shape, along, indices)) <= math.prod(shape)
+
+
+def sums_by_place(
+    shape: Shape, values: NDArray[Any], along: Sequence[int], indices: Indices
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The places in C order that `scatter_add` adds to, and its results there."""
+    positions, terms = _terms(shape, values, along, indices)
+    places, ranks = np.unique(positions, return_inverse=True)
+    return places, _totals(places.shape, ranks, terms).astype(values.dtype, copy=False)
+
+
+def _wide(values: NDArray[Any]) -> np.dtype[Any]:
+    return np.promote_types(values.dtype, np.float64) if is_inexact(values.dtype) else values.dtype
+
+
+def _terms(
+    shape: Shape, values: NDArray[Any], along: Sequence[int], indices: Indices
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    check_indices(shape, along, indices)
+    positions = positions_of(shape, dense_strides(shape), along, indices)
+    terms = np.broadcast_to(values, positions.shape)
+    return positions, terms.astype(_wide(values), order="C", copy=False)
 
 
 def _totals(shape: Shape, positions: NDArray[Any], terms: NDArray[Any]) -> NDArray[Any]:

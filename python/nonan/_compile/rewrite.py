@@ -8,7 +8,16 @@ from nonan._compile.order import order_of_node
 from nonan._compile.push_views import push_views
 from nonan._ir.dtypes import DType
 from nonan._ir.graph import NO_PARAMS, Graph, Node, Zeros, literal
-from nonan._ir.ops import BROADCAST, CAST, SWAP_BYTES, TABLE, VIEW
+from nonan._ir.ops import (
+    ADD_AT,
+    BROADCAST,
+    CAST,
+    SCATTER_ADD,
+    SCATTER_INTO,
+    SWAP_BYTES,
+    TABLE,
+    VIEW,
+)
 from nonan._ir.simplify import simplify
 
 
@@ -70,6 +79,10 @@ def _ordered(given: Graph, use_rules: bool) -> tuple[list[Node], list[int], list
         elif op.ufunc is np.square and node.dtype.kind == "f":
             # What `x**2` calls. As a product it has the same bits, and can join a chain.
             op, args = TABLE["multiply"], args * 2
+        elif op is ADD_AT and (part := nodes[args[1]]).op is SCATTER_ADD:
+            # A loop of small gathers must not make a whole array for the gradient of each.
+            if use_rules and params["selection"].takes_all():
+                op, args, params = SCATTER_INTO, (args[0], *part.args), part.params
         elif use_rules and (guard := op.guard):
             zeros = Zeros.EVERYWHERE if args[guard.operand] in all_zero else params.get("zeros")
             params = NO_PARAMS

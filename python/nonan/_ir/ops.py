@@ -241,6 +241,8 @@ CHAIN_PRODUCT, CHAIN_QUOTIENT = TABLE["chain_product"], TABLE["chain_quotient"]
 LITERAL, SIZE = primitive("literal", Kind.LEAF), primitive("size", Kind.LEAF)
 ADD_AT = primitive("add_at", Kind.CALL)
 GATHER, SCATTER_ADD = primitive("gather", Kind.CALL), primitive("scatter_add", Kind.CALL)
+#: What a rewrite makes of `add_at(total, scatter_add(values, *indices))`, with those operands.
+SCATTER_INTO = primitive("scatter_into", Kind.CALL)
 CONCATENATE, MATMUL = primitive("concatenate", Kind.CALL), primitive("matmul", Kind.CALL)
 #: One result of one of the CPU's states, for each group or each window.
 BY_GROUPS = primitive("by_groups", Kind.CALL, has_axes=True)

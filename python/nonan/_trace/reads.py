@@ -4,7 +4,7 @@ A loop over the parts of such an argument would otherwise hash the whole of it f
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nonan._ir import views
 from nonan._ir.gathers import gathered_shape, key_of
-from nonan._ir.ops import BROADCAST, CAST, VIEW
+from nonan._ir.ops import BROADCAST, CAST, CONCATENATE, GATHER, VIEW, WHERE
 from nonan._nonan import fingerprint
 
 if TYPE_CHECKING:
@@ -88,16 +88,27 @@ def _computed(trace: "Trace", nodes: Sequence[int], room: int) -> list[NDArray[A
         op, dtype, shape, args, numbers = fields
         if isinstance(leaf, np.ndarray):
             return np.asarray(leaf)
-        ufunc = getattr(op, "ufunc", None)
-        is_plain = op is CAST or (ufunc and ufunc.nout == 1 and ufunc is vars(np).get(op.name))
-        is_cheap = op is VIEW or op is BROADCAST or (is_plain and math.prod(shape) <= room)
-        if not is_cheap or len(known) > _MOST_OPS:
+        is_view, function = op is VIEW or op is BROADCAST, _numpys(op)
+        if not (is_view or (function and math.prod(shape) <= room)) or len(known) > _MOST_OPS:
             raise LookupError
         first, *others = map(value_of, args)
         if op is VIEW:
             return views.move_of(numbers, first.shape, shape).apply(first)
-        if op is BROADCAST:
+        if function is None:
             return np.broadcast_to(first, shape)
-        return np.asarray(ufunc(first, *others) if ufunc else first).astype(dtype)
+        return np.asarray(function(first, *others)).astype(dtype)
 
     return list(map(value_of, nodes))
+
+
+def _numpys(op: Any) -> Callable[..., Any] | None:
+    """The function of NumPy's that a recorded op stands for, if it is a plain one."""
+    if isinstance(op, tuple):  # It comes with its parameters.
+        op, params = op
+        if op is GATHER:
+            return lambda x, *at: x[key_of(x.shape, params["along"], at, np.arange)]
+        return (lambda *it: np.concatenate(it, params["axis"])) if op is CONCATENATE else None
+    if op is CAST or op is WHERE:
+        return np.where if op is WHERE else np.asarray
+    ufunc: np.ufunc | None = op.ufunc
+    return ufunc if ufunc and ufunc.nout == 1 and ufunc is vars(np).get(op.name) else None

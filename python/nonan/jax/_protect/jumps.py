@@ -18,6 +18,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from nonan._frameworks.pairs import has_diagonal
 from nonan.jax import _internals as internals
 from nonan.jax._protect import dependence, facts, walk
 from nonan.jax._protect.dependence import Traced, blank, is_zero, plus
@@ -60,11 +61,13 @@ def follow(
     """One result of an op, with what the op itself adds to the signals of its active operands."""
     name, result = eqn.primitive.name, found.value
     if name == "stop_gradient" and given[0].moves is not None:  # A mask may be made from it.
-        return found._replace(patches=jnp.where(result == 0, given[0].moves, 0))
+        return found._replace(kinks=jnp.where(result == 0, given[0].moves, 0))
     if name == "stop_gradient" or blank(result, of_integers=True) is None:
         return found
     if not walk.is_inexact(jax.typeof(result)):
         return _of_test(eqn, given, active, result, bounds)
+    if not any(active) and name in dependence.MOVES:
+        found = found._replace(kinks=_passed(eqn, [it.kinks for it in given], result))
     if (own := _of_step(eqn, given, result, found.moves) if any(active) else None) is not None:
         # The zero of a jump is no mask, and does not vanish as that of `x` does.
         names = "moves", "is_flat", "jumps"
@@ -74,6 +77,8 @@ def follow(
     elif name in ("max", "min", "clamp") and sum(active) == 1:
         x = given[active.index(True)]
         bounds_met = sum(it.value == x.value for it in given if it is not x) > 0
+        if has_diagonal(shape := jnp.shape(result)):
+            bounds_met &= ~jnp.eye(shape[-1], dtype=bool)
         ties = None if x.moves is None else blank(result) + jnp.where(bounds_met, x.moves, 0)
         found = found._replace(kinks=plus(found.kinks, ties))
     met = None if _is_linear(eqn, active) else found.jumps
@@ -135,7 +140,11 @@ def _of_test(
     """A Boolean or an integer. Its `patches` are where it may change at just this point."""
     name, x = eqn.primitive.name, given[0] if given else Traced(result)
     jumps = _passed(eqn, [it.jumps for it in given], result)
-    patches = None if any(active) else _passed(eqn, [it.patches for it in given], result)
+    patches = None
+    if not any(active):  # The kinks of a constant are the zeros of a `stop_gradient`.
+        kinks = (it.kinks for it in given if it.kinks is not None and name in _LOGIC)
+        tied = [jnp.where(x.value == given[-1].value, it, 0) for it in kinks]
+        patches = _passed(eqn, [*tied, *(it.patches for it in given)], result)
     moves = reduce(plus, (it.moves for it in itertools.compress(given, active)), None)
     if moves is None or name not in (*_LOGIC, "convert_element_type", "bitcast_convert_type"):
         return Traced(result, jumps=jumps, patches=patches)

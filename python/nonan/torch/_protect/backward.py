@@ -479,12 +479,12 @@ class _Pass:
             self._jumps.move(node, from_root, marks)
             self._slopes.move(node, cotangents, used, self._jumps.meets(node))
             kept = self._meetings and self._meetings.move(node, cotangents, self.policy)
-            if self._meetings and isinstance(kept, Tensor):
+            if isinstance(kept, Tensor):
                 found = patches.with_nans(node, found, cotangents[0], kept)
                 self._derivative.stops.append(is_kept := host.any_of(kept))
                 self._slopes.spoil(node, is_kept)
-                self._ties.let_pass(node, is_kept, must_pass=self._meetings.has_quotient)
-            found = self._ties.move(node, found, cotangents)
+                self._ties.let_pass(node, is_kept)
+            self._ties.move(node)
         if self._off_for is not None and kind.multiplies:
             own = nodes.like(gradients, nodes.run(node, cotangents))
             found = nodes.select(self._off_for, own, found)

@@ -12,11 +12,12 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
+from nonan._frameworks.pairs import has_diagonal
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import elements, host
 from nonan.torch._protect.host import Mask
-from nonan.torch._protect.nodes import FACTORS, is_seen, kind_of
+from nonan.torch._protect.nodes import BOUNDS, FACTORS, is_seen, kind_of
 from nonan.torch._protect.products import is_dense
 
 #: How many ops in a row are searched for such a difference.
@@ -76,6 +77,8 @@ def can_move(root: Node, device: torch.device) -> Mask:
             return False
         if name in ("Cdist", "EuclideanDist"):
             return _of_one_set(node, device)
+        if name in BOUNDS and has_diagonal(shape := internals.input_shape(node, 0)):
+            return torch.eye(shape[-1], dtype=torch.bool, device=device)
         is_moved = name in (*elements.RESHAPES, *elements.MOVES, *elements.LIKE_SUMS)
         is_pointwise = name in elements.KEEP_ZEROS or elements.is_pointwise(name)
         if not depth or not (is_moved or is_pointwise or name in _PRODUCTS):

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from nonan._frameworks.pairs import has_diagonal
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
 from nonan.torch._protect import flats, host, roots
@@ -83,7 +84,7 @@ class _Switch(NamedTuple):
 class _Tie(NamedTuple):
     """What is known of the result of a `clamp` or the like, with a constant bound."""
 
-    where: Any
+    where: Tensor
     version: int
     #: Whether its operand may only touch the bound, so that a root of it is like a norm.
     may_touch: Tensor | bool
@@ -197,7 +198,7 @@ class _Tangents(ZeroWins):
         known: _Known,
         probing: Policy,
         switch: _Switch,
-        is_tied: bool = False,
+        is_tied: Tensor | bool = False,
     ) -> None:
         """Under `probing`, a factor wins only if it is zero all around.
 
@@ -353,7 +354,7 @@ class _Tangents(ZeroWins):
         reached = self._probe(op, args, kwargs, varies)
         has_norm = any(known.of_norms.of(it) is not None for it in operands)
         by_norm = self._probe(op, args, kwargs, known.of_norms.of) if has_norm else None
-        is_slope = (self._is_norm or self._hides_nan) and name in ("mul", "div")
+        is_slope = (self._is_norm or self._hides_nan is not False) and name in ("mul", "div")
         plain = op(*args, **kwargs) if is_slope else None
         results = super().run(op, args, kwargs, operands)
         made = [it for it in tensors_in([results]) if _is_tracked(it)]
@@ -373,7 +374,7 @@ class _Tangents(ZeroWins):
             if (meets := self._meets_jump | self._switch.crosses) is not False:
                 it.masked_fill_(mask & meets, torch.nan)
         if plain is not None and made:
-            is_zero = made[0] == 0 if self._hides_nan else zeros[0]
+            is_zero = (made[0] == 0) & self._hides_nan | zeros[0] & self._is_norm
             known.of_norms.note(made[0], either([is_zero & plain.isnan(), *masks]))
         return results
 
@@ -443,18 +444,20 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._known.meet(it)
         if name in _SQUARES or (_PRODUCTS.fullmatch(name) and len(varying) > 1):
             self._known.note_zeros(varying)
-        is_tied = False
+        is_tied: Tensor | bool = False
         if args and isinstance(x := args[0], Tensor) and x in self._ties:
             args = [self._without_ties(name, *args[:2]), *args[1:]]
             tangents += internals.tangents(args[0])
             tied, _, may_touch = self._ties[x]
-            if is_tied := args[0] is not x and _may_hold(tied):
-                with internals.without_transforms():
-                    self._known.has_moving_zero = self._known.has_moving_zero | may_touch
+            if has_diagonal(tied.shape):
+                tied = tied.triu(1) | tied.tril(-1)
+            is_tied = args[0] is not x and _flag(tied)
+            with internals.without_transforms():
+                self._known.has_moving_zero = self._known.has_moving_zero | is_tied & may_touch
+        # Branches that do not meet may still be the same angle, as are -pi and pi.
+        may_meet = bool(_PRODUCTS.fullmatch(name)) or (name == "where" and len(varying) > 1)
         with internals.without_transforms():
-            is_met = (
-                bool(_PRODUCTS.fullmatch(name)) and switch.crosses & self._known.has_moving_zero
-            )
+            is_met = may_meet and switch.crosses & self._known.has_moving_zero
         switch = switch._replace(crosses=is_met)
         with _Tangents(tangents, self._known, self._probing(name, varying), switch, is_tied):
             results = function(*args, **kwargs)
@@ -462,7 +465,7 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._attached[results] = varying[0]
         elif name in _BOUNDS and len(varying) == 1:
             bounds = (it for it in [*args, *kwargs.values()] if it is not varying[0])
-            tied = either(varying[0] == it for it in bounds if it is not None)
+            tied = torch.as_tensor(either(varying[0] == it for it in bounds if it is not None))
             may_touch = self._known.has_lost_tangent(varying[0])
             self._ties[results] = _Tie(tied, internals.version(results), may_touch)
         return results

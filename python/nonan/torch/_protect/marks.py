@@ -58,11 +58,11 @@ class Marks:
 
     def add(self, edge: tuple[Node, int], marks: Tensor | bool) -> None:
         if edge[0] in self.from_root:
-            self._marks[edge] = self.at(edge) | marks
+            self._marks[edge] = self._marks.get(edge, False) | marks
 
-    def at(self, edge: tuple[Node, int]) -> Mask:
-        """Those that it has so far."""
-        return self._marks.get(edge, False)
+    def waiting(self, but: Collection[Node]) -> list[Tensor]:
+        """Those of the nodes that have yet to run."""
+        return tensors_in(it for (node, _), it in self._marks.items() if node not in but)
 
     def _keeps(self, source: Node, factor: Any) -> Mask:
         """Where a zero of that factor does not discard the other one."""

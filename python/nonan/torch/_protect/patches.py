@@ -4,8 +4,8 @@ A patch is a choice that replaces a quotient at its pole, or replaces the diviso
 of the values around that point, so a norm at zero keeps its NaN if it multiplies one. A comparison
 leaves no trace in the graph, so any mask may have come from the norm.
 
-The pass meets the product first, then the choice and any pole, and last the norm. Each is read
-only as it runs, since a checkpoint has put away what the others have saved.
+The pass meets the product first, then the choice and any pole, and last the norm. Behind a
+checkpoint each can be read only as it runs, and until then it is taken to be at its zero.
 """
 
 import itertools
@@ -30,9 +30,8 @@ _PICKS = "Index", "IndexSelect", "MaskedSelect"
 _SHIFTS = {"Add", "Sub", "Rsub"}
 _AFFINE = {*_SHIFTS, *KEEP_ZEROS, "Mul"}
 _ROOTS = "Sqrt", "Pow"
-_DISTANCES = "Cdist", "EuclideanDist"
 #: PyTorch has a slope of its own for these at zero.
-_MODULI = {*nodes.NORMS, *_DISTANCES, "Abs", "Std"}
+_MODULI = {*nodes.NORMS, "Cdist", "EuclideanDist", "Abs", "Std"}
 #: The ops that `Patches` must be shown.
 OPS = {*_CHOICES, *_MODULI, "Sqrt", "Pow", "Hypot", "Acos", "Acosh", "Asin"}
 _POINTWISE_PRODUCTS = "Mul", "Div", "Addcmul", "Addcdiv", "Lerp"
@@ -65,23 +64,17 @@ class Patches:
         behind |= {it: _near(it) for it in shifts}
         replaced |= shifts
         near = {it for choice in patches | replaced for it in behind[choice]}
-        #: The poles whose NaN also goes to a numerator, as in `x / r` and `x * r.rsqrt()`.
-        self.quotients = {
-            it
-            for node in near
-            if kind_of(node).name in ("Mul", "Div") and any(_pairs(node))
-            for it in self.poles.intersection(_near(node, _BESIDE))
-        }
+        self.poles |= {it for it in near if _is_times_pole(it, self.poles)}
         #: For each product, the positions of its factors that may vanish with a norm.
         self.products: dict[Node, list[int]] = defaultdict(list)
         #: The nodes between those factors and their norms.
         self.vanishing: set[Node] = set()
         #: The products of two functions of one norm. Those are even, and have no slope themselves.
         self.even: set[Node] = set()
-        patched = factors.Users(guarded).after(patches | replaced) if near else set()
-        for node in filter(is_seen, patched):
+        self.patched = factors.Users(guarded).after(patches | replaced) if near else set()
+        for node in filter(is_seen, self.patched):
             for at, factor, other in _pairs(node):
-                if other in patched and not known.isdisjoint(before := _near(factor)):
+                if other in self.patched and not known.isdisjoint(before := _near(factor)):
                     self.products[node].append(at)
                     self.vanishing.update(before)
                     if _is_of_one_norm(node, known):
@@ -96,10 +89,9 @@ class Meetings:
         """The `used` marks reach the products, and a zero that varies does not stop them."""
         self._patches, self._used = patches, used
         self._zeros = Marks(patches.vanishing, (), [], (), jumps, is_for_higher=True)
+        #: Whether a norm at zero has been a factor, and the norms that have yet to run.
         self._has_factor: Mask = False
-        #: Whether a patch hides a pole, and one whose NaN also goes to a numerator.
-        self._has_pole: Mask = False
-        self.has_quotient: Mask = False
+        self._waiting = patches.norms & patches.vanishing
         #: Those of the shifted quotients that have run.
         self._divisors: dict[Node, Tensor] = {}
 
@@ -118,26 +110,15 @@ class Meetings:
                 self._note_product(node, marks[0] & is_flat)
         kept: Mask = False
         if node in self._patches.poles:
-            divisor = saved(node, FACTORS[name][-1]) if name in FACTORS else None
+            divisor = saved(node, FACTORS[name][-1]) if name in ("Div", "Addcdiv") else None
             zeros = roots.singular(node) if divisor is None else divisor == 0
-            # If the factor is known by now, the pole keeps just the NaN that is PyTorch's own.
-            has_factor = host.any_flag([self._has_factor, self._divides_by_factor(node, zeros)])
-            if has_factor is not False:
+            if (has_factor := self._may_have_factor(zeros.device)) is not False:
                 kept = zeros & can_move(node, zeros.device) & has_factor & (policy.zero == 0)
-            found = host.any_of(zeros if kept is False else zeros & ~kept)
-            self._has_pole = host.any_flag([self._has_pole, found])
-            if node in self._patches.quotients:
-                self.has_quotient = host.any_flag([self.has_quotient, found])
         if node in self._patches.shifted:
             self._divisors[node] = saved(node, _name_of_divisor(node))
         vanishing = self._zeros.take_added(node, cotangents)
         self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
-
-    def _divides_by_factor(self, pole: Node, zeros: Tensor) -> Mask:
-        norm = _divisor(pole)
-        marks = self._zeros.at((norm, 0)) if norm in self._patches.norms else False
-        return marks is not False and host.any_of(marks & zeros & can_move(norm, zeros.device))
 
     def _note_product(self, node: Node, marks: Tensor) -> None:
         name = kind_of(node).name
@@ -146,23 +127,39 @@ class Meetings:
                 zeros = (factor == 0) & (marks if name in _POINTWISE_PRODUCTS else marks.any())
                 self._zeros.add(node.next_functions[at], any_to(zeros, list(factor.shape)))
 
+    def _may_have_factor(self, device: torch.device) -> Mask:
+        """Whether a norm at zero was a factor, or a zero factor may be on its way to one."""
+        each: list[Mask] = []
+        for node in self._waiting:
+            is_packed = bool(internals.stored(node, kind_of(node).saves)[1])
+            moving = can_move(node, device) & (is_packed or roots.singular(node))
+            each.append(host.any_of(moving) if isinstance(moving, Tensor) else moving)
+        # The zero of a patch is its own, as in the product of two unit vectors.
+        waiting = self._zeros.waiting(but=self._patches.patched)
+        is_on_its_way = host.any_flag(map(host.any_of, waiting))
+        with internals.without_transforms():
+            return self._has_factor | is_on_its_way & host.either(each)
+
     def _of_norm(self, node: Node, vanishing: Tensor | None, policy: Policy) -> Mask:
         zeros = roots.singular(node)
         moving = zeros & can_move(node, zeros.device) & (policy.zero == 0)
         is_factor = vanishing is not None and host.any_of(vanishing & moving)
         self._has_factor = host.any_flag([self._has_factor, is_factor])
-        # Without a pole, PyTorch's own gradient through a modulus is finite, and so it stays.
-        name = kind_of(node).name
-        has_patch = self.has_quotient if name in _DISTANCES else self._has_pole
-        if name not in _MODULI:
-            shifts = [
-                _may_be_patched(self._divisors.pop(it, None), it, node)
-                for it, norm in self._patches.shifted.items()
-                if norm is node
-            ]
-            has_patch = self._patches.has_divisor or host.any_flag([has_patch, *shifts])
+        self._waiting.discard(node)
+        # PyTorch's own gradient through a modulus is finite, and so it stays.
+        if kind_of(node).name in _MODULI:
+            return False
+        shifts = (
+            _may_be_patched(self._divisors.pop(it, None), it, node)
+            for it, norm in self._patches.shifted.items()
+            if norm is node
+        )
+        has_patch = self._patches.has_divisor or host.any_flag(shifts)
+        if has_patch is False:
+            return False
+        has_factor = self._may_have_factor(zeros.device)
         with internals.without_transforms():
-            is_met = self._has_factor & has_patch
+            is_met = has_factor & has_patch
         return is_met is not False and moving & is_met
 
 
@@ -211,6 +208,13 @@ def _shifts(quotients: Collection[Node], guarded: list[Node]) -> set[Node]:
     }
 
 
+def _is_times_pole(node: Node, poles: set[Node]) -> bool:
+    """Whether it is a quotient in two steps, as `x * r.rsqrt()` is."""
+    if kind_of(node).name != "Mul" or not is_seen(node):
+        return False
+    return any(source_of(factor) in poles for _, factor, _ in _pairs(node))
+
+
 def _has_two_factors(node: Node) -> bool:
     return any(factor is not other for _, factor, other in _pairs(node))
 
@@ -220,6 +224,17 @@ def _is_of_one_norm(node: Node, norms: set[Node]) -> bool:
     between = nodes.behind([node], lambda it: it not in norms and next(count) < _NEAR)
     ends = {it for each in between for it, _ in each.next_functions} - {None, *between}
     return len(ends) == 1 and ends <= norms and all(it.next_functions for it in between)
+
+
+def _is_squared(quotient: Node, norm: Node) -> bool:
+    """Whether it divides by the shifted squares of the norm, and not by a root of those."""
+    shifted = source_of(quotient.next_functions[-1][0], _AFFINE)
+    has_root = _is_root(shifted) or kind_of(quotient).name == "Rsqrt"
+    return shifted is not norm and not has_root
+
+
+def _is_root(node: Node) -> bool:
+    return kind_of(node).name in _ROOTS and _is_norm(node)
 
 
 def _name_of_divisor(quotient: Node) -> str:
@@ -242,24 +257,23 @@ def _may_be_patched(divisor: Tensor | None, quotient: Node, norm: Node) -> Mask:
     if r.numel() != divisor.numel():
         return has_one
     divisor, r = divisor.flatten(), r.flatten()
+    has_one = host.any_of((divisor.abs() == 1) & (r == 0))
     sums, rounding = (r + 1, r * r + 1, (r * r + 1).sqrt()), 16 * torch.finfo(r.dtype).eps
     ratios = (ratio for it in sums for ratio in (divisor / it, divisor * it))
     differs = host.any_of(~torch.as_tensor(host.either(abs(it - 1) < rounding for it in ratios)))
     shift = torch.where(r == 0, divisor, 0).sum() / (r == 0).sum()
     is_partial = host.any_of((divisor == r) & ((r + shift / 2 - r).abs() > 0))
-    moves = host.any_of(r != 0)
+    # Where every norm is zero, `1 + r * r` is far likelier than a patch.
+    moves, is_squared = host.any_of(r != 0), _is_squared(quotient, norm)
     with internals.without_transforms():
-        return is_partial | has_one & (differs | ~moves)
+        return is_partial | has_one & (differs | ~(moves | is_squared))
 
 
 def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor) -> Cotangents:
-    """Those of a norm, with the NaN that some of its zeros must keep."""
-    if kind_of(node).name in _DISTANCES:  # Their formulas mask a NaN at zero.
-        reached = [kept.any(-1)[..., None], kept.any(-2)[..., None]]
-    else:
-        probe = torch.zeros_like(cotangent).masked_fill(kept, torch.nan)
-        found = nodes.like(gradients, nodes.run(node, [probe]))
-        reached = [it if it is None else it.isnan() & kept.any() for it in found]
+    """Those of a norm or a pole, with the NaN that some of its zeros must keep."""
+    probe = torch.zeros_like(cotangent).masked_fill(kept, torch.nan)
+    found = nodes.like(gradients, nodes.run(node, [probe]))
+    reached = [it if it is None else it.isnan() & kept.any() for it in found]
     pairs = zip(gradients, reached, strict=True)
     return tuple(it if it is None else torch.where(mask, torch.nan, it) for it, mask in pairs)
 

@@ -17,50 +17,29 @@ from nonan.torch._protect.products import Policy
 
 class Ties:
     def __init__(self) -> None:
-        #: Whether the ties of each node are left to PyTorch, and whether they must keep a NaN.
+        #: Whether the ties of each node are left to PyTorch.
         self._passes: dict[Node, Mask] = {}
-        self._keeps: dict[Node, Mask] = {}
 
     def stop(
         self, node: Node, cotangents: Cotangents, policy: Policy
     ) -> tuple[Cotangents, Tensor | None]:
         """The cotangents to run the node on, and where a slope was stopped."""
-        if policy.is_higher_order or (is_steep := _steep_ties(node, cotangents)) is None:
+        is_bound = nodes.kind_of(node).name in nodes.BOUNDS and node is internals.inner(node)
+        if not is_bound or policy.is_higher_order or (cotangent := cotangents[0]) is None:
             return cotangents, None
-        is_steep = is_steep & (policy.zero == 0) & (self._passes.get(node, False) ^ True)
-        return (torch.where(is_steep, 0, cotangents[0]),), is_steep
+        if sum(it is not None for it, _ in node.next_functions) != 1:
+            return cotangents, None
+        is_steep = roots.ties(node) & ~cotangent.isfinite() & (policy.zero == 0)
+        is_steep = is_steep & (self._passes.get(node, False) ^ True)
+        return (torch.where(is_steep, 0, cotangent),), is_steep
 
-    def let_pass(self, root: Node, flag: Mask, must_pass: Mask = False) -> None:
-        """If so, no tie before the root stops it. With `must_pass`, nor does PyTorch's own mask."""
-        _add(self._passes, root, flag)
-        with internals.without_transforms():
-            _add(self._keeps, root, must_pass is not False and flag & must_pass)
+    def let_pass(self, root: Node, flag: Mask) -> None:
+        """If so, no tie before the root stops its slope."""
+        if flag is not False:
+            self._passes[root] = host.any_flag([self._passes.get(root, False), flag])
 
-    def move(self, node: Node, gradients: Cotangents, cotangents: Cotangents) -> Cotangents:
-        """For a node that has run. Returns its gradients."""
-        keeps = self._keeps.get(node, False)
-        for flags in self._passes, self._keeps:
-            flag = flags.pop(node, False)
-            for it, _ in node.next_functions:
-                _add(flags, it, flag)
-        if keeps is False or (is_steep := _steep_ties(node, cotangents)) is None:
-            return gradients
-        nans = torch.zeros_like(cotangents[0]).masked_fill(is_steep & keeps, torch.nan)
-        pairs = zip(gradients, nodes.like(gradients, [nans] * len(gradients)), strict=True)
-        return tuple(it if it is None else it + added for it, added in pairs)
-
-
-def _add(flags: dict[Node, Mask], node: Node, flag: Mask) -> None:
-    if flag is not False:
-        flags[node] = host.any_flag([flags.get(node, False), flag])
-
-
-def _steep_ties(node: Node, cotangents: Cotangents) -> Tensor | None:
-    """None unless the node has constant bounds."""
-    is_bound = nodes.kind_of(node).name in nodes.BOUNDS and node is internals.inner(node)
-    if not is_bound or (cotangent := cotangents[0]) is None:
-        return None
-    if sum(it is not None for it, _ in node.next_functions) != 1:
-        return None
-    found: Tensor = roots.ties(node) & ~cotangent.isfinite()
-    return found
+    def move(self, node: Node) -> None:
+        """For a node that has run."""
+        passes = self._passes.pop(node, False)
+        for it, _ in node.next_functions:
+            self.let_pass(it, passes)
