@@ -462,6 +462,7 @@ PATCHED = {
     "threshold": lambda x, r: torch.where(r > 2.5, x / r, 0) * r,
     "product first": lambda x, r: r.tanh() * x / torch.where(r == 0, 1, r),
     "rsqrt": lambda x, r: torch.where(r > 0, x * (r * r).rsqrt(), 0) * r,
+    "factor first": lambda x, r: (r * x) * torch.where(r > 0, 1 / r, 0),
     "later norm": lambda x, r: torch.where(r > 0, x / r, 0) * LENGTHS["written"](x),
     "addcmul": lambda x, r: torch.addcmul(x, torch.where(r > 0, x / r, 0), r),
     "addmm": lambda x, r: torch.addmm(x[:1], r.T, torch.where(r > 0, x / r, 0)),
@@ -634,6 +635,26 @@ def test_the_logarithm_of_the_identity_quaternion_keeps_its_nan(is_angle_first):
 
     for way in ways_to_differentiate(f, "written", [1, 0, 0, 0]):
         assert way(protect)[1:].isnan().all()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_it_has_its_slope_once_the_ratio_is_patched_with_its_limit():
+    def f(q):
+        q = q / q.norm()
+        sine, angle = squares(q[1:]).sqrt(), 2 * torch.minimum(q[0], tensor(1)).acos()
+        return (q[1:] * torch.where(sine < 1e-8, 2, angle / sine)).sum()
+
+    for way in ways_to_differentiate(f, "written", [1, 0, 0, 0]):
+        assert way(protect).tolist() == [0, 2, 2, 2]
+
+
+def test_a_sign_with_no_axes_is_told_from_a_number():
+    def slope(sign):
+        return gradient(protect(lambda x: sign(x) * (x * x).sqrt()), 0)
+
+    assert slope(lambda x: torch.where(x <= 0, -1, 1)).isnan()
+    assert slope(lambda x: torch.where(x <= 0, -1.0, 1.0)).isnan()
+    assert slope(lambda _: -1) == slope(lambda _: -1.0) == 0
 
 
 def test_a_patch_leaves_the_finite_gradient_of_an_earlier_tie():

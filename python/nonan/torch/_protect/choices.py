@@ -2,7 +2,7 @@
 
 A node saves nothing that tells whether two branches meet. So a norm at zero keeps its NaN before
 any choice between two that vary, unless it cannot leave zero, as the norm of `x[i] - x[i]` cannot.
-A product with a constant of both signs is such a choice too.
+A product with a constant of signs is such a choice too.
 """
 
 import functools
@@ -55,14 +55,16 @@ def source_of(node: Node, skipped: Collection[str] = _SCALINGS) -> Node:
 
 
 def is_sign(constant: object) -> Mask:
-    """Whether it has just the values -1 and 1, as `where(x < 0, -1, 1)` has."""
-    if not isinstance(constant, Tensor) or not is_dense(constant):
+    """Whether it has a -1, and otherwise only 1, as `where(x < 0, -1, 1)` may."""
+    if not isinstance(constant, Tensor) or not is_dense(constant) or not constant.dtype.is_signed:
         return False
-    if not constant.ndim or not constant.dtype.is_signed:
+    # A Python number is saved as a tensor too, but one that yields to any other's dtype.
+    small = torch.zeros((), dtype=torch.float16 if constant.is_floating_point() else torch.int8)
+    if constant.is_complex() or torch.result_type(small, constant) == small.dtype != constant.dtype:
         return False
-    has_other, *has = map(host.any_of, (constant.abs() != 1, constant == 1, constant == -1))
+    has_other, has_minus = host.any_of(constant.abs() != 1), host.any_of(constant == -1)
     with internals.without_transforms():
-        return ~has_other & has[0] & has[1]
+        return has_minus & ~has_other
 
 
 def can_move(root: Node, device: torch.device) -> Mask:

@@ -60,9 +60,10 @@ class Marks:
         if edge[0] in self.from_root:
             self._marks[edge] = self._marks.get(edge, False) | marks
 
-    def waiting(self, but: Collection[Node]) -> list[Tensor]:
-        """Those of the nodes that have yet to run."""
-        return tensors_in(it for (node, _), it in self._marks.items() if node not in but)
+    def waiting(self, but: Collection[Node]) -> list[tuple[Node, Tensor]]:
+        """The nodes that have marks and have yet to run, each with those."""
+        each = ((node, it) for (node, _), it in self._marks.items() if node not in but)
+        return [(node, it) for node, it in each if isinstance(it, Tensor)]
 
     def _keeps(self, source: Node, factor: Any) -> Mask:
         """Where a zero of that factor does not discard the other one."""

@@ -5,7 +5,8 @@ of the values around that point, so a norm at zero keeps its NaN if it multiplie
 leaves no trace in the graph, so any mask may have come from the norm.
 
 The pass meets the product first, then the choice and any pole, and last the norm. Behind a
-checkpoint each can be read only as it runs, and until then it is taken to be at its zero.
+checkpoint each can be read only as it runs, and until then a norm that is close by is taken
+to be at its zero.
 """
 
 import itertools
@@ -112,7 +113,7 @@ class Meetings:
         if node in self._patches.poles:
             divisor = saved(node, FACTORS[name][-1]) if name in ("Div", "Addcdiv") else None
             zeros = roots.singular(node) if divisor is None else divisor == 0
-            if (has_factor := self._may_have_factor(zeros.device)) is not False:
+            if (has_factor := self._may_have_factor(zeros.device, node)) is not False:
                 kept = zeros & can_move(node, zeros.device) & has_factor & (policy.zero == 0)
         if node in self._patches.shifted:
             self._divisors[node] = saved(node, _name_of_divisor(node))
@@ -127,16 +128,19 @@ class Meetings:
                 zeros = (factor == 0) & (marks if name in _POINTWISE_PRODUCTS else marks.any())
                 self._zeros.add(node.next_functions[at], any_to(zeros, list(factor.shape)))
 
-    def _may_have_factor(self, device: torch.device) -> Mask:
+    def _may_have_factor(self, device: torch.device, pole: Node = None) -> Mask:
         """Whether a norm at zero was a factor, or a zero factor may be on its way to one."""
-        each: list[Mask] = []
-        for node in self._waiting:
-            is_packed = bool(internals.stored(node, kind_of(node).saves)[1])
-            moving = can_move(node, device) & (is_packed or roots.singular(node))
-            each.append(host.any_of(moving) if isinstance(moving, Tensor) else moving)
         # The zero of a patch is its own, as in the product of two unit vectors.
         waiting = self._zeros.waiting(but=self._patches.patched)
-        is_on_its_way = host.any_flag(map(host.any_of, waiting))
+        beside = {*(it for it, _ in waiting), *(_near(pole, _BESIDE) if pole else ())}
+        each: list[Mask] = []
+        for node in self._waiting if waiting else ():
+            if not internals.stored(node, kind_of(node).saves)[1]:
+                each.append(host.any_of(can_move(node, device) & roots.singular(node)))
+            elif node in beside or any(_is_of_one_norm(it, {node}) for it, _ in waiting):
+                moving = can_move(node, device)
+                each.append(host.any_of(moving) if isinstance(moving, Tensor) else moving)
+        is_on_its_way = host.any_flag(host.any_of(it) for _, it in waiting)
         with internals.without_transforms():
             return self._has_factor | is_on_its_way & host.either(each)
 
