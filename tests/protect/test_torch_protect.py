@@ -657,6 +657,25 @@ def test_a_sign_with_no_axes_is_told_from_a_number():
     assert slope(lambda _: -1) == slope(lambda _: -1.0) == 0
 
 
+class Dropped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, _):
+        return None
+
+
+def test_a_norm_or_a_quotient_beside_a_patch_may_get_no_cotangent():
+    def f(x):
+        r = squares(x).sqrt()
+        unit = torch.where(r > 0, x / r, 0)
+        return (unit * (r * Dropped.apply(squares(x).sqrt() * x / (r + (r == 0))))).sum()
+
+    assert gradient(protect(f), ROWS)[1:].isfinite().all()
+
+
 def test_a_patch_leaves_the_finite_gradient_of_an_earlier_tie():
     def f(x):
         y = x * (1 + x[:, 1:].clamp(min=0).sqrt())

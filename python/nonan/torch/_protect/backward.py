@@ -22,7 +22,17 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
-from nonan.torch._protect import factors, flats, host, nodes, patches, roots, views
+from nonan.torch._protect import (
+    factors,
+    flats,
+    host,
+    nodes,
+    patches,
+    quotients,
+    roots,
+    shifts,
+    views,
+)
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.losses import Continuation
 from nonan.torch._protect.marks import Marks, with_discards
@@ -179,8 +189,8 @@ class _Pass:
         if self._patches and not any(map(questions.may_hold, self._patches.norms)):
             self._patches = None
         may_be_shifted = self._roots and not lower
-        if may_be_shifted and (shifted := patches.shifted_quotients(self._roots, protected)):
-            shown = [it for it in protected if kind_of(it).name in patches.OPS]
+        if may_be_shifted and (shifted := shifts.shifted_quotients(self._roots, protected)):
+            shown = [it for it in protected if kind_of(it).name in quotients.OPS]
             self._patches = patches.Patches(shown, protected, shifted)
         if self._roots or self._norms or self._patches:
             self._plan_marks(graph, questions, is_differentiated and not lower)
@@ -293,7 +303,7 @@ class _Pass:
             if internals.hides_its_op(node) and self._sort(node, questions):
                 candidates.append(node)
             kind = kind_of(node)
-            if kind.name in patches.OPS:
+            if kind.name in quotients.OPS:
                 shown.append(node)
             if kind.is_opaque:
                 _warn_if_unguarded(node)

@@ -11,7 +11,7 @@ to be at its zero.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -20,24 +20,26 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots
 from nonan.torch._protect.choices import can_move, source_of
-from nonan.torch._protect.elements import KEEP_ZEROS, stored
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, any_to
 from nonan.torch._protect.nodes import FACTORS, Cotangents, is_seen, kind_of
 from nonan.torch._protect.products import Policy, is_dense, tensors_in
+from nonan.torch._protect.quotients import (
+    BESIDE,
+    CHOICES,
+    MODULI,
+    NEAR,
+    ROOTS,
+    divisor_of,
+    is_norm,
+    is_quotient,
+    nearby,
+    pairs_of,
+)
+from nonan.torch._protect.shifts import may_be_patched, name_of_divisor, patches_of_shifts
 
-_CHOICES = "Where", "IndexPut", "NanToNum", "MaskedFill", "MaskedScatter"
 _PICKS = "Index", "IndexSelect", "MaskedSelect"
-_SHIFTS = {"Add", "Sub", "Rsub"}
-_AFFINE = {*_SHIFTS, *KEEP_ZEROS, "Mul"}
-_ROOTS = "Sqrt", "Pow"
-#: PyTorch has a slope of its own for these at zero.
-_MODULI = {*nodes.NORMS, "Cdist", "EuclideanDist", "Abs", "Std"}
-#: The ops that `Patches` must be shown.
-OPS = {*_CHOICES, *_MODULI, "Sqrt", "Pow", "Hypot", "Acos", "Acosh", "Asin"}
 _POINTWISE_PRODUCTS = "Mul", "Div", "Addcmul", "Addcdiv", "Lerp"
-#: How many nodes are searched behind a choice or a factor, and behind a divisor for its choice.
-_NEAR, _BESIDE = 32, 4
 
 
 class Patches:
@@ -48,21 +50,21 @@ class Patches:
     ) -> None:
         """The `shifted` are what `shifted_quotients` has found."""
         self.shifted = shifted or {}
-        known = set(filter(_is_norm, shown))
-        choices = (it for it in shown if kind_of(it).name in _CHOICES and is_seen(it))
-        behind = {it: _near(it) for it in choices} if known else {}
-        self.poles = {it for near in behind.values() for it in near if _divisor(it)}
+        known = set(filter(is_norm, shown))
+        choices = (it for it in shown if kind_of(it).name in CHOICES and is_seen(it))
+        behind = {it: nearby(it) for it in choices} if known else {}
+        self.poles = {it for near in behind.values() for it in near if divisor_of(it)}
         patches = {it for it, near in behind.items() if not self.poles.isdisjoint(near)}
-        lengths = known | {it.next_functions[0][0] for it in known if kind_of(it).name in _ROOTS}
+        lengths = known | {it.next_functions[0][0] for it in known if kind_of(it).name in ROOTS}
         of_norms = {it for it, near in behind.items() if not lengths.isdisjoint(near)}
-        divisors = filter(None, map(_divisor, guarded)) if of_norms else ()
-        replaced = of_norms.intersection(it for each in divisors for it in _near(each, _BESIDE))
+        divisors = filter(None, map(divisor_of, guarded)) if of_norms else ()
+        replaced = of_norms.intersection(it for each in divisors for it in nearby(each, BESIDE))
         replaced |= _under_roots(behind, guarded)
-        picked = (it for pole in self.poles for it in _near(_divisor(pole), _BESIDE))
+        picked = (it for pole in self.poles for it in nearby(divisor_of(pole), BESIDE))
         #: Whether a divisor is kept from its zeros, so that no pole shows the patch.
         self.has_divisor = bool(replaced) or any(kind_of(it).name in _PICKS for it in picked)
-        shifts = _shifts(self.shifted, guarded)
-        behind |= {it: _near(it) for it in shifts}
+        shifts = patches_of_shifts(self.shifted, guarded)
+        behind |= {it: nearby(it) for it in shifts}
         replaced |= shifts
         near = {it for choice in patches | replaced for it in behind[choice]}
         self.poles |= {it for it in near if _is_times_pole(it, self.poles)}
@@ -74,8 +76,8 @@ class Patches:
         self.even: set[Node] = set()
         self.patched = factors.Users(guarded).after(patches | replaced) if near else set()
         for node in filter(is_seen, self.patched):
-            for at, factor, other in _pairs(node):
-                if other in self.patched and not known.isdisjoint(before := _near(factor)):
+            for at, factor, other in pairs_of(node):
+                if other in self.patched and not known.isdisjoint(before := nearby(factor)):
                     self.products[node].append(at)
                     self.vanishing.update(before)
                     if _is_of_one_norm(node, known):
@@ -98,6 +100,7 @@ class Meetings:
 
     def move(self, node: Node, cotangents: Cotangents, policy: Policy) -> Mask:
         """Reads a node that has run. Returns where it is a norm or a pole whose NaN must stay."""
+        self._waiting.discard(node)
         is_given = bool(cotangents) and cotangents[0] is not None
         if not is_given or not all(map(is_dense, tensors_in(cotangents))):
             return False
@@ -116,7 +119,7 @@ class Meetings:
             if (has_factor := self._may_have_factor(zeros.device, node)) is not False:
                 kept = zeros & can_move(node, zeros.device) & has_factor & (policy.zero == 0)
         if node in self._patches.shifted:
-            self._divisors[node] = saved(node, _name_of_divisor(node))
+            self._divisors[node] = saved(node, name_of_divisor(node))
         vanishing = self._zeros.take_added(node, cotangents)
         self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
@@ -132,9 +135,11 @@ class Meetings:
         """Whether a norm at zero was a factor, or a zero factor may be on its way to one."""
         # The zero of a patch is its own, as in the product of two unit vectors.
         waiting = self._zeros.waiting(but=self._patches.patched)
-        beside = {*(it for it, _ in waiting), *(_near(pole, _BESIDE) if pole else ())}
+        beside = {*(it for it, _ in waiting), *(nearby(pole, BESIDE) if pole else ())}
         each: list[Mask] = []
-        for node in self._waiting if waiting else ():
+        for node in dict.fromkeys(it for each, _ in waiting for it in nearby(each)):
+            if node not in self._waiting:
+                continue
             if not internals.stored(node, kind_of(node).saves)[1]:
                 each.append(host.any_of(can_move(node, device) & roots.singular(node)))
             elif node in beside or any(_is_of_one_norm(it, {node}) for it, _ in waiting):
@@ -149,12 +154,11 @@ class Meetings:
         moving = zeros & can_move(node, zeros.device) & (policy.zero == 0)
         is_factor = vanishing is not None and host.any_of(vanishing & moving)
         self._has_factor = host.any_flag([self._has_factor, is_factor])
-        self._waiting.discard(node)
         # PyTorch's own gradient through a modulus is finite, and so it stays.
-        if kind_of(node).name in _MODULI:
+        if kind_of(node).name in MODULI:
             return False
         shifts = (
-            _may_be_patched(self._divisors.pop(it, None), it, node)
+            may_be_patched(self._divisors.pop(it, None), it, node)
             for it, norm in self._patches.shifted.items()
             if norm is node
         )
@@ -167,110 +171,28 @@ class Meetings:
         return is_met is not False and moving & is_met
 
 
-def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> dict[Node, Node]:
-    """Those whose divisor adds a constant to a norm that may be zero, each with that norm.
-
-    The constant may be a patch, as in `r + (r == 0)` and `sqrt(squares + (squares == 0))`.
-    """
-    norms = {it: it for it in at_zero if kind_of(it).name in OPS and _is_norm(it)}
-    norms = {it.next_functions[0][0]: it for it in norms if kind_of(it).name in _ROOTS} | norms
-
-    def shifted_norm(node: Node) -> Node:
-        names: list[str] = []
-        while node and is_seen(node) and len(names) < 2 * _BESIDE:
-            if node in norms and not _SHIFTS.isdisjoint(names):
-                return norms[node]
-            names.append(kind_of(node).name)
-            varying = [it for it, _ in node.next_functions if it is not None]
-            is_passed = names[-1] in _AFFINE or names[-1] in _ROOTS
-            node = varying[0] if len(varying) == 1 and is_passed else None
-        return None
-
-    found = {it: shifted_norm(it.next_functions[-1][0]) for it in filter(_is_quotient, guarded)}
-    return {it: norm for it, norm in found.items() if norm}
-
-
 def _under_roots(choices: Collection[Node], guarded: list[Node]) -> set[Node]:
     """Those that replace the squares of a divisor, as in `x / where(s > 0, s, 1).sqrt()`."""
     found = set()
-    for node in filter(_is_quotient, guarded) if choices else ():
+    for node in filter(is_quotient, guarded) if choices else ():
         root = node if kind_of(node).name in ("Rsqrt", "Pow") else node.next_functions[-1][0]
-        if kind_of(root := source_of(root)).name in (*_ROOTS, "Rsqrt"):
+        if kind_of(root := source_of(root)).name in (*ROOTS, "Rsqrt"):
             found.add(source_of(root.next_functions[0][0]))
     return found.intersection(choices)
-
-
-def _shifts(quotients: Collection[Node], guarded: list[Node]) -> set[Node]:
-    """Their patches: each itself, or beside a product its divisor. `r / (1 + r)` alone is safe."""
-    if not quotients:  # As on clean data, where the graph need not be searched.
-        return set()
-    products = {it for it in guarded if kind_of(it).name == "Mul" and _has_two_factors(it)}
-    multiplied = {it for product in products for it in _near(product, _BESIDE)}
-    return {
-        it.next_functions[-1][0] if it in multiplied or products & {*_near(it, _BESIDE)} else it
-        for it in quotients
-    }
 
 
 def _is_times_pole(node: Node, poles: set[Node]) -> bool:
     """Whether it is a quotient in two steps, as `x * r.rsqrt()` is."""
     if kind_of(node).name != "Mul" or not is_seen(node):
         return False
-    return any(source_of(factor) in poles for _, factor, _ in _pairs(node))
-
-
-def _has_two_factors(node: Node) -> bool:
-    return any(factor is not other for _, factor, other in _pairs(node))
+    return any(source_of(factor) in poles for _, factor, _ in pairs_of(node))
 
 
 def _is_of_one_norm(node: Node, norms: set[Node]) -> bool:
     count = itertools.count()
-    between = nodes.behind([node], lambda it: it not in norms and next(count) < _NEAR)
+    between = nodes.behind([node], lambda it: it not in norms and next(count) < NEAR)
     ends = {it for each in between for it, _ in each.next_functions} - {None, *between}
     return len(ends) == 1 and ends <= norms and all(it.next_functions for it in between)
-
-
-def _is_squared(quotient: Node, norm: Node) -> bool:
-    """Whether it divides by the shifted squares of the norm, and not by a root of those."""
-    shifted = source_of(quotient.next_functions[-1][0], _AFFINE)
-    has_root = _is_root(shifted) or kind_of(quotient).name == "Rsqrt"
-    return shifted is not norm and not has_root
-
-
-def _is_root(node: Node) -> bool:
-    return kind_of(node).name in _ROOTS and _is_norm(node)
-
-
-def _name_of_divisor(quotient: Node) -> str:
-    """Of what it saves: the divisor, or else a power of that."""
-    kind = kind_of(quotient)
-    return FACTORS[kind.name][-1] if kind.name in FACTORS else kind.saves[-1]
-
-
-def _may_be_patched(divisor: Tensor | None, quotient: Node, norm: Node) -> Mask:
-    """Whether it shifts only the zeros, or is 1 somewhere and may be more than a plain `1 + norm`.
-
-    The `divisor` is None if the quotient has yet to run.
-    """
-    if divisor is None and (divisor := stored(quotient, _name_of_divisor(quotient))) is None:
-        return True
-    name, has_one = kind_of(norm).name, host.any_of(divisor.abs() == 1)
-    if (r := saved(norm, "result") if name != "Pow" else None) is None:
-        exponent = [roots.exponent_of(norm)] * (name == "Pow")
-        r = getattr(torch, name.lower())(saved(norm, "self"), *exponent)
-    if r.numel() != divisor.numel():
-        return has_one
-    divisor, r = divisor.flatten(), r.flatten()
-    has_one = host.any_of((divisor.abs() == 1) & (r == 0))
-    sums, rounding = (r + 1, r * r + 1, (r * r + 1).sqrt()), 16 * torch.finfo(r.dtype).eps
-    ratios = (ratio for it in sums for ratio in (divisor / it, divisor * it))
-    differs = host.any_of(~torch.as_tensor(host.either(abs(it - 1) < rounding for it in ratios)))
-    shift = torch.where(r == 0, divisor, 0).sum() / (r == 0).sum()
-    is_partial = host.any_of((divisor == r) & ((r + shift / 2 - r).abs() > 0))
-    # Where every norm is zero, `1 + r * r` is far likelier than a patch.
-    moves, is_squared = host.any_of(r != 0), _is_squared(quotient, norm)
-    with internals.without_transforms():
-        return is_partial | has_one & (differs | ~(moves | is_squared))
 
 
 def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor) -> Cotangents:
@@ -280,37 +202,3 @@ def with_nans(node: Node, gradients: Cotangents, cotangent: Tensor, kept: Tensor
     reached = [it if it is None else it.isnan() & kept.any() for it in found]
     pairs = zip(gradients, reached, strict=True)
     return tuple(it if it is None else torch.where(mask, torch.nan, it) for it, mask in pairs)
-
-
-def _pairs(node: Node) -> Iterator[tuple[int, Node, Node]]:
-    """Each factor of a product, with its position and the other one. A divisor is no factor."""
-    name = kind_of(node).name
-    each = zip(FACTORS.get(name, ()), node.next_functions, strict=False)
-    varying = [(at, it) for at, (factor, (it, _)) in enumerate(each) if factor and it]
-    for (at, factor), (_, other) in itertools.permutations(varying, 2):
-        if name not in ("Div", "Addcdiv") or at < len(node.next_functions) - 1:
-            yield at, factor, other
-
-
-def _is_quotient(node: Node) -> bool:
-    if (name := kind_of(node).name) == "Pow":
-        exponent = roots.exponent_of(node)
-        return isinstance(exponent, int | float) and exponent < 0 and is_seen(node)
-    return name in ("Div", "Addcdiv", "Reciprocal", "Rsqrt") and is_seen(node)
-
-
-def _divisor(node: Node) -> Node:
-    """The operand that it divides by, if that varies."""
-    return node.next_functions[-1][0] if _is_quotient(node) and roots.is_root(node) else None
-
-
-def _is_norm(node: Node) -> bool:
-    if (name := kind_of(node).name) == "Pow":
-        exponent = roots.exponent_of(node)
-        return isinstance(exponent, float) and 0 < exponent < 1 and is_seen(node)
-    return name not in _CHOICES and is_seen(node)
-
-
-def _near(start: Node, most: int = _NEAR) -> list[Node]:
-    count = itertools.count()
-    return nodes.behind([start], lambda _: next(count) < most)
