@@ -150,6 +150,13 @@ def test_the_diagonal_of_distances_from_a_gram_matrix_cannot_move():
     assert_close(both_modes(function, [0, 2]), [np.float32([-6, 6])] * 2)
 
 
+def test_that_of_another_square_matrix_can():
+    def function(x):
+        return (jnp.sign(x) * TIED[0](x)).sum()
+
+    assert np.isnan(np.array(both_modes(function, [[0, 1], [2, 3]]))[:, 0, 0]).all()
+
+
 def test_a_complex_modulus_that_multiplies_a_patch_gets_jaxs_own_slopes():
     def function(x):
         return jnp.real(unit(x + 0j, abs(x + 0j)) * abs(x + 0j))

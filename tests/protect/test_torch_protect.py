@@ -623,6 +623,15 @@ def test_the_diagonal_of_distances_from_a_gram_matrix_cannot_move(f):
         assert_close(way(protect), expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_that_of_another_square_matrix_can():
+    def f(x):
+        return torch.where(x < 0, -(r := at_least_0(x * x).sqrt()), r).sum()
+
+    for way in ways_to_differentiate(f, "written", [[0, 1], [2, 3]]):
+        assert way(protect)[0, 0].isnan()
+
+
 @pytest.mark.parametrize("is_angle_first", [False, True])
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
 def test_the_logarithm_of_the_identity_quaternion_keeps_its_nan(is_angle_first):

@@ -18,7 +18,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from nonan._frameworks.pairs import has_diagonal
+from nonan._frameworks.pairs import has_constant_diagonal, is_square
 from nonan.jax import _internals as internals
 from nonan.jax._protect import dependence, facts, walk
 from nonan.jax._protect.dependence import Traced, blank, is_zero, plus
@@ -77,8 +77,9 @@ def follow(
     elif name in ("max", "min", "clamp") and sum(active) == 1:
         x = given[active.index(True)]
         bounds_met = sum(it.value == x.value for it in given if it is not x) > 0
-        if has_diagonal(shape := jnp.shape(result)):
-            bounds_met &= ~jnp.eye(shape[-1], dtype=bool)
+        if is_square(shape := jnp.shape(result)):
+            are_pairs = has_constant_diagonal(result, float(jnp.finfo(result.dtype).eps))
+            bounds_met &= ~(jnp.eye(shape[-1], dtype=bool) & are_pairs)
         ties = None if x.moves is None else blank(result) + jnp.where(bounds_met, x.moves, 0)
         found = found._replace(kinks=plus(found.kinks, ties))
     met = None if _is_linear(eqn, active) else found.jumps

@@ -6,18 +6,19 @@ A product with a constant of signs is such a choice too.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
-from nonan._frameworks.pairs import has_diagonal
+from nonan._frameworks.pairs import is_square
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import elements, host
 from nonan.torch._protect.host import Mask
-from nonan.torch._protect.nodes import BOUNDS, FACTORS, is_seen, kind_of
+from nonan.torch._protect.nodes import BOUNDS, FACTORS, behind, is_seen, kind_of
 from nonan.torch._protect.products import is_dense
 
 #: How many ops in a row are searched for such a difference.
@@ -79,7 +80,7 @@ def can_move(root: Node, device: torch.device) -> Mask:
             return False
         if name in ("Cdist", "EuclideanDist"):
             return _of_one_set(node, device)
-        if name in BOUNDS and has_diagonal(shape := internals.input_shape(node, 0)):
+        if name in BOUNDS and is_square(shape := internals.input_shape(node, 0)) and _is_gram(node):
             return torch.eye(shape[-1], dtype=torch.bool, device=device)
         is_moved = name in (*elements.RESHAPES, *elements.MOVES, *elements.LIKE_SUMS)
         is_pointwise = name in elements.KEEP_ZEROS or elements.is_pointwise(name)
@@ -98,6 +99,17 @@ def can_move(root: Node, device: torch.device) -> Mask:
 
     found = still(root, _DEPTH)
     return ~found if isinstance(found, Tensor) else not found
+
+
+def _is_gram(node: Node) -> bool:
+    """Whether it closely follows the product of a matrix with itself."""
+    count = itertools.count()
+    for it in behind([node], lambda _: next(count) < _DEPTH):
+        if kind_of(it).name in ("Mm", "Bmm", "Addmm", "Baddbmm"):
+            first, second = (source_of(factor) for factor, _ in it.next_functions[-2:])
+            if first is second is not None:
+                return True
+    return False
 
 
 def _both(x: Mask, y: Mask) -> Mask:

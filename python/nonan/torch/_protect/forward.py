@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from nonan._frameworks.pairs import has_diagonal
+from nonan._frameworks.pairs import has_constant_diagonal, is_square
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
 from nonan.torch._protect import flats, host, roots
@@ -449,8 +449,9 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args = [self._without_ties(name, *args[:2]), *args[1:]]
             tangents += internals.tangents(args[0])
             tied, _, may_touch = self._ties[x]
-            if has_diagonal(tied.shape):
-                tied = tied.triu(1) | tied.tril(-1)
+            if args[0] is not x and is_square(tied.shape):
+                are_pairs = has_constant_diagonal(x.detach(), torch.finfo(x.dtype).eps)
+                tied = tied.triu(1) | tied.tril(-1) | tied & ~are_pairs
             is_tied = args[0] is not x and _flag(tied)
             with internals.without_transforms():
                 self._known.has_moving_zero = self._known.has_moving_zero | is_tied & may_touch
