@@ -66,7 +66,7 @@ def kinds_of_sites(function):
         lambda x: lax.map(lambda it: (2 * jnp.floor(it) + 1) * jnp.sqrt(it * it), x[None])[0],
     ],
 )
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(8)
 def test_no_slope_is_invented(function):
     assert not np.isfinite(both_modes(function, 0)).any()
 
@@ -111,7 +111,7 @@ def unit(x, r):
         lambda x, r: jnp.where(lax.stop_gradient(r) > 0, x / r, 0) * r,
     ],
 )
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(8)
 def test_a_norm_keeps_its_nan_beside_a_comparison_that_switches(function):
     assert np.isnan(both_modes(lambda x: function(x, modulus(x)), 0)).all()
 
@@ -183,7 +183,7 @@ def test_a_complex_modulus_that_multiplies_a_patch_gets_jaxs_own_slopes():
         (lambda x, r: jax.nn.softmax(jnp.stack([x, -1.0]))[0] * r, 0),
     ],
 )
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(4)
 def test_a_comparison_that_hides_no_slope_is_held_fixed(function, expected):
     assert_close(both_modes(lambda x: function(x, modulus(x)), 0), [np.float32(expected)] * 2)
 
@@ -196,6 +196,7 @@ def test_a_comparison_that_hides_no_slope_is_held_fixed(function, expected):
         lambda x: x[np.int32([0, 0, 1])] + np.zeros(3, "f4") - x[np.int32([0, 1, 0])],
     ],
 )
+@pytest.mark.sweep(3)
 def test_a_distance_from_a_point_to_itself_cannot_move(differences):
     def function(x):
         r = modulus(d := differences(x))
@@ -316,7 +317,7 @@ def test_a_true_zero_before_a_pole_wins(probabilities):
         (lambda x: jax.nn.leaky_relu(jax.nn.elu(2 * jnp.sqrt(x * x))).sum(), [0, 2], [0, 2]),
     ],
 )
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(6)
 def test_what_is_discarded_or_constant_or_a_norm_is_cured(function, x, expected):
     assert_close(both_modes(function, x), [np.float32(expected)] * 2)
 

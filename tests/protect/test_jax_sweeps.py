@@ -20,6 +20,7 @@ TESTS = Path(__file__).parents[1]
         ("reduce_window", "forward"),
     ],
 )
+@pytest.mark.sweep(3)
 def test_a_primitive_has_the_three_properties(name, mode):
     assert jax_primitives.check(name, mode) == []
 

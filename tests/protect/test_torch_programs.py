@@ -173,6 +173,7 @@ ACROSS = {
 @pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")  # Dynamo reads it
 @pytest.mark.parametrize("name", ACROSS)
 @pytest.mark.parametrize("kind", ["compiled", "checkpoint"])
+@pytest.mark.sweep(3)
 def test_a_jump_is_seen_across_the_edge_of_a_region(kind, name, compiled):
     def region(f):
         return compiled(f) if kind == "compiled" else partial(checkpoint, f, use_reentrant=True)
