@@ -80,7 +80,7 @@ def _computed(trace: "Trace", nodes: Sequence[int], room: int) -> list[NDArray[A
 
     def value_of(node: int) -> Any:
         if node not in known:
-            known[node] = None
+            known[node] = None  # It counts towards the limit while its operands are found.
             known[node] = compute(*trace.node_at(node))
         return known[node]
 

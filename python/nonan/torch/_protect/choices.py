@@ -6,7 +6,6 @@ A product with a constant of signs is such a choice too.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Collection
 
@@ -18,8 +17,9 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import elements, host
 from nonan.torch._protect.host import Mask
-from nonan.torch._protect.nodes import BOUNDS, FACTORS, behind, is_seen, kind_of
+from nonan.torch._protect.nodes import BOUNDS, FACTORS, is_seen, kind_of
 from nonan.torch._protect.products import is_dense
+from nonan.torch._protect.quotients import nearby
 
 #: How many ops in a row are searched for such a difference.
 _DEPTH = 24
@@ -103,8 +103,7 @@ def can_move(root: Node, device: torch.device) -> Mask:
 
 def _is_gram(node: Node) -> bool:
     """Whether it closely follows the product of a matrix with itself."""
-    count = itertools.count()
-    for it in behind([node], lambda _: next(count) < _DEPTH):
+    for it in nearby(node, _DEPTH):
         if kind_of(it).name in ("Mm", "Bmm", "Addmm", "Baddbmm"):
             first, second = (source_of(factor) for factor, _ in it.next_functions[-2:])
             if first is second is not None:

@@ -92,12 +92,12 @@ def may_be_patched(divisor: Tensor | None, quotient: Node, norm: Node) -> Mask:
     """
     if divisor is None and (divisor := stored(quotient, name_of_divisor(quotient))) is None:
         return True
-    name, has_one = kind_of(norm).name, host.any_of(divisor.abs() == 1)
+    name = kind_of(norm).name
     if (r := saved(norm, "result") if name != "Pow" else None) is None:
         exponent = [roots.exponent_of(norm)] * (name == "Pow")
         r = getattr(torch, name.lower())(saved(norm, "self"), *exponent)
     if r.numel() != divisor.numel():
-        return has_one
+        return host.any_of(divisor.abs() == 1)
     divisor, r = divisor.flatten(), r.flatten()
     has_one = host.any_of((divisor.abs() == 1) & (r == 0))
     sums, rounding = (r + 1, r * r + 1, (r * r + 1).sqrt()), 16 * torch.finfo(r.dtype).eps
