@@ -475,6 +475,9 @@ PATCHED = {
     "blended divisor": lambda x, r: 1 / (r * (r > 0) + (r <= 0)) * x * r.sin(),
     "detached mask": lambda x, r: x / (r + (r.detach() == 0)) * r.sin(),
     "small shift": lambda x, r: x / (r + 1e-6 * (r == 0)) * r.sin(),
+    "shifted square": lambda x, r: x * r * r / (r * r + (r == 0)),
+    "slightly shifted square": lambda x, r: x * r * r / (r**2 + 1e-6 * (r == 0)),
+    "soft length": lambda x, r: r / (1 + r) * torch.where(r > 0, x / r, 0),
     "safe squares": lambda x, r: x / torch.where((s := squares(x)) > 0, s, 1).sqrt() * r,
 }
 ROWS, KEPT = [[0, 0], [3, 4], [1, 2]], torch.tensor([[False], [True], [False]])
@@ -538,6 +541,8 @@ def test_a_shifted_divisor_where_every_norm_is_zero(length):
     assert slope(lambda x, r: x * (r.sin() / (r + (r == 0)))).isnan().all()
     assert slope(lambda x, r: x * r.sin() / (r + (r == 0))).isnan().all()
     assert slope(lambda x, r: x * (r * (1 / (r + (r == 0))))).isnan().all()
+    assert slope(lambda x, r: x * r * r / (r * r + (r == 0))).isnan().all()
+    assert slope(lambda x, r: x * r * r / (r**2 + (r == 0))).isnan().all()
     assert slope(lambda x, r: r / (1 + r) + (r + r * r) / (1 + r)).tolist() == [0, 0]
     assert slope(lambda x, r: r * (1 / (1 + r))).tolist() == [0, 0]
     assert slope(lambda x, r: (1 + x) * (r / (1 + r))).tolist() == [0, 0]
@@ -696,13 +701,13 @@ def test_a_patch_leaves_the_finite_gradient_of_an_earlier_tie():
     assert_close(found[own.isfinite()], own[own.isfinite()])
 
 
-@pytest.mark.parametrize("other", [0, 1])
-def test_a_squash_beside_rows_of_length_0_or_1(other):
+def test_a_squash_is_cured_once_a_row_shows_that_its_shift_is_no_patch():
     def f(x):
         r = squares(x).sqrt()
         return (r**2 / (1 + r**2) * x / (r + 1e-20)).sum()
 
-    assert gradient(protect(f), [[0, 0], [other, 0]])[0].tolist() == [0, 0]
+    assert gradient(protect(f), [[0, 0], [1, 0]])[0].tolist() == [0, 0]
+    assert gradient(protect(f), [[0, 0], [0, 0]]).isnan().all()
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")

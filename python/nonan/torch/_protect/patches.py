@@ -63,6 +63,9 @@ class Patches:
         picked = (it for pole in self.poles for it in nearby(divisor_of(pole), BESIDE))
         #: Whether a divisor is kept from its zeros, so that no pole shows the patch.
         self.has_divisor = bool(replaced) or any(kind_of(it).name in _PICKS for it in picked)
+        users = factors.Users(guarded) if patches or replaced or self.shifted else None
+        #: What follows from a choice. A shift may yet turn out to be no patch.
+        self.chosen = users.after(patches | replaced) if users else set()
         shifts = patches_of_shifts(self.shifted, guarded)
         behind |= {it: nearby(it) for it in shifts}
         replaced |= shifts
@@ -74,10 +77,10 @@ class Patches:
         self.vanishing: set[Node] = set()
         #: The products of two functions of one norm. Those are even, and have no slope themselves.
         self.even: set[Node] = set()
-        self.patched = factors.Users(guarded).after(patches | replaced) if near else set()
-        for node in filter(is_seen, self.patched):
+        patched = self.chosen | users.after(shifts) if users else set()
+        for node in filter(is_seen, patched):
             for at, factor, other in pairs_of(node):
-                if other in self.patched and not known.isdisjoint(before := nearby(factor)):
+                if other in patched and not known.isdisjoint(before := nearby(factor)):
                     self.products[node].append(at)
                     self.vanishing.update(before)
                     if _is_of_one_norm(node, known):
@@ -134,7 +137,7 @@ class Meetings:
     def _may_have_factor(self, device: torch.device, pole: Node = None) -> Mask:
         """Whether a norm at zero was a factor, or a zero factor may be on its way to one."""
         # The zero of a patch is its own, as in the product of two unit vectors.
-        waiting = self._zeros.waiting(but=self._patches.patched)
+        waiting = self._zeros.waiting(but=self._patches.chosen)
         beside = {*(it for it, _ in waiting), *(nearby(pole, BESIDE) if pole else ())}
         each: list[Mask] = []
         for node in dict.fromkeys(it for each, _ in waiting for it in nearby(each)):

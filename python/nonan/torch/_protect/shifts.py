@@ -11,7 +11,6 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import host, roots
-from nonan.torch._protect.choices import source_of
 from nonan.torch._protect.elements import KEEP_ZEROS, stored
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.nodes import FACTORS, is_seen, kind_of
@@ -43,9 +42,9 @@ def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> dict[No
             if node in norms and not _SHIFTS.isdisjoint(names):
                 return norms[node]
             names.append(kind_of(node).name)
-            varying = [it for it, _ in node.next_functions if it is not None]
+            varying = {it for it, _ in node.next_functions if it is not None}
             is_passed = names[-1] in _AFFINE or names[-1] in ROOTS
-            node = varying[0] if len(varying) == 1 and is_passed else None
+            node = varying.pop() if len(varying) == 1 and is_passed else None
         return None
 
     found = {it: shifted_norm(it.next_functions[-1][0]) for it in filter(is_quotient, guarded)}
@@ -66,17 +65,6 @@ def patches_of_shifts(quotients: Collection[Node], guarded: list[Node]) -> set[N
 
 def _has_two_factors(node: Node) -> bool:
     return any(factor is not other for _, factor, other in pairs_of(node))
-
-
-def _is_squared(quotient: Node, norm: Node) -> bool:
-    """Whether it divides by the shifted squares of the norm, and not by a root of those."""
-    shifted = source_of(quotient.next_functions[-1][0], _AFFINE)
-    has_root = _is_root(shifted) or kind_of(quotient).name == "Rsqrt"
-    return shifted is not norm and not has_root
-
-
-def _is_root(node: Node) -> bool:
-    return kind_of(node).name in ROOTS and is_norm(node)
 
 
 def name_of_divisor(quotient: Node) -> str:
@@ -104,8 +92,8 @@ def may_be_patched(divisor: Tensor | None, quotient: Node, norm: Node) -> Mask:
     ratios = (ratio for it in sums for ratio in (divisor / it, divisor * it))
     differs = host.any_of(~torch.as_tensor(host.either(abs(it - 1) < rounding for it in ratios)))
     shift = torch.where(r == 0, divisor, 0).sum() / (r == 0).sum()
-    is_partial = host.any_of((divisor == r) & ((r + shift / 2 - r).abs() > 0))
-    # Where every norm is zero, `1 + r * r` is far likelier than a patch.
-    moves, is_squared = host.any_of(r != 0), _is_squared(quotient, norm)
+    is_square = (abs(divisor - r * r) < rounding * divisor) & (shift > 2 * rounding * divisor)
+    is_partial = host.any_of((divisor == r) & ((r + shift / 2 - r).abs() > 0) | is_square)
+    moves = host.any_of(r != 0)
     with internals.without_transforms():
-        return is_partial | has_one & (differs | ~(moves | is_squared))
+        return is_partial | has_one & (differs | ~moves)
