@@ -128,6 +128,24 @@ def test_a_divergence_keeps_its_digits_near_equality(host, rng, dtype, name):
     assert_allclose(host(function, p, q), function(p, q), 64 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("count", [2**24 - 1, 2**24 + 1])
+def test_jax_counts_a_long_mask_exactly(count):
+    assert in_jax(lambda mask: mask.sum(), np.ones(count, bool)) == count
+
+
+@each_dtype
+def test_a_relative_entropy_at_ratios_of_every_size(host, rng, dtype):
+    info = np.finfo(dtype)
+    exponents = rng.uniform(info.minexp + 2 * info.nmant, info.maxexp - 12, (2, 6000))
+    # Near 1, and at the powers of two where the formula changes its way.
+    steps = np.repeat([0, 1, *(info.maxexp * 25 // 32 + np.arange(-1, 4))], 500)
+    p, q = (2**exponents).astype(dtype)
+    q[: len(steps)] = rng.uniform(1, 2, len(steps))
+    p[: len(steps)] = q[: len(steps)] * 2.0**steps * (1 + rng.normal(size=len(steps)) ** 7 / 1e6)
+    for x, y in (p, q), (q, p):
+        assert_allclose(host(nonan.rel_entr, x, y), nonan.rel_entr(x, y), 4 * info.eps)
+
+
 @each_dtype
 def test_the_softmax_family_keeps_the_small_rest(host, dtype):
     rng, x, mask = logits_and_mask(dtype)

@@ -23,7 +23,7 @@ class Formula(NamedTuple):
         return self if graph is self.graph else Formula(graph, self.stand_ins, self.lengths)
 
     def by_stand_in(self) -> dict[int, Any]:
-        return dict(zip(self.stand_ins, self.lengths, strict=True))
+        return dict(zip(self.stand_ins, self.lengths, strict=True)) if self.lengths else {}
 
     def batched(self, are_batched: Sequence[bool], size: Any) -> "Formula":
         unused = max(2, 3, *outline_of(self.graph).numbers(), *self.stand_ins) + 1

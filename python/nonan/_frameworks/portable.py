@@ -36,20 +36,25 @@ def _times_log(x: Traced, y: Traced) -> Traced:
 
 
 def _log_of_ratio(x: Traced, y: Traced) -> Traced:
-    """By `log1p` of the greater over the less, as the rounding of a ratio near 1 would be most of
-    its logarithm. A ratio near the end of the range is scaled first, by one of two steps."""
+    """Of the greater over the less. A ratio near the end of the range is scaled first, by one of
+    two steps, and stays above 2. The rounding of one near 1 would be most of its logarithm, so that
+    is added back, which takes XLA less time than its `log1p` does."""
     step, number = 2.0 ** (np.finfo(x.dtype).maxexp * 25 // 32), x.dtype.type
     y = abs(y)  # For -0; here, so that XLA shares the work of a value and its slope.
     high, low = xp.maximum(x, y), xp.minimum(x, y)
-    lowered = xp.minimum(high, float(np.finfo(x.dtype).max)) * (1 / step)
+    lowered = xp.minimum(high, float(np.finfo(x.dtype).max)) * (0.25 / step)
     is_far, is_farther = lowered > low, lowered > low * step
 
     def choice(if_farther: float, if_far: float, otherwise: float) -> Traced:
         return xp.where(is_farther, if_farther, xp.where(is_far, if_far, number(otherwise)))
 
     high, low = high * choice(1 / step, step**-0.5, 1), low * choice(step, step**0.5, 1)
-    log = xp.log1p((high - low) / low) + choice(2 * math.log(step), math.log(step), 0)
-    return xp.where(x < y, -log, log)
+    excess = (high - low) / low
+    ratio = abs(1 + excess)  # Or XLA would cancel this 1 with the next.
+    scales = choice(2 * math.log(step), math.log(step), 0)
+    log = xp.log(ratio) + xp.where(excess < 1, excess - (ratio - 1), scales)
+    # XLA stores a quotient, but repeats the cheaper steps after it for each use.
+    return log / xp.where(x < y, -1, number(1))
 
 
 def _near(x: Traced, y: Traced) -> tuple[Traced, Traced]:

@@ -216,7 +216,7 @@ def shares_at(p: Point) -> Traced:
     """Each weight over their sum, which may be out of range; zeros where that is zero."""
     w = weights_at(p)
     if w.dtype.kind == "b":
-        return ufuncs.div_no_nan(w, p.worked(p.total(w)))
+        return xp.where(w, ufuncs.reciprocal_no_nan(p.worked(p.total(w))), 0)
     return p.within(normalize, w)
 
 

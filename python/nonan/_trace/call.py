@@ -66,7 +66,10 @@ def run_body(
 
 
 def trace_among(values: Sequence[Any]) -> Trace | None:
-    return next((it.trace for it in values if type(it) is Traced), None)
+    for it in values:
+        if type(it) is Traced:
+            return it.trace
+    return None
 
 
 def run_inside(
@@ -85,6 +88,8 @@ def run_inside(
 def call_on_copies(body: Callable[..., Any], given: Arguments, originals: Arguments) -> Any:
     """Raises if the body changes a container that was copied for it, as the two would differ."""
     args, kwargs = given
+    if not kwargs and {Traced}.issuperset(map(type, args)):
+        return body(*args)
     pairs = zip((*args, *kwargs.values()), (*originals[0], *originals[1].values()), strict=True)
     watched = [(it, _contents(it), dict(getattr(it, "__dict__", ()))) for it in _copied(pairs)]
     returned = body(*args, **kwargs)

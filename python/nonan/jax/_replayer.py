@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from nonan._frameworks.formula import Formula
 from nonan._frameworks.replay import Pick, Replayer
 from nonan._ir.dtypes import DType
+from nonan._ir.graph import Node
+from nonan._ir.ops import CAST, TABLE
 from nonan._ir.shapes import Shape
 
 
@@ -58,6 +60,18 @@ def _in_runs(places: Any, size: Any) -> tuple[Any, Any, Any]:
 class _JaxReplayer(Replayer):
     name = "JAX"
     xp = SimpleNamespace(**vars(jnp) | _OTHERWISE)
+
+    def _step(self, node: Node, operands: list[Any]) -> Any:
+        if node.op is TABLE["sum"] and self._is_short_count(node, *operands):
+            operands = [operands[0].astype("float32")]  # XLA adds these twice as fast.
+        return super()._step(node, operands)
+
+    def _is_short_count(self, node: Node, x: Any) -> bool:
+        """Whether it counts a mask, of so few terms that float32 is exact."""
+        cast = self._graph.nodes[node.args[0]]
+        terms = math.prod(x.shape[it] for it in node.params["axes"])
+        is_count = cast.op is CAST and self._graph.nodes[cast.args[0]].dtype == bool
+        return is_count and x.dtype.kind == "i" and type(terms) is int and terms <= 2**24
 
     def literal(self, value: NDArray[Any]) -> Any:
         return jnp.asarray(value)

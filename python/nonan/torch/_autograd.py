@@ -36,6 +36,10 @@ def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
     return _are_plain(tensors) or not any(hasattr(it, "__tensor_flatten__") for it in tensors)
 
 
+def _is_direct(tensors: Sequence[Tensor]) -> bool:
+    return _are_plain(tensors) and _suit_kernels(tensors) and not internals.is_watched()
+
+
 def _are_plain(tensors: Sequence[Tensor]) -> bool:
     return PLAIN_TENSORS.issuperset(map(type, tensors))
 
@@ -78,8 +82,10 @@ def _backward(ctx: Any, needs: Sequence[bool], cotangents: Sequence[Tensor | Non
     gradients: list[Tensor | None] = [None] * len(needs)
     if results:
         given = [*ctx.saved_tensors, *[_dense(cotangents[it]) for it in results]]
-        backward = vjp_from_residuals(ctx.formula.graph, varied, results, _saves(given))
-        for at, it in zip(varied, apply(ctx.formula.with_graph(backward), given), strict=True):
+        saves = None if (is_direct := _is_direct(given)) else _saves(given)
+        backward = vjp_from_residuals(ctx.formula.graph, varied, results, saves)
+        found = _apply(ctx.formula.with_graph(backward), given, is_direct)
+        for at, it in zip(varied, found, strict=True):
             gradients[at] = it
     return gradients
 
@@ -166,7 +172,10 @@ class _Direct(torch.autograd.Function):  # type: ignore[misc]
 
 
 def apply(formula: Formula, tensors: Sequence[Any]) -> tuple[Tensor, ...]:
-    is_direct = _are_plain(tensors) and _suit_kernels(tensors) and not internals.is_watched()
+    return _apply(formula, tensors, _is_direct(tensors))
+
+
+def _apply(formula: Formula, tensors: Sequence[Any], is_direct: bool) -> tuple[Tensor, ...]:
     has_backward = torch.is_grad_enabled() and internals.any_requires_grad(*tensors)
     if is_direct and not has_backward and not internals.is_in_forward_mode():
         return _run_directly(formula, tensors)

@@ -142,9 +142,9 @@ class _Torch(Framework):
         return torch.get_default_dtype()
 
     def run(self, formula: Formula, leaves: Sequence[Any], weak: Sequence[int]) -> Sequence[Any]:
+        if len([it for it in leaves if isinstance(it, torch.Tensor) and it.is_cpu]) == len(leaves):
+            return apply(formula, leaves)
         tensors = [it for it in leaves if isinstance(it, torch.Tensor)]
-        if len(tensors) == len(leaves) and all(it.is_cpu for it in tensors):
-            return apply(formula, tensors)
         devices = {it.device for it in tensors if it.shape or not it.is_cpu}
         if len(devices) > 1:
             names = " and ".join(sorted(map(str, devices)))
