@@ -12,7 +12,7 @@ from nonan import _nonan
 os.environ["JAX_PLATFORMS"] = "cuda,cpu" if DEVICE == "cuda" else "cpu"
 
 # With the frameworks loaded, each full collection takes most of a second.
-gc.set_threshold(20_000)
+gc.set_threshold(100_000)
 
 pytest.register_assert_rewrite("ops_table", "fuse.support", "fuse.reference", "gpu.support")
 
