@@ -317,3 +317,16 @@ def test_bad_input(framework):
 def test_a_fused_function_pickles(framework):
     assert run(framework, pickle.loads(pickle.dumps(framework.nonan.fuse(halve))), 4) == 2
     assert pickle.loads(pickle.dumps(fused_by_name)) is fused_by_name
+
+
+@pytest.mark.parametrize("length", [3, 100_000])
+def test_a_write_to_an_argument_of_numpys_is_noticed(framework, length):
+    weights = np.ones(length, "f4")
+
+    def body(x, y):
+        weights[0] += 1
+        return (x * y).sum()
+
+    x = framework.array(np.ones(length, "f4"))
+    with pytest.raises(ValueError, match="written to"):
+        framework.nonan.fuse(body)(x, weights)

@@ -562,6 +562,38 @@ def test_a_patch_on_the_squares_of_a_norm(f):
         assert way(protect)[0].isnan().all()
 
 
+@pytest.mark.parametrize(
+    "unit",
+    [
+        lambda x: x / ((r := x.norm(dim=-1, keepdim=True)) + (r == 0)),
+        lambda x: x / ((s := squares(x)) + (s == 0)).sqrt(),
+        lambda x: x * ((s := squares(x)) + (s == 0)).rsqrt(),
+    ],
+)
+def test_a_shifted_divisor_that_works_out_the_length_itself(unit):
+    for f in (
+        lambda x: (unit(x) * squares(x).sqrt().tanh()).sum(),
+        lambda x: (squares(x).sqrt().tanh() * unit(x)).sum(),
+    ):
+        assert gradient(protect(f), ROWS)[0].isnan().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "lengths", [[1.618034], [1.00001, 2], torch.linspace(0.5, 2, 10_001).tolist()]
+)
+def test_no_length_makes_a_plain_shift_a_patch(lengths, dtype):
+    for f in (
+        lambda x, r: r / (1 + r) * x,
+        lambda x, r: r * r / (1 + r * r) * x / (r + 1e-5),
+        lambda x, r: x / (x.norm(dim=-1, keepdim=True) + 1) * r,
+        lambda x, r: x * r * ((w := (-9 * r).exp()) / (w.sum() + 1e-9)),
+    ):
+        x = torch.tensor([0, *lengths], dtype=dtype)[:, None].requires_grad_()
+        protect(f(x, squares(x).sqrt()).sum()).backward()
+        assert x.grad[0] == 0
+
+
 SIGNED = [[0, 0], [-1, 4], [1, 2]]
 #: Each is the same as `x[0]` along that axis.
 MIRRORED = {

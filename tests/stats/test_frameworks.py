@@ -133,6 +133,19 @@ def test_jax_counts_a_long_mask_exactly(count):
     assert in_jax(lambda mask: mask.sum(), np.ones(count, bool)) == count
 
 
+def test_a_narrow_count_wraps_around(host):
+    assert host(lambda mask: mask.sum(dtype="i2"), np.ones(40_000, bool)) == 40_000 - 2**16
+
+
+@each_dtype
+def test_a_divergence_of_numbers_whose_sum_overflows(host, dtype):
+    p, q = (np.array([[0.88, 0.3, 0.9, 1], [0.3, 0.88, 0.8, 0.03]]) * np.finfo(dtype).max).astype(
+        dtype
+    )
+    with np.errstate(over="ignore"):
+        assert_allclose(host(nonan.kl_div, p, q), nonan.kl_div(p, q), 64 * np.finfo(dtype).eps)
+
+
 @each_dtype
 def test_a_relative_entropy_at_ratios_of_every_size(host, rng, dtype):
     info = np.finfo(dtype)

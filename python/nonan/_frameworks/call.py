@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import nonan
-from nonan._array.operands import Opaque, is_array_like
+from nonan._array.operands import is_array_like
 from nonan._frameworks.formula import Formula
 from nonan._frameworks.symbolic import Probe, Recording, for_any_lengths
 from nonan._frameworks.trace import (
@@ -84,10 +84,9 @@ def _record(
     def watched_body(*args: Any, **kwargs: Any) -> Any:
         is_own = started and started[0].is_open
         trace = started[0] if is_own else differentiated_trace.get()
-        run = functools.partial(body, *args, **kwargs)
-        # A framework's own arrays have versions, or cannot change.
-        if not is_own or Opaque in map(type, started[0].values()):
-            run = functools.partial(watched, body, *args, **kwargs)
+        # Its own trace checks every argument as it ends.
+        checked = body if is_own else functools.partial(watched, body)
+        run = functools.partial(checked, *args, **kwargs)
         try:
             with framework.watching(started[0]) if is_own else nullcontext():
                 return call_with(differentiated_trace, trace, run)

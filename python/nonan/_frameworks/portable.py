@@ -59,8 +59,9 @@ def _log_of_ratio(x: Traced, y: Traced) -> Traced:
 
 def _near(x: Traced, y: Traced) -> tuple[Traced, Traced]:
     """The first term of the series of `log(x / y) / 2`, and the rest."""
-    v = (x - y) / xp.maximum(x, y)
-    v = v / (2 - abs(v))
+    size = abs(x - y) / xp.maximum(x, y)
+    # With no step between two quotients, XLA would multiply their divisors, which may overflow.
+    v = xp.where(x < y, -size, size) / (2 - size)
     square = v * v
     first, *others = range(2 * _TERMS[x.dtype.itemsize] + 1, 1, -2)
     total = square * (1 / first)

@@ -16,6 +16,7 @@ from nonan._ir.graph import Node
 from nonan._ir.ops import WHERE, Composite, Foreign, Op, Terms
 from nonan._ir.promotion import Loop, resolve
 from nonan._ir.shapes import Shape
+from nonan._nonan import fingerprint
 from nonan._trace.pytrees import items_of
 from nonan._trace.trace import Purpose, Trace
 from nonan._trace.traced import Traced
@@ -170,6 +171,7 @@ class FrameworkTrace(Trace):
     __slots__ = (
         "_framework",
         "_given",
+        "_hashes",
         "_known",
         "_settings",
         "_weak",
@@ -187,12 +189,16 @@ class FrameworkTrace(Trace):
         self._framework, self._settings = framework, framework.settings()
         #: By its identity, each array that is a leaf, with its version and its traced value.
         self._known: dict[int, tuple[Any, object, Traced]] = {}
+        #: NumPy's arrays have no versions.
+        self._hashes: list[tuple[Any, int]] = []
         self._weak: set[int] = set()
         return self
 
     def as_array(self, value: Any) -> Any:  # type: ignore[override]
         if isinstance(value, ArrayOperators):
             raise TypeError(f"{self._framework.name} cannot take {value._DESCRIPTION}")
+        if isinstance(value, np.ndarray):
+            self._hashes.append((value, fingerprint(value)))
         return self._framework.as_array(value, self._arrays)
 
     def _arrays(self) -> list[Any]:
@@ -309,12 +315,16 @@ class FrameworkTrace(Trace):
         for array, version, _ in self._known.values():
             if self._framework.version_of(array) != version:
                 raise overwritten_error(array)
+        for array, first in self._hashes:
+            if fingerprint(array) != first:
+                raise overwritten_error(array)
         super().end(results, purpose)
 
     def close(self) -> None:
         self.is_open = False
         self._given = None
         self._known.clear()
+        self._hashes.clear()
         super().close()
 
 

@@ -71,7 +71,8 @@ class _JaxReplayer(Replayer):
         cast = self._graph.nodes[node.args[0]]
         terms = math.prod(x.shape[it] for it in node.params["axes"])
         is_count = cast.op is CAST and self._graph.nodes[cast.args[0]].dtype == bool
-        return is_count and x.dtype.kind == "i" and type(terms) is int and terms <= 2**24
+        is_wide = x.dtype in (np.int32, np.int64)  # A narrower one must wrap around.
+        return is_count and is_wide and type(terms) is int and terms <= 2**24
 
     def literal(self, value: NDArray[Any]) -> Any:
         return jnp.asarray(value)

@@ -3,6 +3,7 @@
 Their graphs are alike, so this goes by the values that the nodes have saved.
 """
 
+import functools
 from collections.abc import Collection
 
 import torch
@@ -16,6 +17,7 @@ from nonan.torch._protect.host import Mask
 from nonan.torch._protect.nodes import FACTORS, is_seen, kind_of
 from nonan.torch._protect.quotients import (
     BESIDE,
+    MODULI,
     OPS,
     ROOTS,
     is_norm,
@@ -26,6 +28,7 @@ from nonan.torch._protect.quotients import (
 
 _SHIFTS = {"Add", "Sub", "Rsub"}
 _AFFINE = {*_SHIFTS, *KEEP_ZEROS, "Mul"}
+_LENGTHS = {*MODULI, "Sum"}
 
 
 def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> dict[Node, Node]:
@@ -36,6 +39,16 @@ def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> dict[No
     norms = {it: it for it in at_zero if kind_of(it).name in OPS and is_norm(it)}
     norms = {it.next_functions[0][0]: it for it in norms if kind_of(it).name in ROOTS} | norms
 
+    @functools.cache
+    def by_source() -> dict[Node, Node]:
+        return {it: norm for norm in norms.values() for it in nearby(norm, BESIDE)}
+
+    def beside(length: Node) -> Node:
+        """A norm of the same vectors, for a divisor that has worked out their length itself."""
+        near = nearby(length, BESIDE)
+        norm = next(filter(None, map(by_source().get, near)), None)
+        return None if norm in near else norm
+
     def shifted_norm(node: Node) -> Node:
         names: list[str] = []
         while node and is_seen(node) and len(names) < 2 * BESIDE:
@@ -44,6 +57,8 @@ def shifted_quotients(at_zero: Collection[Node], guarded: list[Node]) -> dict[No
             names.append(kind_of(node).name)
             varying = {it for it, _ in node.next_functions if it is not None}
             is_passed = names[-1] in _AFFINE or names[-1] in ROOTS
+            if names[-1] in _LENGTHS and not _SHIFTS.isdisjoint(names):
+                return beside(node)
             node = varying.pop() if len(varying) == 1 and is_passed else None
         return None
 
@@ -92,8 +107,11 @@ def may_be_patched(divisor: Tensor | None, quotient: Node, norm: Node) -> Mask:
     ratios = (ratio for it in sums for ratio in (divisor / it, divisor * it))
     differs = host.any_of(~torch.as_tensor(host.either(abs(it - 1) < rounding for it in ratios)))
     shift = torch.where(r == 0, divisor, 0).sum() / (r == 0).sum()
-    is_square = (abs(divisor - r * r) < rounding * divisor) & (shift > 2 * rounding * divisor)
-    is_partial = host.any_of((divisor == r) & ((r + shift / 2 - r).abs() > 0) | is_square)
+    is_partial = host.any_of((divisor == r) & ((r + shift / 2 - r).abs() > 0))
+    # One element could be so near its square by chance, as `1 + r` is at the golden ratio.
+    is_square = (abs(divisor - r * r) <= rounding * divisor) & (divisor != r + shift)
+    would_show = (r > 0) & (shift > 2 * rounding * r * r)
+    has_square, has_other = host.any_of(would_show), host.any_of(would_show & ~is_square)
     moves = host.any_of(r != 0)
     with internals.without_transforms():
-        return is_partial | has_one & (differs | ~moves)
+        return is_partial | has_square & ~has_other | has_one & (differs | ~moves)
