@@ -475,6 +475,7 @@ PATCHED = {
     "blended divisor": lambda x, r: 1 / (r * (r > 0) + (r <= 0)) * x * r.sin(),
     "detached mask": lambda x, r: x / (r + (r.detach() == 0)) * r.sin(),
     "small shift": lambda x, r: x / (r + 1e-6 * (r == 0)) * r.sin(),
+    "shift below a threshold": lambda x, r: x / (r + (r < 1e-12)) * r.tanh(),
     "shifted square": lambda x, r: x * r * r / (r * r + (r == 0)),
     "slightly shifted square": lambda x, r: x * r * r / (r**2 + 1e-6 * (r == 0)),
     "soft length": lambda x, r: r / (1 + r) * torch.where(r > 0, x / r, 0),

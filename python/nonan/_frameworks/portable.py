@@ -41,7 +41,7 @@ def _log_of_ratio(x: Traced, y: Traced) -> Traced:
     is added back, which takes XLA less time than its `log1p` does."""
     step, number = 2.0 ** (np.finfo(x.dtype).maxexp * 25 // 32), x.dtype.type
     y = abs(y)  # For -0; here, so that XLA shares the work of a value and its slope.
-    high, low = xp.maximum(x, y), xp.minimum(x, y)
+    high, low = xp.where(x < y, y, x), xp.where(x < y, x, y)
     lowered = xp.minimum(high, float(np.finfo(x.dtype).max)) * (0.25 / step)
     is_far, is_farther = lowered > low, lowered > low * step
 

@@ -76,8 +76,8 @@ class _Value:
 class _Switch(NamedTuple):
     """What is known of a constant that is made from comparisons."""
 
-    #: Whether their operands may part at just this point, and whether their order may change.
-    ties: Tensor | bool = False
+    is_compared: bool = False
+    #: Whether the order of their operands may change at just this point.
     crosses: Tensor | bool = False
 
 
@@ -259,7 +259,7 @@ class _Tangents(ZeroWins):
         if divisor:
             has_pole, is_patched = has_pole | is_at_zero, is_patched | divisor.is_chosen
         # A norm may be patched by a shift, as in `r + (r == 0)`, and before its root is taken.
-        if name in _CHOICES or (name in ("add", "sub") and self._switch.ties is not False):
+        if name in _CHOICES or (name in ("add", "sub") and self._switch.is_compared):
             is_chosen = is_chosen or any(it.may_have_kink or it.order > 1 for it in known)
         if name in _CHOICES:
             is_patched = is_patched | has_pole
@@ -437,7 +437,7 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if not (tangents := tangents_of(varying)) or name in _COMPARISONS:
             results = function(*args, **kwargs)
             changed = tensors_in([args[0] if name == "setitem" else results])
-            for it in changed if switch.ties is not False else ():
+            for it in changed if switch.is_compared else ():
                 self._switches[it] = switch
             return results
         for it in varying:
@@ -513,9 +513,8 @@ def _switch_of(name: str, x: Tensor, y: Tensor | float = 0, *_: object) -> _Swit
         return _Switch()
     gap = x * 1 - y * 1  # Booleans cannot be subtracted.
     crosses = [_flag((gap == 0) & (it != 0)) for it in internals.tangents(gap) if name in _ORDERS]
-    ties = _flag(gap == 0)
     with internals.without_transforms():
-        return _Switch(ties, either(crosses))
+        return _Switch(True, either(crosses))
 
 
 def is_guarded() -> bool:
