@@ -64,7 +64,11 @@ class _JaxReplayer(Replayer):
     def _step(self, node: Node, operands: list[Any]) -> Any:
         if node.op is TABLE["sum"] and self._is_short_count(node, *operands):
             operands = [operands[0].astype("float32")]  # XLA adds these twice as fast.
-        return super()._step(node, operands)
+        value = super()._step(node, operands)
+        if node.op.reduction and node.dtype.kind == "f" and any(it != 1 for it in node.shape):
+            # Or on the CPU XLA joins the next broadcast to the reduction, and stores that whole.
+            return jnp.where(value == value, value, jnp.nan)
+        return value
 
     def _is_short_count(self, node: Node, x: Any) -> bool:
         """Whether it counts a mask, of so few terms that float32 is exact."""
