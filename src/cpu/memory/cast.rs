@@ -48,18 +48,18 @@ pub fn one(from: DType, words: [u64; 2], to: DType) -> [u64; 2] {
     converted
 }
 
-/// Nearly every cast is to one of the first four, so only those are compiled for each level.
+/// Nearly every cast is to one of the first five, so only those are compiled for each level.
 fn converter<F: Source>(to: DType) -> Map {
     match to {
         DType::Float32 => convert_vectorized::<F, f32>,
         DType::Float64 => convert_vectorized::<F, f64>,
         DType::Complex64 => convert_vectorized::<F, [f32; 2]>,
         DType::Complex128 => convert_vectorized::<F, [f64; 2]>,
+        DType::Int64 | DType::UInt64 => convert_vectorized::<F, u64>,
         DType::Bool => convert::<F, Bool>,
         DType::Int8 | DType::UInt8 => convert::<F, u8>,
         DType::Int16 | DType::UInt16 => convert::<F, u16>,
         DType::Int32 | DType::UInt32 => convert::<F, u32>,
-        DType::Int64 | DType::UInt64 => convert::<F, u64>,
         DType::Float16 => convert::<F, f16>,
         DType::BFloat16 => convert::<F, bf16>,
     }
