@@ -240,8 +240,10 @@ class FrameworkTrace(Trace):
 
     def closed_over(self, value: Any) -> Traced:
         self._framework.check_closed_over(value)
-        # The body may write to an array of NumPy's once it has used it.
-        return self.argument(np.array(value) if isinstance(value, np.ndarray) else value)
+        if isinstance(value, np.ndarray):
+            # The body may write to it once it has used it. The copy needs no hash.
+            value = self._framework.as_array(np.array(value), self._arrays)
+        return self.argument(value)
 
     def operand(self, operand: Any) -> Any:
         if isinstance(operand, np.generic):
