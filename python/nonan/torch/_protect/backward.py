@@ -189,7 +189,7 @@ class _Pass:
         if self._patches and not any(map(questions.may_hold, self._patches.norms)):
             self._patches = None
         may_be_shifted = self._roots and not lower
-        if may_be_shifted and (shifted := shifts.shifted_quotients(self._roots, protected)):
+        if may_be_shifted and (shifted := shifts.find(self._roots, protected)):
             shown = [it for it in protected if kind_of(it).name in quotients.OPS]
             self._patches = patches.Patches(shown, protected, shifted)
         if self._roots or self._norms or self._patches:

@@ -108,6 +108,9 @@ class Users:
             for it, _ in node.next_functions:
                 self._users[it].append(node)
 
+    def of(self, node: Node) -> list[Node]:
+        return self._users[node]
+
     def after(self, starts: Iterable[Node], keep: Callable[[Node], bool] = bool) -> set[Node]:
         """Those nodes, and all whose results depend on them by way of nodes to `keep`."""
         found = list(starts)

@@ -77,7 +77,7 @@ def any_of(mask: Tensor) -> Tensor:
 
 
 def largest(values: Tensor) -> Tensor:
-    """Of numbers that are not negative, over the batches of `vmap` too."""
+    """Over the batches of `vmap` too. That of no numbers is 0."""
     with internals.without_transforms():
         found = values_of(values).detach()
         return found.amax() if found.numel() else found.sum()

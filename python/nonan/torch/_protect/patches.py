@@ -18,7 +18,7 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
-from nonan.torch._protect import factors, host, nodes, roots
+from nonan.torch._protect import factors, host, nodes, roots, shifts
 from nonan.torch._protect.choices import can_move, source_of
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, any_to
@@ -36,7 +36,7 @@ from nonan.torch._protect.quotients import (
     nearby,
     pairs_of,
 )
-from nonan.torch._protect.shifts import may_be_patched, name_of_divisor, patches_of_shifts
+from nonan.torch._protect.shifts import Shift
 
 _PICKS = "Index", "IndexSelect", "MaskedSelect"
 _POINTWISE_PRODUCTS = "Mul", "Div", "Addcmul", "Addcdiv", "Lerp"
@@ -46,10 +46,8 @@ class Patches:
     """The patches, and the products of their results with a norm."""
 
     def __init__(
-        self, shown: Sequence[Node], guarded: list[Node], shifted: dict[Node, Node] | None = None
+        self, shown: Sequence[Node], guarded: list[Node], shifted: Collection[Shift] = ()
     ) -> None:
-        """The `shifted` are what `shifted_quotients` has found."""
-        self.shifted = shifted or {}
         known = set(filter(is_norm, shown))
         choices = (it for it in shown if kind_of(it).name in CHOICES and is_seen(it))
         behind = {it: nearby(it) for it in choices} if known else {}
@@ -63,12 +61,14 @@ class Patches:
         picked = (it for pole in self.poles for it in nearby(divisor_of(pole), BESIDE))
         #: Whether a divisor is kept from its zeros, so that no pole shows the patch.
         self.has_divisor = bool(replaced) or any(kind_of(it).name in _PICKS for it in picked)
-        users = factors.Users(guarded) if patches or replaced or self.shifted else None
+        users = factors.Users(guarded) if patches or replaced or shifted else None
+        #: For each norm, its shifts if they may hide a slope, each with whether it may do so alone.
+        self.shifts = _steep(shifted, users) if users else {}
         #: What follows from a choice. A shift may yet turn out to be no patch.
         self.chosen = users.after(patches | replaced) if users else set()
-        shifts = patches_of_shifts(self.shifted, guarded)
-        behind |= {it: nearby(it) for it in shifts}
-        replaced |= shifts
+        of_shifts = shifts.patches_of([it for each in self.shifts.values() for it in each], guarded)
+        behind |= {it: nearby(it) for it in of_shifts}
+        replaced |= of_shifts
         near = {it for choice in patches | replaced for it in behind[choice]}
         self.poles |= {it for it in near if _is_times_pole(it, self.poles)}
         #: For each product, the positions of its factors that may vanish with a norm.
@@ -77,7 +77,7 @@ class Patches:
         self.vanishing: set[Node] = set()
         #: The products of two functions of one norm. Those are even, and have no slope themselves.
         self.even: set[Node] = set()
-        patched = self.chosen | users.after(shifts) if users else set()
+        patched = self.chosen | users.after(of_shifts) if users else set()
         for node in filter(is_seen, patched):
             for at, factor, other in pairs_of(node):
                 if other in patched and not known.isdisjoint(before := nearby(factor)):
@@ -85,6 +85,10 @@ class Patches:
                     self.vanishing.update(before)
                     if _is_of_one_norm(node, known):
                         self.even.add(node)
+        #: The shifted divisors of unit vectors. Those are zero with the vector, not by its norm.
+        self.shifted = {it.between[0] for it in shifted}
+        self.shifted -= {it.between[0] for it in shifted if not shifts.is_of_unit_vector(it)}
+        self.vanishing -= self.shifted
         self.norms = known & (near | self.vanishing) if self.products else set()
 
 
@@ -98,12 +102,12 @@ class Meetings:
         #: Whether a norm at zero has been a factor, and the norms that have yet to run.
         self._has_factor: Mask = False
         self._waiting = patches.norms & patches.vanishing
-        #: Those of the shifted quotients that have run.
-        self._divisors: dict[Node, Tensor] = {}
+        self._values = shifts.Values([it for each in patches.shifts.values() for it in each])
 
     def move(self, node: Node, cotangents: Cotangents, policy: Policy) -> Mask:
         """Reads a node that has run. Returns where it is a norm or a pole whose NaN must stay."""
         self._waiting.discard(node)
+        self._values.keep(node)
         is_given = bool(cotangents) and cotangents[0] is not None
         if not is_given or not all(map(is_dense, tensors_in(cotangents))):
             return False
@@ -121,8 +125,6 @@ class Meetings:
             zeros = roots.singular(node) if divisor is None else divisor == 0
             if (has_factor := self._may_have_factor(zeros.device, node)) is not False:
                 kept = zeros & can_move(node, zeros.device) & has_factor & (policy.zero == 0)
-        if node in self._patches.shifted:
-            self._divisors[node] = saved(node, name_of_divisor(node))
         vanishing = self._zeros.take_added(node, cotangents)
         self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
@@ -140,7 +142,8 @@ class Meetings:
         waiting = self._zeros.waiting(but=self._patches.chosen)
         beside = {*(it for it, _ in waiting), *(nearby(pole, BESIDE) if pole else ())}
         each: list[Mask] = []
-        for node in dict.fromkeys(it for each, _ in waiting for it in nearby(each)):
+        ahead = (it for each, _ in waiting for it in nearby(each, but=self._patches.shifted))
+        for node in dict.fromkeys(ahead):
             if node not in self._waiting:
                 continue
             if not internals.stored(node, kind_of(node).saves)[1]:
@@ -160,18 +163,31 @@ class Meetings:
         # PyTorch's own gradient through a modulus is finite, and so it stays.
         if kind_of(node).name in MODULI:
             return False
-        shifts = (
-            may_be_patched(self._divisors.pop(it, None), it, node)
-            for it, norm in self._patches.shifted.items()
-            if norm is node
-        )
-        has_patch = self._patches.has_divisor or host.any_flag(shifts)
+        has_patch = self._patches.has_divisor or self._is_shifted(node)
         if has_patch is False:
             return False
         has_factor = self._may_have_factor(zeros.device)
         with internals.without_transforms():
             is_met = has_factor & has_patch
         return is_met is not False and moving & is_met
+
+    def _is_shifted(self, norm: Node) -> Mask:
+        """Whether its shifts may be patches that hide a slope."""
+        own = self._patches.shifts.get(norm, {})
+        flags = [self._values.may_be_patch(it) for it in own]
+        with internals.without_transforms():
+            return host.either([*itertools.compress(flags, own.values()), sum(flags) > 1])
+
+
+def _steep(found: Collection[Shift], users: factors.Users) -> dict[Node, dict[Shift, bool]]:
+    by_norm = defaultdict(list)
+    for it in found:
+        by_norm[it.norm].append(it)
+    return {
+        norm: {it: shifts.may_hide_slope([it], users) for it in own}
+        for norm, own in by_norm.items()
+        if shifts.may_hide_slope(own, users)
+    }
 
 
 def _under_roots(choices: Collection[Node], guarded: list[Node]) -> set[Node]:

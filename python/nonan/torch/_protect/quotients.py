@@ -1,7 +1,7 @@
 """Finds the quotients, norms and products in a graph that the rule for `patches` is about."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from nonan.torch._internals import Node
 from nonan.torch._protect import nodes, roots
@@ -46,6 +46,6 @@ def is_norm(node: Node) -> bool:
     return name not in CHOICES and is_seen(node)
 
 
-def nearby(start: Node, most: int = NEAR) -> list[Node]:
+def nearby(start: Node, most: int = NEAR, but: Collection[Node] = ()) -> list[Node]:
     count = itertools.count()
-    return nodes.behind([start], lambda _: next(count) < most)
+    return nodes.behind([start], lambda it: it not in but and next(count) < most)
