@@ -100,6 +100,7 @@ def unit(x, r):
         lambda x, r: jnp.tanh(r) * x / jnp.where(r == 0, 1, r),
         lambda x, r: x * r * jnp.where(r > 0, 1 / r, 0),
         lambda x, r: x / (r + (r == 0)) * jnp.sin(r),
+        lambda x, r: x / jnp.maximum(r, r == 0) * jnp.sin(r),
         lambda x, r: x / (r + 1 - (r > 0)) * jnp.sin(r),
         lambda x, r: x / (r * (r > 0) + (r <= 0)) * jnp.sin(r),
         lambda x, r: unit(x, r) * jnp.arccos(jnp.clip(lax.rsqrt(1 + x * x), -1, 1)),

@@ -474,6 +474,7 @@ PATCHED = {
     "shifted power": lambda x, r: x * r.clone().add_(r.logical_not()) ** -1 * r.sin(),
     "blended divisor": lambda x, r: 1 / (r * (r > 0) + (r <= 0)) * x * r.sin(),
     "detached mask": lambda x, r: x / (r + (r.detach() == 0)) * r.sin(),
+    "bound": lambda x, r: x / torch.maximum(r, (r == 0).double()) * r.sin(),
     "small shift": lambda x, r: x / (r + 1e-6 * (r == 0)) * r.sin(),
     "shift below a threshold": lambda x, r: x / (r + (r < 1e-12)) * r.tanh(),
     "shifted square": lambda x, r: x * r * r / (r * r + (r == 0)),

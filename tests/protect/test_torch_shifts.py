@@ -12,7 +12,7 @@ protect = nonan.torch.protect
 
 WEIGHT = torch.tensor(0.7, requires_grad=True)
 MATRIX = torch.tensor([[0.5, -1], [2, 0.25]], requires_grad=True)
-SOME_ZERO = [[0, 0], [3, 4]], [[0, 0], [0.3, 0.4], [1, 2]]
+SOME_ZERO = [[0, 0], [3, 4]], [[0, 0], [0.3, 0.4], [1, 2]], [[0, 0], [0.5, 0]]
 ALL_ZERO = [[0, 0], [0, 0]]
 
 
@@ -67,6 +67,11 @@ SLOPED = {
     "other norm": lambda x, r, e: x * r / (x.norm(dim=-1, keepdim=True) + e),
     "layer": lambda x, r, e: x / (r + e) @ MATRIX * r,
     "flat in one use": lambda x, r, e: (u := x / (r + e)) * r * r + u * r,
+    "bound": lambda x, r, e: x * r / torch.maximum(r, e.float()),
+    "lower bound": lambda x, r, e: x * r / r.clamp(min=e.float()),
+    "blend": lambda x, r, e: x * r / torch.lerp(r, torch.ones_like(r), e.float()),
+    "addcmul": lambda x, r, e: x * r / torch.addcmul(r, e.float(), torch.ones_like(r)),
+    "weighted mask": lambda x, r, e: x * r / (r + e * WEIGHT),
     "factor with a shift": lambda x, r, e: x / (r + e) * (1 - 1 / (1 + r)),
 }
 
@@ -77,8 +82,8 @@ def test_a_mask_of_any_size_is_a_patch(name, size):
     def f(x, r):
         return SLOPED[name](x, r, size * (r == 0))
 
-    assert first_row(f, SOME_ZERO[0]).isnan().all()
-    assert first_row(f, ALL_ZERO).isnan().all()
+    for rows in *SOME_ZERO, ALL_ZERO:
+        assert first_row(f, rows).isnan().all()
     assert first_row(f, SOME_ZERO[1], is_recomputed=True).isnan().all()
 
 
@@ -101,6 +106,7 @@ FLAT = {
     "indexed": lambda x, r: x * r / (1 + r[:, 0])[:, None],
     "two quotients": lambda x, r: x * r / (1 + r) / (2 + r),
     "other squares": lambda x, r: x * r * (squares(x) + 1e-3).rsqrt(),
+    "constant bound": lambda x, r: x * r / torch.maximum(r, torch.tensor(1e-3)),
     "other length": lambda x, r: x * r / (x.abs().sum(-1, keepdim=True) + 1),
 }
 
@@ -114,6 +120,56 @@ def test_a_shift_that_hides_no_slope_is_cured(name):
 def test_a_zero_vector_among_cosines_has_the_slope_of_its_epsilon():
     found = first_row(lambda x, _: unit(x) @ unit(x).T, SOME_ZERO[0])
     torch.testing.assert_close(found, torch.tensor([1.2e8, 1.6e8]))
+
+
+def test_the_limit_of_a_ratio_keeps_its_slope_beside_another_function_of_the_norm():
+    found = first_row(lambda x, r: x * r.sigmoid() * torch.where(r > 0, r.sin() / r, 1), ALL_ZERO)
+    assert found.tolist() == [0.5, 0.5]
+
+
+def test_a_complex_norm():
+    z = torch.tensor([[0, 0], [1j, 2]], requires_grad=True)
+    r = (z * z.conj()).sum(-1, keepdim=True).sqrt()
+    protect((z / (r + (r == 0)) * r).real.sum()).backward()
+    assert z.grad[0].isnan().all()
+    torch.testing.assert_close(z.grad[1], torch.ones(2) + 0j)
+
+
+def padded_graph_network(length):
+    x = torch.tensor([[1.0, 0], [0, 1], [0, 0], [0, 0]]) @ MATRIX
+    is_real = torch.tensor([1, 1, 0, 0])
+    for _ in range(2):
+        r = length(d := x[:, None] - x)
+        messages = d / (r + 1e-8) * torch.nn.functional.silu(r * WEIGHT)
+        x = x + (messages * (is_real[:, None] * is_real)[..., None]).sum(1)
+    return x[:2].square().sum()
+
+
+def normalised_weights_with_dead_rows(length):
+    x = torch.ones(1, 2)
+    for scale in 1, 2:
+        w = MATRIX - torch.tensor([[0.5, -1], [scale, 0]])
+        x = (x @ (WEIGHT * w / (length(w) + 1e-8)).T).tanh()
+    return x.sum()
+
+
+@pytest.mark.parametrize("model", [padded_graph_network, normalised_weights_with_dead_rows])
+def test_layers_with_an_epsilon_have_the_gradients_of_pytorchs_own_norm(model):
+    found = torch.autograd.grad(protect(model(lambda x: squares(x).sqrt())), (MATRIX, WEIGHT))
+    own = torch.autograd.grad(model(lambda x: x.norm(dim=-1, keepdim=True)), (MATRIX, WEIGHT))
+    torch.testing.assert_close(found, own)
+
+
+def test_a_loss_on_forces_follows_a_mask_on_the_filter_of_a_direction():
+    def loss(diagonal):
+        x = torch.tensor([[0.0, 1], [1, 0], [2, 2]], requires_grad=True)
+        is_self = torch.eye(3)[..., None]
+        r = (squares(d := x[:, None] - x) + diagonal * is_self).sqrt()
+        energy = ((-WEIGHT * r).exp() * (1 - is_self) * (d / (r + 1e-8))).sum(1).square().sum()
+        return torch.autograd.grad(energy, x, create_graph=True)[0].square().sum()
+
+    found, clean = (torch.autograd.grad(it, WEIGHT) for it in (protect(loss)(0), loss(1)))
+    torch.testing.assert_close(found, clean)
 
 
 def test_a_factor_without_a_root_has_the_gradient_of_a_second_where():

@@ -25,6 +25,8 @@ from nonan.jax._protect.dependence import Traced, blank, is_zero, plus
 from nonan.jax._protect.walk import Activity
 
 _ADDITIVE = dependence.MOVES | {"add", "add_any", "convert_element_type", "neg", "sub"}
+#: With a mask these patch a divisor, as in `r + (r == 0)`.
+_SHIFTS = "add", "sub", "max", "clamp"
 _ORDERS = {"lt", "le", "gt", "ge"}
 _LOGIC = {*_ORDERS, "eq", "ne", "and", "or", "not", "xor", "clamp", "is_finite", "floor", "ceil"}
 
@@ -91,7 +93,7 @@ def follow(
     found = _meeting(found, plus(met, passed if is_index or name not in _ADDITIVE else None))
     has_met = plus(found.has_met, _times_patch(eqn, given, result) if sum(active) > 1 else None)
     patches = found.patches
-    is_shifted = name in ("add", "sub") and found.moves is not None  # as in `r + (r == 0)`
+    is_shifted = name in _SHIFTS and found.moves is not None
     if is_shifted or not any(active):
         patches = plus(patches, _passed(eqn, [it.patches for it in constants], result))
     return found._replace(jumps=plus(found.jumps, passed), patches=patches, has_met=has_met)

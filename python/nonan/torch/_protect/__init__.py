@@ -7,7 +7,7 @@
   what is discarded, and before one `flats` says which zero slopes may win, and `ties`
   which infinite ones are stopped.
 - `factors`, `choices` and `patches` find what hides the slope of a norm, the last with the help of
-  `quotients`, `shifts` and `orders`.
+  `quotients`, `shifts`, `orders` and `divisors`.
 - `views` sorts the ops in place on views, where PyTorch does not show their nodes.
 - `origins` follows each NaN from where it arises, and `diagnosis` makes the report of that.
   `state` undoes what the function that it runs has rebound.

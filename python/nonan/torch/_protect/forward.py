@@ -38,6 +38,7 @@ _SUMS = re.compile(
 )
 _SQUARES = {"pow", "square", "floatpower", "linalgnorm", *flats.MODULI}
 _CHOICES = {"where", "maskedfill", "maskedscatter", "indexput", "indexputimpl", "nantonum"}
+_SHIFTS = {"add", "sub", "addcmul", "lerp", *_BOUNDS}
 _QUOTIENTS = {"div", "addcdiv", "reciprocal", "rsqrt"}
 _ORDERS = {"lt", "le", "gt", "ge", "less", "lessequal", "greater", "greaterequal", "signbit"}
 _COMPARISONS = {*_ORDERS, "eq", "ne", "notequal", "isclose", "logicalnot", "bool"}
@@ -259,7 +260,7 @@ class _Tangents(ZeroWins):
         if divisor:
             has_pole, is_patched = has_pole | is_at_zero, is_patched | divisor.is_chosen
         # A norm may be patched by a shift, as in `r + (r == 0)`, and before its root is taken.
-        if name in _CHOICES or (name in ("add", "sub") and self._switch.is_compared):
+        if name in _CHOICES or (name in _SHIFTS and self._switch.is_compared):
             is_chosen = is_chosen or any(it.may_have_kink or it.order > 1 for it in known)
         if name in _CHOICES:
             is_patched = is_patched | has_pole

@@ -140,6 +140,7 @@ class Marks:
             x, y = (internals.saved(internals.inner(node), it) for it in ("self", "other"))
             if x is not None and y is not None:
                 flat = marks[0] & (x == 0) & (y == 0) if is_plain else True
+                flat = flat & factors.varies(x) & factors.varies(y) if is_plain else flat
                 found = {at: it | flat for at, it in found.items()}
         for at, it in found.items():
             if isinstance(it, Tensor):

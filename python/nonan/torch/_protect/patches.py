@@ -9,9 +9,11 @@ checkpoint each can be read only as it runs, and until then a norm that is close
 to be at its zero.
 """
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -20,6 +22,8 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
 from nonan.torch._protect import factors, host, nodes, roots, shifts
 from nonan.torch._protect.choices import can_move, source_of
+from nonan.torch._protect.divisors import Divisors
+from nonan.torch._protect.elements import stored
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, any_to
 from nonan.torch._protect.nodes import FACTORS, Cotangents, is_seen, kind_of
@@ -27,9 +31,11 @@ from nonan.torch._protect.products import Policy, is_dense, tensors_in
 from nonan.torch._protect.quotients import (
     BESIDE,
     CHOICES,
+    FAR,
     MODULI,
     NEAR,
     ROOTS,
+    by_source,
     divisor_of,
     is_norm,
     is_quotient,
@@ -37,6 +43,8 @@ from nonan.torch._protect.quotients import (
     pairs_of,
 )
 from nonan.torch._protect.shifts import Shift
+
+Edge: TypeAlias = tuple[Node, int]
 
 _PICKS = "Index", "IndexSelect", "MaskedSelect"
 _POINTWISE_PRODUCTS = "Mul", "Div", "Addcmul", "Addcdiv", "Lerp"
@@ -88,8 +96,17 @@ class Patches:
         #: The shifted divisors of unit vectors. Those are zero with the vector, not by its norm.
         self.shifted = {it.between[0] for it in shifted}
         self.shifted -= {it.between[0] for it in shifted if not shifts.is_of_unit_vector(it)}
-        self.vanishing -= self.shifted
         self.norms = known & (near | self.vanishing) if self.products else set()
+
+    def has_twin(self, norm: Node) -> bool:
+        """Whether a factor may follow another norm of the same vectors, in place of this one."""
+        near = set(nearby(norm, BESIDE))
+        others = (it for source in near for it in self._by_source[source] if it is not norm)
+        return any(it not in nearby(norm, FAR) and norm not in nearby(it, FAR) for it in others)
+
+    @functools.cached_property
+    def _by_source(self) -> dict[Node, list[Node]]:
+        return by_source(self.norms & self.vanishing)
 
 
 class Meetings:
@@ -102,12 +119,12 @@ class Meetings:
         #: Whether a norm at zero has been a factor, and the norms that have yet to run.
         self._has_factor: Mask = False
         self._waiting = patches.norms & patches.vanishing
-        self._values = shifts.Values([it for each in patches.shifts.values() for it in each])
+        self._divisors = Divisors([it for each in patches.shifts.values() for it in each])
 
     def move(self, node: Node, cotangents: Cotangents, policy: Policy) -> Mask:
         """Reads a node that has run. Returns where it is a norm or a pole whose NaN must stay."""
         self._waiting.discard(node)
-        self._values.keep(node)
+        self._divisors.keep(node)
         is_given = bool(cotangents) and cotangents[0] is not None
         if not is_given or not all(map(is_dense, tensors_in(cotangents))):
             return False
@@ -126,34 +143,52 @@ class Meetings:
             if (has_factor := self._may_have_factor(zeros.device, node)) is not False:
                 kept = zeros & can_move(node, zeros.device) & has_factor & (policy.zero == 0)
         vanishing = self._zeros.take_added(node, cotangents)
-        self._zeros.move(node, vanishing, cotangents, policy)
+        if vanishing[0] is not None and (causes := _causes(node, vanishing[0], saved)):
+            for edge, it in causes:
+                self._add_zeros(edge, it)
+        else:
+            self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept
 
     def _note_product(self, node: Node, marks: Tensor) -> None:
         name = kind_of(node).name
         for at in self._patches.products[node]:
             if (factor := saved(node, FACTORS[name][at])) is not None and is_dense(factor):
-                zeros = (factor == 0) & (marks if name in _POINTWISE_PRODUCTS else marks.any())
-                self._zeros.add(node.next_functions[at], any_to(zeros, list(factor.shape)))
+                zeros = (factor == 0) & can_move(node.next_functions[at][0], factor.device)
+                zeros = zeros & (marks if name in _POINTWISE_PRODUCTS else marks.any())
+                self._add_zeros(node.next_functions[at], any_to(zeros, list(factor.shape)))
+
+    def _add_zeros(self, edge: Edge, marks: Tensor, depth: int = BESIDE) -> None:
+        """It looks ahead, as a pole may run before the products within its factor."""
+        is_followed = depth and edge[0] in self._patches.vanishing
+        if not (causes := _causes(edge[0], marks, stored) if is_followed else []):
+            self._zeros.add(edge, marks)
+        for it in causes:
+            self._add_zeros(*it, depth - 1)
 
     def _may_have_factor(self, device: torch.device, pole: Node = None) -> Mask:
         """Whether a norm at zero was a factor, or a zero factor may be on its way to one."""
         # The zero of a patch is its own, as in the product of two unit vectors.
         waiting = self._zeros.waiting(but=self._patches.chosen)
         beside = {*(it for it, _ in waiting), *(nearby(pole, BESIDE) if pole else ())}
-        each: list[Mask] = []
-        ahead = (it for each, _ in waiting for it in nearby(each, but=self._patches.shifted))
-        for node in dict.fromkeys(ahead):
-            if node not in self._waiting:
-                continue
-            if not internals.stored(node, kind_of(node).saves)[1]:
-                each.append(host.any_of(can_move(node, device) & roots.singular(node)))
-            elif node in beside or any(_is_of_one_norm(it, {node}) for it, _ in waiting):
-                moving = can_move(node, device)
-                each.append(host.any_of(moving) if isinstance(moving, Tensor) else moving)
-        is_on_its_way = host.any_flag(host.any_of(it) for _, it in waiting)
-        with internals.without_transforms():
-            return self._has_factor | is_on_its_way & host.either(each)
+
+        @functools.cache
+        def may_be_zero(norm: Node) -> Mask:
+            if not internals.stored(norm, kind_of(norm).saves)[1]:
+                return host.any_of(can_move(norm, device) & roots.singular(norm))
+            if norm not in beside and not any(_is_of_one_norm(it, {norm}) for it, _ in waiting):
+                return False
+            moving = can_move(norm, device)
+            return host.any_of(moving) if isinstance(moving, Tensor) else moving
+
+        found = self._has_factor
+        for node, marks in waiting:
+            ahead = filter(self._waiting.__contains__, nearby(node, but=self._patches.shifted))
+            if (is_zero := host.any_flag(map(may_be_zero, ahead))) is not False:
+                is_marked = host.any_of(marks)
+                with internals.without_transforms():
+                    found = found | is_marked & is_zero
+        return found
 
     def _of_norm(self, node: Node, vanishing: Tensor | None, policy: Policy) -> Mask:
         zeros = roots.singular(node)
@@ -163,20 +198,35 @@ class Meetings:
         # PyTorch's own gradient through a modulus is finite, and so it stays.
         if kind_of(node).name in MODULI:
             return False
-        has_patch = self._patches.has_divisor or self._is_shifted(node)
-        if has_patch is False:
-            return False
-        has_factor = self._may_have_factor(zeros.device)
-        with internals.without_transforms():
-            is_met = has_factor & has_patch
-        return is_met is not False and moving & is_met
+        is_shifted = self._is_shifted(node)
+        kept = vanishing is not None and is_shifted is not False and vanishing & is_shifted
+        has_patch = self._patches.has_divisor or (self._patches.has_twin(node) and is_shifted)
+        if has_patch is not False:
+            has_factor = self._may_have_factor(zeros.device)
+            with internals.without_transforms():
+                is_met = has_factor & has_patch
+            kept = kept | is_met
+        return kept is not False and moving & kept
 
     def _is_shifted(self, norm: Node) -> Mask:
         """Whether its shifts may be patches that hide a slope."""
         own = self._patches.shifts.get(norm, {})
-        flags = [self._values.may_be_patch(it) for it in own]
+        flags = [self._divisors.may_be_patch(it) for it in own]
         with internals.without_transforms():
             return host.either([*itertools.compress(flags, own.values()), sum(flags) > 1])
+
+
+def _causes(node: Node, marks: Tensor, read: Callable[..., Any]) -> list[tuple[Edge, Tensor]]:
+    """The marks for the operands of a product or quotient: `x * exp(r)` is not zero by its norm."""
+    name, edges = kind_of(node).name, node.next_functions
+    if name not in ("Mul", "Div") or not is_seen(node) or len(edges) < 2:
+        return []
+    x, y = (read(node, it) for it in FACTORS[name])
+    if x is None or y is None or not (is_dense(x) and is_dense(y)):
+        return []
+    causes = (x == 0) | (y != 0), (x != 0) | (y == 0) & (name == "Mul")
+    each = zip(edges, causes, (x, y), strict=True)
+    return [(edge, any_to(marks & cause, list(it.shape))) for edge, cause, it in each]
 
 
 def _steep(found: Collection[Shift], users: factors.Users) -> dict[Node, dict[Shift, bool]]:

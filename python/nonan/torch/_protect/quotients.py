@@ -1,7 +1,8 @@
 """Finds the quotients, norms and products in a graph that the rule for `patches` is about."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
 from nonan.torch._internals import Node
 from nonan.torch._protect import nodes, roots
@@ -15,6 +16,8 @@ MODULI = {*nodes.NORMS, "Cdist", "EuclideanDist", "Abs", "Std"}
 OPS = {*CHOICES, *MODULI, *ROOTS, "Hypot", "Acos", "Acosh", "Asin"}
 #: How many nodes are searched behind a choice or a factor, and behind a divisor for its choice.
 NEAR, BESIDE = 32, 4
+#: How many are searched for a path from one norm to another, or from a quotient to its factors.
+FAR = 128
 
 
 def pairs_of(node: Node) -> Iterator[tuple[int, Node, Node]]:
@@ -49,3 +52,12 @@ def is_norm(node: Node) -> bool:
 def nearby(start: Node, most: int = NEAR, but: Collection[Node] = ()) -> list[Node]:
     count = itertools.count()
     return nodes.behind([start], lambda it: it not in but and next(count) < most)
+
+
+def by_source(norms: Iterable[Node]) -> dict[Node, list[Node]]:
+    """For any node, those of the norms that closely follow it."""
+    found = defaultdict(list)
+    for norm in norms:
+        for it in nearby(norm, BESIDE):
+            found[it].append(norm)
+    return found
