@@ -16,6 +16,7 @@ gc.set_threshold(100_000)
 
 pytest.register_assert_rewrite("ops_table", "fuse.support", "fuse.reference", "gpu.support")
 
+_QUICK_COMPILES = "--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"
 _COMMON = {"deadline": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("sample", max_examples=8, derandomize=True, **_COMMON)
 hypothesis.settings.register_profile("quick", max_examples=30, derandomize=True, **_COMMON)
@@ -34,9 +35,11 @@ def pytest_configure(config):
         return
     if not config.getoption("--hypothesis-profile"):
         hypothesis.settings.load_profile("sample")
-    # On the tests' tiny arrays, LLVM's passes in lavapipe and XLA take most of the time.
+    # On the tests' tiny arrays, compiling in lavapipe and XLA takes most of the time.
     os.environ.setdefault("GALLIVM_PERF", "nopt")
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK_COMPILES))
     # An idle OpenMP thread would spin on the core of another worker.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 

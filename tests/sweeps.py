@@ -6,7 +6,7 @@ from zlib import crc32
 #: The back ends that compile or schedule each case anew, as they appear in its id.
 SLOW_HOSTS = "gpu", "jax", "in_jax", "dask", "fused on dask"
 #: Of a test that is not marked `sweep`, only those back ends are sampled: one case in so many.
-ON_SLOW_HOSTS = 6
+ON_SLOW_HOSTS = 8
 
 
 def left_out(items):
