@@ -230,6 +230,21 @@ def test_bad_input_is_named(call, error, text):
 def test_a_column_beside_a_vector_is_not_left_unweighted(host):
     x, w = np.array([1.0, 2, 3]), np.array([1.0, 0, 0])
     for operands in (x[:, None], w), (x, w[:, None]):
-        with pytest.raises(ValueError, match=r"every weight .* np.ravel of both"):
-            host(weighted_mean, *operands)
+        for axis in None, 0, -1, (0, 1):
+            with pytest.raises(ValueError, match=r"np\.ravel of both|in two ways"):
+                host(weighted_mean, *operands, axis=axis)
     assert host(weighted_mean, x[:, None], w[None]) == 2
+
+
+@pytest.mark.parametrize("name", ["softmax", "logsumexp", "cross_entropy", "weighted_corr"])
+def test_nor_does_it_meet_one_in_another_statistic(name):
+    p = np.array([0.2, 0.3, 0.5])
+    with pytest.raises(ValueError, match=r"np\.ravel of both"):
+        getattr(nonan, name)(p[:, None], p, axis=-1)
+
+
+def test_the_advice_for_a_vector_beside_a_matrix_names_that_operand():
+    x, y = np.array([[1.0, 3], [2, 2], [4, 0]]), np.array([1.0, 2, 4])
+    with pytest.raises(ValueError, match=r"lay the values y along .* pass y\[:, None\]"):
+        nonan.weighted_corr(x, y, axis=0)
+    np.testing.assert_allclose(nonan.weighted_corr(x, y[:, None], axis=0), [1, -1])

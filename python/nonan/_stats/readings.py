@@ -19,7 +19,7 @@ def refuse_an_axis(name: str, operands: Sequence[Any]) -> None:
         keyword = "dim" if hasattr(type(x), "dims") else "axis"
         raise TypeError(
             f"the {place} argument of {name} is the weights, which for a table is a column itself "
-            f"and not its name; to name an axis, write {keyword}={w!r}"
+            f"and not its name, as in table[{items[0]!r}]; to name an axis, write {keyword}={w!r}"
         )
     if isinstance(w, list) or not items or not all(map(is_integer, items)):
         return
@@ -138,34 +138,35 @@ def check_classes(name: str, shapes: Sequence[Shape], axis: Axis, has_labels: bo
 
 
 def refuse_row_beside_column(name: str, x: Shape, w: Shape) -> None:
-    """Over every axis. Broadcast, each value would meet every weight, and so have none."""
+    """Broadcast, each value would meet every weight, and so have none, along either axis."""
     vector, matrix = sorted([x, w], key=len)
     if len(vector) == 1 and vector != (1,) and matrix == (*vector, 1):
         raise ValueError(
-            f"{name} would give every weight of shape {w} to every value of shape {x}; pass "
+            f"{name} would pair every element of shape {x} with every one of shape {w}; pass "
             "np.ravel of both to pair them, or add an axis by [None] to broadcast them"
         )
 
 
-def check_shapes(name: str, x: Shape, w: Shape, axis: Axis) -> None:
+def check_shapes(name: str, x: Shape, w: Shape, axis: Axis, called: str) -> None:
     """Raises ValueError unless they broadcast, and `np.average` has no other reading of them."""
-    along = _as_average_lays(x, w, axis)
+    along = (index := _as_average_lays(x, w, axis)) and called + index
+    what = "weights" if called == "w" else f"values {called}"
     try:
         broadcast(x, w)
     except ValueError as error:
-        advice = f"; to lay the weights along the axis as np.average does, pass {along}"
+        advice = f"; to lay the {what} along the axis as np.average does, pass {along}"
         raise ValueError(f"{name}: {error}{advice if along else ''}") from None
     if along:
         across = ", ".join(["None"] * (len(x) - len(w)) + [":"] * len(w))
         raise ValueError(
-            f"{name} can read weights of shape {w} beside values of shape {x} in two ways; pass "
-            f"{along} to lay them along axis={axis} as np.average does, or w[{across}] to "
+            f"{name} can read {what} of shape {w} beside values of shape {x} in two ways; pass "
+            f"{along} to lay them along axis={axis} as np.average does, or {called}[{across}] to "
             "broadcast them"
         )
 
 
 def _as_average_lays(x: Shape, w: Shape, axis: Axis) -> str | None:
-    """The weights as `np.average` reads them, if it does, and otherwise than broadcasting."""
+    """How to index weights as `np.average` reads them, if it does and broadcasting does not."""
     if axis is None or not 0 < len(w) < len(x):
         return None
     axes = np.lib.array_utils.normalize_axis_tuple(axis, len(x))
@@ -176,4 +177,4 @@ def _as_average_lays(x: Shape, w: Shape, axis: Axis) -> str | None:
         return None
     order = tuple(map(int, np.argsort(axes)))
     index = ", ".join(":" if it in axes else "None" for it in range(len(x)))
-    return f"w{'' if sorted(axes) == list(axes) else f'.transpose{order}'}[{index}]"
+    return f"{'' if sorted(axes) == list(axes) else f'.transpose{order}'}[{index}]"

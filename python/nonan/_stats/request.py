@@ -293,18 +293,18 @@ class Request(NamedTuple):
     def check_operands(self, operands: Sequence[Any]) -> None:
         """Raises unless they have exactly one reading."""
         statistic = self.spec.statistic
+        named = list(zip(statistic.operand_names, operands, strict=False))
         if statistic.pairs_classes:
             shapes = [getattr(it, "shape", ()) for it in operands]
             readings.check_classes(self.spec.name, shapes, self.axis, statistic.takes_labels)
-            operands = [operands[0], *operands[2:]]
-        shaped = [it for it in operands if hasattr(it, "shape")]
-        for first, last in itertools.combinations(shaped, 2):
+            del named[1]
+        shaped = [(name, it) for name, it in named if hasattr(it, "shape")]
+        for (_, first), (called, last) in itertools.combinations(shaped, 2):
             if not statistic.is_weighted:
                 readings.refuse_class_labels(first, last)
-            elif self.axis is None:
-                readings.refuse_row_beside_column(self.spec.name, first.shape, last.shape)
             axis = self.axis if statistic.is_weighted else None
-            readings.check_shapes(self.spec.name, first.shape, last.shape, axis)
+            readings.check_shapes(self.spec.name, first.shape, last.shape, axis, called)
+            readings.refuse_row_beside_column(self.spec.name, first.shape, last.shape)
 
     def run(self, operands: Sequence[Any]) -> Any:
         """For what `plain` returned."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nonan._array.functions import xp
-from nonan._array.operands import as_array
+from nonan._array.operands import Refused, as_array
 from nonan._autodiff.linear import moved, spread
 from nonan._ir.graph import Node
 from nonan._ir.shapes import Shape, broadcast_all
@@ -20,7 +20,10 @@ from nonan._trace.traced import Traced
 
 
 def as_codes(name: str, by: Any) -> Any:
-    codes = as_array(by, f"by= of {name}, beside values without labels,")
+    try:
+        codes = as_array(by, f"by= of {name}, beside values without labels,")
+    except Refused as refusal:
+        raise Refused(refusal.kind, refusal.taker, takes_containers=False) from None
     # An empty list has no dtype of its own.
     return codes if codes.size or codes is by else codes.astype(np.intp)
 
