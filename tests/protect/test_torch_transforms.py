@@ -93,6 +93,26 @@ def test_rule_3_at_poles_cusps_and_ties(case):
         assert not case.wrong(transform(protect(case.f))(x), transform(case.f)(x))
 
 
+#: Each is `r` from 0 upwards, and PyTorch gives it the slope 0 at 0.
+TIES = {
+    "clamp": lambda r: r.clamp(0, 1),
+    "in place": lambda r: (r + 1).clamp_(min=1) - 1,
+    "softshrink": lambda r: torch.nn.functional.softshrink(r + 0.5),
+}
+
+
+@pytest.mark.parametrize("tie", TIES)
+@pytest.mark.parametrize("step", [torch.cos, torch.exp, torch.square])
+def test_a_tie_after_a_root_discards_nothing_from_the_gradient_of_a_tangent(step, tie):
+    f = protect(lambda x: step(TIES[tie]((x * x).sqrt())).sum())
+    assert func.jacrev(func.jacfwd(f))(tensor([0.0])).isnan().all()
+
+
+def test_a_bound_without_a_tie_still_discards_from_it():
+    f = protect(lambda x: (x * x).sqrt().clamp(min=1).square().sum())
+    assert_close(func.jacrev(func.jacfwd(f))(tensor([0, 2])), tensor([[0, 0], [0, 2]]))
+
+
 @pytest.mark.parametrize("transform", FIRST)
 @pytest.mark.parametrize("step", [torch.positive, torch.abs])
 def test_a_pole_spoils_only_its_own_entry(step, transform):

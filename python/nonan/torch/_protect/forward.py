@@ -21,7 +21,7 @@ from torch import Tensor
 from nonan._frameworks.pairs import has_constant_diagonal, is_square
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
-from nonan.torch._protect import flats, host, roots
+from nonan.torch._protect import backward, flats, host, roots
 from nonan.torch._protect.elements import UNIT, view_of
 from nonan.torch._protect.host import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
@@ -219,6 +219,8 @@ class _Tangents(ZeroWins):
         self._meets_jump: Tensor | bool = False
         #: Once it has, a `sign` is part of its slope, as for `abs`.
         self._has_value = False
+        #: Whether a tie may have stopped the slope of a root at its zero.
+        self.stops_root: Tensor | bool = False
 
     def zero_for(self, factor: Any) -> Tensor | float:
         value = None if self.is_derivative(factor) else self._known.of(factor)
@@ -285,9 +287,8 @@ class _Tangents(ZeroWins):
         if not (is_weighted or _SUMS.fullmatch(name) or name in ("sub", "rsub", "neg")):
             self._meets_jump = self._meets_jump | jumps
         self._masks_zero = self._masks_zero | (is_norm or name == "sinc")
-        if name in (*_BOUNDS, "relu", "hardtanh", "threshold") and internals.forward_order() > 1:
-            for bound in [it for it in args[1:] if it is not None] or [0]:
-                self._masks_zero = self._masks_zero | _flag(args[0] == bound)  # At a tie.
+        if name in (*_BOUNDS, "relu", "hardtanh", "threshold"):
+            self._note_ties(args, either(it.from_root for it in known))
         if is_norm or (at == 0 and order * flats.SLACK >= 1):
             self._is_norm, jumps = True, False
             if internals.forward_order() > 1:  # Then no zero is proof, as in `sqrt(x ** 4)`.
@@ -304,6 +305,14 @@ class _Tangents(ZeroWins):
             value = _Value(from_root, order * is_whole, has_kink, is_saturated, jumps, *patches)
             self._known.values[storage] = value
         return results
+
+    def _note_ties(self, args: Sequence[Any], from_root: Tensor | bool) -> None:
+        """A tie masks a tangent, which discards nothing from a higher derivative."""
+        if (is_higher := internals.forward_order() > 1) or from_root is not False:
+            bounds = [it for it in args[1:] if it is not None] or [0]
+            is_tied = either(_flag(args[0] == it) for it in bounds)
+            self._masks_zero = self._masks_zero | (is_higher and is_tied)
+            self.stops_root = self.stops_root | from_root & is_tied
 
     def _meets_patch(self, factors: Sequence[Any], chosen_divisor: object) -> Tensor | bool:
         """Whether one factor follows a patch, and the other has a zero that follows a kink."""
@@ -461,8 +470,11 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         with internals.without_transforms():
             is_met = may_meet and switch.crosses & self._known.has_moving_zero
         switch = switch._replace(crosses=is_met)
-        with _Tangents(tangents, self._known, self._probing(name, varying), switch, is_tied):
+        with _Tangents(tangents, self._known, self._probing(name, varying), switch, is_tied) as run:
             results = function(*args, **kwargs)
+        if run.stops_root is not False:  # The graph of the tangent shows only a `where`.
+            stopped = backward.Derivative(is_tangent=True, stops=[torch.as_tensor(run.stops_root)])
+            backward.protect_results(tangents_of(tensors_in([results])), stopped)
         if name == "detach" and results is not varying[0]:
             self._attached[results] = varying[0]
         elif name in _BOUNDS and len(varying) == 1:

@@ -32,7 +32,7 @@ _MASKING_POINTWISE = {
     *("Sinc", "Atan2", "Angle", "Sgn", "Pow", "Xlogy", "SpecialXlog1Py", "Logit"),
     # These mask it at a kink. `Relu` does not even save enough to tell its tie from its flat side.
     *("Relu", "Hardsigmoid", "Hardswish", "Hardshrink", "Softshrink", "Copysign"),
-    *("ThresholdBackward", "HardtanhBackward"),
+    *(f"{it}Backward" for it in ("Threshold", "Hardtanh", "Softshrink", "Hardshrink", "Hardswish")),
 }
 _MATRIX_PRODUCTS = "Mm", "Bmm", "Addmm", "Baddbmm", "Mv", "Addmv"
 
