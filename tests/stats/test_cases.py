@@ -231,15 +231,21 @@ def test_a_column_beside_a_vector_is_not_left_unweighted(host):
     x, w = np.array([1.0, 2, 3]), np.array([1.0, 0, 0])
     for operands in (x[:, None], w), (x, w[:, None]):
         for axis in None, 0, -1, (0, 1):
-            with pytest.raises(ValueError, match=r"np\.ravel of both|in two ways"):
+            with pytest.raises(ValueError, match=r"\[:, None\] to pair|in two ways"):
                 host(weighted_mean, *operands, axis=axis)
+    assert host(weighted_mean, x[:, None], w[:, None]) == 1
     assert host(weighted_mean, x[:, None], w[None]) == 2
+
+
+def test_a_matrix_gives_a_column_and_a_vector_their_axes():
+    x, w = np.array([[1.0, 3], [2, 6]]), np.array([1.0, 3])
+    assert nonan.weighted_cov(x, x.mean(1, keepdims=True), w, axis=1).tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("name", ["softmax", "logsumexp", "cross_entropy", "weighted_corr"])
 def test_nor_does_it_meet_one_in_another_statistic(name):
     p = np.array([0.2, 0.3, 0.5])
-    with pytest.raises(ValueError, match=r"np\.ravel of both"):
+    with pytest.raises(ValueError, match=r"\[:, None\] to pair"):
         getattr(nonan, name)(p[:, None], p, axis=-1)
 
 

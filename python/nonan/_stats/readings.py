@@ -137,14 +137,15 @@ def check_classes(name: str, shapes: Sequence[Shape], axis: Axis, has_labels: bo
             )
 
 
-def refuse_row_beside_column(name: str, x: Shape, w: Shape) -> None:
+def refuse_row_beside_column(name: str, shapes: Sequence[Shape]) -> None:
     """Broadcast, each value would meet every weight, and so have none, along either axis."""
-    vector, matrix = sorted([x, w], key=len)
-    if len(vector) == 1 and vector != (1,) and matrix == (*vector, 1):
-        raise ValueError(
-            f"{name} would pair every element of shape {x} with every one of shape {w}; pass "
-            "np.ravel of both to pair them, or add an axis by [None] to broadcast them"
-        )
+    for (n,) in (it for it in shapes if len(it) == 1 and it != (1,)):
+        # Beside a matrix of their broadcast shape, each lies along one of its axes.
+        if (n, 1) in shapes and not any(it[-2:] == (n, n) for it in shapes):
+            raise ValueError(
+                f"{name} would pair every element of shape {n, 1} with every one of shape {(n,)}; "
+                "index the vector by [:, None] to pair them, or by [None] to broadcast them"
+            )
 
 
 def check_shapes(name: str, x: Shape, w: Shape, axis: Axis, called: str) -> None:

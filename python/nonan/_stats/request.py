@@ -304,7 +304,7 @@ class Request(NamedTuple):
                 readings.refuse_class_labels(first, last)
             axis = self.axis if statistic.is_weighted else None
             readings.check_shapes(self.spec.name, first.shape, last.shape, axis, called)
-            readings.refuse_row_beside_column(self.spec.name, first.shape, last.shape)
+        readings.refuse_row_beside_column(self.spec.name, [tuple(it.shape) for _, it in shaped])
 
     def run(self, operands: Sequence[Any]) -> Any:
         """For what `plain` returned."""
