@@ -160,6 +160,30 @@ def test_layers_with_an_epsilon_have_the_gradients_of_pytorchs_own_norm(model):
     torch.testing.assert_close(found, own)
 
 
+@pytest.mark.parametrize(
+    "length",
+    [lambda x: (x[:, None] - x).norm(dim=-1), lambda x: torch.cdist(x, x)],
+    ids=["norm", "cdist"],
+)
+def test_layers_that_mask_two_padded_atoms_at_one_point(length):
+    def loss(x):
+        is_real = torch.arange(len(x)) < 2
+        pairs = (is_real[:, None] & is_real).fill_diagonal_(False)[..., None]
+        for _ in range(2):
+            r = length(x)[..., None]
+            x = x + torch.where(pairs, (x[:, None] - x) / r * (-r).exp(), 0).sum(1)
+        return x[:2].square().sum()
+
+    def of_two(x):
+        for _ in range(2):
+            r = (d := x - x.flip(0)).norm(dim=-1, keepdim=True)
+            x = x + d / r * (-r).exp()
+        return x.square().sum()
+
+    found = torch.autograd.grad(protect(loss(torch.cat([MATRIX, torch.zeros(2, 2)]))), MATRIX)
+    torch.testing.assert_close(found, torch.autograd.grad(of_two(MATRIX), MATRIX))
+
+
 def test_a_loss_on_forces_follows_a_mask_on_the_filter_of_a_direction():
     def loss(diagonal):
         x = torch.tensor([[0.0, 1], [1, 0], [2, 2]], requires_grad=True)

@@ -104,7 +104,7 @@ class Marks:
         if not wanted or all(it is None for it in marks):
             return {}
         found: dict[int, Any]
-        if kind.is_opaque or kind.name in _MASKING_REDUCTIONS:
+        if marks_all(node):
             found = dict.fromkeys(wanted, True)
         elif kind.name == nodes.UNKNOWN_POINTWISE:
             found = {at: marks[0] if at == 0 else True for at in wanted}
@@ -147,6 +147,12 @@ class Marks:
                 found[at] = any_to(it, internals.input_shape(*edges[at]))
             self.add(edges[at], found[at])
         return found
+
+
+def marks_all(node: Node) -> bool:
+    """Whether no mark can be followed through it, so that all of its operands get one."""
+    kind = nodes.kind_of(node)
+    return kind.is_opaque or kind.name in _MASKING_REDUCTIONS
 
 
 def with_discards(
@@ -200,6 +206,8 @@ def _of_used_rows(node: Node, given: Tensor, mark: Tensor) -> list[Tensor | None
 
 def _masked(gradient: Tensor | None, mark: Mask) -> Tensor | None:
     if gradient is None or not isinstance(mark, Tensor) or mark.shape != gradient.shape:
+        return gradient
+    if internals.is_zero_tensor(host.values_of(gradient)):  # That of `sgn` wins by itself.
         return gradient
     return torch.where(mark | (gradient != 0), gradient, 0)
 
