@@ -173,6 +173,7 @@ def test_a_complex_modulus_that_multiplies_a_patch_gets_jaxs_own_slopes():
         (lambda x, r: x * jnp.where(r > 0, jnp.sin(r) / r, 1), 1),
         (lambda x, r: jnp.where(r > 0, jnp.sin(r) / r, 1 - r * r / 6), 0),
         (lambda x, r: (r > 0) * r, 0),
+        (lambda x, r: jnp.minimum(r, x), 0.5),
         (lambda x, r: jnp.where(r < 4, jnp.cos(r), 0) * r, 0),
         (lambda x, r: x / (r + 1e-8) * jnp.sin(r), 0),
         (lambda x, r: jnp.tanh(unit(x, r) + r), 0),

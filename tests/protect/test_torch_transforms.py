@@ -108,6 +108,45 @@ def test_a_tie_after_a_root_discards_nothing_from_the_gradient_of_a_tangent(step
     assert func.jacrev(func.jacfwd(f))(tensor([0.0])).isnan().all()
 
 
+#: Each is `t * y`, or its arctangent, by way of a pole and a step that flattens it.
+THROUGH_POLES = {
+    "exp": lambda t, y: (t.log() + y.log()).exp(),
+    "cumsum": lambda t, y: torch.stack([t, y]).log().cumsum(0).exp()[1],
+    "logaddexp": lambda t, y: torch.logaddexp(0 * y, t.log() + y.log()).expm1(),
+    "sigmoid": lambda t, y: (t.log() + y.log()).sigmoid() * (1 + t * y),
+    "atan": lambda t, y: torch.pi / 2 - (1 / y / t).atan(),
+    "quotient": lambda t, y: y / (1 / t),
+}
+
+
+@pytest.mark.parametrize("name", THROUGH_POLES)
+@pytest.mark.parametrize("transform", SECOND)
+def test_no_mixed_partial_is_invented_after_a_pole(transform, name):
+    found = SECOND[transform](protect(lambda x: THROUGH_POLES[name](*x)))(tensor([0, 0.5]))
+    for it in found[0, 1], found[1, 0]:
+        assert not it.isfinite() or it.item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("transform", ["forward over reverse", "reverse over forward"])
+def test_a_loss_that_is_not_finite_keeps_pytorchs_own_hessian(transform):
+    def f(x):
+        return x.reciprocal().sum()
+
+    found, own = (SECOND[transform](it)(tensor([0, 2])) for it in (protect(f), f))
+    assert found[1, 1] == 0.25
+    assert found.isfinite().equal(own.isfinite())
+
+
+def test_a_norm_shares_a_tie_as_pytorchs_own_modulus_does():
+    found = func.grad(protect(lambda x: torch.minimum((x * x).sqrt(), x)))(tensor(0))
+    assert found == func.grad(lambda x: torch.minimum(x.abs(), x))(tensor(0)) == 0.5
+
+
+def test_the_sign_of_a_root_keeps_pytorchs_own_curvature():
+    f = protect(lambda x: (x * x).sqrt().sgn().sum())
+    assert func.grad(func.grad(f))(tensor(0)) == 0
+
+
 def test_a_bound_without_a_tie_still_discards_from_it():
     f = protect(lambda x: (x * x).sqrt().clamp(min=1).square().sum())
     assert_close(func.jacrev(func.jacfwd(f))(tensor([0, 2])), tensor([[0, 0], [0, 2]]))
@@ -307,6 +346,14 @@ def test_forward_mode_reads_no_tangent_that_has_no_memory():
 
     x = tensor([1, 2, 3])
     assert_close(func.jacfwd(func.jacfwd(protect(f)))(x), func.hessian(f)(x))
+
+
+@pytest.mark.parametrize("transform", [func.jacfwd, by_duals])
+def test_nor_does_it_read_that_of_a_constant_factor(transform):
+    w, x = tensor([1, 2, 3]), tensor([1, 0.5, 2])
+    assert transform(protect(lambda x: (x * x) @ w))(x).tolist() == [2, 2, 12]
+    slope = func.jacfwd(lambda x: (x * x) @ w)
+    assert not nonan.torch.diagnose(lambda x: slope(x).sum(), x.requires_grad_())
 
 
 def test_a_loss_on_forces_with_masked_weights():

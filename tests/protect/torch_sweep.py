@@ -14,6 +14,7 @@ from functools import partial
 import nonan.torch
 import torch
 from nonan.torch._protect import host
+from torch.autograd import forward_ad
 from torch.utils import _pytree
 
 UNCHANGED, MASKED, MATTERS = PROPERTIES = (
@@ -102,6 +103,22 @@ class Problem:
         found = torch.autograd.grad(result, leaves, weights.to(result), materialize_grads=True)
         return torch.cat([_dense(it).flatten() for it in found])
 
+    def tangents(self, at, wrap=lambda it: it):
+        """Along one operand. It is a square, so that the guards have something to follow."""
+
+        def f(x):
+            flat = [it.detach().clone() if _is_float(it) else it for it in self._flat]
+            flat[at] = x * x
+            args, kwargs = _pytree.tree_unflatten(flat, self._tree)
+            torch.default_generator.manual_seed(0)
+            return _pytree.tree_leaves(self._function(*args, **kwargs))
+
+        x = self._flat[at].detach().clone()
+        with forward_ad.dual_level():
+            results = wrap(f)(forward_ad.make_dual(x, torch.ones_like(x)))
+            found = (forward_ad.unpack_dual(it).tangent for it in filter(_is_float, results))
+            return torch.cat([_dense(it).flatten() for it in found if it is not None])
+
     def slices(self):
         for at in self.varying[: self._spoiled]:
             if (it := self._flat[at]).numel() and it.layout is torch.strided:
@@ -122,6 +139,12 @@ def check(problem, outcome):
     except Exception:
         return
     check_unchanged(plain, protected())
+    for at in problem.varying[:3]:
+        try:
+            plain = problem.tangents(at)
+        except Exception:
+            continue
+        check_unchanged(plain, problem.tangents(at, nonan.torch.protect))
     for where in problem.slices():
         try:
             spoiled = [problem.values((*where, it)) for it in (*SPOILERS, 0.625)]

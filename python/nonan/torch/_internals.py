@@ -184,10 +184,10 @@ def out_of_place(op: Op) -> Op:
 
 
 @contextlib.contextmanager
-def with_lazy_conjugates() -> Iterator[None]:
-    """Under a mode, ops would misread one, such as a matrix product is given or `pinv` makes."""
+def with_lazy_tensors() -> Iterator[None]:
+    """Under a mode, ops would misread a lazy conjugate, and crash on a zero that has no memory."""
     keys, guard = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
-    with guard(keys.Conjugate, False), guard(keys.Negative, False):
+    with guard(keys.Conjugate, False), guard(keys.Negative, False), guard(keys.ZeroTensor, False):
         yield
 
 

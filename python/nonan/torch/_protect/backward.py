@@ -443,7 +443,7 @@ class _Pass:
         if node not in self._guarded:
             return None
         # The engine restores its modes after each node, so an error leaves none behind.
-        cotangents = self._without_ties(node, cotangents)
+        cotangents = self._after_poles(node, self._without_ties(node, cotangents))
         internals.push_mode(ZeroWins(self._policy_for(node, cotangents), cotangents))
         self._in_mode.add(node)
         return cotangents
@@ -531,8 +531,18 @@ class _Pass:
         if roots.plain(kind_of(node).name) in roots.SOLVERS:
             used, cured = roots.singular(node) & mark, self._run_again(node, gradients, cotangents)
             return nodes.select(host.any_of(used), gradients, cured), used
-        cured, used = roots.run(node, cotangents[0], mark, later, policy)
+        cured, used = roots.run(node, self._after_poles(node, cotangents)[0], mark, later, policy)
         return nodes.like(gradients, cured), used
+
+    def _is_dual_after_root(self, node: Node) -> bool:
+        """Forward mode brings a root's infinite slope to the steps after it, before it is met."""
+        is_after = bool(self._marks) and node in self._marks[0].from_root
+        return is_after and internals.is_in_forward_mode()
+
+    def _after_poles(self, node: Node, cotangents: Cotangents) -> Cotangents:
+        if not self._is_dual_after_root(node) or cotangents[0] is None:
+            return cotangents
+        return roots.with_steep_tangents(node, cotangents[0]), *cotangents[1:]
 
     def _steepness(self, node: Node, cotangents: Cotangents) -> flats.Order:
         return self._slopes.at(node, cotangents) if self._slopes else torch.inf
@@ -544,8 +554,7 @@ class _Pass:
             policy = replace(policy, is_thorough=True)
         if flats.has_weight(node):
             return replace(policy, zero_of_factors=0)
-        # Forward mode brings a root's infinite slope to the steps after it, before it is met.
-        if self._marks and node in self._marks[0].from_root and internals.is_in_forward_mode():
+        if self._is_dual_after_root(node):
             return policy.without_factors()
         if self._has_lower:  # A factor may be a derivative, and `_note_root` sees to rule 3.
             return policy

@@ -168,7 +168,8 @@ class _Known:
 
 
 def _is_tracked(value: Any) -> bool:
-    return host.is_inexact(value) and is_dense(value) and value.itemsize >= UNIT
+    is_wide = host.is_inexact(value) and is_dense(value) and value.itemsize >= UNIT
+    return is_wide and not internals.is_zero_tensor(value)
 
 
 def _flag(mask: Tensor) -> Tensor | bool:
@@ -398,8 +399,7 @@ class _Tangents(ZeroWins):
         def probe(it: Tensor) -> Tensor:
             if not (self.is_derivative(it) and host.is_inexact(it)):
                 return it.clone() if is_in_place else it
-            # One of PyTorch's own zeros has no memory to read.
-            mask = None if internals.is_zero_tensor(it) else chosen(it)
+            mask = chosen(it)
             zeros = torch.zeros(it.shape, dtype=it.dtype, device=it.device)
             probes.append(zeros if mask is None else zeros.masked_fill(mask, torch.nan))
             return probes[-1]
@@ -495,14 +495,23 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return result
         if not _may_hold(is_spoiled := ~result.isfinite() & has_won):
             return result
-        return result * torch.ones_like(result).masked_fill(is_spoiled, torch.inf)
+        with torch.no_grad():  # Only tangents are spoiled: a backward pass is PyTorch's own.
+            spoiler = torch.where(is_spoiled, result * torch.full_like(result, torch.inf), -0.0)
+        return result + spoiler
 
     def _probing(self, name: str, varying: list[Tensor]) -> Policy:
-        if not _PRODUCTS.fullmatch(name):
-            return Policy().without_factors(not flats.SATURATING.fullmatch(name))
-        flags = list(map(self._known.has_passing_zero, varying)) if len(varying) > 1 else []
+        is_product = _PRODUCTS.fullmatch(name)
+        if not (is_product or flats.SATURATING.fullmatch(name)):
+            return Policy().without_factors()
+        is_pair = is_product and len(varying) > 1
+        flags = list(map(self._known.has_passing_zero, varying)) if is_pair else []
+        # A higher derivative multiplies a pole's slope by the zeros that the pole itself has made.
+        is_weighted = is_product and not is_pair and "div" not in name
+        may_meet_slope = internals.forward_order() > 1 and not is_weighted
+        known = map(self._known.of, map(host.values_of, varying if may_meet_slope else ()))
+        from_root = host.any_flag(it.from_root for it in known if it)
         with internals.without_transforms():
-            return Policy().without_factors(sum(flags) > 1)
+            return Policy().without_factors((sum(flags) > 1) | from_root)
 
     def _without_ties(self, name: str, x: Tensor, exponent: object = None) -> Tensor:
         """An infinite slope that meets a tie with a constant bound gives 0, at the first order."""

@@ -87,7 +87,7 @@ class Origins(internals.DispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, op: Op, _: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        with internals.with_lazy_conjugates():
+        with internals.with_lazy_tensors():
             return self._run(op, args, kwargs or {})
 
     def _run(self, op: Op, args: Sequence[Any], kwargs: Any) -> Any:

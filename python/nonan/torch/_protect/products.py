@@ -137,9 +137,11 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
     ) -> Any:
         kwargs = kwargs or {}
         operands = tensors_in([*args, *kwargs.values()])
-        if not any(it.is_complex() or it.is_neg() for it in operands):
+        if not any(
+            it.is_complex() or it.is_neg() or internals.is_zero_tensor(it) for it in operands
+        ):
             return self.run(op, args, kwargs, operands)
-        with internals.with_lazy_conjugates():
+        with internals.with_lazy_tensors():
             return self.run(op, args, kwargs, operands)
 
     def run(self, op: Op, args: Sequence[Any], kwargs: Any, operands: list[Tensor]) -> Any:

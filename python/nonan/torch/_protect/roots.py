@@ -14,9 +14,9 @@ from torch import Tensor
 
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node, saved
-from nonan.torch._protect import host, nodes
+from nonan.torch._protect import elements, host, nodes
 from nonan.torch._protect.nodes import Cotangents, kind_of
-from nonan.torch._protect.products import Policy, ZeroWins, tensors_in
+from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
 
 POLES_AT_0 = {
     *("log", "log2", "log10", "xlogy", "rsqrt", "reciprocal", "div", "addcdiv"),
@@ -252,6 +252,23 @@ def _run_by_slopes(
 def _has_no_slope(node: Node, cotangent: Tensor) -> Tensor:
     slope = nodes.run(node, [torch.ones_like(cotangent)])[0]
     return torch.zeros_like(cotangent, dtype=torch.bool) if slope is None else ~slope.isfinite()
+
+
+def with_steep_tangents(node: Node, cotangent: Tensor) -> Tensor:
+    """The same cotangent, with a NaN tangent where the node's operand moves away from a pole.
+
+    A formula that divides by that infinity, as `atan`'s does, makes a zero that is no discard.
+    """
+    kind = kind_of(node)
+    is_smooth = kind.multiplies and kind.name not in (*nodes.BOUNDS, *nodes.CUTS)
+    if not (is_smooth and elements.is_pointwise(kind.name) and nodes.is_seen(node)):
+        return cotangent
+    for it in tensors_in(saved(node, name) for name in ("self", "other", "tensor2")):
+        if it.is_floating_point() and is_dense(it) and internals.tangents(it):
+            # This is 0, and so is its tangent unless that of the operand is not finite.
+            zeros = torch.where(it.isinf() & (cotangent != 0), it, torch.inf).reciprocal()
+            cotangent = cotangent + zeros.to(cotangent.dtype)
+    return cotangent
 
 
 def ties(node: Node) -> Any:

@@ -37,7 +37,7 @@ class _Spy(internals.DispatchMode):  # type: ignore[misc]
         self.read += (it for it in operands if id(it) not in self._made)
         self.multiplies |= has_rule(op)
         self.is_pointwise &= internals.keeps_places(op)
-        with internals.with_lazy_conjugates():
+        with internals.with_lazy_tensors():
             results = op(*args, **kwargs or {})
         self._made.update((id(it), it) for it in tensors_in([results]))
         return results
