@@ -5,7 +5,7 @@
   `compiler` the graphs that `torch.compile` traces. `wrappers` is `protect` itself.
 - `nodes` sorts the nodes, and `roots` knows the roots, poles and ties. After a root `marks` finds
   what is discarded, and before one `flats` says which zero slopes may win, and `ties`
-  which infinite ones are stopped.
+  which infinite ones are stopped. `formulas` knows where PyTorch's own hold only at one point.
 - `factors`, `choices` and `patches` find what hides the slope of a norm, the last with the help of
   `quotients`, `shifts`, `orders` and `divisors`.
 - `views` sorts the ops in place on views, where PyTorch does not show their nodes.

@@ -25,6 +25,7 @@ from nonan.torch._internals import Node
 from nonan.torch._protect import (
     factors,
     flats,
+    formulas,
     host,
     nodes,
     patches,
@@ -58,7 +59,7 @@ class Derivative:
     #: Forward mode made it, so a root's infinite slope may be a factor in its graph.
     is_tangent: bool = False
     order: int = 1
-    #: Whether a tie or a zero that varies has stopped an infinite slope, as only a first order may.
+    #: Whether it holds only at this very point, as when a tie has stopped an infinite slope.
     stops: list[Tensor] = field(default_factory=list)
 
 
@@ -128,6 +129,8 @@ class _Pass:
         self._before_poles: set[Node] = set()
         #: Norms keep PyTorch's gradient, but leave their marks for a higher derivative.
         self._norms: set[Node] = set()
+        #: The decompositions that may have a singular matrix, in a pass that is differentiated.
+        self._matrices: set[Node] = set()
         self._has_lower = False
         self._jumps: factors.Jumps | None = None
         self._all_jumps: factors.Jumps | None = None
@@ -186,13 +189,14 @@ class _Pass:
         self._roots = set(filter(questions.may_hold, candidates))
         self._has_lower = bool(lower)
         self._norms = set(filter(questions.may_hold, self._norms))
+        self._matrices = set(filter(questions.may_hold, self._matrices))
         if self._patches and not any(map(questions.may_hold, self._patches.norms)):
             self._patches = None
         may_be_shifted = self._roots and not lower
         if may_be_shifted and (shifted := shifts.find(self._roots, protected)):
             shown = [it for it in protected if kind_of(it).name in quotients.OPS]
             self._patches = patches.Patches(shown, protected, shifted)
-        if self._roots or self._norms or self._patches:
+        if self._roots or self._norms or self._matrices or self._patches:
             self._plan_marks(graph, questions, is_differentiated and not lower)
         if can_check:
             self._check(others)
@@ -321,6 +325,12 @@ class _Pass:
                 candidates.append(node)
             elif kind.name in nodes.NORMS and is_differentiated:
                 self._norms.add(node)
+            elif kind.name in nodes.DECOMPOSITIONS and is_differentiated:
+                self._matrices.add(node)
+                if kind.name in formulas.SPECTRA and node not in self._holders:
+                    questions.is_any(node, formulas.singular_matrices(node))
+                else:
+                    questions.unknown.add(node)
             elif kind.name == "Mul" and (norm := roots.differentiated_norm(node)):
                 candidates.append(norm[0])
                 self.policy = replace(self.policy, is_higher_order=True)
@@ -366,7 +376,7 @@ class _Pass:
         self.policy = replace(self.policy, may_have_roots=bool(marked))
         users = factors.Users(graph)
         self._jumps = jumps = factors.Jumps(graph, users, self.protected, self._outside())
-        from_root = users.after(marked | self._norms, self.protected.__contains__)
+        from_root = users.after(marked | self._norms | self._matrices, self.protected.__contains__)
         # Forward mode takes the higher derivative during this very pass.
         orders = [True] if internals.is_in_forward_mode() else [False, True][: 1 + has_higher]
         self._marks = [
@@ -459,7 +469,9 @@ class _Pass:
             if node in self._checked:
                 self._guard_layers(but=node)
             if kind.name in nodes.DECOMPOSITIONS:
-                found = roots.of_used_matrices(gradients, cotangents, self.policy)
+                # No pass has told whether the zeros in the graph of a tangent are flat steps.
+                if not self._has_tangents:
+                    found = formulas.of_used_matrices(gradients, cotangents, self.policy)
             elif node in self._checked and not kind.is_opaque and node not in self._roots:
                 found, is_cured = self._run_again(node, gradients, cotangents), True
         if is_cured and not self._has_lower and kind.name in flats.PAIRS:
@@ -478,6 +490,9 @@ class _Pass:
                 is_used = host.any_of(higher[0] & roots.singular(node))
                 for it in internals.levels(internals.saved(node, "result")):
                     (it.grad_fn or node).metadata[_USED] = is_used
+            if node in self._matrices:
+                found = formulas.of_used_matrices(gradients, higher, self.policy)
+                self._stop(formulas.uses_singular_matrix(node, gradients, higher, self.policy))
             if node in self._roots and any(it is not None for it in marks):
                 found, used = self._run_root(node, gradients, cotangents, marks, higher)
                 self._note_root(host.any_of(used))
@@ -495,6 +510,8 @@ class _Pass:
                 self._slopes.spoil(node, is_kept)
                 self._ties.let_pass(node, is_kept)
             self._ties.move(node)
+        if torch.is_grad_enabled():
+            self._stop(formulas.is_special(node, cotangents))
         if self._off_for is not None and kind.multiplies:
             own = nodes.like(gradients, nodes.run(node, cotangents))
             found = nodes.select(self._off_for, own, found)
@@ -503,6 +520,10 @@ class _Pass:
         if torch.is_grad_enabled():
             protect_results(tensors_in(found), self._derivative)
         return None if found is gradients else found
+
+    def _stop(self, flag: Mask) -> None:
+        if isinstance(flag, Tensor):
+            self._derivative.stops.append(flag)
 
     def _run_root(
         self,
@@ -527,7 +548,7 @@ class _Pass:
             policy = policy.without_factors(self._jumps.meets(node))
         if kind_of(node).name in nodes.DECOMPOSITIONS:
             used = roots.singular(node) & mark
-            return roots.of_used_matrices(gradients, marks, policy), used
+            return formulas.of_used_matrices(gradients, higher, policy), used
         if roots.plain(kind_of(node).name) in roots.SOLVERS:
             used, cured = roots.singular(node) & mark, self._run_again(node, gradients, cotangents)
             return nodes.select(host.any_of(used), gradients, cured), used

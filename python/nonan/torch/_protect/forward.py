@@ -21,7 +21,7 @@ from torch import Tensor
 from nonan._frameworks.pairs import has_constant_diagonal, is_square
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
-from nonan.torch._protect import backward, flats, host, roots
+from nonan.torch._protect import backward, flats, formulas, host, roots
 from nonan.torch._protect.elements import UNIT, view_of
 from nonan.torch._protect.host import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
@@ -220,8 +220,8 @@ class _Tangents(ZeroWins):
         self._meets_jump: Tensor | bool = False
         #: Once it has, a `sign` is part of its slope, as for `abs`.
         self._has_value = False
-        #: Whether a tie may have stopped the slope of a root at its zero.
-        self.stops_root: Tensor | bool = False
+        #: Whether its tangent may hold only at this point, as when a tie stops a root's slope.
+        self.is_local: Tensor | bool = False
 
     def zero_for(self, factor: Any) -> Tensor | float:
         value = None if self.is_derivative(factor) else self._known.of(factor)
@@ -279,6 +279,9 @@ class _Tangents(ZeroWins):
             is_at_zero = _flag(made[0] == 0)
         elif name == "linalgcholeskyex":
             is_at_zero = _flag(made[0].diagonal(0, -2, -1) == 0)
+        elif name in ("linalgeig", "linalgeigh", "linalgsvd"):
+            is_svd = name == "linalgsvd"
+            is_at_zero = _flag(formulas.is_degenerate(made[is_svd], is_svd=is_svd))
         elif name == "linalgslogdet" or name in roots.SOLVERS:
             is_at_zero = _flag(~made[name == "linalgslogdet"].isfinite())
         self._has_value = True
@@ -290,6 +293,8 @@ class _Tangents(ZeroWins):
         self._masks_zero = self._masks_zero | (is_norm or name == "sinc")
         if name in (*_BOUNDS, "relu", "hardtanh", "threshold"):
             self._note_ties(args, either(it.from_root for it in known))
+        if name in formulas.SPECIAL_AT_0 and self._known.of(args[0]):
+            self.is_local = self.is_local | _flag(args[0] == 0)
         if is_norm or (at == 0 and order * flats.SLACK >= 1):
             self._is_norm, jumps = True, False
             if internals.forward_order() > 1:  # Then no zero is proof, as in `sqrt(x ** 4)`.
@@ -313,7 +318,7 @@ class _Tangents(ZeroWins):
             bounds = [it for it in args[1:] if it is not None] or [0]
             is_tied = either(_flag(args[0] == it) for it in bounds)
             self._masks_zero = self._masks_zero | (is_higher and is_tied)
-            self.stops_root = self.stops_root | from_root & is_tied
+            self.is_local = self.is_local | from_root & is_tied
 
     def _meets_patch(self, factors: Sequence[Any], chosen_divisor: object) -> Tensor | bool:
         """Whether one factor follows a patch, and the other has a zero that follows a kink."""
@@ -470,10 +475,14 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         with internals.without_transforms():
             is_met = may_meet and switch.crosses & self._known.has_moving_zero
         switch = switch._replace(crosses=is_met)
-        with _Tangents(tangents, self._known, self._probing(name, varying), switch, is_tied) as run:
-            results = function(*args, **kwargs)
-        if run.stops_root is not False:  # The graph of the tangent shows only a `where`.
-            stopped = backward.Derivative(is_tangent=True, stops=[torch.as_tensor(run.stops_root)])
+        run = _Tangents(tangents, self._known, self._probing(name, varying), switch, is_tied)
+        try:
+            with run:
+                results = function(*args, **kwargs)
+        except torch.linalg.LinAlgError:  # Under a mode, `det` refuses a singular matrix.
+            return function(*args, **kwargs)
+        if run.is_local is not False:  # The graph of the tangent shows only a `where`.
+            stopped = backward.Derivative(is_tangent=True, stops=[torch.as_tensor(run.is_local)])
             backward.protect_results(tangents_of(tensors_in([results])), stopped)
         if name == "detach" and results is not varying[0]:
             self._attached[results] = varying[0]

@@ -25,7 +25,6 @@ _MASKING_REDUCTIONS = {
     *nodes.NORMS,
     nodes.UNKNOWN,
     *("Std", "StdMean", "Cdist", "Pdist", "EuclideanDist", "Renorm", "Cumprod", "Logcumsumexp"),
-    "Ormqr",  # LAPACK skips the terms of a zero.
 }
 #: The same, element by element.
 _MASKING_POINTWISE = {

@@ -52,8 +52,8 @@ _LAYERS = re.compile(
     "Mul|B?[Mm]m|Addmm|Baddbmm|Convolution|.*(Layer|Group|Batch|Rms)Norm.*|.*Attention.*|.*Rnn.*"
     "|(Log)?Softmax|Gelu|Silu|Tanh|Sigmoid|NativeDropout|MseLoss|NllLoss.*"
 )
-#: Kernels that keep their state in a private layout, and lists of ops that may hide roots.
-_OPAQUE = re.compile("CudnnRnn|MiopenRnn|LstmMps|Foreach.*")
+#: Kernels that keep their state in a private layout, and ops that may hide roots or poles.
+_OPAQUE = re.compile("CudnnRnn|MiopenRnn|LstmMps|Foreach.*|Ormqr|LinalgHouseholderProduct")
 #: The stack has room to free a graph of fewer nodes.
 _DEEP = 500
 

@@ -226,7 +226,8 @@ def run(
         if is_in_view and at:
             found[at] = torch.where(host.any_of(used) & is_steep, other, it)
         else:
-            it = torch.where(zeros if is_steep else zeros & ~used, 0, it)
+            # A zero that varies has won already. A `where` would hide its slope from `hvp`.
+            it = torch.where(zeros & ~higher & ~used, 0, it)
             found[at] = torch.where(used, other, it) if is_steep else it
     return found, used
 
@@ -276,18 +277,6 @@ def ties(node: Node) -> Any:
     names = "other", "min", "max", "min_val", "max_val", "threshold"
     x, bounds = saved(node, "self"), (saved(node, it) for it in names)
     return host.either(x == it for it in bounds if it is not None)
-
-
-def of_used_matrices(gradients: Cotangents, cotangents: Cotangents, policy: Policy) -> Cotangents:
-    """For a decomposition, in which a zero wins only if a whole matrix of the batch is unused."""
-    if (gradient := gradients[0]) is None or not gradient.numel():
-        return gradients
-    batch = gradient.shape[:-2]
-    unused = torch.ones((*batch, 1, 1), dtype=torch.bool, device=gradient.device)
-    for it in cotangents:
-        if it is not None and it.numel():
-            unused = unused & (it == policy.zero).reshape(*batch, 1, -1).all(-1, keepdim=True)
-    return (torch.where(unused & gradient.isnan(), 0, gradient),)
 
 
 def differentiated_norm(node: Node) -> tuple[Node, Node] | None:

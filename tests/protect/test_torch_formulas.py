@@ -1,0 +1,122 @@
+"""Where PyTorch's formula for a derivative holds only at one point, the next one keeps its NaN."""
+
+import nonan
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from protect.test_torch_protect import path, tensor  # noqa: E402, F401
+from protect.test_torch_transforms import SECOND, by_duals  # noqa: E402
+from torch import func, linalg  # noqa: E402
+from torch.autograd import functional  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+
+protect = nonan.torch.protect
+
+
+def by_columns(product):
+    def derivative(f):
+        return lambda x: torch.stack([product(f, x, it)[1] for it in torch.eye(len(x)).to(x)], -1)
+
+    return derivative
+
+
+HESSIANS = SECOND | {"hvp": by_columns(functional.hvp), "vhp": by_columns(functional.vhp)}
+
+
+def square(x):
+    return x.reshape(2, 2)
+
+
+def symmetric(x):
+    return square(x) + square(x).T
+
+
+def squared_by_eigh(x):
+    values, vectors = linalg.eigh(symmetric(x))
+    return (vectors * values**2 @ vectors.T).sum()
+
+
+def off_rotation(x):
+    """The distance of a matrix of positive determinant from the nearest rotation, squared."""
+    return x.square().sum() - 2 * torch.hypot(x[0] + x[3], x[1] - x[2]) + 2
+
+
+#: A function, another with the same derivatives and no singular point there, and the point.
+CASES = {
+    "sinc": (lambda x: x.sinc().sum(), lambda x: -(torch.pi * x).square().sum() / 6, [0]),
+    "copysign": (lambda x: x.copysign(tensor(1)).square().sum(), lambda x: x @ x, [0]),
+    "cumprod": (
+        lambda x: x.cumprod(0).sum(),
+        lambda x: x[0] * (1 + x[1] * (1 + x[2])),
+        [0.8, 0, 0.5],
+    ),
+    "logcumsumexp": (
+        lambda x: x[0] * x[1:].logcumsumexp(0).sum(),
+        lambda x: x[0] * x[1:].exp().cumsum(0).log().sum(),
+        [0, 1, 2],
+    ),
+    "svdvals": (lambda x: linalg.svdvals(square(x)).square().sum(), lambda x: x @ x, [1, 0, 0, 1]),
+    "flat after svdvals": (
+        lambda x: (linalg.svdvals(square(x)) - 1).square().sum(),
+        off_rotation,
+        [1, 0, 0, 1],
+    ),
+    "eigh": (squared_by_eigh, lambda x: (symmetric(x) @ symmetric(x)).sum(), [1, 0, 0, 1]),
+    "a root times a zero": (
+        lambda x: x[0] * x[1].sqrt().cos(),
+        lambda x: x[0] * (1 - x[1] / 2),
+        [0, 0],
+    ),
+}
+
+
+def assert_nothing_invented(transform, f, x, expected):
+    found, own = transform(protect(f))(x), transform(f)(x)
+    is_cured = found.isfinite() & ~own.isfinite()
+    assert_close(found[is_cured], expected[is_cured])
+    assert_close(found[own.isfinite()], own[own.isfinite()])
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("transform", HESSIANS)
+def test_no_curvature_is_invented(transform, name):
+    f, smooth, x = CASES[name]
+    assert_nothing_invented(HESSIANS[transform], f, tensor(x), func.hessian(smooth)(tensor(x)))
+
+
+@pytest.mark.parametrize("name", ["logcumsumexp", "eigh"])
+def test_nor_is_a_slope_by_way_of_a_zero_cotangent(name):
+    f, smooth, x = CASES[name]
+    assert_nothing_invented(by_columns(functional.jvp), f, tensor(x), func.grad(smooth)(tensor(x)))
+
+
+def test_a_singular_matrix_is_no_flat_step_for_det():
+    x = tensor([0, 0, 0, 0])
+    expected = func.hessian(lambda x: x[0] * x[3] - x[1] * x[2])(x)
+    assert_nothing_invented(HESSIANS["hvp"], lambda x: square(x).det(), x, expected)
+
+
+@pytest.mark.parametrize("transform", ["reverse over reverse", "forward over reverse"])
+def test_a_padded_matrix_that_is_masked_changes_no_hessian(transform):
+    def f(x):
+        values, vectors = linalg.eigh(x + x.mT)
+        return (vectors * values.exp()[:, None] @ vectors.mT)[:1].log().sum()
+
+    x = tensor([[[2, 1], [1, 3]], [[0, 0], [0, 0]]])
+    found = SECOND[transform](protect(f))(x)
+    assert_close(found[:1, :, :, :1], func.hessian(f)(x[:1]))
+    assert not found[1].any()
+
+
+def test_a_sinc_that_is_masked_at_zero_changes_no_hessian():
+    def f(x):
+        return torch.where(x > 0, x.sqrt().sinc(), 0).sum()
+
+    found = functional.hessian(protect(f), tensor([0, 2]))
+    assert_close(found, torch.block_diag(tensor(0), functional.hessian(f, tensor([2]))))
+
+
+def test_forward_mode_takes_a_singular_matrix_as_pytorch_does():
+    x = tensor([[[2, 1], [0, 3]], [[0, 0], [0, 0]]])
+    assert by_duals(protect(lambda x: x.det()[0]))(x)[0].tolist() == [[3, 0], [-1, 2]]
