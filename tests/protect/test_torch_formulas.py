@@ -63,6 +63,11 @@ CASES = {
         [1, 0, 0, 1],
     ),
     "eigh": (squared_by_eigh, lambda x: (symmetric(x) @ symmetric(x)).sum(), [1, 0, 0, 1]),
+    "a root after a tie": (
+        lambda x: (x @ x).maximum(tensor(0)).sqrt().square(),
+        lambda x: x @ x,
+        [0],
+    ),
     "a root times a zero": (
         lambda x: x[0] * x[1].sqrt().cos(),
         lambda x: x[0] * (1 - x[1] / 2),

@@ -127,6 +127,12 @@ def test_no_mixed_partial_is_invented_after_a_pole(transform, name):
         assert not it.isfinite() or it.item() == pytest.approx(1)
 
 
+def test_nor_by_the_gradient_of_a_tangent_that_does_not_move_the_pole():
+    f = protect(lambda x: (x[0] * x[1]).log().exp())
+    found = func.grad(lambda x: func.jvp(f, (x,), (tensor([0, 1]),))[1])(tensor([0, 0.5]))
+    assert found[0].isnan()
+
+
 @pytest.mark.parametrize("transform", ["forward over reverse", "reverse over forward"])
 def test_a_loss_that_is_not_finite_keeps_pytorchs_own_hessian(transform):
     def f(x):
@@ -145,6 +151,21 @@ def test_a_norm_shares_a_tie_as_pytorchs_own_modulus_does():
 def test_the_sign_of_a_root_keeps_pytorchs_own_curvature():
     f = protect(lambda x: (x * x).sqrt().sgn().sum())
     assert func.grad(func.grad(f))(tensor(0)) == 0
+
+
+def test_a_mask_discards_a_pole_from_the_gradient_of_a_dual():
+    doses, x = tensor([0, 2]), tensor([1, 2]).requires_grad_()
+    f = protect(lambda x: torch.where(doses > 0, (doses / x[0]).log() * x[1], 0).sum())
+    assert torch.autograd.grad(by_duals(f)(x)[0], x)[0].tolist() == [2, -1]
+
+
+@pytest.mark.parametrize("transform", SECOND)
+def test_the_advice_for_a_dose_of_zero(transform):
+    def f(x, dose):
+        return torch.where(dose > 0, (-x[0] / (x[1] * dose)).exp(), 0).sum()
+
+    found = SECOND[transform](protect(f))(tensor([1, 2]), tensor([0, 2]))
+    assert_close(found, func.hessian(f)(tensor([1, 2]), tensor([2])))
 
 
 def test_a_bound_without_a_tie_still_discards_from_it():

@@ -346,6 +346,9 @@ class _Pass:
                 questions.unknown.add(node)
             elif self._note_holders(node):
                 questions.is_any(node, roots.singular(node))
+                # The tangent of a logarithm may be a 0 / 0 that a zero has won, and follows a pole.
+                if self._has_tangents and kind_of(node).name == "Div" and nodes.is_seen(node):
+                    questions.is_any(node, internals.saved(node, "other") == 0)
         if self._holders and not self._is_on_cpu:
             questions.unknown.add("saved")
         return layers, others, candidates, norms

@@ -71,6 +71,9 @@ class Kind:
     saves: tuple[str, ...]
 
 
+_IDENTITY = Kind("Clone", is_opaque=False, multiplies=False, is_layer=False, saves=())
+
+
 @functools.cache
 def _kind(node_type: type) -> Kind:
     name = re.sub(r"Backward\d*$", "", node_type.__name__)
@@ -85,8 +88,10 @@ def _kind(node_type: type) -> Kind:
 
 def kind_of(node: Node) -> Kind:
     kind = _kind(node.__class__)
-    if kind.name != "CopySlices":
+    if kind.name not in ("CopySlices", "CppFunction"):
         return kind
+    if kind.name == "CppFunction":  # That of a dual's value has no type of its own.
+        return _IDENTITY if node.name() == "torch::autograd::Identity" else kind
     found: Kind = node.metadata.get(KIND) or _kind(internals.inner(node).__class__)
     return found
 

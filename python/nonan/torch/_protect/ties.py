@@ -4,7 +4,6 @@ Rule 3 comes first. `sqrt(clamp(x @ x, min=0))` is a norm, so it keeps its NaN a
 jump, a choice of signs or a patch.
 """
 
-import torch
 from torch import Tensor
 
 from nonan.torch import _internals as internals
@@ -12,7 +11,7 @@ from nonan.torch._internals import Node
 from nonan.torch._protect import host, nodes, roots
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.nodes import Cotangents
-from nonan.torch._protect.products import Policy
+from nonan.torch._protect.products import Policy, ZeroWins
 
 
 class Ties:
@@ -31,7 +30,8 @@ class Ties:
             return cotangents, None
         is_steep = roots.ties(node) & ~cotangent.isfinite() & (policy.zero == 0)
         is_steep = is_steep & (self._passes.get(node, False) ^ True)
-        return (torch.where(is_steep, 0, cotangent),), is_steep
+        with ZeroWins(Policy(), [cotangent]):  # A `where` would hide that slope from `hvp`.
+            return (cotangent * ~is_steep,), is_steep
 
     def let_pass(self, root: Node, flag: Mask) -> None:
         """If so, no tie before the root stops its slope."""
