@@ -85,6 +85,7 @@ def assert_nothing_invented(transform, f, x, expected):
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("transform", HESSIANS)
+@pytest.mark.sweep(2)
 def test_no_curvature_is_invented(transform, name):
     f, smooth, x = CASES[name]
     assert_nothing_invented(HESSIANS[transform], f, tensor(x), func.hessian(smooth)(tensor(x)))
