@@ -6,7 +6,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from protect.test_torch_protect import path, tensor  # noqa: E402, F401
-from protect.test_torch_transforms import SECOND, by_duals  # noqa: E402
+from protect.test_torch_transforms import FIRST, SECOND, by_duals  # noqa: E402
 from torch import func, linalg  # noqa: E402
 from torch.autograd import functional  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
@@ -89,6 +89,38 @@ def assert_nothing_invented(transform, f, x, expected):
 def test_no_curvature_is_invented(transform, name):
     f, smooth, x = CASES[name]
     assert_nothing_invented(HESSIANS[transform], f, tensor(x), func.hessian(smooth)(tensor(x)))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_nor_if_only_the_penalty_on_a_gradient_is_protected(name):
+    f, smooth, point = CASES[name]
+    for at, expected in enumerate(func.hessian(smooth)(tensor(point))):
+        x = tensor(point).requires_grad_()
+        penalty = torch.autograd.grad(f(x), x, create_graph=True)[0][at] * 1
+        (own,) = torch.autograd.grad(penalty, x, retain_graph=True)
+        (found,) = torch.autograd.grad(protect(penalty), x)
+        is_cured = found.isfinite() & ~own.isfinite()
+        assert_close(found[is_cured], expected[is_cured])
+
+
+@pytest.mark.parametrize("transform", FIRST)
+def test_the_logarithm_of_the_identity_is_not_flat(transform):
+    def f(x):
+        values, vectors = linalg.eigh(symmetric(x) / 2)
+        return (vectors * values.log() @ vectors.T)[0, 1]
+
+    assert_nothing_invented(FIRST[transform], f, tensor([1, 0, 0, 1]), tensor([0, 0.5, 0.5, 0]))
+
+
+def test_a_pole_within_ormqr_is_not_taken_for_a_mask():
+    def f(tau):
+        return torch.ormqr(torch.eye(2).to(tau), tau, tensor([[1, 2], [3, 4]])).square().sum()
+
+    def written_out(tau):
+        return ((1 - tau[:, None]) * tensor([[1, 2], [3, 4]])).square().sum()
+
+    tau = tensor([1, 0.5])
+    assert_nothing_invented(func.grad, f, tau, func.grad(written_out)(tau))
 
 
 @pytest.mark.parametrize("name", ["logcumsumexp", "eigh"])

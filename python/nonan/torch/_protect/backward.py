@@ -129,8 +129,10 @@ class _Pass:
         self._before_poles: set[Node] = set()
         #: Norms keep PyTorch's gradient, but leave their marks for a higher derivative.
         self._norms: set[Node] = set()
-        #: The decompositions that may have a singular matrix, in a pass that is differentiated.
+        #: The decompositions that may have a singular matrix, whose zero cotangent may be flat.
         self._matrices: set[Node] = set()
+        #: The special cases of PyTorch's formulas that an unguarded pass has left in the graph.
+        self._special: list[Node] = []
         self._has_lower = False
         self._jumps: factors.Jumps | None = None
         self._all_jumps: factors.Jumps | None = None
@@ -166,6 +168,8 @@ class _Pass:
             if lower or is_dual:
                 norms = protected
             hidden = self._hidden_zeros(norms, lower.values())
+            if self._special and not lower:
+                hidden = itertools.chain(hidden, map(formulas.has_chosen, self._special))
             if self.policy.is_higher_order and not lower:
                 hidden = itertools.chain(hidden, self._hidden_ties(others, candidates))
             overflow = host.either([*self.overflows(), *hidden])
@@ -309,6 +313,8 @@ class _Pass:
             kind = kind_of(node)
             if kind.name in quotients.OPS:
                 shown.append(node)
+            if kind.name in formulas.GRAPHS and formulas.is_special_case(node):
+                self._special.append(node)
             if kind.is_opaque:
                 _warn_if_unguarded(node)
                 others.append(node)
@@ -325,7 +331,7 @@ class _Pass:
                 candidates.append(node)
             elif kind.name in nodes.NORMS and is_differentiated:
                 self._norms.add(node)
-            elif kind.name in nodes.DECOMPOSITIONS and is_differentiated:
+            elif kind.name in (nodes.DECOMPOSITIONS if is_differentiated else formulas.SPECTRA):
                 self._matrices.add(node)
                 if kind.name in formulas.SPECTRA and node not in self._holders:
                     questions.is_any(node, formulas.singular_matrices(node))
@@ -472,7 +478,7 @@ class _Pass:
             if node in self._checked:
                 self._guard_layers(but=node)
             if kind.name in nodes.DECOMPOSITIONS:
-                # No pass has told whether the zeros in the graph of a tangent are flat steps.
+                # Without marks, the zeros in the graph of a tangent may be flat steps.
                 if not self._has_tangents:
                     found = formulas.of_used_matrices(gradients, cotangents, self.policy)
             elif node in self._checked and not kind.is_opaque and node not in self._roots:

@@ -10,6 +10,7 @@ from torch import Tensor
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import factors, host, nodes
+from nonan.torch._protect.elements import stored
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, tensors_in
@@ -22,6 +23,13 @@ SPECTRA = {
     "LinalgSvd": "S",
     "LinalgDet": "result",
 }
+#: How the gradients of `sinc`, `copysign` and `logcumsumexp` show in a graph: for one of their
+#: nodes, the ops that lie along some paths of edges behind it.
+GRAPHS: dict[str, dict[tuple[int, ...], str]] = {
+    "Where": {(1,): "Mul", (1, 1): "Div", (1, 1, 0, 0, 1): "Cos", (1, 1, 0, 1): "Sin"},
+    "MaskedFill": {(0,): "Div", (0, 0): "Copysign"},
+    "Logcumsumexp": {(0, 0, 0): "Where", (0, 0, 0, 0, 0): "Abs", (0, 0, 1): "Logcumsumexp"},
+}
 
 
 def is_special(node: Node, cotangents: Cotangents) -> Mask:
@@ -33,6 +41,29 @@ def is_special(node: Node, cotangents: Cotangents) -> Mask:
         return host.any_of((given == 0) & factors.varies(given))
     is_at_zero = not nodes.is_seen(node) or internals.saved(node, "self") == 0
     return host.any_of(((given != 0) | factors.varies(given)) & is_at_zero)
+
+
+def is_special_case(node: Node) -> bool:
+    """Whether it is in one of those `GRAPHS`."""
+    paths = GRAPHS[kind_of(node).name].items()
+    return all(kind_of(_along(node, path)).name == name for path, name in paths)
+
+
+def has_chosen(node: Node) -> Tensor:
+    """Whether that formula has met a zero. It may have, if what it saved is not at hand."""
+    if (name := kind_of(node).name) == "Logcumsumexp":
+        given = stored(_along(node, (0, 0, 0, 0, 0)), "self")
+        mask = None if given is None else (given == 0) & factors.varies(given)
+    else:
+        mask = stored(node, "condition" if name == "Where" else "mask")
+    return torch.tensor(True) if mask is None else host.any_of(mask)
+
+
+def _along(node: Node, path: tuple[int, ...]) -> Node:
+    for at in path:
+        edges = node.next_functions if node else ()
+        node = edges[at][0] if at < len(edges) else None
+    return node
 
 
 def singular_matrices(node: Node) -> Tensor:
