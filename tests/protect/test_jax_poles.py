@@ -324,6 +324,12 @@ def test_what_is_discarded_or_constant_or_a_norm_is_cured(function, x, expected)
     assert_close(both_modes(function, x), [np.float32(expected)] * 2)
 
 
+@pytest.mark.parametrize("spectrum", [jnp.linalg.svdvals, jnp.linalg.eigvalsh])
+def test_a_flat_step_after_equal_eigenvalues_invents_no_curvature(spectrum):
+    hessian = jax.jit(jax.hessian(protect(lambda x: ((spectrum(x) - 1) ** 2).sum())))
+    assert np.isnan(hessian(jnp.eye(2))[0, 1, 1, 0])  # It is 1.
+
+
 def test_a_zero_weight_inside_a_function_with_its_own_rule_discards():
     # As `xlogy`, whose own rule in JAX 0.12 has the coefficient 0 / 0.
     op = jax.custom_jvp(lambda p: jnp.where(MASK, MASK * jnp.log(p), 0))

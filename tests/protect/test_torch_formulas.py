@@ -114,13 +114,9 @@ def test_the_logarithm_of_the_identity_is_not_flat(transform):
 
 def test_a_pole_within_ormqr_is_not_taken_for_a_mask():
     def f(tau):
-        return torch.ormqr(torch.eye(2).to(tau), tau, tensor([[1, 2], [3, 4]])).square().sum()
+        return torch.ormqr(tensor([[1, 0], [0.5, 1]]), tau, tensor([[1, 2], [3, 4]])).square().sum()
 
-    def written_out(tau):
-        return ((1 - tau[:, None]) * tensor([[1, 2], [3, 4]])).square().sum()
-
-    tau = tensor([1, 0.5])
-    assert_nothing_invented(func.grad, f, tau, func.grad(written_out)(tau))
+    assert_nothing_invented(func.grad, f, tensor([1, 1]), tensor([2.5, 8.25]))
 
 
 @pytest.mark.parametrize("name", ["logcumsumexp", "eigh"])

@@ -6,6 +6,7 @@ An element is singular at a root's zero or at a pole, where no slope is finite. 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -153,8 +154,14 @@ def singular(
         slopes = pull([None if _inexact(it) is None else _generic(it) for it in results])
         bad = [jnp.isfinite(x) & ~jnp.isfinite(it) for x, it in zip(operands, slopes, strict=True)]
         return [it & anywhere(bad) for it in numbers]
+
+    def slopes_of(function: Any, *given: Any) -> Any:
+        return jax.jvp(function, given, tuple(map(_generic, given)))[1]
+
+    # Equal eigenvalues have a finite slope, and only their curvature shows the 0 / 0.
+    is_spectrum = not is_first and name in ("eig", "eigh", "svd")
     try:
-        _, slopes = jax.jvp(op, operands, list(map(_generic, operands)))
+        slopes = slopes_of(partial(slopes_of, op) if is_spectrum else op, *operands)
     except NotImplementedError:  # so nothing differentiates it
         return [it & False for it in numbers]
     pairs = zip(numbers, slopes, strict=True)
