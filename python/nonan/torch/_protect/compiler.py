@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from nonan.torch import _internals as internals
-from nonan.torch._protect import backward, factors, nodes
+from nonan.torch._protect import backward, factors, nodes, unguarded
 from nonan.torch._protect.products import tensors_in
 
 #: For each time that the region now being compiled was traced, what it hides.
@@ -50,7 +50,7 @@ def backend(
     module: torch.fx.GraphModule, inputs: list[Any], mode: str | None = None, options: Any = None
 ) -> Callable[..., Any]:
     if any(internals.begins_forward_mode(it.target) for it in module.graph.nodes):
-        backward.warn("protect cannot guard forward mode within a compiled region")
+        unguarded.warn("protect cannot guard forward mode within a compiled region")
     guard(module)
     token = _TRACES.set(traces := list[factors.Inside]())
     try:

@@ -25,6 +25,7 @@ from nonan.torch._protect import backward, flats, formulas, host, roots
 from nonan.torch._protect.elements import UNIT, view_of
 from nonan.torch._protect.host import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
+from nonan.torch._protect.survey import Derivative
 
 # These are plain names of functions, and of ops.
 _BOUNDS = {"clamp", "clip", "clampmin", "clampmax", "maximum", "minimum", "fmax", "fmin"}
@@ -482,7 +483,7 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         except torch.linalg.LinAlgError:  # Under a mode, `det` refuses a singular matrix.
             return function(*args, **kwargs)
         if run.is_local is not False:  # The graph of the tangent shows only a `where`.
-            stopped = backward.Derivative(is_tangent=True, stops=[torch.as_tensor(run.is_local)])
+            stopped = Derivative(is_tangent=True, stops=[torch.as_tensor(run.is_local)])
             backward.protect_results(tangents_of(tensors_in([results])), stopped)
         if name == "detach" and results is not varying[0]:
             self._attached[results] = varying[0]

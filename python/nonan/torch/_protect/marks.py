@@ -102,10 +102,13 @@ class Marks:
         wanted = [at for at, (it, _) in enumerate(edges) if it in self.from_root]
         if not wanted or all(it is None for it in marks):
             return {}
+        if kind.is_opaque or kind.name in _MASKING_REDUCTIONS:  # No mark can be followed.
+            is_marked = host.any_flag(map(host.any_of, tensors_in(marks)))
+            for at in wanted:
+                self.add(edges[at], is_marked)
+            return {}
         found: dict[int, Any]
-        if marks_all(node):
-            found = dict.fromkeys(wanted, True)
-        elif kind.name == nodes.UNKNOWN_POINTWISE:
+        if kind.name == nodes.UNKNOWN_POINTWISE:
             found = {at: marks[0] if at == 0 else True for at in wanted}
         elif kind.name in _MASKING_POINTWISE:
             found = dict.fromkeys(wanted, marks[0] if node is internals.inner(node) else True)
@@ -146,12 +149,6 @@ class Marks:
                 found[at] = any_to(it, internals.input_shape(*edges[at]))
             self.add(edges[at], found[at])
         return found
-
-
-def marks_all(node: Node) -> bool:
-    """Whether no mark can be followed through it, so that all of its operands get one."""
-    kind = nodes.kind_of(node)
-    return kind.is_opaque or kind.name in _MASKING_REDUCTIONS
 
 
 def with_discards(

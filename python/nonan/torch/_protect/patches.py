@@ -25,7 +25,7 @@ from nonan.torch._protect.choices import can_move, source_of
 from nonan.torch._protect.divisors import Divisors
 from nonan.torch._protect.elements import stored
 from nonan.torch._protect.host import Mask
-from nonan.torch._protect.marks import Marks, any_to, marks_all
+from nonan.torch._protect.marks import Marks, any_to
 from nonan.torch._protect.nodes import FACTORS, Cotangents, is_seen, kind_of
 from nonan.torch._protect.products import Policy, is_dense, tensors_in
 from nonan.torch._protect.quotients import (
@@ -146,10 +146,6 @@ class Meetings:
         if vanishing[0] is not None and (causes := _causes(node, vanishing[0], saved)):
             for edge, it in causes:
                 self._add_zeros(edge, it)
-        elif marks_all(node) and (given := tensors_in(vanishing)):
-            is_factor = host.any_flag(map(host.any_of, given))
-            for edge in node.next_functions:
-                self._zeros.add(edge, is_factor)
         else:
             self._zeros.move(node, vanishing, cotangents, policy)
         return self._of_norm(node, vanishing[0], policy) if node in self._patches.norms else kept

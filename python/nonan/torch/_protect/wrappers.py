@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from nonan.torch import _internals as internals
-from nonan.torch._protect import backward, forward, host
+from nonan.torch._protect import backward, forward, host, unguarded
+from nonan.torch._protect.survey import Derivative
 
 #: The module that each protected one was made from.
 _ORIGINALS = torch.utils.weak.WeakIdKeyDictionary()
@@ -64,7 +65,7 @@ def _protect_results(results: object) -> None:
     if internals.is_in_forward_mode():
         for it in forward.tangents_of(tensors):
             has_used_root = host.any_of(~it.isfinite())
-            backward.protect_results([it], backward.Derivative(has_used_root, is_tangent=True))
+            backward.protect_results([it], Derivative(has_used_root, is_tangent=True))
 
 
 def _protected_function(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -92,15 +93,15 @@ def _warn_if_unguarded() -> None:
     """While a compiler reads the function, this is run and not traced."""
     if internals.is_recording():
         reason = "a traced or exported program keeps the ops and not the guards of protect"
-        backward.warn(reason, "; protect the module that is returned")
+        unguarded.warn(reason, "; protect the module that is returned")
     else:
-        backward.warn_of_backend(internals.tracing_backend() or internals.running_backend())
+        unguarded.warn_of_backend(internals.tracing_backend() or internals.running_backend())
 
 
 def _call_guarded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     backward.watch_passes()
     _warn_if_unguarded()
-    token = backward.IS_INSIDE.set(True)
+    token = unguarded.IS_INSIDE.set(True)
     try:
         if not internals.is_in_forward_mode() or forward.is_guarded():
             return function(*args, **kwargs)
@@ -108,7 +109,7 @@ def _call_guarded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             results = function(*args, **kwargs)
         return guard.with_overflow(results)
     finally:
-        backward.IS_INSIDE.reset(token)
+        unguarded.IS_INSIDE.reset(token)
 
 
 for _it in _call_guarded, _warn_if_unguarded:
