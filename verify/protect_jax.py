@@ -16,7 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 #: The share of the primitives for which all the properties must hold, in each mode.
 AT_LEAST = 0.95
-SMOOTH_FUNCTIONS, SHARP_FUNCTIONS, PRODUCTS = 120, 64, 56
+SMOOTH_FUNCTIONS, SHARP_FUNCTIONS, PRODUCTS, CHAINS = 120, 64, 56, 140
 
 
 def sweep() -> tuple[str, bool]:
@@ -42,7 +42,7 @@ def sweep() -> tuple[str, bool]:
 
 
 def _checks() -> Iterator[tuple[str, Mapping[str, Callable[[], None]]]]:
-    from protect import jax_programs, jax_roots, smooth
+    from protect import chains, jax_programs, jax_roots, smooth
     from protect import jax_transformations as ways
 
     each = zip(smooth.cases(SMOOTH_FUNCTIONS), itertools.cycle(jax_roots.MODES))
@@ -62,6 +62,14 @@ def _checks() -> Iterator[tuple[str, Mapping[str, Callable[[], None]]]]:
     yield (
         "the same beside a factor that jumps or passes through 0",
         {it.name: partial(jax_roots.check, it, *modes, lambda it: it) for it, modes in each},
+    )
+    each = zip(range(CHAINS), itertools.cycle(jax_roots.CHAIN_MODES))
+    yield (
+        "the same with a second variable between a pole and the step that flattens it",
+        {
+            f"{seed}: {(it := chains.case(seed))}": partial(jax_roots.check_chain, it, *modes)
+            for seed, modes in each
+        },
     )
     yield (
         "transformations inside and around `protect`: as on clean data",

@@ -8,7 +8,7 @@ jax = pytest.importorskip("jax")
 from jax.scipy import special  # noqa: E402
 from nonan.jax import protect  # noqa: E402
 from nonan.jax._protect import sites  # noqa: E402
-from protect import jax_roots, smooth  # noqa: E402
+from protect import chains, jax_roots, smooth  # noqa: E402
 from protect.jax_support import assert_close  # noqa: E402
 
 jnp, lax, inf = jax.numpy, jax.lax, np.inf
@@ -270,11 +270,11 @@ def test_a_unit_tangent_may_come_from_a_flat_step():
 
 def test_the_probabilities_beside_a_zero_keep_their_gradients():
     p = np.float32([0, 0.3, 0.7])
-    found, forwards = both_modes(mixture, p)
-    assert np.isnan(found[0])
-    assert_close(found[1:], np.exp(SCORES[1:]) / (p @ np.exp(SCORES)))
-    # Going forwards, nothing tells the zero tangent of `p[0]` from that of a flat step outside.
-    assert np.isnan(forwards).all()
+    for found in both_modes(mixture, p):
+        assert np.isnan(found[0])
+        assert_close(found[1:], np.exp(SCORES[1:]) / (p @ np.exp(SCORES)))
+    # Without XLA, nothing tells the zero tangent of `p[0]` from that of a flat step outside.
+    assert np.isnan(jax.jacfwd(protect(mixture))(p)).all()
 
 
 @pytest.mark.parametrize(
@@ -397,3 +397,22 @@ NOT_NORMS = [
 def test_a_root_counts_as_a_norm_only_if_it_is_one():
     assert [kinds_of_sites(it)[-1] for it in NORMS] == [sites.NORM] * len(NORMS)
     assert [kinds_of_sites(it)[-1] for it in NOT_NORMS] == [sites.WILD] * len(NOT_NORMS)
+
+
+@pytest.mark.parametrize("function", [mixture, lambda p: jnp.sqrt(p) @ SCORES])
+def test_the_columns_that_xla_keeps_finite_stay_so(function):
+    point = np.float32([0, 0.5, 0.25])
+    found, own = (jax.jit(jax.jacfwd(it))(point) for it in (protect(function), function))
+    assert np.isfinite(found).tolist() == np.isfinite(own).tolist()
+    assert_close(found[np.isfinite(own)], jax.grad(function)(point)[np.isfinite(own)])
+
+
+def test_but_a_flat_step_before_the_function_is_no_unit_tangent():
+    found = jax.jit(jax.jacfwd(lambda x: protect(lambda u: u ** (1 / 3))(x**3)))(np.zeros(2))
+    assert np.isnan(np.diagonal(found)).all()
+
+
+@pytest.mark.parametrize("seed", range(len(jax_roots.CHAIN_MODES)))
+@pytest.mark.sweep(4)
+def test_rule_3_with_a_second_variable_after_a_pole(seed):
+    jax_roots.check_chain(chains.case(seed), *jax_roots.CHAIN_MODES[seed])

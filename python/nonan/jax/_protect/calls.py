@@ -37,8 +37,14 @@ def _forwards(wins: Any, operands: Sequence[Any], tangents: int | None) -> Any:
     """The tangents were made outside the function, where we cannot see."""
     if not tangents:
         return wins
+    given = operands[-tangents:]
+    # XLA turns a product with the unit tangents of `jacfwd` into a `where`, so their zeros win.
+    nan = jax.lax.optimization_barrier(jnp.float32(jnp.nan))
+    may_be_flat = anywhere([(it == 0) & (it * nan.astype(it.dtype) != 0) for it in given])
+    wins |= jnp.where((wins & guards.IF_FOLDED != 0) & ~may_be_flat, jnp.int32(guards.TANGENT), 0)
+    wins &= ~guards.IF_FOLDED
     # One that is not finite may come from a root, so it must get past flat steps.
-    is_singular = anywhere([~jnp.isfinite(it) for it in operands[-tangents:]])
+    is_singular = anywhere([~jnp.isfinite(it) for it in given])
     return jnp.where(is_singular, wins & ~guards.COEFFICIENT, wins)
 
 
@@ -65,7 +71,7 @@ def _transpose(cotangents: Sequence[Any], wins: Any, *operands: Any, program: An
     values, args = operands[: len(cotangents)], operands[len(cotangents) :]
     pairs = zip(values, cotangents, strict=True)
     matters = anywhere([~jnp.isfinite(x) & (it != 0) for x, it in pairs if is_present(it)])
-    wins = jnp.where(matters, wins & ~guards.BACK, wins)
+    wins = jnp.where(matters, wins & ~guards.BACK, wins) & ~guards.IF_FOLDED
     found = internals.transpose(program, [wins, *args], cotangents)
     return [None] * (1 + len(values)) + found[1:]
 

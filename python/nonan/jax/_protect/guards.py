@@ -26,6 +26,8 @@ BACK_TANGENT, BACK_COEFFICIENT = 4, 8
 HIGHER = 16
 #: The product is part of the loss's derivative, and not of that of an auxiliary result.
 OF_LOSS = 32
+#: Going forwards, a zero tangent wins if the compiler lets it win in JAX's own derivative.
+IF_FOLDED = 64
 BOTH, BACK = TANGENT | COEFFICIENT, BACK_TANGENT | BACK_COEFFICIENT
 
 #: The marks of singular elements: those that reach no result, only auxiliary ones, or the loss.

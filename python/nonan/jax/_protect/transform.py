@@ -171,7 +171,7 @@ def _jvp(closed: Any, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
     is_needed = walk.anywhere([(it == guards.DEAD) & (later > guards.DEAD) for it, later in pairs])
 
     def of(part: slice, wins: Any) -> list[Any]:
-        wins = jnp.where(is_needed, wins & ~guards.BOTH, wins)
+        wins = jnp.where(is_needed, wins & ~(guards.BOTH | guards.IF_FOLDED), wins)
         own = internals.with_results(program, part)
         return calls.linear(wins | in_higher, values[part], operands, own, len(inputs))
 
@@ -229,5 +229,6 @@ def _wins(values: Sequence[Any], marks: roots.Marks, live: int) -> Any:
     # Going forwards, a root's infinite slope must get past the flat steps that follow it.
     wins = jnp.where(is_live[sites.NORM] | is_spoiled, guards.TANGENT, guards.BOTH)
     # And a zero tangent may come from a flat step outside the function, which only a norm allows.
-    wins = jnp.where(_is_bad_loss(values) | is_live[sites.LINEAR], 0, wins) | guards.BACK
+    wins = jnp.where(is_live[sites.LINEAR], guards.IF_FOLDED, wins)
+    wins = jnp.where(_is_bad_loss(values), 0, wins) | guards.BACK
     return jnp.where(is_live[sites.WILD], 0, wins).astype(jnp.int32)
