@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 #: The share of the ops and modules for which each property must hold.
 AT_LEAST = 0.95
-SMOOTH_FUNCTIONS, PRODUCTS = 500, 280
+SMOOTH_FUNCTIONS, PRODUCTS, CHAINS = 500, 280, 300
 #: The path of other devices is tried on this many samples of each op.
 SAMPLES_OFF_CPU = 6
+#: So many are moved to their singular points.
+SAMPLES_AT_ZEROS = 2
 
 # What was checked, what was found, and whether that is within the contract.
 Row = tuple[str, str, bool]
@@ -56,6 +59,23 @@ def sweep(*, is_on_gpu: bool) -> tuple[str, bool]:
     return f"{markdown_table(header, rows)}\n\n{summary}", holds
 
 
+def zeros() -> tuple[str, bool]:
+    from protect import torch_sweep, torch_zeros
+
+    outcomes = {
+        name: torch_zeros.sweep(name, problems, SAMPLES_AT_ZEROS)
+        for name, problems in torch_sweep.ops().items()
+    }
+    total = sum(outcomes.values(), Counter[str]())
+    wrong = [name for name, it in outcomes.items() if it["wrong"]]
+    verdict = f"It gives a wrong one for {_listed(wrong)}." if wrong else "None of those is wrong."
+    summary = (
+        f"Plain PyTorch has a NaN or an infinity in {total['checked']:,} of these derivatives, "
+        f"and `protect` puts numbers in their place in {total['cured']:,}. {verdict}"
+    )
+    return summary, not wrong
+
+
 def _listed(names: list[str]) -> str:
     return ", ".join(f"`{it.removeprefix('nn.functional.')}`" for it in names)
 
@@ -72,7 +92,7 @@ def rule_3() -> Iterator[Row]:
 def _against_limits(what: str, cases: list[Any]) -> Row:
     import numpy as np
     import torch
-    from protect.test_torch_transforms import FIRST, SECOND
+    from protect.torch_modes import FIRST, SECOND
 
     finite = wrong = total = 0
     for case in cases:
@@ -89,19 +109,30 @@ def _against_limits(what: str, cases: list[Any]) -> Row:
 
 
 def poles() -> Iterator[Row]:
+    from protect import chains, torch_roots
+
+    what = f"the same of {SMOOTH_FUNCTIONS} functions with poles, cusps and ties"
+    cases = map(torch_roots.case, range(SMOOTH_FUNCTIONS))
+    yield _beside_pytorch(what, [(it, it.f) for it in cases])
+    what = f"the same of {CHAINS} functions with a second variable between a pole and a flat step"
+    cases = map(chains.case, range(CHAINS))
+    yield _beside_pytorch(what, [(it, it.function(torch_roots.OF_CHAINS)) for it in cases])
+
+
+def _beside_pytorch(what: str, cases: list[tuple[Any, Any]]) -> Row:
     import torch
-    from protect import torch_roots
-    from protect.test_torch_transforms import FIRST, SECOND
+    from protect.chains import POINT
+    from protect.torch_modes import BY_COLUMNS, FIRST, SECOND, with_and_without
 
     finite = wrong = total = 0
-    for case in map(torch_roots.case, range(SMOOTH_FUNCTIONS)):
-        x = torch.tensor(case.point, dtype=torch.float64)
-        for transform in (FIRST | SECOND).values():
-            found = transform(nonan.torch.protect(case.f))(x)
-            wrong += case.wrong(found, transform(case.f)(x))
+    x = torch.tensor(POINT, dtype=torch.float64)
+    for case, f in cases:
+        for name, found, plain in with_and_without(FIRST | SECOND | BY_COLUMNS, f, x):
+            if count := case.wrong(found, plain):
+                print(f"{name} of {case} is WRONG: {found.tolist()}")
             finite, total = finite + int(found.isfinite().sum()), total + found.numel()
-    what = f"the same of {SMOOTH_FUNCTIONS} functions with poles, cusps and ties"
-    yield what, f"{finite:,} of {total:,} are finite, and {wrong} are made wrong", not wrong
+            wrong += count
+    return what, f"{finite:,} of {total:,} are finite, and {wrong} are made wrong", not wrong
 
 
 def training() -> Iterator[Row]:
@@ -197,6 +228,7 @@ CHECKS = {
     "programs": programs,
     "sweep": lambda: sweep(is_on_gpu=False),
     "sweep-off-cpu": lambda: sweep(is_on_gpu=True),
+    "zeros": zeros,
 }
 
 

@@ -6,22 +6,14 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from protect.test_torch_protect import path, tensor  # noqa: E402, F401
-from protect.test_torch_transforms import FIRST, SECOND, by_duals  # noqa: E402
+from protect.torch_modes import BY_COLUMNS, FIRST, SECOND, by_duals  # noqa: E402
 from torch import func, linalg  # noqa: E402
 from torch.autograd import functional  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 protect = nonan.torch.protect
 
-
-def by_columns(product):
-    def derivative(f):
-        return lambda x: torch.stack([product(f, x, it)[1] for it in torch.eye(len(x)).to(x)], -1)
-
-    return derivative
-
-
-HESSIANS = SECOND | {"hvp": by_columns(functional.hvp), "vhp": by_columns(functional.vhp)}
+HESSIANS = SECOND | {it: BY_COLUMNS[it] for it in ("hvp", "vhp")}
 
 
 def square(x):
@@ -122,7 +114,9 @@ def test_a_pole_within_ormqr_is_not_taken_for_a_mask():
 @pytest.mark.parametrize("name", ["logcumsumexp", "eigh"])
 def test_nor_is_a_slope_by_way_of_a_zero_cotangent(name):
     f, smooth, x = CASES[name]
-    assert_nothing_invented(by_columns(functional.jvp), f, tensor(x), func.grad(smooth)(tensor(x)))
+    assert_nothing_invented(
+        BY_COLUMNS["functional.jvp"], f, tensor(x), func.grad(smooth)(tensor(x))
+    )
 
 
 def test_a_singular_matrix_is_no_flat_step_for_det():

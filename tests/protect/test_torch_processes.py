@@ -16,6 +16,7 @@ def test_a_sample_of_pytorchs_ops_and_modules():
         import sys
         from zlib import crc32
         sys.path.append({str(Path(__file__).parents[1])!r})
+        from protect import torch_zeros
         from protect.torch_sweep import MASKED, MATTERS, UNCHANGED, entries, sweep
 
         # By name, so that each version of PyTorch gives the same ones.
@@ -28,6 +29,20 @@ def test_a_sample_of_pytorchs_ops_and_modules():
         assert len(failed) <= 0.05 * len(masked), failed
         assert sum(bool(it.needed) for it in masked) > 40
         assert sum(bool(it.checked[MATTERS]) for it in masked) > 40
+
+        def without_nans(f):
+            def hidden(x):
+                x = x * 1
+                if x.requires_grad:
+                    x.register_hook(lambda it: it.nan_to_num(0, 0, 0))
+                return f(x)
+
+            return hidden
+
+        problems = entries()
+        counts = [torch_zeros.sweep(it, problems[it], 2) for it in ("sinc", "linalg.svdvals")]
+        assert all(it["checked"] and not it["wrong"] for it in counts), counts
+        assert torch_zeros.sweep("sinc", problems["sinc"], 1, without_nans)["wrong"]
         """
     )
 

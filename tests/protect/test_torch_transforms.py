@@ -2,7 +2,7 @@
 
 import nonan
 import pytest
-from protect import smooth
+from protect import chains, smooth
 
 torch = pytest.importorskip("torch")
 
@@ -19,39 +19,11 @@ from protect.test_torch_protect import (  # noqa: E402
     spoiled,
     tensor,
 )
+from protect.torch_modes import BY_COLUMNS, FIRST, SECOND, by_duals, with_and_without  # noqa: E402
 from torch import func, nan  # noqa: E402
-from torch.autograd import forward_ad  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 protect = nonan.torch.protect
-
-
-def by_duals(f):
-    def along(x, tangent):
-        with forward_ad.dual_level():
-            return forward_ad.unpack_dual(f(forward_ad.make_dual(x, tangent))).tangent
-
-    def derivative(x):
-        tangents = torch.eye(x.numel(), dtype=x.dtype).view(-1, *x.shape)
-        return torch.stack([along(x, it) for it in tangents]).view(x.shape)
-
-    return derivative
-
-
-FIRST = {
-    "grad": func.grad,
-    "jacrev": func.jacrev,
-    "vmap": lambda f: lambda x: func.vmap(func.grad(f))(torch.stack([x, x]))[1],
-    "jacfwd": func.jacfwd,
-    "duals": by_duals,
-    "batched": lambda f: lambda x: torch.autograd.functional.jacobian(f, x, vectorize=True),
-}
-SECOND = {
-    "forward over reverse": func.hessian,
-    "reverse over reverse": lambda f: func.jacrev(func.jacrev(f)),
-    "reverse over forward": lambda f: func.jacrev(func.jacfwd(f)),
-    "forward over forward": lambda f: func.jacfwd(func.jacfwd(f)),
-}
 
 
 @pytest.mark.parametrize("name", CURED)
@@ -91,6 +63,14 @@ def test_rule_3_at_poles_cusps_and_ties(case):
     x = tensor(case.point)
     for transform in func.grad, func.jacfwd, *SECOND.values():
         assert not case.wrong(transform(protect(case.f))(x), transform(case.f)(x))
+
+
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("case", list(map(chains.case, range(9))), ids=str)
+def test_rule_3_with_a_second_variable_after_a_pole(case):
+    f, x = case.function(torch_roots.OF_CHAINS), tensor(chains.POINT)
+    for name, found, plain in with_and_without(SECOND | BY_COLUMNS, f, x):
+        assert not case.wrong(found, plain), name
 
 
 #: Each is `r` from 0 upwards, and PyTorch gives it the slope 0 at 0.
@@ -143,13 +123,27 @@ def test_a_loss_that_is_not_finite_keeps_pytorchs_own_hessian(transform):
     assert found.isfinite().equal(own.isfinite())
 
 
-def test_a_norm_shares_a_tie_as_pytorchs_own_modulus_does():
-    found = func.grad(protect(lambda x: torch.minimum((x * x).sqrt(), x)))(tensor(0))
-    assert found == func.grad(lambda x: torch.minimum(x.abs(), x))(tensor(0)) == 0.5
+KINKS = {
+    "minimum": lambda x, norm: torch.minimum(norm(x), x[0]),
+    "bounds": lambda x, norm: x[0].clamp(-norm(x), norm(x)),
+    "amax": lambda x, norm: torch.stack([norm(x), x[0], x[1]]).amax(),
+    "hinge": lambda x, norm: (norm(x) - x[0]).relu() + x[1],
+    "beside": lambda x, norm: norm(x) - 2 * x[0].relu() + x[1].abs(),
+    "box": lambda x, norm: norm(x.relu()) + x.amax().clamp(max=0),
+}
 
 
-def test_the_sign_of_a_root_keeps_pytorchs_own_curvature():
-    f = protect(lambda x: (x * x).sqrt().sgn().sum())
+@pytest.mark.parametrize("name", KINKS)
+@pytest.mark.parametrize("transform", [func.grad, func.jacfwd])
+def test_at_a_kink_a_written_norm_is_as_pytorchs_own(transform, name):
+    found = transform(protect(lambda x: KINKS[name](x, lambda it: (it * it).sum().sqrt())))
+    own = func.grad(lambda x: KINKS[name](x, torch.linalg.vector_norm))
+    assert_close(found(tensor([0, 0])), own(tensor([0, 0])))
+
+
+@pytest.mark.parametrize("factor", [torch.ones_like, torch.positive])
+def test_the_sign_of_a_root_keeps_pytorchs_own_curvature(factor):
+    f = protect(lambda x: factor(x) * (x * x).sqrt().sgn())
     assert func.grad(func.grad(f))(tensor(0)) == 0
 
 

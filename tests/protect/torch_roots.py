@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import mpmath
 import numpy as np
 import torch
+from protect import chains
 
 #: Each is zero at 0. With it is its order there if it is even, so that this root of it is a norm.
 BEFORE = {
@@ -93,6 +94,12 @@ TORCH = SimpleNamespace(
     dot=lambda a, b: a[None] @ b[None],
     cube=lambda t: t.expand(3).prod(),
 )
+OF_CHAINS = {it: getattr(torch, it) for it in (*chains.COMMON, "rsqrt", "sigmoid", "logaddexp")} | {
+    "one": torch.ones((), dtype=torch.float64),
+    "softplus": torch.nn.functional.softplus,
+    "softmax": lambda a, b: torch.stack([a, b]).softmax(0)[0],
+    "logsumexp": lambda a, b: torch.stack([a, b]).logsumexp(0),
+}
 _MPMATH = SimpleNamespace(
     **{
         it: getattr(mpmath, it)
@@ -127,21 +134,7 @@ class Case:
 
     @cached_property
     def limits(self):
-        """The gradient and the Hessian 1e-200 from the point. An infinite one is huge there."""
-        with mpmath.workdps(1600):
-            t, step = mpmath.mpf(10) ** -200, mpmath.mpf(10) ** -230
-            steps = range(-1, 2)
-            at = {
-                (i, j): self.f([t + i * step, 0.5 + j * step], _MPMATH)
-                for i in steps
-                for j in steps
-            }
-            mixed = (at[1, 1] - at[1, -1] - at[-1, 1] + at[-1, -1]) / 4
-            first = [at[1, 0] - at[-1, 0], at[0, 1] - at[0, -1]]
-            second = [at[1, 0] + at[-1, 0] - 2 * at[0, 0], mixed]
-            second += [mixed, at[0, 1] + at[0, -1] - 2 * at[0, 0]]
-            gradient = np.array([float(it / step / 2) for it in first])
-            return gradient, np.array([float(it / step**2) for it in second]).reshape(2, 2)
+        return chains.limits(lambda *x: self.f(x, _MPMATH), digits=1600)
 
     def wrong(self, found, plain):
         """How many derivatives are finite and not true, though PyTorch's own are not finite."""

@@ -103,20 +103,29 @@ class Problem:
         found = torch.autograd.grad(result, leaves, weights.to(result), materialize_grads=True)
         return torch.cat([_dense(it).flatten() for it in found])
 
+    def _with(self, at, operand):
+        flat = [it.detach().clone() if _is_float(it) else it for it in self._flat]
+        flat[at] = operand
+        args, kwargs = _pytree.tree_unflatten(flat, self._tree)
+        torch.default_generator.manual_seed(0)
+        return list(filter(_is_float, _pytree.tree_leaves(self._function(*args, **kwargs))))
+
+    def by_operand(self, count):
+        """The first dense operands, each with the results as a real vector that depends on it."""
+
+        def f(at, operand):
+            return torch.cat([it.real.flatten() for it in self._with(at, operand)])
+
+        for at in self.varying[:count]:
+            if self._flat[at].layout is torch.strided:
+                yield self._flat[at].detach(), partial(f, at)
+
     def tangents(self, at, wrap=lambda it: it):
         """Along one operand. It is a square, so that the guards have something to follow."""
-
-        def f(x):
-            flat = [it.detach().clone() if _is_float(it) else it for it in self._flat]
-            flat[at] = x * x
-            args, kwargs = _pytree.tree_unflatten(flat, self._tree)
-            torch.default_generator.manual_seed(0)
-            return _pytree.tree_leaves(self._function(*args, **kwargs))
-
-        x = self._flat[at].detach().clone()
+        x, f = self._flat[at].detach().clone(), wrap(lambda it: self._with(at, it * it))
         with forward_ad.dual_level():
-            results = wrap(f)(forward_ad.make_dual(x, torch.ones_like(x)))
-            found = (forward_ad.unpack_dual(it).tangent for it in filter(_is_float, results))
+            results = f(forward_ad.make_dual(x, torch.ones_like(x)))
+            found = (forward_ad.unpack_dual(it).tangent for it in results)
             return torch.cat([_dense(it).flatten() for it in found if it is not None])
 
     def slices(self):
@@ -200,13 +209,19 @@ def _of_module(info, count):
                 yield Problem(module, operands, module.parameters())
 
 
-def entries():
-    """For each differentiable op and module, a function from a count to that many problems."""
+def ops():
+    """For each differentiable op, a function from a count to that many problems."""
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
         from torch.testing._internal.common_methods_invocations import op_db
+    return {it.full_name: partial(_of_op, it) for it in op_db if it.supports_autograd}
+
+
+def entries():
+    """The same for each op and each module."""
+    of_ops = ops()
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
         from torch.testing._internal.common_modules import module_db
-    ops = {it.full_name: partial(_of_op, it) for it in op_db if it.supports_autograd}
-    return ops | {it.name: partial(_of_module, it) for it in module_db}
+    return of_ops | {it.name: partial(_of_module, it) for it in module_db}
 
 
 def sweep(problems, count):
