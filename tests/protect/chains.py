@@ -18,7 +18,7 @@ FORMS = {
     "Z": [
         *("t", "sqrt(Z)", "Z * Z", "Z ** 2", "Z + Z", "Z * Y", "Y * Z", "Z / Y"),
         *("tanh(Z)", "1 - cos(Z)", "expm1(Z)", "log1p(Z)"),
-        *("Y / I", "1 / I", "I ** -1", "rsqrt(I)", "pi / 2 - atan(I)"),
+        *("Y / I", "1 / I", "I ** -1", "I ** -Y", "rsqrt(I)", "pi / 2 - atan(I)"),
         *("exp(L)", "sigmoid(L)", "softplus(L)", "1 + tanh(L)", "softmax(L, Y)"),
         *("logaddexp(L, y) - y", "logsumexp(L, y) - y"),
     ],

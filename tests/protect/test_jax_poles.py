@@ -403,8 +403,10 @@ def test_a_root_counts_as_a_norm_only_if_it_is_one():
 def test_the_columns_that_xla_keeps_finite_stay_so(function):
     point = np.float32([0, 0.5, 0.25])
     found, own = (jax.jit(jax.jacfwd(it))(point) for it in (protect(function), function))
-    assert np.isfinite(found).tolist() == np.isfinite(own).tolist()
-    assert_close(found[np.isfinite(own)], jax.grad(function)(point)[np.isfinite(own)])
+    is_finite = np.isfinite(found)
+    assert not is_finite[0]
+    assert is_finite[np.isfinite(own)].all()
+    assert_close(found[is_finite], jax.grad(function)(point)[is_finite])
 
 
 def test_but_a_flat_step_before_the_function_is_no_unit_tangent():
@@ -416,3 +418,18 @@ def test_but_a_flat_step_before_the_function_is_no_unit_tangent():
 @pytest.mark.sweep(4)
 def test_rule_3_with_a_second_variable_after_a_pole(seed):
     jax_roots.check_chain(chains.case(seed), *jax_roots.CHAIN_MODES[seed])
+
+
+def test_a_negative_power_of_infinity_is_flat_in_its_exponent():
+    def curve(p, doses):
+        return ((1 + (p[0] / doses) ** p[1]) ** -p[2]).sum()
+
+    p, doses = np.float32([0.5, 2, 1.5]), np.float32([0, 0.5, 2])
+    for found in both_modes(lambda p: curve(p, doses), p):
+        assert_close(found, jax.grad(curve)(p, doses[1:]))
+
+
+def test_the_advice_for_a_pytree_beside_a_root():
+    found = jax.jit(jax.jacrev(protect(lambda p: p[0] * jnp.cos(jnp.sqrt(p[1])))))((1.0, 0.0))
+    assert found[0] == 1
+    assert np.isnan(found[1])

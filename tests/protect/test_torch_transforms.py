@@ -496,3 +496,13 @@ def test_a_flat_step_before_a_root_does_not_hide_its_infinite_curvature(exponent
     curvature = torch.func.grad(torch.func.grad(protect(lambda x: (abs(x) ** 3) ** exponent)))
     assert not curvature(torch.tensor(0.0)).isfinite()
     assert curvature(torch.tensor(4.0)).item() == pytest.approx(0.375)
+
+
+@pytest.mark.parametrize("transform", FIRST)
+def test_a_negative_power_of_infinity_is_flat_in_its_exponent(transform):
+    def survival(p, times):
+        return ((1 + times / p[0]) ** -p[1]).sum()
+
+    p, times = tensor([0.5, 2]), tensor([1, torch.inf])
+    found = FIRST[transform](protect(lambda p: survival(p, times)))(p)
+    assert_close(found, func.grad(survival)(p, times[:1]))

@@ -54,6 +54,13 @@ def by_columns(product):
 
 by_duals = by_columns(tangent_of_dual)
 
+
+def by_a_gradient(x):
+    """The same values, as a gradient that was guarded."""
+    squares = nonan.torch.protect(lambda it: (it * it * x).sum() / 2)
+    return func.grad(squares)(torch.ones_like(x.detach()))
+
+
 FIRST = {
     "grad": func.grad,
     "jacrev": func.jacrev,
@@ -61,6 +68,7 @@ FIRST = {
     "jacfwd": func.jacfwd,
     "duals": by_duals,
     "batched": lambda f: lambda x: functional.jacobian(f, x, vectorize=True),
+    "after a gradient": lambda f: func.grad(lambda x: f(by_a_gradient(x))),
 }
 SECOND = {
     "forward over reverse": func.hessian,

@@ -32,7 +32,10 @@ def _gate_step(eqn: Any, values: list[Any], active: Activity, state: Any) -> Any
     name = eqn.primitive.name
     marks = state[0] if name in sites.POINTS and state else None
     given = [values[0], _marked(values[1], marks)] if marks and name == "div" else values
-    results = _unzipped(eqn, given) if name in _ZIPPED else internals.bind(eqn, given)
+    if name == "pow" and active[1]:
+        results = [_power(eqn, *given)]
+    else:
+        results = _unzipped(eqn, given) if name in _ZIPPED else internals.bind(eqn, given)
     if state:
         first, higher = zip(*state, strict=True)
         masks = sites.probe(eqn, values, results, active, first, is_first=True)
@@ -52,6 +55,22 @@ def _unzipped(eqn: Any, values: list[Any]) -> Any:
         return op(*values), dependence.tangents(eqn, values, present)
 
     op = jax.custom_jvp(lambda *it: internals.bind(eqn, it))
+    op.defjvp(rule, symbolic_zeros=True)
+    return op(*values)
+
+
+def _power(eqn: Any, *values: Any) -> Any:
+    """JAX's slope in the exponent is `log(base) * result`, a product that no guard would see."""
+
+    def rule(values: Any, given: Any) -> Any:
+        (base, _), result, terms = values, op(*values), []
+        if guards.is_present(given[0]):
+            terms += dependence.tangents(eqn, values, [given[0], None])
+        if guards.is_present(given[1]):
+            terms.append(given[1] * jnp.log(jnp.where(base == 0, 1, base)) * result)
+        return result, sum(terms[1:], terms[0])
+
+    op = jax.custom_jvp(lambda *it: internals.bind(eqn, it)[0])
     op.defjvp(rule, symbolic_zeros=True)
     return op(*values)
 

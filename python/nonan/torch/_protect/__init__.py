@@ -4,7 +4,8 @@
 - `backward` runs the nodes of a graph in that mode, `forward` the formulas of forward mode, and
   `compiler` the graphs that `torch.compile` traces. `wrappers` is `protect` itself.
 - Before a pass, `calls` finds what it begins from, with the help of `losses`, and `survey` what
-  its graph holds. `unguarded` warns of what it cannot guard.
+  its graph holds. `derivatives` has what earlier passes left there. `unguarded` warns of
+  what it cannot guard.
 - `nodes` sorts the nodes, and `roots` knows the roots, poles and ties. After a root `marks` finds
   what is discarded, and before one `flats` says which zero slopes may win, and `ties`
   which infinite ones are stopped. `formulas` knows where PyTorch's own hold only at one point.

@@ -10,7 +10,7 @@ gradient once, already cured.
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -27,22 +27,22 @@ from nonan.torch._protect import (
     host,
     nodes,
     patches,
-    quotients,
     roots,
     shifts,
     unguarded,
     views,
 )
 from nonan.torch._protect.calls import RUNNING, Call
+from nonan.torch._protect.derivatives import Derivative, Lower, note_function
 from nonan.torch._protect.host import Mask
 from nonan.torch._protect.marks import Marks, with_discards
 from nonan.torch._protect.nodes import Cotangents, kind_of
 from nonan.torch._protect.products import Policy, ZeroWins, is_dense, tensors_in
-from nonan.torch._protect.survey import Derivative, Survey
+from nonan.torch._protect.survey import Survey
 from nonan.torch._protect.ties import Ties
 
 # Keys of a node's metadata.
-_PROTECTED, _DERIVATIVE = "nonan.protected", "nonan.derivative"
+_PROTECTED = "nonan.protected"
 _BEFORE, _AFTER = "nonan.before", "nonan.after"
 _USED = "nonan.used"
 
@@ -62,7 +62,7 @@ def protect_results(results: Iterable[Tensor], derivative: Derivative | None = N
             nodes.free_by_python(node)
             node.metadata[_PROTECTED] = True
             if derivative:
-                node.metadata.setdefault(_DERIVATIVE, derivative)
+                derivative.leave_in(node)
             # A view that is later written to gets a new node, which leads to that of its base.
             if (base := internals.base_of(level)) is not None:
                 protect_results([base], derivative)
@@ -82,7 +82,7 @@ class _Pass:
     def __init__(self, call: Call, inputs: Any, policy: Policy) -> None:
         self.call, self.policy = call, policy
         self._is_partial = bool(inputs)
-        self._has_lower = self._has_tangents = False
+        self._has_tangents = False
         self._planning = threading.Lock()
         self._is_planned = False
         self.protected: set[Node] = set()
@@ -94,6 +94,9 @@ class _Pass:
         self._unguarded_layers: list[Node] = []
         self._holders: dict[Node, list[Any]] = {}
         self._roots: set[Node] = set()
+        #: Where rule 3 is that of a higher derivative, and the roots that lie after those nodes.
+        self._lower: set[Node] = set()
+        self._outer_roots: set[Node] = set()
         self._norms: set[Node] = set()
         self._matrices: set[Node] = set()
         self._slopes: flats.Slopes | None = None
@@ -116,9 +119,8 @@ class _Pass:
             protected = nodes.behind((it for it in graph if _PROTECTED in it.metadata), keep)
 
         self.call.tell_outer(starts)
-        found = {id(it): it for node in protected if (it := node.metadata.get(_DERIVATIVE))}
-        lower, given = found.values(), tensors_in(self.call.cotangents)
-        self._derivative.order += max((it.order for it in lower), default=0)
+        lower, given = Lower(protected), tensors_in(self.call.cotangents)
+        self._derivative.order += max((it.order for it in lower.each), default=0)
         questions = host.Questions(may_wait=self.call.outer is None)
         survey = Survey(protected, given, lower, questions)
         is_differentiated, is_dual = torch.is_grad_enabled(), internals.is_in_forward_mode()
@@ -140,7 +142,7 @@ class _Pass:
                     zero = torch.where(host.any_of(overflow), torch.nan, self.policy.zero)
                 self.policy = Policy(zero)
         self.protected, self._holders = set(protected), survey.holders
-        self._has_lower, self._has_tangents = bool(lower), survey.has_tangents
+        self._has_tangents = survey.has_tangents
         self._roots = set(filter(questions.may_hold, survey.roots))
         self._norms = set(filter(questions.may_hold, survey.norms))
         self._matrices = set(filter(questions.may_hold, survey.matrices))
@@ -148,9 +150,8 @@ class _Pass:
         patched = survey.patches
         if patched and not any(map(questions.may_hold, patched.norms)):
             patched = None
-        if self._roots and not lower and (shifted := shifts.find(self._roots, protected)):
-            shown = [it for it in protected if kind_of(it).name in quotients.OPS]
-            patched = patches.Patches(shown, protected, shifted)
+        if self._roots and (shifted := shifts.find(self._roots, written := lower.written())):
+            patched = patches.Patches(survey.shown, written, shifted)
         if self._roots or self._norms or self._matrices or patched:
             self._plan_marks(graph, questions, patched, is_differentiated and not lower)
             for node in protected:
@@ -161,6 +162,8 @@ class _Pass:
         can_check = survey.is_on_cpu and not (is_dual or any(map(internals.is_transformed, given)))
         self._plan_guards(survey, can_check, may_have_nan=questions.may_hold("saved") or is_dual)
         self._inherit(lower, is_dual)
+        if is_differentiated and not lower:
+            note_function(tensors_in(self.call.results))
 
     def _plan_guards(self, survey: Survey, can_check: bool, *, may_have_nan: bool) -> None:
         self._unguarded_layers = layers = survey.layers
@@ -203,17 +206,21 @@ class _Pass:
         self._slopes = flats.Slopes(edges, graph, self.protected)
         self._before_poles = roots.before_poles(marked)
 
-    def _inherit(self, lower: Collection[Derivative], is_dual: bool) -> None:
+    def _inherit(self, lower: Lower, is_dual: bool) -> None:
         """In a higher derivative, a root's infinite slope meets the flat steps on both sides."""
         if lower or is_dual:
             self.policy = replace(self.policy, is_higher_order=True)
-        for it in lower:
+        for it in lower.each:
             self._note_root(it.has_used_root)
+        if lower and not is_dual:
+            self._outer_roots = set(filter(roots.is_root, self._roots - lower.nodes))
+        if lower:
+            self._lower = lower.nodes if self._outer_roots else self.protected
 
-    def _note_root(self, is_used: Tensor | bool) -> None:
+    def _note_root(self, is_used: Tensor | bool, root: Node = None) -> None:
         with internals.without_transforms():
             self._derivative.has_used_root = self._derivative.has_used_root | is_used
-        if self.policy.is_higher_order:
+        if self.policy.is_higher_order and root not in self._outer_roots:
             self.policy = self.policy.without_factors(is_used)
 
     def _check(self, chosen: list[Node]) -> None:
@@ -282,7 +289,7 @@ class _Pass:
                     found = formulas.of_used_matrices(gradients, cotangents, self.policy)
             elif node in self._checked and not kind.is_opaque and node not in self._roots:
                 found, is_cured = self._run_again(node, gradients, cotangents), True
-        if is_cured and not self._has_lower and kind.name in flats.PAIRS:
+        if is_cured and node not in self._lower and kind.name in flats.PAIRS:
             policy = self._policy_for(node, cotangents)
             steepness = self._steepness(node, cotangents)
             found = flats.at_double_zeros(node, found, cotangents, policy, steepness)
@@ -305,7 +312,7 @@ class _Pass:
                 )
             if node in self._roots and any(it is not None for it in marks):
                 found, used = self._run_root(node, gradients, cotangents, marks, higher)
-                self._note_root(host.any_of(used))
+                self._note_root(host.any_of(used), node)
             for mover, given in zip(self._marks, each, strict=True):
                 moved = mover.move(node, given, cotangents, self.policy)
             if node in from_root and kind.multiplies and higher is not marks:
@@ -381,19 +388,28 @@ class _Pass:
         policy = self.policy
         if node in self._before_poles:
             policy = replace(policy, is_thorough=True)
+        # The slope in an exponent is itself a product, `result * log(base)`.
+        if is_power := "exponent" in kind_of(node).saves:
+            policy = replace(policy, is_higher_order=True)
         if flats.has_weight(node):
             return replace(policy, zero_of_factors=0)
         if self._is_dual_after_root(node):
             return policy.without_factors()
-        if self._has_lower:  # A factor may be a derivative, and `_note_root` sees to rule 3.
+        # There a factor may be a derivative, and `_note_root` sees to rule 3 for the inner roots.
+        if node in self._lower and not self._outer_roots:
             return policy
         steepness = self._steepness(node, cotangents)
+        if is_power or node in self._lower:
+            return policy.without_factors(flats.is_steep(steepness, cotangents))
         if self._jumps and (may_jump := self._jumps.in_product(node)) is not False:
             with internals.without_transforms():  # A jump does not vanish at all.
                 policy = policy.without_factors(may_jump & (steepness > 0))
         return flats.limited(policy, steepness, flats.flatness(node, cotangents, policy))
 
     def _without_ties(self, node: Node, cotangents: Cotangents) -> Cotangents:
+        is_outer = self._outer_roots and node not in self._lower
+        if self.policy.is_higher_order and not is_outer:
+            return cotangents
         found, is_stopped = self._ties.stop(node, cotangents, self.policy)
         if torch.is_grad_enabled():
             self._derivative.stop(is_stopped)

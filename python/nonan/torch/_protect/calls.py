@@ -27,7 +27,7 @@ class Call:
         outer: "Call | None",
     ) -> None:
         """One of the nodes of `enclosing` began it. That pass is `outer` if it guards the node."""
-        self._results, self.cotangents = results, cotangents
+        self.results, self.cotangents = results, cotangents
         self._enclosing, self.outer = enclosing, outer
         self._region = enclosing and internals.current_node()
         is_inner = enclosing or internals.is_tracing()
@@ -44,8 +44,7 @@ class Call:
 
     def first_edges(self) -> list[tuple[Node, int]]:
         return [
-            (it.grad_fn if isinstance(it, Tensor) else it.node, it.output_nr)
-            for it in self._results
+            (it.grad_fn if isinstance(it, Tensor) else it.node, it.output_nr) for it in self.results
         ]
 
     def overflows(self) -> Iterator[Tensor]:
@@ -58,7 +57,7 @@ class Call:
         if self._enclosing:
             yield from map(host.any_of, self._enclosing.overflows())
         yield from self._ask_when_run("overflow")
-        for loss, cotangent in zip(self._results, self.cotangents, strict=False):
+        for loss, cotangent in zip(self.results, self.cotangents, strict=False):
             if not isinstance(loss, Tensor) or cotangent is None or not is_dense(loss):
                 continue
             is_known = id(loss) in self.losses.finite

@@ -73,6 +73,13 @@ def limited(policy: Policy, steepness: Order, flatness: float) -> Policy:
         return policy.without_factors(flatness < math.inf and steepness > flatness)
 
 
+def is_steep(steepness: Order, cotangents: Cotangents) -> Tensor:
+    """Whether an infinite slope may be among them."""
+    is_not_finite = _is_not_finite(cotangents)
+    with internals.without_transforms():
+        return is_not_finite & (steepness > 0)
+
+
 def _is_pair(node: Node, cotangents: Cotangents, policy: Policy) -> bool:
     """Off the CPU a matrix product is run twice only just before a pole."""
     name, given = kind_of(node).name, cotangents[0]

@@ -22,10 +22,10 @@ from nonan._frameworks.pairs import has_constant_diagonal, is_square
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
 from nonan.torch._protect import backward, flats, formulas, host, roots
+from nonan.torch._protect.derivatives import Derivative
 from nonan.torch._protect.elements import UNIT, view_of
 from nonan.torch._protect.host import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
-from nonan.torch._protect.survey import Derivative
 
 # These are plain names of functions, and of ops.
 _BOUNDS = {"clamp", "clip", "clampmin", "clampmax", "maximum", "minimum", "fmax", "fmin"}
@@ -221,6 +221,8 @@ class _Tangents(ZeroWins):
         self._meets_jump: Tensor | bool = False
         #: Once it has, a `sign` is part of its slope, as for `abs`.
         self._has_value = False
+        #: Its exponent varies, and the slope in that is a product, `result * log(base)`.
+        self._is_power = False
         #: Whether its tangent may hold only at this point, as when a tie stops a root's slope.
         self.is_local: Tensor | bool = False
 
@@ -272,7 +274,9 @@ class _Tangents(ZeroWins):
         is_sum = name == "lerp" and not self._known.of(args[2])
         if len(known) > 1 and (_PRODUCTS.fullmatch(name) or name in _BILINEAR) and not is_sum:
             jumps = jumps | self._meets_patch(args, x if divisor and divisor.is_chosen else None)
-        results = op(*args, **kwargs)
+        is_slope = name == "mul" and self._is_power
+        results = self.multiply(op, args, kwargs) if is_slope else op(*args, **kwargs)
+        self._is_power |= name == "pow" and bool(self._known.of(exponent))
         made = list(filter(_is_tracked, tensors_in([results])))
         is_modulus = flats.MODULI.get(name) == 1
         has_kink = is_modulus and _may_hold(made[0] == 0)

@@ -179,7 +179,7 @@ class ZeroWins(internals.DispatchMode):  # type: ignore[misc]
     def _wins(self, factor: Any) -> Any:
         return self.wins(factor, self.zero_for(factor))
 
-    def _multiply(self, op: Op, args: Sequence[Any], kwargs: Any) -> Any:
+    def multiply(self, op: Op, args: Sequence[Any], kwargs: Any) -> Any:
         result = op(*args, **kwargs)
         if host.known_finite([result]):
             return result
@@ -302,7 +302,7 @@ def _rule_of(op: Op) -> Callable[..., Any] | None:
     if any(is_written for _, is_written in parameters):
         return None
     if name in ("mul", "div") and len(parameters) == 2:
-        return ZeroWins._multiply
+        return ZeroWins.multiply
     is_backward = "backward" in name and not name.startswith(_MOVES)
     if is_backward or name in _SUMS_OF_PRODUCTS or name in _OTHER_LINEAR:
         return ZeroWins._sum_products

@@ -1,7 +1,6 @@
 """Sorts the nodes of a protected graph before its pass, and gathers tests of what they saved."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,25 +10,8 @@ from nonan.torch import _internals as internals
 from nonan.torch._internals import Node
 from nonan.torch._protect import formulas, host, nodes, patches, quotients, roots, unguarded, views
 from nonan.torch._protect.calls import is_variable
-from nonan.torch._protect.host import Mask
+from nonan.torch._protect.derivatives import Lower
 from nonan.torch._protect.nodes import kind_of
-
-
-@dataclass
-class Derivative:
-    """What a pass leaves for those that differentiate its gradients."""
-
-    #: Whether it met a root at its zero that was not discarded.
-    has_used_root: Tensor | bool = False
-    #: Forward mode made it, so a root's infinite slope may be a factor in its graph.
-    is_tangent: bool = False
-    order: int = 1
-    #: Whether it holds only at this very point, as when a tie has stopped an infinite slope.
-    stops: list[Tensor] = field(default_factory=list)
-
-    def stop(self, flag: Mask | None) -> None:
-        if isinstance(flag, Tensor):
-            self.stops.append(host.any_of(flag))
 
 
 class Survey:
@@ -37,14 +19,13 @@ class Survey:
         self,
         protected: list[Node],
         cotangents: list[Tensor],
-        lower: Collection[Derivative],
+        lower: Lower,
         questions: host.Questions,
     ) -> None:
-        """`lower` has what was left by the passes that made this graph."""
         self._protected, self._cotangents = protected, cotangents
         self._lower, self._questions = lower, questions
         self.is_on_cpu = all(host.is_free_to_read(internals.levels(it)[-1]) for it in cotangents)
-        self.has_tangents = any(it.is_tangent for it in lower)
+        self.has_tangents = any(it.is_tangent for it in lower.each)
         self.layers: list[Node] = []
         #: The other nodes that may make a NaN, and the roots among them.
         self.others: list[Node] = []
@@ -53,6 +34,8 @@ class Survey:
         self.norms: set[Node] = set()
         #: The decompositions that may have a singular matrix, whose zero cotangent may be flat.
         self.matrices: set[Node] = set()
+        #: The norms, quotients and choices that may make a patch.
+        self.shown: list[Node] = []
         self.patches: patches.Patches | None = None
         #: What packs the saved tensors of each node that has any such, as a checkpoint does.
         self.holders: dict[Node, list[Any]] = {}
@@ -101,8 +84,10 @@ class Survey:
                 self.roots.append(node)
         questions.is_not_finite("saved", saved.values())
         # The graph of a derivative has choices that only discard.
-        if len(shown) > 1 and not self._lower:
-            self.patches = patches.Patches(shown, self._protected)
+        written = self._lower.written()
+        self.shown = list(filter(set(written).__contains__, shown)) if self._lower else shown
+        if len(self.shown) > 1:
+            self.patches = patches.Patches(self.shown, written)
         beside_patches = self.patches.norms if self.patches else ()
         for node in dict.fromkeys([*self.roots, *self.norms, *beside_patches]):
             self._ask_for_zeros(node)
@@ -138,14 +123,15 @@ class Survey:
 
     def hidden_zeros(self) -> Iterator[Tensor]:
         """In a higher derivative these would break rule 3, so they turn the guards off."""
-        lower = self._lower
+        lower = self._lower.each
         # `hvp` takes a third pass, which meets the flat steps before it meets the infinite slope.
         yield from (torch.as_tensor(it.has_used_root) for it in lower if it.order > 1)
         yield from (stop for it in lower for stop in it.stops)
         chosen = self._protected if lower or internals.is_in_forward_mode() else self._p_norms
         is_transposed = bool(chosen) and any(map(is_variable, self._cotangents))
         for node in chosen:
-            if roots.hides_its_zero(node, has_tangents=self.has_tangents) or (
+            has_tangents = self.has_tangents and node in self._lower.nodes
+            if roots.hides_its_zero(node, has_tangents=has_tangents) or (
                 is_transposed and roots.is_modulus(node)
             ):
                 is_packed = not self.note_holders(node)

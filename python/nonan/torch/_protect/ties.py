@@ -24,7 +24,7 @@ class Ties:
     ) -> tuple[Cotangents, Tensor | None]:
         """The cotangents to run the node on, and where a slope was stopped."""
         is_bound = nodes.kind_of(node).name in nodes.BOUNDS and node is internals.inner(node)
-        if not is_bound or policy.is_higher_order or (cotangent := cotangents[0]) is None:
+        if not is_bound or (cotangent := cotangents[0]) is None:
             return cotangents, None
         if sum(it is not None for it, _ in node.next_functions) != 1:
             return cotangents, None

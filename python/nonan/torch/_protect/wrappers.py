@@ -14,7 +14,7 @@ from torch.nn import Module
 
 from nonan.torch import _internals as internals
 from nonan.torch._protect import backward, forward, host, unguarded
-from nonan.torch._protect.survey import Derivative
+from nonan.torch._protect.derivatives import Derivative, note_function
 
 #: The module that each protected one was made from.
 _ORIGINALS = torch.utils.weak.WeakIdKeyDictionary()
@@ -63,6 +63,7 @@ def _protect_results(results: object) -> None:
     tensors = tensors_within(results)
     backward.protect_results(tensors)
     if internals.is_in_forward_mode():
+        note_function(tensors)
         for it in forward.tangents_of(tensors):
             has_used_root = host.any_of(~it.isfinite())
             backward.protect_results([it], Derivative(has_used_root, is_tangent=True))
