@@ -16,7 +16,7 @@ POINT = 0.0, 0.5
 #: The forms of a value that is zero (Z), -inf (L), inf (I) or ordinary (Y). The first ends a chain.
 FORMS = {
     "Z": [
-        *("t", "sqrt(Z)", "Z * Z", "Z ** 2", "Z + Z", "Z * Y", "Y * Z", "Z / Y"),
+        *("t", "sqrt(Z)", "Z * Z", "Z ** 2", "Z ** Y", "Z + Z", "Z * Y", "Y * Z", "Z / Y"),
         *("tanh(Z)", "1 - cos(Z)", "expm1(Z)", "log1p(Z)"),
         *("Y / I", "1 / I", "I ** -1", "I ** -Y", "rsqrt(I)", "pi / 2 - atan(I)"),
         *("exp(L)", "sigmoid(L)", "softplus(L)", "1 + tanh(L)", "softmax(L, Y)"),

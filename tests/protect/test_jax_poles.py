@@ -433,3 +433,26 @@ def test_the_advice_for_a_pytree_beside_a_root():
     found = jax.jit(jax.jacrev(protect(lambda p: p[0] * jnp.cos(jnp.sqrt(p[1])))))((1.0, 0.0))
     assert found[0] == 1
     assert np.isnan(found[1])
+
+
+def test_the_advice_for_an_infinite_time():
+    def f(p, t):
+        return jnp.where(t < inf, (1 + t / p[0]) ** -p[1], 0).sum()
+
+    p, t = np.float32([0.7, 3]), np.float32([2, inf])
+    assert_close(jax.jit(jax.hessian(protect(f)))(p, t), jax.hessian(f)(p, t[:1]))
+
+
+def test_a_power_of_zero_is_flat_in_its_exponent_before_a_root():
+    def pooled(p, x):
+        return ((jax.nn.relu(x * p[0]) ** p[1]).mean(1) ** (1 / p[1])).sum()
+
+    p, x = np.float32([0.7, 3]), np.float32([[-1, -2], [-1, 2]])
+    for found in both_modes(lambda p: pooled(p, x), p):
+        assert_close(found, jax.grad(pooled)(p, x[1:]))
+
+
+@pytest.mark.parametrize("base", [lambda x: x, lambda x: x**3, lambda x: jnp.sin(x) - x])
+def test_but_not_if_its_base_moves(base):
+    found = both_modes(lambda p: (base(p[0]) ** (1 + p[1])) ** (1 / 3), [0, 0])
+    assert not np.isfinite(np.array(found)[:, 0]).any()

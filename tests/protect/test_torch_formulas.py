@@ -148,3 +148,15 @@ def test_a_sinc_that_is_masked_at_zero_changes_no_hessian():
 def test_forward_mode_takes_a_singular_matrix_as_pytorch_does():
     x = tensor([[[2, 1], [0, 3]], [[0, 0], [0, 0]]])
     assert by_duals(protect(lambda x: x.det()[0]))(x)[0].tolist() == [[3, 0], [-1, 2]]
+
+
+@pytest.mark.parametrize("transform", HESSIANS)
+@pytest.mark.parametrize("base", [torch.positive, lambda t: t + t.log().exp()])
+@pytest.mark.parametrize("exponent", [0.5, 1])
+def test_the_mixed_partial_of_a_power_of_zero_is_not_made_finite(exponent, base, transform):
+    def f(x):
+        return base(x[0]) ** x[1]
+
+    found, own = (HESSIANS[transform](it)(tensor([0, exponent])) for it in (protect(f), f))
+    for at in (0, 1), (1, 0):
+        assert found[at].isfinite() == own[at].isfinite()

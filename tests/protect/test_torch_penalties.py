@@ -92,3 +92,36 @@ def test_pytorchs_own_norm_of_a_zero_parameter_stays_finite(inner):
         return INNER[inner](lambda x: (x * x * (w.norm() + w[0])).sum(), tensor([1])).sum()
 
     assert gradient(protect(loss), [0, 0]).tolist() == [2, 0]
+
+
+def between_two(v):
+    def flux(x):
+        return (func.grad(lambda x: (x * x).sum() / 2)(x) * v).sum()
+
+    return func.grad(flux)(torch.ones_like(v.detach()))
+
+
+def between_two_passes(v):
+    x = torch.ones_like(v).requires_grad_()
+    (slope,) = torch.autograd.grad((x * x).sum() / 2, x, create_graph=True)
+    return torch.autograd.grad((slope * v).sum(), x, create_graph=True)[0]
+
+
+#: Each gives back the vector that enters its derivative.
+ENTRIES = {
+    "cotangent": lambda v: func.vjp(lambda x: x * x / 2, torch.ones_like(v))[1](v)[0],
+    "tangent": lambda v: func.jvp(protect(lambda x: x * x / 2), (torch.ones_like(v),), (v,))[1],
+    "by two passes": lambda v: torch.autograd.functional.jvp(
+        lambda x: x * x / 2, torch.ones_like(v), v, create_graph=True
+    )[1],
+    "between two": between_two,
+    "between two passes": between_two_passes,
+}
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_a_patch_keeps_its_nan_wherever_it_enters_a_derivative(entry):
+    def loss(w):
+        return ENTRIES[entry](torch.where((r := w.norm()) > 0, w / r, 0) * r.sin()).sum()
+
+    assert gradient(protect(loss), [0, 0]).isnan().all()

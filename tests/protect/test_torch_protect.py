@@ -223,6 +223,9 @@ def through_eigenvectors(x):
 
 
 NOT_INVENTED = {
+    "root of a zero times a root": (lambda x: (x * x.sqrt()).pow(2 / 3).sum(), [0]),
+    "root of a dot with a root": (lambda x: (x @ x.sqrt()).sqrt(), [0]),
+    "root of a zero over a pole": (lambda x: (x / x.rsqrt()).sqrt().sum(), [0]),
     "flat": (lambda x: x.sqrt().cos().sum(), [0]),
     "two roots": (lambda x: (x.sqrt() * x.sqrt()).sum(), [0]),
     "dot": (lambda x: x.sqrt() @ x.sqrt(), [0, 1]),

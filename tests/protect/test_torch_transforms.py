@@ -506,3 +506,28 @@ def test_a_negative_power_of_infinity_is_flat_in_its_exponent(transform):
     p, times = tensor([0.5, 2]), tensor([1, torch.inf])
     found = FIRST[transform](protect(lambda p: survival(p, times)))(p)
     assert_close(found, func.grad(survival)(p, times[:1]))
+
+
+@pytest.mark.parametrize("transform", ["grad", "vmap", "batched"])
+def test_a_power_of_zero_is_flat_in_its_exponent_before_a_root(transform):
+    def pooled(p, x):
+        return (((x * p[0]).relu() ** p[1]).mean(1) ** (1 / p[1])).sum()
+
+    p, x = tensor([0.7, 3]), tensor([[-1, -2], [-1, 2]])
+    assert_close(FIRST[transform](protect(lambda p: pooled(p, x)))(p), func.grad(pooled)(p, x[1:]))
+
+
+@pytest.mark.parametrize("transform", SECOND)
+def test_the_advice_for_an_infinite_time(transform):
+    def f(p, t):
+        return torch.where(t < torch.inf, (1 + t / p[0]) ** -p[1], 0).sum()
+
+    found = SECOND[transform](protect(f))(tensor([0.7, 3]), tensor([2, torch.inf]))
+    assert_close(found, func.hessian(f)(tensor([0.7, 3]), tensor([2])))
+
+
+@pytest.mark.parametrize("transform", FIRST)
+@pytest.mark.parametrize("base", [lambda x: x, lambda x: x**3, lambda x: x - x.sin()])
+def test_a_power_of_a_zero_that_moves_is_not_flat_before_a_root(base, transform):
+    f = protect(lambda x: (base(x) ** (1 + x)).pow(1 / 3).sum())
+    assert not FIRST[transform](f)(tensor([0])).isfinite().any()

@@ -169,6 +169,8 @@ def _passes(eqn: Any, operands: Sequence[Operand], at: int, result: Any) -> Any:
         return ~operands[1].value
     if name == "mul" or (name == "div" and at == 1):
         return _is_kept_by(operands[1 - at])
+    if name == "pow" and at == 1:
+        return _is_kept_by(operands[0]) | (jnp.real(this.value) <= 0)
     if name in ("max", "min"):
         other = operands[1 - at]
         loses = (jnp.less if name == "max" else jnp.greater)(this.value, other.value)

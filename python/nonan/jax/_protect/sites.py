@@ -133,7 +133,9 @@ def singular(
         found = sum(x == it for it in points) > 0
         if name == "pow":
             y = jnp.real(exponent[0])
-            found &= (y < (1 if is_first else 2)) & (y != 0) & (y != 1)
+            # Even at the exponent 1, the mixed partial is infinite.
+            is_smooth = (y == 0) | (y == 1) & (is_first or not active[1])
+            found &= (y < (1 if is_first else 2)) & ~is_smooth
         return [found]
     if name in _SOLVES:
         return [jnp.isinf(it) for it in results]

@@ -162,8 +162,8 @@ class _Pass:
         can_check = survey.is_on_cpu and not (is_dual or any(map(internals.is_transformed, given)))
         self._plan_guards(survey, can_check, may_have_nan=questions.may_hold("saved") or is_dual)
         self._inherit(lower, is_dual)
-        if is_differentiated and not lower:
-            note_function(tensors_in(self.call.results))
+        if is_differentiated:
+            note_function([*tensors_in(self.call.results), *given])
 
     def _plan_guards(self, survey: Survey, can_check: bool, *, may_have_nan: bool) -> None:
         self._unguarded_layers = layers = survey.layers
@@ -313,6 +313,9 @@ class _Pass:
             if node in self._roots and any(it is not None for it in marks):
                 found, used = self._run_root(node, gradients, cotangents, marks, higher)
                 self._note_root(host.any_of(used), node)
+            if "exponent" in kind.saves and not self.policy.is_higher_order:
+                found, has_won = flats.in_exponent(node, found, cotangents, self.policy)
+                self._derivative.stop(has_won)
             for mover, given in zip(self._marks, each, strict=True):
                 moved = mover.move(node, given, cotangents, self.policy)
             if node in from_root and kind.multiplies and higher is not marks:

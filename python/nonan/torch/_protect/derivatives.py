@@ -32,10 +32,14 @@ class Derivative:
         node.metadata.setdefault(_DERIVATIVE, self)
 
 
-def note_function(results: Iterable[Tensor]) -> None:
-    """A first derivative of these is taken, whose graph will share nodes with theirs."""
-    starts = (level.grad_fn for it in results for level in internals.levels(it))
-    for node in nodes.behind(filter(None, starts)):
+def note_function(tensors: Iterable[Tensor]) -> None:
+    """A derivative is about to be made from these, and its graph will share nodes with theirs."""
+
+    def is_new(node: Node) -> bool:
+        return node is not None and not (_FUNCTION in node.metadata or _DERIVATIVE in node.metadata)
+
+    starts = (level.grad_fn for it in tensors for level in internals.levels(it))
+    for node in nodes.behind(filter(is_new, starts), is_new):
         node.metadata[_FUNCTION] = True
 
 

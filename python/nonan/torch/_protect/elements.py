@@ -13,7 +13,7 @@ from nonan.torch._protect.nodes import kind_of
 from nonan.torch._protect.products import is_dense
 
 RESHAPES = "Unsqueeze", "Squeeze", "View", "UnsafeView", "ReshapeAlias"
-KEEP_ZEROS = *RESHAPES, "Expand", "Neg", "Clone", "ToCopy"
+KEEP_ZEROS = *RESHAPES, "Expand", "Neg", "Alias", "Clone", "ToCopy"
 #: Ops that move or add the elements of one operand, with the names of their other arguments.
 MOVES = {
     **dict.fromkeys(("Select", "IndexSelect", "Gather"), ("dim", "index")),

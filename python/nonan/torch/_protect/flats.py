@@ -8,7 +8,7 @@ but it does not for a fourth root or a pole. So the steepness of each root goes 
 import math
 import re
 from collections.abc import Collection, Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -109,6 +109,23 @@ def at_double_zeros(
         it if it is None or other is None else torch.where(factor == 0, other, it)
         for it, other, factor in zip(gradients, strict, factors, strict=True)
     )
+
+
+def in_exponent(
+    node: Node, gradients: Cotangents, cotangents: Cotangents, policy: Policy
+) -> tuple[Cotangents, Tensor | None]:
+    """A power of 0 or 1 is the same for all exponents, so that zero slope wins over any other.
+
+    It also returns where it has won.
+    """
+    if (old := gradients[-1]) is None or not nodes.is_seen(node):
+        return gradients, None
+    if host.is_plain(old) and host.known_finite([old]):
+        return gradients, None
+    with ZeroWins(Policy(policy.zero, is_higher_order=True), cotangents):
+        new: Any = nodes.like(gradients, nodes.run(node, cotangents))[-1]
+    has_won = old.isnan() & ~new.isnan()
+    return (*gradients[:-1], torch.where(has_won, new, old)), has_won
 
 
 class Slopes:

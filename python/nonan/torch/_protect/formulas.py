@@ -59,6 +59,16 @@ def has_chosen(node: Node) -> Tensor:
     return torch.tensor(True) if mask is None else host.any_of(mask)
 
 
+def has_moving_zero_base(node: Node) -> Mask:
+    """For a power. At a zero base PyTorch takes its slope in the exponent for a constant."""
+    if not {"self", "exponent"} <= {*kind_of(node).saves}:
+        return False
+    if any(it is None for it, _ in node.next_functions):
+        return False
+    base = internals.at_hand(internals.inner(node), "self")
+    return torch.tensor(True) if base is None else host.any_of((base == 0) & factors.varies(base))
+
+
 def _along(node: Node, path: tuple[int, ...]) -> Node:
     for at in path:
         edges = node.next_functions if node else ()

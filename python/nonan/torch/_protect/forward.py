@@ -22,7 +22,7 @@ from nonan._frameworks.pairs import has_constant_diagonal, is_square
 from nonan.torch import _internals as internals
 from nonan.torch._internals import Op
 from nonan.torch._protect import backward, flats, formulas, host, roots
-from nonan.torch._protect.derivatives import Derivative
+from nonan.torch._protect.derivatives import Derivative, note_function
 from nonan.torch._protect.elements import UNIT, view_of
 from nonan.torch._protect.host import either
 from nonan.torch._protect.products import Policy, ZeroWins, has_rule, is_dense, tensors_in
@@ -133,6 +133,7 @@ class _Known:
         """One that was made out of sight may have come through a root, or through a flat step."""
         if not _is_tracked(value := host.values_of(operand)) or self.of(value):
             return
+        note_function(internals.tangents(operand))
         is_seed, is_steep = internals.is_seed(operand), False
         tangents = list(filter(_is_tracked, map(host.values_of, internals.tangents(operand))))
         with internals.without_transforms(), torch.no_grad():
@@ -276,7 +277,11 @@ class _Tangents(ZeroWins):
             jumps = jumps | self._meets_patch(args, x if divisor and divisor.is_chosen else None)
         is_slope = name == "mul" and self._is_power
         results = self.multiply(op, args, kwargs) if is_slope else op(*args, **kwargs)
-        self._is_power |= name == "pow" and bool(self._known.of(exponent))
+        if name == "pow" and self._known.of(exponent):
+            self._is_power = True
+            # At a zero base that slope is taken for a constant, which it is not in the base.
+            if internals.forward_order() > 1 and self._known.of(args[0]):
+                self._is_off = self._is_off | _flag(args[0] == 0)
         made = list(filter(_is_tracked, tensors_in([results])))
         is_modulus = flats.MODULI.get(name) == 1
         has_kink = is_modulus and _may_hold(made[0] == 0)
@@ -489,7 +494,9 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if run.is_local is not False:  # The graph of the tangent shows only a `where`.
             stopped = Derivative(is_tangent=True, stops=[torch.as_tensor(run.is_local)])
             backward.protect_results(tangents_of(tensors_in([results])), stopped)
-        if name == "detach" and results is not varying[0]:
+        if name == "pow" and len(varying) == 2 and internals.forward_order() > 1:
+            results = _with_steep_base(results, varying[0])
+        elif name == "detach" and results is not varying[0]:
             self._attached[results] = varying[0]
         elif name in _BOUNDS and len(varying) == 1:
             bounds = (it for it in [*args, *kwargs.values()] if it is not varying[0])
@@ -541,6 +548,14 @@ class GuardTangents(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return x
         with _Tangents(internals.tangents(x), self._known, Policy(), _Switch()):
             return torch.where(tied & roots.at_zero(name, x), x.detach(), x)
+
+
+def _with_steep_base(power: Tensor, base: Tensor) -> Tensor:
+    """PyTorch masks the slope in the exponent at a zero base, which would hide a pole before it."""
+    if power is base or either(_flag(~it.isfinite()) for it in internals.tangents(base)) is False:
+        return power
+    # The factor is 1, with a NaN tangent where that of the base is not finite.
+    return torch.where(base == 0, power * (1 + base * 0), power)
 
 
 def _switch_of(name: str, x: Tensor, y: Tensor | float = 0, *_: object) -> _Switch:

@@ -64,18 +64,28 @@ class Marks:
         each = ((node, it) for (node, _), it in self._marks.items() if node not in but)
         return [(node, it) for node, it in each if isinstance(it, Tensor)]
 
-    def _keeps(self, source: Node, factor: Any) -> Mask:
-        """Where a zero of that factor does not discard the other one."""
-        return self._jumps.of(source, factor) | (self._is_for_higher and factors.varies(factor))
+    def _keeps(self, source: Node, factor: Any, is_steep: Mask) -> Mask:
+        """Where a zero of that factor does not discard the other one.
 
-    def _keeps_any(self, node: Node) -> Mask:
+        One that varies is too weak for an infinite slope, as in `sqrt(x * sqrt(x))`.
+        """
+        if self._is_for_higher:
+            is_steep = True
+        return self._jumps.of(source, factor) | (
+            is_steep is not False and is_steep & factors.varies(factor)
+        )
+
+    def _keeps_any(self, node: Node, is_steep: Mask) -> Mask:
         """The same for a product whose terms are not seen, and so for all its zeros at once."""
         kind, found = nodes.kind_of(node), []
+        is_steep = host.any_of(is_steep) if isinstance(is_steep, Tensor) else is_steep
         for name in kind.saves if kind.name in nodes.PRODUCTS else ():
             it = internals.saved(internals.inner(node), name)
             if isinstance(it, Tensor) and is_dense(it):
-                test = self._jumps.of if it.grad_fn in self.from_root else self._keeps
-                keeps = test(it.grad_fn, it)
+                if it.grad_fn in self.from_root:
+                    keeps = self._jumps.of(it.grad_fn, it)
+                else:
+                    keeps = self._keeps(it.grad_fn, it, is_steep)
                 found.append(keeps is not False and host.any_of((it == 0) & keeps))
         return host.any_flag(found)
 
@@ -108,17 +118,18 @@ class Marks:
                 self.add(edges[at], is_marked)
             return {}
         found: dict[int, Any]
+        is_steep = kind.name in nodes.PRODUCTS and _is_not_finite(cotangents[0])
         if kind.name == nodes.UNKNOWN_POINTWISE:
             found = {at: marks[0] if at == 0 else True for at in wanted}
         elif kind.name in _MASKING_POINTWISE:
             found = dict.fromkeys(wanted, marks[0] if node is internals.inner(node) else True)
         else:
             is_seen = kind.name == "Mul" and node is internals.inner(node)
-            keeps = not is_seen and self._keeps_any(node)
+            keeps = not is_seen and self._keeps_any(node, is_steep)
             found = _probed(node, wanted, marks, cotangents, policy, keeps)
             for at in found if is_seen and len(edges) == 2 else ():
                 other = internals.saved(node, ("other", "self")[at])
-                moves: Any = self._keeps(edges[1 - at][0], other)
+                moves: Any = self._keeps(edges[1 - at][0], other, is_steep)
                 # In the graph of a derivative, a zero beside an infinite slope is a flat step.
                 own = internals.saved(node, ("self", "other")[at]) if edges[1 - at][0] else None
                 moves = moves if own is None else moves | own.isinf()
@@ -136,7 +147,9 @@ class Marks:
             found = {at: it | tied if is_plain or not at else True for at, it in found.items()}
         if kind.name == "Div" and wanted == [1] and is_plain:
             x, y = internals.saved(node, "self"), internals.saved(node, "other")
-            found[1] = found[1] & ((x != policy.zero) | (y == 0) | self._keeps(edges[0][0], x))
+            found[1] = found[1] & (
+                (x != policy.zero) | (y == 0) | self._keeps(edges[0][0], x, is_steep)
+            )
         if kind.name == "Mul" and len(wanted) == 2:
             # If one factor is not zero, the marks reach the root through the other.
             x, y = (internals.saved(internals.inner(node), it) for it in ("self", "other"))
@@ -149,6 +162,13 @@ class Marks:
                 found[at] = any_to(it, internals.input_shape(*edges[at]))
             self.add(edges[at], found[at])
         return found
+
+
+def _is_not_finite(cotangent: Tensor | None) -> Mask:
+    if cotangent is None or not is_dense(cotangent):
+        return False
+    is_known = host.is_plain(cotangent) and host.known_finite([cotangent])
+    return not is_known and ~cotangent.isfinite()
 
 
 def with_discards(

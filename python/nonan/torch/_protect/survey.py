@@ -121,7 +121,7 @@ class Survey:
             self.holders[node] = holders
         return tensors
 
-    def hidden_zeros(self) -> Iterator[Tensor]:
+    def hidden_zeros(self) -> Iterator[host.Mask]:
         """In a higher derivative these would break rule 3, so they turn the guards off."""
         lower = self._lower.each
         # `hvp` takes a third pass, which meets the flat steps before it meets the infinite slope.
@@ -130,6 +130,8 @@ class Survey:
         chosen = self._protected if lower or internals.is_in_forward_mode() else self._p_norms
         is_transposed = bool(chosen) and any(map(is_variable, self._cotangents))
         for node in chosen:
+            if kind_of(node).name == "Pow":
+                yield formulas.has_moving_zero_base(node)
             has_tangents = self.has_tangents and node in self._lower.nodes
             if roots.hides_its_zero(node, has_tangents=has_tangents) or (
                 is_transposed and roots.is_modulus(node)
