@@ -160,3 +160,8 @@ def test_the_mixed_partial_of_a_power_of_zero_is_not_made_finite(exponent, base,
     found, own = (HESSIANS[transform](it)(tensor([0, exponent])) for it in (protect(f), f))
     for at in (0, 1), (1, 0):
         assert found[at].isfinite() == own[at].isfinite()
+
+
+def test_a_slope_by_two_passes_through_the_logarithm_of_a_norm():
+    f = protect(lambda x: x[:1].norm().log().exp().relu().square() + x[1])
+    assert BY_COLUMNS["functional.jvp"](f)(tensor([0, 0.5])).tolist() == [0, 1]

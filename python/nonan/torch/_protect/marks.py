@@ -145,7 +145,7 @@ class Marks:
             # A tie discards nothing, as a root may go on to leave it at once.
             tied = marks[0] & roots.ties(node) if is_plain else marks[0]
             found = {at: it | tied if is_plain or not at else True for at, it in found.items()}
-        if kind.name == "Div" and wanted == [1] and is_plain:
+        if kind.name == "Div" and wanted == [1] and found and is_plain:
             x, y = internals.saved(node, "self"), internals.saved(node, "other")
             found[1] = found[1] & (
                 (x != policy.zero) | (y == 0) | self._keeps(edges[0][0], x, is_steep)
