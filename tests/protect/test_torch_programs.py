@@ -312,3 +312,8 @@ def test_a_region_that_another_backend_compiled_is_not_left_in_silence(is_inside
         f = protect(torch.compile(f, backend="aot_eager"))
     with pytest.warns(RuntimeWarning, match='backend="nonan"'):
         assert gradient(f, x)[0].isnan()
+
+
+def test_a_compiled_root_may_be_divided_by_a_number(compiled):
+    f = compiled(lambda x: torch.where(x > 0, x.sqrt() / 2, 0).sum(), fullgraph=True)
+    assert gradient(f, [0, 4]).tolist() == [0, 0.125]

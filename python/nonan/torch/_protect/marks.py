@@ -69,11 +69,9 @@ class Marks:
 
         One that varies is too weak for an infinite slope, as in `sqrt(x * sqrt(x))`.
         """
-        if self._is_for_higher:
-            is_steep = True
-        return self._jumps.of(source, factor) | (
-            is_steep is not False and is_steep & factors.varies(factor)
-        )
+        is_weak = self._is_for_higher or is_steep
+        varies = is_weak is not False and factors.varies(factor)
+        return self._jumps.of(source, factor) | (varies is not False and varies & is_weak)
 
     def _keeps_any(self, node: Node, is_steep: Mask) -> Mask:
         """The same for a product whose terms are not seen, and so for all its zeros at once."""
